@@ -1,0 +1,58 @@
+//! What the processor offers: vector instructions, chosen at run time, and prefetching.
+
+use fearless_simd::Level;
+
+const CACHE_LINE: usize = 64;
+
+/// The widest vector instructions that this processor has.
+#[inline]
+pub(crate) fn level() -> Level {
+    #[cfg(test)]
+    if let Some(level) = FORCED.get() {
+        return level;
+    }
+    Level::new()
+}
+
+/// Asks for `bytes` to be brought into the cache.
+#[inline(always)]
+pub(crate) fn prefetch(bytes: &[u8]) {
+    let skew = bytes.as_ptr().addr() % CACHE_LINE;
+    let mut line = bytes.as_ptr().wrapping_sub(skew);
+    while line < bytes.as_ptr_range().end {
+        prefetch_line(line);
+        line = line.wrapping_add(CACHE_LINE);
+    }
+}
+
+#[inline(always)]
+#[allow(unsafe_code, unused_variables)]
+fn prefetch_line(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch reads nothing and cannot fault, and every x86-64 processor has it.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch reads nothing and cannot fault.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+}
+
+#[cfg(test)]
+thread_local!(static FORCED: std::cell::Cell<Option<Level>> = const { std::cell::Cell::new(None) });
+
+/// Runs `test` once for each instruction set of this processor, with [`level`] returning it.
+#[cfg(test)]
+pub(crate) fn at_every_level(mut test: impl FnMut()) {
+    let best = Level::new();
+    let mut levels = vec![Level::baseline(), best];
+    #[cfg(target_arch = "x86_64")]
+    levels.extend(best.as_sse4_2().map(Level::Sse4_2).into_iter().chain(best.as_avx2().map(Level::Avx2)));
+    for level in levels {
+        FORCED.set(Some(level));
+        test();
+    }
+    FORCED.set(None);
+}

@@ -1,0 +1,225 @@
+//! The one error type.
+
+use std::fmt::{self, Display};
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+/// A result whose error is a rowmap [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Everything that can go wrong. A message names the place, the problem and the way out.
+///
+/// Text that came from a file is shown with its control characters escaped.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The operating system refused a read or a write.
+    #[error("{}: {source}", printable(path.display()))]
+    #[non_exhaustive]
+    Io {
+        /// The file or folder.
+        path: PathBuf,
+        /// What the system said.
+        source: io::Error,
+    },
+    /// A source cannot be read as it stands.
+    #[error("{}: {}", printable(at), printable(problem))]
+    #[non_exhaustive]
+    Source {
+        /// Where in the source.
+        at: Box<Location>,
+        /// What is wrong there.
+        problem: String,
+    },
+    /// A cache's bytes are not the ones that were written.
+    #[error("{}", printable(.0))]
+    Corrupt(Box<Damage>),
+    /// A folder is no cache, or not one that this version or this command can use.
+    #[error("{}: {}", printable(path.display()), printable(problem))]
+    #[non_exhaustive]
+    Cache {
+        /// The folder.
+        path: PathBuf,
+        /// Why it cannot be used.
+        problem: String,
+    },
+    /// One row holds a value that a transform or a metric cannot take.
+    #[error("row {row} of {}: {}", printable(column), printable(problem))]
+    #[non_exhaustive]
+    Row {
+        /// The column, or the metric's argument.
+        column: String,
+        /// The row's number.
+        row: u64,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// Two things that must agree do not.
+    #[error("{}: expected {}, found {}", printable(what), printable(expected), printable(actual))]
+    #[non_exhaustive]
+    Mismatch {
+        /// What was compared.
+        what: String,
+        /// What it should be.
+        expected: String,
+        /// What it is.
+        actual: String,
+    },
+    /// A row number is past the end.
+    #[error("row {index} is out of range for {rows} rows")]
+    #[non_exhaustive]
+    OutOfRange {
+        /// The row asked for.
+        index: i128,
+        /// How many rows there are.
+        rows: u64,
+    },
+    /// No column has this name.
+    #[error("no column is named {name:?}; there are {known:?}")]
+    #[non_exhaustive]
+    NoColumn {
+        /// The name asked for.
+        name: String,
+        /// The names that exist.
+        known: Vec<String>,
+    },
+    /// An option or argument makes no sense.
+    #[error("{}", printable(.0))]
+    Usage(String),
+    /// The job was cancelled through its [`Progress`](crate::Progress).
+    #[error("interrupted")]
+    Interrupted,
+}
+
+impl Error {
+    pub(crate) fn usage(problem: impl Display) -> Self {
+        Self::Usage(problem.to_string())
+    }
+
+    pub(crate) fn cache(path: &Path, problem: impl Display) -> Self {
+        Self::Cache { path: path.into(), problem: problem.to_string() }
+    }
+
+    pub(crate) fn corrupt(path: &Path, problem: impl Display) -> Self {
+        let problem = problem.to_string();
+        Self::Corrupt(Box::new(Damage { path: path.into(), column: None, rows: None, problem }))
+    }
+
+    /// An [`Error::Row`], for metrics written outside this crate.
+    pub fn row(column: impl Display, row: u64, problem: impl Display) -> Self {
+        Self::Row { column: column.to_string(), row, problem: problem.to_string() }
+    }
+
+    /// An [`Error::Mismatch`], for metrics written outside this crate.
+    pub fn mismatch(what: impl Display, expected: impl Display, actual: impl Display) -> Self {
+        Self::Mismatch {
+            what: what.to_string(),
+            expected: expected.to_string(),
+            actual: actual.to_string(),
+        }
+    }
+}
+
+/// A place in a source.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub struct Location {
+    /// The file.
+    #[serde(serialize_with = "lossy_path")]
+    pub path: PathBuf,
+    /// The line of a text file, counted from 1.
+    pub line: Option<u64>,
+    /// The record of a binary file, counted from 0.
+    pub record: Option<u64>,
+    /// The field, column or archive member.
+    pub field: Option<String>,
+}
+
+#[cfg(feature = "ingest")]
+#[allow(dead_code)] // TEMPORARY
+impl Location {
+    pub(crate) fn file(path: &Path) -> Self {
+        Self { path: path.into(), ..Self::default() }
+    }
+
+    pub(crate) fn line(self, line: u64) -> Self {
+        Self { line: Some(line), ..self }
+    }
+
+    pub(crate) fn record(self, record: u64) -> Self {
+        Self { record: Some(record), ..self }
+    }
+
+    pub(crate) fn field(self, field: impl Display) -> Self {
+        Self { field: Some(field.to_string()), ..self }
+    }
+
+    pub(crate) fn error(self, problem: impl Display) -> Error {
+        Error::Source { at: Box::new(self), problem: problem.to_string() }
+    }
+}
+
+impl Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.path.display())?;
+        self.line.map_or(Ok(()), |line| write!(f, ", line {line}"))?;
+        self.record.map_or(Ok(()), |record| write!(f, ", record {record}"))?;
+        self.field.as_ref().map_or(Ok(()), |field| write!(f, ", field {field}"))
+    }
+}
+
+/// A damaged part of a cache.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Damage {
+    /// The damaged or missing file.
+    #[serde(serialize_with = "lossy_path")]
+    pub path: PathBuf,
+    /// The column that cannot be read, if the damage lies in one.
+    pub column: Option<String>,
+    /// The cache's rows that cannot be read, if any.
+    pub rows: Option<Range<u64>>,
+    /// What was found.
+    pub problem: String,
+}
+
+impl Display for Damage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} is damaged", self.path.display())?;
+        self.column.as_ref().map_or(Ok(()), |column| write!(f, ", column {column:?}"))?;
+        if let Some(rows) = self.rows.as_ref().filter(|rows| !rows.is_empty()) {
+            write!(f, ", rows {} to {}", rows.start, rows.end - 1)?;
+        }
+        write!(f, ": {}", self.problem)
+    }
+}
+
+/// Reports must not fail on a file name that is not UTF-8.
+pub(crate) fn lossy_path<S: serde::Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_str(&path.display())
+}
+
+/// Escapes control and direction characters, so that users' text stays text on a terminal.
+pub fn printable(text: impl Display) -> String {
+    let mut shown = String::new();
+    for c in text.to_string().chars() {
+        if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+/// Gives an I/O error its path.
+pub(crate) trait At<T> {
+    fn at(self, path: &Path) -> Result<T>;
+}
+
+impl<T> At<T> for io::Result<T> {
+    fn at(self, path: &Path) -> Result<T> {
+        self.map_err(|source| Error::Io { path: path.into(), source })
+    }
+}

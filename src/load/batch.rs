@@ -1,0 +1,101 @@
+//! Some rows of a dataset, column by column.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use ndarray::ArrayViewD;
+
+use crate::error::{Error, Result};
+use crate::schema::{self, Column, Element};
+use crate::value::{Tensor, Value};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Indices {
+    Range(Range<u64>),
+    List(Vec<u64>),
+}
+
+/// Some rows of a dataset. A batch belongs to its holder: no later batch changes it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Batch {
+    pub(super) columns: Arc<[Column]>,
+    /// Each column's rows, and which of them are null if the column is nullable.
+    pub(super) values: Vec<(Value, Vec<bool>)>,
+    pub(super) indices: Indices,
+    pub(super) pad: usize,
+}
+
+impl Batch {
+    /// The number of rows, filler included.
+    pub fn len(&self) -> usize {
+        self.values[0].0.len()
+    }
+
+    /// Whether there are no rows.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// How many of the last rows are filler, which a metric should leave out.
+    pub fn pad(&self) -> usize {
+        self.pad
+    }
+
+    /// Each row's number in the dataset that it came from.
+    pub fn indices(&self) -> Cow<'_, [u64]> {
+        match &self.indices {
+            Indices::Range(rows) => rows.clone().collect(),
+            Indices::List(rows) => rows.into(),
+        }
+    }
+
+    /// The columns, as they are after any transforms.
+    pub fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    /// One column's rows.
+    pub fn get(&self, column: &str) -> Result<&Value> {
+        Ok(&self.values[schema::position(&self.columns, column)?].0)
+    }
+
+    /// One column's rows, for changing them.
+    pub fn get_mut(&mut self, column: &str) -> Result<&mut Value> {
+        Ok(&mut self.values[schema::position(&self.columns, column)?].0)
+    }
+
+    /// The rows of a tensor column.
+    pub fn tensor(&self, column: &str) -> Result<&Tensor<'static>> {
+        let at = schema::position(&self.columns, column)?;
+        match &self.values[at].0 {
+            Value::Tensor(tensor) => Ok(tensor),
+            _ => Err(Error::mismatch(format!("column {column:?}"), "a tensor", &self.columns[at])),
+        }
+    }
+
+    /// An `ndarray` view of a tensor column whose element type is `T`.
+    pub fn view<T: Element>(&self, column: &str) -> Result<ArrayViewD<'_, T>> {
+        self.tensor(column)?.view()
+    }
+
+    /// True for each row that is null, if the column is nullable. A null row is zero or empty.
+    pub fn nulls(&self, column: &str) -> Result<Option<&[bool]>> {
+        let at = schema::position(&self.columns, column)?;
+        Ok(self.columns[at].nullable.then_some(&self.values[at].1))
+    }
+
+    /// Each column's rows and nulls, in the order of [`Self::columns`].
+    pub fn into_values(self) -> impl Iterator<Item = (Value, Option<Vec<bool>>)> {
+        let Self { columns, values, .. } = self;
+        values.into_iter().enumerate().map(move |(at, (value, nulls))| (value, columns[at].nullable.then_some(nulls)))
+    }
+
+    /// The rows as a record batch of the types that shards store, with no copy.
+    #[cfg(feature = "arrow")]
+    pub fn into_arrow(self) -> Result<arrow_array::RecordBatch> {
+        use crate::value::arrow::{Parts, record_batch};
+        let columns = self.columns.clone();
+        record_batch(&columns, self.into_values().map(|(value, nulls)| Parts::from_value(value, nulls.as_deref())))
+    }
+}

@@ -1,0 +1,293 @@
+//! A dataset: the rows of a cache, or a view of other datasets.
+
+use std::fmt;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::batch::{Batch, Indices};
+use crate::error::{Error, Result};
+use crate::order::Permutation;
+use crate::random::{Purpose, Stream};
+use crate::schema::{self, Column};
+use crate::store::{Advice, Name, OpenOptions, Scratch, Store};
+use crate::value::{BadRow, Cells, Packed, Pool, Value};
+
+/// Opens a cache with the default options. This reads the index and no shard.
+pub fn open(cache: impl AsRef<Path>) -> Result<Dataset> {
+    OpenOptions::default().open(cache)
+}
+
+impl OpenOptions {
+    /// Opens a cache with these options. This reads the index and no shard.
+    pub fn open(&self, cache: impl AsRef<Path>) -> Result<Dataset> {
+        Store::open(cache.as_ref(), None, self).map(Dataset::from_store)
+    }
+}
+
+/// One version of a cache, which another process can open even after the cache has moved on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Snapshot {
+    path: PathBuf,
+    index: String,
+    options: OpenOptions,
+}
+
+impl Snapshot {
+    /// Opens that version. Its shards last until `gc` removes them.
+    pub fn open(self) -> Result<Dataset> {
+        Store::open(&self.path, Some(self.index.into_bytes()), &self.options).map(Dataset::from_store)
+    }
+}
+
+/// Consecutive rows of a view that are also consecutive in a store.
+pub(super) struct Run<'a> {
+    pub(super) store: &'a Arc<Store>,
+    pub(super) column: usize,
+    pub(super) rows: Range<u64>,
+}
+
+/// Where some of a dataset's columns come from. Row numbers given to it are always in range.
+pub(super) trait Origin: Send + Sync {
+    fn gather<'a>(&self, columns: &[usize], rows: &[u64], scratch: &'a Scratch) -> Result<Vec<Cells<'a>>>;
+
+    /// The longest run at the start of `rows`, which is not empty; `None` if rows are not stored as such.
+    fn run(&self, column: usize, rows: Range<u64>) -> Option<Run<'_>>;
+
+    /// Says what is about to happen to these rows.
+    fn advise(&self, column: usize, rows: Range<u64>, advice: Advice) -> Result<()>;
+
+    /// The mean size of a row's values, which depends on the rows and not on how they are stored.
+    fn row_bytes(&self, column: usize) -> f64;
+
+    /// Calls `visit` with each store that the rows come from.
+    fn stores(&self, visit: &mut dyn FnMut(&Store));
+}
+
+impl Origin for Arc<Store> {
+    fn gather<'a>(&self, columns: &[usize], rows: &[u64], scratch: &'a Scratch) -> Result<Vec<Cells<'a>>> {
+        Store::gather(self, columns, rows, scratch)
+    }
+
+    fn run(&self, column: usize, rows: Range<u64>) -> Option<Run<'_>> {
+        Some(Run { store: self, column, rows })
+    }
+
+    fn advise(&self, column: usize, rows: Range<u64>, advice: Advice) -> Result<()> {
+        Store::advise(self, column, rows, advice)
+    }
+
+    fn row_bytes(&self, column: usize) -> f64 {
+        let items: u64 = self.index.shards.iter().map(|shard| shard.items[column]).sum();
+        items as f64 / self.index.rows.max(1) as f64 * self.index.columns[column].item_bytes() as f64
+    }
+
+    fn stores(&self, visit: &mut dyn FnMut(&Store)) {
+        visit(self);
+    }
+}
+
+/// Rows of named columns. Clones are cheap, and stay on the version of the cache that was opened.
+#[derive(Clone)]
+pub struct Dataset {
+    pub(super) rows: u64,
+    pub(super) columns: Arc<[Column]>,
+    /// Each column's origin, and its number there.
+    pub(super) origins: Arc<[(Arc<dyn Origin>, usize)]>,
+    /// Tells these rows, in this order, from any others.
+    pub(super) identity: Name,
+    /// The store, if this is a whole cache and not a view.
+    pub(crate) whole: Option<Arc<Store>>,
+}
+
+impl Dataset {
+    pub(crate) fn from_store(store: Store) -> Self {
+        let store = Arc::new(store);
+        let view = Self::over(store.clone(), store.index.rows, store.index.columns[..].into(), store.version);
+        Self { whole: Some(store), ..view }
+    }
+
+    pub(super) fn over(origin: impl Origin + 'static, rows: u64, columns: Arc<[Column]>, identity: Name) -> Self {
+        let origin: Arc<dyn Origin> = Arc::new(origin);
+        let origins = (0..columns.len()).map(|column| (origin.clone(), column)).collect();
+        Self { rows, columns, origins, identity, whole: None }
+    }
+
+    /// The number of rows.
+    pub fn len(&self) -> u64 {
+        self.rows
+    }
+
+    /// Whether there are no rows.
+    pub fn is_empty(&self) -> bool {
+        self.rows == 0
+    }
+
+    /// The columns.
+    pub fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    /// The column of this name.
+    pub fn column(&self, name: &str) -> Result<&Column> {
+        Ok(&self.columns[schema::position(&self.columns, name)?])
+    }
+
+    /// The names that the ids in `label` stand for; empty if it has none.
+    pub fn classes(&self) -> &[String] {
+        self.column("label").map_or(&[], |column| &column.classes)
+    }
+
+    /// The cache's folder, unless this is a view.
+    pub fn path(&self) -> Option<&Path> {
+        self.whole.as_ref().map(|store| store.folder.path())
+    }
+
+    /// What another process needs to open this same version, unless this is a view.
+    pub fn snapshot(&self) -> Option<Snapshot> {
+        self.whole.as_ref().map(|store| Snapshot {
+            path: store.folder.path().into(),
+            index: String::from_utf8_lossy(&store.index_bytes).into(),
+            options: store.options.clone(),
+        })
+    }
+
+    /// The row number for an index that may count back from the end.
+    pub fn row_number(&self, index: i64) -> Result<u64> {
+        let row = if index < 0 { self.rows.checked_add_signed(index) } else { Some(index as u64) };
+        row.filter(|&row| row < self.rows).ok_or(Error::OutOfRange { index: index.into(), rows: self.rows })
+    }
+
+    pub(super) fn check_rows(&self, mut rows: impl Iterator<Item = u64>) -> Result<()> {
+        rows.find(|&row| row >= self.rows).map_or(Ok(()), |row| Err(Error::OutOfRange { index: row.into(), rows: self.rows }))
+    }
+
+    /// Copies these rows, in this order.
+    pub fn take(&self, rows: &[u64]) -> Result<Batch> {
+        self.check_rows(rows.iter().copied())?;
+        let all: Vec<usize> = (0..self.columns.len()).collect();
+        let values = self.copy(&all, rows)?;
+        Ok(Batch { columns: self.columns.clone(), values, indices: Indices::List(rows.into()), pad: 0 })
+    }
+
+    /// Consecutive rows. Within one of [`Self::segments`] they borrow from the map, and keep it
+    /// alive; otherwise they are copied.
+    pub fn slice(&self, rows: Range<u64>) -> Result<Batch> {
+        self.check_rows(rows.clone().next_back().into_iter())?;
+        let values = (0..self.columns.len()).map(|column| self.consecutive(column, rows.clone())).collect::<Result<_>>()?;
+        Ok(Batch { columns: self.columns.clone(), values, indices: Indices::Range(rows), pad: 0 })
+    }
+
+    /// The first `count` rows, or all if there are fewer.
+    pub fn head(&self, count: u64) -> Result<Batch> {
+        self.slice(0..count.min(self.rows))
+    }
+
+    /// The first `count` rows of the shuffle with this seed, or all if there are fewer.
+    pub fn sample(&self, count: u64, seed: u64) -> Result<Batch> {
+        let mut rows: Vec<u64> = (0..count.min(self.rows)).collect();
+        Permutation::new(self.rows, Stream::new(Purpose::Shuffle, &[seed, 0])).apply(&mut rows);
+        self.take(&rows)
+    }
+
+    /// Cuts the rows into ranges of about `max_bytes` at most, for reading them all in order.
+    ///
+    /// No range crosses a chunk of any column, so [`Self::slice`] copies none of them, except
+    /// where a view has scattered the rows. The cuts depend on how the cache was sharded.
+    pub fn segments(&self, max_bytes: u64) -> Result<Vec<Range<u64>>> {
+        /// Runs shorter than this are cheaper to copy together than to borrow one by one.
+        const MIN_RUN: u64 = 256;
+        let longest = ((max_bytes as f64 / self.row_bytes()) as u64).max(1);
+        let (mut segments, mut start) = (Vec::new(), 0);
+        while start < self.rows {
+            let mut end = self.rows.min(start.saturating_add(longest));
+            for column in 0..self.columns.len() {
+                if let Some(Run { store, rows, .. }) = self.run(column, start..end)
+                    && rows.end - rows.start >= MIN_RUN.min(end - start)
+                {
+                    end = start + rows.end.min(store.chunk_end(rows.start)?) - rows.start;
+                }
+            }
+            segments.push(start..end);
+            start = end;
+        }
+        Ok(segments)
+    }
+
+    fn consecutive(&self, column: usize, rows: Range<u64>) -> Result<(Value, Vec<bool>)> {
+        if !rows.is_empty()
+            && let Some(run) = self.run(column, rows.clone())
+            && run.rows.end - run.rows.start == rows.end - rows.start
+            && run.rows.end <= run.store.chunk_end(run.rows.start)?
+        {
+            let (packed, nulls) = run.store.borrow(run.column, run.rows)?;
+            return self.finish(column, packed, nulls, |slot| rows.start + slot as u64);
+        }
+        let mut listed = Vec::new();
+        listed.try_reserve(rows.clone().count()).map_err(Error::usage)?;
+        listed.extend(rows);
+        Ok(self.copy(&[column], &listed)?.remove(0))
+    }
+
+    fn copy(&self, columns: &[usize], rows: &[u64]) -> Result<Vec<(Value, Vec<bool>)>> {
+        let scratch = Scratch::default();
+        let packed = columns.iter().zip(self.gather(columns, rows, &scratch)?).map(|(&column, cells)| {
+            let packed = cells.pack(&self.columns[column], &Pool::default())?;
+            self.finish(column, packed, cells.nulls, |slot| rows[slot])
+        });
+        packed.collect()
+    }
+
+    fn finish(&self, column: usize, packed: Packed, mut nulls: Vec<bool>, row_at: impl Fn(usize) -> u64) -> Result<(Value, Vec<bool>)> {
+        let column = &self.columns[column];
+        nulls.resize(if column.nullable { packed.rows } else { 0 }, false);
+        let value = packed.into_value(column);
+        Ok((value.map_err(|BadRow { slot, problem }| Error::row(&column.name, row_at(slot), problem))?, nulls))
+    }
+
+    /// The cells of `rows` in each of `columns`. Columns of one origin find their rows together.
+    pub(super) fn gather<'a>(&self, columns: &[usize], rows: &[u64], scratch: &'a Scratch) -> Result<Vec<Cells<'a>>> {
+        let mut all = Vec::with_capacity(columns.len());
+        for group in columns.chunk_by(|&a, &b| Arc::ptr_eq(&self.origins[a].0, &self.origins[b].0)) {
+            let theirs: Vec<usize> = group.iter().map(|&column| self.origins[column].1).collect();
+            all.extend(self.origins[group[0]].0.gather(&theirs, rows, scratch)?);
+        }
+        Ok(all)
+    }
+
+    pub(super) fn run(&self, column: usize, rows: Range<u64>) -> Option<Run<'_>> {
+        let (origin, column) = &self.origins[column];
+        origin.run(*column, rows)
+    }
+
+    pub(super) fn advise(&self, column: usize, rows: Range<u64>, advice: Advice) -> Result<()> {
+        let (origin, column) = &self.origins[column];
+        origin.advise(*column, rows, advice)
+    }
+
+    pub(super) fn column_bytes(&self, column: usize) -> f64 {
+        let (origin, column) = &self.origins[column];
+        origin.row_bytes(*column)
+    }
+
+    /// The mean size of a row's values, and at least 1.
+    pub(crate) fn row_bytes(&self) -> f64 {
+        (0..self.columns.len()).map(|column| self.column_bytes(column)).sum::<f64>().max(1.0)
+    }
+
+    pub(super) fn stores(&self, visit: &mut dyn FnMut(&Store)) {
+        for group in self.origins.chunk_by(|a, b| Arc::ptr_eq(&a.0, &b.0)) {
+            group[0].0.stores(visit);
+        }
+    }
+}
+
+impl fmt::Debug for Dataset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Dataset({} rows", self.rows)?;
+        self.columns.iter().try_for_each(|column| write!(f, ", {:?}: {column}", column.name))?;
+        write!(f, ")")
+    }
+}

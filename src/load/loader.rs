@@ -1,0 +1,192 @@
+//! The loader: epochs of batches, and a place in them that can be saved.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::ahead::Ahead;
+use super::plan::Plan;
+use super::readahead::Readahead;
+use super::{Batch, Dataset, LoaderOptions, LoaderState};
+use crate::error::Result;
+use crate::schema::Column;
+
+/// Where a loader stands. Its passes move it as they deliver.
+#[derive(Default)]
+struct Cursor {
+    epoch: AtomicU64,
+    /// The positions of this epoch that have been delivered.
+    position: AtomicU64,
+    /// Where a new pass over this epoch begins: 0, or a restored position.
+    resume: AtomicU64,
+}
+
+impl Cursor {
+    fn set(&self, epoch: u64, position: u64) {
+        self.epoch.store(epoch, Relaxed);
+        self.position.store(position, Relaxed);
+        self.resume.store(position, Relaxed);
+    }
+}
+
+/// Draws batches from a dataset, in an order that is a pure function of its options and the epoch.
+///
+/// Delivering an epoch's last batch moves the loader to the next epoch. A pass that is left early
+/// does not, and the next pass starts that epoch again.
+pub struct Loader {
+    plan: Arc<Plan>,
+    cursor: Arc<Cursor>,
+}
+
+impl Dataset {
+    /// A loader over these rows. Its transforms are checked and compiled here.
+    pub fn loader(&self, options: &LoaderOptions) -> Result<Loader> {
+        Ok(Loader { plan: Arc::new(Plan::new(self, options)?), cursor: Arc::default() })
+    }
+}
+
+impl Loader {
+    /// The number of batches in a full epoch. It is the same on every rank.
+    pub fn len(&self) -> u64 {
+        self.plan.steps.count(0)
+    }
+
+    /// Whether an epoch has no batches.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The rows in a full batch.
+    pub fn batch_size(&self) -> usize {
+        self.plan.steps.batch_size as usize
+    }
+
+    /// The columns of a batch, after the transforms.
+    pub fn columns(&self) -> &[Column] {
+        &self.plan.columns
+    }
+
+    /// What will make this loader slow or its shuffle poor, each with its remedy.
+    pub fn warnings(&self) -> Vec<String> {
+        self.plan.warnings()
+    }
+
+    /// The epoch in progress, or the one that the next pass begins.
+    pub fn epoch(&self) -> u64 {
+        self.cursor.epoch.load(Relaxed)
+    }
+
+    /// Picks the next pass's epoch. A position that was restored in that same epoch is kept.
+    pub fn set_epoch(&self, epoch: u64) {
+        let same = epoch == self.epoch();
+        self.cursor.set(epoch, if same { self.cursor.resume.load(Relaxed) } else { 0 });
+    }
+
+    /// The place after the last batch that was delivered.
+    pub fn state(&self) -> LoaderState {
+        LoaderState::new(&self.plan, self.epoch(), self.cursor.position.load(Relaxed))
+    }
+
+    /// Makes the next pass begin at a saved place. The data and the order must be the same.
+    pub fn load_state(&self, state: &LoaderState) -> Result<()> {
+        state.check(&self.plan)?;
+        self.cursor.set(state.epoch, state.position);
+        Ok(())
+    }
+
+    /// Begins a pass: the rest of this epoch, and with `epochs` up to the next multiple of it.
+    pub fn iter(&self) -> Batches {
+        self.set_epoch(self.epoch());
+        let (epoch, start, plan) = (self.epoch(), self.cursor.position.load(Relaxed), self.plan.clone());
+        let later_epochs = plan.epochs.map_or(u64::MAX, |epochs| epochs - 1 - epoch % epochs);
+        let jobs = plan.steps.count(start).saturating_add(later_epochs.saturating_mul(self.len()));
+        Batches { pass: Pass { plan, epoch, start }, cursor: self.cursor.clone(), next: 0, jobs, ended: false, running: None }
+    }
+}
+
+impl IntoIterator for &Loader {
+    type Item = Result<Batch>;
+    type IntoIter = Batches;
+
+    fn into_iter(self) -> Batches {
+        self.iter()
+    }
+}
+
+#[derive(Clone)]
+struct Pass {
+    plan: Arc<Plan>,
+    epoch: u64,
+    start: u64,
+}
+
+impl Pass {
+    /// The epoch and first position of a step of this pass.
+    fn step(&self, job: u64) -> (u64, u64) {
+        let steps = &self.plan.steps;
+        match job.checked_sub(steps.count(self.start)) {
+            None => (self.epoch, self.start + job * steps.stride()),
+            Some(later) => {
+                let each = steps.count(0).max(1);
+                (self.epoch.wrapping_add(1 + later / each), later % each * steps.stride())
+            }
+        }
+    }
+}
+
+/// One pass of a [`Loader`]. It ends after an error. In a forked child it carries on by itself.
+pub struct Batches {
+    pass: Pass,
+    cursor: Arc<Cursor>,
+    next: u64,
+    jobs: u64,
+    ended: bool,
+    running: Option<(Ahead<Result<Batch>>, Option<Readahead>)>,
+}
+
+impl Iterator for Batches {
+    type Item = Result<Batch>;
+
+    fn next(&mut self) -> Option<Result<Batch>> {
+        if self.ended || self.jobs == 0 {
+            if !std::mem::replace(&mut self.ended, true) {
+                // An epoch with no batch left is over as soon as one is asked for.
+                self.cursor.set(self.pass.epoch.wrapping_add(1), 0);
+            }
+            return None;
+        }
+        self.running.take_if(|(ahead, _)| ahead.is_orphaned());
+        let (epoch, start) = self.pass.step(self.next);
+        let (ahead, readahead) = self.running.get_or_insert_with(|| {
+            let (pass, plan) = (self.pass.clone(), &self.pass.plan);
+            let make = move |job| {
+                let (epoch, start) = pass.step(job);
+                pass.plan.batch(epoch, start)
+            };
+            let readahead = Readahead::start(plan, epoch, start);
+            (Ahead::start(self.next..self.jobs, plan.threads - 1, plan.prefetch, make), readahead)
+        });
+        if let Some(readahead) = readahead {
+            readahead.reached(epoch, start);
+        }
+        let batch = ahead.next();
+        self.next += 1;
+        if batch.is_ok() {
+            match self.pass.step(self.next) {
+                (epoch, position) if epoch == self.cursor.epoch.load(Relaxed) => self.cursor.position.store(position, Relaxed),
+                (epoch, position) => {
+                    self.cursor.set(epoch, 0);
+                    self.cursor.position.store(position, Relaxed);
+                }
+            }
+        }
+        if batch.is_err() || self.next == self.jobs {
+            (self.ended, self.running) = (true, None);
+        }
+        Some(batch)
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let left = if self.ended { 0 } else { self.jobs - self.next };
+        (left.min(1) as usize, self.pass.plan.epochs.map(|_| left as usize))
+    }
+}

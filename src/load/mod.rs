@@ -1,0 +1,18 @@
+//! Datasets, their views, and the loader that draws batches from them.
+
+mod ahead;
+mod batch;
+mod dataset;
+mod loader;
+mod options;
+mod plan;
+mod readahead;
+mod state;
+mod view;
+
+pub use batch::Batch;
+pub use dataset::{Dataset, Snapshot, open};
+pub use loader::{Batches, Loader};
+pub use options::{BadRows, LoaderOptions, Shuffle};
+pub use state::LoaderState;
+pub use view::{concat, mix, zip};

@@ -1,0 +1,122 @@
+//! What a loader can be asked for.
+
+use std::collections::BTreeMap;
+
+use derive_setters::Setters;
+use serde::{Deserialize, Serialize};
+
+use crate::order::Last;
+use crate::transform::Transform;
+
+/// The order in which an epoch visits the rows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Shuffle {
+    /// The dataset's own order.
+    #[default]
+    Off,
+    /// A new permutation of the whole dataset each epoch.
+    Whole,
+    /// A new permutation that reads one window of blocks at a time, for data larger than memory.
+    Block,
+}
+
+crate::schema::named_by_serde!(Shuffle);
+
+impl From<bool> for Shuffle {
+    fn from(shuffle: bool) -> Self {
+        if shuffle { Self::Whole } else { Self::Off }
+    }
+}
+
+/// What a loader does with a row that a transform cannot take, such as a broken image.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum BadRows {
+    /// Stop with an error that names the row.
+    #[default]
+    Fail,
+    /// Leave it out and add a row of filler, counted by `pad`, so that ranks stay in step.
+    Pad,
+}
+
+/// The options of [`Dataset::loader`](crate::Dataset::loader).
+#[derive(Clone, Debug, Serialize, Deserialize, Setters)]
+#[serde(default, deny_unknown_fields)]
+#[setters(strip_option)]
+#[non_exhaustive]
+pub struct LoaderOptions {
+    /// Rows in a batch, on each rank.
+    pub batch_size: usize,
+    /// The order of the rows.
+    #[setters(into)]
+    pub shuffle: Shuffle,
+    /// Keys the order and every random transform. Give all ranks the same one.
+    pub seed: u64,
+    /// What to do when the rows left do not fill a batch on every rank.
+    pub last: Last,
+    /// This process's number, below `world_size`.
+    pub rank: u64,
+    /// How many processes share each epoch.
+    pub world_size: u64,
+    /// How many epochs one pass streams; `None` streams without end. 1 by default.
+    #[setters(strip_option = false, into)]
+    pub epochs: Option<u64>,
+    /// Rows in a block, for [`Shuffle::Block`]. The default is about 1 MiB of rows.
+    pub block_rows: Option<u64>,
+    /// Blocks that are drawn from at once, for [`Shuffle::Block`]. 384 by default.
+    pub window: Option<u64>,
+    /// One weight a row. Each position then draws a row with replacement.
+    pub weights: Option<Vec<f64>>,
+    /// A column of class ids. Rows are then drawn with replacement, each class equally often.
+    #[setters(into)]
+    pub balance: Option<String>,
+    /// Each column's transforms, in the order in which they apply.
+    #[setters(skip)]
+    pub transforms: BTreeMap<String, Vec<Transform>>,
+    /// What to do with a row that a transform cannot take.
+    pub on_error: BadRows,
+    /// Threads that make batches, counting the caller's, which helps whenever it would wait.
+    /// The default is one a core.
+    pub threads: Option<usize>,
+    /// The most batches that are made ahead. The default is two more than the threads.
+    pub prefetch: Option<usize>,
+}
+
+impl Default for LoaderOptions {
+    fn default() -> Self {
+        Self {
+            batch_size: 1,
+            shuffle: Shuffle::Off,
+            seed: 0,
+            last: Last::Keep,
+            rank: 0,
+            world_size: 1,
+            epochs: Some(1),
+            block_rows: None,
+            window: None,
+            weights: None,
+            balance: None,
+            transforms: BTreeMap::new(),
+            on_error: BadRows::Fail,
+            threads: None,
+            prefetch: None,
+        }
+    }
+}
+
+impl LoaderOptions {
+    /// The defaults, with this batch size.
+    pub fn new(batch_size: usize) -> Self {
+        Self { batch_size, ..Self::default() }
+    }
+
+    /// Sets one column's transforms.
+    #[must_use]
+    pub fn transform(mut self, column: &str, transforms: impl IntoIterator<Item = Transform>) -> Self {
+        self.transforms.insert(column.into(), transforms.into_iter().collect());
+        self
+    }
+}

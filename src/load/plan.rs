@@ -1,0 +1,181 @@
+//! A loader's fixed part, which makes any batch of any epoch on any thread.
+
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+
+use super::batch::{Batch, Indices};
+use super::{BadRows, Dataset, LoaderOptions, Shuffle};
+use crate::error::{Error, Result};
+use crate::order::{Blocks, Mode, Steps, Weights};
+use crate::random::Draws;
+use crate::schema::Column;
+use crate::store::{MAX_ROWS, Scratch, StoreKind, memory_limit};
+use crate::threads;
+use crate::transform::Pipeline;
+use crate::value::{BadRow, Pool};
+
+const MAX_BATCH_SIZE: usize = 1 << 28;
+const MAX_PREFETCH: usize = 1 << 16;
+/// It divides by 1, 2, 3, 4, 6, 8, 12, 16, 24, 32 and 48 ranks, and leaves each 8 blocks or more.
+const DEFAULT_WINDOW: u64 = 384;
+const DEFAULT_BLOCK_BYTES: f64 = (1 << 20) as f64;
+/// A small dataset gets smaller blocks, so that it still has this many windows' worth to shuffle.
+const MIN_DEFAULT_WINDOWS: u64 = 4;
+const MIN_BLOCKS_PER_RANK: u64 = 8;
+/// How many rows are tried as filler when no row of a batch is good.
+const MAX_FILLER_TRIES: u64 = 1000;
+
+pub(super) struct Plan {
+    pub(super) dataset: Dataset,
+    pub(super) steps: Steps,
+    pub(super) mode: Mode,
+    pub(super) seed: u64,
+    pub(super) epochs: Option<u64>,
+    pub(super) threads: usize,
+    pub(super) prefetch: usize,
+    pub(super) columns: Arc<[Column]>,
+    pipelines: Vec<Pipeline>,
+    on_error: BadRows,
+    pool: Pool,
+}
+
+fn require(holds: bool, rule: &str) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::usage(rule)) }
+}
+
+fn mode(dataset: &Dataset, options: &LoaderOptions) -> Result<Mode> {
+    let LoaderOptions { shuffle, block_rows, window, weights, balance, .. } = options;
+    let blocks = *shuffle == Shuffle::Block;
+    require(blocks || (block_rows.is_none() && window.is_none()), "block_rows and window need shuffle=\"block\"")?;
+    let weights = match (weights, balance) {
+        (Some(_), Some(_)) => return Err(Error::usage("give weights or balance, not both")),
+        (Some(weights), None) if weights.len() as u64 != dataset.rows => {
+            return Err(Error::mismatch("the number of weights", dataset.rows, weights.len()));
+        }
+        (Some(weights), None) => Weights::new(weights.iter().copied())?,
+        (None, Some(column)) => {
+            let mut weights = vec![0.0; dataset.rows as usize];
+            for rows in dataset.rows_by_class(column)? {
+                rows.iter().for_each(|&row| weights[row as usize] = 1.0 / rows.len() as f64);
+            }
+            Weights::new(weights)?
+        }
+        (None, None) if blocks => {
+            let window = window.unwrap_or(DEFAULT_WINDOW);
+            let by_size = (DEFAULT_BLOCK_BYTES / dataset.row_bytes()) as u64;
+            let block_rows = block_rows.unwrap_or(by_size.min(dataset.rows / MIN_DEFAULT_WINDOWS / window.max(1)).max(1));
+            require([block_rows, window].iter().all(|size| (1..=MAX_ROWS).contains(size)), "block_rows and window must be 1 to 2^53")?;
+            return Ok(Mode::Block(Blocks { block_rows, window }));
+        }
+        (None, None) => return Ok(if *shuffle == Shuffle::Off { Mode::Sequential } else { Mode::Shuffled }),
+    };
+    require(!blocks, "weights and balance draw from the whole dataset, so they cannot use block order")?;
+    Ok(Mode::Weighted(Arc::new(weights)))
+}
+
+impl Plan {
+    pub(super) fn new(dataset: &Dataset, options: &LoaderOptions) -> Result<Self> {
+        let &LoaderOptions { batch_size, seed, last, rank, world_size, epochs, on_error, .. } = options;
+        require((1..=MAX_BATCH_SIZE).contains(&batch_size), "batch_size must be 1 to 2^28")?;
+        require(rank < world_size && world_size <= 1 << 24, "rank must be below world_size, and that at most 2^24")?;
+        let steps = Steps { rows: dataset.rows, batch_size: batch_size as u64, rank, world_size, last };
+        require(epochs != Some(0), "epochs must be at least 1")?;
+        require(epochs.is_some() || steps.count(0) > 0, "an endless loader needs at least one batch an epoch")?;
+        let threads = threads::count(options.threads)?;
+        let prefetch = options.prefetch.unwrap_or(threads + 2);
+        require(prefetch <= MAX_PREFETCH, "prefetch must be at most 65536")?;
+
+        options.transforms.keys().try_for_each(|name| dataset.column(name).map(drop))?;
+        let compile = |column: &Column| Pipeline::compile(column, options.transforms.get(&column.name).map_or(&[], Vec::as_slice));
+        let pipelines = dataset.columns.iter().map(compile).collect::<Result<Vec<_>>>()?;
+        Ok(Self {
+            dataset: dataset.clone(),
+            mode: mode(dataset, options)?,
+            columns: pipelines.iter().map(|pipeline| pipeline.output().clone()).collect(),
+            // Those made ahead and a few that the trainer holds, at two buffers a column.
+            pool: Pool::new((prefetch + 4) * 2 * pipelines.len()),
+            steps,
+            seed,
+            epochs,
+            threads,
+            prefetch,
+            pipelines,
+            on_error,
+        })
+    }
+
+    /// What will make this loader slow or its shuffle poor, each with its remedy.
+    pub(super) fn warnings(&self) -> Vec<String> {
+        let (mut warnings, ranks) = (Vec::new(), self.steps.world_size);
+        let mut drawn_from = self.dataset.row_bytes() * self.dataset.rows as f64;
+        let mut remedy = "use shuffle=\"block\"";
+        match self.mode {
+            Mode::Sequential => return warnings,
+            Mode::Block(Blocks { block_rows, window }) => {
+                let hands = window.min(self.dataset.rows / block_rows).max(1);
+                if !hands.is_multiple_of(ranks) {
+                    warnings.push(format!("{ranks} ranks do not divide the window of {hands} blocks, so every rank reads every block; make window a multiple of {ranks}"));
+                } else if hands / ranks < MIN_BLOCKS_PER_RANK && block_rows > 1 {
+                    warnings.push(format!("each rank draws from only {} blocks at a time, which shuffles poorly; raise window to {} or lower block_rows", hands / ranks, MIN_BLOCKS_PER_RANK * ranks));
+                }
+                let own = if hands.is_multiple_of(ranks) { hands / ranks } else { hands };
+                drawn_from = drawn_from.min(self.dataset.row_bytes() * own as f64 * block_rows as f64);
+                remedy = "lower block_rows or window";
+            }
+            Mode::Shuffled | Mode::Weighted(_) => {}
+        }
+        let (mut stored, mut room) = (0u64, u64::MAX);
+        self.dataset.stores(&mut |store| match store.index.store {
+            StoreKind::Parquet => room = room.min(store.options.cache_size),
+            StoreKind::Arrow => stored = store.index.shards.iter().fold(stored, |sum, shard| sum.saturating_add(shard.bytes)),
+        });
+        let (drawn_from, size) = (drawn_from as u64, |bytes| ByteSize(bytes).to_string());
+        if drawn_from > room {
+            warnings.push(format!("this order draws from {} of Parquet rows at once, but only {} stay decoded, so it will be very slow; {remedy}, raise cache_size, or ingest with --store arrow", size(drawn_from), size(room)));
+        } else if drawn_from.min(stored) > memory_limit() {
+            warnings.push(format!("this order draws from {} at once, but the process may use only {} of memory, so most rows will come from disk one by one; {remedy}", size(drawn_from), size(memory_limit())));
+        }
+        warnings
+    }
+
+    /// This rank's batch in the step that begins at position `start`.
+    pub(super) fn batch(&self, epoch: u64, start: u64) -> Result<Batch> {
+        let count = self.dataset.rows;
+        let order = self.mode.order(count, self.seed, epoch);
+        let mut positions = self.steps.positions(start);
+        let size = positions.len();
+        let mut real = positions.partition_point(|&position| position < count);
+        let mut filler = 0;
+        loop {
+            let mut rows = positions.clone();
+            rows[real..].iter_mut().for_each(|position| *position %= count);
+            order.apply(&mut rows);
+            let (column, BadRow { slot, problem }) = match self.build(&rows, Draws { seed: self.seed, epoch, positions: &positions })? {
+                Ok(values) => return Ok(Batch { columns: self.columns.clone(), values, indices: Indices::List(rows), pad: size - real }),
+                Err(bad) => bad,
+            };
+            if self.on_error == BadRows::Fail || filler >= size as u64 + MAX_FILLER_TRIES {
+                return Err(Error::row(&self.columns[column].name, rows[slot], problem));
+            }
+            positions.remove(slot);
+            positions.push(filler);
+            (filler, real) = (filler + 1, real - usize::from(slot < real));
+        }
+    }
+
+    #[expect(clippy::type_complexity)]
+    fn build(&self, rows: &[u64], draws: Draws<'_>) -> Result<Result<Vec<(crate::value::Value, Vec<bool>)>, (usize, BadRow)>> {
+        let scratch = Scratch::default();
+        let all: Vec<usize> = (0..self.pipelines.len()).collect();
+        let mut values = Vec::with_capacity(all.len());
+        for (column, mut cells) in self.dataset.gather(&all, rows, &scratch)?.into_iter().enumerate() {
+            cells.nulls.resize(if self.columns[column].nullable { rows.len() } else { 0 }, false);
+            match self.pipelines[column].run(&cells, draws, &self.pool)? {
+                Ok(value) => values.push((value, cells.nulls)),
+                Err(bad) => return Ok(Err((column, bad))),
+            }
+        }
+        Ok(Ok(values))
+    }
+}

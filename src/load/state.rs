@@ -1,0 +1,58 @@
+//! A loader's saved place.
+
+use serde::{Deserialize, Serialize};
+
+use super::plan::Plan;
+use crate::error::{Error, Result};
+use crate::order::{Blocks, Mode};
+
+const VERSION: u32 = 1;
+
+/// Where a loader stands, and in which order. It is the same on every rank, and resumes on any
+/// number of ranks with any batch size.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LoaderState {
+    version: u32,
+    /// The epoch in progress.
+    pub epoch: u64,
+    /// How many of its positions all ranks together have been given.
+    pub position: u64,
+    data: String,
+    rows: u64,
+    order: String,
+    /// As text, since not every JSON reader keeps 64 bits.
+    seed: String,
+}
+
+impl LoaderState {
+    pub(super) fn new(plan: &Plan, epoch: u64, position: u64) -> Self {
+        let order = match &plan.mode {
+            Mode::Sequential => "sequential".into(),
+            Mode::Shuffled => "shuffled".into(),
+            Mode::Block(Blocks { block_rows, window }) => format!("block_rows={block_rows} window={window}"),
+            Mode::Weighted(weights) => format!("weights={:.32}", weights.digest.to_hex().as_str()),
+        };
+        let (data, rows) = (plan.dataset.identity.to_string(), plan.dataset.rows);
+        Self { version: VERSION, epoch, position, data, rows, order, seed: plan.seed.to_string() }
+    }
+
+    /// Fails unless this state was saved by a loader with the same data and order.
+    pub(super) fn check(&self, plan: &Plan) -> Result<()> {
+        let own = Self::new(plan, 0, 0);
+        let pairs = [
+            ("version", own.version.to_string(), self.version.to_string()),
+            ("row count", own.rows.to_string(), self.rows.to_string()),
+            ("dataset or view", own.data, self.data.clone()),
+            ("order", own.order, self.order.clone()),
+            ("seed", own.seed, self.seed.clone()),
+        ];
+        if let Some((what, own, saved)) = pairs.into_iter().find(|(_, own, saved)| own != saved) {
+            return Err(Error::mismatch(format!("the saved state's {what}"), own, saved));
+        }
+        if self.position > self.rows {
+            return Err(Error::mismatch("the saved state's position", format!("at most {}", self.rows), self.position));
+        }
+        Ok(())
+    }
+}

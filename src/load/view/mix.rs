@@ -1,0 +1,53 @@
+//! A view that interleaves datasets in given proportions.
+
+use super::rows::RowMap;
+use super::{apportion, concat};
+use crate::error::{Error, Result};
+use crate::load::Dataset;
+use crate::store::MAX_ROWS;
+
+/// Spreads each dataset's share evenly over the rows that earlier datasets left.
+struct Interleave {
+    /// Each dataset's number of rows, and how many of the mix's rows it fills.
+    shares: Vec<(u64, u64)>,
+    rows: u64,
+}
+
+fn scale(value: u64, times: u64, over: u64) -> u64 {
+    (u128::from(value) * u128::from(times) / u128::from(over)) as u64
+}
+
+impl RowMap for Interleave {
+    fn get(&self, mut row: u64) -> u64 {
+        let (mut left, mut base) = (self.rows, 0);
+        for &(rows, share) in &self.shares {
+            let before = scale(row, share, left);
+            if scale(row + 1, share, left) > before {
+                return base + if share >= rows { before % rows } else { scale(before, rows, share) };
+            }
+            (row, left, base) = (row - before, left - share, base + rows);
+        }
+        unreachable!("the shares add up to the row count")
+    }
+}
+
+/// A view in which each dataset fills its proportion of the rows, evenly interleaved.
+///
+/// By default it is just long enough to hold every row of every dataset, so the smaller ones
+/// repeat. With fewer `rows` than that, a dataset gives evenly spaced rows.
+pub fn mix(datasets: &[Dataset], proportions: &[f64], rows: Option<u64>) -> Result<Dataset> {
+    let all = concat(datasets)?;
+    let whole: f64 = proportions.iter().sum();
+    if proportions.len() != datasets.len() || !whole.is_finite() || proportions.iter().any(|&share| share <= 0.0) {
+        return Err(Error::usage("mix needs one positive proportion for each dataset"));
+    }
+    if datasets.iter().any(Dataset::is_empty) {
+        return Err(Error::usage("mix cannot draw from an empty dataset"));
+    }
+    let enough = datasets.iter().zip(proportions).map(|(dataset, share)| (dataset.rows as f64 * whole / share - 1e-6).ceil() as u64);
+    let rows = rows.or(enough.max()).filter(|&rows| rows <= MAX_ROWS);
+    let rows = rows.ok_or_else(|| Error::usage("a mix holds at most 2^53 rows"))?;
+    let counts = apportion(rows, proportions);
+    let shares = datasets.iter().map(Dataset::len).zip(counts.iter().copied()).collect();
+    Ok(all.mapped(Interleave { shares, rows }, rows, "mix", &counts))
+}

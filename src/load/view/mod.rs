@@ -1,0 +1,38 @@
+//! Views: datasets that rearrange the rows or columns of others, and copy none.
+
+mod classes;
+mod columns;
+mod concat;
+mod mix;
+mod rows;
+mod split;
+mod windows;
+
+pub use columns::zip;
+pub use concat::concat;
+pub use mix::mix;
+
+use super::Dataset;
+use crate::store::Name;
+
+/// A view's identity, from what made it, the datasets that it views, and its parameters.
+fn identity<'a>(kind: &str, parents: impl IntoIterator<Item = &'a Dataset>, parameters: &[u64]) -> Name {
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(kind.as_bytes());
+    for parent in parents {
+        hasher.update(format!(" {}", parent.identity).as_bytes());
+    }
+    hasher.update(b"\n").update(bytemuck::cast_slice(parameters)).finalize().into()
+}
+
+/// Divides `total` in proportion to `shares`, by rounding their running sums.
+fn apportion(total: u64, shares: &[f64]) -> Vec<u64> {
+    let whole: f64 = shares.iter().sum();
+    let (mut sum, mut given) = (0.0, 0);
+    let next = |share: &f64| {
+        sum += share;
+        let end = ((sum / whole * total as f64 + 0.5).floor() as u64).min(total);
+        end - std::mem::replace(&mut given, end)
+    };
+    shares.iter().map(next).collect()
+}

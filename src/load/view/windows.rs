@@ -1,0 +1,146 @@
+//! A view of fixed-length windows over a column's items, read as one stream.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::identity;
+use crate::error::{Error, Result};
+use crate::load::Dataset;
+use crate::load::dataset::{Origin, Run};
+use crate::schema::{self, Column, Kind};
+use crate::store::{Advice, Locator, MAX_ROWS, Scratch, Store};
+use crate::value::Cells;
+
+/// One column of one store.
+struct Tape {
+    store: Arc<Store>,
+    column: usize,
+    shards: Locator,
+}
+
+struct Windows {
+    tapes: Vec<Tape>,
+    /// The stream's pieces: each one's tape, and its first item there.
+    pieces: Vec<(usize, u64)>,
+    starts: Locator,
+    /// Elements in one of the store's items. The stream is cut by tokens, which may be smaller.
+    tokens_per_item: u64,
+    token_bytes: usize,
+    length: u64,
+    stride: u64,
+}
+
+impl Dataset {
+    /// A view whose row `i` is tokens `i * stride..i * stride + length` of a column.
+    ///
+    /// The tokens are the items of a ragged column, or the first axis of a tensor's rows, laid
+    /// end to end across rows and shards. `stride` defaults to `length`, and a last partial
+    /// window is left out. Over a whole cache this reads nothing.
+    pub fn windows(&self, column: &str, length: u64, stride: Option<u64>) -> Result<Self> {
+        let at = schema::position(&self.columns, column)?;
+        let (about, stride) = (&self.columns[at], stride.unwrap_or(length));
+        let (tokens_per_item, token_shape) = match (about.kind, &about.shape[..]) {
+            (Kind::Tensor, [first, rest @ ..]) => (*first as u64, rest),
+            (Kind::Tensor | Kind::Ragged, shape) => (1, shape),
+            _ => return Err(Error::mismatch(format!("column {column:?}"), "a tensor or ragged column of tokens", about)),
+        };
+        if stride == 0 {
+            return Err(Error::usage("a window's length and stride must be at least 1"));
+        }
+        let output = [Column::tensor(column, about.dtype, &[&[length as usize], token_shape].concat())];
+        Column::check_all(&output).map_err(Error::usage)?;
+
+        let (mut tapes, mut pieces, mut lengths) = (Vec::<Tape>::new(), Vec::new(), Vec::new());
+        let (mut row, mut total) = (0, 0u64);
+        while row < self.rows {
+            let Run { store, column, rows } = self.run(at, row..self.rows).ok_or_else(|| Error::usage("windows cannot be cut from other windows"))?;
+            let known = tapes.iter().position(|tape| Arc::ptr_eq(&tape.store, store) && tape.column == column);
+            let tape = known.unwrap_or_else(|| {
+                tapes.push(Tape { store: store.clone(), column, shards: store.item_locator(column) });
+                tapes.len() - 1
+            });
+            let before = |row| store.items_before(column, &tapes[tape].shards, row);
+            let first = before(rows.start)?;
+            let tokens = before(rows.end)?.saturating_sub(first).saturating_mul(tokens_per_item);
+            total = total.saturating_add(tokens);
+            if total > MAX_ROWS {
+                return Err(Error::usage("a stream holds at most 2^53 tokens"));
+            }
+            pieces.push((tape, first));
+            lengths.push(tokens);
+            row += rows.end - rows.start;
+        }
+        let rows = total.checked_sub(length).map_or(0, |spare| spare / stride + 1);
+        let token_bytes = about.item_bytes() / tokens_per_item as usize;
+        let windows = Windows { tapes, pieces, starts: Locator::new(lengths), tokens_per_item, token_bytes, length, stride };
+        Ok(Self::over(windows, rows, output.into(), identity(&format!("windows {column}"), [self], &[length, stride])))
+    }
+}
+
+impl Windows {
+    /// The tape and items under the first of `tokens`, as far as one piece goes, and which bytes
+    /// of those items are wanted.
+    fn first_piece(&self, tokens: &Range<u64>) -> (usize, Range<u64>, Range<usize>) {
+        let (piece, start) = self.starts.find(tokens.start);
+        let count = tokens.end.min(self.starts.range(piece).end) - tokens.start;
+        let (tape, first) = self.pieces[piece];
+        let skip = (start % self.tokens_per_item) as usize;
+        let items = first + start / self.tokens_per_item..first + (start + count).div_ceil(self.tokens_per_item);
+        (tape, items, skip * self.token_bytes..(skip + count as usize) * self.token_bytes)
+    }
+
+    /// For each run of tokens, as many of its first tokens as lie together.
+    fn beginnings<'a>(&self, runs: &[Range<u64>], scratch: &'a Scratch) -> Result<Vec<&'a [u8]>> {
+        let found: Vec<_> = runs.iter().map(|tokens| self.first_piece(tokens)).collect();
+        let mut cells = Vec::with_capacity(runs.len());
+        for group in found.chunk_by(|a, b| a.0 == b.0) {
+            let Tape { store, column, shards } = &self.tapes[group[0].0];
+            let items: Vec<_> = group.iter().map(|(_, items, _)| items.clone()).collect();
+            let stored = store.items(*column, shards, &items, scratch)?;
+            cells.extend(stored.into_iter().zip(group).map(|(bytes, (.., wanted))| &bytes[wanted.start..wanted.end.min(bytes.len())]));
+        }
+        Ok(cells)
+    }
+}
+
+impl Origin for Windows {
+    fn gather<'a>(&self, columns: &[usize], rows: &[u64], scratch: &'a Scratch) -> Result<Vec<Cells<'a>>> {
+        let runs: Vec<_> = rows.iter().map(|row| row * self.stride..row * self.stride + self.length).collect();
+        let mut values = self.beginnings(&runs, scratch)?;
+        let size = self.length as usize * self.token_bytes;
+        for (cell, tokens) in values.iter_mut().zip(runs).filter(|(cell, _)| cell.len() < size) {
+            let (joined, mut filled) = (scratch.room(size)?, 0);
+            while filled < size {
+                let rest = tokens.start + (filled / self.token_bytes) as u64..tokens.end;
+                let next = self.beginnings(&[rest], scratch)?[0];
+                joined[filled..][..next.len()].copy_from_slice(next);
+                filled += next.len();
+            }
+            *cell = joined;
+        }
+        Ok(columns.iter().map(|_| Cells { values: values.clone(), ..Cells::default() }).collect())
+    }
+
+    fn run(&self, _: usize, _: Range<u64>) -> Option<Run<'_>> {
+        None
+    }
+
+    fn advise(&self, _: usize, rows: Range<u64>, advice: Advice) -> Result<()> {
+        let mut tokens = rows.start * self.stride..(rows.end - 1) * self.stride + self.length;
+        while !tokens.is_empty() {
+            let (tape, items, bytes) = self.first_piece(&tokens);
+            let Tape { store, column, shards } = &self.tapes[tape];
+            store.advise_items(*column, shards, items, advice)?;
+            tokens.start += (bytes.len() / self.token_bytes) as u64;
+        }
+        Ok(())
+    }
+
+    fn row_bytes(&self, _: usize) -> f64 {
+        self.length as f64 * self.token_bytes as f64
+    }
+
+    fn stores(&self, visit: &mut dyn FnMut(&Store)) {
+        self.tapes.iter().for_each(|tape| visit(&tape.store));
+    }
+}

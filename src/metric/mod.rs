@@ -1,0 +1,1 @@
+//! Streaming metrics and statistics over borrowed slices.

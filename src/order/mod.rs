@@ -1,0 +1,62 @@
+//! Which row stands at each position of an epoch: pure arithmetic, fixed by format-spec.md.
+
+mod blocks;
+mod permutation;
+mod steps;
+mod weights;
+
+use std::sync::Arc;
+
+pub(crate) use blocks::{BlockOrder, Blocks};
+pub(crate) use permutation::Permutation;
+pub use steps::Last;
+pub(crate) use steps::Steps;
+pub(crate) use weights::Weights;
+
+use crate::random::{Purpose, Stream};
+
+/// How an epoch's rows are ordered.
+#[derive(Clone)]
+pub(crate) enum Mode {
+    Sequential,
+    Shuffled,
+    Block(Blocks),
+    Weighted(Arc<Weights>),
+}
+
+/// One epoch's order.
+pub(crate) enum Order<'a> {
+    Sequential,
+    Shuffled(Permutation),
+    Block(BlockOrder),
+    Weighted { weights: &'a Weights, seed: u64, epoch: u64 },
+}
+
+impl Mode {
+    pub(crate) fn order(&self, rows: u64, seed: u64, epoch: u64) -> Order<'_> {
+        match self {
+            Self::Sequential => Order::Sequential,
+            Self::Shuffled => {
+                Order::Shuffled(Permutation::new(rows, Stream::new(Purpose::Shuffle, &[seed, epoch])))
+            }
+            Self::Block(blocks) => Order::Block(BlockOrder::new(rows, *blocks, seed, epoch)),
+            Self::Weighted(weights) => Order::Weighted { weights, seed, epoch },
+        }
+    }
+}
+
+impl Order<'_> {
+    /// Replaces each position, which is below the row count, by the row that stands there.
+    pub(crate) fn apply(&self, positions: &mut [u64]) {
+        match self {
+            Self::Sequential => {}
+            Self::Shuffled(permutation) => permutation.apply(positions),
+            Self::Block(blocks) => blocks.apply(positions),
+            Self::Weighted { weights, seed, epoch } => {
+                for at in positions {
+                    *at = weights.draw(Stream::new(Purpose::Weighted, &[*seed, *epoch, *at]));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! How an epoch's positions are dealt to ranks and cut into batches.
+
+use serde::{Deserialize, Serialize};
+
+/// What to do when the rows left do not fill a batch on every rank.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Last {
+    /// End with a short batch, of the same size on every rank.
+    #[default]
+    Keep,
+    /// Leave those rows out.
+    Drop,
+    /// Fill the batch with rows from the start of the order.
+    Pad,
+}
+
+crate::schema::named_by_serde!(Last);
+
+/// One rank's share of an epoch.
+#[derive(Clone, Copy)]
+pub(crate) struct Steps {
+    pub(crate) rows: u64,
+    pub(crate) batch_size: u64,
+    pub(crate) rank: u64,
+    pub(crate) world_size: u64,
+    pub(crate) last: Last,
+}
+
+impl Steps {
+    /// The positions that all ranks together take in one step.
+    pub(crate) fn stride(&self) -> u64 {
+        self.batch_size * self.world_size
+    }
+
+    /// The number of steps from position `start` to the end of the epoch.
+    pub(crate) fn count(&self, start: u64) -> u64 {
+        let left = self.rows - start;
+        if self.last == Last::Drop { left / self.stride() } else { left.div_ceil(self.stride()) }
+    }
+
+    /// This rank's positions in the step that begins at `start`. Those past the end are filler.
+    pub(crate) fn positions(&self, start: u64) -> Vec<u64> {
+        let Self { rows, batch_size, rank, world_size, last } = *self;
+        let size = match last {
+            Last::Keep => (rows - start).div_ceil(world_size).min(batch_size),
+            Last::Drop | Last::Pad => batch_size,
+        };
+        let first = start + (rank + world_size - start % world_size) % world_size;
+        (0..size).map(|i| first + i * world_size).collect()
+    }
+}

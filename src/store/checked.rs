@@ -1,0 +1,106 @@
+//! A shard's bytes, each block of which is checked the first time that it is read.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::file::StoredFile;
+use super::sidecar::{CRC_BYTES, Head};
+use crate::cpu::prefetch;
+use crate::error::Result;
+
+/// Without a map, blocks are read and checked in runs of about this size.
+const RUN_BYTES: usize = 1 << 20;
+
+pub(super) struct CheckedFile {
+    pub(super) file: StoredFile,
+    pub(super) sidecar: StoredFile,
+    /// Where the CRCs begin in the sidecar.
+    pub(super) table: usize,
+    shift: u32,
+    /// One bit a block, set once it has passed. Empty when checks are off.
+    passed: Box<[AtomicU64]>,
+}
+
+impl CheckedFile {
+    pub(super) fn new(file: StoredFile, sidecar: StoredFile, head: &Head, verify: bool) -> Self {
+        let words = if verify { head.blocks().div_ceil(64) } else { 0 };
+        let table = sidecar.len - head.blocks() * CRC_BYTES;
+        let passed = (0..words).map(|_| AtomicU64::new(0)).collect();
+        Self { file, sidecar, table, shift: head.block_size.ilog2(), passed }
+    }
+
+    #[inline(always)]
+    fn has_passed(&self, block: usize) -> bool {
+        self.passed.get(block / 64).is_none_or(|word| word.load(Relaxed) >> (block % 64) & 1 == 1)
+    }
+
+    /// The blocks that hold these bytes.
+    #[inline(always)]
+    pub(super) fn blocks(&self, bytes: &Range<usize>) -> Range<usize> {
+        let first = bytes.start >> self.shift;
+        first..if bytes.is_empty() { first } else { ((bytes.end - 1) >> self.shift) + 1 }
+    }
+
+    pub(super) fn bytes(&self, blocks: Range<usize>) -> Range<usize> {
+        blocks.start << self.shift..(blocks.end << self.shift).min(self.file.len)
+    }
+
+    /// Whether these bytes may be read with no further check.
+    #[inline(always)]
+    pub(super) fn is_clear(&self, bytes: &Range<usize>) -> bool {
+        let Range { start, end } = self.blocks(bytes);
+        // Testing both ends outright spares a branch on whether a row straddles two blocks.
+        start == end || (self.has_passed(start) & self.has_passed(end - 1) && (start + 1..end - 1).all(|block| self.has_passed(block)))
+    }
+
+    /// Starts bringing in what checking these bytes will read first.
+    pub(super) fn prefetch_check(&self, bytes: &Range<usize>) {
+        if let (Some(file), Some(table)) = (self.file.mapped(), self.sidecar.mapped())
+            && let Some(block) = self.blocks(bytes).find(|&block| !self.has_passed(block))
+        {
+            prefetch(&table[self.table + block * CRC_BYTES..][..CRC_BYTES]);
+            prefetch(&file[self.bytes(block..block + 1)]);
+        }
+    }
+
+    /// Checks the blocks under these bytes, and returns the first that is damaged.
+    pub(super) fn check(&self, bytes: &Range<usize>) -> Result<Option<usize>> {
+        let Range { start: mut block, end } = self.blocks(bytes);
+        while block < end {
+            if self.has_passed(block) {
+                block += 1;
+                continue;
+            }
+            // A run stays within one word of `passed`, so that one atomic write marks it.
+            let limit = end.min((block / 64 + 1) * 64).min(block + (RUN_BYTES >> self.shift).max(1));
+            let run = block..(block..limit).find(|&block| self.has_passed(block)).unwrap_or(limit);
+            let damaged = self.first_damaged(run.clone())?;
+            let good = (run.start..damaged.unwrap_or(run.end)).fold(0, |bits, block| bits | 1 << (block % 64));
+            self.passed[block / 64].fetch_or(good, Relaxed);
+            if damaged.is_some() {
+                return Ok(damaged);
+            }
+            block = run.end;
+        }
+        Ok(None)
+    }
+
+    /// Compares blocks with their CRCs, whether or not they have passed before.
+    pub(super) fn first_damaged(&self, blocks: Range<usize>) -> Result<Option<usize>> {
+        let crcs = self.table + blocks.start * CRC_BYTES..self.table + blocks.end * CRC_BYTES;
+        let bytes = self.bytes(blocks.clone());
+        let compare = |bytes: &[u8], crcs: &[u8]| {
+            let fresh = crc32fast::Hasher::new();
+            let differs = |(block, &crc): (&[u8], &[u8; CRC_BYTES])| {
+                let mut hasher = fresh.clone();
+                hasher.update(block);
+                hasher.finalize() != u32::from_le_bytes(crc)
+            };
+            bytes.chunks(1 << self.shift).zip(crcs.as_chunks().0).position(differs).map(|at| blocks.start + at)
+        };
+        Ok(match (self.file.mapped(), self.sidecar.mapped()) {
+            (Some(file), Some(table)) => compare(&file[bytes], &table[crcs]),
+            _ => compare(&self.file.share(bytes)?, &self.sidecar.share(crcs)?),
+        })
+    }
+}

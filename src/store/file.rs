@@ -1,0 +1,129 @@
+//! An immutable file that is mapped, or read with `pread`, within the process's limits.
+
+use std::fs::File;
+use std::io::ErrorKind;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use memmap2::Mmap;
+
+use super::os::{self, Advice};
+use crate::error::{At, Error, Result};
+use crate::value::Buffer;
+
+/// Linux allows a process 65,530 mappings by default. Files past this many use `pread`.
+static MAPPINGS: Budget = Budget(AtomicUsize::new(40_000));
+/// The usual limit is 1,024 descriptors. Files past this many are opened for each read.
+static DESCRIPTORS: Budget = Budget(AtomicUsize::new(128));
+
+struct Budget(AtomicUsize);
+
+/// One unit of a budget, returned when it is dropped.
+struct Permit(&'static Budget);
+
+impl Budget {
+    fn take(&'static self) -> Option<Permit> {
+        self.0.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).ok().map(|_| Permit(self))
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.0.0.fetch_add(1, Relaxed);
+    }
+}
+
+struct Mapping(Mmap, #[expect(dead_code, reason = "held until the map goes")] Permit);
+
+impl AsRef<[u8]> for Mapping {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+pub(super) struct StoredFile {
+    pub(super) path: PathBuf,
+    pub(super) len: usize,
+    mapping: Option<Arc<Mapping>>,
+    kept: Option<(File, Permit)>,
+}
+
+fn open(path: &Path) -> Result<File> {
+    match File::open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::corrupt(path, "it is missing")),
+        file => file.at(path),
+    }
+}
+
+impl StoredFile {
+    pub(super) fn open(path: PathBuf, map: bool) -> Result<Self> {
+        let file = open(&path)?;
+        let len = file.metadata().at(&path)?.len() as usize;
+        Ok(match (map && len > 0).then(|| MAPPINGS.take()).flatten() {
+            Some(permit) => {
+                let mapping = Some(Arc::new(Mapping(os::map(&file).at(&path)?, permit)));
+                Self { path, len, mapping, kept: None }
+            }
+            None => Self { path, len, mapping: None, kept: DESCRIPTORS.take().map(|permit| (file, permit)) },
+        })
+    }
+
+    /// Fails unless the file is `len` bytes long, so that no read of a map can pass its end.
+    pub(super) fn expect_len(&self, len: u64) -> Result<()> {
+        if self.len as u64 == len {
+            return Ok(());
+        }
+        Err(Error::corrupt(&self.path, format!("it is {} bytes long instead of {len}", self.len)))
+    }
+
+    #[inline(always)]
+    pub(super) fn mapped(&self) -> Option<&[u8]> {
+        self.mapping.as_ref().map(|mapping| &mapping.0[..])
+    }
+
+    fn with_file<T>(&self, action: impl FnOnce(&File) -> T) -> Result<T> {
+        Ok(match &self.kept {
+            Some((file, _)) => action(file),
+            None => action(&open(&self.path)?),
+        })
+    }
+
+    /// Copies bytes that lie inside the file.
+    pub(super) fn read_into(&self, start: usize, bytes: &mut [u8]) -> Result<()> {
+        if let Some(mapped) = self.mapped() {
+            bytes.copy_from_slice(&mapped[start..][..bytes.len()]);
+            return Ok(());
+        }
+        match self.with_file(|file| os::read_at(file, bytes, start as u64))? {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                Err(Error::corrupt(&self.path, "it was cut short while it was open"))
+            }
+            read => read.at(&self.path),
+        }
+    }
+
+    /// Bytes that lie inside the file. They keep its map alive, or are a copy.
+    pub(super) fn share(&self, range: Range<usize>) -> Result<Buffer<'static>> {
+        if let Some(mapping) = &self.mapping {
+            return Ok(Buffer::Shared(mapping.clone(), range));
+        }
+        let mut copy = Buffer::zeroed(range.len())?;
+        self.read_into(range.start, copy.to_mut())?;
+        Ok(copy)
+    }
+
+    pub(super) fn advise(&self, range: Range<usize>, advice: Advice) {
+        if range.is_empty() {
+            return;
+        }
+        if let Some(mapping) = &self.mapping {
+            os::advise_map(&mapping.0, range.clone(), advice);
+        }
+        // Dropping a map's pages leaves them in the page cache; only the file can let them go.
+        if self.mapping.is_none() || advice == Advice::Finished {
+            let _ = self.with_file(|file| os::advise_file(file, range, advice));
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Finding the bytes of scattered rows: the store's half of the hot path.
+
+use std::cell::OnceCell;
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bumpalo::Bump;
+
+use super::os::{self, Advice};
+use super::reader::{OpenShards, Store};
+use super::shard::Place;
+use super::sidecar::{OFFSET_BYTES, Part};
+use crate::cpu::prefetch;
+use crate::error::{Error, Result};
+use crate::schema::Kind;
+use crate::value::{Cells, INDEX_BYTES};
+
+/// Once this many reads in a row were warm, only one in this many asks the kernel again.
+const WARM_STREAK: u64 = 64;
+/// Fewer cells than this are not worth a system call.
+const MIN_PROBED_CELLS: usize = 8;
+
+/// Owns whatever the cells of one gather borrow.
+#[derive(Default)]
+pub(crate) struct Scratch {
+    copies: Bump,
+    held: Held,
+}
+
+#[derive(Default)]
+struct Held(OnceCell<(Arc<OpenShards>, Box<Held>)>);
+
+impl Scratch {
+    pub(super) fn hold(&self, open: Arc<OpenShards>) -> &OpenShards {
+        let mut link = &self.held;
+        loop {
+            let (held, next) = link.0.get_or_init(|| (open.clone(), Box::default()));
+            if Arc::ptr_eq(held, &open) {
+                return held;
+            }
+            link = next;
+        }
+    }
+
+    /// Room for a cell that has to be copied, aligned for any element.
+    pub(crate) fn room(&self, len: usize) -> Result<&mut [u8]> {
+        let words = self.copies.try_alloc_slice_fill_copy(len.div_ceil(8), 0u64);
+        let words = words.map_err(|_| Error::usage(format!("cannot allocate {len} bytes; ask for fewer rows")))?;
+        Ok(&mut bytemuck::cast_slice_mut(words)[..len])
+    }
+}
+
+pub(super) fn scaled(items: &Range<usize>, size: usize) -> Range<usize> {
+    items.start * size..items.end * size
+}
+
+impl Store {
+    /// The checked cells of `rows`, which are all below the row count, in each of `columns`.
+    pub(crate) fn gather<'a>(&self, columns: &[usize], rows: &[u64], scratch: &'a Scratch) -> Result<Vec<Cells<'a>>> {
+        let shards_touched = || rows.iter().map(|&row| self.shards.find(row).0).collect::<HashSet<_>>().len();
+        let open = scratch.hold(self.open_shards(|| shards_touched() * 2 <= rows.len()));
+        let mut places = Vec::with_capacity(rows.len());
+        for &row in rows {
+            places.push(self.place(open, row)?);
+        }
+        columns.iter().map(|&column| self.cells(column, &places, scratch)).collect()
+    }
+
+    fn cells<'a>(&self, column: usize, places: &[Place<'a>], scratch: &'a Scratch) -> Result<Cells<'a>> {
+        let about = &self.index.columns[column];
+        let (size, mut cells) = (about.item_bytes(), Cells::default());
+        let own = |place: &Place<'_>, size: usize, more: usize| scaled(&(place.row as usize..place.row as usize + more), size);
+        if about.kind == Kind::Tensor {
+            cells.values = self.fetch(column, Part::Values, places, scratch, |_, place| own(place, size, 1))?;
+        } else {
+            let ends = self.fetch(column, Part::Offsets, places, scratch, |_, place| own(place, OFFSET_BYTES, 2))?;
+            ends.iter().for_each(|ends| prefetch(ends));
+            let mut items = Vec::with_capacity(places.len());
+            for (place, ends) in places.iter().zip(ends) {
+                let [start, end] = [0, 1].map(|at| i64::from_le_bytes(ends.as_chunks().0[at]));
+                items.push(place.items_between(column, start, end)?);
+            }
+            cells.values = self.fetch(column, Part::Values, places, scratch, |slot, _| scaled(&items[slot], size))?;
+            if about.kind == Kind::Sparse {
+                cells.indices = self.fetch(column, Part::Indices, places, scratch, |slot, _| scaled(&items[slot], INDEX_BYTES))?;
+            }
+        }
+        if about.nullable {
+            let byte = |place: &Place<'_>| place.row as usize / 8..place.row as usize / 8 + 1;
+            let bits = self.fetch(column, Part::Validity, places, scratch, |_, place| if place.has_nulls(column) { byte(place) } else { 0..0 })?;
+            let is_null = |(bits, place): (&&[u8], &Place<'_>)| bits.first().is_some_and(|bits| bits >> (place.row % 8) & 1 == 0);
+            cells.nulls = bits.iter().zip(places).map(is_null).collect();
+        }
+        Ok(cells)
+    }
+
+    /// For each place, the checked bytes at `range` of one of its chunk's buffers.
+    #[inline(always)]
+    pub(super) fn fetch<'a>(
+        &self,
+        column: usize,
+        part: Part,
+        places: &[Place<'a>],
+        scratch: &'a Scratch,
+        range: impl Fn(usize, &Place<'a>) -> Range<usize>,
+    ) -> Result<Vec<&'a [u8]>> {
+        // The slots that need a check or a read. After the first epoch over a map there are none.
+        let mut pending = Vec::new();
+        let locate = |(slot, place): (usize, &Place<'a>)| {
+            let (file, bytes) = (&place.shard.bytes, place.in_file(column, part, range(slot, place)));
+            let mapped = file.file.mapped();
+            if mapped.is_none() || !file.is_clear(&bytes) {
+                pending.push((slot, bytes.clone()));
+            }
+            mapped.map_or(&[][..], |mapped| &mapped[bytes])
+        };
+        let mut cells: Vec<&[u8]> = places.iter().enumerate().map(locate).collect();
+        if self.seems_cold(&cells) {
+            request(places.iter().enumerate().map(|(slot, place)| (place, place.in_file(column, part, range(slot, place)))));
+        }
+        settle(column, places, &pending, &mut cells, scratch)?;
+        Ok(cells)
+    }
+
+    /// Whether a sample of the cells would have to wait for the disk.
+    fn seems_cold(&self, cells: &[&[u8]]) -> bool {
+        if cells.len() < MIN_PROBED_CELLS {
+            return false;
+        }
+        let streak = self.warm_reads.fetch_add(1, Relaxed);
+        let mut sample = [0, cells.len() / 2, cells.len() - 1].into_iter().map(|slot| cells[slot]);
+        let cold = (streak < WARM_STREAK || streak % (WARM_STREAK + 1) == 0) && sample.any(|cell| !cell.is_empty() && !os::is_resident(cell));
+        if cold {
+            self.warm_reads.store(0, Relaxed);
+        }
+        cold
+    }
+}
+
+/// Asks for the blocks under all these bytes at once. The disk then works on many together, and
+/// no page fault reads around a row.
+fn request<'a>(wanted: impl Iterator<Item = (&'a Place<'a>, Range<usize>)>) {
+    for (place, bytes) in wanted {
+        let file = &place.shard.bytes;
+        file.file.advise(file.bytes(file.blocks(&bytes)), Advice::Coming);
+    }
+}
+
+/// Checks the pending cells, and reads those that no map holds.
+fn settle<'a>(
+    column: usize,
+    places: &[Place<'a>],
+    pending: &[(usize, Range<usize>)],
+    cells: &mut [&'a [u8]],
+    scratch: &'a Scratch,
+) -> Result<()> {
+    for (at, (slot, bytes)) in pending.iter().enumerate() {
+        if let Some((slot, bytes)) = pending.get(at + 1) {
+            places[*slot].shard.bytes.prefetch_check(bytes);
+        }
+        places[*slot].check(column, bytes)?;
+        let file = &places[*slot].shard.bytes.file;
+        if file.mapped().is_none() {
+            let room = scratch.room(bytes.len())?;
+            file.read_into(bytes.start, room)?;
+            cells[*slot] = room;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,149 @@
+//! The index: the one file that says what a cache holds.
+
+use std::fmt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::sealed;
+use crate::error::{Error, Result};
+use crate::schema::{Column, Kind};
+
+/// Counts up to here survive any JSON reader.
+pub(crate) const MAX_ROWS: u64 = 1 << 53;
+
+/// How shards are stored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum StoreKind {
+    /// Aligned, uncompressed Arrow IPC files, which are read in place.
+    #[default]
+    Arrow,
+    /// Compressed Parquet files, which are decoded as they are read.
+    Parquet,
+}
+
+crate::schema::named_by_serde!(StoreKind);
+
+/// The first 128 bits of a BLAKE3 digest. As a file name, it cannot leave its folder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub(crate) struct Name(u128);
+
+impl Name {
+    pub(crate) fn of(bytes: &[u8]) -> Self {
+        blake3::hash(bytes).into()
+    }
+}
+
+impl From<blake3::Hash> for Name {
+    fn from(hash: blake3::Hash) -> Self {
+        Self(u128::from_be_bytes(hash.as_bytes().as_chunks().0[0]))
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}
+
+impl From<Name> for String {
+    fn from(name: Name) -> Self {
+        name.to_string()
+    }
+}
+
+impl TryFrom<String> for Name {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let name = u128::from_str_radix(&text, 16).ok().map(Self);
+        name.filter(|name| name.to_string() == text)
+            .ok_or_else(|| format!("the name {text:.80} is not 32 lower-case hexadecimal digits"))
+    }
+}
+
+/// What the index says of one shard.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct ShardEntry {
+    /// The digest of the shard file.
+    pub(crate) name: Name,
+    /// The digest of its sidecar's head.
+    pub(crate) sidecar: Name,
+    pub(crate) bytes: u64,
+    pub(crate) rows: u64,
+    /// Each column's number of items.
+    pub(crate) items: Vec<u64>,
+}
+
+/// Additions to the format that a program must know before it reads, or before it writes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Features {
+    read: Vec<String>,
+    write: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Index {
+    pub(crate) features: Features,
+    pub(crate) store: StoreKind,
+    pub(crate) rows: u64,
+    pub(crate) columns: Vec<Column>,
+    pub(crate) shards: Vec<ShardEntry>,
+}
+
+impl Index {
+    pub(super) const KIND: &str = "index";
+
+    pub(crate) fn parse(bytes: &[u8], path: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Head {
+            features: Features,
+        }
+        let index = sealed::unseal::<Self>(Self::KIND, bytes, path);
+        // A feature that is unknown here explains whatever else does not parse.
+        let features = match &index {
+            Ok(index) => index.features.clone(),
+            Err(_) => sealed::unseal::<Head>(Self::KIND, bytes, path)?.features,
+        };
+        refuse_unknown(&features.read, "read", path)?;
+        let index = index?;
+        index.check().map_err(|problem| Error::corrupt(path, problem))?;
+        Ok(index)
+    }
+
+    /// Fails if changing this cache needs a feature that this release lacks.
+    #[cfg(feature = "ingest")]
+    pub(crate) fn check_writable(&self, path: &Path) -> Result<()> {
+        refuse_unknown(&self.features.write, "change", path)
+    }
+
+    pub(super) fn check(&self) -> Result<(), String> {
+        Column::check_all(&self.columns)?;
+        let total = |count: &dyn Fn(&ShardEntry) -> u64| {
+            self.shards.iter().try_fold(0u64, |sum, shard| sum.checked_add(count(shard))).filter(|&sum| sum <= MAX_ROWS)
+        };
+        if total(&|shard| shard.rows) != Some(self.rows) {
+            return Err(format!("its shards do not add up to {} rows, or to at most 2^53", self.rows));
+        }
+        if let Some(shard) = self.shards.iter().find(|shard| shard.rows == 0 || shard.items.len() != self.columns.len()) {
+            return Err(format!("shard {} needs at least one row, and an item count for each column", shard.name));
+        }
+        for (at, column) in self.columns.iter().enumerate() {
+            let fixed = column.kind == Kind::Tensor;
+            if total(&|shard| shard.items[at]).is_none() || self.shards.iter().any(|shard| fixed && shard.items[at] != shard.rows) {
+                return Err(format!("column {:?} has impossible item counts", column.name));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn refuse_unknown(features: &[String], action: &str, path: &Path) -> Result<()> {
+    match features.first() {
+        Some(feature) => Err(Error::cache(path, format!("to {action} it needs the feature {feature:.80}; upgrade rowmap"))),
+        None => Ok(()),
+    }
+}

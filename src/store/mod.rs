@@ -1,0 +1,29 @@
+//! A cache on disk: its index, its shards and their checksums. Nothing above this module sees a map.
+
+mod checked;
+mod damage;
+mod file;
+mod folder;
+mod gather;
+mod index;
+mod locator;
+mod os;
+mod reader;
+mod runs;
+pub(crate) mod sealed;
+mod shard;
+mod sidecar;
+#[cfg(feature = "ingest")]
+pub(crate) mod write;
+
+pub(crate) use folder::Folder;
+pub(crate) use gather::Scratch;
+pub use index::StoreKind;
+pub(crate) use index::{Index, MAX_ROWS, Name, ShardEntry};
+pub(crate) use locator::Locator;
+pub(crate) use os::{Advice, memory_limit};
+pub use reader::{Access, OpenOptions};
+pub(crate) use reader::Store;
+
+#[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
+compile_error!("rowmap maps little-endian files whole, so it needs a 64-bit little-endian target");

@@ -1,0 +1,176 @@
+//! An open cache: its index, and shards that are opened when they are first read.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use arc_swap::ArcSwap;
+use derive_setters::Setters;
+use once_cell::race::OnceBox;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::shard::{Place, Shard};
+use super::{Folder, Index, Locator, Name};
+use crate::error::{Damage, Error, Result};
+use crate::progress::Progress;
+
+/// When a reader that moves through the shards has opened this many, it closes them all.
+const MAX_OPEN_SHARDS: usize = 8192;
+
+/// How shards are read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Access {
+    /// Map them, and read in place.
+    #[default]
+    Mmap,
+    /// Copy from them with `pread`, for file systems on which a map is slow or unsafe.
+    Pread,
+}
+
+crate::schema::named_by_serde!(Access);
+
+/// How to open a cache.
+#[derive(Clone, Debug, Serialize, Deserialize, Setters)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct OpenOptions {
+    /// Check each block against its CRC the first time that it is read. On by default.
+    pub verify: bool,
+    /// How shards are read.
+    pub access: Access,
+    /// The most bytes of decoded row groups to keep for a Parquet store. 1 GiB by default.
+    #[serde(deserialize_with = "crate::schema::byte_size")]
+    pub cache_size: u64,
+}
+
+impl Default for OpenOptions {
+    fn default() -> Self {
+        Self { verify: true, access: Access::default(), cache_size: 1 << 30 }
+    }
+}
+
+/// The shards that are open. A reader holds it for as long as it borrows from them.
+pub(super) struct OpenShards {
+    slots: Box<[OnceBox<Shard>]>,
+    opened: AtomicUsize,
+}
+
+impl OpenShards {
+    fn new(slots: usize) -> Arc<Self> {
+        Arc::new(Self { slots: (0..slots).map(|_| OnceBox::new()).collect(), opened: AtomicUsize::new(0) })
+    }
+}
+
+pub(crate) struct Store {
+    pub(crate) folder: Folder,
+    pub(crate) index: Arc<Index>,
+    /// The index's file, from which this same version can be opened again.
+    pub(crate) index_bytes: Vec<u8>,
+    pub(crate) version: Name,
+    pub(crate) options: OpenOptions,
+    pub(super) shards: Locator,
+    /// Each entry's slot in [`OpenShards`]. Entries that name the same file share one.
+    slots: Vec<u32>,
+    pub(super) open: ArcSwap<OpenShards>,
+    /// How many reads in a row have found their pages in memory.
+    pub(super) warm_reads: AtomicU64,
+}
+
+impl Store {
+    /// Opens the version that `index_bytes` describe, or else the current one. No shard is touched.
+    pub(crate) fn open(path: &Path, index_bytes: Option<Vec<u8>>, options: &OpenOptions) -> Result<Self> {
+        let folder = Folder::new(path)?;
+        let index_bytes = index_bytes.map_or_else(|| folder.read_index(), Ok)?;
+        let index = Index::parse(&index_bytes, &folder.index())?;
+        let mut distinct = HashMap::new();
+        let slot_of = |entry| {
+            let next = distinct.len() as u32;
+            *distinct.entry(entry).or_insert(next)
+        };
+        let slots = index.shards.iter().map(slot_of).collect();
+        Ok(Self {
+            folder,
+            version: Name::of(&index_bytes),
+            index_bytes,
+            options: options.clone(),
+            shards: Locator::new(index.shards.iter().map(|shard| shard.rows)),
+            slots,
+            open: ArcSwap::new(OpenShards::new(distinct.len())),
+            warm_reads: AtomicU64::new(0),
+            index: Arc::new(index),
+        })
+    }
+
+    /// The store's rows that a shard holds.
+    pub(crate) fn shard_rows(&self, number: usize) -> Range<u64> {
+        self.shards.range(number)
+    }
+
+    #[inline(always)]
+    pub(super) fn shard<'a>(&self, open: &'a OpenShards, number: usize) -> Result<&'a Shard> {
+        let slot = &open.slots[self.slots[number] as usize];
+        match slot.get() {
+            Some(shard) => Ok(shard),
+            None => slot.get_or_try_init(|| {
+                open.opened.fetch_add(1, Relaxed);
+                self.open_shard(number).map(Box::new)
+            }),
+        }
+    }
+
+    #[cold]
+    fn open_shard(&self, number: usize) -> Result<Shard> {
+        let shard = Shard::open(&self.folder, &self.index, &self.index.shards[number], &self.options);
+        shard.map_err(|error| self.blame(number, error))
+    }
+
+    /// Damage to a whole file costs all of its shard's rows.
+    fn blame(&self, number: usize, mut error: Error) -> Error {
+        if let Error::Corrupt(damage) = &mut error {
+            damage.rows.get_or_insert_with(|| self.shard_rows(number));
+        }
+        error
+    }
+
+    /// `row` is below the row count.
+    #[inline(always)]
+    pub(super) fn place<'a>(&self, open: &'a OpenShards, row: u64) -> Result<Place<'a>> {
+        let (number, within) = self.shards.find(row);
+        Ok(self.shard(open, number)?.place(row - within, within))
+    }
+
+    /// The open shards, after closing them all if there are too many and `is_local` says that the
+    /// caller will not need most of them again at once. A shuffle keeps them, and the shards that
+    /// it cannot map are read with `pread`.
+    pub(super) fn open_shards(&self, is_local: impl FnOnce() -> bool) -> Arc<OpenShards> {
+        let open = self.open.load_full();
+        if open.opened.load(Relaxed) < MAX_OPEN_SHARDS || !is_local() {
+            return open;
+        }
+        let fresh = OpenShards::new(open.slots.len());
+        self.open.store(fresh.clone());
+        fresh
+    }
+
+    /// Checks every byte of one shard and its sidecar, on the current thread pool.
+    pub(crate) fn verify_shard(&self, number: usize, progress: &Progress) -> Result<Vec<Damage>> {
+        let check = || {
+            let shard = self.open_shard(number)?;
+            shard.check_table()?;
+            let found = shard.strides().collect::<Vec<_>>().into_par_iter().map(|blocks| {
+                progress.advance(shard.bytes.bytes(blocks.clone()).len() as u64)?;
+                shard.damage_in(self.shard_rows(number).start, blocks)
+            });
+            Ok(found.collect::<Result<Vec<_>>>()?.concat())
+        };
+        match check().map_err(|error| self.blame(number, error)) {
+            Err(Error::Corrupt(damage)) => Ok(vec![*damage]),
+            found => found,
+        }
+    }
+}

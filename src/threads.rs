@@ -1,0 +1,57 @@
+//! Threads and shared state that survive `fork`.
+
+use std::num::NonZeroUsize;
+
+use once_cell::race::OnceBox;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::error::{Error, Result};
+
+const MAX_THREADS: usize = 1024;
+
+/// A value that each process makes anew, since a fork copies locks but not their holders.
+pub(crate) struct PerProcess<T>(OnceBox<Generation<T>>);
+
+struct Generation<T> {
+    process: u32,
+    value: T,
+    child: PerProcess<T>,
+}
+
+impl<T> PerProcess<T> {
+    pub(crate) const fn new() -> Self {
+        Self(OnceBox::new())
+    }
+
+    pub(crate) fn get_or_try_init(&self, make: impl Fn() -> Result<T>) -> Result<&T> {
+        let process = std::process::id();
+        let fresh = || Ok(Box::new(Generation { process, value: make()?, child: Self::new() }));
+        let mut generation = self.0.get_or_try_init::<_, Error>(fresh)?;
+        while generation.process != process {
+            generation = generation.child.0.get_or_try_init::<_, Error>(fresh)?;
+        }
+        Ok(&generation.value)
+    }
+}
+
+/// The number of threads asked for, or else one for each core that this process may use.
+pub(crate) fn count(threads: Option<usize>) -> Result<usize> {
+    match threads {
+        Some(threads @ 1..=MAX_THREADS) => Ok(threads),
+        Some(threads) => Err(Error::usage(format!("threads must be 1 to {MAX_THREADS}, not {threads}"))),
+        None => Ok(std::thread::available_parallelism().map_or(1, NonZeroUsize::get)),
+    }
+}
+
+/// Runs `job` with rayon's iterators on a private pool. Rayon's global pool hangs after `fork`.
+pub(crate) fn install<T: Send>(threads: Option<usize>, job: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    static ALL_CORES: PerProcess<ThreadPool> = PerProcess::new();
+    let build = || {
+        let builder = ThreadPoolBuilder::new().num_threads(count(threads)?);
+        builder.thread_name(|i| format!("rowmap-{i}")).build().map_err(Error::usage)
+    };
+    match threads {
+        Some(_) => build()?.install(job),
+        None => ALL_CORES.get_or_try_init(build)?.install(job),
+    }
+}

@@ -1,0 +1,129 @@
+//! Vector kernels that do arithmetic on floats in place.
+
+use std::ops::{Div, Sub};
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use fearless_simd::{Simd, dispatch};
+use fearless_simd_macros::simd;
+
+use crate::cpu;
+use crate::schema::{Channels, DType};
+use crate::value::Number;
+
+/// Interleaved channels' parameters are repeated to at least this length, to fill vectors.
+const PATTERN: usize = 256;
+
+pub(super) trait Float: Number + Sub<Output = Self> + Div<Output = Self> {}
+impl Float for f32 {}
+impl Float for f64 {}
+
+/// One operation on `f32` or `f64` elements.
+pub(super) enum Operation {
+    /// `x / divisor - offset`.
+    Scale { divisor: f64, offset: f64 },
+    Normalize(Normalize),
+    FillNaN(f64),
+}
+
+/// Element `i` takes the parameters at `i / run % len`.
+pub(super) struct Normalize {
+    run: usize,
+    /// The means and deviations in the type that they are applied in, held in aligned words.
+    mean: Vec<u64>,
+    std: Vec<u64>,
+    len: usize,
+}
+
+impl Normalize {
+    /// `mean` and `std` each have one value, or one a channel.
+    pub(super) fn new(dtype: DType, mean: &[f64], std: &[f64], channels: Channels) -> Self {
+        let Channels { count, run } = channels;
+        let (len, run) = match count {
+            1 => (1, usize::MAX),
+            _ if run == 1 => (count * PATTERN.div_ceil(count), 1),
+            _ => (count, run),
+        };
+        let pattern = |values: &[f64]| {
+            let mut words = vec![0u64; len];
+            for (i, &value) in values.iter().cycle().take(len).enumerate() {
+                match dtype {
+                    DType::F64 => cast_slice_mut(&mut words)[i] = value,
+                    _ => cast_slice_mut(&mut words)[i] = value as f32,
+                }
+            }
+            words
+        };
+        let std: Vec<f64> = std.iter().map(|&std| if std == 0.0 { 1.0 } else { std }).collect();
+        Self { run, mean: pattern(mean), std: pattern(&std), len }
+    }
+}
+
+impl Operation {
+    /// Applies to `values`, the first of which is element `first` of its row.
+    pub(super) fn apply(&self, dtype: DType, values: &mut [u8], first: usize) {
+        match dtype {
+            DType::F64 => dispatch!(cpu::level(), simd => run::<_, f64>(simd, self, cast_slice_mut(values), first)),
+            _ => dispatch!(cpu::level(), simd => run::<_, f32>(simd, self, cast_slice_mut(values), first)),
+        }
+    }
+}
+
+#[simd]
+fn run<S: Simd, T: Float>(_: S, operation: &Operation, values: &mut [T], first: usize) {
+    match operation {
+        Operation::Scale { divisor, offset } => {
+            let (divisor, offset) = (T::from_f64(*divisor), T::from_f64(*offset));
+            for x in values {
+                *x = *x / divisor - offset;
+            }
+        }
+        Operation::FillNaN(fill) => {
+            let fill = T::from_f64(*fill);
+            for x in values {
+                *x = if T::partial_cmp(x, x).is_none() { fill } else { *x };
+            }
+        }
+        Operation::Normalize(Normalize { run, mean, std, len }) => {
+            let (mean, std) = (&cast_slice::<_, T>(mean)[..*len], &cast_slice::<_, T>(std)[..*len]);
+            let mut done = 0;
+            while done < values.len() {
+                let (rest, at) = (&mut values[done..], first + done);
+                let channel = at / run % len;
+                if *run == 1 {
+                    for (x, (&mean, &std)) in rest.iter_mut().zip(mean[channel..].iter().zip(&std[channel..])) {
+                        *x = (*x - mean) / std;
+                    }
+                    done += len - channel;
+                } else {
+                    let (count, mean, std) = (rest.len().min(run - at % run), mean[channel], std[channel]);
+                    for x in &mut rest[..count] {
+                        *x = (*x - mean) / std;
+                    }
+                    done += count;
+                }
+            }
+        }
+    }
+}
+
+/// Exactly `x / 255` in `f32`, without the division.
+///
+/// `x * HIGH` is exact, and the error of `x * LOW` is too small to reach a rounding boundary.
+/// Multiplying by the reciprocal alone would be wrong for 126 of the 256 values.
+pub(super) fn bytes_to_unit(source: &[u8], target: &mut [u8]) {
+    const HIGH: f32 = 257.0 / 65536.0;
+    const LOW: f32 = (1.0 / 255.0 - HIGH as f64) as f32;
+    #[simd]
+    fn run<S: Simd>(_: S, source: &[u8], target: &mut [f32]) {
+        // Whole vectors of a fixed size, or a row of 784 would end in a long scalar tail.
+        let ((wholes, rest), (targets, tail)) = (source.as_chunks::<16>(), target.as_chunks_mut::<16>());
+        let unit = |x: u8| f32::from(x) * HIGH + f32::from(x) * LOW;
+        for (to, from) in targets.iter_mut().zip(wholes) {
+            *to = from.map(unit);
+        }
+        for (to, &from) in tail.iter_mut().zip(rest) {
+            *to = unit(from);
+        }
+    }
+    dispatch!(cpu::level(), simd => run(simd, source, cast_slice_mut(target)));
+}

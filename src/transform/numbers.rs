@@ -1,0 +1,158 @@
+//! A chain of conversions and arithmetic, applied a cache-sized tile at a time.
+
+use super::arithmetic::{Operation, bytes_to_unit};
+use crate::schema::DType;
+use crate::value::{Misfit, Rounding, convert};
+
+/// Elements in a tile: small enough to stay in the first-level cache between stages.
+const TILE: usize = 1024;
+
+/// A conversion, and the arithmetic that follows it in the new type.
+struct Stage {
+    from: DType,
+    to: DType,
+    /// The conversion also divides bytes by 255.
+    to_unit: bool,
+    operations: Vec<Operation>,
+}
+
+/// Everything that a list of transforms does to single elements.
+pub(super) struct Numbers {
+    input: DType,
+    stages: Vec<Stage>,
+}
+
+impl Numbers {
+    pub(super) fn new(input: DType) -> Self {
+        Self { input, stages: Vec::new() }
+    }
+
+    pub(super) fn is_identity(&self) -> bool {
+        self.stages.is_empty()
+    }
+
+    pub(super) fn output(&self) -> DType {
+        self.stages.last().map_or(self.input, |stage| stage.to)
+    }
+
+    /// The type that arithmetic on the present output is done in.
+    pub(super) fn working_type(&self) -> DType {
+        if self.output() == DType::F64 { DType::F64 } else { DType::F32 }
+    }
+
+    pub(super) fn cast(&mut self, to: DType) {
+        if to != self.output() {
+            self.stages.push(Stage { from: self.output(), to, to_unit: false, operations: Vec::new() });
+        }
+    }
+
+    pub(super) fn push(&mut self, operation: Operation) {
+        let (from, to) = (self.output(), self.working_type());
+        if self.stages.is_empty() || from != to {
+            self.stages.push(Stage { from, to, to_unit: false, operations: Vec::new() });
+        }
+        let Some(stage) = self.stages.last_mut() else { return };
+        let untouched = stage.from == DType::U8 && !stage.to_unit && stage.operations.is_empty();
+        match operation {
+            Operation::Scale { divisor: 255.0, offset: 0.0 } if untouched && to == DType::F32 => {
+                stage.to_unit = true;
+            }
+            operation => stage.operations.push(operation),
+        }
+    }
+
+    /// Transforms `source` into `target`. `first` is the place of its first element in a row, and
+    /// it may run on through later rows.
+    pub(super) fn write(&self, source: &[u8], target: &mut [u8], first: usize) -> Result<(), Misfit> {
+        let (narrow, wide) = (self.input.size(), self.output().size());
+        let tiles = source.chunks(TILE * narrow).zip(target.chunks_mut(TILE * wide));
+        for (tile, (source, target)) in tiles.enumerate() {
+            through(&self.stages, source, target, first + tile * TILE).map_err(|mut misfit| {
+                misfit.at += tile * TILE;
+                misfit
+            })?;
+        }
+        Ok(())
+    }
+}
+
+fn through(stages: &[Stage], source: &[u8], target: &mut [u8], first: usize) -> Result<(), Misfit> {
+    match stages {
+        [] => target.copy_from_slice(source),
+        [only] => only.write(source, target, first)?,
+        [stage, later @ ..] => via_tile(stage, later, source, target, first)?,
+    }
+    Ok(())
+}
+
+/// Apart from [`through`], so that a single stage does not pay for the tile on the stack.
+#[inline(never)]
+fn via_tile(stage: &Stage, later: &[Stage], source: &[u8], target: &mut [u8], first: usize) -> Result<(), Misfit> {
+    let mut words = [0u64; TILE];
+    let tile = &mut bytemuck::cast_slice_mut(&mut words)[..source.len() / stage.from.size() * stage.to.size()];
+    stage.write(source, tile, first)?;
+    through(later, tile, target, first)
+}
+
+impl Stage {
+    fn write(&self, source: &[u8], target: &mut [u8], first: usize) -> Result<(), Misfit> {
+        if self.to_unit {
+            bytes_to_unit(source, target);
+        } else {
+            convert(self.from, source, self.to, target, Rounding::Any)?;
+        }
+        self.operations.iter().for_each(|operation| operation.apply(self.to, target, first));
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::arithmetic::Normalize;
+    use super::*;
+    use crate::cpu;
+    use crate::schema::Channels;
+
+    fn run(numbers: &Numbers, source: &[u8], first: usize) -> Vec<f32> {
+        let mut target = vec![0f32; source.len() / numbers.input.size()];
+        numbers.write(source, bytemuck::cast_slice_mut(&mut target), first).unwrap();
+        target
+    }
+
+    #[test]
+    fn every_vector_path_divides_bytes_by_255_exactly() {
+        let mut numbers = Numbers::new(DType::U8);
+        numbers.push(Operation::Scale { divisor: 255.0, offset: 0.0 });
+        cpu::at_every_level(|| {
+            for len in (0..300).chain([TILE + 17]) {
+                let bytes: Vec<u8> = (0..len).map(|i| i as u8).collect();
+                let exact: Vec<f32> = bytes.iter().map(|&x| f32::from(x) / 255.0).collect();
+                assert_eq!(run(&numbers, &bytes, 0), exact);
+            }
+        });
+    }
+
+    #[test]
+    fn every_vector_path_does_the_scalar_arithmetic() {
+        let (mean, std) = ([0.5, -2.0, 7.25], [0.3, 1.5, 11.0]);
+        for run_length in [1, 5, 400] {
+            let channels = Channels { count: 3, run: run_length };
+            let mut numbers = Numbers::new(DType::F32);
+            numbers.push(Operation::FillNaN(9.0));
+            numbers.push(Operation::Scale { divisor: 127.5, offset: 1.0 });
+            numbers.push(Operation::Normalize(Normalize::new(DType::F32, &mean, &std, channels)));
+            cpu::at_every_level(|| {
+                for len in (0..100).chain([2 * TILE + 3]) {
+                    let value = |i| if i % 7 == 0 { f32::NAN } else { i as f32 * 1.37 };
+                    let scalar = (0..len).map(|i| {
+                        let channel = (i + 2) / run_length % 3;
+                        let filled = if value(i).is_nan() { 9.0 } else { value(i) };
+                        (filled / 127.5 - 1.0 - mean[channel] as f32) / std[channel] as f32
+                    });
+                    let values: Vec<f32> = (0..len).map(value).collect();
+                    assert_eq!(run(&numbers, bytemuck::cast_slice(&values), 2), Vec::from_iter(scalar));
+                }
+            });
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Bytes that are borrowed, shared with a mapping, or owned and recycled.
+
+use std::fmt;
+use std::ops::{Deref, Range};
+use std::sync::{Arc, Mutex, Weak};
+
+use bytemuck::Pod;
+
+use crate::error::{Error, Result};
+
+const ALIGNMENT: usize = 64;
+const WORD: usize = size_of::<u64>();
+
+/// Whatever keeps shared bytes alive: a mapping, or a decoded row group.
+pub(crate) type Owner = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
+/// Bytes that are aligned for the elements that they hold.
+pub(crate) enum Buffer<'a> {
+    Borrowed(&'a [u8]),
+    Shared(Owner, Range<usize>),
+    Owned(Owned),
+}
+
+pub(crate) struct Owned {
+    words: Vec<u64>,
+    /// Starts on a cache line.
+    range: Range<usize>,
+    home: Weak<Shelf>,
+}
+
+impl Owned {
+    fn words_for(len: usize) -> usize {
+        len.saturating_add(ALIGNMENT) / WORD
+    }
+
+    fn new(words: Vec<u64>, len: usize, home: Weak<Shelf>) -> Self {
+        let start = words.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+        Self { words, range: start..start + len, home }
+    }
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        if let Some(shelf) = self.home.upgrade()
+            && let Ok(mut spare) = shelf.spare.try_lock()
+            && spare.len() < shelf.capacity
+        {
+            spare.push(std::mem::take(&mut self.words));
+        }
+    }
+}
+
+impl Buffer<'_> {
+    pub(crate) fn zeroed(len: usize) -> Result<Buffer<'static>> {
+        Pool::default().take(len)
+    }
+
+    pub(crate) fn copy_of(bytes: &[u8]) -> Buffer<'static> {
+        let words = vec![0; Owned::words_for(bytes.len())];
+        let mut copy = Buffer::Owned(Owned::new(words, bytes.len(), Weak::new()));
+        copy.to_mut().copy_from_slice(bytes);
+        copy
+    }
+
+    /// The bytes for writing. Borrowed or shared bytes are copied first.
+    pub(crate) fn to_mut(&mut self) -> &mut [u8] {
+        match self {
+            Self::Owned(Owned { words, range, .. }) => {
+                &mut bytemuck::cast_slice_mut(words)[range.clone()]
+            }
+            _ => {
+                *self = Buffer::copy_of(self);
+                self.to_mut()
+            }
+        }
+    }
+
+    pub(crate) fn cast<T: Pod>(&self) -> &[T] {
+        if self.is_empty() { &[] } else { bytemuck::cast_slice(self) }
+    }
+
+    pub(crate) fn cast_mut<T: Pod>(&mut self) -> &mut [T] {
+        bytemuck::cast_slice_mut(self.to_mut())
+    }
+}
+
+impl Deref for Buffer<'_> {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Borrowed(bytes) => bytes,
+            Self::Shared(owner, range) => &(**owner).as_ref()[range.clone()],
+            Self::Owned(Owned { words, range, .. }) => &bytemuck::cast_slice(words)[range.clone()],
+        }
+    }
+}
+
+impl AsRef<[u8]> for Buffer<'_> {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl Clone for Buffer<'_> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Borrowed(bytes) => Self::Borrowed(bytes),
+            Self::Shared(owner, range) => Self::Shared(owner.clone(), range.clone()),
+            Self::Owned(_) => Buffer::copy_of(self),
+        }
+    }
+}
+
+impl PartialEq for Buffer<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
+}
+
+impl fmt::Debug for Buffer<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "<{} bytes>", self.len())
+    }
+}
+
+struct Shelf {
+    spare: Mutex<Vec<Vec<u64>>>,
+    capacity: usize,
+}
+
+/// Hands out buffers that come back when their holder drops them. The default pool keeps none.
+///
+/// It only ever tries its lock, so a lock that was held across `fork` costs speed, not a hang.
+#[derive(Clone, Default)]
+pub(crate) struct Pool(Option<Arc<Shelf>>);
+
+impl Pool {
+    /// A pool that keeps up to `capacity` spare buffers.
+    pub(crate) fn new(capacity: usize) -> Self {
+        Self(Some(Arc::new(Shelf { spare: Mutex::default(), capacity })))
+    }
+
+    /// A buffer of `len` bytes, which may still hold an earlier batch's values.
+    pub(crate) fn take(&self, len: usize) -> Result<Buffer<'static>> {
+        let needed = Owned::words_for(len);
+        let recycled = self.0.as_ref().and_then(|shelf| {
+            let mut spare = shelf.spare.try_lock().ok()?;
+            // The newest is the likeliest to be in cache. A far larger one is left for its owner.
+            let fits = |words: &Vec<u64>| (needed..=needed.saturating_mul(2)).contains(&words.len());
+            let found = spare.iter().rposition(fits);
+            if found.is_none() && spare.len() == shelf.capacity && !spare.is_empty() {
+                spare.remove(0);
+            }
+            Some(spare.remove(found?))
+        });
+        let words = match recycled {
+            Some(words) => words,
+            // Ragged batches differ a little in size, and the slack lets them share buffers.
+            None => bytemuck::try_zeroed_vec(needed + if self.0.is_some() { needed / 8 } else { 0 })
+                .map_err(|()| Error::usage(format!("cannot allocate {len} bytes; ask for fewer rows")))?,
+        };
+        let home = self.0.as_ref().map_or_else(Weak::new, Arc::downgrade);
+        Ok(Buffer::Owned(Owned::new(words, len, home)))
+    }
+}
