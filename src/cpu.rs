@@ -49,7 +49,9 @@ pub(crate) fn at_every_level(mut test: impl FnMut()) {
     let best = Level::new();
     let mut levels = vec![Level::baseline(), best];
     #[cfg(target_arch = "x86_64")]
-    levels.extend(best.as_sse4_2().map(Level::Sse4_2).into_iter().chain(best.as_avx2().map(Level::Avx2)));
+    levels.extend(
+        best.as_sse4_2().map(Level::Sse4_2).into_iter().chain(best.as_avx2().map(Level::Avx2)),
+    );
     for level in levels {
         FORCED.set(Some(level));
         test();

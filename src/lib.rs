@@ -16,11 +16,14 @@ mod order;
 pub mod transform;
 
 pub use error::{Damage, Error, Location, Result, printable};
+pub use order::Last;
 pub use progress::Progress;
 pub use schema::{Column, DType, Element, Kind, Layout};
 pub use value::{Blobs, Ragged, Sparse, Tensor, Text, Value};
-pub use order::Last;
 mod load;
 mod store;
-pub use load::{BadRows, Batch, Batches, Dataset, Loader, LoaderOptions, LoaderState, Shuffle, Snapshot, concat, mix, open, zip};
+pub use load::{
+    BadRows, Batch, Batches, Dataset, Loader, LoaderOptions, LoaderState, Shuffle, Snapshot,
+    concat, mix, open, zip,
+};
 pub use store::{Access, OpenOptions, StoreKind};

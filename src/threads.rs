@@ -38,13 +38,18 @@ impl<T> PerProcess<T> {
 pub(crate) fn count(threads: Option<usize>) -> Result<usize> {
     match threads {
         Some(threads @ 1..=MAX_THREADS) => Ok(threads),
-        Some(threads) => Err(Error::usage(format!("threads must be 1 to {MAX_THREADS}, not {threads}"))),
+        Some(threads) => {
+            Err(Error::usage(format!("threads must be 1 to {MAX_THREADS}, not {threads}")))
+        }
         None => Ok(std::thread::available_parallelism().map_or(1, NonZeroUsize::get)),
     }
 }
 
 /// Runs `job` with rayon's iterators on a private pool. Rayon's global pool hangs after `fork`.
-pub(crate) fn install<T: Send>(threads: Option<usize>, job: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+pub(crate) fn install<T: Send>(
+    threads: Option<usize>,
+    job: impl FnOnce() -> Result<T> + Send,
+) -> Result<T> {
     static ALL_CORES: PerProcess<ThreadPool> = PerProcess::new();
     let build = || {
         let builder = ThreadPoolBuilder::new().num_threads(count(threads)?);

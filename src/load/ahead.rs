@@ -100,14 +100,27 @@ pub(super) struct Ahead<T> {
 
 impl<T: Send + 'static> Ahead<T> {
     /// At most `depth` jobs are made ahead, by `workers` threads and by the consumer when it waits.
-    pub(super) fn start(jobs: std::ops::Range<u64>, workers: usize, depth: usize, make: impl Fn(u64) -> T + Send + Sync + 'static) -> Self {
+    pub(super) fn start(
+        jobs: std::ops::Range<u64>,
+        workers: usize,
+        depth: usize,
+        make: impl Fn(u64) -> T + Send + Sync + 'static,
+    ) -> Self {
         let queue = Mutex::new(Queue { front: jobs.start, begun: VecDeque::new(), end: jobs.end });
         let (done, room) = Default::default();
-        let shared = Arc::new(Shared { queue, depth: if workers == 0 { 1 } else { depth.max(1) }, done, room, make: Box::new(make) });
+        let shared = Arc::new(Shared {
+            queue,
+            depth: if workers == 0 { 1 } else { depth.max(1) },
+            done,
+            room,
+            make: Box::new(make),
+        });
         for _ in 0..(workers.min(depth) as u64).min(jobs.end - jobs.start) {
             let shared = shared.clone();
             // If the system refuses a thread, the consumer does its share.
-            let _ = std::thread::Builder::new().name("rowmap-loader".into()).spawn(move || shared.serve());
+            let _ = std::thread::Builder::new()
+                .name("rowmap-loader".into())
+                .spawn(move || shared.serve());
         }
         Self { shared, process: std::process::id() }
     }

@@ -88,7 +88,10 @@ impl Batch {
     /// Each column's rows and nulls, in the order of [`Self::columns`].
     pub fn into_values(self) -> impl Iterator<Item = (Value, Option<Vec<bool>>)> {
         let Self { columns, values, .. } = self;
-        values.into_iter().enumerate().map(move |(at, (value, nulls))| (value, columns[at].nullable.then_some(nulls)))
+        values
+            .into_iter()
+            .enumerate()
+            .map(move |(at, (value, nulls))| (value, columns[at].nullable.then_some(nulls)))
     }
 
     /// The rows as a record batch of the types that shards store, with no copy.
@@ -96,6 +99,9 @@ impl Batch {
     pub fn into_arrow(self) -> Result<arrow_array::RecordBatch> {
         use crate::value::arrow::{Parts, record_batch};
         let columns = self.columns.clone();
-        record_batch(&columns, self.into_values().map(|(value, nulls)| Parts::from_value(value, nulls.as_deref())))
+        record_batch(
+            &columns,
+            self.into_values().map(|(value, nulls)| Parts::from_value(value, nulls.as_deref())),
+        )
     }
 }

@@ -38,7 +38,8 @@ pub struct Snapshot {
 impl Snapshot {
     /// Opens that version. Its shards last until `gc` removes them.
     pub fn open(self) -> Result<Dataset> {
-        Store::open(&self.path, Some(self.index.into_bytes()), &self.options).map(Dataset::from_store)
+        Store::open(&self.path, Some(self.index.into_bytes()), &self.options)
+            .map(Dataset::from_store)
     }
 }
 
@@ -51,7 +52,12 @@ pub(super) struct Run<'a> {
 
 /// Where some of a dataset's columns come from. Row numbers given to it are always in range.
 pub(super) trait Origin: Send + Sync {
-    fn gather<'a>(&self, columns: &[usize], rows: &[u64], scratch: &'a Scratch) -> Result<Vec<Cells<'a>>>;
+    fn gather<'a>(
+        &self,
+        columns: &[usize],
+        rows: &[u64],
+        scratch: &'a Scratch,
+    ) -> Result<Vec<Cells<'a>>>;
 
     /// The longest run at the start of `rows`, which is not empty; `None` if rows are not stored as such.
     fn run(&self, column: usize, rows: Range<u64>) -> Option<Run<'_>>;
@@ -67,7 +73,12 @@ pub(super) trait Origin: Send + Sync {
 }
 
 impl Origin for Arc<Store> {
-    fn gather<'a>(&self, columns: &[usize], rows: &[u64], scratch: &'a Scratch) -> Result<Vec<Cells<'a>>> {
+    fn gather<'a>(
+        &self,
+        columns: &[usize],
+        rows: &[u64],
+        scratch: &'a Scratch,
+    ) -> Result<Vec<Cells<'a>>> {
         Store::gather(self, columns, rows, scratch)
     }
 
@@ -81,7 +92,8 @@ impl Origin for Arc<Store> {
 
     fn row_bytes(&self, column: usize) -> f64 {
         let items: u64 = self.index.shards.iter().map(|shard| shard.items[column]).sum();
-        items as f64 / self.index.rows.max(1) as f64 * self.index.columns[column].item_bytes() as f64
+        items as f64 / self.index.rows.max(1) as f64
+            * self.index.columns[column].item_bytes() as f64
     }
 
     fn stores(&self, visit: &mut dyn FnMut(&Store)) {
@@ -105,11 +117,21 @@ pub struct Dataset {
 impl Dataset {
     pub(crate) fn from_store(store: Store) -> Self {
         let store = Arc::new(store);
-        let view = Self::over(store.clone(), store.index.rows, store.index.columns[..].into(), store.version);
+        let view = Self::over(
+            store.clone(),
+            store.index.rows,
+            store.index.columns[..].into(),
+            store.version,
+        );
         Self { whole: Some(store), ..view }
     }
 
-    pub(super) fn over(origin: impl Origin + 'static, rows: u64, columns: Arc<[Column]>, identity: Name) -> Self {
+    pub(super) fn over(
+        origin: impl Origin + 'static,
+        rows: u64,
+        columns: Arc<[Column]>,
+        identity: Name,
+    ) -> Self {
         let origin: Arc<dyn Origin> = Arc::new(origin);
         let origins = (0..columns.len()).map(|column| (origin.clone(), column)).collect();
         Self { rows, columns, origins, identity, whole: None }
@@ -157,11 +179,13 @@ impl Dataset {
     /// The row number for an index that may count back from the end.
     pub fn row_number(&self, index: i64) -> Result<u64> {
         let row = if index < 0 { self.rows.checked_add_signed(index) } else { Some(index as u64) };
-        row.filter(|&row| row < self.rows).ok_or(Error::OutOfRange { index: index.into(), rows: self.rows })
+        row.filter(|&row| row < self.rows)
+            .ok_or(Error::OutOfRange { index: index.into(), rows: self.rows })
     }
 
     pub(super) fn check_rows(&self, mut rows: impl Iterator<Item = u64>) -> Result<()> {
-        rows.find(|&row| row >= self.rows).map_or(Ok(()), |row| Err(Error::OutOfRange { index: row.into(), rows: self.rows }))
+        rows.find(|&row| row >= self.rows)
+            .map_or(Ok(()), |row| Err(Error::OutOfRange { index: row.into(), rows: self.rows }))
     }
 
     /// Copies these rows, in this order.
@@ -169,14 +193,21 @@ impl Dataset {
         self.check_rows(rows.iter().copied())?;
         let all: Vec<usize> = (0..self.columns.len()).collect();
         let values = self.copy(&all, rows)?;
-        Ok(Batch { columns: self.columns.clone(), values, indices: Indices::List(rows.into()), pad: 0 })
+        Ok(Batch {
+            columns: self.columns.clone(),
+            values,
+            indices: Indices::List(rows.into()),
+            pad: 0,
+        })
     }
 
     /// Consecutive rows. Within one of [`Self::segments`] they borrow from the map, and keep it
     /// alive; otherwise they are copied.
     pub fn slice(&self, rows: Range<u64>) -> Result<Batch> {
         self.check_rows(rows.clone().next_back().into_iter())?;
-        let values = (0..self.columns.len()).map(|column| self.consecutive(column, rows.clone())).collect::<Result<_>>()?;
+        let values = (0..self.columns.len())
+            .map(|column| self.consecutive(column, rows.clone()))
+            .collect::<Result<_>>()?;
         Ok(Batch { columns: self.columns.clone(), values, indices: Indices::Range(rows), pad: 0 })
     }
 
@@ -233,24 +264,42 @@ impl Dataset {
 
     fn copy(&self, columns: &[usize], rows: &[u64]) -> Result<Vec<(Value, Vec<bool>)>> {
         let scratch = Scratch::default();
-        let packed = columns.iter().zip(self.gather(columns, rows, &scratch)?).map(|(&column, cells)| {
-            let packed = cells.pack(&self.columns[column], &Pool::default())?;
-            self.finish(column, packed, cells.nulls, |slot| rows[slot])
-        });
+        let packed =
+            columns.iter().zip(self.gather(columns, rows, &scratch)?).map(|(&column, cells)| {
+                let packed = cells.pack(&self.columns[column], &Pool::default())?;
+                self.finish(column, packed, cells.nulls, |slot| rows[slot])
+            });
         packed.collect()
     }
 
-    fn finish(&self, column: usize, packed: Packed, mut nulls: Vec<bool>, row_at: impl Fn(usize) -> u64) -> Result<(Value, Vec<bool>)> {
+    fn finish(
+        &self,
+        column: usize,
+        packed: Packed,
+        mut nulls: Vec<bool>,
+        row_at: impl Fn(usize) -> u64,
+    ) -> Result<(Value, Vec<bool>)> {
         let column = &self.columns[column];
         nulls.resize(if column.nullable { packed.rows } else { 0 }, false);
         let value = packed.into_value(column);
-        Ok((value.map_err(|BadRow { slot, problem }| Error::row(&column.name, row_at(slot), problem))?, nulls))
+        Ok((
+            value.map_err(|BadRow { slot, problem }| {
+                Error::row(&column.name, row_at(slot), problem)
+            })?,
+            nulls,
+        ))
     }
 
     /// The cells of `rows` in each of `columns`. Columns of one origin find their rows together.
-    pub(super) fn gather<'a>(&self, columns: &[usize], rows: &[u64], scratch: &'a Scratch) -> Result<Vec<Cells<'a>>> {
+    pub(super) fn gather<'a>(
+        &self,
+        columns: &[usize],
+        rows: &[u64],
+        scratch: &'a Scratch,
+    ) -> Result<Vec<Cells<'a>>> {
         let mut all = Vec::with_capacity(columns.len());
-        for group in columns.chunk_by(|&a, &b| Arc::ptr_eq(&self.origins[a].0, &self.origins[b].0)) {
+        for group in columns.chunk_by(|&a, &b| Arc::ptr_eq(&self.origins[a].0, &self.origins[b].0))
+        {
             let theirs: Vec<usize> = group.iter().map(|&column| self.origins[column].1).collect();
             all.extend(self.origins[group[0]].0.gather(&theirs, rows, scratch)?);
         }

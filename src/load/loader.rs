@@ -96,10 +96,18 @@ impl Loader {
     /// Begins a pass: the rest of this epoch, and with `epochs` up to the next multiple of it.
     pub fn iter(&self) -> Batches {
         self.set_epoch(self.epoch());
-        let (epoch, start, plan) = (self.epoch(), self.cursor.position.load(Relaxed), self.plan.clone());
+        let (epoch, start, plan) =
+            (self.epoch(), self.cursor.position.load(Relaxed), self.plan.clone());
         let later_epochs = plan.epochs.map_or(u64::MAX, |epochs| epochs - 1 - epoch % epochs);
         let jobs = plan.steps.count(start).saturating_add(later_epochs.saturating_mul(self.len()));
-        Batches { pass: Pass { plan, epoch, start }, cursor: self.cursor.clone(), next: 0, jobs, ended: false, running: None }
+        Batches {
+            pass: Pass { plan, epoch, start },
+            cursor: self.cursor.clone(),
+            next: 0,
+            jobs,
+            ended: false,
+            running: None,
+        }
     }
 }
 
@@ -172,7 +180,9 @@ impl Iterator for Batches {
         self.next += 1;
         if batch.is_ok() {
             match self.pass.step(self.next) {
-                (epoch, position) if epoch == self.cursor.epoch.load(Relaxed) => self.cursor.position.store(position, Relaxed),
+                (epoch, position) if epoch == self.cursor.epoch.load(Relaxed) => {
+                    self.cursor.position.store(position, Relaxed)
+                }
                 (epoch, position) => {
                     self.cursor.set(epoch, 0);
                     self.cursor.position.store(position, Relaxed);

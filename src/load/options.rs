@@ -115,7 +115,11 @@ impl LoaderOptions {
 
     /// Sets one column's transforms.
     #[must_use]
-    pub fn transform(mut self, column: &str, transforms: impl IntoIterator<Item = Transform>) -> Self {
+    pub fn transform(
+        mut self,
+        column: &str,
+        transforms: impl IntoIterator<Item = Transform>,
+    ) -> Self {
         self.transforms.insert(column.into(), transforms.into_iter().collect());
         self
     }

@@ -47,7 +47,10 @@ fn require(holds: bool, rule: &str) -> Result<()> {
 fn mode(dataset: &Dataset, options: &LoaderOptions) -> Result<Mode> {
     let LoaderOptions { shuffle, block_rows, window, weights, balance, .. } = options;
     let blocks = *shuffle == Shuffle::Block;
-    require(blocks || (block_rows.is_none() && window.is_none()), "block_rows and window need shuffle=\"block\"")?;
+    require(
+        blocks || (block_rows.is_none() && window.is_none()),
+        "block_rows and window need shuffle=\"block\"",
+    )?;
     let weights = match (weights, balance) {
         (Some(_), Some(_)) => return Err(Error::usage("give weights or balance, not both")),
         (Some(weights), None) if weights.len() as u64 != dataset.rows => {
@@ -64,30 +67,52 @@ fn mode(dataset: &Dataset, options: &LoaderOptions) -> Result<Mode> {
         (None, None) if blocks => {
             let window = window.unwrap_or(DEFAULT_WINDOW);
             let by_size = (DEFAULT_BLOCK_BYTES / dataset.row_bytes()) as u64;
-            let block_rows = block_rows.unwrap_or(by_size.min(dataset.rows / MIN_DEFAULT_WINDOWS / window.max(1)).max(1));
-            require([block_rows, window].iter().all(|size| (1..=MAX_ROWS).contains(size)), "block_rows and window must be 1 to 2^53")?;
+            let block_rows = block_rows
+                .unwrap_or(by_size.min(dataset.rows / MIN_DEFAULT_WINDOWS / window.max(1)).max(1));
+            require(
+                [block_rows, window].iter().all(|size| (1..=MAX_ROWS).contains(size)),
+                "block_rows and window must be 1 to 2^53",
+            )?;
             return Ok(Mode::Block(Blocks { block_rows, window }));
         }
-        (None, None) => return Ok(if *shuffle == Shuffle::Off { Mode::Sequential } else { Mode::Shuffled }),
+        (None, None) => {
+            return Ok(if *shuffle == Shuffle::Off { Mode::Sequential } else { Mode::Shuffled });
+        }
     };
-    require(!blocks, "weights and balance draw from the whole dataset, so they cannot use block order")?;
+    require(
+        !blocks,
+        "weights and balance draw from the whole dataset, so they cannot use block order",
+    )?;
     Ok(Mode::Weighted(Arc::new(weights)))
 }
 
 impl Plan {
     pub(super) fn new(dataset: &Dataset, options: &LoaderOptions) -> Result<Self> {
-        let &LoaderOptions { batch_size, seed, last, rank, world_size, epochs, on_error, .. } = options;
+        let &LoaderOptions { batch_size, seed, last, rank, world_size, epochs, on_error, .. } =
+            options;
         require((1..=MAX_BATCH_SIZE).contains(&batch_size), "batch_size must be 1 to 2^28")?;
-        require(rank < world_size && world_size <= 1 << 24, "rank must be below world_size, and that at most 2^24")?;
-        let steps = Steps { rows: dataset.rows, batch_size: batch_size as u64, rank, world_size, last };
+        require(
+            rank < world_size && world_size <= 1 << 24,
+            "rank must be below world_size, and that at most 2^24",
+        )?;
+        let steps =
+            Steps { rows: dataset.rows, batch_size: batch_size as u64, rank, world_size, last };
         require(epochs != Some(0), "epochs must be at least 1")?;
-        require(epochs.is_some() || steps.count(0) > 0, "an endless loader needs at least one batch an epoch")?;
+        require(
+            epochs.is_some() || steps.count(0) > 0,
+            "an endless loader needs at least one batch an epoch",
+        )?;
         let threads = threads::count(options.threads)?;
         let prefetch = options.prefetch.unwrap_or(threads + 2);
         require(prefetch <= MAX_PREFETCH, "prefetch must be at most 65536")?;
 
         options.transforms.keys().try_for_each(|name| dataset.column(name).map(drop))?;
-        let compile = |column: &Column| Pipeline::compile(column, options.transforms.get(&column.name).map_or(&[], Vec::as_slice));
+        let compile = |column: &Column| {
+            Pipeline::compile(
+                column,
+                options.transforms.get(&column.name).map_or(&[], Vec::as_slice),
+            )
+        };
         let pipelines = dataset.columns.iter().map(compile).collect::<Result<Vec<_>>>()?;
         Ok(Self {
             dataset: dataset.clone(),
@@ -120,7 +145,8 @@ impl Plan {
                     warnings.push(format!("each rank draws from only {} blocks at a time, which shuffles poorly; raise window to {} or lower block_rows", hands / ranks, MIN_BLOCKS_PER_RANK * ranks));
                 }
                 let own = if hands.is_multiple_of(ranks) { hands / ranks } else { hands };
-                drawn_from = drawn_from.min(self.dataset.row_bytes() * own as f64 * block_rows as f64);
+                drawn_from =
+                    drawn_from.min(self.dataset.row_bytes() * own as f64 * block_rows as f64);
                 remedy = "lower block_rows or window";
             }
             Mode::Shuffled | Mode::Weighted(_) => {}
@@ -128,7 +154,13 @@ impl Plan {
         let (mut stored, mut room) = (0u64, u64::MAX);
         self.dataset.stores(&mut |store| match store.index.store {
             StoreKind::Parquet => room = room.min(store.options.cache_size),
-            StoreKind::Arrow => stored = store.index.shards.iter().fold(stored, |sum, shard| sum.saturating_add(shard.bytes)),
+            StoreKind::Arrow => {
+                stored = store
+                    .index
+                    .shards
+                    .iter()
+                    .fold(stored, |sum, shard| sum.saturating_add(shard.bytes))
+            }
         });
         let (drawn_from, size) = (drawn_from as u64, |bytes| ByteSize(bytes).to_string());
         if drawn_from > room {
@@ -151,10 +183,18 @@ impl Plan {
             let mut rows = positions.clone();
             rows[real..].iter_mut().for_each(|position| *position %= count);
             order.apply(&mut rows);
-            let (column, BadRow { slot, problem }) = match self.build(&rows, Draws { seed: self.seed, epoch, positions: &positions })? {
-                Ok(values) => return Ok(Batch { columns: self.columns.clone(), values, indices: Indices::List(rows), pad: size - real }),
-                Err(bad) => bad,
-            };
+            let (column, BadRow { slot, problem }) =
+                match self.build(&rows, Draws { seed: self.seed, epoch, positions: &positions })? {
+                    Ok(values) => {
+                        return Ok(Batch {
+                            columns: self.columns.clone(),
+                            values,
+                            indices: Indices::List(rows),
+                            pad: size - real,
+                        });
+                    }
+                    Err(bad) => bad,
+                };
             if self.on_error == BadRows::Fail || filler >= size as u64 + MAX_FILLER_TRIES {
                 return Err(Error::row(&self.columns[column].name, rows[slot], problem));
             }
@@ -165,11 +205,17 @@ impl Plan {
     }
 
     #[expect(clippy::type_complexity)]
-    fn build(&self, rows: &[u64], draws: Draws<'_>) -> Result<Result<Vec<(crate::value::Value, Vec<bool>)>, (usize, BadRow)>> {
+    fn build(
+        &self,
+        rows: &[u64],
+        draws: Draws<'_>,
+    ) -> Result<Result<Vec<(crate::value::Value, Vec<bool>)>, (usize, BadRow)>> {
         let scratch = Scratch::default();
         let all: Vec<usize> = (0..self.pipelines.len()).collect();
         let mut values = Vec::with_capacity(all.len());
-        for (column, mut cells) in self.dataset.gather(&all, rows, &scratch)?.into_iter().enumerate() {
+        for (column, mut cells) in
+            self.dataset.gather(&all, rows, &scratch)?.into_iter().enumerate()
+        {
             cells.nulls.resize(if self.columns[column].nullable { rows.len() } else { 0 }, false);
             match self.pipelines[column].run(&cells, draws, &self.pool)? {
                 Ok(value) => values.push((value, cells.nulls)),

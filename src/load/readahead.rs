@@ -25,8 +25,12 @@ impl Readahead {
         let order = BlockOrder::new(plan.dataset.rows, blocks, plan.seed, epoch);
         let (sender, receiver) = mpsc::channel();
         let plan = plan.clone();
-        std::thread::Builder::new().name("rowmap-readahead".into()).spawn(move || serve(&plan, blocks, &receiver)).ok()?;
-        let mut readahead = Self { order, current: None, sender: Some(sender), process: std::process::id() };
+        std::thread::Builder::new()
+            .name("rowmap-readahead".into())
+            .spawn(move || serve(&plan, blocks, &receiver))
+            .ok()?;
+        let mut readahead =
+            Self { order, current: None, sender: Some(sender), process: std::process::id() };
         readahead.reached(epoch, position);
         Some(readahead)
     }
@@ -59,7 +63,8 @@ fn serve(plan: &Plan, blocks: Blocks, reached: &mpsc::Receiver<Window>) {
         runs.sort_unstable_by_key(|rows| rows.start);
         for rows in runs {
             // A damaged shard is reported when its rows are read.
-            (0..dataset.columns.len()).for_each(|column| drop(dataset.advise(column, rows.clone(), advice)));
+            (0..dataset.columns.len())
+                .for_each(|column| drop(dataset.advise(column, rows.clone(), advice)));
         }
     };
     // Data that fits in memory is worth keeping for the next epoch.
@@ -67,9 +72,16 @@ fn serve(plan: &Plan, blocks: Blocks, reached: &mpsc::Receiver<Window>) {
     let mut held: Vec<Window> = Vec::new();
     while let Ok(window) = reached.recv() {
         let (epoch, window) = reached.try_iter().last().unwrap_or(window);
-        let wanted: Vec<Window> = (window..order(epoch).windows().min(window + 2)).map(|window| (epoch, window)).collect();
-        held.iter().filter(|old| release && !wanted.contains(old)).for_each(|&old| advise(old, Advice::Finished));
-        wanted.iter().filter(|new| !held.contains(new)).for_each(|&new| advise(new, Advice::Coming));
+        let wanted: Vec<Window> = (window..order(epoch).windows().min(window + 2))
+            .map(|window| (epoch, window))
+            .collect();
+        held.iter()
+            .filter(|old| release && !wanted.contains(old))
+            .for_each(|&old| advise(old, Advice::Finished));
+        wanted
+            .iter()
+            .filter(|new| !held.contains(new))
+            .for_each(|&new| advise(new, Advice::Coming));
         held = wanted;
     }
 }

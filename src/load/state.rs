@@ -30,7 +30,9 @@ impl LoaderState {
         let order = match &plan.mode {
             Mode::Sequential => "sequential".into(),
             Mode::Shuffled => "shuffled".into(),
-            Mode::Block(Blocks { block_rows, window }) => format!("block_rows={block_rows} window={window}"),
+            Mode::Block(Blocks { block_rows, window }) => {
+                format!("block_rows={block_rows} window={window}")
+            }
             Mode::Weighted(weights) => format!("weights={:.32}", weights.digest.to_hex().as_str()),
         };
         let (data, rows) = (plan.dataset.identity.to_string(), plan.dataset.rows);
@@ -51,7 +53,11 @@ impl LoaderState {
             return Err(Error::mismatch(format!("the saved state's {what}"), own, saved));
         }
         if self.position > self.rows {
-            return Err(Error::mismatch("the saved state's position", format!("at most {}", self.rows), self.position));
+            return Err(Error::mismatch(
+                "the saved state's position",
+                format!("at most {}", self.rows),
+                self.position,
+            ));
         }
         Ok(())
     }

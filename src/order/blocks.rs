@@ -39,12 +39,26 @@ struct Window {
 
 impl BlockOrder {
     /// `rows` is at least 1.
-    pub(crate) fn new(rows: u64, Blocks { block_rows, window }: Blocks, seed: u64, epoch: u64) -> Self {
+    pub(crate) fn new(
+        rows: u64,
+        Blocks { block_rows, window }: Blocks,
+        seed: u64,
+        epoch: u64,
+    ) -> Self {
         let blocks = rows / block_rows;
         let rotation = Stream::new(Purpose::Rotation, &[seed, epoch]).below(rows);
         let shuffled = Permutation::new(blocks, Stream::new(Purpose::Blocks, &[seed, epoch]));
         let hands = window.min(blocks).max(1);
-        Self { rows, block_rows, hands, windows: (blocks / hands).max(1), rotation, shuffled, seed, epoch }
+        Self {
+            rows,
+            block_rows,
+            hands,
+            windows: (blocks / hands).max(1),
+            rotation,
+            shuffled,
+            seed,
+            epoch,
+        }
     }
 
     pub(crate) fn windows(&self) -> u64 {
@@ -58,9 +72,14 @@ impl BlockOrder {
 
     fn window(&self, number: u64) -> Window {
         let start = number * self.hands * self.block_rows;
-        let end = if number + 1 == self.windows { self.rows } else { start + self.hands * self.block_rows };
+        let end = if number + 1 == self.windows {
+            self.rows
+        } else {
+            start + self.hands * self.block_rows
+        };
         let hand_rows = (end - start) / self.hands;
-        let stream = |part| Stream::new(Purpose::InsideBlock, &[self.seed, self.epoch, number, part]);
+        let stream =
+            |part| Stream::new(Purpose::InsideBlock, &[self.seed, self.epoch, number, part]);
         let turns = Permutation::new(hand_rows, stream(0));
         Window { stretch: start..end, hand_rows, turns, shifts: stream(1) }
     }
@@ -80,7 +99,9 @@ impl BlockOrder {
                     _ => last_turn.insert((turn, window.turns.get(turn))).1,
                 };
                 let shift = window.shifts.skip(hand).below(window.hand_rows);
-                *at = window.stretch.start + hand * window.hand_rows + (drawn + shift) % window.hand_rows;
+                *at = window.stretch.start
+                    + hand * window.hand_rows
+                    + (drawn + shift) % window.hand_rows;
             }
         }
         self.line_to_rows(positions);
@@ -88,7 +109,8 @@ impl BlockOrder {
 
     fn line_to_rows(&self, places: &mut [u64]) {
         let whole = self.rows / self.block_rows;
-        let mut blocks: Vec<u64> = places.iter().map(|at| at / self.block_rows).filter(|&block| block < whole).collect();
+        let mut blocks: Vec<u64> =
+            places.iter().map(|at| at / self.block_rows).filter(|&block| block < whole).collect();
         self.shuffled.apply(&mut blocks);
         let mut blocks = blocks.into_iter();
         for at in places {
@@ -103,13 +125,16 @@ impl BlockOrder {
         let Window { stretch, hand_rows, .. } = self.window(number);
         let shared = !self.hands.is_multiple_of(world_size);
         let mut runs = Vec::new();
-        for hand in (0..self.hands).filter(|hand| shared || (stretch.start + hand) % world_size == rank) {
+        for hand in
+            (0..self.hands).filter(|hand| shared || (stretch.start + hand) % world_size == rank)
+        {
             let mut at = stretch.start + hand * hand_rows;
             let end = at + hand_rows;
             while at < end {
                 let mut row = [at];
                 self.line_to_rows(&mut row);
-                let len = (end - at).min(self.block_rows - at % self.block_rows).min(self.rows - row[0]);
+                let len =
+                    (end - at).min(self.block_rows - at % self.block_rows).min(self.rows - row[0]);
                 runs.push(row[0]..row[0] + len);
                 at += len;
             }

@@ -36,9 +36,10 @@ impl Mode {
     pub(crate) fn order(&self, rows: u64, seed: u64, epoch: u64) -> Order<'_> {
         match self {
             Self::Sequential => Order::Sequential,
-            Self::Shuffled => {
-                Order::Shuffled(Permutation::new(rows, Stream::new(Purpose::Shuffle, &[seed, epoch])))
-            }
+            Self::Shuffled => Order::Shuffled(Permutation::new(
+                rows,
+                Stream::new(Purpose::Shuffle, &[seed, epoch]),
+            )),
             Self::Block(blocks) => Order::Block(BlockOrder::new(rows, *blocks, seed, epoch)),
             Self::Weighted(weights) => Order::Weighted { weights, seed, epoch },
         }

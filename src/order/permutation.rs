@@ -136,7 +136,9 @@ mod tests {
             let mut counts = HashMap::new();
             for seed in 0..6000 {
                 let permutation = keyed(len, seed);
-                *counts.entry(Vec::from_iter((0..len).map(|at| permutation.get(at)))).or_default() += 1;
+                *counts
+                    .entry(Vec::from_iter((0..len).map(|at| permutation.get(at))))
+                    .or_default() += 1;
             }
             assert_eq!(counts.len(), orders);
             assert!(unfairness(counts.into_values(), orders, 6000) < 4.0, "{len} rows");

@@ -17,7 +17,8 @@ impl Weights {
         let (mut totals, mut total, mut last) = (Vec::new(), 0.0, 0);
         for (row, weight) in weights.into_iter().enumerate() {
             if !(weight >= 0.0 && weight.is_finite()) {
-                let problem = format!("weights must be finite and not negative; row {row} has {weight}");
+                let problem =
+                    format!("weights must be finite and not negative; row {row} has {weight}");
                 return Err(Error::usage(problem));
             }
             if weight > 0.0 {
@@ -27,7 +28,9 @@ impl Weights {
             totals.push(total);
         }
         if !(total > 0.0 && f64::is_finite(total)) {
-            return Err(Error::usage(format!("weights must have a positive, finite sum, not {total}")));
+            return Err(Error::usage(format!(
+                "weights must have a positive, finite sum, not {total}"
+            )));
         }
         Ok(Self { digest: blake3::hash(bytemuck::cast_slice(&totals)), totals, last })
     }

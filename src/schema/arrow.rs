@@ -59,11 +59,9 @@ impl Column {
             let about = serde_json::json!({
                 "kind": kind, "dtype": dtype, "shape": shape, "layout": layout, "image": image,
             });
-            Field::new(&column.name, column.arrow_type(), true)
-                .with_metadata(std::collections::HashMap::from([(
-                    Self::ARROW_KEY.to_owned(),
-                    about.to_string(),
-                )]))
+            Field::new(&column.name, column.arrow_type(), true).with_metadata(
+                std::collections::HashMap::from([(Self::ARROW_KEY.to_owned(), about.to_string())]),
+            )
         });
         Arc::new(Schema::new(fields.collect::<Fields>()))
     }

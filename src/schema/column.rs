@@ -128,9 +128,15 @@ impl Column {
         if self.to_string() != other.to_string() {
             return differs("type", self, other);
         }
-        for (what, ours, theirs) in [("fields", &self.fields, &other.fields), ("classes", &self.classes, &other.classes)] {
-            if let Some(at) = (0..ours.len().max(theirs.len())).find(|&at| ours.get(at) != theirs.get(at)) {
-                let name = |names: &[String]| names.get(at).map_or("nothing".into(), |name| format!("{name:?}"));
+        for (what, ours, theirs) in
+            [("fields", &self.fields, &other.fields), ("classes", &self.classes, &other.classes)]
+        {
+            if let Some(at) =
+                (0..ours.len().max(theirs.len())).find(|&at| ours.get(at) != theirs.get(at))
+            {
+                let name = |names: &[String]| {
+                    names.get(at).map_or("nothing".into(), |name| format!("{name:?}"))
+                };
                 return differs(what, &format!("{} at place {at}", name(ours)), &name(theirs));
             }
         }

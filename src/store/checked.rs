@@ -50,7 +50,9 @@ impl CheckedFile {
     pub(super) fn is_clear(&self, bytes: &Range<usize>) -> bool {
         let Range { start, end } = self.blocks(bytes);
         // Testing both ends outright spares a branch on whether a row straddles two blocks.
-        start == end || (self.has_passed(start) & self.has_passed(end - 1) && (start + 1..end - 1).all(|block| self.has_passed(block)))
+        start == end
+            || (self.has_passed(start) & self.has_passed(end - 1)
+                && (start + 1..end - 1).all(|block| self.has_passed(block)))
     }
 
     /// Starts bringing in what checking these bytes will read first.
@@ -72,10 +74,12 @@ impl CheckedFile {
                 continue;
             }
             // A run stays within one word of `passed`, so that one atomic write marks it.
-            let limit = end.min((block / 64 + 1) * 64).min(block + (RUN_BYTES >> self.shift).max(1));
+            let limit =
+                end.min((block / 64 + 1) * 64).min(block + (RUN_BYTES >> self.shift).max(1));
             let run = block..(block..limit).find(|&block| self.has_passed(block)).unwrap_or(limit);
             let damaged = self.first_damaged(run.clone())?;
-            let good = (run.start..damaged.unwrap_or(run.end)).fold(0, |bits, block| bits | 1 << (block % 64));
+            let good = (run.start..damaged.unwrap_or(run.end))
+                .fold(0, |bits, block| bits | 1 << (block % 64));
             self.passed[block / 64].fetch_or(good, Relaxed);
             if damaged.is_some() {
                 return Ok(damaged);
@@ -96,7 +100,11 @@ impl CheckedFile {
                 hasher.update(block);
                 hasher.finalize() != u32::from_le_bytes(crc)
             };
-            bytes.chunks(1 << self.shift).zip(crcs.as_chunks().0).position(differs).map(|at| blocks.start + at)
+            bytes
+                .chunks(1 << self.shift)
+                .zip(crcs.as_chunks().0)
+                .position(differs)
+                .map(|at| blocks.start + at)
         };
         Ok(match (self.file.mapped(), self.sidecar.mapped()) {
             (Some(file), Some(table)) => compare(&file[bytes], &table[crcs]),

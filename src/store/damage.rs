@@ -41,16 +41,24 @@ impl Place<'_> {
         let rows_in = |part: Part| {
             let extent = &self.extents(column).parts[part as usize];
             let (start, end) = (bytes.start.max(extent.start), bytes.end.min(extent.end));
-            let units = |size: usize| (start - extent.start) / size..(end - extent.start).div_ceil(size);
+            let units =
+                |size: usize| (start - extent.start) / size..(end - extent.start).div_ceil(size);
             (start < end).then(|| match part {
                 Part::Validity => units(1).start * 8..units(1).end * 8,
-                Part::Offsets => units(OFFSET_BYTES).start.saturating_sub(1)..units(OFFSET_BYTES).end,
+                Part::Offsets => {
+                    units(OFFSET_BYTES).start.saturating_sub(1)..units(OFFSET_BYTES).end
+                }
                 Part::Values if about.kind == Kind::Tensor => units(about.item_bytes()),
-                Part::Values => self.rows_holding(column, units(about.item_bytes())).unwrap_or(0..count),
+                Part::Values => {
+                    self.rows_holding(column, units(about.item_bytes())).unwrap_or(0..count)
+                }
                 Part::Indices => self.rows_holding(column, units(INDEX_BYTES)).unwrap_or(0..count),
             })
         };
-        let rows = Part::ALL.into_iter().filter_map(rows_in).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))?;
+        let rows = Part::ALL
+            .into_iter()
+            .filter_map(rows_in)
+            .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))?;
         Some(chunk.start + rows.start.min(count) as u64..chunk.start + rows.end.min(count) as u64)
     }
 
@@ -60,7 +68,8 @@ impl Place<'_> {
         let bytes = &self.shard.bytes;
         let sound = bytes.first_damaged(bytes.blocks(&extent)).ok()?.is_none();
         let offsets = sound.then(|| bytes.file.share(extent).ok())??;
-        let before = |item: usize| offsets.cast::<i64>().partition_point(|&offset| offset < item as i64);
+        let before =
+            |item: usize| offsets.cast::<i64>().partition_point(|&offset| offset < item as i64);
         Some(before(items.start + 1).saturating_sub(1)..before(items.end))
     }
 }
@@ -82,7 +91,10 @@ impl Shard {
         if blake3::hash(&self.bytes.sidecar.share(table)?) == self.head.table_digest {
             return Ok(());
         }
-        Err(Error::corrupt(&self.bytes.sidecar.path, "its table of CRCs does not match its checksum"))
+        Err(Error::corrupt(
+            &self.bytes.sidecar.path,
+            "its table of CRCs does not match its checksum",
+        ))
     }
 
     /// Checks these blocks, and says what each run of damaged ones costs.
@@ -104,11 +116,18 @@ impl Shard {
         let mut found = Vec::new();
         for chunk in 0..self.head.chunks.len() as u32 {
             let place = Place { shard: self, base, chunk, row: 0 };
-            let cost = |column| Some(place.damage(column, place.rows_under(column, bytes)?, mismatch(bytes)));
+            let cost = |column| {
+                Some(place.damage(column, place.rows_under(column, bytes)?, mismatch(bytes)))
+            };
             found.extend((0..self.index.columns.len()).filter_map(cost));
         }
         if found.is_empty() {
-            found.push(Damage { path: self.bytes.file.path.clone(), column: None, rows: None, problem: mismatch(bytes) });
+            found.push(Damage {
+                path: self.bytes.file.path.clone(),
+                column: None,
+                rows: None,
+                problem: mismatch(bytes),
+            });
         }
         found
     }

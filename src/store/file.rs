@@ -52,7 +52,9 @@ pub(super) struct StoredFile {
 
 fn open(path: &Path) -> Result<File> {
     match File::open(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::corrupt(path, "it is missing")),
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            Err(Error::corrupt(path, "it is missing"))
+        }
         file => file.at(path),
     }
 }
@@ -66,7 +68,12 @@ impl StoredFile {
                 let mapping = Some(Arc::new(Mapping(os::map(&file).at(&path)?, permit)));
                 Self { path, len, mapping, kept: None }
             }
-            None => Self { path, len, mapping: None, kept: DESCRIPTORS.take().map(|permit| (file, permit)) },
+            None => Self {
+                path,
+                len,
+                mapping: None,
+                kept: DESCRIPTORS.take().map(|permit| (file, permit)),
+            },
         })
     }
 

@@ -47,7 +47,9 @@ impl Scratch {
     /// Room for a cell that has to be copied, aligned for any element.
     pub(crate) fn room(&self, len: usize) -> Result<&mut [u8]> {
         let words = self.copies.try_alloc_slice_fill_copy(len.div_ceil(8), 0u64);
-        let words = words.map_err(|_| Error::usage(format!("cannot allocate {len} bytes; ask for fewer rows")))?;
+        let words = words.map_err(|_| {
+            Error::usage(format!("cannot allocate {len} bytes; ask for fewer rows"))
+        })?;
         Ok(&mut bytemuck::cast_slice_mut(words)[..len])
     }
 }
@@ -58,8 +60,14 @@ pub(super) fn scaled(items: &Range<usize>, size: usize) -> Range<usize> {
 
 impl Store {
     /// The checked cells of `rows`, which are all below the row count, in each of `columns`.
-    pub(crate) fn gather<'a>(&self, columns: &[usize], rows: &[u64], scratch: &'a Scratch) -> Result<Vec<Cells<'a>>> {
-        let shards_touched = || rows.iter().map(|&row| self.shards.find(row).0).collect::<HashSet<_>>().len();
+    pub(crate) fn gather<'a>(
+        &self,
+        columns: &[usize],
+        rows: &[u64],
+        scratch: &'a Scratch,
+    ) -> Result<Vec<Cells<'a>>> {
+        let shards_touched =
+            || rows.iter().map(|&row| self.shards.find(row).0).collect::<HashSet<_>>().len();
         let open = scratch.hold(self.open_shards(|| shards_touched() * 2 <= rows.len()));
         let mut places = Vec::with_capacity(rows.len());
         for &row in rows {
@@ -68,29 +76,47 @@ impl Store {
         columns.iter().map(|&column| self.cells(column, &places, scratch)).collect()
     }
 
-    fn cells<'a>(&self, column: usize, places: &[Place<'a>], scratch: &'a Scratch) -> Result<Cells<'a>> {
+    fn cells<'a>(
+        &self,
+        column: usize,
+        places: &[Place<'a>],
+        scratch: &'a Scratch,
+    ) -> Result<Cells<'a>> {
         let about = &self.index.columns[column];
         let (size, mut cells) = (about.item_bytes(), Cells::default());
-        let own = |place: &Place<'_>, size: usize, more: usize| scaled(&(place.row as usize..place.row as usize + more), size);
+        let own = |place: &Place<'_>, size: usize, more: usize| {
+            scaled(&(place.row as usize..place.row as usize + more), size)
+        };
         if about.kind == Kind::Tensor {
-            cells.values = self.fetch(column, Part::Values, places, scratch, |_, place| own(place, size, 1))?;
+            cells.values =
+                self.fetch(column, Part::Values, places, scratch, |_, place| own(place, size, 1))?;
         } else {
-            let ends = self.fetch(column, Part::Offsets, places, scratch, |_, place| own(place, OFFSET_BYTES, 2))?;
+            let ends = self.fetch(column, Part::Offsets, places, scratch, |_, place| {
+                own(place, OFFSET_BYTES, 2)
+            })?;
             ends.iter().for_each(|ends| prefetch(ends));
             let mut items = Vec::with_capacity(places.len());
             for (place, ends) in places.iter().zip(ends) {
                 let [start, end] = [0, 1].map(|at| i64::from_le_bytes(ends.as_chunks().0[at]));
                 items.push(place.items_between(column, start, end)?);
             }
-            cells.values = self.fetch(column, Part::Values, places, scratch, |slot, _| scaled(&items[slot], size))?;
+            cells.values = self.fetch(column, Part::Values, places, scratch, |slot, _| {
+                scaled(&items[slot], size)
+            })?;
             if about.kind == Kind::Sparse {
-                cells.indices = self.fetch(column, Part::Indices, places, scratch, |slot, _| scaled(&items[slot], INDEX_BYTES))?;
+                cells.indices = self.fetch(column, Part::Indices, places, scratch, |slot, _| {
+                    scaled(&items[slot], INDEX_BYTES)
+                })?;
             }
         }
         if about.nullable {
             let byte = |place: &Place<'_>| place.row as usize / 8..place.row as usize / 8 + 1;
-            let bits = self.fetch(column, Part::Validity, places, scratch, |_, place| if place.has_nulls(column) { byte(place) } else { 0..0 })?;
-            let is_null = |(bits, place): (&&[u8], &Place<'_>)| bits.first().is_some_and(|bits| bits >> (place.row % 8) & 1 == 0);
+            let bits = self.fetch(column, Part::Validity, places, scratch, |_, place| {
+                if place.has_nulls(column) { byte(place) } else { 0..0 }
+            })?;
+            let is_null = |(bits, place): (&&[u8], &Place<'_>)| {
+                bits.first().is_some_and(|bits| bits >> (place.row % 8) & 1 == 0)
+            };
             cells.nulls = bits.iter().zip(places).map(is_null).collect();
         }
         Ok(cells)
@@ -109,7 +135,8 @@ impl Store {
         // The slots that need a check or a read. After the first epoch over a map there are none.
         let mut pending = Vec::new();
         let locate = |(slot, place): (usize, &Place<'a>)| {
-            let (file, bytes) = (&place.shard.bytes, place.in_file(column, part, range(slot, place)));
+            let (file, bytes) =
+                (&place.shard.bytes, place.in_file(column, part, range(slot, place)));
             let mapped = file.file.mapped();
             if mapped.is_none() || !file.is_clear(&bytes) {
                 pending.push((slot, bytes.clone()));
@@ -118,7 +145,12 @@ impl Store {
         };
         let mut cells: Vec<&[u8]> = places.iter().enumerate().map(locate).collect();
         if self.seems_cold(&cells) {
-            request(places.iter().enumerate().map(|(slot, place)| (place, place.in_file(column, part, range(slot, place)))));
+            request(
+                places
+                    .iter()
+                    .enumerate()
+                    .map(|(slot, place)| (place, place.in_file(column, part, range(slot, place)))),
+            );
         }
         settle(column, places, &pending, &mut cells, scratch)?;
         Ok(cells)
@@ -131,7 +163,8 @@ impl Store {
         }
         let streak = self.warm_reads.fetch_add(1, Relaxed);
         let mut sample = [0, cells.len() / 2, cells.len() - 1].into_iter().map(|slot| cells[slot]);
-        let cold = (streak < WARM_STREAK || streak % (WARM_STREAK + 1) == 0) && sample.any(|cell| !cell.is_empty() && !os::is_resident(cell));
+        let cold = (streak < WARM_STREAK || streak % (WARM_STREAK + 1) == 0)
+            && sample.any(|cell| !cell.is_empty() && !os::is_resident(cell));
         if cold {
             self.warm_reads.store(0, Relaxed);
         }

@@ -123,17 +123,32 @@ impl Index {
     pub(super) fn check(&self) -> Result<(), String> {
         Column::check_all(&self.columns)?;
         let total = |count: &dyn Fn(&ShardEntry) -> u64| {
-            self.shards.iter().try_fold(0u64, |sum, shard| sum.checked_add(count(shard))).filter(|&sum| sum <= MAX_ROWS)
+            self.shards
+                .iter()
+                .try_fold(0u64, |sum, shard| sum.checked_add(count(shard)))
+                .filter(|&sum| sum <= MAX_ROWS)
         };
         if total(&|shard| shard.rows) != Some(self.rows) {
-            return Err(format!("its shards do not add up to {} rows, or to at most 2^53", self.rows));
+            return Err(format!(
+                "its shards do not add up to {} rows, or to at most 2^53",
+                self.rows
+            ));
         }
-        if let Some(shard) = self.shards.iter().find(|shard| shard.rows == 0 || shard.items.len() != self.columns.len()) {
-            return Err(format!("shard {} needs at least one row, and an item count for each column", shard.name));
+        if let Some(shard) = self
+            .shards
+            .iter()
+            .find(|shard| shard.rows == 0 || shard.items.len() != self.columns.len())
+        {
+            return Err(format!(
+                "shard {} needs at least one row, and an item count for each column",
+                shard.name
+            ));
         }
         for (at, column) in self.columns.iter().enumerate() {
             let fixed = column.kind == Kind::Tensor;
-            if total(&|shard| shard.items[at]).is_none() || self.shards.iter().any(|shard| fixed && shard.items[at] != shard.rows) {
+            if total(&|shard| shard.items[at]).is_none()
+                || self.shards.iter().any(|shard| fixed && shard.items[at] != shard.rows)
+            {
                 return Err(format!("column {:?} has impossible item counts", column.name));
             }
         }
@@ -143,7 +158,10 @@ impl Index {
 
 fn refuse_unknown(features: &[String], action: &str, path: &Path) -> Result<()> {
     match features.first() {
-        Some(feature) => Err(Error::cache(path, format!("to {action} it needs the feature {feature:.80}; upgrade rowmap"))),
+        Some(feature) => Err(Error::cache(
+            path,
+            format!("to {action} it needs the feature {feature:.80}; upgrade rowmap"),
+        )),
         None => Ok(()),
     }
 }

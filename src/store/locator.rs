@@ -24,9 +24,11 @@ impl Locator {
             total += length;
             total
         }));
-        let buckets = ((starts.len() as u64).saturating_sub(2) * BUCKETS_PER_PIECE).clamp(1, MAX_BUCKETS);
+        let buckets =
+            ((starts.len() as u64).saturating_sub(2) * BUCKETS_PER_PIECE).clamp(1, MAX_BUCKETS);
         let shift = total.div_ceil(buckets).next_power_of_two().ilog2();
-        let piece_at = |bucket: u64| starts.partition_point(|&start| start <= bucket << shift) as u32 - 1;
+        let piece_at =
+            |bucket: u64| starts.partition_point(|&start| start <= bucket << shift) as u32 - 1;
         Self { first: (0..=total >> shift).map(piece_at).collect(), starts, shift }
     }
 

@@ -22,8 +22,8 @@ pub use index::StoreKind;
 pub(crate) use index::{Index, MAX_ROWS, Name, ShardEntry};
 pub(crate) use locator::Locator;
 pub(crate) use os::{Advice, memory_limit};
-pub use reader::{Access, OpenOptions};
 pub(crate) use reader::Store;
+pub use reader::{Access, OpenOptions};
 
 #[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
 compile_error!("rowmap maps little-endian files whole, so it needs a 64-bit little-endian target");

@@ -74,22 +74,30 @@ pub(super) fn start_writeback(file: &File, range: Range<u64>) {
     {
         let (file, len) = (std::os::fd::AsRawFd::as_raw_fd(file), range.end - range.start);
         // SAFETY: sync_file_range takes no pointer, and the descriptor is open.
-        unsafe { libc::sync_file_range(file, range.start as _, len as _, libc::SYNC_FILE_RANGE_WRITE) };
+        unsafe {
+            libc::sync_file_range(file, range.start as _, len as _, libc::SYNC_FILE_RANGE_WRITE)
+        };
     }
 }
 
 /// The memory that this process may use: the machine's, or its control group's limit if lower.
 pub(crate) fn memory_limit() -> u64 {
     // SAFETY: sysconf takes no pointer and has no precondition.
-    let machine = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) as u64 }.saturating_mul(page_size() as u64);
+    let machine =
+        unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) as u64 }.saturating_mul(page_size() as u64);
     let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let limits = groups.lines().filter_map(|line| match line.splitn(3, ':').collect::<Vec<_>>()[..] {
-        [_, "", group] => Some((format!("/sys/fs/cgroup{group}"), "memory.max")),
-        [_, "memory", group] => Some((format!("/sys/fs/cgroup/memory{group}"), "memory.limit_in_bytes")),
-        _ => None,
-    });
+    let limits =
+        groups.lines().filter_map(|line| match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+            [_, "", group] => Some((format!("/sys/fs/cgroup{group}"), "memory.max")),
+            [_, "memory", group] => {
+                Some((format!("/sys/fs/cgroup/memory{group}"), "memory.limit_in_bytes"))
+            }
+            _ => None,
+        });
     let lowest = |(group, file): (String, &str)| {
-        let limit = |group: &std::path::Path| std::fs::read_to_string(group.join(file)).ok()?.trim().parse().ok();
+        let limit = |group: &std::path::Path| {
+            std::fs::read_to_string(group.join(file)).ok()?.trim().parse().ok()
+        };
         std::path::Path::new(&group).ancestors().filter_map(limit).min()
     };
     limits.filter_map(lowest).fold(machine, u64::min)

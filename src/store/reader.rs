@@ -62,7 +62,10 @@ pub(super) struct OpenShards {
 
 impl OpenShards {
     fn new(slots: usize) -> Arc<Self> {
-        Arc::new(Self { slots: (0..slots).map(|_| OnceBox::new()).collect(), opened: AtomicUsize::new(0) })
+        Arc::new(Self {
+            slots: (0..slots).map(|_| OnceBox::new()).collect(),
+            opened: AtomicUsize::new(0),
+        })
     }
 }
 
@@ -83,7 +86,11 @@ pub(crate) struct Store {
 
 impl Store {
     /// Opens the version that `index_bytes` describe, or else the current one. No shard is touched.
-    pub(crate) fn open(path: &Path, index_bytes: Option<Vec<u8>>, options: &OpenOptions) -> Result<Self> {
+    pub(crate) fn open(
+        path: &Path,
+        index_bytes: Option<Vec<u8>>,
+        options: &OpenOptions,
+    ) -> Result<Self> {
         let folder = Folder::new(path)?;
         let index_bytes = index_bytes.map_or_else(|| folder.read_index(), Ok)?;
         let index = Index::parse(&index_bytes, &folder.index())?;
@@ -125,7 +132,8 @@ impl Store {
 
     #[cold]
     fn open_shard(&self, number: usize) -> Result<Shard> {
-        let shard = Shard::open(&self.folder, &self.index, &self.index.shards[number], &self.options);
+        let shard =
+            Shard::open(&self.folder, &self.index, &self.index.shards[number], &self.options);
         shard.map_err(|error| self.blame(number, error))
     }
 

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
+use super::Locator;
 use super::gather::{Scratch, scaled};
 use super::os::Advice;
 use super::reader::{OpenShards, Store};
 use super::shard::Place;
 use super::sidecar::{OFFSET_BYTES, Part};
-use super::Locator;
 use crate::error::Result;
 use crate::schema::Kind;
 use crate::value::{INDEX_BYTES, Packed};
@@ -29,7 +29,11 @@ impl Store {
             let rows = place.row as usize..place.row as usize + (rows.end - rows.start) as usize;
             let (mut items, mut offsets) = (rows.clone(), Vec::new());
             if about.kind != Kind::Tensor {
-                let stored = place.share(column, Part::Offsets, scaled(&(rows.start..rows.end + 1), OFFSET_BYTES))?;
+                let stored = place.share(
+                    column,
+                    Part::Offsets,
+                    scaled(&(rows.start..rows.end + 1), OFFSET_BYTES),
+                )?;
                 let stored = stored.cast::<i64>();
                 for ends in stored.windows(2) {
                     place.items_between(column, ends[0], ends[1])?;
@@ -39,11 +43,17 @@ impl Store {
             }
             let values = place.share(column, Part::Values, scaled(&items, about.item_bytes()))?;
             let sparse = about.kind == Kind::Sparse;
-            let indices = sparse.then(|| place.share(column, Part::Indices, scaled(&items, INDEX_BYTES))).transpose()?;
+            let indices = sparse
+                .then(|| place.share(column, Part::Indices, scaled(&items, INDEX_BYTES)))
+                .transpose()?;
             let mut nulls = vec![false; if about.nullable { rows.len() } else { 0 }];
             if place.has_nulls(column) {
-                let bits = place.share(column, Part::Validity, rows.start / 8..rows.end.div_ceil(8))?;
-                nulls = rows.clone().map(|row| bits[row / 8 - rows.start / 8] >> (row % 8) & 1 == 0).collect();
+                let bits =
+                    place.share(column, Part::Validity, rows.start / 8..rows.end.div_ceil(8))?;
+                nulls = rows
+                    .clone()
+                    .map(|row| bits[row / 8 - rows.start / 8] >> (row % 8) & 1 == 0)
+                    .collect();
             }
             Ok((Packed { rows: rows.len(), offsets, values, indices }, nulls))
         })
@@ -54,7 +64,9 @@ impl Store {
         if self.index.columns[column].kind == Kind::Tensor {
             return Ok(row);
         }
-        let offset = place.share(column, Part::Offsets, scaled(&(row..row + 1), OFFSET_BYTES))?.cast::<i64>()[0];
+        let offset = place
+            .share(column, Part::Offsets, scaled(&(row..row + 1), OFFSET_BYTES))?
+            .cast::<i64>()[0];
         Ok(place.items_between(column, 0, offset)?.end)
     }
 
@@ -64,9 +76,16 @@ impl Store {
         while !rows.is_empty() {
             rows.start = self.with_place(rows.start, |place| {
                 let end = rows.end.min(place.chunk_rows().end);
-                let (first, last) = (place.row as usize, place.row as usize + (end - rows.start) as usize);
-                let items = self.items_in_chunk(&place, column, first)?..self.items_in_chunk(&place, column, last)?;
-                let wanted = [first / 8..last.div_ceil(8), scaled(&(first..last + 1), OFFSET_BYTES), scaled(&items, size), scaled(&items, INDEX_BYTES)];
+                let (first, last) =
+                    (place.row as usize, place.row as usize + (end - rows.start) as usize);
+                let items = self.items_in_chunk(&place, column, first)?
+                    ..self.items_in_chunk(&place, column, last)?;
+                let wanted = [
+                    first / 8..last.div_ceil(8),
+                    scaled(&(first..last + 1), OFFSET_BYTES),
+                    scaled(&items, size),
+                    scaled(&items, INDEX_BYTES),
+                ];
                 for (part, range) in Part::ALL.into_iter().zip(wanted) {
                     if !place.extents(column).parts[part as usize].is_empty() {
                         place.shard.bytes.file.advise(place.in_file(column, part, range), advice);
@@ -97,18 +116,39 @@ impl Store {
     }
 
     /// The chunk that holds the first of these items, and as many of them as it holds.
-    fn first_chunk<'a>(&self, open: &'a OpenShards, column: usize, shards: &Locator, items: &Range<u64>) -> Result<(Place<'a>, Range<usize>)> {
+    fn first_chunk<'a>(
+        &self,
+        open: &'a OpenShards,
+        column: usize,
+        shards: &Locator,
+        items: &Range<u64>,
+    ) -> Result<(Place<'a>, Range<usize>)> {
         let (number, mut first) = shards.find(items.start);
-        let mut place = Place { shard: self.shard(open, number)?, base: self.shard_rows(number).start, chunk: 0, row: 0 };
+        let mut place = Place {
+            shard: self.shard(open, number)?,
+            base: self.shard_rows(number).start,
+            chunk: 0,
+            row: 0,
+        };
         while first >= place.extents(column).items {
             first -= place.extents(column).items;
             place.chunk += 1;
         }
-        Ok((place, first as usize..place.extents(column).items.min(first + items.end - items.start) as usize))
+        Ok((
+            place,
+            first as usize
+                ..place.extents(column).items.min(first + items.end - items.start) as usize,
+        ))
     }
 
     /// For each run of items, as many of its first items as lie in one chunk.
-    pub(crate) fn items<'a>(&self, column: usize, shards: &Locator, runs: &[Range<u64>], scratch: &'a Scratch) -> Result<Vec<&'a [u8]>> {
+    pub(crate) fn items<'a>(
+        &self,
+        column: usize,
+        shards: &Locator,
+        runs: &[Range<u64>],
+        scratch: &'a Scratch,
+    ) -> Result<Vec<&'a [u8]>> {
         let open = scratch.hold(self.open_shards(|| false));
         let found = runs.iter().map(|items| self.first_chunk(open, column, shards, items));
         let (places, items): (Vec<_>, Vec<_>) = found.collect::<Result<_>>()?;
@@ -117,11 +157,21 @@ impl Store {
     }
 
     /// Says what is about to happen to these items of a column.
-    pub(crate) fn advise_items(&self, column: usize, shards: &Locator, mut items: Range<u64>, advice: Advice) -> Result<()> {
+    pub(crate) fn advise_items(
+        &self,
+        column: usize,
+        shards: &Locator,
+        mut items: Range<u64>,
+        advice: Advice,
+    ) -> Result<()> {
         let (open, size) = (self.open_shards(|| true), self.index.columns[column].item_bytes());
         while !items.is_empty() {
             let (place, held) = self.first_chunk(&open, column, shards, &items)?;
-            place.shard.bytes.file.advise(place.in_file(column, Part::Values, scaled(&held, size)), advice);
+            place
+                .shard
+                .bytes
+                .file
+                .advise(place.in_file(column, Part::Values, scaled(&held, size)), advice);
             items.start += held.len() as u64;
         }
         Ok(())

@@ -47,7 +47,9 @@ pub(crate) fn unseal<T: DeserializeOwned>(kind: &str, bytes: &[u8], path: &Path)
         .and_then(|text| text.strip_prefix(&format!("rowmap {kind} "))?.split_once('\n'))
         .ok_or_else(|| Error::corrupt(path, format!("it does not begin with \"rowmap {kind}\"")))?;
     if version != VERSION.to_string() {
-        let problem = format!("it has format version {version:.20}, and this rowmap reads {VERSION}; upgrade rowmap");
+        let problem = format!(
+            "it has format version {version:.20}, and this rowmap reads {VERSION}; upgrade rowmap"
+        );
         return Err(Error::cache(path, problem));
     }
     serde_json::from_str(json).map_err(|problem| Error::corrupt(path, problem))

@@ -29,7 +29,12 @@ pub(super) struct Place<'a> {
 }
 
 impl Shard {
-    pub(super) fn open(folder: &Folder, index: &Arc<Index>, entry: &ShardEntry, options: &OpenOptions) -> Result<Self> {
+    pub(super) fn open(
+        folder: &Folder,
+        index: &Arc<Index>,
+        entry: &ShardEntry,
+        options: &OpenOptions,
+    ) -> Result<Self> {
         let map = options.access == Access::Mmap;
         let file = StoredFile::open(folder.shard(entry.name, index.store), map)?;
         file.expect_len(entry.bytes)?;
@@ -38,8 +43,11 @@ impl Shard {
 
         let mut fixed = [0; FIXED_BYTES];
         sidecar.read_into(0, &mut fixed[..FIXED_BYTES.min(sidecar.len)])?;
-        let len = Head::len_from(&fixed).filter(|&len| len <= sidecar.len).ok_or_else(|| damaged("it is shorter than its head"))?;
-        let head = Head::parse(&sidecar.share(0..len)?, entry, &index.columns, index.store).map_err(|problem| damaged(&problem))?;
+        let len = Head::len_from(&fixed)
+            .filter(|&len| len <= sidecar.len)
+            .ok_or_else(|| damaged("it is shorter than its head"))?;
+        let head = Head::parse(&sidecar.share(0..len)?, entry, &index.columns, index.store)
+            .map_err(|problem| damaged(&problem))?;
         sidecar.expect_len((len + head.blocks() * CRC_BYTES) as u64)?;
 
         let chunks = Locator::new(head.chunks.iter().map(|chunk| chunk.rows));
@@ -88,7 +96,12 @@ impl<'a> Place<'a> {
     }
 
     /// Checked bytes from one of the chunk's buffers, shared with the map if there is one.
-    pub(super) fn share(&self, column: usize, part: Part, range: Range<usize>) -> Result<Buffer<'static>> {
+    pub(super) fn share(
+        &self,
+        column: usize,
+        part: Part,
+        range: Range<usize>,
+    ) -> Result<Buffer<'static>> {
         let bytes = self.in_file(column, part, range);
         self.check(column, &bytes)?;
         self.shard.bytes.file.share(bytes)
@@ -96,7 +109,12 @@ impl<'a> Place<'a> {
 
     /// The items between two offsets, if they rise and stay within the chunk.
     #[inline(always)]
-    pub(super) fn items_between(&self, column: usize, start: i64, end: i64) -> Result<Range<usize>> {
+    pub(super) fn items_between(
+        &self,
+        column: usize,
+        start: i64,
+        end: i64,
+    ) -> Result<Range<usize>> {
         if 0 <= start && start <= end && end as u64 <= self.extents(column).items {
             return Ok(start as usize..end as usize);
         }

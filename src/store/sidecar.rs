@@ -64,20 +64,31 @@ impl Head {
     }
 
     /// Parses a head of the length that it declares, and checks it against the index.
-    pub(super) fn parse(bytes: &[u8], entry: &ShardEntry, columns: &[Column], store: StoreKind) -> Result<Self, String> {
+    pub(super) fn parse(
+        bytes: &[u8],
+        entry: &ShardEntry,
+        columns: &[Column],
+        store: StoreKind,
+    ) -> Result<Self, String> {
         if Name::of(bytes) != entry.sidecar {
             return Err("it does not match its checksum".into());
         }
         let (fixed, rest) = bytes.split_at(FIXED_BYTES);
         let [block_size, width] = [2, 3].map(|at| u32::from_le_bytes(fixed.as_chunks().0[at]));
         let shard_bytes = u64::from_le_bytes(fixed.as_chunks().0[3]);
-        if !fixed.starts_with(MAGIC) || !block_size.is_power_of_two() || !BLOCK_SIZES.contains(&block_size) {
+        if !fixed.starts_with(MAGIC)
+            || !block_size.is_power_of_two()
+            || !BLOCK_SIZES.contains(&block_size)
+        {
             return Err("it has the wrong magic, or an impossible block size".into());
         }
         if width as usize != columns.len() || shard_bytes != entry.bytes {
-            return Err("it disagrees with the index on the columns or on the shard's length".into());
+            return Err(
+                "it disagrees with the index on the columns or on the shard's length".into()
+            );
         }
-        let words: Vec<usize> = rest.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word) as usize).collect();
+        let words: Vec<usize> =
+            rest.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word) as usize).collect();
         let extents = |words: &[usize; WORDS_PER_COLUMN]| Extents {
             items: words[0] as u64,
             parts: [1, 3, 5, 7].map(|at| words[at]..words[at].saturating_add(words[at + 1])),
@@ -86,21 +97,39 @@ impl Head {
             rows: words[0] as u64,
             columns: words[1..].as_chunks().0.iter().map(extents).collect(),
         });
-        let head = Self { block_size, shard_bytes, table_digest: fixed.as_chunks().0[1], chunks: chunks.collect() };
+        let head = Self {
+            block_size,
+            shard_bytes,
+            table_digest: fixed.as_chunks().0[1],
+            chunks: chunks.collect(),
+        };
         head.check(entry, columns, store)?;
         Ok(head)
     }
 
-    fn check(&self, entry: &ShardEntry, columns: &[Column], store: StoreKind) -> Result<(), String> {
-        let total = |count: &dyn Fn(&Chunk) -> u64| self.chunks.iter().try_fold(0u64, |sum, chunk| sum.checked_add(count(chunk)));
+    fn check(
+        &self,
+        entry: &ShardEntry,
+        columns: &[Column],
+        store: StoreKind,
+    ) -> Result<(), String> {
+        let total = |count: &dyn Fn(&Chunk) -> u64| {
+            self.chunks.iter().try_fold(0u64, |sum, chunk| sum.checked_add(count(chunk)))
+        };
         let sized = self.chunks.iter().all(|chunk| (1..=MAX_CHUNK_ROWS).contains(&chunk.rows));
         if !sized || total(&|chunk| chunk.rows) != Some(entry.rows) {
             return Err(format!("its chunks do not add up to {} rows", entry.rows));
         }
         for (at, column) in columns.iter().enumerate() {
-            let fits = |chunk: &Chunk| chunk.columns[at].fit(column, chunk.rows, self.shard_bytes, store);
-            if total(&|chunk| chunk.columns[at].items) != Some(entry.items[at]) || !self.chunks.iter().all(fits) {
-                return Err(format!("the extents of column {:?} do not fit its rows or the shard", column.name));
+            let fits =
+                |chunk: &Chunk| chunk.columns[at].fit(column, chunk.rows, self.shard_bytes, store);
+            if total(&|chunk| chunk.columns[at].items) != Some(entry.items[at])
+                || !self.chunks.iter().all(fits)
+            {
+                return Err(format!(
+                    "the extents of column {:?} do not fit its rows or the shard",
+                    column.name
+                ));
             }
         }
         Ok(())
@@ -110,13 +139,20 @@ impl Head {
     pub(super) fn encode(&self, columns: usize) -> Vec<u8> {
         let mut bytes = MAGIC.to_vec();
         bytes.extend([self.block_size, columns as u32].map(u32::to_le_bytes).as_flattened());
-        bytes.extend([self.chunks.len() as u64, self.shard_bytes].map(u64::to_le_bytes).as_flattened());
+        bytes.extend(
+            [self.chunks.len() as u64, self.shard_bytes].map(u64::to_le_bytes).as_flattened(),
+        );
         bytes.extend(self.table_digest);
         for chunk in &self.chunks {
             bytes.extend(chunk.rows.to_le_bytes());
             for Extents { items, parts } in &chunk.columns {
                 bytes.extend(items.to_le_bytes());
-                bytes.extend(parts.iter().flat_map(|part| [part.start, part.len()]).flat_map(|word| (word as u64).to_le_bytes()));
+                bytes.extend(
+                    parts
+                        .iter()
+                        .flat_map(|part| [part.start, part.len()])
+                        .flat_map(|word| (word as u64).to_le_bytes()),
+                );
             }
         }
         bytes
@@ -146,6 +182,7 @@ impl Extents {
             let in_place = sized && range.start.is_multiple_of(ALIGNMENT);
             range.end as u64 <= shard_bytes && (store == StoreKind::Parquet || in_place)
         };
-        (column.kind != Kind::Tensor || self.items == rows) && Part::ALL.into_iter().zip(&self.parts).all(part_fits)
+        (column.kind != Kind::Tensor || self.items == rows)
+            && Part::ALL.into_iter().zip(&self.parts).all(part_fits)
     }
 }

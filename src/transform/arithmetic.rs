@@ -20,7 +20,10 @@ impl Float for f64 {}
 /// One operation on `f32` or `f64` elements.
 pub(super) enum Operation {
     /// `x / divisor - offset`.
-    Scale { divisor: f64, offset: f64 },
+    Scale {
+        divisor: f64,
+        offset: f64,
+    },
     Normalize(Normalize),
     FillNaN(f64),
 }
@@ -62,8 +65,12 @@ impl Operation {
     /// Applies to `values`, the first of which is element `first` of its row.
     pub(super) fn apply(&self, dtype: DType, values: &mut [u8], first: usize) {
         match dtype {
-            DType::F64 => dispatch!(cpu::level(), simd => run::<_, f64>(simd, self, cast_slice_mut(values), first)),
-            _ => dispatch!(cpu::level(), simd => run::<_, f32>(simd, self, cast_slice_mut(values), first)),
+            DType::F64 => {
+                dispatch!(cpu::level(), simd => run::<_, f64>(simd, self, cast_slice_mut(values), first))
+            }
+            _ => {
+                dispatch!(cpu::level(), simd => run::<_, f32>(simd, self, cast_slice_mut(values), first))
+            }
         }
     }
 }
@@ -90,12 +97,15 @@ fn run<S: Simd, T: Float>(_: S, operation: &Operation, values: &mut [T], first: 
                 let (rest, at) = (&mut values[done..], first + done);
                 let channel = at / run % len;
                 if *run == 1 {
-                    for (x, (&mean, &std)) in rest.iter_mut().zip(mean[channel..].iter().zip(&std[channel..])) {
+                    for (x, (&mean, &std)) in
+                        rest.iter_mut().zip(mean[channel..].iter().zip(&std[channel..]))
+                    {
                         *x = (*x - mean) / std;
                     }
                     done += len - channel;
                 } else {
-                    let (count, mean, std) = (rest.len().min(run - at % run), mean[channel], std[channel]);
+                    let (count, mean, std) =
+                        (rest.len().min(run - at % run), mean[channel], std[channel]);
                     for x in &mut rest[..count] {
                         *x = (*x - mean) / std;
                     }
@@ -116,7 +126,8 @@ pub(super) fn bytes_to_unit(source: &[u8], target: &mut [u8]) {
     #[simd]
     fn run<S: Simd>(_: S, source: &[u8], target: &mut [f32]) {
         // Whole vectors of a fixed size, or a row of 784 would end in a long scalar tail.
-        let ((wholes, rest), (targets, tail)) = (source.as_chunks::<16>(), target.as_chunks_mut::<16>());
+        let ((wholes, rest), (targets, tail)) =
+            (source.as_chunks::<16>(), target.as_chunks_mut::<16>());
         let unit = |x: u8| f32::from(x) * HIGH + f32::from(x) * LOW;
         for (to, from) in targets.iter_mut().zip(wholes) {
             *to = from.map(unit);

@@ -42,7 +42,12 @@ impl Numbers {
 
     pub(super) fn cast(&mut self, to: DType) {
         if to != self.output() {
-            self.stages.push(Stage { from: self.output(), to, to_unit: false, operations: Vec::new() });
+            self.stages.push(Stage {
+                from: self.output(),
+                to,
+                to_unit: false,
+                operations: Vec::new(),
+            });
         }
     }
 
@@ -63,7 +68,12 @@ impl Numbers {
 
     /// Transforms `source` into `target`. `first` is the place of its first element in a row, and
     /// it may run on through later rows.
-    pub(super) fn write(&self, source: &[u8], target: &mut [u8], first: usize) -> Result<(), Misfit> {
+    pub(super) fn write(
+        &self,
+        source: &[u8],
+        target: &mut [u8],
+        first: usize,
+    ) -> Result<(), Misfit> {
         let (narrow, wide) = (self.input.size(), self.output().size());
         let tiles = source.chunks(TILE * narrow).zip(target.chunks_mut(TILE * wide));
         for (tile, (source, target)) in tiles.enumerate() {
@@ -87,9 +97,16 @@ fn through(stages: &[Stage], source: &[u8], target: &mut [u8], first: usize) -> 
 
 /// Apart from [`through`], so that a single stage does not pay for the tile on the stack.
 #[inline(never)]
-fn via_tile(stage: &Stage, later: &[Stage], source: &[u8], target: &mut [u8], first: usize) -> Result<(), Misfit> {
+fn via_tile(
+    stage: &Stage,
+    later: &[Stage],
+    source: &[u8],
+    target: &mut [u8],
+    first: usize,
+) -> Result<(), Misfit> {
     let mut words = [0u64; TILE];
-    let tile = &mut bytemuck::cast_slice_mut(&mut words)[..source.len() / stage.from.size() * stage.to.size()];
+    let tile = &mut bytemuck::cast_slice_mut(&mut words)
+        [..source.len() / stage.from.size() * stage.to.size()];
     stage.write(source, tile, first)?;
     through(later, tile, target, first)
 }
@@ -150,7 +167,10 @@ mod tests {
                         (filled / 127.5 - 1.0 - mean[channel] as f32) / std[channel] as f32
                     });
                     let values: Vec<f32> = (0..len).map(value).collect();
-                    assert_eq!(run(&numbers, bytemuck::cast_slice(&values), 2), Vec::from_iter(scalar));
+                    assert_eq!(
+                        run(&numbers, bytemuck::cast_slice(&values), 2),
+                        Vec::from_iter(scalar)
+                    );
                 }
             });
         }

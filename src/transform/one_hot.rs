@@ -11,7 +11,8 @@ pub(super) fn expand(
     classes: usize,
     pool: &Pool,
 ) -> Result<Result<Buffer<'static>, (usize, String)>> {
-    let mut hot = pool.take((ids.len() / dtype.size()).saturating_mul(classes * size_of::<f32>()))?;
+    let mut hot =
+        pool.take((ids.len() / dtype.size()).saturating_mul(classes * size_of::<f32>()))?;
     hot.to_mut().fill(0);
     with_number!(dtype, T => {
         let rows = hot.cast_mut::<f32>().chunks_exact_mut(classes);

@@ -30,7 +30,8 @@ enum Expansion {
 impl Pipeline {
     pub(crate) fn compile(column: &Column, transforms: &[Transform]) -> Result<Self> {
         let numbers = Numbers::new(column.dtype);
-        let mut pipeline = Self { input: column.clone(), expansion: None, numbers, output: column.clone() };
+        let mut pipeline =
+            Self { input: column.clone(), expansion: None, numbers, output: column.clone() };
         for transform in transforms {
             pipeline.add(transform).map_err(|problem| {
                 Error::usage(format!("cannot apply {transform:?} to {:?}: {problem}", column.name))
@@ -50,11 +51,18 @@ impl Pipeline {
         let kind = self.output.kind;
         match (transform, kind) {
             (_, Kind::Text | Kind::Bytes) => return Err(format!("it holds {kind}, not numbers")),
-            (Transform::NegOneToOne | Transform::Normalize { .. } | Transform::OneHot(_), Kind::Sparse) => {
+            (
+                Transform::NegOneToOne | Transform::Normalize { .. } | Transform::OneHot(_),
+                Kind::Sparse,
+            ) => {
                 return Err("it would change a sparse row's zeros; put ToDense first".into());
             }
-            (Transform::ZeroToOne, _) => self.numbers.push(Operation::Scale { divisor: 255.0, offset: 0.0 }),
-            (Transform::NegOneToOne, _) => self.numbers.push(Operation::Scale { divisor: 127.5, offset: 1.0 }),
+            (Transform::ZeroToOne, _) => {
+                self.numbers.push(Operation::Scale { divisor: 255.0, offset: 0.0 })
+            }
+            (Transform::NegOneToOne, _) => {
+                self.numbers.push(Operation::Scale { divisor: 127.5, offset: 1.0 })
+            }
             (Transform::Normalize { mean, std }, _) => {
                 let channels = self.channels_for(mean, std)?;
                 let normalize = Normalize::new(self.numbers.working_type(), mean, std, channels);
@@ -94,7 +102,9 @@ impl Pipeline {
     }
 
     fn channels_for(&self, mean: &[f64], std: &[f64]) -> Result<Channels, String> {
-        if mean.iter().chain(std).any(|value| !value.is_finite()) || std.iter().any(|&std| std < 0.0) {
+        if mean.iter().chain(std).any(|value| !value.is_finite())
+            || std.iter().any(|&std| std < 0.0)
+        {
             return Err("mean and std must be finite, and std not negative".into());
         }
         let channels = self.output.channels();
@@ -110,7 +120,12 @@ impl Pipeline {
     }
 
     /// Builds the batch's value. The inner error names a row that cannot be transformed.
-    pub(crate) fn run(&self, cells: &Cells<'_>, _draws: Draws<'_>, pool: &Pool) -> Result<Result<Value, BadRow>> {
+    pub(crate) fn run(
+        &self,
+        cells: &Cells<'_>,
+        _draws: Draws<'_>,
+        pool: &Pool,
+    ) -> Result<Result<Value, BadRow>> {
         let wide = self.input.kind == Kind::Tensor && self.input.item_bytes() >= WIDE_ROW_BYTES;
         let packed = if wide && self.expansion.is_none() && !self.numbers.is_identity() {
             self.fused(cells, pool)?
@@ -135,16 +150,22 @@ impl Pipeline {
     fn staged(&self, mut packed: Packed, pool: &Pool) -> Result<Result<Packed, BadRow>> {
         let mut dtype = self.input.dtype;
         match self.expansion {
-            Some(Expansion::OneHot(classes)) => match one_hot::expand(dtype, &packed.values, classes, pool)? {
-                Ok(hot) => (packed.values, dtype) = (hot, DType::F32),
-                Err((at, problem)) => {
-                    return Ok(Err(BadRow { slot: packed.slot_of(at / self.input.item_elements()), problem }));
+            Some(Expansion::OneHot(classes)) => {
+                match one_hot::expand(dtype, &packed.values, classes, pool)? {
+                    Ok(hot) => (packed.values, dtype) = (hot, DType::F32),
+                    Err((at, problem)) => {
+                        return Ok(Err(BadRow {
+                            slot: packed.slot_of(at / self.input.item_elements()),
+                            problem,
+                        }));
+                    }
                 }
-            },
+            }
             Some(Expansion::Dense) => match packed.into_value(&self.input) {
                 Ok(Value::Sparse(sparse)) => {
                     let values = sparse.to_dense()?.buffer;
-                    packed = Packed { rows: sparse.len(), offsets: Vec::new(), values, indices: None };
+                    packed =
+                        Packed { rows: sparse.len(), offsets: Vec::new(), values, indices: None };
                 }
                 Ok(_) => unreachable!("ToDense compiles only for a sparse column"),
                 Err(bad) => return Ok(Err(bad)),
@@ -152,7 +173,8 @@ impl Pipeline {
             None => {}
         }
         if !self.numbers.is_identity() {
-            let mut values = pool.take(packed.values.len() / dtype.size() * self.output.dtype.size())?;
+            let mut values =
+                pool.take(packed.values.len() / dtype.size() * self.output.dtype.size())?;
             if let Err(misfit) = self.numbers.write(&packed.values, values.to_mut(), 0) {
                 let slot = packed.slot_of(misfit.at / self.output.item_elements());
                 return Ok(Err(BadRow { slot, problem: misfit.to_string() }));

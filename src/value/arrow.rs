@@ -105,7 +105,9 @@ impl Parts {
             DataType::Struct(entry) => {
                 let indices = ArrayData::builder(DataType::Int32).len(len).align_buffers(true);
                 builder
-                    .add_child_data(indices.buffers(self.indices.iter().cloned().collect()).build()?)
+                    .add_child_data(
+                        indices.buffers(self.indices.iter().cloned().collect()).build()?,
+                    )
                     .add_child_data(child(entry[1].data_type(), len)?)
             }
             _ => builder.add_buffer(self.values.clone()),

@@ -147,7 +147,8 @@ impl Pool {
         let recycled = self.0.as_ref().and_then(|shelf| {
             let mut spare = shelf.spare.try_lock().ok()?;
             // The newest is the likeliest to be in cache. A far larger one is left for its owner.
-            let fits = |words: &Vec<u64>| (needed..=needed.saturating_mul(2)).contains(&words.len());
+            let fits =
+                |words: &Vec<u64>| (needed..=needed.saturating_mul(2)).contains(&words.len());
             let found = spare.iter().rposition(fits);
             if found.is_none() && spare.len() == shelf.capacity && !spare.is_empty() {
                 spare.remove(0);
@@ -157,8 +158,12 @@ impl Pool {
         let words = match recycled {
             Some(words) => words,
             // Ragged batches differ a little in size, and the slack lets them share buffers.
-            None => bytemuck::try_zeroed_vec(needed + if self.0.is_some() { needed / 8 } else { 0 })
-                .map_err(|()| Error::usage(format!("cannot allocate {len} bytes; ask for fewer rows")))?,
+            None => {
+                bytemuck::try_zeroed_vec(needed + if self.0.is_some() { needed / 8 } else { 0 })
+                    .map_err(|()| {
+                        Error::usage(format!("cannot allocate {len} bytes; ask for fewer rows"))
+                    })?
+            }
         };
         let home = self.0.as_ref().map_or_else(Weak::new, Arc::downgrade);
         Ok(Buffer::Owned(Owned::new(words, len, home)))

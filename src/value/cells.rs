@@ -46,7 +46,11 @@ impl Cells<'_> {
 
 /// Visits each cell while later ones are fetched, which hides most of a shuffle's cache misses.
 #[inline(always)]
-pub(crate) fn for_each_prefetched(cells: &[&[u8]], typical: usize, mut visit: impl FnMut(usize, &[u8])) {
+pub(crate) fn for_each_prefetched(
+    cells: &[&[u8]],
+    typical: usize,
+    mut visit: impl FnMut(usize, &[u8]),
+) {
     let ahead = (PREFETCH_BYTES / typical.clamp(1, PREFETCH_ROW_BYTES)).min(32);
     let fetch = |cell: &[u8]| prefetch(&cell[..cell.len().min(PREFETCH_ROW_BYTES)]);
     cells.iter().take(ahead).for_each(|cell| fetch(cell));

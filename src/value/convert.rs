@@ -87,7 +87,9 @@ pub(crate) fn convert(
     match (from, to) {
         _ if source.is_empty() => {}
         _ if from == to => target.copy_from_slice(source),
-        (DType::F16, DType::F32) => cast_slice::<_, f16>(source).convert_to_f32_slice(cast_slice_mut(target)),
+        (DType::F16, DType::F32) => {
+            cast_slice::<_, f16>(source).convert_to_f32_slice(cast_slice_mut(target))
+        }
         (DType::F32, DType::F16) if rounding == Rounding::Any => {
             cast_slice_mut::<_, f16>(target).convert_from_f32_slice(cast_slice(source));
         }

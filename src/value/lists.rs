@@ -71,7 +71,8 @@ impl Ragged {
 }
 
 fn check_offsets(offsets: &[i64], items: usize) -> Result<()> {
-    if offsets.first() == Some(&0) && offsets.last() == Some(&(items as i64)) && offsets.is_sorted() {
+    if offsets.first() == Some(&0) && offsets.last() == Some(&(items as i64)) && offsets.is_sorted()
+    {
         return Ok(());
     }
     Err(Error::usage(format!("offsets must rise from 0 to the number of items, {items}")))
@@ -96,7 +97,9 @@ impl Sparse {
     pub fn new(data: Tensor<'_>, indices: &[i32], indptr: Vec<i64>, width: usize) -> Result<Self> {
         check_offsets(&indptr, indices.len())?;
         if data.shape() != [indices.len()] || indices.iter().any(|&index| index as usize >= width) {
-            return Err(Error::usage(format!("each value needs one index below the width, {width}")));
+            return Err(Error::usage(format!(
+                "each value needs one index below the width, {width}"
+            )));
         }
         let indices = Tensor::from(indices).cast(DType::I32)?;
         Ok(Self { data: data.cast(data.dtype())?, indices, indptr, width })
@@ -123,7 +126,8 @@ impl Sparse {
         let (dtype, size) = (self.data.dtype(), self.data.dtype().size());
         let row_bytes = self.width.saturating_mul(size);
         let mut dense = Buffer::zeroed(self.len().saturating_mul(row_bytes))?;
-        for (to, (indices, values)) in dense.to_mut().chunks_mut(row_bytes.max(1)).zip(self.iter()) {
+        for (to, (indices, values)) in dense.to_mut().chunks_mut(row_bytes.max(1)).zip(self.iter())
+        {
             for (&index, value) in indices.iter().zip(values.as_bytes().chunks_exact(size)) {
                 to[index as usize * size..][..size].copy_from_slice(value);
             }

@@ -18,12 +18,19 @@ impl Dataset {
         for segment in labels.segments(1 << 20)? {
             let batch = labels.slice(segment.clone())?;
             let ids = batch.tensor(column)?.cast(DType::I64).map_err(|error| match error {
-                Error::Row { row, problem, .. } => Error::row(column, segment.start + row, format!("a class id is a whole number, and {problem}")),
+                Error::Row { row, problem, .. } => Error::row(
+                    column,
+                    segment.start + row,
+                    format!("a class id is a whole number, and {problem}"),
+                ),
                 other => other,
             })?;
             let nulls = batch.nulls(column)?;
             for (slot, (row, &id)) in segment.zip(ids.as_slice::<i64>()?).enumerate() {
-                classes.entry(Some(id).filter(|_| !nulls.is_some_and(|nulls| nulls[slot]))).or_default().push(row);
+                classes
+                    .entry(Some(id).filter(|_| !nulls.is_some_and(|nulls| nulls[slot])))
+                    .or_default()
+                    .push(row);
             }
         }
         Ok(classes.into_values().collect())

@@ -10,9 +10,13 @@ use crate::schema::{self, Column};
 impl Dataset {
     /// A view with only these columns, in this order. The others are then never read.
     pub fn select(&self, columns: &[impl AsRef<str>]) -> Result<Self> {
-        let chosen = columns.iter().map(|name| schema::position(&self.columns, name.as_ref())).collect::<Result<Vec<_>>>()?;
+        let chosen = columns
+            .iter()
+            .map(|name| schema::position(&self.columns, name.as_ref()))
+            .collect::<Result<Vec<_>>>()?;
         let origins = chosen.iter().map(|&at| self.origins[at].clone()).collect();
-        Self { origins, ..self.clone() }.with_columns(chosen.iter().map(|&at| self.columns[at].clone()).collect())
+        Self { origins, ..self.clone() }
+            .with_columns(chosen.iter().map(|&at| self.columns[at].clone()).collect())
     }
 
     /// A view in which one column has another name, as [`zip`] may need.

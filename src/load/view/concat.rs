@@ -22,8 +22,14 @@ pub fn concat(datasets: &[Dataset]) -> Result<Dataset> {
     let names: Vec<&str> = first.columns.iter().map(|column| &column.name[..]).collect();
     let mut parts = Vec::new();
     for dataset in datasets {
-        if dataset.columns.len() != names.len() || names.iter().any(|name| dataset.column(name).is_err()) {
-            return Err(Error::mismatch("the columns of joined datasets", format!("{first:?}"), format!("{dataset:?}")));
+        if dataset.columns.len() != names.len()
+            || names.iter().any(|name| dataset.column(name).is_err())
+        {
+            return Err(Error::mismatch(
+                "the columns of joined datasets",
+                format!("{first:?}"),
+                format!("{dataset:?}"),
+            ));
         }
         let part = dataset.select(&names)?;
         for (column, theirs) in columns.iter_mut().zip(part.columns.iter()) {
@@ -32,10 +38,18 @@ pub fn concat(datasets: &[Dataset]) -> Result<Dataset> {
         }
         parts.push(part);
     }
-    let rows = datasets.iter().try_fold(0u64, |rows, dataset| rows.checked_add(dataset.rows)).filter(|&rows| rows <= MAX_ROWS);
+    let rows = datasets
+        .iter()
+        .try_fold(0u64, |rows, dataset| rows.checked_add(dataset.rows))
+        .filter(|&rows| rows <= MAX_ROWS);
     let rows = rows.ok_or_else(|| Error::usage("a dataset holds at most 2^53 rows"))?;
     let starts = Locator::new(datasets.iter().map(Dataset::len));
-    Ok(Dataset::over(Concat { parts, starts }, rows, columns.into(), identity("concat", datasets, &[])))
+    Ok(Dataset::over(
+        Concat { parts, starts },
+        rows,
+        columns.into(),
+        identity("concat", datasets, &[]),
+    ))
 }
 
 impl Concat {
@@ -47,7 +61,12 @@ impl Concat {
 }
 
 impl Origin for Concat {
-    fn gather<'a>(&self, columns: &[usize], rows: &[u64], scratch: &'a Scratch) -> Result<Vec<Cells<'a>>> {
+    fn gather<'a>(
+        &self,
+        columns: &[usize],
+        rows: &[u64],
+        scratch: &'a Scratch,
+    ) -> Result<Vec<Cells<'a>>> {
         // For each part, its rows and the slots that they go to.
         let mut shares = vec![(Vec::new(), Vec::new()); self.parts.len()];
         for (slot, &row) in rows.iter().enumerate() {
@@ -60,8 +79,11 @@ impl Origin for Concat {
             indices: vec![&[][..]; if column.kind == Kind::Sparse { rows.len() } else { 0 }],
             nulls: Vec::new(),
         };
-        let mut all: Vec<Cells<'a>> = columns.iter().map(|&column| blank(&self.parts[0].columns[column])).collect();
-        for (part, (theirs, slots)) in self.parts.iter().zip(shares).filter(|(_, share)| !share.0.is_empty()) {
+        let mut all: Vec<Cells<'a>> =
+            columns.iter().map(|&column| blank(&self.parts[0].columns[column])).collect();
+        for (part, (theirs, slots)) in
+            self.parts.iter().zip(shares).filter(|(_, share)| !share.0.is_empty())
+        {
             for (all, cells) in all.iter_mut().zip(part.gather(columns, &theirs, scratch)?) {
                 if !cells.nulls.is_empty() {
                     all.nulls.resize(rows.len(), false);

@@ -23,7 +23,8 @@ impl RowMap for Interleave {
         for &(rows, share) in &self.shares {
             let before = scale(row, share, left);
             if scale(row + 1, share, left) > before {
-                return base + if share >= rows { before % rows } else { scale(before, rows, share) };
+                return base
+                    + if share >= rows { before % rows } else { scale(before, rows, share) };
             }
             (row, left, base) = (row - before, left - share, base + rows);
         }
@@ -38,13 +39,19 @@ impl RowMap for Interleave {
 pub fn mix(datasets: &[Dataset], proportions: &[f64], rows: Option<u64>) -> Result<Dataset> {
     let all = concat(datasets)?;
     let whole: f64 = proportions.iter().sum();
-    if proportions.len() != datasets.len() || !whole.is_finite() || proportions.iter().any(|&share| share <= 0.0) {
+    if proportions.len() != datasets.len()
+        || !whole.is_finite()
+        || proportions.iter().any(|&share| share <= 0.0)
+    {
         return Err(Error::usage("mix needs one positive proportion for each dataset"));
     }
     if datasets.iter().any(Dataset::is_empty) {
         return Err(Error::usage("mix cannot draw from an empty dataset"));
     }
-    let enough = datasets.iter().zip(proportions).map(|(dataset, share)| (dataset.rows as f64 * whole / share - 1e-6).ceil() as u64);
+    let enough = datasets
+        .iter()
+        .zip(proportions)
+        .map(|(dataset, share)| (dataset.rows as f64 * whole / share - 1e-6).ceil() as u64);
     let rows = rows.or(enough.max()).filter(|&rows| rows <= MAX_ROWS);
     let rows = rows.ok_or_else(|| Error::usage("a mix holds at most 2^53 rows"))?;
     let counts = apportion(rows, proportions);

@@ -16,7 +16,11 @@ use super::Dataset;
 use crate::store::Name;
 
 /// A view's identity, from what made it, the datasets that it views, and its parameters.
-fn identity<'a>(kind: &str, parents: impl IntoIterator<Item = &'a Dataset>, parameters: &[u64]) -> Name {
+fn identity<'a>(
+    kind: &str,
+    parents: impl IntoIterator<Item = &'a Dataset>,
+    parameters: &[u64],
+) -> Name {
     let mut hasher = blake3::Hasher::new();
     hasher.update(kind.as_bytes());
     for parent in parents {

@@ -56,13 +56,29 @@ impl Dataset {
         })
     }
 
-    pub(super) fn mapped(&self, map: impl RowMap, rows: u64, kind: &str, parameters: &[u64]) -> Self {
-        Self::over(Mapped { parent: self.clone(), map }, rows, self.columns.clone(), identity(kind, [self], parameters))
+    pub(super) fn mapped(
+        &self,
+        map: impl RowMap,
+        rows: u64,
+        kind: &str,
+        parameters: &[u64],
+    ) -> Self {
+        Self::over(
+            Mapped { parent: self.clone(), map },
+            rows,
+            self.columns.clone(),
+            identity(kind, [self], parameters),
+        )
     }
 }
 
 impl<M: RowMap> Origin for Mapped<M> {
-    fn gather<'a>(&self, columns: &[usize], rows: &[u64], scratch: &'a Scratch) -> Result<Vec<Cells<'a>>> {
+    fn gather<'a>(
+        &self,
+        columns: &[usize],
+        rows: &[u64],
+        scratch: &'a Scratch,
+    ) -> Result<Vec<Cells<'a>>> {
         let theirs: Vec<u64> = rows.iter().map(|&row| self.map.get(row)).collect();
         self.parent.gather(columns, &theirs, scratch)
     }
@@ -78,7 +94,9 @@ impl<M: RowMap> Origin for Mapped<M> {
         theirs.sort_unstable();
         let gap = (ADVICE_GAP_BYTES / self.row_bytes(column).max(1.0)) as u64 + 1;
         let mut near = theirs.chunk_by(|a, b| b - a <= gap);
-        near.try_for_each(|near| self.parent.advise(column, near[0]..near[near.len() - 1] + 1, advice))
+        near.try_for_each(|near| {
+            self.parent.advise(column, near[0]..near[near.len() - 1] + 1, advice)
+        })
     }
 
     fn row_bytes(&self, column: usize) -> f64 {

@@ -14,7 +14,9 @@ impl Dataset {
     pub fn split(&self, fractions: &[f64], seed: u64, stratify: Option<&str>) -> Result<Vec<Self>> {
         let whole: f64 = fractions.iter().sum();
         if !((whole - 1.0).abs() < 1e-6 && fractions.iter().all(|&fraction| fraction >= 0.0)) {
-            return Err(Error::usage(format!("a split's fractions must not be negative and must add up to 1, unlike {fractions:?}")));
+            return Err(Error::usage(format!(
+                "a split's fractions must not be negative and must add up to 1, unlike {fractions:?}"
+            )));
         }
         let classes = match stratify {
             Some(column) => self.rows_by_class(column)?,
@@ -26,10 +28,15 @@ impl Dataset {
             // Each class makes up for the rounding of those before it, so that even classes of
             // one row reach every part.
             dealt += rows.len() as u64;
-            let owed = apportion(dealt, fractions).into_iter().zip(&parts).map(|(due, part)| due.saturating_sub(part.len() as u64));
-            let ends: Vec<u64> = owed.scan(0, |end, owed| Some(*end + owed).inspect(|sum| *end = *sum)).collect();
+            let owed = apportion(dealt, fractions)
+                .into_iter()
+                .zip(&parts)
+                .map(|(due, part)| due.saturating_sub(part.len() as u64));
+            let ends: Vec<u64> =
+                owed.scan(0, |end, owed| Some(*end + owed).inspect(|sum| *end = *sum)).collect();
             let mut ranks: Vec<u64> = (0..rows.len() as u64).collect();
-            Permutation::new(rows.len() as u64, Stream::new(Purpose::Split, &[seed, class as u64])).apply(&mut ranks);
+            Permutation::new(rows.len() as u64, Stream::new(Purpose::Split, &[seed, class as u64]))
+                .apply(&mut ranks);
             for (&row, rank) in rows.iter().zip(ranks) {
                 parts[ends.partition_point(|&end| end <= rank)].push(row);
             }

@@ -42,21 +42,36 @@ impl Dataset {
         let (tokens_per_item, token_shape) = match (about.kind, &about.shape[..]) {
             (Kind::Tensor, [first, rest @ ..]) => (*first as u64, rest),
             (Kind::Tensor | Kind::Ragged, shape) => (1, shape),
-            _ => return Err(Error::mismatch(format!("column {column:?}"), "a tensor or ragged column of tokens", about)),
+            _ => {
+                return Err(Error::mismatch(
+                    format!("column {column:?}"),
+                    "a tensor or ragged column of tokens",
+                    about,
+                ));
+            }
         };
         if stride == 0 {
             return Err(Error::usage("a window's length and stride must be at least 1"));
         }
-        let output = [Column::tensor(column, about.dtype, &[&[length as usize], token_shape].concat())];
+        let output =
+            [Column::tensor(column, about.dtype, &[&[length as usize], token_shape].concat())];
         Column::check_all(&output).map_err(Error::usage)?;
 
         let (mut tapes, mut pieces, mut lengths) = (Vec::<Tape>::new(), Vec::new(), Vec::new());
         let (mut row, mut total) = (0, 0u64);
         while row < self.rows {
-            let Run { store, column, rows } = self.run(at, row..self.rows).ok_or_else(|| Error::usage("windows cannot be cut from other windows"))?;
-            let known = tapes.iter().position(|tape| Arc::ptr_eq(&tape.store, store) && tape.column == column);
+            let Run { store, column, rows } = self
+                .run(at, row..self.rows)
+                .ok_or_else(|| Error::usage("windows cannot be cut from other windows"))?;
+            let known = tapes
+                .iter()
+                .position(|tape| Arc::ptr_eq(&tape.store, store) && tape.column == column);
             let tape = known.unwrap_or_else(|| {
-                tapes.push(Tape { store: store.clone(), column, shards: store.item_locator(column) });
+                tapes.push(Tape {
+                    store: store.clone(),
+                    column,
+                    shards: store.item_locator(column),
+                });
                 tapes.len() - 1
             });
             let before = |row| store.items_before(column, &tapes[tape].shards, row);
@@ -72,8 +87,21 @@ impl Dataset {
         }
         let rows = total.checked_sub(length).map_or(0, |spare| spare / stride + 1);
         let token_bytes = about.item_bytes() / tokens_per_item as usize;
-        let windows = Windows { tapes, pieces, starts: Locator::new(lengths), tokens_per_item, token_bytes, length, stride };
-        Ok(Self::over(windows, rows, output.into(), identity(&format!("windows {column}"), [self], &[length, stride])))
+        let windows = Windows {
+            tapes,
+            pieces,
+            starts: Locator::new(lengths),
+            tokens_per_item,
+            token_bytes,
+            length,
+            stride,
+        };
+        Ok(Self::over(
+            windows,
+            rows,
+            output.into(),
+            identity(&format!("windows {column}"), [self], &[length, stride]),
+        ))
     }
 }
 
@@ -85,7 +113,8 @@ impl Windows {
         let count = tokens.end.min(self.starts.range(piece).end) - tokens.start;
         let (tape, first) = self.pieces[piece];
         let skip = (start % self.tokens_per_item) as usize;
-        let items = first + start / self.tokens_per_item..first + (start + count).div_ceil(self.tokens_per_item);
+        let items = first + start / self.tokens_per_item
+            ..first + (start + count).div_ceil(self.tokens_per_item);
         (tape, items, skip * self.token_bytes..(skip + count as usize) * self.token_bytes)
     }
 
@@ -97,15 +126,26 @@ impl Windows {
             let Tape { store, column, shards } = &self.tapes[group[0].0];
             let items: Vec<_> = group.iter().map(|(_, items, _)| items.clone()).collect();
             let stored = store.items(*column, shards, &items, scratch)?;
-            cells.extend(stored.into_iter().zip(group).map(|(bytes, (.., wanted))| &bytes[wanted.start..wanted.end.min(bytes.len())]));
+            cells.extend(
+                stored
+                    .into_iter()
+                    .zip(group)
+                    .map(|(bytes, (.., wanted))| &bytes[wanted.start..wanted.end.min(bytes.len())]),
+            );
         }
         Ok(cells)
     }
 }
 
 impl Origin for Windows {
-    fn gather<'a>(&self, columns: &[usize], rows: &[u64], scratch: &'a Scratch) -> Result<Vec<Cells<'a>>> {
-        let runs: Vec<_> = rows.iter().map(|row| row * self.stride..row * self.stride + self.length).collect();
+    fn gather<'a>(
+        &self,
+        columns: &[usize],
+        rows: &[u64],
+        scratch: &'a Scratch,
+    ) -> Result<Vec<Cells<'a>>> {
+        let runs: Vec<_> =
+            rows.iter().map(|row| row * self.stride..row * self.stride + self.length).collect();
         let mut values = self.beginnings(&runs, scratch)?;
         let size = self.length as usize * self.token_bytes;
         for (cell, tokens) in values.iter_mut().zip(runs).filter(|(cell, _)| cell.len() < size) {

@@ -38,7 +38,9 @@ impl Aligned {
         let file = self.writer.get_ref();
         let len = u32::from_le_bytes(file.read(start, PREFIX)?.as_chunks().0[1]) as usize;
         let metadata = file.read(start + PREFIX as u64, len)?;
-        let batch = arrow_ipc::root_as_message(&metadata).ok().and_then(|message| message.header_as_record_batch());
+        let batch = arrow_ipc::root_as_message(&metadata)
+            .ok()
+            .and_then(|message| message.header_as_record_batch());
         batch
             .and_then(|batch| extents(&self.columns, batch, start as usize + PREFIX + len))
             .ok_or_else(|| io::Error::other("Arrow wrote a record batch of an unexpected layout"))
@@ -63,7 +65,9 @@ fn extents(columns: &[Column], batch: arrow_ipc::RecordBatch<'_>, body: usize) -
                 let buffer = buffers.next()?;
                 let start = body + buffer.offset() as usize;
                 let len = match part {
-                    Part::Validity if depth == 0 && has_nulls => (batch.length() as usize).div_ceil(8),
+                    Part::Validity if depth == 0 && has_nulls => {
+                        (batch.length() as usize).div_ceil(8)
+                    }
                     Part::Validity => continue,
                     _ => buffer.length() as usize,
                 };

@@ -16,7 +16,8 @@ const TEMPORARY: &str = "rowmap-tmp-";
 impl Folder {
     /// A file in the cache that is removed unless it is given a name.
     pub(crate) fn temporary(&self) -> Result<NamedTempFile> {
-        let create = |path: &Path| File::options().read(true).write(true).create_new(true).open(path);
+        let create =
+            |path: &Path| File::options().read(true).write(true).create_new(true).open(path);
         tempfile::Builder::new().prefix(TEMPORARY).make_in(self.meta(), create).at(&self.meta())
     }
 
@@ -26,7 +27,9 @@ impl Folder {
     }
 
     pub(crate) fn create_subfolders(&self) -> Result<()> {
-        [self.shards(), self.meta()].iter().try_for_each(|folder| fs::create_dir_all(folder).at(folder))
+        [self.shards(), self.meta()]
+            .iter()
+            .try_for_each(|folder| fs::create_dir_all(folder).at(folder))
     }
 }
 
@@ -58,12 +61,21 @@ impl Lock {
     pub(crate) fn acquire(folder: &Folder, progress: &Progress) -> Result<Self> {
         let (root, path) = (folder.path(), folder.lock());
         if root.is_file() {
-            return Err(Error::cache(root, "this is a file, and a cache is a folder; choose another name"));
+            return Err(Error::cache(
+                root,
+                "this is a file, and a cache is a folder; choose another name",
+            ));
         }
         fs::create_dir_all(root).at(root)?;
         // The lock is a cache's first file, so this order of tests is safe beside another writer.
-        if fs::read_dir(root).at(root)?.next().is_some() && !path.exists() && !folder.index().exists() {
-            return Err(Error::cache(root, "this folder is not a rowmap cache and is not empty; choose another"));
+        if fs::read_dir(root).at(root)?.next().is_some()
+            && !path.exists()
+            && !folder.index().exists()
+        {
+            return Err(Error::cache(
+                root,
+                "this folder is not a rowmap cache and is not empty; choose another",
+            ));
         }
         let file = File::options().append(true).create(true).open(&path).at(&path)?;
         while let Err(refusal) = file.try_lock() {
@@ -98,7 +110,11 @@ impl Lock {
     }
 
     /// Makes `index` the current version. `prepare` first writes what belongs beside that version.
-    pub(crate) fn commit(&self, index: &Index, prepare: impl FnOnce(Name) -> Result<()>) -> Result<Vec<u8>> {
+    pub(crate) fn commit(
+        &self,
+        index: &Index,
+        prepare: impl FnOnce(Name) -> Result<()>,
+    ) -> Result<Vec<u8>> {
         let folder = &self.folder;
         index.check().map_err(|problem| Error::cache(folder.path(), problem))?;
         let bytes = sealed::seal(Index::KIND, index)?;

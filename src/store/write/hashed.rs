@@ -26,7 +26,13 @@ pub(super) struct HashedFile {
 impl HashedFile {
     pub(super) fn create(folder: &Folder) -> Result<Self> {
         let file = folder.temporary()?;
-        Ok(Self { file, staged: Vec::new(), written: 0, digest: blake3::Hasher::new(), crcs: Vec::new() })
+        Ok(Self {
+            file,
+            staged: Vec::new(),
+            written: 0,
+            digest: blake3::Hasher::new(),
+            crcs: Vec::new(),
+        })
     }
 
     pub(super) fn len(&self) -> u64 {
@@ -35,7 +41,9 @@ impl HashedFile {
 
     fn write_piece(&mut self, piece: &[u8]) -> io::Result<()> {
         self.digest.update(piece);
-        self.crcs.extend(piece.chunks(BLOCK_SIZE).flat_map(|block| crc32fast::hash(block).to_le_bytes()));
+        self.crcs.extend(
+            piece.chunks(BLOCK_SIZE).flat_map(|block| crc32fast::hash(block).to_le_bytes()),
+        );
         self.file.as_file_mut().write_all(piece)?;
         os::start_writeback(self.file.as_file(), self.written..self.written + piece.len() as u64);
         self.written += piece.len() as u64;
@@ -53,23 +61,35 @@ impl HashedFile {
     /// Reads back bytes that were written, whether or not they have reached the file.
     pub(super) fn read(&self, start: u64, len: usize) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; len];
-        let (early, late) = bytes.split_at_mut(len.min(self.written.saturating_sub(start) as usize));
+        let (early, late) =
+            bytes.split_at_mut(len.min(self.written.saturating_sub(start) as usize));
         os::read_at(self.file.as_file(), early, start)?;
-        late.copy_from_slice(&self.staged[start.saturating_sub(self.written) as usize..][..late.len()]);
+        late.copy_from_slice(
+            &self.staged[start.saturating_sub(self.written) as usize..][..late.len()],
+        );
         Ok(bytes)
     }
 
     /// Syncs the shard, names it by its content, and writes its sidecar. There is at least one chunk.
-    pub(super) fn finish(mut self, folder: &Folder, store: StoreKind, chunks: Vec<Chunk>) -> Result<ShardEntry> {
+    pub(super) fn finish(
+        mut self,
+        folder: &Folder,
+        store: StoreKind,
+        chunks: Vec<Chunk>,
+    ) -> Result<ShardEntry> {
         self.write_staged().at(&folder.shards())?;
         let name = self.digest.finalize().into();
         persist(self.file, &folder.shard(name, store))?;
 
         let columns = chunks[0].columns.len();
         let rows = chunks.iter().map(|chunk| chunk.rows).sum();
-        let items = (0..columns).map(|at| chunks.iter().map(|chunk| chunk.columns[at].items).sum()).collect();
+        let items = (0..columns)
+            .map(|at| chunks.iter().map(|chunk| chunk.columns[at].items).sum())
+            .collect();
         let table_digest = *blake3::hash(&self.crcs).as_bytes();
-        let head = Head { block_size: BLOCK_SIZE as u32, shard_bytes: self.written, table_digest, chunks }.encode(columns);
+        let head =
+            Head { block_size: BLOCK_SIZE as u32, shard_bytes: self.written, table_digest, chunks }
+                .encode(columns);
         let sidecar = Name::of(&head);
         publish(folder, &folder.sidecar(sidecar), &[head, self.crcs].concat())?;
         Ok(ShardEntry { name, sidecar, bytes: self.written, rows, items })

@@ -41,19 +41,40 @@ pub(crate) struct ShardWriter<'a> {
 
 impl<'a> ShardWriter<'a> {
     /// `shard_size` counts the rows' bytes before any compression.
-    pub(crate) fn new(folder: &'a Folder, columns: &'a [Column], store: StoreKind, shard_size: u64) -> Self {
+    pub(crate) fn new(
+        folder: &'a Folder,
+        columns: &'a [Column],
+        store: StoreKind,
+        shard_size: u64,
+    ) -> Self {
         let (pending, shards) = (Vec::new(), Vec::new());
-        Self { folder, columns, store, shard_size, pending, pending_bytes: 0, current: None, current_bytes: 0, shards }
+        Self {
+            folder,
+            columns,
+            store,
+            shard_size,
+            pending,
+            pending_bytes: 0,
+            current: None,
+            current_bytes: 0,
+            shards,
+        }
     }
 
     /// Adds rows that have the columns' stored types.
     pub(crate) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        let parts: Vec<_> = self.columns.iter().zip(batch.columns()).map(|(column, array)| Parts::from_array(column, array)).collect();
+        let parts: Vec<_> = self
+            .columns
+            .iter()
+            .zip(batch.columns())
+            .map(|(column, array)| Parts::from_array(column, array))
+            .collect();
         let columns = self.columns;
         let bytes_before = |row: usize| -> u64 {
             let size = |(column, parts): (&Column, &Parts)| match &parts.offsets {
                 Some(offsets) => {
-                    let item = column.item_bytes() + if parts.indices.is_some() { INDEX_BYTES } else { 0 };
+                    let item =
+                        column.item_bytes() + if parts.indices.is_some() { INDEX_BYTES } else { 0 };
                     offsets.typed_data::<i64>()[row] as usize * item + row * size_of::<i64>()
                 }
                 None => row * column.item_bytes(),
@@ -73,7 +94,9 @@ impl<'a> ShardWriter<'a> {
             self.pending.push(batch.slice(start, end - start));
             self.pending_bytes += bytes_before(end) - bytes_before(start);
             // A batch that is large enough by itself is written as it is, which saves a copy.
-            if self.pending_bytes >= room || (self.pending.len() == 1 && self.pending_bytes >= CHUNK_BYTES / 4) {
+            if self.pending_bytes >= room
+                || (self.pending.len() == 1 && self.pending_bytes >= CHUNK_BYTES / 4)
+            {
                 self.write_chunk()?;
             }
             start = end;
@@ -101,7 +124,9 @@ impl<'a> ShardWriter<'a> {
     fn encoder(&self, file: HashedFile) -> io::Result<Box<dyn Encoder>> {
         match self.store {
             StoreKind::Arrow => Ok(Box::new(Aligned::new(file, self.columns)?)),
-            StoreKind::Parquet => Err(io::Error::other("this release cannot write the Parquet store")),
+            StoreKind::Parquet => {
+                Err(io::Error::other("this release cannot write the Parquet store"))
+            }
         }
     }
 
