@@ -137,7 +137,6 @@ pub struct Location {
 }
 
 #[cfg(feature = "ingest")]
-#[allow(dead_code)] // TEMPORARY
 impl Location {
     pub(crate) fn file(path: &Path) -> Self {
         Self { path: path.into(), ..Self::default() }

@@ -1,6 +1,7 @@
 //! A memory-mapped columnar dataset cache for machine learning.
 #![allow(dead_code, unused_imports)] // TEMPORARY
 
+// What every room uses.
 mod cpu;
 mod error;
 mod progress;
@@ -9,21 +10,43 @@ mod schema;
 mod threads;
 mod value;
 
+// The rooms. Each imports only from those above it.
 #[cfg(feature = "image")]
 mod decode;
-pub mod metric;
+
 mod order;
+
+pub mod metric;
+
+mod store;
+
 pub mod transform;
 
-pub use error::{Damage, Error, Location, Result, printable};
-pub use order::Last;
-pub use progress::Progress;
-pub use schema::{Column, DType, Element, Kind, Layout};
-pub use value::{Blobs, Ragged, Sparse, Tensor, Text, Value};
 mod load;
-mod store;
+
+#[cfg(feature = "ingest")]
+mod source;
+
+#[cfg(feature = "ingest")]
+mod ingest;
+
+mod ops;
+
+#[cfg(feature = "ingest")]
+pub mod compat;
+
+pub use error::{Damage, Error, Location, Result, printable};
+#[cfg(feature = "ingest")]
+pub use ingest::*;
 pub use load::{
     BadRows, Batch, Batches, Dataset, Loader, LoaderOptions, LoaderState, Shuffle, Snapshot,
     concat, mix, open, zip,
 };
+pub use ops::*;
+pub use order::Last;
+pub use progress::Progress;
+pub use schema::{Column, DType, Element, Kind, Layout};
+#[cfg(feature = "ingest")]
+pub use source::{IngestOptions, OnError};
 pub use store::{Access, OpenOptions, StoreKind};
+pub use value::{Blobs, Ragged, Sparse, Tensor, Text, Value};

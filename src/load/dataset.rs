@@ -111,7 +111,7 @@ pub struct Dataset {
     /// Tells these rows, in this order, from any others.
     pub(super) identity: Name,
     /// The store, if this is a whole cache and not a view.
-    pub(crate) whole: Option<Arc<Store>>,
+    pub(super) whole: Option<Arc<Store>>,
 }
 
 impl Dataset {
@@ -165,6 +165,12 @@ impl Dataset {
     /// The cache's folder, unless this is a view.
     pub fn path(&self) -> Option<&Path> {
         self.whole.as_ref().map(|store| store.folder.path())
+    }
+
+    /// The store, for a `job` that a view cannot do.
+    pub(crate) fn whole_cache(&self, job: &str) -> Result<&Store> {
+        let problem = || Error::usage(format!("{job} needs a whole cache, and this is a view"));
+        self.whole.as_deref().ok_or_else(problem)
     }
 
     /// What another process needs to open this same version, unless this is a view.

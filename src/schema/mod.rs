@@ -35,3 +35,12 @@ pub(crate) use named_by_serde;
 pub(crate) fn byte_size<'de, D: serde::Deserializer<'de>>(from: D) -> Result<u64, D::Error> {
     <bytesize::ByteSize as serde::Deserialize>::deserialize(from).map(|size| size.as_u64())
 }
+
+/// Like [`byte_size`], for an option that may be absent.
+#[cfg(feature = "ingest")]
+pub(crate) fn optional_byte_size<'de, D: serde::Deserializer<'de>>(
+    from: D,
+) -> Result<Option<u64>, D::Error> {
+    let size = <Option<bytesize::ByteSize> as serde::Deserialize>::deserialize(from)?;
+    Ok(size.map(|size| size.as_u64()))
+}

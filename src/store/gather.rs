@@ -163,7 +163,7 @@ impl Store {
         }
         let streak = self.warm_reads.fetch_add(1, Relaxed);
         let mut sample = [0, cells.len() / 2, cells.len() - 1].into_iter().map(|slot| cells[slot]);
-        let cold = (streak < WARM_STREAK || streak % (WARM_STREAK + 1) == 0)
+        let cold = (streak < WARM_STREAK || streak.is_multiple_of(WARM_STREAK + 1))
             && sample.any(|cell| !cell.is_empty() && !os::is_resident(cell));
         if cold {
             self.warm_reads.store(0, Relaxed);

@@ -97,6 +97,12 @@ pub(crate) struct Index {
 impl Index {
     pub(super) const KIND: &str = "index";
 
+    #[cfg(feature = "ingest")]
+    pub(crate) fn new(store: StoreKind, columns: Vec<Column>, shards: Vec<ShardEntry>) -> Self {
+        let rows = shards.iter().map(|shard| shard.rows).sum();
+        Self { features: Features::default(), store, rows, columns, shards }
+    }
+
     pub(crate) fn parse(bytes: &[u8], path: &Path) -> Result<Self> {
         #[derive(Deserialize)]
         struct Head {

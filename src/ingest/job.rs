@@ -1,0 +1,384 @@
+//! One ingest, from the test for freshness to the commit.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::part::{self, MAX_RECORDED_SKIPS, Part, RECEIPT, Receipt, Shared, Task};
+use super::plan::{Plan, Source};
+use super::provenance::{Inputs, Provenance, Record};
+use crate::error::{At, Error, Result};
+use crate::load::Dataset;
+use crate::source::{self, IngestOptions, Like, SourceFile};
+use crate::store::write::Lock;
+use crate::store::{Folder, Index, Name, OpenOptions, Store};
+use crate::threads;
+
+/// Turns source files into a cache, and opens it.
+///
+/// A source is a file, a folder, a pattern or another cache. When the cache is already what these
+/// sources and options would give, this returns at once. Otherwise the cache changes all at once
+/// or not at all. Many processes may call this together: one builds, and the rest wait.
+pub fn ingest(
+    sources: impl IntoIterator<Item = impl AsRef<Path>>,
+    cache: impl AsRef<Path>,
+    options: &IngestOptions,
+) -> Result<Dataset> {
+    Ok(Ingest::plan(sources, cache, options)?.commit()?.dataset)
+}
+
+/// What an ingest did.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Ingested {
+    /// The cache, opened.
+    pub dataset: Dataset,
+    /// Whether the cache already held these sources, so that nothing was written.
+    pub fresh: bool,
+    /// How many parts were written by this commit.
+    pub parts_written: usize,
+    /// How many parts were found finished.
+    pub parts_reused: usize,
+    /// What the user should know, such as that rows were skipped.
+    pub warnings: Vec<String>,
+}
+
+/// How a version's shards were made, from which any of them can be made again.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Work {
+    pub(super) shared: std::sync::Arc<Shared>,
+    pub(super) parts: Vec<(Task, Receipt)>,
+}
+
+/// The version that a cache has now.
+struct Current {
+    store: Store,
+    /// Empty if it is lost.
+    provenance: Provenance,
+}
+
+impl Current {
+    fn read(folder: &Folder) -> Result<Self> {
+        let store = Store::open(folder.path(), None, &OpenOptions::default())?;
+        let provenance = Provenance::read(folder, store.version).ok().flatten().unwrap_or_default();
+        Ok(Self { store, provenance })
+    }
+
+    /// The version that an ingest starts from. One that is damaged can be replaced, but not added to.
+    fn before(folder: &Folder, append: bool) -> Result<Option<Self>> {
+        match folder.index().exists().then(|| Self::read(folder)).transpose() {
+            Err(Error::Corrupt(_)) if !append => Ok(None),
+            current => current,
+        }
+    }
+
+    fn like(&self) -> Like {
+        let choices = self.provenance.ingests.first().map(|record| record.choices.clone());
+        Like { columns: self.store.index.columns.clone(), choices: choices.unwrap_or_default() }
+    }
+
+    /// Whether ingesting `inputs` would give this very version.
+    fn is_made_of(&self, inputs: &Inputs) -> bool {
+        let [record] = &self.provenance.ingests[..] else { return false };
+        let (ours, index) = (&record.inputs, &self.store.index);
+        (&ours.files, &ours.label_files, &ours.options, ours.like)
+            == (&inputs.files, &inputs.label_files, &inputs.options, inputs.like)
+            && record.companions.iter().all(|file| file.is_unchanged().unwrap_or(false))
+            && part::are_present(&self.store.folder, index.store, &index.shards)
+    }
+
+    /// Takes the files that this version holds out of an append, and says what it took.
+    fn deduct(&self, inputs: &mut Inputs) -> Vec<String> {
+        let records = self.provenance.ingests.iter();
+        let held: HashMap<_, _> =
+            records.flat_map(|it| &it.inputs.files).map(|file| (&file.path, file)).collect();
+        let is_held = |file: &SourceFile| {
+            held.get(&file.path)
+                .is_some_and(|it| (it.size, it.modified) == (file.size, file.modified))
+        };
+        let (mut warnings, all) = (Vec::new(), inputs.files.len());
+        // Joined labels cover all the files, so these go together or not at all.
+        if inputs.label_files.is_empty() || inputs.files.iter().all(is_held) {
+            inputs.files.retain(|file| !is_held(file));
+        }
+        if inputs.files.len() < all {
+            warnings.push(format!(
+                "the cache already holds {} of the {all} files, so those were not added again",
+                all - inputs.files.len()
+            ));
+        }
+        if let Some(file) = inputs.files.iter().find(|file| held.contains_key(&file.path)) {
+            warnings.push(format!("{} was ingested before, and its earlier rows stay; ingest without --append to replace them", file.path.display()));
+        }
+        warnings
+    }
+}
+
+/// An ingest in steps, so that its parts can run elsewhere. It holds the cache's lock until it
+/// is committed or dropped.
+pub struct Ingest {
+    state: State,
+    warnings: Vec<String>,
+}
+
+enum State {
+    Fresh(Box<Store>),
+    Planned(Box<Planned>),
+}
+
+struct Planned {
+    plan: Plan,
+    inputs: Inputs,
+    options: IngestOptions,
+    /// What is appended to.
+    base: Option<Current>,
+    /// The parts of the version that is replaced.
+    earlier: HashMap<Name, Receipt>,
+    /// Last, so that it outlives the plan's temporary files.
+    lock: Lock,
+}
+
+fn absolute(path: &Path) -> Result<PathBuf> {
+    std::path::absolute(path).at(path)
+}
+
+/// Checks the options, and lists what they and `sources` stand for.
+fn inputs(sources: Vec<PathBuf>, options: &IngestOptions) -> Result<(Inputs, Option<Like>)> {
+    threads::count(options.threads)?;
+    if options.shard_size == Some(0) {
+        return Err(Error::usage("--shard-size must be at least 1 byte"));
+    }
+    if options.labels.is_some() && options.label.is_some() {
+        return Err(Error::usage("give --label or --labels, not both"));
+    }
+    let labels = options.labels.as_deref().map(absolute).transpose()?;
+    options.progress.begin("listing files", 0);
+    let files = source::list(&sources, &options.progress)?;
+    let label_files = source::list(labels.as_slice(), &options.progress)?;
+    let like = options
+        .like
+        .as_deref()
+        .map(|cache| Current::read(&Folder::new(cache)?))
+        .transpose()?
+        .map(|it| it.like());
+    let digest = like
+        .as_ref()
+        .map(|like| Name::of(json!([like.columns, like.choices]).to_string().as_bytes()));
+    let recorded = IngestOptions { labels, like: None, append: false, ..options.clone() };
+    Ok((Inputs { sources, options: recorded.given(), files, label_files, like: digest }, like))
+}
+
+impl Ingest {
+    /// Waits for any other writer, surveys the sources, and cuts them into parts.
+    pub fn plan(
+        sources: impl IntoIterator<Item = impl AsRef<Path>>,
+        cache: impl AsRef<Path>,
+        options: &IngestOptions,
+    ) -> Result<Self> {
+        let sources =
+            sources.into_iter().map(|source| absolute(source.as_ref())).collect::<Result<_>>()?;
+        let (inputs, like) = inputs(sources, options)?;
+        let folder = Folder::new(cache.as_ref())?;
+        // A fresh cache needs no lock, and so may be read-only.
+        let mut unheld = inputs.clone();
+        if let (Some(current), warnings, true) = Self::examine(&folder, &mut unheld, options)? {
+            return Ok(Self { state: State::Fresh(Box::new(current.store)), warnings });
+        }
+        // A source that is not recognised should leave no folder behind.
+        Source::new(&unheld.files, options)?;
+        Self::locked(Lock::acquire(&folder, &options.progress)?, inputs, like, options)
+    }
+
+    /// Plans an ingest of a file that a program's rows were written to, which is not recorded.
+    pub(super) fn spooled(lock: Lock, spool: &Path, options: &IngestOptions) -> Result<Self> {
+        let (inputs, like) = inputs(vec![absolute(spool)?], options)?;
+        Self::locked(lock, Inputs { sources: Vec::new(), ..inputs }, like, options)
+    }
+
+    /// The cache's present version, and whether it leaves nothing to do.
+    fn examine(
+        folder: &Folder,
+        inputs: &mut Inputs,
+        options: &IngestOptions,
+    ) -> Result<(Option<Current>, Vec<String>, bool)> {
+        let Some(current) = Current::before(folder, options.append)? else {
+            return Ok((None, Vec::new(), false));
+        };
+        let warnings = if options.append { current.deduct(inputs) } else { Vec::new() };
+        let fresh =
+            if options.append { inputs.files.is_empty() } else { current.is_made_of(inputs) };
+        Ok((Some(current), warnings, fresh))
+    }
+
+    fn locked(
+        lock: Lock,
+        mut inputs: Inputs,
+        like: Option<Like>,
+        options: &IngestOptions,
+    ) -> Result<Self> {
+        let folder = &lock.folder;
+        let (current, warnings) = match Self::examine(folder, &mut inputs, options)? {
+            (Some(current), warnings, true) => {
+                return Ok(Self { state: State::Fresh(Box::new(current.store)), warnings });
+            }
+            (current, warnings, _) => (current, warnings),
+        };
+        current.iter().try_for_each(|current| current.store.index.check_writable(folder.path()))?;
+        let records = current.iter().flat_map(|current| &current.provenance.ingests);
+        let earlier = records
+            .filter_map(|record| Work::deserialize(&record.work).ok())
+            .flat_map(|work| work.parts);
+        let earlier = earlier.map(|(task, receipt)| (task.key, receipt)).collect();
+
+        let base = current.filter(|_| options.append);
+        let store = match (base.as_ref().map(|base| base.store.index.store), options.store) {
+            (Some(kept), Some(asked)) if kept != asked => {
+                return Err(Error::mismatch("the store to append to", kept, asked));
+            }
+            (kept, asked) => kept.or(asked).unwrap_or_default(),
+        };
+        let like = base.as_ref().map(Current::like).or(like).unwrap_or_default();
+        let plan = threads::install(options.threads, || {
+            let labels = options
+                .labels
+                .as_ref()
+                .map(|_| Source::labels(&inputs.label_files, options))
+                .transpose()?;
+            Plan::new(folder, &Source::new(&inputs.files, options)?, labels.as_ref(), &like, store)
+        })?;
+        let names = |columns: &[crate::schema::Column]| {
+            format!("{:?}", Vec::from_iter(columns.iter().map(|column| &column.name)))
+        };
+        if base.is_some() && names(&like.columns) != names(&plan.shared.columns) {
+            return Err(Error::mismatch(
+                "the columns to append",
+                names(&like.columns),
+                names(&plan.shared.columns),
+            ));
+        }
+        let planned = Planned { plan, inputs, options: options.clone(), base, earlier, lock };
+        Ok(Self { state: State::Planned(Box::new(planned)), warnings })
+    }
+
+    /// The parts that are not finished. Running them before the commit is optional.
+    pub fn parts(&self) -> Vec<Part> {
+        let State::Planned(planned) = &self.state else { return Vec::new() };
+        planned.plan.parts.iter().filter(|part| planned.receipt(part).is_none()).cloned().collect()
+    }
+
+    /// Runs any parts that are not finished, and makes the result the cache's current version.
+    pub fn commit(self) -> Result<Ingested> {
+        match self.state {
+            State::Planned(planned) => planned.commit(self.warnings),
+            State::Fresh(store) => {
+                let dataset = Dataset::from_store(*store);
+                Ok(Ingested {
+                    dataset,
+                    fresh: true,
+                    parts_written: 0,
+                    parts_reused: 0,
+                    warnings: self.warnings,
+                })
+            }
+        }
+    }
+}
+
+impl Planned {
+    fn receipt(&self, part: &Part) -> Option<Receipt> {
+        let (folder, key) = (&self.lock.folder, part.task.key);
+        let receipt = Receipt::find(folder, key).or_else(|| self.earlier.get(&key).cloned());
+        receipt.filter(|receipt| part::are_present(folder, part.shared.store, &receipt.shards))
+    }
+
+    fn commit(self, mut warnings: Vec<String>) -> Result<Ingested> {
+        let (folder, progress, parts) =
+            (&self.lock.folder, &self.options.progress, &self.plan.parts);
+        let found = Vec::from_iter(parts.iter().map(|part| self.receipt(part)));
+        let unfinished = Vec::from_iter(
+            parts.iter().zip(&found).filter(|(_, found)| found.is_none()).map(|(part, _)| part),
+        );
+        let mut written =
+            threads::install(self.options.threads, || part::write_all(&unfinished, progress))?
+                .into_iter();
+        let receipts =
+            Vec::from_iter(found.into_iter().filter_map(|found| found.or_else(|| written.next())));
+
+        let (mut columns, mut shards, mut provenance) =
+            (self.plan.shared.columns.clone(), Vec::new(), Provenance::default());
+        if let Some(base) = &self.base {
+            (shards, provenance) = (base.store.index.shards.clone(), base.provenance.clone());
+        }
+        for (at, column) in columns.iter_mut().enumerate() {
+            column.nullable = receipts.iter().any(|receipt| receipt.nulls[at])
+                || self.base.as_ref().is_some_and(|base| base.store.index.columns[at].nullable);
+        }
+        shards.extend(receipts.iter().flat_map(|receipt| receipt.shards.iter().cloned()));
+        let record = self.record(receipts)?;
+        warnings.extend(record.warnings.iter().cloned());
+        provenance.ingests.push(record);
+
+        progress.begin("committing", 0);
+        progress.advance(0)?;
+        let index = Index::new(self.plan.shared.store, columns, shards);
+        let bytes = self.lock.commit(&index, |version| provenance.write(folder, version))?;
+        for part in parts {
+            // The provenance now says the same. One that stays is only clutter, which `gc` removes.
+            let _ = std::fs::remove_file(folder.meta_file(part.task.key, RECEIPT));
+        }
+        let dataset =
+            Dataset::from_store(Store::open(folder.path(), Some(bytes), &OpenOptions::default())?);
+        let (parts_written, parts_reused) = (unfinished.len(), parts.len() - unfinished.len());
+        Ok(Ingested { dataset, fresh: false, parts_written, parts_reused, warnings })
+    }
+
+    fn record(&self, receipts: Vec<Receipt>) -> Result<Record> {
+        let Plan { shared, parts, choices, warnings, companions, spool } = &self.plan;
+        let rows =
+            receipts.iter().flat_map(|receipt| &receipt.shards).map(|shard| shard.rows).sum();
+        let skipped = receipts
+            .iter()
+            .map(|receipt| receipt.skipped)
+            .chain(spool.iter().map(|it| it.skipped()))
+            .sum();
+        let places = receipts
+            .iter()
+            .flat_map(|it| &it.skipped_rows)
+            .chain(spool.iter().flat_map(|it| &it.skipped_rows));
+        let skipped_rows = Vec::from_iter(places.take(MAX_RECORDED_SKIPS).cloned());
+        let mut warnings = warnings.clone();
+        if let Some(first) = skipped_rows.first() {
+            if rows == 0 {
+                return Err(first
+                    .at
+                    .clone()
+                    .error(format!("{}; all {skipped} rows are bad", first.problem)));
+            }
+            warnings.push(format!(
+                "{skipped} bad rows were skipped; the first is at {}: {}",
+                first.at, first.problem
+            ));
+        }
+        let (mut inputs, mut work) = (self.inputs.clone(), json!(null));
+        if inputs.sources.is_empty() {
+            inputs.files.clear();
+        } else {
+            let parts = parts.iter().map(|part| part.task.clone()).zip(receipts).collect();
+            work = json!(Work { shared: shared.clone(), parts });
+        }
+        Ok(Record {
+            rowmap: env!("CARGO_PKG_VERSION").into(),
+            inputs,
+            companions: companions.clone(),
+            format: shared.recipe.format.clone(),
+            choices: choices.clone(),
+            warnings,
+            rows,
+            skipped,
+            skipped_rows,
+            work,
+        })
+    }
+}

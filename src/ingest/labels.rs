@@ -1,0 +1,209 @@
+//! Joining a second source, row for row. It is first written to a temporary cache, from which
+//! any part can take any rows.
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+
+use arrow_array::{BooleanArray, RecordBatch};
+use arrow_select::filter::filter_record_batch;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+
+use super::part::{MAX_RECORDED_SKIPS, SkippedRow};
+use crate::error::{Error, Result};
+use crate::load::{self, Dataset};
+use crate::progress::Progress;
+use crate::schema::{self, Column};
+use crate::source::{self, OnError, Recipe, Sink, Span, any_path};
+use crate::store::write::{Lock, ShardWriter};
+use crate::store::{Folder, Index, Name, StoreKind};
+use crate::value::arrow::batch_of;
+
+const SPOOL_SHARD_BYTES: u64 = 1 << 30;
+
+/// Where the parts find their labels.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Labels {
+    #[serde(with = "any_path")]
+    cache: PathBuf,
+    /// The source's rows that were skipped, in order. Their rows of data are left out too.
+    bad: Vec<u64>,
+}
+
+/// Labels that have been read. They are removed when this is dropped.
+pub(super) struct Spool {
+    _folder: TempDir,
+    pub(super) labels: Labels,
+    pub(super) column: Column,
+    /// Bad ones included.
+    pub(super) rows: u64,
+    /// The digest of the labels.
+    pub(super) digest: Name,
+    pub(super) skipped_rows: Vec<SkippedRow>,
+}
+
+/// Counts a source's rows, and hands the good ones on.
+struct Tally<'a> {
+    take: &'a mut dyn FnMut(RecordBatch) -> Result<()>,
+    on_error: OnError,
+    progress: &'a Progress,
+    rows: u64,
+    span_start: u64,
+    bad: Vec<u64>,
+    skipped_rows: Vec<SkippedRow>,
+}
+
+impl<'a> Tally<'a> {
+    fn of(
+        recipe: &Recipe,
+        spans: &[Span],
+        progress: &'a Progress,
+        take: &'a mut dyn FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<Self> {
+        let (on_error, bad, skipped_rows) = (recipe.options.on_error, Vec::new(), Vec::new());
+        let mut tally =
+            Self { take, on_error, progress, rows: 0, span_start: 0, bad, skipped_rows };
+        for span in spans {
+            tally.span_start = tally.rows;
+            source::named(&recipe.format)?.read(recipe, span, &mut tally)?;
+            progress.advance(span.bytes)?;
+        }
+        Ok(tally)
+    }
+}
+
+impl Sink for Tally<'_> {
+    fn rows(&mut self, batch: RecordBatch) -> Result<()> {
+        self.rows += batch.num_rows() as u64;
+        (self.take)(batch).and_then(|()| self.reached(0.0))
+    }
+
+    fn bad_row(&mut self, row: u64, error: Error) -> Result<()> {
+        let skipped = SkippedRow::unless_fatal(error, self.on_error)?;
+        self.skipped_rows.extend(Some(skipped).filter(|_| self.bad.len() < MAX_RECORDED_SKIPS));
+        self.bad.push(self.span_start + row);
+        self.rows += 1;
+        Ok(())
+    }
+
+    fn reached(&mut self, _: f64) -> Result<()> {
+        self.progress.advance(0)
+    }
+}
+
+/// Counts the rows of each span that its survey did not.
+pub(super) fn count_rows(recipe: &Recipe, spans: &mut [Span], progress: &Progress) -> Result<()> {
+    let mut unknown = Vec::from_iter(spans.iter_mut().filter(|span| span.rows.is_none()));
+    progress.begin("counting rows", unknown.iter().map(|span| span.bytes).sum());
+    let count = |span: &mut &mut Span| {
+        span.rows =
+            Some(Tally::of(recipe, std::slice::from_ref(span), progress, &mut |_| Ok(()))?.rows);
+        Ok(())
+    };
+    unknown.par_iter_mut().map(count).find_first(Result::is_err).unwrap_or(Ok(()))
+}
+
+impl Spool {
+    pub(super) fn write(
+        cache: &Folder,
+        recipe: &Recipe,
+        spans: &[Span],
+        progress: &Progress,
+    ) -> Result<Self> {
+        let at = match &recipe.columns[..] {
+            [_] => 0,
+            several => schema::position(several, "label").map_err(|_| {
+                let names = Vec::from_iter(several.iter().map(|column| &column.name));
+                Error::usage(format!(
+                    "--labels needs a source with one column, or one named \"label\", not {names:?}"
+                ))
+            })?,
+        };
+        let column = Column { name: "label".into(), ..recipe.columns[at].clone() };
+        let columns = vec![Column { nullable: true, ..column.clone() }];
+        let temporary = cache.temporary_folder()?;
+        let lock = Lock::acquire(&Folder::new(temporary.path())?, progress)?;
+
+        progress.begin("reading labels", spans.iter().map(|span| span.bytes).sum());
+        let mut writer =
+            ShardWriter::new(&lock.folder, &columns, StoreKind::Arrow, SPOOL_SHARD_BYTES);
+        let mut take =
+            |batch: RecordBatch| writer.write(&batch_of(&columns, vec![batch.column(at).clone()])?);
+        let Tally { rows, bad, skipped_rows, .. } = Tally::of(recipe, spans, progress, &mut take)?;
+        let shards = writer.finish()?;
+        let index = lock.commit(&Index::new(StoreKind::Arrow, columns, shards), |_| Ok(()))?;
+        let digest = Name::of(&[&index, bytemuck::cast_slice(&bad)].concat());
+        let labels = Labels { cache: temporary.path().into(), bad };
+        Ok(Self { _folder: temporary, labels, column, rows, digest, skipped_rows })
+    }
+
+    pub(super) fn skipped(&self) -> u64 {
+        self.labels.bad.len() as u64
+    }
+}
+
+/// Gives one part's batches their labels.
+pub(super) struct Join<'a> {
+    bad: &'a [u64],
+    labels: Dataset,
+    columns: &'a [Column],
+    /// The source's row at which the present span begins, and the next row to come.
+    span_start: u64,
+    next: u64,
+    /// Rows from `next` on that will not come.
+    absent: VecDeque<u64>,
+}
+
+impl<'a> Join<'a> {
+    pub(super) fn new(labels: &'a Labels, columns: &'a [Column], first_row: u64) -> Result<Self> {
+        let (bad, labels) = (&labels.bad[..], load::open(&labels.cache)?);
+        Ok(Self {
+            bad,
+            labels,
+            columns,
+            span_start: first_row,
+            next: first_row,
+            absent: VecDeque::new(),
+        })
+    }
+
+    /// Says that a row of the span was skipped, and whether that was known from its label.
+    pub(super) fn pass_over(&mut self, row: u64) -> bool {
+        self.absent.push_back(self.span_start + row);
+        self.bad.binary_search(&(self.span_start + row)).is_ok()
+    }
+
+    pub(super) fn attach(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let (mut wanted, mut kept) = (Vec::new(), Vec::new());
+        for _ in 0..batch.num_rows() {
+            while self.absent.front() == Some(&self.next) {
+                self.absent.pop_front();
+                self.next += 1;
+            }
+            let bad_before = self.bad.binary_search(&self.next).err();
+            wanted.extend(bad_before.map(|bad| self.next - bad as u64));
+            kept.push(bad_before.is_some());
+            self.next += 1;
+        }
+        let batch = filter_record_batch(batch, &BooleanArray::from(kept)).map_err(Error::usage)?;
+        let labels = self.labels.take(&wanted)?.into_arrow()?;
+        let array = |column: &Column| {
+            labels.column_by_name(&column.name).or(batch.column_by_name(&column.name))
+        };
+        batch_of(self.columns, self.columns.iter().filter_map(array).cloned().collect())
+    }
+
+    /// Fails unless the span had the rows that were counted, since labels would then be shifted.
+    pub(super) fn end_span(&mut self, span: &Span) -> Result<()> {
+        self.next += self.absent.drain(..).len() as u64;
+        let rows = self.next - std::mem::replace(&mut self.span_start, self.next);
+        match span.rows {
+            Some(counted) if counted != rows => Err(span
+                .file
+                .at()
+                .error(format!("{rows} rows were read where {counted} were counted"))),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Repair and garbage collection.

@@ -1,0 +1,218 @@
+//! A part of an ingest: some spans that become shards by themselves, on any thread or machine.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use arrow_array::RecordBatch;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::labels::{Join, Labels};
+use crate::error::{Error, Location, Result};
+use crate::progress::Progress;
+use crate::schema::Column;
+use crate::source::{self, OnError, Recipe, Sink, Span, any_path};
+use crate::store::write::{ShardWriter, publish};
+use crate::store::{Folder, Name, ShardEntry, StoreKind, sealed};
+use crate::threads;
+
+/// Every skipped row is counted, and the places of this many are kept.
+pub(super) const MAX_RECORDED_SKIPS: usize = 10_000;
+pub(super) const RECEIPT: &str = "receipt";
+
+/// A row that `--on-error skip` left out.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SkippedRow {
+    /// Where it was.
+    #[serde(flatten)]
+    pub at: Location,
+    /// What was wrong with it.
+    pub problem: String,
+}
+
+impl SkippedRow {
+    /// The record of a bad row, or its error if that must stop the ingest.
+    pub(super) fn unless_fatal(error: Error, on_error: OnError) -> Result<Self> {
+        match error {
+            Error::Source { at, problem } if on_error == OnError::Skip => {
+                Ok(Self { at: *at, problem })
+            }
+            error => Err(error),
+        }
+    }
+}
+
+/// What all the parts of one ingest share.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Shared {
+    pub(super) recipe: Recipe,
+    /// The recipe's columns, and any joined labels.
+    pub(super) columns: Vec<Column>,
+    pub(super) store: StoreKind,
+    pub(super) shard_size: u64,
+}
+
+/// What one part has of its own.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Task {
+    /// The digest of everything that decides its shards.
+    pub(super) key: Name,
+    pub(super) spans: Vec<Span>,
+    /// How many of the sources' rows come before it, if labels are joined.
+    pub(super) first_row: u64,
+}
+
+/// What a finished part leaves.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Receipt {
+    pub(super) shards: Vec<ShardEntry>,
+    /// Whether each column has a null.
+    pub(super) nulls: Vec<bool>,
+    pub(super) skipped: u64,
+    pub(super) skipped_rows: Vec<SkippedRow>,
+}
+
+impl Receipt {
+    /// The receipt that an earlier run of this part left, if it is whole.
+    pub(super) fn find(folder: &Folder, key: Name) -> Option<Self> {
+        let path = folder.meta_file(key, RECEIPT);
+        sealed::unseal(RECEIPT, &sealed::read(&path).ok()??, &path).ok()
+    }
+}
+
+/// Whether these shards and their sidecars exist, and the shards have their lengths.
+pub(super) fn are_present(folder: &Folder, store: StoreKind, shards: &[ShardEntry]) -> bool {
+    shards.iter().all(|shard| {
+        let about = folder.shard(shard.name, store).metadata();
+        about.is_ok_and(|about| about.len() == shard.bytes)
+            && folder.sidecar(shard.sidecar).exists()
+    })
+}
+
+/// A share of an [`Ingest`](crate::Ingest) that any process can run, given the same version of
+/// rowmap and the same paths to the sources and the cache. Serde carries it there.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Part {
+    #[serde(with = "any_path")]
+    pub(super) cache: PathBuf,
+    pub(super) shared: Arc<Shared>,
+    pub(super) labels: Option<Arc<Labels>>,
+    pub(super) task: Task,
+}
+
+impl Part {
+    /// Writes its shards on one thread, and leaves a receipt for the commit. It may be run twice.
+    pub fn run(&self) -> Result<()> {
+        threads::install(Some(1), || self.write(&Progress::default(), &|| false).map(drop))
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
+        self.task.spans.iter().fold(0, |bytes, span| span.bytes.saturating_add(bytes))
+    }
+
+    fn write(&self, progress: &Progress, is_abandoned: &dyn Fn() -> bool) -> Result<Receipt> {
+        let Shared { recipe, columns, store, shard_size } = &*self.shared;
+        let (format, folder) = (source::named(&recipe.format)?, Folder::new(&self.cache)?);
+        let mut sink = PartSink {
+            writer: ShardWriter::new(&folder, columns, *store, *shard_size),
+            join: self
+                .labels
+                .as_ref()
+                .map(|labels| Join::new(labels, columns, self.task.first_row))
+                .transpose()?,
+            receipt: Receipt { nulls: vec![false; columns.len()], ..Receipt::default() },
+            on_error: recipe.options.on_error,
+            progress,
+            is_abandoned,
+            span_bytes: 0,
+            counted: 0,
+        };
+        for span in &self.task.spans {
+            (sink.span_bytes, sink.counted) = (span.bytes, 0);
+            let read = format.read(recipe, span, &mut sink);
+            if !span.file.is_unchanged()? {
+                return Err(span
+                    .file
+                    .at()
+                    .error("it changed while it was being read; run the ingest again"));
+            }
+            read?;
+            sink.reached(1.0)?;
+            sink.join.as_mut().map_or(Ok(()), |join| join.end_span(span))?;
+        }
+        let receipt = Receipt { shards: sink.writer.finish()?, ..sink.receipt };
+        publish(
+            &folder,
+            &folder.meta_file(self.task.key, RECEIPT),
+            &sealed::seal(RECEIPT, &receipt)?,
+        )?;
+        Ok(receipt)
+    }
+}
+
+/// Runs parts on the current thread pool. The error is the first in the sources' order.
+pub(super) fn write_all(parts: &[&Part], progress: &Progress) -> Result<Vec<Receipt>> {
+    progress
+        .begin("writing", parts.iter().fold(0, |bytes, part| part.bytes().saturating_add(bytes)));
+    let (next, failed) = (AtomicUsize::new(0), AtomicUsize::new(usize::MAX));
+    // Parts are begun in order, so that a fault near the start is found soon.
+    let work = |_| {
+        let numbers = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
+        let results =
+            numbers.take_while(|&at| at < parts.len().min(failed.load(Relaxed))).map(|at| {
+                let result = parts[at].write(progress, &|| failed.load(Relaxed) < at);
+                failed.fetch_min(if result.is_err() { at } else { usize::MAX }, Relaxed);
+                (at, result)
+            });
+        Vec::from_iter(results)
+    };
+    let workers =
+        (0..rayon::current_num_threads().min(parts.len())).into_par_iter().with_max_len(1);
+    let mut results: Vec<_> = workers.flat_map_iter(work).collect();
+    results.sort_unstable_by_key(|&(at, _)| at);
+    results.into_iter().map(|(_, result)| result).collect()
+}
+
+struct PartSink<'a> {
+    writer: ShardWriter<'a>,
+    join: Option<Join<'a>>,
+    receipt: Receipt,
+    on_error: OnError,
+    progress: &'a Progress,
+    is_abandoned: &'a dyn Fn() -> bool,
+    /// The size of the present span, and how much of that has been counted as done.
+    span_bytes: u64,
+    counted: u64,
+}
+
+impl Sink for PartSink<'_> {
+    fn rows(&mut self, mut batch: RecordBatch) -> Result<()> {
+        self.reached(0.0)?;
+        if let Some(join) = &mut self.join {
+            batch = join.attach(&batch)?;
+        }
+        for (nulls, array) in self.receipt.nulls.iter_mut().zip(batch.columns()) {
+            *nulls |= array.null_count() > 0;
+        }
+        self.writer.write(&batch)
+    }
+
+    fn bad_row(&mut self, row: u64, error: Error) -> Result<()> {
+        let skipped = SkippedRow::unless_fatal(error, self.on_error)?;
+        if !self.join.as_mut().is_some_and(|join| join.pass_over(row)) {
+            self.receipt.skipped += 1;
+            if self.receipt.skipped_rows.len() < MAX_RECORDED_SKIPS {
+                self.receipt.skipped_rows.push(skipped);
+            }
+        }
+        self.reached(0.0)
+    }
+
+    fn reached(&mut self, fraction: f64) -> Result<()> {
+        let done = ((fraction.min(1.0) * self.span_bytes as f64) as u64).max(self.counted);
+        self.progress.advance(done - std::mem::replace(&mut self.counted, done))?;
+        if (self.is_abandoned)() { Err(Error::Interrupted) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,138 @@
+//! Where one version of a cache came from. Reading its rows never needs this.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use super::part::SkippedRow;
+use crate::error::{Error, Result, printable};
+use crate::progress::Progress;
+use crate::source::{self, Choices, IngestOptions, SourceFile, any_path};
+use crate::store::write::publish;
+use crate::store::{Folder, Name, sealed};
+
+pub(super) const PROVENANCE: &str = "provenance";
+
+/// Whether a cache's sources are still as they were when it was written.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "status", content = "reason", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Status {
+    /// They are.
+    Fresh,
+    /// They have changed, as the text says.
+    Stale(String),
+    /// None of them is there any more, or this is another machine.
+    SourcesGone,
+    /// The rows came from a program, or the record of their sources is lost.
+    Unknown,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fresh => write!(f, "fresh"),
+            Self::Stale(reason) => write!(f, "stale: {}", printable(reason)),
+            Self::SourcesGone => write!(f, "sources gone"),
+            Self::Unknown => write!(f, "no source files are on record"),
+        }
+    }
+}
+
+/// What an ingest was given. Two that are equal give the same rows.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Inputs {
+    /// The paths and patterns, made absolute. Empty if the rows came from a program.
+    #[serde(with = "any_path::list")]
+    pub(crate) sources: Vec<PathBuf>,
+    /// Those that differ from their defaults.
+    pub(crate) options: Choices,
+    pub(crate) files: Vec<SourceFile>,
+    pub(super) label_files: Vec<SourceFile>,
+    /// The digest of what `--like` supplied.
+    pub(super) like: Option<Name>,
+}
+
+/// One ingest or append.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Record {
+    /// The version of rowmap that did it.
+    pub(crate) rowmap: String,
+    pub(crate) inputs: Inputs,
+    /// Other files that it read.
+    pub(super) companions: Vec<SourceFile>,
+    pub(crate) format: String,
+    pub(crate) choices: Choices,
+    pub(crate) warnings: Vec<String>,
+    pub(crate) rows: u64,
+    pub(crate) skipped: u64,
+    pub(crate) skipped_rows: Vec<SkippedRow>,
+    /// Its [`Work`](super::job::Work), which only the same version of rowmap need understand.
+    pub(super) work: Json,
+}
+
+/// The ingest that made a version, and each append since.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Provenance {
+    pub(crate) ingests: Vec<Record>,
+}
+
+impl Provenance {
+    /// A version's provenance, or `None` if it has none.
+    pub(crate) fn read(folder: &Folder, version: Name) -> Result<Option<Self>> {
+        let path = folder.meta_file(version, PROVENANCE);
+        sealed::read(&path)?.map(|bytes| sealed::unseal(PROVENANCE, &bytes, &path)).transpose()
+    }
+
+    pub(super) fn write(&self, folder: &Folder, version: Name) -> Result<()> {
+        publish(folder, &folder.meta_file(version, PROVENANCE), &sealed::seal(PROVENANCE, self)?)
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        let from_files =
+            Vec::from_iter(self.ingests.iter().filter(|record| !record.inputs.sources.is_empty()));
+        let mut files = from_files.iter().flat_map(|record| &record.inputs.files);
+        if from_files.is_empty() {
+            return Status::Unknown;
+        } else if files.all(|file| !file.path.exists()) {
+            return Status::SourcesGone;
+        }
+        // A file that was appended again counts as it was the last time.
+        let latest: HashMap<_, _> =
+            from_files.iter().flat_map(|it| it.files()).map(|file| (&file.path, file)).collect();
+        let changed = from_files.iter().flat_map(|record| record.files()).find_map(|file| {
+            let what = match latest[&file.path].is_unchanged() {
+                Ok(true) => return None,
+                Ok(false) => "has changed",
+                Err(_) => "is gone",
+            };
+            Some(format!("{} {what}", file.path.display()))
+        });
+        let added = || {
+            let listed =
+                from_files.iter().flat_map(|record| record.list_again().unwrap_or_default());
+            let new = listed.into_iter().find(|file| !latest.contains_key(&file.path))?;
+            Some(format!("{} is new", new.path.display()))
+        };
+        changed.or_else(added).map_or(Status::Fresh, Status::Stale)
+    }
+}
+
+impl Record {
+    pub(super) fn options(&self) -> Result<IngestOptions> {
+        IngestOptions::deserialize(&self.inputs.options).map_err(Error::usage)
+    }
+
+    fn files(&self) -> impl Iterator<Item = &SourceFile> {
+        self.inputs.files.iter().chain(&self.inputs.label_files).chain(&self.companions)
+    }
+
+    fn list_again(&self) -> Result<Vec<SourceFile>> {
+        let sources =
+            Vec::from_iter(self.inputs.sources.iter().cloned().chain(self.options()?.labels));
+        source::list(&sources, &Progress::default())
+    }
+}

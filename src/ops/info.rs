@@ -1,0 +1,150 @@
+//! What a cache holds, and where that came from.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use serde::Serialize;
+
+use crate::error::{Result, lossy_path, printable};
+use crate::ingest::{Provenance, Record, SkippedRow, Status};
+use crate::load::Dataset;
+use crate::schema::Column;
+use crate::source::Choices;
+use crate::store::{Store, StoreKind, sealed};
+
+/// The most names of one list that the text shows.
+const SHOWN: usize = 12;
+
+/// A description of a cache. It prints as `rowmap info` does.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Info {
+    /// Its folder.
+    #[serde(serialize_with = "lossy_path")]
+    pub path: PathBuf,
+    /// The version of the format on disk.
+    pub format_version: u32,
+    /// The number of rows.
+    pub rows: u64,
+    /// The columns.
+    pub columns: Vec<Column>,
+    /// How its shards are stored.
+    pub store: StoreKind,
+    /// The number of shards.
+    pub shards: usize,
+    /// The shards' total size.
+    pub bytes: u64,
+    /// Whether its sources are still as they were.
+    #[serde(flatten)]
+    pub status: Status,
+    /// The ingest that made it, and each append since.
+    pub ingests: Vec<IngestInfo>,
+}
+
+/// One ingest or append.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct IngestInfo {
+    /// The paths and patterns that it was given; none if its rows came from a program.
+    pub sources: Vec<String>,
+    /// How many files those stood for.
+    pub files: usize,
+    /// Their format.
+    pub format: String,
+    /// The options that were given.
+    pub options: serde_json::Map<String, serde_json::Value>,
+    /// What was chosen, under the name of the option that would override it.
+    pub choices: serde_json::Map<String, serde_json::Value>,
+    /// What it warned of.
+    pub warnings: Vec<String>,
+    /// How many rows it added.
+    pub rows: u64,
+    /// How many bad rows it left out.
+    pub skipped: u64,
+    /// The first 10,000 of those.
+    pub skipped_rows: Vec<SkippedRow>,
+}
+
+impl From<Record> for IngestInfo {
+    fn from(record: Record) -> Self {
+        let Record { inputs, format, choices, warnings, rows, skipped, skipped_rows, .. } = record;
+        let sources = inputs.sources.iter().map(|path| path.display().to_string()).collect();
+        let (files, options) = (inputs.files.len(), inputs.options);
+        Self { sources, files, format, options, choices, warnings, rows, skipped, skipped_rows }
+    }
+}
+
+impl Dataset {
+    /// Describes the cache, and looks at whether its sources have changed. A view has no cache.
+    pub fn info(&self) -> Result<Info> {
+        let Store { folder, index, version, .. } = self.whole_cache("info")?;
+        let provenance = Provenance::read(folder, *version)?.unwrap_or_default();
+        Ok(Info {
+            path: folder.path().into(),
+            format_version: sealed::VERSION,
+            rows: index.rows,
+            columns: index.columns.clone(),
+            store: index.store,
+            shards: index.shards.len(),
+            bytes: index.shards.iter().fold(0, |bytes, shard| shard.bytes.saturating_add(bytes)),
+            status: provenance.status(),
+            ingests: provenance.ingests.into_iter().map(Into::into).collect(),
+        })
+    }
+}
+
+fn some_of(names: &[String]) -> String {
+    let more = if names.len() > SHOWN {
+        format!(" and {} more", names.len() - SHOWN)
+    } else {
+        String::new()
+    };
+    names[..names.len().min(SHOWN)].join(", ") + &more
+}
+
+fn settings(choices: &Choices) -> String {
+    Vec::from_iter(choices.iter().map(|(name, value)| format!("{name}={value}"))).join("  ")
+}
+
+impl fmt::Display for Info {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut lines = vec![
+            ("cache", self.path.display().to_string()),
+            ("rows", self.rows.to_string()),
+            ("shards", format!("{} ({}, {})", self.shards, self.store, ByteSize(self.bytes))),
+        ];
+        for column in &self.columns {
+            let nulls = if column.nullable { ", with nulls" } else { "" };
+            lines.push(("column", format!("{}: {column}{nulls}", column.name)));
+            for (what, names) in [("fields", &column.fields), ("classes", &column.classes)] {
+                if !names.is_empty() {
+                    lines.push(("", format!("  {what}: {}", some_of(names))));
+                }
+            }
+        }
+        for ingest in &self.ingests {
+            let IngestInfo { sources, files, format, rows, .. } = ingest;
+            lines.push(match files {
+                0 => ("source", format!("a program ({rows} rows)")),
+                1 => ("source", format!("{} ({format}, {rows} rows)", some_of(sources))),
+                _ => (
+                    "source",
+                    format!("{} ({files} files, {format}, {rows} rows)", some_of(sources)),
+                ),
+            });
+            let lists = [("options", &ingest.options), ("chose", &ingest.choices)];
+            lines.extend(
+                lists
+                    .iter()
+                    .filter(|it| !it.1.is_empty())
+                    .map(|(what, list)| (*what, settings(list))),
+            );
+            lines.extend(ingest.warnings.iter().map(|warning| ("warning", warning.clone())));
+            let skipped = ingest.skipped_rows.iter().skip(1).take(SHOWN);
+            lines.extend(skipped.map(|row| ("skipped", format!("{}: {}", row.at, row.problem))));
+        }
+        lines.iter().try_for_each(|(what, text)| writeln!(f, "{what:8} {}", printable(text)))?;
+        write!(f, "status   {}", self.status)
+    }
+}

@@ -1,0 +1,63 @@
+//! What `--label`, `--keep`, `--drop` and `--categorical` ask of each field of a table.
+
+use super::IngestOptions;
+use crate::error::{Error, Result};
+
+/// The most names that an error lists.
+const LISTED: usize = 30;
+
+/// What is asked of one field.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Role {
+    pub(crate) label: bool,
+    pub(crate) keep: bool,
+    pub(crate) drop: bool,
+    pub(crate) categorical: bool,
+}
+
+/// The field with this name; or else with this index; or else the one name that differs only in case.
+pub(crate) fn find(names: &[String], wanted: &str) -> Result<usize> {
+    let only = |matches: &dyn Fn(&str) -> bool| {
+        let mut found = (0..names.len()).filter(|&at| matches(&names[at]));
+        match (found.next(), found.next()) {
+            (_, Some(_)) => Err(Error::usage(format!(
+                "several fields are named {wanted:?}; give an index instead"
+            ))),
+            (first, None) => Ok(first),
+        }
+    };
+    let by_index =
+        wanted.trim().parse::<isize>().ok().and_then(|index| match usize::try_from(index) {
+            Ok(index) => Some(index).filter(|&index| index < names.len()),
+            Err(_) => names.len().checked_add_signed(index),
+        });
+    if let Some(at) = only(&|name| name == wanted)?.or(by_index) {
+        return Ok(at);
+    }
+    let loose = |name: &str| name.trim().to_lowercase();
+    only(&|name| loose(name) == loose(wanted))?.ok_or_else(|| {
+        let (count, shown) = (names.len(), &names[..names.len().min(LISTED)]);
+        let more = if count > LISTED { " and more" } else { "" };
+        Error::usage(format!(
+            "there is no field {wanted:?}; the {count} fields, counted from 0, are {shown:?}{more}"
+        ))
+    })
+}
+
+/// Each field's role.
+pub(crate) fn roles(names: &[String], options: &IngestOptions) -> Result<Vec<Role>> {
+    let mut roles = vec![Role::default(); names.len()];
+    let mut mark = |wanted: &[String], set: fn(&mut Role)| {
+        wanted.iter().try_for_each(|wanted| find(names, wanted).map(|at| set(&mut roles[at])))
+    };
+    mark(options.label.as_slice(), |role| role.label = true)?;
+    mark(&options.keep, |role| role.keep = true)?;
+    mark(&options.categorical, |role| role.categorical = true)?;
+    mark(&options.drop, |role| role.drop = true)?;
+    match roles.iter().position(|role| role.drop && (role.label || role.keep || role.categorical)) {
+        Some(at) => {
+            Err(Error::usage(format!("the field {:?} cannot be both dropped and used", names[at])))
+        }
+        None => Ok(roles),
+    }
+}

@@ -1,0 +1,241 @@
+//! From the paths, folders and patterns that a user gives to a list of files.
+
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use walkdir::{DirEntry, WalkDir};
+
+use crate::error::{At, Error, Location, Result};
+use crate::progress::Progress;
+use crate::store::Folder;
+
+const MAX_BRACE_PATHS: usize = 1 << 20;
+
+/// A file as it was when it was listed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SourceFile {
+    /// Absolute.
+    #[serde(with = "any_path")]
+    pub(crate) path: PathBuf,
+    pub(crate) size: u64,
+    pub(crate) modified: (i64, i64),
+    /// When its inode last changed, which an edit that restores the modification time cannot hide.
+    changed: (i64, i64),
+    /// How many parts of its path lie below the folder that was given; 0 if it was named itself.
+    pub(crate) depth: usize,
+}
+
+impl SourceFile {
+    pub(crate) fn stat(path: &Path) -> Result<Self> {
+        Self::new(&std::path::absolute(path).at(path)?, &path.metadata().at(path)?, 0)
+    }
+
+    fn new(path: &Path, about: &Metadata, depth: usize) -> Result<Self> {
+        if !about.is_file() {
+            let problem = "a source is read more than once, so it must be a regular file";
+            return Err(Location::file(path).error(problem));
+        }
+        Ok(Self {
+            path: path.into(),
+            size: about.len(),
+            modified: (about.mtime(), about.mtime_nsec()),
+            changed: (about.ctime(), about.ctime_nsec()),
+            depth,
+        })
+    }
+
+    /// Whether the file is still as it was. Fails if it is gone.
+    pub(crate) fn is_unchanged(&self) -> Result<bool> {
+        Ok(Self { depth: self.depth, ..Self::stat(&self.path)? } == *self)
+    }
+
+    /// Its name in lower case, without the extension of a compression.
+    pub(crate) fn name(&self) -> String {
+        let name = self.path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        let bare = [".gz", ".gzip", ".zst", ".zstd"].iter().find_map(|end| name.strip_suffix(end));
+        bare.unwrap_or(&name).into()
+    }
+
+    pub(crate) fn at(&self) -> Location {
+        Location::file(&self.path)
+    }
+}
+
+/// The files that `sources` stand for, in order. A cache stands for its index.
+pub(crate) fn list(sources: &[PathBuf], progress: &Progress) -> Result<Vec<SourceFile>> {
+    let mut files = Vec::new();
+    for source in sources {
+        let before = files.len();
+        for path in expand(source)? {
+            add(&std::path::absolute(&path).at(&path)?, &mut files, progress)?;
+        }
+        if files.len() == before {
+            return Err(Location::file(source).error("it holds no files, or only hidden ones"));
+        }
+    }
+    Ok(files)
+}
+
+fn add(path: &Path, files: &mut Vec<SourceFile>, progress: &Progress) -> Result<()> {
+    let is_cache =
+        |path: &Path| Folder::new(path).is_ok_and(|it| it.lock().exists() || it.index().exists());
+    if !path.is_dir() {
+        files.push(SourceFile::stat(path)?);
+    } else if is_cache(path) {
+        let cache = Folder::new(path)?;
+        cache.read_index()?;
+        files.push(SourceFile::stat(&cache.index())?);
+    } else {
+        let visible = |entry: &DirEntry| {
+            let name = entry.file_name().as_encoded_bytes();
+            let hidden = name.starts_with(b".") || name == b"__MACOSX";
+            entry.depth() == 0 || !(hidden || entry.file_type().is_dir() && is_cache(entry.path()))
+        };
+        let unreadable = |error: walkdir::Error| Error::Io {
+            path: error.path().unwrap_or(path).into(),
+            source: error.into(),
+        };
+        let entries = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
+        for entry in entries.filter_entry(visible) {
+            progress.advance(0)?;
+            let entry = entry.map_err(unreadable)?;
+            if !entry.file_type().is_dir() {
+                let about = entry.metadata().map_err(unreadable)?;
+                files.push(SourceFile::new(entry.path(), &about, entry.depth())?);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A path that exists is taken as it is. Any other may hold braces and wildcards.
+fn expand(source: &Path) -> Result<Vec<PathBuf>> {
+    let pattern = source.to_str().filter(|text| text.contains(['*', '?', '[', '{']));
+    let Some(pattern) = pattern.filter(|_| !source.exists()) else {
+        return Ok(vec![source.into()]);
+    };
+    let wrong = |problem: &dyn std::fmt::Display| Location::file(source).error(problem);
+    let too_many = || wrong(&format!("its braces stand for more than {MAX_BRACE_PATHS} paths"));
+    let mut paths = Vec::new();
+    for pattern in expand_braces(pattern).ok_or_else(too_many)? {
+        if !pattern.contains(['*', '?', '[']) || Path::new(&pattern).exists() {
+            paths.push(pattern.into());
+            continue;
+        }
+        let options =
+            glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+        let matches = glob::glob_with(&pattern, options).map_err(|problem| wrong(&problem))?;
+        paths.extend(matches.collect::<Result<Vec<_>, _>>().map_err(|problem| wrong(&problem))?);
+    }
+    if paths.is_empty() { Err(wrong(&"no file matches this pattern")) } else { Ok(paths) }
+}
+
+/// Spells out `{a,b}` and `{000..127}`, or gives `None` if that makes too many.
+fn expand_braces(pattern: &str) -> Option<Vec<String>> {
+    let (mut spelt, mut rest) = (vec![String::new()], pattern);
+    while let Some((before, after)) = rest.split_once('{')
+        && let Some((inside, after)) = after.split_once('}')
+    {
+        let range = inside.split_once("..").and_then(|(first, last)| {
+            Some((first.parse::<u64>().ok()?..=last.parse().ok()?, first.len()))
+        });
+        let choices: Vec<String> = match range {
+            Some((numbers, width)) => numbers
+                .take(MAX_BRACE_PATHS + 1)
+                .map(|number| format!("{number:0width$}"))
+                .collect(),
+            None if inside.contains(',') => inside.split(',').map(Into::into).collect(),
+            None => vec![format!("{{{inside}}}")],
+        };
+        if spelt.len() * choices.len() > MAX_BRACE_PATHS {
+            return None;
+        }
+        let each = |start: &String| {
+            Vec::from_iter(choices.iter().map(|it| format!("{start}{before}{it}")))
+        };
+        (spelt, rest) = (spelt.iter().flat_map(each).collect(), after);
+    }
+    Some(spelt.into_iter().map(|start| start + rest).collect())
+}
+
+/// Serde for a path that need not be UTF-8: text where it is, and its bytes where it is not.
+pub(crate) mod any_path {
+    use std::ffi::OsString;
+    use std::path::{Path, PathBuf};
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    #[derive(Serialize, Deserialize)]
+    #[serde(untagged, expecting = "a path")]
+    enum Spelling {
+        Text(String),
+        Bytes(OsString),
+    }
+
+    impl From<&Path> for Spelling {
+        fn from(path: &Path) -> Self {
+            path.to_str().map_or_else(|| Self::Bytes(path.into()), |text| Self::Text(text.into()))
+        }
+    }
+
+    impl From<Spelling> for PathBuf {
+        fn from(spelling: Spelling) -> Self {
+            match spelling {
+                Spelling::Text(text) => text.into(),
+                Spelling::Bytes(bytes) => bytes.into(),
+            }
+        }
+    }
+
+    pub(crate) fn serialize<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
+        Spelling::from(path).serialize(to)
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
+        Spelling::deserialize(from).map(Into::into)
+    }
+
+    macro_rules! inside {
+        ($module:ident, $holder:ident, $collect:ident) => {
+            pub(crate) mod $module {
+                use super::*;
+
+                #[allow(clippy::ptr_arg)]
+                pub(crate) fn serialize<S: Serializer>(
+                    paths: &$holder<PathBuf>,
+                    to: S,
+                ) -> Result<S::Ok, S::Error> {
+                    let spelt: $holder<_> =
+                        paths.iter().map(|path| Spelling::from(&**path)).$collect();
+                    spelt.serialize(to)
+                }
+
+                pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
+                    from: D,
+                ) -> Result<$holder<PathBuf>, D::Error> {
+                    Ok($holder::<Spelling>::deserialize(from)?
+                        .into_iter()
+                        .map(Into::into)
+                        .$collect())
+                }
+            }
+        };
+    }
+    inside!(option, Option, next);
+    inside!(list, Vec, collect);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn braces_spell_out_ranges_and_lists() {
+        assert_eq!(expand_braces("s-{08..10}.tar").unwrap(), ["s-08.tar", "s-09.tar", "s-10.tar"]);
+        assert_eq!(expand_braces("{a,b}/{1..2}").unwrap(), ["a/1", "a/2", "b/1", "b/2"]);
+        assert_eq!(expand_braces("{x}{").unwrap(), ["{x}{"]);
+        assert_eq!(expand_braces("{0..99999999999}"), None);
+    }
+}

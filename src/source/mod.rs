@@ -1,0 +1,28 @@
+//! The formats that rowmap reads. Each surveys its files once, and then reads any span of them.
+
+mod array;
+mod cache;
+pub(crate) mod classes;
+pub(crate) mod fields;
+mod files;
+mod format;
+mod image;
+mod input;
+mod options;
+mod recognise;
+pub(crate) mod table;
+mod text;
+
+pub(crate) use files::{SourceFile, any_path, list};
+pub(crate) use format::{BATCH_BYTES, Choices, Format, Like, Recipe, Request, Sink, Span, Survey};
+pub(crate) use input::{Input, Probe};
+pub use options::{IngestOptions, OnError};
+pub(crate) use recognise::{choose, named};
+
+/// Every format, in the order in which they are asked about a file. Text has no magic, so is last.
+fn formats() -> impl Iterator<Item = &'static dyn Format> {
+    [cache::FORMATS, array::FORMATS, table::FORMATS, image::FORMATS, text::FORMATS]
+        .into_iter()
+        .flatten()
+        .copied()
+}

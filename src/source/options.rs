@@ -1,0 +1,157 @@
+//! What an ingest can be asked for.
+
+use std::path::PathBuf;
+
+use derive_setters::Setters;
+use serde::{Deserialize, Serialize};
+
+use crate::progress::Progress;
+use crate::schema::{DType, Layout};
+use crate::store::StoreKind;
+
+/// What ingest does with a row that it cannot read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum OnError {
+    /// Stop at the first, and say where it is.
+    #[default]
+    Fail,
+    /// Leave it out, and record where it was.
+    Skip,
+}
+
+crate::schema::named_by_serde!(OnError);
+
+/// The options of [`ingest`](crate::ingest()). One that the format has no use for is an error.
+///
+/// A *field* is given by its name or its index; a negative index counts from the end.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, Setters)]
+#[serde(default, deny_unknown_fields)]
+#[setters(strip_option)]
+#[non_exhaustive]
+pub struct IngestOptions {
+    /// The sources' format, such as `csv`. By default it is recognised from their content.
+    #[setters(into)]
+    pub format: Option<String>,
+    /// A second source that holds each row's label.
+    #[setters(into)]
+    #[serde(with = "super::any_path::option")]
+    pub labels: Option<PathBuf>,
+    /// The field that holds the label.
+    #[setters(into)]
+    pub label: Option<String>,
+    /// The shape of a row of `data`.
+    #[setters(into)]
+    pub shape: Option<Vec<usize>>,
+    /// The shape of a row of `label`.
+    #[setters(into)]
+    pub label_shape: Option<Vec<usize>>,
+    /// The element type of `data`.
+    pub dtype: Option<DType>,
+    /// The order of the axes, when a row of `data` is an image of three dimensions.
+    pub layout: Option<Layout>,
+    /// Swap the height and width of each row, as EMNIST needs.
+    pub transpose: bool,
+    /// Fields that stay columns of their own instead of being packed into `data`.
+    #[setters(skip)]
+    pub keep: Vec<String>,
+    /// Fields to leave out.
+    #[setters(skip)]
+    pub drop: Vec<String>,
+    /// Fields whose values become class ids.
+    #[setters(skip)]
+    pub categorical: Vec<String>,
+    /// Pack a typed table's numeric scalars into one tensor, `data`.
+    pub pack: bool,
+    /// Whether the first row of delimited text names the fields.
+    pub header: Option<bool>,
+    /// What separates fields. A space stands for any run of spaces and tabs.
+    pub delimiter: Option<char>,
+    /// The decimal mark: a point or a comma.
+    pub decimal: Option<char>,
+    /// How many lines stand above the header, or above the first row.
+    pub skip_rows: Option<u64>,
+    /// The spellings of a missing value, in place of the usual ones.
+    #[setters(skip)]
+    pub na: Option<Vec<String>>,
+    /// The text's encoding, such as `latin1`. By default UTF-8, or what a byte-order mark says.
+    #[setters(into)]
+    pub encoding: Option<String>,
+    /// The number of the first feature in LibSVM text: 0 or 1.
+    pub index_base: Option<u8>,
+    /// The number of features in a sparse row.
+    pub width: Option<usize>,
+    /// Sort a LibSVM row's indices instead of refusing those that are out of order.
+    pub sort_indices: bool,
+    /// Store pixels instead of encoded images.
+    pub decode: bool,
+    /// Shrink each image until its shorter side is at most this long.
+    pub resize: Option<u32>,
+    /// Whether decoding turns images upright by their EXIF orientation. On by default.
+    pub exif: Option<bool>,
+    /// A cache whose classes, types, width and index base are reused, as a test split needs.
+    #[setters(into)]
+    #[serde(with = "super::any_path::option")]
+    pub like: Option<PathBuf>,
+    /// How shards are stored: aligned by default, or like the cache that is appended to.
+    pub store: Option<StoreKind>,
+    /// About the most bytes of rows in a shard. By default 16 to 256 MiB, by the sources' size.
+    #[serde(deserialize_with = "crate::schema::optional_byte_size")]
+    pub shard_size: Option<u64>,
+    /// What to do with a row that cannot be read.
+    pub on_error: OnError,
+    /// Add the rows to those that the cache has. A file that it already holds is not added again.
+    pub append: bool,
+    /// How many threads to use: one a core by default. The result never depends on it.
+    #[serde(skip_serializing)]
+    pub threads: Option<usize>,
+    /// A handle through which to watch or cancel the ingest.
+    #[serde(skip)]
+    pub progress: Progress,
+}
+
+fn strings(names: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
+    names.into_iter().map(Into::into).collect()
+}
+
+impl IngestOptions {
+    /// The options that apply to every format.
+    pub(crate) const GENERAL: [&str; 8] =
+        ["format", "labels", "label_shape", "like", "store", "shard_size", "on_error", "append"];
+
+    /// Sets the fields that stay columns of their own.
+    #[must_use]
+    pub fn keep(self, fields: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { keep: strings(fields), ..self }
+    }
+
+    /// Sets the fields to leave out.
+    #[must_use]
+    pub fn drop(self, fields: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { drop: strings(fields), ..self }
+    }
+
+    /// Sets the fields whose values become class ids.
+    #[must_use]
+    pub fn categorical(self, fields: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { categorical: strings(fields), ..self }
+    }
+
+    /// Sets the spellings of a missing value.
+    #[must_use]
+    pub fn na(self, spellings: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { na: Some(strings(spellings)), ..self }
+    }
+
+    /// The options that differ from their defaults, by name.
+    pub(crate) fn given(&self) -> super::Choices {
+        let [mut given, defaults] =
+            [self, &Self::default()].map(|options| match serde_json::to_value(options) {
+                Ok(serde_json::Value::Object(all)) => all,
+                _ => unreachable!("options are a struct of plain values"),
+            });
+        given.retain(|name, value| defaults[name] != *value);
+        given
+    }
+}

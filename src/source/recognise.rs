@@ -1,0 +1,93 @@
+//! Which format some files have, and which of a folder's files hold rows.
+
+use super::{Format, IngestOptions, SourceFile, formats};
+use crate::error::{Error, Result};
+
+/// How many files are looked at to recognise a format.
+const PROBED_FILES: usize = 15;
+
+fn known() -> String {
+    formats().map(Format::name).collect::<Vec<_>>().join(", ")
+}
+
+/// The format with this name.
+pub(crate) fn named(name: &str) -> Result<&'static dyn Format> {
+    let found = formats().find(|format| format.name().eq_ignore_ascii_case(name));
+    found.ok_or_else(|| Error::usage(format!("there is no format {name:?}; there are {}", known())))
+}
+
+/// Notes and markers that tools leave in a folder of data.
+fn is_clutter(file: &SourceFile) -> bool {
+    let name = file.name();
+    let stem = name.split('.').next().unwrap_or_default();
+    ["readme", "license", "licence", "_success", "_metadata", "_common_metadata"].contains(&stem)
+        || ["thumbs.db", "desktop.ini"].contains(&&name[..])
+}
+
+/// The format that most of a sample of the files have. Files that were named must all agree.
+fn recognise(files: &[SourceFile]) -> Result<&'static dyn Format> {
+    let mut votes: Vec<(&'static dyn Format, &SourceFile)> = Vec::new();
+    let mut refusal = None;
+    for file in files.iter().step_by(files.len().div_ceil(PROBED_FILES)) {
+        let format = file.probe().and_then(|probe| {
+            let problem = match &probe.head[..] {
+                [] => "it is empty".into(),
+                _ => format!(
+                    "its format is not recognised; if it is one of {}, say which with --format",
+                    known()
+                ),
+            };
+            formats()
+                .find(|format| format.recognises(&probe))
+                .ok_or_else(|| file.at().error(problem))
+        });
+        match format {
+            Ok(format) => votes.push((format, file)),
+            Err(error) => refusal = refusal.or(Some(error)),
+        }
+    }
+    let named = Vec::from_iter(votes.iter().filter(|(_, file)| file.depth == 0));
+    if let Some((other, file)) = named.iter().find(|(format, _)| format.name() != named[0].0.name())
+    {
+        let (first, path) = (named[0].0.name(), named[0].1.path.display());
+        return Err(file.at().error(format!(
+            "it looks like {}, but {path} like {first}; the sources of one ingest share a format \
+             (name it with --format, or join labels with --labels)",
+            other.name()
+        )));
+    }
+    let count =
+        |format: &&dyn Format| votes.iter().filter(|vote| vote.0.name() == format.name()).count();
+    // Of equals, `max_by_key` takes the last, and the first in the list should win.
+    let winner =
+        Vec::from_iter(formats()).into_iter().rev().max_by_key(count).filter(|it| count(it) > 0);
+    winner.ok_or_else(|| refusal.unwrap_or_else(|| Error::usage("no source was given")))
+}
+
+/// The files' format and those that hold its rows, with a warning if any are passed over.
+pub(crate) fn choose(
+    listed: &[SourceFile],
+    options: &IngestOptions,
+) -> Result<(&'static dyn Format, Vec<SourceFile>, Option<String>)> {
+    let first = listed.first().ok_or_else(|| Error::usage("no source was given"))?;
+    let nothing = || first.at().error("its folder holds no file of data");
+    let mut files =
+        Vec::from_iter(listed.iter().filter(|file| file.depth == 0 || !is_clutter(file)).cloned());
+    let format = match &options.format {
+        Some(name) => named(name)?,
+        None if files.is_empty() => return Err(nothing()),
+        None => recognise(&files)?,
+    };
+    let is_wanted =
+        |file: &SourceFile| file.depth == 0 || (!is_clutter(file) && format.wants(file));
+    files.retain(is_wanted);
+    if files.is_empty() {
+        return Err(nothing());
+    }
+    let warning = listed.iter().find(|file| !is_wanted(file)).map(|file| {
+        let more = listed.len() - files.len() - 1;
+        let others = if more > 0 { format!(" and {more} more") } else { String::new() };
+        format!("passed over as holding no {} rows: {}{others}", format.name(), file.path.display())
+    });
+    Ok((format, files, warning))
+}
