@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use pipeline::Pipeline;
 
+pub use crate::decode::Color;
 use crate::schema::DType;
 
 /// One step in a column's list of transforms.

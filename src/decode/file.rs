@@ -1,0 +1,195 @@
+//! An image file of any format, of which only the header is read until pixels are wanted.
+
+use std::mem::swap;
+
+#[cfg(feature = "image")]
+use super::formats::{self, Other};
+#[cfg(feature = "image")]
+use super::jpeg::{self, Jpeg};
+use super::stored::{self, Stored};
+use super::{Color, Rect, Size, View, color, room};
+use crate::schema::Layout;
+
+pub(super) const CUT_SHORT: &str = "the image file is cut short";
+const UNKNOWN: &str = if cfg!(feature = "image") {
+    "it is not a JPEG, PNG, WebP, BMP, GIF, TIFF or binary PGM, PPM or PAM image"
+} else {
+    "it is not stored pixels, and decoding needs rowmap's `image` feature"
+};
+
+/// Whether a file that begins with `head` claims to be a supported image. 32 bytes are enough.
+pub(crate) fn is_image(head: &[u8]) -> bool {
+    #[cfg(feature = "image")]
+    if jpeg::recognises(head) || formats::recognise(head).is_some() {
+        return true;
+    }
+    stored::recognises(head)
+}
+
+/// Fails unless `bytes` is a supported image, within the pixel limit and not cut short.
+///
+/// It decodes only a file whose end does not show that it is whole.
+pub(crate) fn check(bytes: &[u8]) -> Result<(), String> {
+    let mut file = ImageFile::open(bytes, false)?;
+    if !file.is_whole {
+        file.codec.read(file.size.into(), &mut Vec::new())?;
+    }
+    Ok(())
+}
+
+enum Codec<'a> {
+    Stored(Stored<'a>),
+    #[cfg(feature = "image")]
+    Jpeg(Jpeg<'a>),
+    #[cfg(feature = "image")]
+    Other(Other<'a>),
+}
+
+impl<'a> Codec<'a> {
+    /// Interleaved grey or RGB, with or without alpha.
+    fn read<'b>(&mut self, part: Rect, buffer: &'b mut Vec<u8>) -> Result<View<'b>, String>
+    where
+        'a: 'b,
+    {
+        match self {
+            Self::Stored(stored) => stored.read(part, buffer),
+            #[cfg(feature = "image")]
+            Self::Jpeg(jpeg) => guarded(move || jpeg.read(part, buffer)),
+            #[cfg(feature = "image")]
+            Self::Other(other) => guarded(move || other.read(part, buffer)),
+        }
+    }
+}
+
+/// A decoder that panics on a damaged file has met a bad row, and must not end the run.
+#[cfg(feature = "image")]
+fn guarded<T>(decode: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(decode))
+        .unwrap_or_else(|_| Err("the image file is damaged".into()))
+}
+
+/// What a format's header says.
+#[cfg(feature = "image")]
+pub(super) struct Header {
+    pub(super) size: Size,
+    pub(super) is_grey: bool,
+    /// Whether the file ends as its format says it should.
+    pub(super) is_whole: bool,
+    /// The EXIF tag, 1 to 8.
+    pub(super) orientation: u8,
+}
+
+/// The steps from the stored image to the upright one, in the order in which they are taken.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Turn {
+    mirror: bool,
+    invert: bool,
+    transpose: bool,
+}
+
+pub(crate) struct ImageFile<'a> {
+    codec: Codec<'a>,
+    /// As stored.
+    size: Size,
+    is_grey: bool,
+    is_whole: bool,
+    turn: Turn,
+}
+
+impl<'a> ImageFile<'a> {
+    /// With `exif`, the image is seen upright, as its orientation tag asks.
+    #[cfg_attr(not(feature = "image"), expect(unused_variables))]
+    pub(crate) fn open(bytes: &'a [u8], exif: bool) -> Result<Self, String> {
+        if stored::recognises(bytes) {
+            let stored = Stored::open(bytes)?;
+            let (size, is_grey, turn) = (stored.size, stored.channels < 3, Turn::default());
+            return Ok(Self { codec: Codec::Stored(stored), size, is_grey, is_whole: true, turn });
+        }
+        #[cfg(feature = "image")]
+        if jpeg::recognises(bytes) {
+            let (jpeg, header) = guarded(|| Jpeg::open(bytes))?;
+            return Self::encoded(Codec::Jpeg(jpeg), &header, exif);
+        } else if let Some(format) = formats::recognise(bytes) {
+            let (other, header) = guarded(|| Other::open(bytes, format))?;
+            return Self::encoded(Codec::Other(other), &header, exif);
+        }
+        Err(if bytes.is_empty() { "it is empty, not an image" } else { UNKNOWN }.into())
+    }
+
+    #[cfg(feature = "image")]
+    fn encoded(codec: Codec<'a>, header: &Header, exif: bool) -> Result<Self, String> {
+        let &Header { size, is_grey, is_whole, orientation } = header;
+        let any = |tags: [u8; 4]| exif && tags.contains(&orientation);
+        let turn = Turn {
+            mirror: any([2, 3, 7, 8]),
+            invert: any([3, 4, 6, 7]),
+            transpose: any([5, 6, 7, 8]),
+        };
+        Ok(Self { codec, size: size.checked()?, is_grey, is_whole, turn })
+    }
+
+    pub(crate) fn size(&self) -> Size {
+        if self.turn.transpose { self.size.transposed() } else { self.size }
+    }
+
+    pub(crate) fn is_grey(&self) -> bool {
+        self.is_grey
+    }
+
+    /// The interleaved pixels of `part`. Call it once.
+    pub(crate) fn read<'b>(
+        &mut self,
+        part: Rect,
+        color: Color,
+        [decoded, converted, turned]: &'b mut [Vec<u8>; 3],
+    ) -> Result<View<'b>, String>
+    where
+        'a: 'b,
+    {
+        let channels = color.channels();
+        let mut view = self.codec.read(self.turn.stored_part(part, self.size), decoded)?;
+        if view.channels != channels {
+            let to = room(converted, view.size, channels)?;
+            color::convert(view, color, to);
+            view = View::new(to, view.size, channels, Layout::Hwc);
+        }
+        if self.turn != Turn::default() {
+            let to = room(turned, part.size, channels)?;
+            match color {
+                Color::Grey => self.turn.apply::<1>(view, to),
+                Color::Rgb => self.turn.apply::<3>(view, to),
+                Color::Rgba => self.turn.apply::<4>(view, to),
+            }
+            view = View::new(to, part.size, channels, Layout::Hwc);
+        }
+        Ok(view)
+    }
+}
+
+impl Turn {
+    /// Where a part of the upright image lies in the stored one, whose size is `whole`.
+    fn stored_part(self, mut part: Rect, whole: Size) -> Rect {
+        if self.transpose {
+            swap(&mut part.left, &mut part.top);
+            part.size = part.size.transposed();
+        }
+        if self.mirror {
+            part.left = whole.width - part.left - part.size.width;
+        }
+        if self.invert {
+            part.top = whole.height - part.top - part.size.height;
+        }
+        part
+    }
+
+    fn apply<const CHANNELS: usize>(self, from: View<'_>, to: &mut [u8]) {
+        let (Size { width, height }, to) = (from.size, to.as_chunks_mut::<CHANNELS>().0);
+        let (across, down) = if self.transpose { (height, 1) } else { (1, width) };
+        for y in 0..height {
+            let row = from.row(if self.invert { height - 1 - y } else { y }).as_chunks().0;
+            for x in 0..width {
+                to[x * across + y * down] = row[if self.mirror { width - 1 - x } else { x }];
+            }
+        }
+    }
+}

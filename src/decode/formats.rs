@@ -1,0 +1,85 @@
+//! PNG, WebP, BMP, GIF and TIFF. An animation or a stack of pages gives its first image.
+
+use std::io::{Cursor, ErrorKind};
+
+use image::metadata::Orientation;
+use image::{ImageDecoder, ImageError, ImageFormat, ImageReader};
+
+use super::file::{CUT_SHORT, Header};
+use super::{Rect, Size, View, room};
+use crate::schema::Layout;
+
+const PNG_END: &[u8] = b"IEND\xae\x42\x60\x82";
+
+pub(super) fn recognise(head: &[u8]) -> Option<ImageFormat> {
+    use ImageFormat::{Bmp, Gif, Png, Tiff, WebP};
+    match image::guess_format(head).ok()? {
+        // Text can begin with "BM" too, but not go on to a header's small length.
+        Bmp => matches!(head.get(14..18), Some([12..=124, 0, 0, 0])).then_some(Bmp),
+        format @ (Png | WebP | Gif | Tiff) => Some(format),
+        _ => None,
+    }
+}
+
+fn problem(error: ImageError) -> String {
+    match error {
+        ImageError::IoError(error) if error.kind() == ErrorKind::UnexpectedEof => CUT_SHORT.into(),
+        error => format!("cannot decode the image: {error}"),
+    }
+}
+
+pub(super) struct Other<'a> {
+    /// Reading uses it up.
+    decoder: Option<Box<dyn ImageDecoder + 'a>>,
+    size: Size,
+}
+
+impl<'a> Other<'a> {
+    pub(super) fn open(bytes: &'a [u8], format: ImageFormat) -> Result<(Self, Header), String> {
+        let is_whole = match (format, bytes) {
+            (ImageFormat::Png, _) => bytes.ends_with(PNG_END),
+            (ImageFormat::WebP, &[_, _, _, _, a, b, c, d, ref rest @ ..]) => {
+                rest.get(..u32::from_le_bytes([a, b, c, d]) as usize).ok_or(CUT_SHORT)?;
+                true
+            }
+            _ => false,
+        };
+        let reader = ImageReader::with_format(Cursor::new(bytes), format);
+        let mut decoder = reader.into_decoder().map_err(problem)?;
+        let (width, height) = decoder.dimensions();
+        let size = Size { width: width as usize, height: height as usize };
+        let header = Header {
+            size,
+            is_grey: !decoder.color_type().has_color(),
+            is_whole,
+            orientation: decoder.orientation().map_or(1, Orientation::to_exif),
+        };
+        Ok((Self { decoder: Some(Box::new(decoder)), size }, header))
+    }
+
+    pub(super) fn read<'b>(
+        &mut self,
+        part: Rect,
+        buffer: &'b mut Vec<u8>,
+    ) -> Result<View<'b>, String> {
+        let decoder = self.decoder.take().ok_or("the image was read twice")?;
+        let kind = decoder.color_type();
+        let (channels, wide) = (kind.channel_count().into(), kind.bytes_per_pixel().into());
+        let samples = room(buffer, self.size, wide)?;
+        decoder.read_image(samples).map_err(problem)?;
+        match wide / channels {
+            1 => {}
+            2 => narrow(samples, |sample: u16| (sample >> 8) as u8),
+            _ => narrow(samples, |sample: f32| (sample * 255.0).round() as u8),
+        }
+        Ok(View::new(samples, self.size, channels, Layout::Hwc).crop(part))
+    }
+}
+
+/// Turns each wide sample into a byte, at the front of the same memory.
+fn narrow<T: bytemuck::Pod>(samples: &mut [u8], to_byte: impl Fn(T) -> u8) {
+    let wide = size_of::<T>();
+    for at in 0..samples.len() / wide {
+        samples[at] = to_byte(bytemuck::pod_read_unaligned(&samples[at * wide..][..wide]));
+    }
+}

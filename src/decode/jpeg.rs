@@ -1,0 +1,68 @@
+//! JPEG, with the arithmetic of libjpeg-turbo, which Pillow and torchvision decode with.
+
+use libjpeg_turbo_rs::{Decoder, JpegError, PixelFormat};
+
+use super::file::{CUT_SHORT, Header};
+use super::{Rect, Size, View, room};
+use crate::schema::Layout;
+
+const END_OF_IMAGE: &[u8] = &[0xff, 0xd9];
+
+pub(super) fn recognises(head: &[u8]) -> bool {
+    head.starts_with(&[0xff, 0xd8, 0xff])
+}
+
+fn problem(error: JpegError) -> String {
+    match error {
+        JpegError::UnexpectedEof => CUT_SHORT.into(),
+        error => format!("cannot decode the JPEG: {error}"),
+    }
+}
+
+pub(super) struct Jpeg<'a> {
+    decoder: Box<Decoder<'a>>,
+    size: Size,
+    components: usize,
+}
+
+impl<'a> Jpeg<'a> {
+    pub(super) fn open(bytes: &'a [u8]) -> Result<(Self, Header), String> {
+        let decoder = Box::new(Decoder::new(bytes).map_err(problem)?);
+        let frame = decoder.header();
+        let size = Size { width: frame.width.into(), height: frame.height.into() };
+        let components = frame.components.len();
+        let header = Header {
+            size,
+            is_grey: components == 1,
+            is_whole: bytes.ends_with(END_OF_IMAGE),
+            orientation: decoder.exif_orientation().unwrap_or(1),
+        };
+        Ok((Self { decoder, size, components }, header))
+    }
+
+    pub(super) fn read<'b>(
+        &mut self,
+        part: Rect,
+        buffer: &'b mut Vec<u8>,
+    ) -> Result<View<'b>, String> {
+        let format = match self.components {
+            1 => PixelFormat::Grayscale,
+            4 => PixelFormat::Cmyk,
+            _ => PixelFormat::Rgb,
+        };
+        self.decoder.set_output_format(format);
+        let channels = format.bytes_per_pixel();
+        let pixels = room(buffer, self.size, channels)?;
+        self.decoder.decode_image_into(pixels).map_err(problem)?;
+        if format == PixelFormat::Cmyk {
+            pixels.as_chunks_mut().0.iter_mut().for_each(|pixel| *pixel = inks_to_rgba(*pixel));
+        }
+        Ok(View::new(pixels, self.size, channels, Layout::Hwc).crop(part))
+    }
+}
+
+/// Adobe's files hold each ink inverted, so 255 is bare paper.
+fn inks_to_rgba([cyan, magenta, yellow, black]: [u8; 4]) -> [u8; 4] {
+    let light = |ink: u8| ((u32::from(ink) * u32::from(black) + 127) / 255) as u8;
+    [light(cyan), light(magenta), light(yellow), u8::MAX]
+}

@@ -1,0 +1,105 @@
+//! Binary PGM, PPM and PAM files: a short text header, then the pixels as they lie in memory.
+
+use super::file::CUT_SHORT;
+use super::{Rect, Size, View, room};
+use crate::schema::Layout;
+
+pub(super) fn recognises(head: &[u8]) -> bool {
+    matches!(head, [b'P', b'5'..=b'7', space, ..] if space.is_ascii_whitespace())
+}
+
+pub(super) fn header(Size { width, height }: Size, channels: usize) -> String {
+    let kind = match channels {
+        1 => return format!("P5\n{width} {height}\n255\n"),
+        3 => return format!("P6\n{width} {height}\n255\n"),
+        2 => "GRAYSCALE_ALPHA",
+        _ => "RGB_ALPHA",
+    };
+    format!(
+        "P7\nWIDTH {width}\nHEIGHT {height}\nDEPTH {channels}\nMAXVAL 255\nTUPLTYPE {kind}\nENDHDR\n"
+    )
+}
+
+pub(super) struct Stored<'a> {
+    pub(super) size: Size,
+    pub(super) channels: usize,
+    /// The sample that stands for full brightness. Above 255, samples have two bytes.
+    white: usize,
+    samples: &'a [u8],
+}
+
+/// What is left of a header.
+struct Words<'a>(&'a [u8]);
+
+impl<'a> Words<'a> {
+    /// The next word that is not in a comment. The one space after it goes too.
+    fn word(&mut self) -> Option<&'a [u8]> {
+        let mut rest = self.0.trim_ascii_start();
+        while rest.starts_with(b"#") {
+            rest = rest[rest.iter().position(|byte| b"\r\n".contains(byte))?..].trim_ascii_start();
+        }
+        let end = rest.iter().position(u8::is_ascii_whitespace)?;
+        self.0 = &rest[end + 1..];
+        Some(&rest[..end])
+    }
+
+    fn number(&mut self) -> Option<usize> {
+        str::from_utf8(self.word()?).ok()?.parse().ok()
+    }
+
+    /// Width, height, channels and white.
+    fn header(&mut self) -> Option<[usize; 4]> {
+        let channels = match self.word()? {
+            b"P5" => 1,
+            b"P6" => 3,
+            _ => return self.named_fields(),
+        };
+        Some([self.number()?, self.number()?, channels, self.number()?])
+    }
+
+    fn named_fields(&mut self) -> Option<[usize; 4]> {
+        let mut fields = [0; 4];
+        loop {
+            match self.word()? {
+                b"WIDTH" => fields[0] = self.number()?,
+                b"HEIGHT" => fields[1] = self.number()?,
+                b"DEPTH" => fields[2] = self.number()?,
+                b"MAXVAL" => fields[3] = self.number()?,
+                b"ENDHDR" => return Some(fields),
+                b"CMYK" => return None,
+                _ => {}
+            }
+        }
+    }
+}
+
+impl<'a> Stored<'a> {
+    pub(super) fn open(bytes: &'a [u8]) -> Result<Self, String> {
+        let mut words = Words(bytes);
+        let Some([width, height, channels @ 1..=4, white @ 1..=65535]) = words.header() else {
+            return Err("its PGM, PPM or PAM header is damaged or of an unsupported kind".into());
+        };
+        let size = Size { width, height }.checked()?;
+        let len = size.area() * channels * if white > 255 { 2 } else { 1 };
+        Ok(Self { size, channels, white, samples: words.0.get(..len).ok_or(CUT_SHORT)? })
+    }
+
+    /// Samples of 0 to 255 are read in place, and others are scaled into `buffer`.
+    pub(super) fn read<'b>(&self, part: Rect, buffer: &'b mut Vec<u8>) -> Result<View<'b>, String>
+    where
+        'a: 'b,
+    {
+        let samples = if self.white == 255 {
+            self.samples
+        } else {
+            let scaled = room(buffer, self.size, self.channels)?;
+            let samples = self.samples.chunks_exact(self.samples.len() / scaled.len());
+            for (to, bytes) in scaled.iter_mut().zip(samples) {
+                let sample = bytes.iter().fold(0, |high, &low| high << 8 | usize::from(low));
+                *to = ((sample * 255 + self.white / 2) / self.white).min(255) as u8;
+            }
+            scaled
+        };
+        Ok(View::new(samples, self.size, self.channels, Layout::Hwc).crop(part))
+    }
+}
