@@ -3,12 +3,28 @@
 use fearless_simd::{Simd, dispatch};
 use fearless_simd_macros::simd;
 
-use super::{Target, View};
+use super::{Target, View, room};
 use crate::cpu;
+use crate::schema::Layout;
 
 /// Copies `from` into `to`, which has the same size and channels.
 pub(crate) fn copy(from: View<'_>, to: Target<'_>) {
     dispatch!(cpu::level(), simd => run(simd, from, to));
+}
+
+/// The same pixels in `layout`, which are copied into `buffer` only if they have the other.
+pub(super) fn arranged<'a>(
+    from: View<'a>,
+    layout: Layout,
+    buffer: &'a mut Vec<u8>,
+) -> Result<View<'a>, String> {
+    let View { size, channels, .. } = from;
+    if from.strides.pixel == if layout == Layout::Hwc { channels } else { 1 } {
+        return Ok(from);
+    }
+    let room = room(buffer, size, channels)?;
+    copy(from, Target::new(room, size, channels, layout));
+    Ok(View::new(room, size, channels, layout))
 }
 
 #[simd]

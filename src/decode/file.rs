@@ -2,6 +2,7 @@
 
 use std::mem::swap;
 
+use super::copy::arranged;
 #[cfg(feature = "image")]
 use super::formats::{self, Other};
 #[cfg(feature = "image")]
@@ -38,6 +39,7 @@ pub(crate) fn check(bytes: &[u8]) -> Result<(), String> {
 }
 
 enum Codec<'a> {
+    Tensor(View<'a>),
     Stored(Stored<'a>),
     #[cfg(feature = "image")]
     Jpeg(Jpeg<'a>),
@@ -52,6 +54,7 @@ impl<'a> Codec<'a> {
         'a: 'b,
     {
         match self {
+            Self::Tensor(view) => arranged(view.crop(part), Layout::Hwc, buffer),
             Self::Stored(stored) => stored.read(part, buffer),
             #[cfg(feature = "image")]
             Self::Jpeg(jpeg) => guarded(move || jpeg.read(part, buffer)),
@@ -102,8 +105,7 @@ impl<'a> ImageFile<'a> {
     pub(crate) fn open(bytes: &'a [u8], exif: bool) -> Result<Self, String> {
         if stored::recognises(bytes) {
             let stored = Stored::open(bytes)?;
-            let (size, is_grey, turn) = (stored.size, stored.channels < 3, Turn::default());
-            return Ok(Self { codec: Codec::Stored(stored), size, is_grey, is_whole: true, turn });
+            return Ok(Self::plain(stored.size, stored.channels, Codec::Stored(stored)));
         }
         #[cfg(feature = "image")]
         if jpeg::recognises(bytes) {
@@ -114,6 +116,15 @@ impl<'a> ImageFile<'a> {
             return Self::encoded(Codec::Other(other), &header, exif);
         }
         Err(if bytes.is_empty() { "it is empty, not an image" } else { UNKNOWN }.into())
+    }
+
+    /// A tensor of up to four channels, for the sake of reading it as another [`Color`].
+    pub(crate) fn of(view: View<'a>) -> Self {
+        Self::plain(view.size, view.channels, Codec::Tensor(view))
+    }
+
+    fn plain(size: Size, channels: usize, codec: Codec<'a>) -> Self {
+        Self { codec, size, is_grey: channels < 3, is_whole: true, turn: Turn::default() }
     }
 
     #[cfg(feature = "image")]

@@ -48,11 +48,12 @@ pub(super) struct Taps {
     exact: Vec<f64>,
 }
 
-fn sinc(x: f64) -> f64 {
+pub(crate) fn sinc(x: f64) -> f64 {
     if x == 0.0 { 1.0 } else { (PI * x).sin() / (PI * x) }
 }
 
-fn cubic(x: f64, a: f64) -> f64 {
+/// Keys' cubic, within two pixels of its centre.
+pub(crate) fn cubic(x: f64, a: f64) -> f64 {
     match x.abs() {
         x @ ..1.0 => ((a + 2.0) * x - (a + 3.0)) * x * x + 1.0,
         x => (((x - 5.0) * x + 8.0) * x - 4.0) * a,

@@ -16,7 +16,7 @@ pub use color::Color;
 pub(crate) use color::luma;
 pub(crate) use copy::copy;
 pub(crate) use file::{ImageFile, check, is_image};
-pub(crate) use filter::{Axis, Filter};
+pub(crate) use filter::{Axis, Filter, cubic, sinc};
 pub(crate) use resample::Resampler;
 pub(crate) use view::{Rect, Size, Target, View, room};
 

@@ -6,8 +6,9 @@ use fearless_simd::prelude::*;
 use fearless_simd::{dispatch, i16x16, i32x8, u8x16, u8x32, u16x16};
 use fearless_simd_macros::simd;
 
+use super::copy::arranged;
 use super::filter::{Axis, PRECISION, Taps};
-use super::{Rect, Size, Target, View, copy, room};
+use super::{Rect, Size, Target, View, room};
 use crate::cpu;
 use crate::schema::Layout;
 
@@ -53,17 +54,9 @@ impl Resampler {
     /// Resizes the part that [`Self::prepare`] named into the planes of `to`.
     pub(crate) fn run(&mut self, from: View<'_>, mut to: Target<'_>) -> Result<(), String> {
         let Self { across, down, passes, rearranged } = self;
-        let View { size, channels, .. } = from;
-        let together = channels <= 4;
-        let (layout, pixel) = if together { (Layout::Hwc, channels) } else { (Layout::Chw, 1) };
-        let from = if from.strides.pixel == pixel {
-            from
-        } else {
-            let room = room(rearranged, size, channels)?;
-            copy(from, Target::new(room, size, channels, layout));
-            View::new(room, size, channels, layout)
-        };
-        passes.arrange(across, pixel, to.mirrored);
+        let (channels, together) = (from.channels, from.channels <= 4);
+        let from = arranged(from, if together { Layout::Hwc } else { Layout::Chw }, rearranged)?;
+        passes.arrange(across, from.strides.pixel, to.mirrored);
         if together {
             return passes.run(from, down, to);
         }

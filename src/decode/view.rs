@@ -88,6 +88,11 @@ impl<'a> View<'a> {
         Self { data: &self.data[self.strides.offset(rect)..], size: rect.size, ..self }
     }
 
+    #[inline(always)]
+    pub(crate) fn sample(self, x: usize, y: usize, channel: usize) -> u8 {
+        self.data[x * self.strides.pixel + y * self.strides.row + channel * self.strides.channel]
+    }
+
     /// One channel, as an image of its own.
     pub(super) fn channel(self, channel: usize) -> Self {
         Self { data: &self.data[channel * self.strides.channel..], channels: 1, ..self }

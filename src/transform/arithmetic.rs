@@ -1,6 +1,6 @@
 //! Vector kernels that do arithmetic on floats in place.
 
-use std::ops::{Div, Sub};
+use std::ops::{Div, Mul, Sub};
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use fearless_simd::{Simd, dispatch};
@@ -13,7 +13,10 @@ use crate::value::Number;
 /// Interleaved channels' parameters are repeated to at least this length, to fill vectors.
 const PATTERN: usize = 256;
 
-pub(super) trait Float: Number + Sub<Output = Self> + Div<Output = Self> {}
+pub(super) trait Float:
+    Number + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
+{
+}
 impl Float for f32 {}
 impl Float for f64 {}
 
@@ -26,6 +29,18 @@ pub(super) enum Operation {
     },
     Normalize(Normalize),
     FillNaN(f64),
+    Clamp([f64; 2]),
+    /// `x * c + i`, with the two numbers that were drawn for the row.
+    Gain,
+}
+
+/// Where some elements stand, which is all that an operation may depend on.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Place {
+    /// The first one's place in its row.
+    pub(super) first: usize,
+    /// The row's numbers for [`Operation::Gain`].
+    pub(super) gain: Option<[f64; 2]>,
 }
 
 /// Element `i` takes the parameters at `i / run % len`.
@@ -62,21 +77,20 @@ impl Normalize {
 }
 
 impl Operation {
-    /// Applies to `values`, the first of which is element `first` of its row.
-    pub(super) fn apply(&self, dtype: DType, values: &mut [u8], first: usize) {
+    pub(super) fn apply(&self, dtype: DType, values: &mut [u8], place: Place) {
         match dtype {
             DType::F64 => {
-                dispatch!(cpu::level(), simd => run::<_, f64>(simd, self, cast_slice_mut(values), first))
+                dispatch!(cpu::level(), simd => run::<_, f64>(simd, self, cast_slice_mut(values), place))
             }
             _ => {
-                dispatch!(cpu::level(), simd => run::<_, f32>(simd, self, cast_slice_mut(values), first))
+                dispatch!(cpu::level(), simd => run::<_, f32>(simd, self, cast_slice_mut(values), place))
             }
         }
     }
 }
 
 #[simd]
-fn run<S: Simd, T: Float>(_: S, operation: &Operation, values: &mut [T], first: usize) {
+fn run<S: Simd, T: Float>(_: S, operation: &Operation, values: &mut [T], place: Place) {
     match operation {
         Operation::Scale { divisor, offset } => {
             let (divisor, offset) = (T::from_f64(*divisor), T::from_f64(*offset));
@@ -90,11 +104,25 @@ fn run<S: Simd, T: Float>(_: S, operation: &Operation, values: &mut [T], first: 
                 *x = if T::partial_cmp(x, x).is_none() { fill } else { *x };
             }
         }
+        Operation::Clamp(bounds) => {
+            let [least, most] = bounds.map(T::from_f64);
+            for x in values {
+                let raised = if *x < least { least } else { *x };
+                *x = if raised > most { most } else { raised };
+            }
+        }
+        Operation::Gain => {
+            let [factor, offset] = place.gain.unwrap_or([1.0, 0.0]);
+            let (factor, less) = (T::from_f64(factor), T::from_f64(-offset));
+            for x in values {
+                *x = *x * factor - less;
+            }
+        }
         Operation::Normalize(Normalize { run, mean, std, len }) => {
             let (mean, std) = (&cast_slice::<_, T>(mean)[..*len], &cast_slice::<_, T>(std)[..*len]);
             let mut done = 0;
             while done < values.len() {
-                let (rest, at) = (&mut values[done..], first + done);
+                let (rest, at) = (&mut values[done..], place.first + done);
                 let channel = at / run % len;
                 if *run == 1 {
                     for (x, (&mean, &std)) in

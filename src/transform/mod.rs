@@ -1,6 +1,8 @@
 //! Transforms, which run inside the gather: each value is read once and written once.
 
 mod arithmetic;
+mod elements;
+mod image;
 mod numbers;
 mod one_hot;
 mod pipeline;
@@ -10,12 +12,36 @@ use serde::{Deserialize, Serialize};
 pub(crate) use pipeline::Pipeline;
 
 pub use crate::decode::Color;
-use crate::schema::DType;
+use crate::error::Error;
+use crate::schema::{Column, DType, Layout};
+use image::Role;
+pub use image::{
+    CenterCrop, ColorJitter, Decode, Extent, FitCrop, HlsJitter, Interpolation, Pad, PaddingMode,
+    PcaNoise, RandomAffine, RandomAreaCrop, RandomCrop, RandomGain, RandomHorizontalFlip,
+    RandomResizedCrop, RandomSquareCrop, RandomVerticalFlip, RandomWarp, Resize, Spread,
+};
 
 /// One step in a column's list of transforms.
 ///
 /// Arithmetic gives `f64` for an `f64` column and `f32` for any other, bit for bit as NumPy
 /// computes the same expression.
+///
+/// A transform of images has a struct of options, which converts into its variant. In a list, those
+/// that move or recolour pixels come before any arithmetic.
+///
+/// ```
+/// use rowmap::transform::{RandomHorizontalFlip, RandomResizedCrop, Transform};
+///
+/// let options = rowmap::LoaderOptions::new(64).transform(
+///     "data",
+///     [
+///         RandomResizedCrop::new(224).scale([0.25, 1.0]).into(),
+///         RandomHorizontalFlip::default().into(),
+///         Transform::ChannelsFirst,
+///         Transform::ZeroToOne,
+///     ],
+/// );
+/// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -26,7 +52,7 @@ pub enum Transform {
     NegOneToOne,
     /// `(x - mean) / std`.
     Normalize {
-        /// One number for all elements, or one for each channel or field.
+        /// One number for all elements, or one for each channel or field, or for each element.
         mean: Vec<f64>,
         /// Like `mean`. Zero counts as one, so a constant field becomes 0 instead of NaN.
         std: Vec<f64>,
@@ -42,4 +68,103 @@ pub enum Transform {
     OneHot(usize),
     /// Turns sparse rows into a tensor.
     ToDense,
+    /// Raises what is below `min` to it, and lowers what is above `max`. NaN stays.
+    Clamp {
+        /// The least result.
+        min: f64,
+        /// The most.
+        max: f64,
+    },
+    /// Gives images as channels × height × width.
+    ChannelsFirst,
+    /// Gives images as height × width × channels.
+    ChannelsLast,
+    /// Decodes image files.
+    Decode(Decode),
+    /// Resizes.
+    Resize(Resize),
+    /// Crops the middle.
+    CenterCrop(CenterCrop),
+    /// Pads and crops anywhere.
+    RandomCrop(RandomCrop),
+    /// Crops a random area and resizes it.
+    RandomResizedCrop(RandomResizedCrop),
+    /// Swaps left and right in some images.
+    RandomHorizontalFlip(RandomHorizontalFlip),
+    /// Swaps top and bottom in some images.
+    RandomVerticalFlip(RandomVerticalFlip),
+    /// Adds a border.
+    Pad(Pad),
+    /// Rotates, shifts, zooms and shears.
+    RandomAffine(RandomAffine),
+    /// Changes brightness, contrast, saturation and hue.
+    ColorJitter(ColorJitter),
+    /// MXNet's plain crop.
+    FitCrop(FitCrop),
+    /// MXNet's random resized crop.
+    RandomAreaCrop(RandomAreaCrop),
+    /// Crops a random square and resizes it.
+    RandomSquareCrop(RandomSquareCrop),
+    /// MXNet's affine step.
+    RandomWarp(RandomWarp),
+    /// Changes hue, lightness and saturation.
+    HlsJitter(HlsJitter),
+    /// Adds lighting noise.
+    PcaNoise(PcaNoise),
+    /// Scales and shifts floats at random.
+    RandomGain(RandomGain),
+}
+
+/// Gives each struct of options its conversion, and each step on pixels its role.
+macro_rules! register {
+    (steps: $($step:ident),*; others: $($other:ident),*) => {
+        $(register!($step);)*
+        $(register!($other);)*
+
+        impl Transform {
+            fn step(&self) -> Option<Box<dyn image::Step>> {
+                match self {
+                    $(Self::$step(step) => Some(Box::new(Clone::clone(step))),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+    ($name:ident) => {
+        impl From<$name> for Transform {
+            fn from(options: $name) -> Self {
+                Self::$name(options)
+            }
+        }
+    };
+}
+
+register! {
+    steps: Resize, CenterCrop, RandomCrop, RandomResizedCrop, RandomVerticalFlip, Pad, RandomAffine,
+        ColorJitter, FitCrop, RandomAreaCrop, RandomSquareCrop, RandomWarp, HlsJitter, PcaNoise;
+    others: Decode, RandomHorizontalFlip, RandomGain
+}
+
+impl Transform {
+    /// Its part in a list for images that have this many channels.
+    fn role(&self, channels: usize) -> Role<'_> {
+        match self {
+            Self::Decode(decode) => Role::Decode(decode),
+            Self::RandomHorizontalFlip(flip) => Role::Mirror(*flip),
+            Self::RandomGain(gain) => Role::Gain(*gain),
+            Self::ChannelsFirst => Role::Layout(Layout::Chw),
+            Self::ChannelsLast => Role::Layout(Layout::Hwc),
+            Self::Normalize { mean, std } if mean.len().max(std.len()) > channels => Role::Elements,
+            Self::Flatten => Role::Elements,
+            Self::OneHot(_) | Self::ToDense => Role::None,
+            _ => self.step().map_or(Role::Numbers, Role::Pixels),
+        }
+    }
+
+    fn refusal(&self, column: &Column, problem: &str) -> Error {
+        // Its name alone: the options can run to a whole mean image.
+        let name: String =
+            format!("{self:?}").chars().take_while(char::is_ascii_alphabetic).collect();
+        Error::usage(format!("cannot apply {name} to {:?}: {problem}", column.name))
+    }
 }

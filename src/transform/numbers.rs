@@ -1,6 +1,6 @@
 //! A chain of conversions and arithmetic, applied a cache-sized tile at a time.
 
-use super::arithmetic::{Operation, bytes_to_unit};
+use super::arithmetic::{Operation, Place, bytes_to_unit};
 use crate::schema::DType;
 use crate::value::{Misfit, Rounding, convert};
 
@@ -66,18 +66,18 @@ impl Numbers {
         }
     }
 
-    /// Transforms `source` into `target`. `first` is the place of its first element in a row, and
-    /// it may run on through later rows.
+    /// Transforms `source` into `target`. It may run on from `place` through later rows.
     pub(super) fn write(
         &self,
         source: &[u8],
         target: &mut [u8],
-        first: usize,
+        place: Place,
     ) -> Result<(), Misfit> {
         let (narrow, wide) = (self.input.size(), self.output().size());
         let tiles = source.chunks(TILE * narrow).zip(target.chunks_mut(TILE * wide));
         for (tile, (source, target)) in tiles.enumerate() {
-            through(&self.stages, source, target, first + tile * TILE).map_err(|mut misfit| {
+            let place = Place { first: place.first + tile * TILE, ..place };
+            through(&self.stages, source, target, place).map_err(|mut misfit| {
                 misfit.at += tile * TILE;
                 misfit
             })?;
@@ -86,11 +86,11 @@ impl Numbers {
     }
 }
 
-fn through(stages: &[Stage], source: &[u8], target: &mut [u8], first: usize) -> Result<(), Misfit> {
+fn through(stages: &[Stage], source: &[u8], target: &mut [u8], place: Place) -> Result<(), Misfit> {
     match stages {
         [] => target.copy_from_slice(source),
-        [only] => only.write(source, target, first)?,
-        [stage, later @ ..] => via_tile(stage, later, source, target, first)?,
+        [only] => only.write(source, target, place)?,
+        [stage, later @ ..] => via_tile(stage, later, source, target, place)?,
     }
     Ok(())
 }
@@ -102,23 +102,23 @@ fn via_tile(
     later: &[Stage],
     source: &[u8],
     target: &mut [u8],
-    first: usize,
+    place: Place,
 ) -> Result<(), Misfit> {
     let mut words = [0u64; TILE];
     let tile = &mut bytemuck::cast_slice_mut(&mut words)
         [..source.len() / stage.from.size() * stage.to.size()];
-    stage.write(source, tile, first)?;
-    through(later, tile, target, first)
+    stage.write(source, tile, place)?;
+    through(later, tile, target, place)
 }
 
 impl Stage {
-    fn write(&self, source: &[u8], target: &mut [u8], first: usize) -> Result<(), Misfit> {
+    fn write(&self, source: &[u8], target: &mut [u8], place: Place) -> Result<(), Misfit> {
         if self.to_unit {
             bytes_to_unit(source, target);
         } else {
             convert(self.from, source, self.to, target, Rounding::Any)?;
         }
-        self.operations.iter().for_each(|operation| operation.apply(self.to, target, first));
+        self.operations.iter().for_each(|operation| operation.apply(self.to, target, place));
         Ok(())
     }
 }
@@ -132,7 +132,9 @@ mod tests {
 
     fn run(numbers: &Numbers, source: &[u8], first: usize) -> Vec<f32> {
         let mut target = vec![0f32; source.len() / numbers.input.size()];
-        numbers.write(source, bytemuck::cast_slice_mut(&mut target), first).unwrap();
+        numbers
+            .write(source, bytemuck::cast_slice_mut(&mut target), Place { first, gain: None })
+            .unwrap();
         target
     }
 

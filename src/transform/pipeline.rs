@@ -1,186 +1,72 @@
 //! A column's list of transforms, compiled once and run on each batch.
 
-use super::arithmetic::{Normalize, Operation};
-use super::numbers::Numbers;
-use super::{Transform, one_hot};
-use crate::error::{Error, Result};
+use super::Transform;
+use super::elements::Elements;
+use super::image::{Images, Run};
+use crate::decode::Size;
+use crate::error::Result;
 use crate::random::Draws;
-use crate::schema::{Channels, Column, DType, Kind};
-use crate::value::{BadRow, Cells, Packed, Pool, Value, for_each_prefetched};
+use crate::schema::Column;
+use crate::value::{BadRow, Cells, Packed, Pool, Value};
 
-/// Rows this wide are transformed straight from the map. Narrower ones are packed first, so that
-/// the kernels run over whole vectors.
-const WIDE_ROW_BYTES: usize = 256;
+/// Stands for a side that only the rows will tell. It is above any number of decoded channels.
+const OPEN: usize = 4099;
 
 /// What turns one column's cells into its value in a batch.
 pub(crate) struct Pipeline {
-    input: Column,
-    /// A step that changes the number of elements. It runs before `numbers`.
-    expansion: Option<Expansion>,
-    numbers: Numbers,
+    /// What comes first on images, and the transforms that are left for `elements`.
+    images: Option<(Images, Vec<Transform>)>,
+    elements: Elements,
     output: Column,
-}
-
-#[derive(Clone, Copy)]
-enum Expansion {
-    OneHot(usize),
-    Dense,
 }
 
 impl Pipeline {
     pub(crate) fn compile(column: &Column, transforms: &[Transform]) -> Result<Self> {
-        let numbers = Numbers::new(column.dtype);
-        let mut pipeline =
-            Self { input: column.clone(), expansion: None, numbers, output: column.clone() };
-        for transform in transforms {
-            pipeline.add(transform).map_err(|problem| {
-                Error::usage(format!("cannot apply {transform:?} to {:?}: {problem}", column.name))
-            })?;
-            pipeline.output.dtype = pipeline.numbers.output();
+        let needs_images =
+            |transform: &&Transform| column.image || transform.role(0).needs_images();
+        let Some(first) = transforms.iter().find(needs_images) else {
+            let elements = Elements::compile(column, transforms)?;
+            return Ok(Self { images: None, output: elements.output.clone(), elements });
+        };
+        let mut images = Images::new(column).map_err(|problem| first.refusal(column, &problem))?;
+        let mut rest = Vec::new();
+        for (place, transform) in transforms.iter().enumerate() {
+            let role = transform.role(images.channels());
+            rest.extend(role.is_on_numbers().then(|| transform.clone()));
+            images.add(place, role).map_err(|problem| transform.refusal(column, &problem))?;
         }
-        Column::check_all(std::slice::from_ref(&pipeline.output)).map_err(Error::usage)?;
-        Ok(pipeline)
+        let size = images.size().unwrap_or(Size { width: OPEN, height: OPEN });
+        let elements = Elements::compile(&images.pixels(size), &rest)?;
+        let mut output = elements.output.clone();
+        if images.size().is_none() {
+            output.shape.iter_mut().filter(|len| **len >= OPEN).for_each(|len| *len = 0);
+        }
+        Ok(Self { images: Some((images, rest)), elements, output })
     }
 
-    /// The column that batches have.
+    /// The column that batches have. An axis whose length depends on the images is given as 0.
     pub(crate) fn output(&self) -> &Column {
         &self.output
-    }
-
-    fn add(&mut self, transform: &Transform) -> Result<(), String> {
-        let kind = self.output.kind;
-        match (transform, kind) {
-            (_, Kind::Text | Kind::Bytes) => return Err(format!("it holds {kind}, not numbers")),
-            (
-                Transform::NegOneToOne | Transform::Normalize { .. } | Transform::OneHot(_),
-                Kind::Sparse,
-            ) => {
-                return Err("it would change a sparse row's zeros; put ToDense first".into());
-            }
-            (Transform::ZeroToOne, _) => {
-                self.numbers.push(Operation::Scale { divisor: 255.0, offset: 0.0 })
-            }
-            (Transform::NegOneToOne, _) => {
-                self.numbers.push(Operation::Scale { divisor: 127.5, offset: 1.0 })
-            }
-            (Transform::Normalize { mean, std }, _) => {
-                let channels = self.channels_for(mean, std)?;
-                let normalize = Normalize::new(self.numbers.working_type(), mean, std, channels);
-                self.numbers.push(Operation::Normalize(normalize));
-            }
-            (Transform::Cast(dtype), _) => self.numbers.cast(*dtype),
-            (Transform::FillNaN(fill), _) => {
-                if self.output.dtype.is_float() {
-                    self.numbers.push(Operation::FillNaN(*fill));
-                    self.numbers.cast(self.output.dtype);
-                }
-            }
-            (Transform::Flatten, Kind::Tensor) => {
-                (self.output.shape, self.output.layout) = (vec![self.output.item_elements()], None);
-            }
-            (Transform::Flatten, _) => return Err(format!("it is {kind}, not a tensor")),
-            (Transform::OneHot(classes), _) => {
-                self.expand(Expansion::OneHot(*classes), DType::F32)?;
-                self.output.shape.push(*classes);
-                (self.output.layout, self.output.fields) = (None, Vec::new());
-            }
-            (Transform::ToDense, Kind::Sparse) => {
-                self.expand(Expansion::Dense, self.input.dtype)?;
-                self.output.kind = Kind::Tensor;
-            }
-            (Transform::ToDense, _) => return Err(format!("it is {kind}, not sparse")),
-        }
-        Ok(())
-    }
-
-    fn expand(&mut self, expansion: Expansion, dtype: DType) -> Result<(), String> {
-        if self.expansion.is_some() || !self.numbers.is_identity() {
-            return Err("it must come first in the list".into());
-        }
-        (self.expansion, self.numbers) = (Some(expansion), Numbers::new(dtype));
-        Ok(())
-    }
-
-    fn channels_for(&self, mean: &[f64], std: &[f64]) -> Result<Channels, String> {
-        if mean.iter().chain(std).any(|value| !value.is_finite())
-            || std.iter().any(|&std| std < 0.0)
-        {
-            return Err("mean and std must be finite, and std not negative".into());
-        }
-        let channels = self.output.channels();
-        let fits = |values: &[f64]| values.len() == 1 || values.len() == channels.count;
-        match (mean.len(), std.len()) {
-            (1, 1) => Ok(Channels { count: 1, run: 1 }),
-            _ if fits(mean) && fits(std) => Ok(channels),
-            _ if self.output.shape.len() == 3 && self.output.layout.is_none() => {
-                Err("its channel axis is unknown; ingest it with --layout chw or hwc".into())
-            }
-            _ => Err(format!("mean and std each need 1 value or {}", channels.count)),
-        }
     }
 
     /// Builds the batch's value. The inner error names a row that cannot be transformed.
     pub(crate) fn run(
         &self,
         cells: &Cells<'_>,
-        _draws: Draws<'_>,
+        draws: Draws<'_>,
         pool: &Pool,
     ) -> Result<Result<Value, BadRow>> {
-        let wide = self.input.kind == Kind::Tensor && self.input.item_bytes() >= WIDE_ROW_BYTES;
-        let packed = if wide && self.expansion.is_none() && !self.numbers.is_identity() {
-            self.fused(cells, pool)?
-        } else {
-            self.staged(cells.pack(&self.input, pool)?, pool)?
+        let Some((images, rest)) = &self.images else { return self.elements.run(cells, pool) };
+        let mut run = Run::new(images, cells, draws);
+        let (size, elements) = match images.size().map_or_else(|| run.first_size(), Ok) {
+            Err(bad) => return Ok(Err(bad)),
+            Ok(size) if images.size().is_some() => (size, &self.elements),
+            Ok(size) => (size, &Elements::compile(&images.pixels(size), rest)?),
         };
-        Ok(packed.and_then(|packed| packed.into_value(&self.output)))
-    }
-
-    fn fused(&self, cells: &Cells<'_>, pool: &Pool) -> Result<Result<Packed, BadRow>> {
-        let (rows, size) = (cells.values.len(), self.output.item_bytes());
-        let mut values = pool.take(rows.saturating_mul(size))?;
-        let (target, mut bad) = (values.to_mut(), None);
-        for_each_prefetched(&cells.values, self.input.item_bytes(), |slot, cell| {
-            if let Err(misfit) = self.numbers.write(cell, &mut target[slot * size..][..size], 0) {
-                bad.get_or_insert(BadRow { slot, problem: misfit.to_string() });
-            }
-        });
-        Ok(bad.map_or(Ok(Packed { rows, offsets: Vec::new(), values, indices: None }), Err))
-    }
-
-    fn staged(&self, mut packed: Packed, pool: &Pool) -> Result<Result<Packed, BadRow>> {
-        let mut dtype = self.input.dtype;
-        match self.expansion {
-            Some(Expansion::OneHot(classes)) => {
-                match one_hot::expand(dtype, &packed.values, classes, pool)? {
-                    Ok(hot) => (packed.values, dtype) = (hot, DType::F32),
-                    Err((at, problem)) => {
-                        return Ok(Err(BadRow {
-                            slot: packed.slot_of(at / self.input.item_elements()),
-                            problem,
-                        }));
-                    }
-                }
-            }
-            Some(Expansion::Dense) => match packed.into_value(&self.input) {
-                Ok(Value::Sparse(sparse)) => {
-                    let values = sparse.to_dense()?.buffer;
-                    packed =
-                        Packed { rows: sparse.len(), offsets: Vec::new(), values, indices: None };
-                }
-                Ok(_) => unreachable!("ToDense compiles only for a sparse column"),
-                Err(bad) => return Ok(Err(bad)),
-            },
-            None => {}
-        }
-        if !self.numbers.is_identity() {
-            let mut values =
-                pool.take(packed.values.len() / dtype.size() * self.output.dtype.size())?;
-            if let Err(misfit) = self.numbers.write(&packed.values, values.to_mut(), 0) {
-                let slot = packed.slot_of(misfit.at / self.output.item_elements());
-                return Ok(Err(BadRow { slot, problem: misfit.to_string() }));
-            }
-            packed.values = values;
-        }
-        Ok(Ok(packed))
+        let values = run.values(&self.output.name, size, &elements.numbers, pool)?;
+        Ok(values.and_then(|values| {
+            let rows = cells.values.len();
+            Packed { rows, offsets: Vec::new(), values, indices: None }.into_value(&elements.output)
+        }))
     }
 }

@@ -1,0 +1,191 @@
+//! The transforms that work on numbers, compiled once and run on each batch.
+
+use std::cmp::Ordering;
+
+use super::arithmetic::{Normalize, Operation, Place};
+use super::numbers::Numbers;
+use super::{Transform, one_hot};
+use crate::error::{Error, Result};
+use crate::schema::{Channels, Column, DType, Kind};
+use crate::value::{BadRow, Cells, Packed, Pool, Value, for_each_prefetched};
+
+/// Rows this wide are transformed straight from the map. Narrower ones are packed first, so that
+/// the kernels run over whole vectors.
+const WIDE_ROW_BYTES: usize = 256;
+const CHANGES_ZEROS: &str = "it would change a sparse row's zeros; put ToDense first";
+
+/// What turns one column's cells into its value in a batch, one element at a time.
+pub(super) struct Elements {
+    input: Column,
+    /// A step that changes the number of elements. It runs before `numbers`.
+    expansion: Option<Expansion>,
+    pub(super) numbers: Numbers,
+    pub(super) output: Column,
+}
+
+#[derive(Clone, Copy)]
+enum Expansion {
+    OneHot(usize),
+    Dense,
+}
+
+impl Elements {
+    pub(super) fn compile(column: &Column, transforms: &[Transform]) -> Result<Self> {
+        let numbers = Numbers::new(column.dtype);
+        let mut elements =
+            Self { input: column.clone(), expansion: None, numbers, output: column.clone() };
+        for transform in transforms {
+            elements.add(transform).map_err(|problem| transform.refusal(column, &problem))?;
+            elements.output.dtype = elements.numbers.output();
+        }
+        Column::check_all(std::slice::from_ref(&elements.output)).map_err(Error::usage)?;
+        Ok(elements)
+    }
+
+    fn add(&mut self, transform: &Transform) -> Result<(), String> {
+        let kind = self.output.kind;
+        match (transform, kind) {
+            (_, Kind::Text | Kind::Bytes) => return Err(format!("it holds {kind}, not numbers")),
+            (
+                Transform::NegOneToOne | Transform::Normalize { .. } | Transform::OneHot(_),
+                Kind::Sparse,
+            ) => {
+                return Err(CHANGES_ZEROS.into());
+            }
+            (Transform::ZeroToOne, _) => {
+                self.numbers.push(Operation::Scale { divisor: 255.0, offset: 0.0 })
+            }
+            (Transform::NegOneToOne, _) => {
+                self.numbers.push(Operation::Scale { divisor: 127.5, offset: 1.0 })
+            }
+            (Transform::Normalize { mean, std }, _) => {
+                let channels = self.channels_for(mean, std)?;
+                let normalize = Normalize::new(self.numbers.working_type(), mean, std, channels);
+                self.numbers.push(Operation::Normalize(normalize));
+            }
+            (Transform::Cast(dtype), _) => self.numbers.cast(*dtype),
+            (Transform::FillNaN(fill), _) => {
+                if self.output.dtype.is_float() {
+                    self.numbers.push(Operation::FillNaN(*fill));
+                    self.numbers.cast(self.output.dtype);
+                }
+            }
+            (Transform::Flatten, Kind::Tensor) => {
+                (self.output.shape, self.output.layout) = (vec![self.output.item_elements()], None);
+            }
+            (Transform::Flatten, _) => return Err(format!("it is {kind}, not a tensor")),
+            (Transform::OneHot(classes), _) => {
+                self.expand(Expansion::OneHot(*classes), DType::F32)?;
+                self.output.shape.push(*classes);
+                (self.output.layout, self.output.fields) = (None, Vec::new());
+            }
+            (Transform::ToDense, Kind::Sparse) => {
+                self.expand(Expansion::Dense, self.input.dtype)?;
+                self.output.kind = Kind::Tensor;
+            }
+            (Transform::ToDense, _) => return Err(format!("it is {kind}, not sparse")),
+            (&Transform::Clamp { min, max }, _) => {
+                if min.partial_cmp(&max).is_none_or(Ordering::is_gt) {
+                    return Err(format!("min must be at most max, not {min} and {max}"));
+                } else if kind == Kind::Sparse && !(min..=max).contains(&0.0) {
+                    return Err(CHANGES_ZEROS.into());
+                }
+                self.numbers.push(Operation::Clamp([min, max]));
+            }
+            (Transform::RandomGain(_), _) => self.numbers.push(Operation::Gain),
+            _ => return Err("it works on images".into()),
+        }
+        Ok(())
+    }
+
+    fn expand(&mut self, expansion: Expansion, dtype: DType) -> Result<(), String> {
+        if self.expansion.is_some() || !self.numbers.is_identity() {
+            return Err("it must come first in the list".into());
+        }
+        (self.expansion, self.numbers) = (Some(expansion), Numbers::new(dtype));
+        Ok(())
+    }
+
+    fn channels_for(&self, mean: &[f64], std: &[f64]) -> Result<Channels, String> {
+        if mean.iter().chain(std).any(|value| !value.is_finite())
+            || std.iter().any(|&std| std < 0.0)
+        {
+            return Err("mean and std must be finite, and std not negative".into());
+        }
+        let (channels, elements) = (self.output.channels(), self.output.item_elements());
+        let fit = |count| [mean, std].iter().all(|values| [1, count].contains(&values.len()));
+        match (mean.len(), std.len()) {
+            (1, 1) => Ok(Channels { count: 1, run: 1 }),
+            _ if fit(channels.count) => Ok(channels),
+            _ if fit(elements) => Ok(Channels { count: elements, run: 1 }),
+            _ if self.output.shape.len() == 3 && self.output.layout.is_none() => {
+                Err("its channel axis is unknown; ingest it with --layout chw or hwc".into())
+            }
+            _ => Err(format!("mean and std each need 1 value or {}", channels.count)),
+        }
+    }
+
+    /// Builds the batch's value. The inner error names a row that cannot be transformed.
+    pub(super) fn run(&self, cells: &Cells<'_>, pool: &Pool) -> Result<Result<Value, BadRow>> {
+        let wide = self.input.kind == Kind::Tensor && self.input.item_bytes() >= WIDE_ROW_BYTES;
+        let packed = if wide && self.expansion.is_none() && !self.numbers.is_identity() {
+            self.fused(cells, pool)?
+        } else {
+            self.staged(cells.pack(&self.input, pool)?, pool)?
+        };
+        Ok(packed.and_then(|packed| packed.into_value(&self.output)))
+    }
+
+    fn fused(&self, cells: &Cells<'_>, pool: &Pool) -> Result<Result<Packed, BadRow>> {
+        let (rows, size) = (cells.values.len(), self.output.item_bytes());
+        let mut values = pool.take(rows.saturating_mul(size))?;
+        let (target, mut bad) = (values.to_mut(), None);
+        for_each_prefetched(&cells.values, self.input.item_bytes(), |slot, cell| {
+            if let Err(misfit) =
+                self.numbers.write(cell, &mut target[slot * size..][..size], Place::default())
+            {
+                bad.get_or_insert(BadRow { slot, problem: misfit.to_string() });
+            }
+        });
+        Ok(bad.map_or(Ok(Packed { rows, offsets: Vec::new(), values, indices: None }), Err))
+    }
+
+    fn staged(&self, mut packed: Packed, pool: &Pool) -> Result<Result<Packed, BadRow>> {
+        let mut dtype = self.input.dtype;
+        match self.expansion {
+            Some(Expansion::OneHot(classes)) => {
+                match one_hot::expand(dtype, &packed.values, classes, pool)? {
+                    Ok(hot) => (packed.values, dtype) = (hot, DType::F32),
+                    Err((at, problem)) => {
+                        return Ok(Err(BadRow {
+                            slot: packed.slot_of(at / self.input.item_elements()),
+                            problem,
+                        }));
+                    }
+                }
+            }
+            Some(Expansion::Dense) => match packed.into_value(&self.input) {
+                Ok(Value::Sparse(sparse)) => {
+                    let values = sparse.to_dense()?.buffer;
+                    packed =
+                        Packed { rows: sparse.len(), offsets: Vec::new(), values, indices: None };
+                }
+                Ok(_) => unreachable!("ToDense compiles only for a sparse column"),
+                Err(bad) => return Ok(Err(bad)),
+            },
+            None => {}
+        }
+        if !self.numbers.is_identity() {
+            let mut values =
+                pool.take(packed.values.len() / dtype.size() * self.output.dtype.size())?;
+            if let Err(misfit) =
+                self.numbers.write(&packed.values, values.to_mut(), Place::default())
+            {
+                let slot = packed.slot_of(misfit.at / self.output.item_elements());
+                return Ok(Err(BadRow { slot, problem: misfit.to_string() }));
+            }
+            packed.values = values;
+        }
+        Ok(Ok(packed))
+    }
+}

@@ -1,0 +1,147 @@
+//! Runs a list of image transforms on each row of a batch, straight into the batch's memory.
+
+use super::canvas::{Canvas, Scratch, Source};
+use super::list::{Images, Input};
+use crate::decode::{ImageFile, Size, View};
+use crate::error::{Error, Result};
+use crate::random::Draws;
+use crate::schema::Layout;
+use crate::transform::arithmetic::Place;
+use crate::transform::numbers::Numbers;
+use crate::value::{BadRow, Buffer, Cells, Pool, for_each_prefetched};
+
+/// Why a row was not written.
+enum Fault {
+    Bad(String),
+    OtherSize(Size),
+}
+
+impl From<String> for Fault {
+    fn from(problem: String) -> Self {
+        Self::Bad(problem)
+    }
+}
+
+/// One batch in the making.
+pub(in crate::transform) struct Run<'a> {
+    images: &'a Images,
+    cells: &'a Cells<'a>,
+    draws: Draws<'a>,
+    scratch: Scratch,
+}
+
+impl<'a> Run<'a> {
+    pub(in crate::transform) fn new(
+        images: &'a Images,
+        cells: &'a Cells<'a>,
+        draws: Draws<'a>,
+    ) -> Self {
+        Self { images, cells, draws, scratch: Scratch::default() }
+    }
+
+    fn is_null(&self, slot: usize) -> bool {
+        self.cells.nulls.get(slot) == Some(&true)
+    }
+
+    /// The size of the first row's result, which all the others must share.
+    pub(in crate::transform) fn first_size(&mut self) -> Result<Size, BadRow> {
+        let Some(slot) = (0..self.cells.values.len()).find(|&slot| !self.is_null(slot)) else {
+            return Ok(Size { width: 1, height: 1 });
+        };
+        let size = self.canvas(slot).and_then(|canvas| canvas.size().checked());
+        size.map_err(|problem| BadRow { slot, problem })
+    }
+
+    /// The values of all rows, each of which has this size. A null row is zeros.
+    pub(in crate::transform) fn values(
+        &mut self,
+        name: &str,
+        size: Size,
+        numbers: &Numbers,
+        pool: &Pool,
+    ) -> Result<Result<Buffer<'static>, BadRow>> {
+        let (cells, samples) = (&self.cells.values, size.area() * self.images.channels);
+        let row_bytes = samples * numbers.output().size();
+        let mut values = pool.take(cells.len().saturating_mul(row_bytes))?;
+        // An image is laid out as bytes first, in memory that stays in the cache.
+        let mut pixels = Buffer::zeroed(if numbers.is_identity() { 0 } else { samples })?;
+        let (rows, pixels, mut fault) = (values.to_mut(), pixels.to_mut(), None);
+        for_each_prefetched(cells, samples, |slot, _| {
+            let row = &mut rows[slot * row_bytes..][..row_bytes];
+            if self.is_null(slot) {
+                row.fill(0);
+            } else if fault.is_none() {
+                fault = self.write(slot, size, numbers, pixels, row).err().map(|why| (slot, why));
+            }
+        });
+        match fault {
+            None => Ok(Ok(values)),
+            Some((slot, Fault::Bad(problem))) => Ok(Err(BadRow { slot, problem })),
+            // Not a bad row: as filler, it would silently drop every image of another size.
+            Some((_, Fault::OtherSize(other))) => Err(Error::usage(format!(
+                "column {name:?} has an image {size} and one {other} in the same batch; give them \
+                 one size with a crop, such as Resize(256) and CenterCrop(224), or \
+                 RandomResizedCrop(224)"
+            ))),
+        }
+    }
+
+    fn canvas(&mut self, slot: usize) -> Result<Canvas<'_>, String> {
+        let (images, cell) = (self.images, self.cells.values[slot]);
+        let source = match (images.input, images.color) {
+            (Input::Files { exif }, color) => {
+                Source::File(ImageFile::open(cell, exif)?, color.unwrap_or_default())
+            }
+            (Input::Tensor { size, channels, layout }, color) => {
+                let view = View::new(cell, size, channels, layout);
+                match color.filter(|color| color.channels() != channels) {
+                    Some(color) => Source::File(ImageFile::of(view), color),
+                    None => Source::Tensor(view),
+                }
+            }
+        };
+        let mut canvas = Canvas::new(source, images.channels, &mut self.scratch);
+        for (place, step) in &images.steps {
+            step.apply(&mut canvas, &mut self.draws.stream(slot, *place))?;
+        }
+        Ok(canvas)
+    }
+
+    fn write(
+        &mut self,
+        slot: usize,
+        size: Size,
+        numbers: &Numbers,
+        pixels: &mut [u8],
+        row: &mut [u8],
+    ) -> Result<(), Fault> {
+        let (Images { layout, channels, gain, late_mirror, .. }, draws) = (self.images, self.draws);
+        let layout = layout.unwrap_or(Layout::Chw);
+        let mut canvas = self.canvas(slot)?;
+        if canvas.size() != size {
+            return Err(Fault::OtherSize(canvas.size()));
+        }
+        if numbers.is_identity() {
+            canvas.write(row, layout)?;
+        } else {
+            canvas.write(pixels, layout)?;
+            let gain = gain.map(|(place, gain)| gain.draw(&mut draws.stream(slot, place)));
+            let place = Place { gain, ..Place::default() };
+            numbers.write(pixels, row, place).map_err(|misfit| misfit.to_string())?;
+        }
+        if late_mirror.is_some_and(|(place, flip)| flip.happens(&mut draws.stream(slot, place))) {
+            let pixel = numbers.output().size() * if layout == Layout::Hwc { *channels } else { 1 };
+            row.chunks_exact_mut(size.width * pixel).for_each(|line| mirror(line, pixel));
+        }
+        Ok(())
+    }
+}
+
+/// Reverses a line of pixels that are `pixel` bytes each.
+fn mirror(line: &mut [u8], pixel: usize) {
+    if pixel == size_of::<f32>() {
+        return line.as_chunks_mut::<4>().0.reverse();
+    }
+    line.reverse();
+    line.chunks_exact_mut(pixel).for_each(<[u8]>::reverse);
+}

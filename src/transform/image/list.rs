@@ -1,0 +1,167 @@
+//! A list of transforms, sorted into those that move pixels and those that work on numbers.
+
+use super::{Decode, RandomGain, RandomHorizontalFlip, Step};
+use crate::decode::{Color, Size};
+use crate::schema::{Column, DType, Kind, Layout};
+
+/// What a row holds.
+#[derive(Clone, Copy)]
+pub(super) enum Input {
+    Files { exif: bool },
+    Tensor { size: Size, channels: usize, layout: Layout },
+}
+
+/// The part that a transform plays in a list for images.
+pub(in crate::transform) enum Role<'a> {
+    Decode(&'a Decode),
+    Pixels(Box<dyn Step>),
+    Mirror(RandomHorizontalFlip),
+    Layout(Layout),
+    Gain(RandomGain),
+    /// It treats all pixels alike, so flips and layouts may be moved in front of it.
+    Numbers,
+    /// It has a parameter for each element, or takes the axes away.
+    Elements,
+    /// It makes no sense on images.
+    None,
+}
+
+impl Role<'_> {
+    pub(in crate::transform) fn needs_images(&self) -> bool {
+        !matches!(self, Self::Numbers | Self::Elements | Self::None)
+    }
+
+    pub(in crate::transform) fn is_on_numbers(&self) -> bool {
+        matches!(self, Self::Numbers | Self::Elements | Self::Gain(_))
+    }
+}
+
+/// Everything that a list does to images before they become numbers.
+pub(in crate::transform) struct Images {
+    /// The column that is read.
+    column: Column,
+    pub(super) input: Input,
+    /// The channels that are asked for, unless a tensor's are kept.
+    pub(super) color: Option<Color>,
+    pub(super) channels: usize,
+    /// Each step comes with its place in the list, which keys its draws.
+    pub(super) steps: Vec<(usize, Box<dyn Step>)>,
+    pub(super) gain: Option<(usize, RandomGain)>,
+    /// A flip that must wait for a mean image to be taken away.
+    pub(super) late_mirror: Option<(usize, RandomHorizontalFlip)>,
+    /// Unknown where it depends on the row.
+    size: Option<Size>,
+    /// `None` keeps a grey tensor's two axes.
+    pub(super) layout: Option<Layout>,
+    has_numbers: bool,
+    has_elements: bool,
+}
+
+impl Images {
+    pub(in crate::transform) fn new(column: &Column) -> Result<Self, String> {
+        let tensor = |height, width, channels, layout| {
+            let size = Size { width, height };
+            (Input::Tensor { size, channels, layout }, Some(size), channels)
+        };
+        let (input, size, channels) = match (column.kind, column.layout, &column.shape[..]) {
+            (Kind::Bytes, ..) => (Input::Files { exif: true }, None, Color::Rgb.channels()),
+            (Kind::Tensor, _, [_, _] | [_, _, _]) if column.dtype != DType::U8 => {
+                return Err(format!("it is {column}, and pixels are u8; ingest with --dtype u8"));
+            }
+            (Kind::Tensor, Some(Layout::Chw), &[c, h, w]) => tensor(h, w, c, Layout::Chw),
+            (Kind::Tensor, Some(Layout::Hwc), &[h, w, c]) => tensor(h, w, c, Layout::Hwc),
+            (Kind::Tensor, _, &[h, w]) => tensor(h, w, 1, Layout::Chw),
+            (Kind::Tensor, _, [_, _, _]) => {
+                return Err(
+                    "its channel axis is unknown; ingest it with --layout chw or hwc".into()
+                );
+            }
+            (Kind::Tensor, _, [_]) => {
+                return Err(format!("it is {column}, not an image; ingest it with --shape"));
+            }
+            _ => return Err(format!("it is {column}, not an image")),
+        };
+        let files = column.kind == Kind::Bytes;
+        Ok(Self {
+            column: column.clone(),
+            input,
+            color: files.then_some(Color::Rgb),
+            channels,
+            steps: Vec::new(),
+            gain: None,
+            late_mirror: None,
+            size,
+            layout: if files { Some(Layout::Hwc) } else { column.layout },
+            has_numbers: false,
+            has_elements: false,
+        })
+    }
+
+    pub(in crate::transform) fn add(&mut self, place: usize, role: Role<'_>) -> Result<(), String> {
+        match role {
+            Role::Decode(_) if place > 0 => return Err("it must come first in the list".into()),
+            Role::Decode(_) if self.channels > 4 => {
+                return Err(format!("it has {} channels, and Decode takes up to 4", self.channels));
+            }
+            Role::Decode(&Decode { mode, apply_exif_orientation }) => {
+                if let Input::Files { exif } = &mut self.input {
+                    *exif = apply_exif_orientation;
+                }
+                (self.color, self.channels) = (Some(mode), mode.channels());
+                self.layout = Some(Layout::Hwc);
+            }
+            Role::Pixels(_) if self.has_numbers => {
+                return Err("it works on pixels, so put it before scaling, Cast and Flatten".into());
+            }
+            Role::Pixels(step) => self.push(place, step)?,
+            Role::Mirror(flip) if !self.has_elements => self.push(place, Box::new(flip))?,
+            Role::Mirror(flip) => {
+                flip.plan(self.size, self.channels)?;
+                once(&mut self.late_mirror, (place, flip))?;
+            }
+            Role::Layout(_) if self.has_elements => {
+                return Err("put it before Flatten, and before a Normalize by a mean image".into());
+            }
+            Role::Layout(layout) => self.layout = Some(layout),
+            Role::Gain(gain) => {
+                gain.check()?;
+                once(&mut self.gain, (place, gain))?;
+                self.has_numbers = true;
+            }
+            Role::None => return Err("it holds images".into()),
+            Role::Numbers => self.has_numbers = true,
+            Role::Elements => (self.has_numbers, self.has_elements) = (true, true),
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, place: usize, step: Box<dyn Step>) -> Result<(), String> {
+        self.size = step.plan(self.size, self.channels)?;
+        self.steps.push((place, step));
+        Ok(())
+    }
+
+    pub(in crate::transform) fn channels(&self) -> usize {
+        self.channels
+    }
+
+    /// The size of every result, if the list fixes it.
+    pub(in crate::transform) fn size(&self) -> Option<Size> {
+        self.size
+    }
+
+    /// The column of results that have this size, before any work on numbers.
+    pub(in crate::transform) fn pixels(&self, Size { width, height }: Size) -> Column {
+        let shape: &[usize] = match self.layout {
+            Some(Layout::Chw) => &[self.channels, height, width],
+            Some(Layout::Hwc) => &[height, width, self.channels],
+            None => &[height, width],
+        };
+        let column = Column::tensor(&self.column.name, DType::U8, shape);
+        Column { layout: self.layout, nullable: self.column.nullable, ..column }
+    }
+}
+
+fn once<T>(slot: &mut Option<T>, value: T) -> Result<(), String> {
+    slot.replace(value).map_or(Ok(()), |_| Err("the list already has one there".into()))
+}
