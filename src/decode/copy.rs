@@ -104,7 +104,7 @@ fn join(from: View<'_>, to: &mut Target<'_>) {
 fn samples(from: View<'_>, to: &mut Target<'_>) {
     let width = from.size.width;
     for y in 0..from.size.height {
-        let (row, start) = (&from.data[y * from.strides.row..], to.row_start(y));
+        let (row, start) = (from.rest(y), to.row_start(y));
         for x in 0..width {
             let place = if to.mirrored { width - 1 - x } else { x };
             to.data[start + place * to.strides.pixel] = row[x * from.strides.pixel];

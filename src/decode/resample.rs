@@ -1,43 +1,37 @@
 //! Resizing in two passes, across and then down, rounding to bytes after each as Pillow does.
 //!
-//! It works out only a window of the result, and splits channels and mirrors on the way.
+//! Weighing whole rows together suits vectors, and weighing neighbours in a row does not. So the
+//! pass across transposes a strip of rows, does what the pass down does, and transposes it back.
+//! Splitting the channels and mirroring then cost nothing: they only change where a vector goes.
 
+use std::array::from_fn;
+
+use bytemuck::{cast_slice, cast_slice_mut};
 use fearless_simd::prelude::*;
-use fearless_simd::{dispatch, i16x16, i32x8, u8x16, u8x32, u16x16};
+use fearless_simd::{dispatch, i16x16, i32x8, u8x16, u8x32, u16x16, u32x8};
 use fearless_simd_macros::simd;
 
-use super::copy::arranged;
 use super::filter::{Axis, PRECISION, Taps};
 use super::{Rect, Size, Target, View, room};
 use crate::cpu;
-use crate::schema::Layout;
 
-/// The pass across makes this many pixels at a time.
-const GROUP: usize = 8;
-/// The pass down makes this many samples at a time.
-const RUN: usize = 32;
-/// One load of the pass across, which holds four pixels of up to four channels.
-const LOAD: usize = 16;
-const HALF: i32 = 1 << (PRECISION - 1);
+/// Samples in a vector, and so rows in a strip.
+const LANES: usize = 32;
+/// The side of a square of bytes that is transposed at once.
+const BLOCK: usize = 16;
+
+type Line = [u8; LANES];
 
 /// Weights and buffers that one image after another reuses.
 #[derive(Default)]
 pub(crate) struct Resampler {
     across: Taps,
     down: Taps,
-    passes: Passes,
-    rearranged: Vec<u8>,
-}
-
-#[derive(Default)]
-struct Passes {
-    /// For each group of pixels, the byte of a row at which each one's taps begin.
-    starts: Vec<[u32; GROUP]>,
-    /// For each group and pair of taps, each pixel's two weights, once for each of four channels.
-    weights: Vec<[[i16; 8]; GROUP]>,
-    /// A copy of a row that lies too near the end of its memory for whole loads.
-    padded: Vec<u8>,
-    /// What the pass across makes: each row as one padded run for each channel.
+    /// A strip of the source, with a line for each byte of a row.
+    columns: Vec<u8>,
+    /// That strip resized, with a line for each pixel of one channel after another.
+    resized: Vec<u8>,
+    /// What the pass across makes: in each row, one channel after another, padded to whole lines.
     between: Vec<u8>,
 }
 
@@ -53,126 +47,168 @@ impl Resampler {
 
     /// Resizes the part that [`Self::prepare`] named into the planes of `to`.
     pub(crate) fn run(&mut self, from: View<'_>, mut to: Target<'_>) -> Result<(), String> {
-        let Self { across, down, passes, rearranged } = self;
-        let (channels, together) = (from.channels, from.channels <= 4);
-        let from = arranged(from, if together { Layout::Hwc } else { Layout::Chw }, rearranged)?;
-        passes.arrange(across, from.strides.pixel, to.mirrored);
-        if together {
-            return passes.run(from, down, to);
+        if from.strides.pixel != from.channels {
+            return (0..from.channels).try_for_each(|c| self.run(from.channel(c), to.channel(c)));
         }
-        (0..channels).try_for_each(|c| passes.run(from.channel(c), down, to.channel(c)))
-    }
-}
-
-impl Passes {
-    /// Lays the weights out as the pass across reads them.
-    fn arrange(&mut self, taps: &Taps, channels: usize, mirrored: bool) {
-        let (width, pairs) = (taps.spans.len(), taps.stride / 2);
-        self.starts.clear();
-        self.starts.resize(width.div_ceil(GROUP), [0; GROUP]);
-        self.weights.resize(self.starts.len() * pairs, Default::default());
-        let pixels = taps.spans.iter().zip(taps.weights.chunks_exact(taps.stride));
-        for (x, (span, weights)) in pixels.enumerate() {
-            let x = if mirrored { width - 1 - x } else { x };
-            self.starts[x / GROUP][x % GROUP] = (span.start * channels) as u32;
-            let slots = self.weights[x / GROUP * pairs..].iter_mut();
-            for (slot, &[a, b]) in slots.zip(weights.as_chunks().0) {
-                slot[x % GROUP] = [a, b, a, b, a, b, a, b];
-            }
+        let (Size { width, height }, channels) = (from.size, from.channels);
+        let run = to.size.width.next_multiple_of(LANES);
+        // Taps of zero weight read past the last pixel and the last row.
+        let lines = |height| Size { width: LANES, height };
+        let columns = room(&mut self.columns, lines(width + self.across.stride + BLOCK), channels)?;
+        let resized = room(&mut self.resized, lines(run), channels)?;
+        let rows = Size { width: run, height: height + self.down.stride + LANES };
+        let between = room(&mut self.between, rows, channels)?;
+        let strips = between.chunks_exact_mut(LANES * run * channels);
+        for (top, strip) in (0..height).step_by(LANES).zip(strips) {
+            let rows: [&[u8]; LANES] = from_fn(|y| from.rest((top + y).min(height - 1)));
+            let coming = (top + LANES..height.min(top + 2 * LANES)).map(|y| from.row(y));
+            dispatch!(cpu::level(), simd => {
+                to_columns(simd, &rows, width * channels, cast_slice_mut(columns));
+                let (columns, lines) = (cast_slice(columns), cast_slice_mut(resized));
+                across(simd, columns, &self.across, to.mirrored, lines, coming);
+                to_rows(simd, lines, strip);
+            });
         }
-    }
-
-    fn run(&mut self, from: View<'_>, down: &Taps, to: Target<'_>) -> Result<(), String> {
-        let run = to.size.width.next_multiple_of(RUN);
-        let size = Size { width: run, height: from.size.height };
-        let between = room(&mut self.between, size, from.channels)?;
-        let (starts, weights) = (&self.starts[..], &self.weights[..]);
-        let reach = (from.size.width + 2 * weights.len() / starts.len()) * from.channels + LOAD;
-        for (y, planes) in between.chunks_exact_mut(run * from.channels).enumerate() {
-            let mut row = &from.data[y * from.strides.row..];
-            if row.len() < reach {
-                self.padded.clear();
-                self.padded.extend(row);
-                self.padded.resize(reach, 0);
-                row = &self.padded;
-            }
-            dispatch!(cpu::level(), simd => across(simd, row, from.channels, starts, weights, planes));
-        }
-        dispatch!(cpu::level(), simd => downward(simd, between, down, to));
+        dispatch!(cpu::level(), simd => down(simd, cast_slice(between), &self.down, to));
         Ok(())
     }
 }
 
-/// Four vectors of sums, as bytes in the same order.
 #[inline(always)]
-fn to_bytes<S: Simd>(simd: S, [a, b, c, d]: [i32x8<S>; 4]) -> u8x32<S> {
-    let zero = i16x16::splat(simd, 0);
-    let low = (a >> PRECISION).saturating_narrow(b >> PRECISION).max(zero).cast_unsigned();
-    let high = (c >> PRECISION).saturating_narrow(d >> PRECISION).max(zero).cast_unsigned();
-    low.saturating_narrow(high)
+fn transposed<S: Simd>(mut rows: [u8x16<S>; BLOCK]) -> [u8x16<S>; BLOCK] {
+    for _ in 0..BLOCK.ilog2() {
+        let before = rows;
+        for i in 0..BLOCK / 2 {
+            (rows[2 * i], rows[2 * i + 1]) = before[i].interleave(before[i + BLOCK / 2]);
+        }
+    }
+    rows
+}
+
+/// Transposes the first `len` bytes of each row. Reading on past them is harmless.
+#[simd]
+fn to_columns<S: Simd>(simd: S, rows: &[&[u8]; LANES], len: usize, columns: &mut [Line]) {
+    let blocks = &mut columns.as_chunks_mut::<BLOCK>().0[..len.div_ceil(BLOCK)];
+    for (half, rows) in rows.as_chunks::<BLOCK>().0.iter().enumerate() {
+        let whole = rows.iter().fold(blocks.len(), |least, row| least.min(row.len() / BLOCK));
+        let pieces = rows.map(|row| &row.as_chunks::<BLOCK>().0[..whole]);
+        for (at, lines) in blocks.iter_mut().enumerate() {
+            let mut block = [u8x16::splat(simd, 0); BLOCK];
+            if at < whole {
+                (0..BLOCK).for_each(|y| block[y] = pieces[y][at].simd_into(simd));
+            } else {
+                let padded = rows.map(|row| padded(&row[at * BLOCK..]));
+                (0..BLOCK).for_each(|y| block[y] = padded[y].simd_into(simd));
+            }
+            for (line, column) in lines.iter_mut().zip(&transposed(block)) {
+                column.store_slice(&mut line[half * BLOCK..][..BLOCK]);
+            }
+        }
+    }
+}
+
+/// A block's row where the image's memory ends.
+#[cold]
+fn padded(rest: &[u8]) -> [u8; BLOCK] {
+    from_fn(|i| rest.get(i).copied().unwrap_or(0))
 }
 
 #[simd]
-fn across<S: Simd>(
+fn to_rows<S: Simd>(simd: S, columns: &[Line], strip: &mut [u8]) {
+    let blocks = columns.as_chunks::<BLOCK>().0;
+    for (half, rows) in strip.as_chunks_mut().0.chunks_exact_mut(BLOCK * blocks.len()).enumerate() {
+        for (at, lines) in blocks.iter().enumerate() {
+            let mut block = [u8x16::splat(simd, 0); BLOCK];
+            for (column, line) in block.iter_mut().zip(lines) {
+                *column = u8x16::from_slice(simd, &line[half % 2 * BLOCK..][..BLOCK]);
+            }
+            for (y, row) in transposed(block).iter().enumerate() {
+                row.store_array(&mut rows[y * blocks.len() + at]);
+            }
+        }
+    }
+}
+
+/// The sum of `lines[0]`, `lines[step]` and so on, each times its weight.
+///
+/// Bytes are spread and gathered by masks and shifts, since shuffles across a vector are slower.
+#[inline(always)]
+fn weighed<S: Simd>(simd: S, lines: &[Line], step: usize, weights: &[[i16; 2]]) -> u8x32<S> {
+    let join = |low: u32x8<S>, high: u32x8<S>| (low & 0xffff) | (high & 0xffff_0000);
+    let mut sums = [i32x8::splat(simd, 1 << (PRECISION - 1)); 4];
+    for (pair, &weights) in weights.iter().enumerate() {
+        let weights: i16x16<S> = u32x8::splat(simd, bytemuck::cast(weights)).bitcast();
+        let a: u32x8<S> = u8x32::load_array_ref(simd, &lines[2 * pair * step]).bitcast();
+        let b: u32x8<S> = u8x32::load_array_ref(simd, &lines[(2 * pair + 1) * step]).bitcast();
+        let low: u16x16<S> = join(a, b << 16).bitcast();
+        let high: u16x16<S> = join(a >> 16, b).bitcast();
+        for (sum, samples) in sums.iter_mut().zip([low & 0xff, low >> 8, high & 0xff, high >> 8]) {
+            *sum += samples.cast_signed().pairwise_dot_product(weights);
+        }
+    }
+    let [a, b, c, d] = sums;
+    let even = join((a >> PRECISION).bitcast(), (c << (16 - PRECISION)).bitcast());
+    let odd = join((b >> PRECISION).bitcast(), (d << (16 - PRECISION)).bitcast());
+    let (even, odd): (i16x16<S>, i16x16<S>) = (even.bitcast(), odd.bitcast());
+    (even.max(0).min(255) | (odd.max(0).min(255) << 8)).bitcast()
+}
+
+/// Runs `$body` with `$pairs` a constant for the common filters, so that their loops unroll.
+macro_rules! unrolled {
+    ($pairs:ident = $count:expr => $body:expr) => {
+        match $count {
+            $pairs @ 1 => $body,
+            $pairs @ 2 => $body,
+            $pairs => $body,
+        }
+    };
+}
+
+/// Meanwhile the `coming` rows are fetched, since the processor does not foresee a transposition.
+#[simd]
+fn across<'a, S: Simd>(
     simd: S,
-    row: &[u8],
-    channels: usize,
-    starts: &[[u32; GROUP]],
-    weights: &[[[i16; 8]; GROUP]],
-    planes: &mut [u8],
+    columns: &[Line],
+    taps: &Taps,
+    mirrored: bool,
+    resized: &mut [Line],
+    mut coming: impl Iterator<Item = &'a [u8]>,
 ) {
-    let (pairs, run) = (weights.len() / starts.len(), planes.len() / channels);
-    let spread = u8x32::from_fn(simd, |i| (i % 16 / 4 + i % 4 / 2 * channels) as u8);
-    let by_channel = u8x32::from_fn(simd, |i| (i % GROUP * 4 + i / GROUP) as u8);
-    for (group, (starts, weights)) in starts.iter().zip(weights.chunks_exact(pairs)).enumerate() {
-        let mut sums = [i32x8::splat(simd, HALF); 4];
-        for (pair, weights) in weights.iter().enumerate() {
-            let row = &row[pair * 2 * channels..];
-            let load = |x: usize| u8x16::from_slice(simd, &row[starts[x] as usize..][..LOAD]);
-            for (i, sum) in sums.iter_mut().enumerate() {
-                let bytes = load(2 * i).combine(load(2 * i + 1)).swizzle_dyn_within_blocks(spread);
-                let samples = bytes.bitcast::<i16x16<S>>() & 0xff;
-                let weights = i16x16::from_slice(simd, weights[2 * i..][..2].as_flattened());
-                *sum += samples.pairwise_dot_product(weights);
+    let (width, run) = (taps.spans.len(), taps.spans.len().next_multiple_of(LANES));
+    let channels = resized.len() / run;
+    unrolled!(pairs = taps.stride / 2 => {
+        for (channel, resized) in resized.chunks_exact_mut(run).enumerate() {
+            let pixels = taps.spans.iter().zip(taps.weights.as_chunks().0.chunks_exact(pairs));
+            for (x, (span, weights)) in pixels.enumerate() {
+                if x % 16 == 0 && let Some(row) = coming.next() {
+                    cpu::prefetch(row);
+                }
+                let line = weighed(simd, &columns[span.start * channels + channel..], channels, weights);
+                line.store_array(&mut resized[if mirrored { width - 1 - x } else { x }]);
             }
         }
-        let bytes = to_bytes(simd, sums).swizzle_dyn(by_channel).to_array();
-        for (channel, bytes) in bytes.as_chunks::<GROUP>().0.iter().take(channels).enumerate() {
-            planes[channel * run + group * GROUP..][..GROUP].copy_from_slice(bytes);
-        }
-    }
+    });
 }
 
 #[simd]
-fn downward<S: Simd>(simd: S, between: &[u8], taps: &Taps, to: Target<'_>) {
-    let (width, run) = (to.size.width, to.size.width.next_multiple_of(RUN));
-    let stride = run * to.channels;
-    for (y, (span, weights)) in
-        taps.spans.iter().zip(taps.weights.chunks_exact(taps.stride)).enumerate()
-    {
-        let rows = &between[span.start * stride..span.end * stride];
-        for channel in 0..to.channels {
-            let start = to.row_start(y) + channel * to.strides.channel;
-            for (x, target) in to.data[start..][..width].chunks_mut(RUN).enumerate() {
-                let at = channel * run + x * RUN;
-                let mut sums = [i32x8::splat(simd, HALF); 4];
-                for (two, &[a, b]) in rows.chunks(2 * stride).zip(weights.as_chunks().0) {
-                    let weights = i16x16::from_fn(simd, |i| if i % 2 == 0 { a } else { b });
-                    let upper = u8x32::from_slice(simd, &two[at..][..RUN]);
-                    let lower = u8x32::from_slice(simd, &two[two.len() - stride + at..][..RUN]);
-                    let (left, right) = upper.interleave(lower);
-                    let ((a, b), (c, d)) = (left.widen(), right.widen());
-                    for (sum, samples) in sums.iter_mut().zip([a, b, c, d]) {
-                        let samples: u16x16<S> = samples;
-                        *sum += samples.cast_signed().pairwise_dot_product(weights);
-                    }
+fn down<S: Simd>(simd: S, between: &[Line], taps: &Taps, to: Target<'_>) {
+    let (width, run) = (to.size.width, to.size.width.div_ceil(LANES));
+    let step = run * to.channels;
+    unrolled!(pairs = taps.stride / 2 => {
+        let rows = taps.spans.iter().zip(taps.weights.as_chunks().0.chunks_exact(pairs));
+        for (y, (span, weights)) in rows.enumerate() {
+            for channel in 0..to.channels {
+                let start = to.row_start(y) + channel * to.strides.channel;
+                let (whole, tail) = to.data[start..][..width].as_chunks_mut();
+                let lines = &between[span.start * step + channel * run..];
+                for (x, line) in whole.iter_mut().enumerate() {
+                    weighed(simd, &lines[x..], step, weights).store_array(line);
                 }
-                let bytes = to_bytes(simd, sums);
-                match target.len() {
-                    RUN => bytes.store_slice(target),
-                    len => target.copy_from_slice(&bytes.as_slice()[..len]),
+                if !tail.is_empty() {
+                    let last = weighed(simd, &lines[run - 1..], step, weights);
+                    tail.copy_from_slice(&last.as_slice()[..tail.len()]);
                 }
             }
         }
-    }
+    });
 }

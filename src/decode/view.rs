@@ -101,7 +101,13 @@ impl<'a> View<'a> {
     /// Row `y` of interleaved pixels, or of the first plane.
     #[inline(always)]
     pub(super) fn row(self, y: usize) -> &'a [u8] {
-        &self.data[y * self.strides.row..][..self.size.width * self.strides.pixel]
+        &self.rest(y)[..self.size.width * self.strides.pixel]
+    }
+
+    /// Row `y` and all the memory that follows it.
+    #[inline(always)]
+    pub(super) fn rest(self, y: usize) -> &'a [u8] {
+        &self.data[y * self.strides.row..]
     }
 }
 
