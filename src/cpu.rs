@@ -27,7 +27,7 @@ pub(crate) fn prefetch(bytes: &[u8]) {
 
 #[inline(always)]
 #[allow(unsafe_code, unused_variables)]
-fn prefetch_line(address: *const u8) {
+pub(crate) fn prefetch_line(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch reads nothing and cannot fault, and every x86-64 processor has it.
     unsafe {

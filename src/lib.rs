@@ -2,6 +2,7 @@
 #![allow(dead_code, unused_imports)] // TEMPORARY
 
 // What every room uses.
+mod any_path;
 mod cpu;
 mod error;
 mod progress;
@@ -11,7 +12,6 @@ mod threads;
 mod value;
 
 // The rooms. Each imports only from those above it.
-#[cfg(feature = "image")]
 mod decode;
 
 mod order;

@@ -1,1 +1,47 @@
-//! x
+//! The native module behind the `rowmap` package. It converts arguments and results, and no more.
+#![allow(dead_code)] // TEMPORARY
+
+mod arrays;
+mod batch;
+mod call;
+mod compat;
+mod dataset;
+mod error;
+mod export;
+mod ingest;
+mod integrity;
+mod loader;
+mod metrics;
+mod program;
+mod sheet;
+mod stats;
+
+use std::ffi::OsString;
+
+use pyo3::prelude::*;
+
+/// Runs the `rowmap` command, and returns its exit status.
+#[pyfunction]
+fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| rowmap_cli::run(arguments))
+}
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_function(wrap_pyfunction!(main, module)?)?;
+    let parts = [
+        batch::register,
+        compat::register,
+        dataset::register,
+        export::register,
+        ingest::register,
+        integrity::register,
+        loader::register,
+        metrics::register,
+        program::register,
+        sheet::register,
+        stats::register,
+    ];
+    parts.iter().try_for_each(|register| register(module))
+}

@@ -11,11 +11,12 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use super::part::{MAX_RECORDED_SKIPS, SkippedRow};
+use crate::any_path;
 use crate::error::{Error, Result};
 use crate::load::{self, Dataset};
 use crate::progress::Progress;
 use crate::schema::{self, Column};
-use crate::source::{self, OnError, Recipe, Sink, Span, any_path};
+use crate::source::{self, OnError, Recipe, Sink, Span};
 use crate::store::write::{Lock, ShardWriter};
 use crate::store::{Folder, Index, Name, StoreKind};
 use crate::value::arrow::batch_of;

@@ -9,10 +9,11 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::labels::{Join, Labels};
+use crate::any_path;
 use crate::error::{Error, Location, Result};
 use crate::progress::Progress;
 use crate::schema::Column;
-use crate::source::{self, OnError, Recipe, Sink, Span, any_path};
+use crate::source::{self, OnError, Recipe, Sink, Span};
 use crate::store::write::{ShardWriter, publish};
 use crate::store::{Folder, Name, ShardEntry, StoreKind, sealed};
 use crate::threads;

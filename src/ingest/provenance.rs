@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::part::SkippedRow;
+use crate::any_path;
 use crate::error::{Error, Result, printable};
 use crate::progress::Progress;
-use crate::source::{self, Choices, IngestOptions, SourceFile, any_path};
+use crate::source::{self, Choices, IngestOptions, SourceFile};
 use crate::store::write::publish;
 use crate::store::{Folder, Name, sealed};
 

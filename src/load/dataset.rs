@@ -30,6 +30,7 @@ impl OpenOptions {
 /// One version of a cache, which another process can open even after the cache has moved on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Snapshot {
+    #[serde(with = "crate::any_path")]
     path: PathBuf,
     index: String,
     options: OpenOptions,

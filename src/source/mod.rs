@@ -13,7 +13,7 @@ mod recognise;
 pub(crate) mod table;
 mod text;
 
-pub(crate) use files::{SourceFile, any_path, list};
+pub(crate) use files::{SourceFile, list};
 pub(crate) use format::{BATCH_BYTES, Choices, Format, Like, Recipe, Request, Sink, Span, Survey};
 pub(crate) use input::{Input, Probe};
 pub use options::{IngestOptions, OnError};

@@ -36,7 +36,7 @@ pub struct IngestOptions {
     pub format: Option<String>,
     /// A second source that holds each row's label.
     #[setters(into)]
-    #[serde(with = "super::any_path::option")]
+    #[serde(with = "crate::any_path::option")]
     pub labels: Option<PathBuf>,
     /// The field that holds the label.
     #[setters(into)]
@@ -92,7 +92,7 @@ pub struct IngestOptions {
     pub exif: Option<bool>,
     /// A cache whose classes, types, width and index base are reused, as a test split needs.
     #[setters(into)]
-    #[serde(with = "super::any_path::option")]
+    #[serde(with = "crate::any_path::option")]
     pub like: Option<PathBuf>,
     /// How shards are stored: aligned by default, or like the cache that is appended to.
     pub store: Option<StoreKind>,

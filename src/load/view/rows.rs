@@ -35,6 +35,13 @@ struct Mapped<M> {
 }
 
 impl Dataset {
+    /// A view of consecutive rows. Unlike [`Self::subset`], it takes constant time.
+    pub fn range(&self, rows: Range<u64>) -> Result<Self> {
+        self.check_rows(rows.clone().next_back().into_iter())?;
+        let (start, end) = (rows.start, rows.end.max(rows.start));
+        Ok(self.mapped(start..end, end - start, "range", &[start, end]))
+    }
+
     /// A view of these rows, in this order. They may repeat.
     pub fn subset(&self, rows: impl IntoIterator<Item = u64>) -> Result<Self> {
         // Rows are listed only once they stop being consecutive.
@@ -45,7 +52,7 @@ impl Dataset {
             end += 1;
         }
         if rows.peek().is_none() {
-            return Ok(self.mapped(start..end, end - start, "range", &[start, end]));
+            return self.range(start..end);
         }
         let listed: Vec<u64> = (start..end).chain(rows).collect();
         self.check_rows(listed.iter().copied())?;

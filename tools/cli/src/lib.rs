@@ -1,1 +1,74 @@
-//! x
+//! The `rowmap` command as a library, so that the Python package can ship it too.
+
+mod bench;
+mod checksum;
+mod completions;
+mod eval;
+mod export;
+mod gc;
+mod get;
+mod head;
+mod info;
+mod ingest;
+mod output;
+mod repair;
+mod rows;
+mod sample;
+mod stats;
+mod verify;
+mod watch;
+
+use std::ffi::OsString;
+
+use clap::Parser;
+use output::Failure;
+pub use watch::watch;
+
+/// A memory-mapped columnar dataset cache for machine learning.
+#[derive(Parser)]
+#[command(name = "rowmap", bin_name = "rowmap", version, max_term_width = 100)]
+#[command(after_help = "Exit status: 0 on success, 1 on bad data, 2 on bad usage.")]
+enum Command {
+    Ingest(Box<ingest::Args>),
+    Info(info::Args),
+    Head(head::Args),
+    Sample(sample::Args),
+    Stats(stats::Args),
+    Eval(eval::Args),
+    Verify(verify::Args),
+    Repair(repair::Args),
+    Checksum(checksum::Args),
+    Gc(gc::Args),
+    Export(export::Args),
+    Get(get::Args),
+    Bench(bench::Args),
+    Completions(completions::Args),
+}
+
+/// Runs the command with these arguments, the first of which is its name. Returns the exit status.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let command = match Command::try_parse_from(arguments) {
+        Ok(command) => command,
+        Err(refusal) => {
+            let _ = refusal.print();
+            return refusal.exit_code() as u8;
+        }
+    };
+    let result = match command {
+        Command::Ingest(args) => ingest::run(*args),
+        Command::Info(args) => info::run(args),
+        Command::Head(args) => head::run(args),
+        Command::Sample(args) => sample::run(args),
+        Command::Stats(args) => stats::run(args),
+        Command::Eval(args) => eval::run(args),
+        Command::Verify(args) => verify::run(args),
+        Command::Repair(args) => repair::run(args),
+        Command::Checksum(args) => checksum::run(args),
+        Command::Gc(args) => gc::run(args),
+        Command::Export(args) => export::run(args),
+        Command::Get(args) => get::run(args),
+        Command::Bench(args) => bench::run(args),
+        Command::Completions(args) => completions::run(args),
+    };
+    result.map_or_else(Failure::report, |()| 0)
+}

@@ -1,0 +1,59 @@
+"""A memory-mapped columnar dataset cache for machine learning.
+
+`ingest` turns files into a cache, `open` maps one, and `Dataset.loader` draws batches from it.
+"""
+
+from . import transforms
+from ._dataset import Column, Dataset, concat, mix, open, zip
+from ._dtypes import bfloat16
+from ._errors import (
+    CacheError,
+    CorruptError,
+    Error,
+    FileError,
+    MismatchError,
+    NoColumnError,
+    NotFoundError,
+    OptionError,
+    OutOfRangeError,
+    RowError,
+    RowmapWarning,
+    SourceError,
+    UsageError,
+)
+from ._ingest import ingest
+from ._loader import Loader
+from ._native import __version__
+from ._report import Report
+from ._values import Batch, Ragged, Sparse
+
+__all__ = [
+    "Batch",
+    "CacheError",
+    "Column",
+    "CorruptError",
+    "Dataset",
+    "Error",
+    "FileError",
+    "Loader",
+    "MismatchError",
+    "NoColumnError",
+    "NotFoundError",
+    "OptionError",
+    "OutOfRangeError",
+    "Ragged",
+    "Report",
+    "RowError",
+    "RowmapWarning",
+    "SourceError",
+    "Sparse",
+    "UsageError",
+    "__version__",
+    "bfloat16",
+    "concat",
+    "ingest",
+    "mix",
+    "open",
+    "transforms",
+    "zip",
+]

@@ -1,0 +1,292 @@
+"""Datasets, their views, and their lazy columns."""
+
+from __future__ import annotations
+
+import operator
+import pathlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+
+from . import _native
+from ._dtypes import NUMPY, Array, as_rows
+from ._errors import OutOfRangeError, UsageError
+from ._loader import Loader
+from ._options import LoaderOptions, OpenOptions, Path, Shuffle, spelt
+from ._report import Report
+from ._values import Batch
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_ITERATION_BYTES = 1 << 20
+
+
+class Dataset:
+    """Rows of named columns: a cache, or a view of other datasets. `open` and `ingest` make one.
+
+    It stays on the version of the cache that it opened, also when it is pickled.
+    """
+
+    def __init__(self, native: _native.Dataset, *recipe: Any) -> None:
+        self._native = native
+        # A view pickles as the call that made it: a function, and then its arguments.
+        self._recipe = recipe
+
+    def __reduce__(self) -> tuple[Callable[..., Dataset], tuple[Any, ...]]:
+        if self._recipe:
+            return self._recipe[0], self._recipe[1:]
+        return _reopen, (self._native.snapshot(),)
+
+    def __len__(self) -> int:
+        return len(self._native)
+
+    def __repr__(self) -> str:
+        return repr(self._native)
+
+    def __fspath__(self) -> str:
+        if self.path is None:
+            raise UsageError("a view has no folder of its own; export or ingest it first")
+        return str(self.path)
+
+    @property
+    def path(self) -> pathlib.Path | None:
+        """The cache's folder, unless this is a view."""
+        return self._native.path()
+
+    @property
+    def columns(self) -> dict[str, Column]:
+        """The columns by name, in order."""
+        return {name: Column(self, name) for name in self._native.names()}
+
+    @property
+    def classes(self) -> list[str]:
+        """The names that the ids in `label` stand for; empty if it has none."""
+        return self._native.classes()
+
+    @overload
+    def __getitem__(self, key: str) -> Column: ...  # type: ignore[overload-overlap]
+    @overload
+    def __getitem__(self, key: int) -> dict[str, Any]: ...
+    @overload
+    def __getitem__(self, key: slice | Sequence[int] | Array) -> Batch: ...
+    def __getitem__(self, key: Any) -> Any:
+        """A lazy column by name; one row, with `None` for a null; a read-only slice; or `take`."""
+        if isinstance(key, str):
+            return Column(self, key)
+        if isinstance(key, slice):
+            rows = range(len(self))[key]
+            if rows.step == 1:
+                return self._native.slice(rows.start, max(rows.start, rows.stop))
+            return self._native.take(np.arange(rows.start, rows.stop, rows.step), False)
+        if np.ndim(key) > 0:
+            return self.take(key)
+        try:
+            row = self._native.row_number(operator.index(key))
+        except OverflowError:
+            raise OutOfRangeError(f"row {key} is out of range for {len(self)} rows") from None
+        return _row(self._native.take(np.array([row]), True), 0)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for start, end in self._native.segments(_ITERATION_BYTES):
+            batch = self._native.slice(start, end)
+            yield from (_row(batch, slot) for slot in range(end - start))
+
+    def take(self, indices: Sequence[int] | Array) -> Batch:
+        """Copies these rows, in this order. Negative numbers count from the end."""
+        return self._native.take(as_rows(indices, len(self)), True)
+
+    def head(self, n: int = 10) -> Batch:
+        """The first `n` rows."""
+        return self[:n]
+
+    def sample(self, n: int = 10, seed: int = 0) -> Batch:
+        """The first `n` rows of the shuffle with this seed."""
+        return self._native.sample(n, seed)
+
+    def loader(self, batch_size: int = 1, **options: Unpack[LoaderOptions]) -> Loader:
+        """A loader over these rows.
+
+        Args:
+            batch_size: Rows in a batch, on each rank.
+            shuffle: `False`, `True` for the whole dataset, or `"block"` for data larger than
+                memory (with `block_rows` and `window`).
+            seed: Keys the order and every random transform. Give all ranks the same one.
+            last: `"keep"` a short last batch, `"drop"` it, or `"pad"` it with counted filler.
+            rank, world_size: This process's share of each epoch.
+            epochs: How many epochs one pass streams; `None` streams without end.
+            weights, balance: Draw with replacement, by one weight a row or evenly by class.
+            transforms: A list of transforms for each column that needs one.
+            on_error: `"pad"` turns a row that a transform cannot take into counted filler.
+            threads, prefetch: Threads that make batches, and how many they make ahead.
+        """
+        return Loader(self, batch_size, **options)
+
+    def select(self, *columns: str | Iterable[str]) -> Dataset:
+        """A view with only these columns. The others are then never read."""
+        names = [name for it in columns for name in ([it] if isinstance(it, str) else it)]
+        return Dataset(self._native.select(names), Dataset.select, self, names)
+
+    def rename(self, column: str, name: str) -> Dataset:
+        """A view in which one column has another name, as `zip` may need."""
+        return Dataset(self._native.rename(column, name), Dataset.rename, self, column, name)
+
+    def subset(self, rows: slice | Sequence[int] | Array) -> Dataset:
+        """A view of these rows, in this order: a slice, a range, their numbers, or a mask."""
+        rows = range(len(self))[rows] if isinstance(rows, slice) else rows
+        if isinstance(rows, range) and rows.step == 1 and 0 <= rows.start <= rows.stop:
+            return Dataset(self._native.range(rows.start, rows.stop), Dataset.subset, self, rows)
+        listed = as_rows(rows, len(self)).copy()
+        return Dataset(self._native.subset(listed), Dataset.subset, self, listed)
+
+    def split(
+        self, fractions: Sequence[float], seed: int = 0, stratify: str | None = None
+    ) -> list[Dataset]:
+        """Deals the rows at random into views that keep their order. The fractions add up to 1.
+
+        With `stratify`, each class of that column is divided in the same fractions.
+        """
+        how = (list(fractions), seed, stratify)
+        parts = enumerate(self._native.split(*how))
+        return [Dataset(part, _split_part, self, number, *how) for number, part in parts]
+
+    def windows(self, column: str, length: int, stride: int | None = None) -> Dataset:
+        """A view of windows over a column's tokens, laid end to end across rows and shards.
+
+        Row `i` is tokens `i * stride` to `i * stride + length`. `stride` defaults to `length`.
+        """
+        how = (column, length, stride)
+        return Dataset(self._native.windows(*how), Dataset.windows, self, *how)
+
+    def info(self) -> Report:
+        """Describes the cache: its shards and sources, what ingest chose, and if it is fresh."""
+        return Report(*self._native.info())
+
+    def bench(
+        self,
+        *,
+        batch_size: int | None = None,
+        shuffle: Shuffle | None = None,
+        threads: int | None = None,
+        seconds: float | None = None,
+    ) -> Report:
+        """Draws batches for a short while, and says how fast they came."""
+        options = dict(batch_size=batch_size, shuffle=shuffle, threads=threads, seconds=seconds)
+        return Report(*self._native.bench(spelt(options)))
+
+
+class Column:
+    """One column of a dataset. Nothing is read until it is indexed or given to `np.asarray`.
+
+    Attributes:
+        name: Its name.
+        kind: `"tensor"`, `"ragged"`, `"sparse"`, `"text"` or `"bytes"`.
+        dtype: The element type.
+        row_shape: The shape of a tensor's row or of a ragged item; `(width,)` if it is sparse.
+        layout: `"chw"` or `"hwc"`, if its rows are images of three dimensions.
+        image: Whether its values are image files.
+        fields: The names of the fields packed into a row, if they had names.
+        classes: The names that its ids stand for.
+        nullable: Whether any row is null.
+    """
+
+    def __init__(self, dataset: Dataset, name: str) -> None:
+        about = dataset._native.column(name)
+        self._parent = dataset
+        self.name = name
+        self.kind: str = about["kind"]
+        self.dtype = NUMPY[about["dtype"]]
+        self.row_shape: tuple[int, ...] = tuple(about["shape"])
+        self.layout: str | None = about["layout"]
+        self.image: bool = about["image"]
+        self.fields: list[str] = about["fields"]
+        self.classes: list[str] = about["classes"]
+        self.nullable: bool = about["nullable"]
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        """A view with this column alone."""
+        return self._parent.select(self.name)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the whole column, rows first."""
+        return (len(self),) if self.kind == "ragged" else (len(self), *self.row_shape)
+
+    def __len__(self) -> int:
+        return len(self._parent)
+
+    def __getitem__(self, rows: int | slice | Sequence[int] | Array) -> Any:
+        return self.dataset[rows][self.name]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (row[self.name] for row in self.dataset)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        values = self[:]
+        if self.kind == "sparse":
+            values = values.toarray()
+        elif self.kind != "tensor":
+            values = np.fromiter(values, dtype=object, count=len(self))
+        return np.array(values, dtype) if copy else np.asarray(values, dtype)
+
+    def __repr__(self) -> str:
+        element = "" if self.kind in ("text", "bytes") else f" of {self.dtype}"
+        return f"Column({self.name!r}, {self.kind}{element}, shape {self.shape})"
+
+
+def _row(batch: Batch, slot: int) -> dict[str, Any]:
+    nulls = batch.nulls
+    return {
+        name: None if name in nulls and nulls[name][slot] else values[slot]
+        for name, values in batch.items()
+    }
+
+
+def _reopen(snapshot: dict[str, Any]) -> Dataset:
+    return Dataset(_native.Dataset.reopen(snapshot))
+
+
+def _split_part(dataset: Dataset, number: int, *how: Any) -> Dataset:
+    return dataset.split(*how)[number]
+
+
+def _listed(datasets: tuple[Dataset | Iterable[Dataset], ...]) -> list[Dataset]:
+    return [each for it in datasets for each in ([it] if isinstance(it, Dataset) else it)]
+
+
+def open(cache: Path, **options: Unpack[OpenOptions]) -> Dataset:
+    """Opens a cache. This reads its index and no shard.
+
+    Args:
+        verify: Check each block the first time that it is read. On by default.
+        access: `"pread"` copies from the shards instead of mapping them.
+        cache_size: The most bytes of decoded row groups to keep for a Parquet store.
+    """
+    return Dataset(_native.Dataset.open(cache, spelt(options)))
+
+
+def concat(*datasets: Dataset | Iterable[Dataset]) -> Dataset:
+    """A view of the rows of all these datasets, whose columns and classes must agree."""
+    parts = _listed(datasets)
+    return Dataset(_native.Dataset.concat([part._native for part in parts]), concat, parts)
+
+
+def zip(*datasets: Dataset | Iterable[Dataset]) -> Dataset:
+    """A view with the columns of all these datasets, which have the same number of rows."""
+    parts = _listed(datasets)
+    return Dataset(_native.Dataset.zip([part._native for part in parts]), zip, parts)
+
+
+def mix(
+    datasets: Iterable[Dataset], proportions: Sequence[float], rows: int | None = None
+) -> Dataset:
+    """A view in which each dataset fills its proportion of the rows, evenly interleaved.
+
+    By default it is just long enough to hold every row of every dataset, so smaller ones repeat.
+    """
+    parts, shares = list(datasets), list(proportions)
+    native = _native.Dataset.mix([part._native for part in parts], shares, rows)
+    return Dataset(native, mix, parts, shares, rows)

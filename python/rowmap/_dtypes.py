@@ -1,0 +1,69 @@
+"""Element types, and arrays in the form that the native module takes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._errors import OptionError, OutOfRangeError
+
+Array = NDArray[Any]
+
+#: NumPy has no bf16, so such an array holds the bits in one field, which no arithmetic accepts.
+bfloat16: np.dtype[Any] = np.dtype([("bfloat16", "<u2")])
+
+NUMPY: dict[str, np.dtype[Any]] = {
+    "f32": np.dtype("f4"),
+    "i64": np.dtype("i8"),
+    "u8": np.dtype("u1"),
+    "i32": np.dtype("i4"),
+    "f64": np.dtype("f8"),
+    "f16": np.dtype("f2"),
+    "bf16": bfloat16,
+    "bool": np.dtype("?"),
+    "i8": np.dtype("i1"),
+    "u16": np.dtype("u2"),
+    "i16": np.dtype("i2"),
+    "u32": np.dtype("u4"),
+    "u64": np.dtype("u8"),
+}
+
+
+def dtype_name(dtype: Any) -> str:
+    """The name of a NumPy or torch type. A string is rowmap's name (`u8`) or NumPy's (`uint8`)."""
+    if isinstance(dtype, str):
+        return dtype
+    if type(dtype).__module__ == "torch":
+        return str(dtype).removeprefix("torch.")
+    return "bf16" if np.dtype(dtype) == bfloat16 else str(np.dtype(dtype).name)
+
+
+def as_array(values: Any) -> Array:
+    """A contiguous array in native byte order. An array or CPU tensor that is one is not copied."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        if str(values.dtype) == "torch.bfloat16":
+            import torch
+
+            values = values.contiguous().view(torch.int16).numpy().view(bfloat16)
+    array = np.asarray(values, order="C")
+    if array.dtype.name == "bfloat16":
+        return array.view(bfloat16)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def as_rows(indices: Any, count: int) -> Array:
+    """Row numbers, from a sequence of them or from a mask over all `count` rows."""
+    rows = as_array(indices)
+    if rows.dtype == bool and rows.shape == (count,):
+        return np.flatnonzero(rows)
+    if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
+        raise OptionError(
+            f"rows are chosen by a list of integers or a mask of {count} bools, "
+            f"not by {rows.dtype} of shape {rows.shape}"
+        )
+    if rows.dtype == np.uint64 and rows.size and rows.max() >= count:
+        raise OutOfRangeError(f"row {rows.max()} is out of range for {count} rows")
+    return rows.astype(np.int64, copy=False)

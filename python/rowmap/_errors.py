@@ -1,0 +1,95 @@
+"""The exceptions, each of which is also the built-in one that a caller would expect."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from types import FrameType
+
+
+class Error(Exception):
+    """The base of every error that rowmap raises."""
+
+    def __init__(self, message: str, **details: object) -> None:
+        super().__init__(message)
+        for name, value in details.items():
+            setattr(self, name, value)
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class UsageError(Error, ValueError):
+    """An argument makes no sense."""
+
+
+class OptionError(UsageError, TypeError):
+    """An option is unknown, or has the wrong type."""
+
+
+class FileError(Error, OSError):
+    """The operating system refused a read or a write."""
+
+    path: Path
+
+
+class NotFoundError(FileError, FileNotFoundError):
+    """A file or folder does not exist."""
+
+
+class SourceError(Error, ValueError):
+    """A source cannot be read as it stands. Lines count from 1, and records from 0."""
+
+    path: Path
+    line: int | None
+    record: int | None
+    field: str | None
+
+
+class CorruptError(Error):
+    """A cache's bytes are not the ones that were written. Its other rows stay readable."""
+
+    path: Path
+    column: str | None
+    rows: range | None
+
+
+class CacheError(Error):
+    """A folder is no cache, or not one that this version or this call can use."""
+
+    path: Path
+
+
+class RowError(Error, ValueError):
+    """One row holds a value that a transform or a metric cannot take."""
+
+    column: str
+    row: int
+
+
+class MismatchError(Error, ValueError):
+    """Two things that must agree do not."""
+
+
+class OutOfRangeError(Error, IndexError):
+    """A row number is past the end."""
+
+
+class NoColumnError(Error, KeyError):
+    """No column has this name."""
+
+
+class RowmapWarning(UserWarning):
+    """Something worked, but maybe not as the caller meant."""
+
+
+def warn(messages: Iterable[str]) -> None:
+    """Issues warnings that point at the caller of this package."""
+    for message in messages:
+        frame: FrameType | None = sys._getframe()
+        level = 1
+        while frame is not None and frame.f_globals.get("__package__") == __package__:
+            frame, level = frame.f_back, level + 1
+        warnings.warn(message, RowmapWarning, stacklevel=level)

@@ -1,0 +1,128 @@
+"""Keyword options, and their spelling for the native module, which holds every default."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+from ._dtypes import dtype_name
+from ._errors import OptionError
+
+if TYPE_CHECKING:
+    from .transforms import Transform
+
+Path = str | os.PathLike[str]
+Fields = str | int | Sequence[str | int]
+Shuffle = bool | Literal["block"]
+
+
+class OpenOptions(TypedDict, total=False):
+    verify: bool
+    access: Literal["mmap", "pread"]
+    cache_size: int | str
+
+
+class IngestOptions(TypedDict, total=False):
+    format: str | None
+    labels: Path | None
+    label: str | int | None
+    shape: int | Sequence[int] | None
+    label_shape: int | Sequence[int] | None
+    dtype: Any
+    layout: Literal["chw", "hwc"] | None
+    transpose: bool
+    keep: Fields
+    drop: Fields
+    categorical: Fields
+    pack: bool
+    header: bool | Literal["yes", "no"] | None
+    delimiter: str | None
+    decimal: Literal[".", ","] | None
+    skip_rows: int | None
+    na: str | Sequence[str] | None
+    encoding: str | None
+    index_base: Literal[0, 1] | None
+    width: int | None
+    sort_indices: bool
+    decode: bool
+    resize: int | None
+    exif: bool | None
+    like: Path | None
+    store: Literal["arrow", "parquet"] | None
+    shard_size: int | str | None
+    on_error: Literal["fail", "skip"]
+    append: bool
+    threads: int | None
+
+
+class LoaderOptions(TypedDict, total=False):
+    shuffle: Shuffle
+    seed: int
+    last: Literal["keep", "drop", "pad"]
+    rank: int
+    world_size: int
+    epochs: int | None
+    block_rows: int | None
+    window: int | None
+    weights: Any
+    balance: str | None
+    transforms: Mapping[str, Transform | Sequence[Transform]] | None
+    on_error: Literal["fail", "pad"]
+    threads: int | None
+    prefetch: int | None
+
+
+def _several(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def _fields(value: Any) -> list[str]:
+    return value.split(",") if isinstance(value, str) else [str(it) for it in _several(value)]
+
+
+def _shape(value: Any) -> list[Any]:
+    return [int(size) for size in value.split(",")] if isinstance(value, str) else _several(value)
+
+
+def _size(value: Any) -> int | str:
+    return value if isinstance(value, str) else operator.index(value)
+
+
+def _transforms(columns: Any) -> dict[str, list[Any]]:
+    try:
+        return {name: [step._spec for step in _several(steps)] for name, steps in columns.items()}
+    except AttributeError:
+        raise TypeError('give one list a column, such as {"data": [ZeroToOne()]}') from None
+
+
+_SPELLINGS: dict[str, Any] = {
+    "cache_size": _size,
+    "categorical": _fields,
+    "drop": _fields,
+    "dtype": dtype_name,
+    "header": lambda value: {"yes": True, "no": False}.get(value, value),
+    "keep": _fields,
+    "label": str,
+    "label_shape": _shape,
+    "labels": os.fsdecode,
+    "like": os.fsdecode,
+    "na": lambda value: [str(text) for text in _several(value)],
+    "shape": _shape,
+    "shard_size": _size,
+    "shuffle": lambda value: {False: "off", True: "whole"}.get(value, value),
+    "transforms": _transforms,
+}
+
+
+def spelt(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options as plain data. `None` stands for the default, except that `epochs` keeps it."""
+    plain = {}
+    for name, value in options.items():
+        if value is not None or name == "epochs":
+            try:
+                plain[name] = _SPELLINGS[name](value) if name in _SPELLINGS else value
+            except (TypeError, ValueError) as problem:
+                raise OptionError(f"{name}: {problem}") from None
+    return plain

@@ -1,0 +1,99 @@
+//! Tensors as NumPy arrays and back, with no copy.
+#![allow(unsafe_code)]
+
+use std::ptr::null_mut;
+
+use numpy::npyffi::{self, NpyTypes, npy_intp};
+use numpy::{
+    PY_ARRAY_API, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods,
+};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use rowmap::{DType, Tensor};
+
+use crate::error::{Result, bad_option};
+
+/// Keeps an array's bytes alive. Dropping it returns them to the loader's pool.
+#[pyclass(frozen, module = "rowmap._native")]
+struct Memory(#[expect(dead_code, reason = "the array reads it")] Tensor<'static>);
+
+/// Each element type with its NumPy type, from `rowmap._dtypes`.
+fn dtypes(py: Python<'_>) -> PyResult<&'static [(DType, Py<PyArrayDescr>)]> {
+    static ALL: PyOnceLock<Vec<(DType, Py<PyArrayDescr>)>> = PyOnceLock::new();
+    let load = || {
+        let table = py.import("rowmap._dtypes")?.getattr("NUMPY")?.call_method0("items")?;
+        let entry = |item: PyResult<Bound<'_, PyAny>>| -> Result<_> {
+            let (name, descr): (String, Py<PyArrayDescr>) = item?.extract()?;
+            Ok((name.parse()?, descr))
+        };
+        PyResult::Ok(table.try_iter()?.map(entry).collect::<Result<_>>()?)
+    };
+    ALL.get_or_try_init(py, load).map(Vec::as_slice)
+}
+
+/// An array over a tensor's bytes. A writable one first copies any that the tensor does not own.
+pub(crate) fn lend<'py>(
+    py: Python<'py>,
+    mut tensor: Tensor<'static>,
+    writable: bool,
+) -> PyResult<Bound<'py, PyAny>> {
+    let found = dtypes(py)?.iter().find(|(dtype, _)| *dtype == tensor.dtype());
+    let descr = found
+        .ok_or_else(|| bad_option(py, format!("NumPy has no {}", tensor.dtype())))?
+        .1
+        .clone_ref(py);
+    let (data, flags) = match writable {
+        true => (tensor.as_bytes_mut().as_mut_ptr(), npyffi::NPY_ARRAY_WRITEABLE),
+        false => (tensor.as_bytes().as_ptr().cast_mut(), 0),
+    };
+    let mut shape = Vec::from_iter(tensor.shape().iter().map(|&size| size as npy_intp));
+    let memory = Bound::new(py, Memory(tensor))?;
+    // SAFETY: `data` points to row-major elements of this type and shape, on the heap or in a map,
+    // which stay in place as long as `memory`, the array's base. Rust never reads them again.
+    // NumPy refuses to make the array writable later, since its base offers no buffer.
+    // Both calls take over the references that they are given.
+    unsafe {
+        let class = npyffi::get_type_object(py, NpyTypes::PyArray_Type);
+        let (descr, axes) = (descr.into_ptr().cast(), shape.len() as _);
+        let array = PY_ARRAY_API.PyArray_NewFromDescr(
+            py,
+            class,
+            descr,
+            axes,
+            shape.as_mut_ptr(),
+            null_mut(),
+            data.cast(),
+            flags,
+            null_mut(),
+        );
+        let array = Bound::from_owned_ptr_or_err(py, array)?;
+        match PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_ptr().cast(), memory.into_ptr()) {
+            0 => Ok(array),
+            _ => Err(PyErr::fetch(py)),
+        }
+    }
+}
+
+/// A tensor over the bytes of an array that `rowmap._dtypes.as_array` returned.
+pub(crate) fn borrow<'a>(array: &'a Bound<'_, PyUntypedArray>) -> Result<Tensor<'a>> {
+    let (py, descr) = (array.py(), array.dtype());
+    let found = dtypes(py)?.iter().find(|(_, known)| descr.is_equiv_to(known.bind(py)));
+    let Some(&(dtype, _)) = found.filter(|_| array.is_c_contiguous()) else {
+        return Err(bad_option(
+            py,
+            format!("expected a contiguous array of numbers, not one of {descr}"),
+        )
+        .into());
+    };
+    let bytes = match array.len() * dtype.size() {
+        0 => &[][..],
+        // SAFETY: a contiguous array has this many bytes at `data`, and the reference keeps it from
+        // being freed or resized. As in NumPy itself, writing to it from another thread meanwhile
+        // is the caller's race.
+        len => unsafe {
+            let fields = npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr());
+            std::slice::from_raw_parts((*fields).data.cast(), len)
+        },
+    };
+    Ok(Tensor::from_bytes(dtype, array.shape(), bytes)?)
+}

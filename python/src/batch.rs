@@ -1,0 +1,108 @@
+//! Batches and their values as the classes of `rowmap._values`.
+
+use numpy::{PyArray1, PyReadonlyArray1, PyUntypedArray};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyDict, PyList, PyType};
+use pyo3::{IntoPyObjectExt, intern};
+use rowmap::{Batch, DType, Ragged, Sparse, Tensor, Value};
+
+use crate::arrays::{borrow, lend};
+use crate::error::{Result, bad_option};
+
+static BATCH: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+static RAGGED: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+static SPARSE: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+const MODULE: &str = "rowmap._values";
+
+/// Text or bytes as a list, with `None` for a null.
+fn list<'py, T: IntoPyObject<'py>>(
+    py: Python<'py>,
+    rows: impl ExactSizeIterator<Item = T>,
+    nulls: Option<&[bool]>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let rows = rows
+        .enumerate()
+        .map(|(at, row)| Some(row).filter(|_| !nulls.is_some_and(|nulls| nulls[at])));
+    Ok(PyList::new(py, rows)?.into_any())
+}
+
+pub(crate) fn value<'py>(
+    py: Python<'py>,
+    value: Value,
+    nulls: Option<&[bool]>,
+    writable: bool,
+) -> Result<Bound<'py, PyAny>> {
+    let array = |tensor| lend(py, tensor, writable);
+    let offsets = |offsets: &[i64], dtype| Result::Ok(array(Tensor::from(offsets).cast(dtype)?)?);
+    Ok(match value {
+        Value::Tensor(tensor) => array(tensor)?,
+        Value::Ragged(ragged) => {
+            let parts = (array(ragged.values)?, offsets(&ragged.offsets, DType::I64)?);
+            RAGGED.import(py, MODULE, "Ragged")?.call1(parts)?
+        }
+        Value::Sparse(sparse) => {
+            // SciPy and torch copy the indices unless `indptr` has their type.
+            let narrow = i32::try_from(sparse.data.len()).is_ok();
+            let indptr = offsets(&sparse.indptr, if narrow { DType::I32 } else { DType::I64 })?;
+            let shape = (sparse.len(), sparse.width);
+            SPARSE.import(py, MODULE, "Sparse")?.call1((
+                array(sparse.data)?,
+                array(sparse.indices)?,
+                indptr,
+                shape,
+            ))?
+        }
+        Value::Text(text) => list(py, text.iter(), nulls)?,
+        Value::Bytes(blobs) => list(py, blobs.iter(), nulls)?,
+        _ => return Err(bad_option(py, "this kind of column has no form in Python").into()),
+    })
+}
+
+pub(crate) fn batch(py: Python<'_>, batch: Batch, writable: bool) -> Result<Bound<'_, PyAny>> {
+    let (all, masks) = (BATCH.import(py, MODULE, "Batch")?.call0()?, PyDict::new(py));
+    let indices = Vec::from_iter(batch.indices().iter().map(|&row| row as i64));
+    all.setattr(intern!(py, "indices"), PyArray1::from_vec(py, indices))?;
+    all.setattr(intern!(py, "pad"), batch.pad())?;
+    let names = batch.columns().iter().map(|column| (&column.name).into_bound_py_any(py));
+    for (name, (rows, nulls)) in
+        names.collect::<PyResult<Vec<_>>>()?.into_iter().zip(batch.into_values())
+    {
+        all.set_item(&name, value(py, rows, nulls.as_deref(), writable)?)?;
+        nulls.map_or(Ok(()), |nulls| masks.set_item(name, PyArray1::from_vec(py, nulls)))?;
+    }
+    all.setattr(intern!(py, "nulls"), masks)?;
+    Ok(all)
+}
+
+#[pyfunction]
+fn padded<'py>(
+    values: &Bound<'py, PyUntypedArray>,
+    offsets: PyReadonlyArray1<'py, i64>,
+    fill: f64,
+    length: Option<usize>,
+) -> Result<Bound<'py, PyAny>> {
+    let ragged = Ragged::new(borrow(values)?, offsets.as_array().to_vec())?;
+    Ok(lend(values.py(), ragged.padded(fill, length)?, true)?)
+}
+
+#[pyfunction]
+fn dense<'py>(
+    data: &Bound<'py, PyUntypedArray>,
+    indices: &Bound<'py, PyUntypedArray>,
+    indptr: PyReadonlyArray1<'py, i64>,
+    width: usize,
+) -> Result<Bound<'py, PyAny>> {
+    let sparse = Sparse::new(
+        borrow(data)?,
+        borrow(indices)?.as_slice()?,
+        indptr.as_array().to_vec(),
+        width,
+    )?;
+    Ok(lend(data.py(), sparse.to_dense()?, true)?)
+}
+
+pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(padded, module)?)?;
+    module.add_function(wrap_pyfunction!(dense, module)?)
+}

@@ -1,0 +1,50 @@
+//! What most calls share: keyword options in, plain data out, and Ctrl-C meanwhile.
+
+use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyDict};
+use pythonize::{depythonize, pythonize};
+use rowmap::Progress;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::{Result, bad_option};
+
+/// Fills a struct of options from keywords. An error names the keyword.
+pub(crate) fn options<T: DeserializeOwned>(keywords: &Bound<'_, PyDict>) -> PyResult<T> {
+    depythonize(keywords).map_err(|problem| {
+        let alone = |(name, value): (Bound<'_, PyAny>, Bound<'_, PyAny>)| {
+            let problem =
+                depythonize::<T>([(&name, value)].into_py_dict(keywords.py()).ok()?.as_any())
+                    .err()?;
+            Some(format!("{name}: {problem}")).filter(|text| !text.contains("missing field"))
+        };
+        bad_option(
+            keywords.py(),
+            keywords.iter().find_map(alone).unwrap_or_else(|| problem.to_string()),
+        )
+    })
+}
+
+/// A report as dicts and lists, with the keys that `--json` prints.
+pub(crate) fn plain<'py>(py: Python<'py>, report: &impl Serialize) -> Result<Bound<'py, PyAny>> {
+    Ok(pythonize(py, report).map_err(PyErr::from)?)
+}
+
+/// Runs a long job with the GIL released and a progress bar. Ctrl-C cancels it through `progress`.
+pub(crate) fn watched<T: Send>(
+    py: Python<'_>,
+    progress: &Progress,
+    job: impl FnOnce() -> rowmap::Result<T> + Send,
+) -> Result<T> {
+    let mut signal = None;
+    let result = py.detach(|| {
+        rowmap_cli::watch(progress, job, || {
+            if let Err(raised) = Python::attach(|py| py.check_signals()) {
+                signal = Some(raised);
+                progress.cancel();
+            }
+        })
+    });
+    signal.map_or(Ok(()), Err)?;
+    Ok(result?)
+}

@@ -1,0 +1,167 @@
+//! Opening a dataset, reading its rows, and making views.
+
+use std::path::{Path, PathBuf};
+
+use numpy::PyReadonlyArray1;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use rowmap::{BenchOptions, OpenOptions, Snapshot};
+
+use crate::batch::batch;
+use crate::call::{options, plain, watched};
+use crate::error::Result;
+
+#[pyclass(frozen, module = "rowmap._native")]
+pub(crate) struct Dataset(pub(crate) rowmap::Dataset);
+
+type Object<'py> = Bound<'py, PyAny>;
+
+impl Dataset {
+    fn row_numbers(&self, indices: &PyReadonlyArray1<'_, i64>) -> Result<Vec<u64>> {
+        Ok(indices
+            .as_array()
+            .iter()
+            .map(|&index| self.0.row_number(index))
+            .collect::<rowmap::Result<_>>()?)
+    }
+
+    fn all(datasets: &[Bound<'_, Self>]) -> Vec<rowmap::Dataset> {
+        datasets.iter().map(|dataset| dataset.get().0.clone()).collect()
+    }
+}
+
+#[pymethods]
+impl Dataset {
+    #[staticmethod]
+    fn open(py: Python<'_>, cache: PathBuf, keywords: &Bound<'_, PyDict>) -> Result<Self> {
+        let options: OpenOptions = options(keywords)?;
+        Ok(Self(py.detach(|| options.open(cache))?))
+    }
+
+    #[staticmethod]
+    fn reopen(snapshot: &Bound<'_, PyDict>) -> Result<Self> {
+        Ok(Self(options::<Snapshot>(snapshot)?.open()?))
+    }
+
+    #[staticmethod]
+    fn concat(datasets: Vec<Bound<'_, Self>>) -> Result<Self> {
+        Ok(Self(rowmap::concat(&Self::all(&datasets))?))
+    }
+
+    #[staticmethod]
+    fn zip(datasets: Vec<Bound<'_, Self>>) -> Result<Self> {
+        Ok(Self(rowmap::zip(&Self::all(&datasets))?))
+    }
+
+    #[staticmethod]
+    fn mix(
+        datasets: Vec<Bound<'_, Self>>,
+        proportions: Vec<f64>,
+        rows: Option<u64>,
+    ) -> Result<Self> {
+        Ok(Self(rowmap::mix(&Self::all(&datasets), &proportions, rows)?))
+    }
+
+    fn __len__(&self) -> usize {
+        self.0.len() as usize
+    }
+
+    fn __repr__(&self) -> String {
+        format!("{:?}", self.0)
+    }
+
+    fn path(&self) -> Option<&Path> {
+        self.0.path()
+    }
+
+    fn snapshot<'py>(&self, py: Python<'py>) -> Result<Object<'py>> {
+        plain(py, &self.0.snapshot())
+    }
+
+    fn names(&self) -> Vec<&str> {
+        self.0.columns().iter().map(|column| &column.name[..]).collect()
+    }
+
+    fn column<'py>(&self, py: Python<'py>, name: &str) -> Result<Object<'py>> {
+        plain(py, self.0.column(name)?)
+    }
+
+    fn classes(&self) -> &[String] {
+        self.0.classes()
+    }
+
+    fn row_number(&self, index: i64) -> Result<u64> {
+        Ok(self.0.row_number(index)?)
+    }
+
+    fn slice<'py>(&self, py: Python<'py>, start: u64, end: u64) -> Result<Object<'py>> {
+        batch(py, py.detach(|| self.0.slice(start..end))?, false)
+    }
+
+    fn take<'py>(
+        &self,
+        py: Python<'py>,
+        indices: PyReadonlyArray1<'py, i64>,
+        writable: bool,
+    ) -> Result<Object<'py>> {
+        let rows = self.row_numbers(&indices)?;
+        batch(py, py.detach(|| self.0.take(&rows))?, writable)
+    }
+
+    fn sample<'py>(&self, py: Python<'py>, count: u64, seed: u64) -> Result<Object<'py>> {
+        batch(py, py.detach(|| self.0.sample(count, seed))?, true)
+    }
+
+    fn segments(&self, max_bytes: u64) -> Result<Vec<(u64, u64)>> {
+        Ok(self.0.segments(max_bytes)?.into_iter().map(|rows| (rows.start, rows.end)).collect())
+    }
+
+    fn select(&self, columns: Vec<String>) -> Result<Self> {
+        Ok(Self(self.0.select(&columns)?))
+    }
+
+    fn rename(&self, column: &str, name: &str) -> Result<Self> {
+        Ok(Self(self.0.rename(column, name)?))
+    }
+
+    fn range(&self, start: u64, end: u64) -> Result<Self> {
+        Ok(Self(self.0.range(start..end)?))
+    }
+
+    fn subset(&self, indices: PyReadonlyArray1<'_, i64>) -> Result<Self> {
+        Ok(Self(self.0.subset(self.row_numbers(&indices)?)?))
+    }
+
+    fn split(
+        &self,
+        py: Python<'_>,
+        fractions: Vec<f64>,
+        seed: u64,
+        stratify: Option<&str>,
+    ) -> Result<Vec<Self>> {
+        Ok(py.detach(|| self.0.split(&fractions, seed, stratify))?.into_iter().map(Self).collect())
+    }
+
+    fn windows(&self, column: &str, length: u64, stride: Option<u64>) -> Result<Self> {
+        Ok(Self(self.0.windows(column, length, stride)?))
+    }
+
+    fn info<'py>(&self, py: Python<'py>) -> Result<(Object<'py>, String)> {
+        let info = py.detach(|| self.0.info())?;
+        Ok((plain(py, &info)?, info.to_string()))
+    }
+
+    fn bench<'py>(
+        &self,
+        py: Python<'py>,
+        keywords: &Bound<'py, PyDict>,
+    ) -> Result<(Object<'py>, String)> {
+        let options: BenchOptions = options(keywords)?;
+        let bench = watched(py, &options.progress, || self.0.bench(&options))?;
+        Ok((plain(py, &bench)?, bench.to_string()))
+    }
+}
+
+pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Dataset>()
+}

@@ -1,0 +1,101 @@
+//! The library's errors as the exceptions of `rowmap._errors`.
+
+use std::fmt::Display;
+use std::io::ErrorKind;
+
+use pyo3::exceptions::PyKeyboardInterrupt;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use rowmap::Error;
+
+/// A failure on either side of the boundary, so that `?` takes both.
+pub(crate) enum Failure {
+    Rowmap(Error),
+    Python(PyErr),
+}
+
+pub(crate) type Result<T> = std::result::Result<T, Failure>;
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Rowmap(error)
+    }
+}
+
+impl From<PyErr> for Failure {
+    fn from(error: PyErr) -> Self {
+        Self::Python(error)
+    }
+}
+
+impl From<Failure> for PyErr {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Python(error) => error,
+            Failure::Rowmap(error) => {
+                Python::attach(|py| exception(py, &error).unwrap_or_else(|other| other))
+            }
+        }
+    }
+}
+
+/// An argument that has the wrong name or type.
+pub(crate) fn bad_option(py: Python<'_>, problem: impl Display) -> PyErr {
+    raise(py, "OptionError", rowmap::printable(problem), &PyDict::new(py))
+        .unwrap_or_else(|other| other)
+}
+
+fn raise(
+    py: Python<'_>,
+    class: &str,
+    message: String,
+    details: &Bound<'_, PyDict>,
+) -> PyResult<PyErr> {
+    Ok(PyErr::from_value(
+        py.import("rowmap._errors")?.getattr(class)?.call((message,), Some(details))?,
+    ))
+}
+
+fn exception(py: Python<'_>, error: &Error) -> PyResult<PyErr> {
+    let details = PyDict::new(py);
+    macro_rules! with {
+        ($class:expr $(, $name:ident = $value:expr)*) => {{
+            $(details.set_item(stringify!($name), $value)?;)*
+            $class
+        }};
+    }
+    let class = match error {
+        Error::Io { path, source, .. } => {
+            let missing = source.kind() == ErrorKind::NotFound;
+            with!(
+                if missing { "NotFoundError" } else { "FileError" },
+                path = path,
+                errno = source.raw_os_error()
+            )
+        }
+        Error::Source { at, .. } => {
+            with!(
+                "SourceError",
+                path = &at.path,
+                line = at.line,
+                record = at.record,
+                field = &at.field
+            )
+        }
+        Error::Corrupt(damage) => {
+            let range = py.import("builtins")?.getattr("range")?;
+            let rows =
+                damage.rows.as_ref().map(|rows| range.call1((rows.start, rows.end))).transpose()?;
+            with!("CorruptError", path = &damage.path, column = &damage.column, rows = rows)
+        }
+        Error::Cache { path, .. } => with!("CacheError", path = path),
+        Error::Row { column, row, .. } => with!("RowError", column = column, row = row),
+        Error::Mismatch { .. } => "MismatchError",
+        Error::OutOfRange { .. } => "OutOfRangeError",
+        Error::NoColumn { .. } => "NoColumnError",
+        Error::Usage(_) => "UsageError",
+        Error::Interrupted => return Ok(PyKeyboardInterrupt::new_err(())),
+        _ => "Error",
+    };
+    raise(py, class, error.to_string(), &details)
+}

@@ -1,0 +1,73 @@
+//! Ingest of files, in the steps that let its parts run elsewhere.
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use rowmap::{Error, IngestOptions, Part, Progress};
+
+use crate::call::{options, watched};
+use crate::dataset::Dataset;
+use crate::error::Result;
+
+/// Ingest's options, from keywords that `rowmap._options.spelt` has prepared.
+pub(crate) fn ingest_options(keywords: &Bound<'_, PyDict>) -> PyResult<IngestOptions> {
+    // Serde's strings cannot hold every path.
+    let rest = keywords.copy()?;
+    let [labels, like] =
+        ["labels", "like"].map(|name| rest.call_method1("pop", (name, None::<()>))?.extract());
+    let mut options: IngestOptions = options(&rest)?;
+    (options.labels, options.like) = (labels?, like?);
+    Ok(options)
+}
+
+#[pyclass(module = "rowmap._native")]
+struct Ingest(Option<rowmap::Ingest>, Progress);
+
+fn usage(problem: impl ToString) -> Error {
+    Error::Usage(problem.to_string())
+}
+
+#[pymethods]
+impl Ingest {
+    #[new]
+    fn plan(sources: Vec<PathBuf>, cache: PathBuf, keywords: &Bound<'_, PyDict>) -> Result<Self> {
+        let options = ingest_options(keywords)?;
+        let plan = watched(keywords.py(), &options.progress, || {
+            rowmap::Ingest::plan(sources, cache, &options)
+        })?;
+        Ok(Self(Some(plan), options.progress))
+    }
+
+    /// The unfinished parts, each as text for `run_part`.
+    fn parts(&self) -> Result<Vec<String>> {
+        let parts = self.0.iter().flat_map(rowmap::Ingest::parts);
+        Ok(parts
+            .map(|part| serde_json::to_string(&part))
+            .collect::<serde_json::Result<_>>()
+            .map_err(usage)?)
+    }
+
+    /// Returns the dataset and the warnings.
+    fn commit(&mut self, py: Python<'_>) -> Result<(Dataset, Vec<String>)> {
+        let plan = self.0.take().ok_or_else(|| usage("this ingest is over"))?;
+        let done = watched(py, &self.1, || plan.commit())?;
+        Ok((Dataset(done.dataset), done.warnings))
+    }
+
+    /// Gives up the cache's lock without committing.
+    fn close(&mut self) {
+        self.0 = None;
+    }
+}
+
+#[pyfunction]
+fn run_part(py: Python<'_>, part: &str) -> Result<()> {
+    let part: Part = serde_json::from_str(part).map_err(usage)?;
+    Ok(py.detach(|| part.run())?)
+}
+
+pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Ingest>()?;
+    module.add_function(wrap_pyfunction!(run_part, module)?)
+}

@@ -1,0 +1,80 @@
+//! The loader and its passes.
+
+use numpy::PyReadonlyArray1;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use rowmap::LoaderOptions;
+
+use crate::batch::batch;
+use crate::call::{options, plain};
+use crate::dataset::Dataset;
+use crate::error::Result;
+
+#[pyclass(frozen, module = "rowmap._native")]
+struct Loader(rowmap::Loader);
+
+#[pymethods]
+impl Loader {
+    #[new]
+    fn new(
+        dataset: &Dataset,
+        keywords: &Bound<'_, PyDict>,
+        weights: Option<PyReadonlyArray1<'_, f64>>,
+    ) -> Result<Self> {
+        let mut options: LoaderOptions = options(keywords)?;
+        options.weights = weights.map(|weights| weights.as_array().to_vec());
+        Ok(Self(keywords.py().detach(|| dataset.0.loader(&options))?))
+    }
+
+    fn __len__(&self) -> usize {
+        self.0.len() as usize
+    }
+
+    fn __iter__(&self) -> Batches {
+        Batches(self.0.iter())
+    }
+
+    fn batch_size(&self) -> usize {
+        self.0.batch_size()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.0.warnings()
+    }
+
+    fn epoch(&self) -> u64 {
+        self.0.epoch()
+    }
+
+    fn set_epoch(&self, epoch: u64) {
+        self.0.set_epoch(epoch);
+    }
+
+    fn state<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyAny>> {
+        plain(py, &self.0.state())
+    }
+
+    fn load_state(&self, state: &Bound<'_, PyDict>) -> Result<()> {
+        Ok(self.0.load_state(&options(state)?)?)
+    }
+}
+
+#[pyclass(module = "rowmap._native")]
+struct Batches(rowmap::Batches);
+
+#[pymethods]
+impl Batches {
+    fn __iter__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    fn __next__<'py>(&mut self, py: Python<'py>) -> Result<Option<Bound<'py, PyAny>>> {
+        // A loop in C, such as `list(loader)`, would never look at Ctrl-C by itself.
+        py.check_signals()?;
+        py.detach(|| self.0.next()).map(|rows| batch(py, rows?, true)).transpose()
+    }
+}
+
+pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Loader>()
+}

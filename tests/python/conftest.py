@@ -1,0 +1,48 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rowmap
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """The folder of real files."""
+    if "ROWMAP_CORPUS" not in os.environ:
+        pytest.skip("ROWMAP_CORPUS is not set")
+    return Path(os.environ["ROWMAP_CORPUS"])
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs the command, and checks its exit status."""
+
+    def run(*arguments, status=0, **options):
+        command = [sys.executable, "-m", "rowmap", *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+        assert done.returncode == status, done.stderr
+        assert "panicked" not in done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def from_arrays(tmp_path):
+    """Ingests arrays as `data` and `label`, through .npy files."""
+    count = 0
+
+    def make(data, labels=None, **options):
+        nonlocal count
+        count += 1
+        np.save(tmp_path / f"data{count}.npy", data)
+        if labels is not None:
+            options["labels"] = tmp_path / f"labels{count}.npy"
+            np.save(options["labels"], labels)
+        return rowmap.ingest(tmp_path / f"data{count}.npy", tmp_path / f"cache{count}", **options)
+
+    return make

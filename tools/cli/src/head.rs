@@ -1,0 +1,22 @@
+//! `rowmap head`.
+
+use std::path::PathBuf;
+
+use crate::output::{Result, Style};
+
+/// Show the first rows
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  rowmap head train.rowmap -n 3 --json")]
+pub(crate) struct Args {
+    /// The cache's folder
+    cache: PathBuf,
+    /// How many rows
+    #[arg(short, default_value_t = 10)]
+    n: u64,
+    #[command(flatten)]
+    style: Style,
+}
+
+pub(crate) fn run(args: Args) -> Result {
+    crate::rows::show(&rowmap::open(args.cache)?.head(args.n)?, args.style)
+}

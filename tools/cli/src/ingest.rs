@@ -1,0 +1,164 @@
+//! `rowmap ingest`.
+
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use clap::builder::BoolishValueParser;
+use rowmap::{DType, Ingest, IngestOptions, Layout, OnError, StoreKind};
+
+use crate::output::{self, Result, Style};
+
+const TABLES: &str = "Fields of a table (by name, or by index; -1 is the last)";
+const TEXT: &str = "CSV and LibSVM";
+const IMAGES: &str = "Images";
+const CACHE: &str = "The cache";
+
+/// Turn files into a cache, unless it is already fresh
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  rowmap ingest train-images-idx3-ubyte.gz --labels train-labels-idx1-ubyte.gz -o train.rowmap
+  rowmap ingest test.csv --label species --like train.rowmap -o test.rowmap
+  rowmap ingest photos/ -o photos.rowmap")]
+pub(crate) struct Args {
+    /// Files, folders, patterns, or another cache
+    #[arg(required = true, value_name = "SOURCE")]
+    sources: Vec<PathBuf>,
+    /// The cache's folder
+    #[arg(short, long, value_name = "CACHE")]
+    output: PathBuf,
+    /// idx, npy, npz, csv, libsvm, parquet, arrow, jsonl, cifar10, cifar100, tokens, images, lst,
+    /// recordio, webdataset or cache [default: recognised]
+    #[arg(long)]
+    format: Option<String>,
+    /// A second source that holds the labels, row for row
+    #[arg(long, value_name = "FILE")]
+    labels: Option<PathBuf>,
+    /// The shape of a row, such as 3,32,32
+    #[arg(long, value_delimiter = ',')]
+    shape: Option<Vec<usize>>,
+    /// The shape of a label
+    #[arg(long, value_delimiter = ',', value_name = "SHAPE")]
+    label_shape: Option<Vec<usize>>,
+    /// bool, u8, i8, u16, i16, u32, i32, u64, i64, f16, bf16, f32 or f64
+    #[arg(long)]
+    dtype: Option<DType>,
+    /// The axes of an image: chw or hwc
+    #[arg(long)]
+    layout: Option<Layout>,
+    /// Swap each row's height and width, as EMNIST needs
+    #[arg(long)]
+    transpose: bool,
+    /// Reuse this cache's classes, types, width and index base, as a test split needs
+    #[arg(long, value_name = "CACHE")]
+    like: Option<PathBuf>,
+    /// What to do with a bad row: fail or skip
+    #[arg(long, value_name = "ACTION", default_value_t)]
+    on_error: OnError,
+    #[command(flatten)]
+    style: Style,
+
+    /// The field that holds the label
+    #[arg(long, value_name = "FIELD", allow_negative_numbers = true, help_heading = TABLES)]
+    label: Option<String>,
+    /// Keep these as columns of their own
+    #[arg(long, value_name = "FIELDS", value_delimiter = ',', allow_negative_numbers = true, help_heading = TABLES)]
+    keep: Vec<String>,
+    /// Leave these out
+    #[arg(long, value_name = "FIELDS", value_delimiter = ',', allow_negative_numbers = true, help_heading = TABLES)]
+    drop: Vec<String>,
+    /// Turn these into class ids
+    #[arg(long, value_name = "FIELDS", value_delimiter = ',', allow_negative_numbers = true, help_heading = TABLES)]
+    categorical: Vec<String>,
+    /// Pack a typed table's numeric scalars into one tensor
+    #[arg(long, help_heading = TABLES)]
+    pack: bool,
+
+    /// Whether the first row names the fields
+    #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), hide_possible_values = true, help_heading = TEXT)]
+    header: Option<bool>,
+    /// One character, "tab", or "space" for any run of blanks
+    #[arg(long, value_name = "C", value_parser = delimiter, help_heading = TEXT)]
+    delimiter: Option<char>,
+    /// The decimal mark: . or ,
+    #[arg(long, value_name = "C", help_heading = TEXT)]
+    decimal: Option<char>,
+    /// Lines above the header or the first row
+    #[arg(long, value_name = "N", help_heading = TEXT)]
+    skip_rows: Option<u64>,
+    /// How a missing value is spelt; repeat it for several
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = TEXT)]
+    na: Option<Vec<String>>,
+    /// The text's encoding, such as latin1
+    #[arg(long, value_name = "NAME", help_heading = TEXT)]
+    encoding: Option<String>,
+    /// The number of the first feature
+    #[arg(long, value_name = "0|1", value_parser = clap::value_parser!(u8).range(0..=1), help_heading = TEXT)]
+    index_base: Option<u8>,
+    /// The number of features
+    #[arg(long, value_name = "N", help_heading = TEXT)]
+    width: Option<usize>,
+    /// Sort indices that are out of order
+    #[arg(long, help_heading = TEXT)]
+    sort_indices: bool,
+
+    /// Store pixels instead of encoded images
+    #[arg(long, help_heading = IMAGES)]
+    decode: bool,
+    /// Shrink each image's shorter side to this
+    #[arg(long, value_name = "N", help_heading = IMAGES)]
+    resize: Option<u32>,
+    /// Whether to turn images upright by their EXIF tag [default: yes]
+    #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), hide_possible_values = true, help_heading = IMAGES)]
+    exif: Option<bool>,
+
+    /// arrow (aligned, the default) or parquet (compressed)
+    #[arg(long, help_heading = CACHE)]
+    store: Option<StoreKind>,
+    /// About the most that a shard holds [default: 16MiB to 256MiB, by the sources' size]
+    #[arg(long, value_name = "SIZE", help_heading = CACHE)]
+    shard_size: Option<ByteSize>,
+    /// Add the rows to those that the cache has
+    #[arg(long, help_heading = CACHE)]
+    append: bool,
+    /// [default: one a core]
+    #[arg(long, value_name = "N", help_heading = CACHE)]
+    threads: Option<usize>,
+}
+
+fn delimiter(text: &str) -> std::result::Result<char, &'static str> {
+    match text {
+        "tab" | "\\t" => Ok('\t'),
+        "space" => Ok(' '),
+        _ => text.parse().map_err(|_| "give one character, \"tab\" or \"space\""),
+    }
+}
+
+pub(crate) fn run(args: Args) -> Result {
+    let mut options = IngestOptions::default();
+    macro_rules! pass_on {
+        ($($name:ident),*) => { $(options.$name = args.$name;)* };
+    }
+    pass_on!(format, labels, shape, label_shape, dtype, layout, transpose, like, on_error);
+    pass_on!(label, keep, drop, categorical, pack, header, delimiter, decimal, skip_rows, na);
+    pass_on!(encoding, index_base, width, sort_indices, decode, resize, exif);
+    pass_on!(store, append, threads);
+    options.shard_size = args.shard_size.map(|size| size.as_u64());
+
+    let job = || Ingest::plan(&args.sources, &args.output, &options)?.commit();
+    let done = crate::watch(&options.progress, job, || ())?;
+    output::warn(&done.warnings);
+    if done.fresh {
+        output::note("the cache is fresh, so nothing was written");
+    } else if done.parts_reused > 0 {
+        output::note(format!(
+            "wrote {} parts, and found {} finished",
+            done.parts_written, done.parts_reused
+        ));
+    }
+    let mut info = done.dataset.info()?;
+    if !args.style.json && !done.fresh {
+        // They have just been shown.
+        info.ingests.iter_mut().for_each(|ingest| ingest.warnings.clear());
+    }
+    args.style.report(&info)
+}

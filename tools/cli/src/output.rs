@@ -1,0 +1,77 @@
+//! Results go to stdout, notes to stderr, and a failure becomes an exit status.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use rowmap::{Error, printable};
+use serde::Serialize;
+
+pub(crate) type Result<T = ()> = std::result::Result<T, Failure>;
+
+pub(crate) enum Failure {
+    /// Exit status 1.
+    Data(String),
+    /// Exit status 2.
+    Usage(String),
+    /// Whoever read the output has had enough of it.
+    Closed,
+}
+
+impl Failure {
+    pub(crate) fn report(self) -> u8 {
+        let (status, problem) = match self {
+            Self::Data(problem) => (1, problem),
+            Self::Usage(problem) => (2, problem),
+            Self::Closed => return 0,
+        };
+        note(format!("error: {problem}"));
+        status
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Usage(_) | Error::NoColumn { .. } => Self::Usage(error.to_string()),
+            _ => Self::Data(error.to_string()),
+        }
+    }
+}
+
+/// Writes one line to stderr.
+pub(crate) fn note(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", printable(text));
+}
+
+pub(crate) fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| note(format!("warning: {warning}")));
+}
+
+/// Writes to stdout. Users' text in it must have been made [`printable`].
+pub(crate) fn print(text: impl Display) -> Result {
+    let mut stdout = io::stdout().lock();
+    match writeln!(stdout, "{text}").and_then(|()| stdout.flush()) {
+        Ok(()) => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Failure::Closed),
+        Err(error) => Err(Failure::Data(format!("cannot write the output: {error}"))),
+    }
+}
+
+/// Writes one line of JSON to stdout.
+pub(crate) fn print_json(value: &impl Serialize) -> Result {
+    print(serde_json::to_string(value).map_err(|problem| Failure::Data(problem.to_string()))?)
+}
+
+/// The `--json` flag.
+#[derive(clap::Args, Clone, Copy)]
+pub(crate) struct Style {
+    /// Print JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+impl Style {
+    pub(crate) fn report(self, report: &(impl Display + Serialize)) -> Result {
+        if self.json { print_json(report) } else { print(report) }
+    }
+}
