@@ -67,7 +67,7 @@ class Dataset:
         return self._native.classes()
 
     @overload
-    def __getitem__(self, key: str) -> Column: ...  # type: ignore[overload-overlap]
+    def __getitem__(self, key: str) -> Column: ...
     @overload
     def __getitem__(self, key: int) -> dict[str, Any]: ...
     @overload

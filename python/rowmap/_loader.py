@@ -61,7 +61,7 @@ class Loader:
         self._native.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last delivered batch. It is small, JSON-safe and alike on all ranks."""
+        """The place after the last delivered batch: small, JSON-safe, and alike on all ranks."""
         return self._native.state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

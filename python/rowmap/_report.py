@@ -6,7 +6,7 @@ from typing import Any
 
 
 class Report(dict[str, Any]):
-    """What the command's `--json` prints, by key or as attributes. It prints as the command does."""
+    """What the command's `--json` prints, by key or as attributes. `str` gives its text."""
 
     def __init__(self, fields: dict[str, Any], text: str) -> None:
         super().__init__(fields)
