@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::ops::Range;
 
+use super::StoreKind;
 use super::shard::{Place, Shard};
 use super::sidecar::{CRC_BYTES, OFFSET_BYTES, Part};
 use crate::error::{Damage, Error, Result};
@@ -44,6 +45,7 @@ impl Place<'_> {
             let units =
                 |size: usize| (start - extent.start) / size..(end - extent.start).div_ceil(size);
             (start < end).then(|| match part {
+                _ if self.shard.index.store == StoreKind::Parquet => 0..count,
                 Part::Validity => units(1).start * 8..units(1).end * 8,
                 Part::Offsets => {
                     units(OFFSET_BYTES).start.saturating_sub(1)..units(OFFSET_BYTES).end

@@ -132,6 +132,10 @@ impl Store {
         scratch: &'a Scratch,
         range: impl Fn(usize, &Place<'a>) -> Range<usize>,
     ) -> Result<Vec<&'a [u8]>> {
+        #[cfg(feature = "parquet")]
+        if self.index.store == super::StoreKind::Parquet {
+            return self.fetch_decoded(column, part, places, scratch, &range);
+        }
         // The slots that need a check or a read. After the first epoch over a map there are none.
         let mut pending = Vec::new();
         let locate = |(slot, place): (usize, &Place<'a>)| {

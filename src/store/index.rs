@@ -6,8 +6,10 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::sealed;
+use super::sidecar::OFFSET_BYTES;
 use crate::error::{Error, Result};
 use crate::schema::{Column, Kind};
+use crate::value::INDEX_BYTES;
 
 /// Counts up to here survive any JSON reader.
 pub(crate) const MAX_ROWS: u64 = 1 << 53;
@@ -25,6 +27,20 @@ pub enum StoreKind {
 }
 
 crate::schema::named_by_serde!(StoreKind);
+
+impl StoreKind {
+    /// About how many bytes of rows a chunk holds. This bounds the memory of ingest.
+    ///
+    /// A row group is decoded whole, so it is a fraction of a block of the default block order,
+    /// unless that would leave each of many columns too little to compress.
+    pub(crate) fn chunk_bytes(self, columns: usize) -> u64 {
+        const LARGEST: u64 = 16 << 20;
+        match self {
+            Self::Arrow => LARGEST,
+            Self::Parquet => (columns as u64 * 2048).clamp(256 << 10, LARGEST),
+        }
+    }
+}
 
 /// The first 128 bits of a BLAKE3 digest. As a file name, it cannot leave its folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -124,6 +140,15 @@ impl Index {
     #[cfg(feature = "ingest")]
     pub(crate) fn check_writable(&self, path: &Path) -> Result<()> {
         refuse_unknown(&self.features.write, "change", path)
+    }
+
+    /// The size of a column's values, offsets and indices, whichever store holds them.
+    pub(crate) fn column_bytes(&self, column: usize) -> f64 {
+        let items: u64 = self.shards.iter().map(|shard| shard.items[column]).sum();
+        let about = &self.columns[column];
+        let index = if about.kind == Kind::Sparse { INDEX_BYTES } else { 0 };
+        let offset = if about.kind == Kind::Tensor { 0 } else { OFFSET_BYTES };
+        items as f64 * (about.item_bytes() + index) as f64 + self.rows as f64 * offset as f64
     }
 
     pub(super) fn check(&self) -> Result<(), String> {

@@ -8,6 +8,8 @@ mod gather;
 mod index;
 mod locator;
 mod os;
+#[cfg(feature = "parquet")]
+mod parquet;
 mod reader;
 mod runs;
 pub(crate) mod sealed;

@@ -12,6 +12,10 @@ use memmap2::Mmap;
 pub(crate) enum Advice {
     /// They will be read soon.
     Coming,
+    /// They are [`Self::Coming`], and nothing else is to be asked for before they are.
+    Imminent,
+    /// They will not be read again in this epoch, but fit in memory until the next.
+    Passed,
     /// They will not be read again for a long time.
     Finished,
 }
@@ -44,6 +48,7 @@ pub(super) fn is_resident(bytes: &[u8]) -> bool {
 /// Advice is only a hint, so a refusal is ignored.
 pub(super) fn advise_map(map: &Mmap, range: Range<usize>, advice: Advice) {
     let _ = match advice {
+        Advice::Imminent | Advice::Passed => return,
         Advice::Coming => map.advise_range(memmap2::Advice::WillNeed, range.start, range.len()),
         // SAFETY: the map is a read-only view of a file, so a dropped page comes back the same.
         Advice::Finished => unsafe {
@@ -57,6 +62,7 @@ pub(super) fn advise_file(file: &File, range: Range<usize>, advice: Advice) {
     #[cfg(target_os = "linux")]
     {
         let advice = match advice {
+            Advice::Imminent | Advice::Passed => return,
             Advice::Coming => libc::POSIX_FADV_WILLNEED,
             Advice::Finished => libc::POSIX_FADV_DONTNEED,
         };

@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::shard::{Place, Shard};
-use super::{Folder, Index, Locator, Name};
+use super::{Folder, Index, Locator, Name, StoreKind, memory_limit};
 use crate::error::{Damage, Error, Result};
 use crate::progress::Progress;
 
@@ -39,18 +39,20 @@ crate::schema::named_by_serde!(Access);
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct OpenOptions {
-    /// Check each block against its CRC the first time that it is read. On by default.
+    /// Check each block against its CRC the first time that it is read. On by default, and always
+    /// on for a Parquet store, where it costs nothing beside decoding.
     pub verify: bool,
     /// How shards are read.
     pub access: Access,
-    /// The most bytes of decoded row groups to keep for a Parquet store. 1 GiB by default.
+    /// The most bytes of decoded row groups to keep for a Parquet store. 2 GiB by default.
+    /// They never take over three quarters of the memory that the process may use.
     #[serde(deserialize_with = "crate::schema::byte_size")]
     pub cache_size: u64,
 }
 
 impl Default for OpenOptions {
     fn default() -> Self {
-        Self { verify: true, access: Access::default(), cache_size: 1 << 30 }
+        Self { verify: true, access: Access::default(), cache_size: 2 << 30 }
     }
 }
 
@@ -82,6 +84,10 @@ pub(crate) struct Store {
     pub(super) open: ArcSwap<OpenShards>,
     /// How many reads in a row have found their pages in memory.
     pub(super) warm_reads: AtomicU64,
+    /// The size of all rows in memory.
+    pub(crate) decoded_bytes: u64,
+    #[cfg(feature = "parquet")]
+    pub(super) groups: crate::threads::PerProcess<super::parquet::GroupCache>,
 }
 
 impl Store {
@@ -94,6 +100,12 @@ impl Store {
         let folder = Folder::new(path)?;
         let index_bytes = index_bytes.map_or_else(|| folder.read_index(), Ok)?;
         let index = Index::parse(&index_bytes, &folder.index())?;
+        if index.store == StoreKind::Parquet && cfg!(not(feature = "parquet")) {
+            let problem = "it is a Parquet store, and this rowmap was built without the `parquet` \
+                feature; turn that on, or convert the cache with `rowmap ingest --store arrow`";
+            return Err(Error::cache(folder.path(), problem));
+        }
+        let column_bytes = (0..index.columns.len()).map(|column| index.column_bytes(column));
         let mut distinct = HashMap::new();
         let slot_of = |entry| {
             let next = distinct.len() as u32;
@@ -109,8 +121,16 @@ impl Store {
             slots,
             open: ArcSwap::new(OpenShards::new(distinct.len())),
             warm_reads: AtomicU64::new(0),
+            decoded_bytes: column_bytes.sum::<f64>() as u64,
+            #[cfg(feature = "parquet")]
+            groups: crate::threads::PerProcess::new(),
             index: Arc::new(index),
         })
+    }
+
+    /// The most bytes of decoded row groups that are kept.
+    pub(crate) fn cache_bound(&self) -> u64 {
+        self.options.cache_size.min(memory_limit() / 4 * 3)
     }
 
     /// The store's rows that a shard holds.

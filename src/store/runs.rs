@@ -2,17 +2,30 @@
 
 use std::ops::Range;
 
-use super::Locator;
 use super::gather::{Scratch, scaled};
 use super::os::Advice;
 use super::reader::{OpenShards, Store};
 use super::shard::Place;
 use super::sidecar::{OFFSET_BYTES, Part};
+use super::{Locator, StoreKind};
 use crate::error::Result;
 use crate::schema::Kind;
-use crate::value::{INDEX_BYTES, Packed};
+use crate::value::{Buffer, INDEX_BYTES, Packed};
+
+/// Gives checked bytes from the buffers of one chunk of one column.
+type Buffers<'a> = Box<dyn Fn(Part, Range<usize>) -> Result<Buffer<'static>> + 'a>;
 
 impl Store {
+    /// A row group that is read `whole` is being scanned, so it is not kept.
+    #[cfg_attr(not(feature = "parquet"), expect(unused_variables))]
+    fn buffers<'a>(&self, place: Place<'a>, column: usize, whole: bool) -> Result<Buffers<'a>> {
+        Ok(match self.index.store {
+            #[cfg(feature = "parquet")]
+            StoreKind::Parquet => Box::new(self.decoded(&place, column, !whole)?),
+            _ => Box::new(move |part, range| place.share(column, part, range)),
+        })
+    }
+
     fn with_place<T>(&self, row: u64, read: impl FnOnce(Place<'_>) -> Result<T>) -> Result<T> {
         read(self.place(&self.open_shards(|| true), row)?)
     }
@@ -26,14 +39,12 @@ impl Store {
     pub(crate) fn borrow(&self, column: usize, rows: Range<u64>) -> Result<(Packed, Vec<bool>)> {
         let about = &self.index.columns[column];
         self.with_place(rows.start, |place| {
+            let share = self.buffers(place, column, rows == place.chunk_rows())?;
             let rows = place.row as usize..place.row as usize + (rows.end - rows.start) as usize;
             let (mut items, mut offsets) = (rows.clone(), Vec::new());
             if about.kind != Kind::Tensor {
-                let stored = place.share(
-                    column,
-                    Part::Offsets,
-                    scaled(&(rows.start..rows.end + 1), OFFSET_BYTES),
-                )?;
+                let stored =
+                    share(Part::Offsets, scaled(&(rows.start..rows.end + 1), OFFSET_BYTES))?;
                 let stored = stored.cast::<i64>();
                 for ends in stored.windows(2) {
                     place.items_between(column, ends[0], ends[1])?;
@@ -41,15 +52,13 @@ impl Store {
                 items = stored[0] as usize..stored[rows.len()] as usize;
                 offsets = stored.iter().map(|offset| offset - stored[0]).collect();
             }
-            let values = place.share(column, Part::Values, scaled(&items, about.item_bytes()))?;
+            let values = share(Part::Values, scaled(&items, about.item_bytes()))?;
             let sparse = about.kind == Kind::Sparse;
-            let indices = sparse
-                .then(|| place.share(column, Part::Indices, scaled(&items, INDEX_BYTES)))
-                .transpose()?;
+            let indices =
+                sparse.then(|| share(Part::Indices, scaled(&items, INDEX_BYTES))).transpose()?;
             let mut nulls = vec![false; if about.nullable { rows.len() } else { 0 }];
             if place.has_nulls(column) {
-                let bits =
-                    place.share(column, Part::Validity, rows.start / 8..rows.end.div_ceil(8))?;
+                let bits = share(Part::Validity, rows.start / 8..rows.end.div_ceil(8))?;
                 nulls = rows
                     .clone()
                     .map(|row| bits[row / 8 - rows.start / 8] >> (row % 8) & 1 == 0)
@@ -64,9 +73,8 @@ impl Store {
         if self.index.columns[column].kind == Kind::Tensor {
             return Ok(row);
         }
-        let offset = place
-            .share(column, Part::Offsets, scaled(&(row..row + 1), OFFSET_BYTES))?
-            .cast::<i64>()[0];
+        let share = self.buffers(*place, column, false)?;
+        let offset = share(Part::Offsets, scaled(&(row..row + 1), OFFSET_BYTES))?.cast::<i64>()[0];
         Ok(place.items_between(column, 0, offset)?.end)
     }
 
@@ -78,19 +86,19 @@ impl Store {
                 let end = rows.end.min(place.chunk_rows().end);
                 let (first, last) =
                     (place.row as usize, place.row as usize + (end - rows.start) as usize);
+                #[cfg(feature = "parquet")]
+                if self.index.store == StoreKind::Parquet {
+                    return self.advise_group(&place, column, advice).map(|()| end);
+                }
+                let offsets = || scaled(&(first..last + 1), OFFSET_BYTES);
+                // Reading the offsets unasked would read around them too.
+                place.advise(column, Part::Offsets, offsets(), Advice::Coming);
                 let items = self.items_in_chunk(&place, column, first)?
                     ..self.items_in_chunk(&place, column, last)?;
-                let wanted = [
-                    first / 8..last.div_ceil(8),
-                    scaled(&(first..last + 1), OFFSET_BYTES),
-                    scaled(&items, size),
-                    scaled(&items, INDEX_BYTES),
-                ];
-                for (part, range) in Part::ALL.into_iter().zip(wanted) {
-                    if !place.extents(column).parts[part as usize].is_empty() {
-                        place.shard.bytes.file.advise(place.in_file(column, part, range), advice);
-                    }
-                }
+                place.advise(column, Part::Validity, first / 8..last.div_ceil(8), advice);
+                place.advise(column, Part::Offsets, offsets(), advice);
+                place.advise(column, Part::Values, scaled(&items, size), advice);
+                place.advise(column, Part::Indices, scaled(&items, INDEX_BYTES), advice);
                 Ok(end)
             })?;
         }
@@ -167,11 +175,11 @@ impl Store {
         let (open, size) = (self.open_shards(|| true), self.index.columns[column].item_bytes());
         while !items.is_empty() {
             let (place, held) = self.first_chunk(&open, column, shards, &items)?;
-            place
-                .shard
-                .bytes
-                .file
-                .advise(place.in_file(column, Part::Values, scaled(&held, size)), advice);
+            match self.index.store {
+                #[cfg(feature = "parquet")]
+                StoreKind::Parquet => self.advise_group(&place, column, advice)?,
+                _ => place.advise(column, Part::Values, scaled(&held, size), advice),
+            }
             items.start += held.len() as u64;
         }
         Ok(())

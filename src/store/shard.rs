@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use super::checked::CheckedFile;
 use super::file::StoredFile;
+use super::os::Advice;
 use super::sidecar::{CRC_BYTES, Extents, FIXED_BYTES, Head, Part};
-use super::{Access, Folder, Index, Locator, OpenOptions, ShardEntry};
+use super::{Access, Folder, Index, Locator, OpenOptions, ShardEntry, StoreKind};
 use crate::error::{Error, Result};
 use crate::value::Buffer;
 
@@ -51,7 +52,9 @@ impl Shard {
         sidecar.expect_len((len + head.blocks() * CRC_BYTES) as u64)?;
 
         let chunks = Locator::new(head.chunks.iter().map(|chunk| chunk.rows));
-        let bytes = CheckedFile::new(file, sidecar, &head, options.verify);
+        // A decoder must never be given damaged bytes.
+        let verify = options.verify || index.store == StoreKind::Parquet;
+        let bytes = CheckedFile::new(file, sidecar, &head, verify);
         Ok(Self { index: index.clone(), head, chunks, bytes })
     }
 
@@ -105,6 +108,14 @@ impl<'a> Place<'a> {
         let bytes = self.in_file(column, part, range);
         self.check(column, &bytes)?;
         self.shard.bytes.file.share(bytes)
+    }
+
+    /// Says what is about to happen to `range` of one of the chunk's buffers, if it has that one.
+    pub(super) fn advise(&self, column: usize, part: Part, range: Range<usize>, advice: Advice) {
+        if !self.extents(column).parts[part as usize].is_empty() {
+            let file = &self.shard.bytes;
+            file.file.advise(file.bytes(file.blocks(&self.in_file(column, part, range))), advice);
+        }
     }
 
     /// The items between two offsets, if they rise and stay within the chunk.

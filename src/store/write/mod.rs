@@ -3,7 +3,9 @@
 mod aligned;
 mod commit;
 mod hashed;
+mod parquet;
 mod shard;
 
 pub(crate) use commit::{Lock, publish};
+pub(crate) use parquet::{parquet_io_error, parquet_properties};
 pub(crate) use shard::ShardWriter;

@@ -7,6 +7,7 @@ use arrow_select::concat::concat_batches;
 
 use super::aligned::Aligned;
 use super::hashed::HashedFile;
+use super::parquet::Parquet;
 use crate::error::{At, Error, Result};
 use crate::schema::Column;
 use crate::store::sidecar::Chunk;
@@ -14,12 +15,12 @@ use crate::store::{Folder, ShardEntry, StoreKind};
 use crate::value::INDEX_BYTES;
 use crate::value::arrow::Parts;
 
-/// A chunk holds about this many bytes, which bounds the memory of ingest.
-const CHUNK_BYTES: u64 = 16 << 20;
+/// Copying this many bytes to fill a chunk costs more than a short chunk does.
+const UNCOPIED_BYTES: u64 = 4 << 20;
 
 /// Writes one shard file of one store kind.
 pub(super) trait Encoder {
-    /// Adds a batch of at least one row, as one or more chunks.
+    /// Adds a batch of at least one row, as a chunk.
     fn write(&mut self, batch: &RecordBatch) -> io::Result<()>;
     fn finish(self: Box<Self>) -> io::Result<(HashedFile, Vec<Chunk>)>;
 }
@@ -81,9 +82,9 @@ impl<'a> ShardWriter<'a> {
             };
             columns.iter().zip(&parts).map(size).sum::<usize>() as u64
         };
-        let mut start = 0;
+        let (chunk_bytes, mut start) = (self.store.chunk_bytes(columns.len()), 0);
         while start < batch.num_rows() {
-            let room = CHUNK_BYTES.min(self.shard_size - self.current_bytes);
+            let room = chunk_bytes.min(self.shard_size - self.current_bytes);
             let full = bytes_before(start) + room - self.pending_bytes;
             // The first end that fills the chunk, or else the batch's own.
             let (mut end, mut limit) = (start + 1, batch.num_rows());
@@ -95,7 +96,7 @@ impl<'a> ShardWriter<'a> {
             self.pending_bytes += bytes_before(end) - bytes_before(start);
             // A batch that is large enough by itself is written as it is, which saves a copy.
             if self.pending_bytes >= room
-                || (self.pending.len() == 1 && self.pending_bytes >= CHUNK_BYTES / 4)
+                || (self.pending.len() == 1 && self.pending_bytes >= UNCOPIED_BYTES)
             {
                 self.write_chunk()?;
             }
@@ -124,9 +125,7 @@ impl<'a> ShardWriter<'a> {
     fn encoder(&self, file: HashedFile) -> io::Result<Box<dyn Encoder>> {
         match self.store {
             StoreKind::Arrow => Ok(Box::new(Aligned::new(file, self.columns)?)),
-            StoreKind::Parquet => {
-                Err(io::Error::other("this release cannot write the Parquet store"))
-            }
+            StoreKind::Parquet => Ok(Box::new(Parquet::new(file, self.columns)?)),
         }
     }
 
