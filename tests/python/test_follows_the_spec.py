@@ -1,0 +1,86 @@
+"""Readers that know only format-spec.md, or only Arrow, agree with rowmap."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pytest
+import spec_reader as spec
+
+import rowmap
+
+SPEC = (Path(__file__).parents[2] / "format-spec.md").read_text()
+VECTORS = re.findall(r"^\| (\w+) \| (\d+) \| `(.*)` \| ([\d ]+) \|$", SPEC, re.MULTILINE)
+
+
+def counting(from_arrays, n):
+    """A dataset of n rows, which needs little disk however large n is."""
+    if n <= 10_000:
+        return from_arrays(np.arange(n))
+    return rowmap.mix([from_arrays(np.arange(2))], [1], rows=n)
+
+
+def drawn(ds, order, count, epoch=0, **options):
+    shuffle = {"shuffled": True, "block": "block", "weighted": False}[order]
+    loader = ds.loader(count, shuffle=shuffle, **options)
+    loader.set_epoch(epoch)
+    return next(iter(loader)).indices.tolist()
+
+
+def test_the_spec_has_vectors_for_every_order():
+    assert {order for order, *_ in VECTORS} == {"shuffled", "block", "weighted", "split", "mix"}
+
+
+@pytest.mark.parametrize(("order", "n", "parameters", "rows"), VECTORS)
+def test_both_readers_give_the_test_vectors(from_arrays, order, n, parameters, rows):
+    n, given, rows = int(n), eval(f"dict({parameters})"), list(map(int, rows.split()))
+    ds, positions = counting(from_arrays, n), range(len(rows))
+    if order == "split":
+        theirs = spec.split([0] * n, **given)[0]
+        ours = ds.split(**given)[0][:]["data"].tolist()
+    elif order == "mix":
+        theirs = [spec.mix(given["sizes"], given["proportions"], i) for i in positions]
+        ends = np.cumsum([0, *given["sizes"]]).tolist()
+        parts = [ds.subset(range(a, b)) for a, b in zip(ends, ends[1:], strict=False)]
+        ours = rowmap.mix(parts, given["proportions"])[: len(rows)]["data"].tolist()
+    else:
+        theirs = [getattr(spec, order)(n, p, **given) for p in positions]
+        ours = drawn(ds, order, len(rows), **given)
+    assert ours == theirs == rows
+
+
+@pytest.mark.parametrize("n", [1, 2, 17, 256, 257, 1001])
+def test_whole_epochs_agree(from_arrays, n):
+    ds, keys = counting(from_arrays, n), {"seed": 2**64 - 1, "epoch": 3}
+    weights = {"weights": [(row + 1) % 3 for row in range(n)]}
+    blocks = [{"block_rows": b, "window": w} for b, w in [(1, 1), (7, 4), (16, 384), (2000, 3)]]
+    for order, given in [("shuffled", {}), ("weighted", weights), *(("block", b) for b in blocks)]:
+        theirs = [getattr(spec, order)(n, p, **keys, **given) for p in range(n)]
+        assert drawn(ds, order, n, **keys, **given) == theirs
+
+
+def test_stratified_splits_agree(from_arrays):
+    labels = np.random.default_rng(0).geometric(0.3, 300)
+    parts = from_arrays(np.arange(300), labels).split([0.5, 0.3, 0.2], seed=4, stratify="label")
+    theirs = spec.split(labels.tolist(), [0.5, 0.3, 0.2], 4)
+    assert [part[:]["data"].tolist() for part in parts] == theirs
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "i2", "u4", "i8", "f2", "f4", "f8"])
+def test_the_spec_reader_and_arrow_readers_see_the_values(from_arrays, dtype):
+    data = np.random.default_rng(0).integers(0, 100, (500, 3, 5)).astype(dtype)
+    ds = from_arrays(data, np.arange(500), shard_size=5000)
+    table = spec.read(ds.path)
+    np.testing.assert_array_equal(np.stack(table["data"]), data, strict=True)
+    np.testing.assert_array_equal(table["label"], np.arange(500))
+
+    entries = spec.read_index(ds.path)["shards"]
+    shards = [ds.path / "shards" / f"{entry['name']}.arrow" for entry in entries]
+    assert len(shards) > 1
+    arrow = pa.concat_tables(pa.ipc.open_file(shard).read_all() for shard in shards)
+    arrow.validate(full=True)
+    flat = arrow["data"].combine_chunks().flatten().to_numpy()
+    np.testing.assert_array_equal(flat.reshape(data.shape), data)
+    assert pl.concat(map(pl.read_ipc, shards))["label"].to_list() == list(range(500))
