@@ -106,6 +106,15 @@ class Dataset:
         """The first `n` rows of the shuffle with this seed."""
         return self._native.sample(n, seed)
 
+    def contact_sheet(
+        self, png: Path, n: int | None = None, seed: int | None = None, column: str | None = None
+    ) -> None:
+        """Draws the images of `sample(n, seed)` with their labels, as a PNG file.
+
+        `column` is by default the first that looks like images.
+        """
+        _native.contact_sheet(self._native, png, spelt(dict(n=n, seed=seed, column=column)))
+
     def loader(self, batch_size: int = 1, **options: Unpack[LoaderOptions]) -> Loader:
         """A loader over these rows.
 

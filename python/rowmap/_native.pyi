@@ -82,5 +82,6 @@ class Loader:
 # program.rs
 
 # sheet.rs
+def contact_sheet(dataset: Dataset, png: Path, keywords: dict[str, Any]) -> None: ...
 
 # stats.rs

@@ -49,6 +49,7 @@ class IngestOptions(TypedDict, total=False):
     decode: bool
     resize: int | None
     exif: bool | None
+    root: Path | None
     like: Path | None
     store: Literal["arrow", "parquet"] | None
     shard_size: int | str | None
@@ -109,6 +110,7 @@ _SPELLINGS: dict[str, Any] = {
     "labels": os.fsdecode,
     "like": os.fsdecode,
     "na": lambda value: [str(text) for text in _several(value)],
+    "root": os.fsdecode,
     "shape": _shape,
     "shard_size": _size,
     "shuffle": lambda value: {False: "off", True: "whole"}.get(value, value),

@@ -90,6 +90,10 @@ pub struct IngestOptions {
     pub resize: Option<u32>,
     /// Whether decoding turns images upright by their EXIF orientation. On by default.
     pub exif: Option<bool>,
+    /// The folder that the paths in a `.lst` file start from. By default the list's own.
+    #[setters(into)]
+    #[serde(with = "crate::any_path::option")]
+    pub root: Option<PathBuf>,
     /// A cache whose classes, types, width and index base are reused, as a test split needs.
     #[setters(into)]
     #[serde(with = "crate::any_path::option")]

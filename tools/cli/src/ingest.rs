@@ -101,15 +101,18 @@ pub(crate) struct Args {
     #[arg(long, help_heading = TEXT)]
     sort_indices: bool,
 
-    /// Store pixels instead of encoded images
+    /// Store pixels instead of encoded images; with --shape, as one tensor
     #[arg(long, help_heading = IMAGES)]
     decode: bool,
-    /// Shrink each image's shorter side to this
+    /// Shrink each image's shorter side to this; without --decode it is encoded again
     #[arg(long, value_name = "N", help_heading = IMAGES)]
     resize: Option<u32>,
     /// Whether to turn images upright by their EXIF tag [default: yes]
     #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), hide_possible_values = true, help_heading = IMAGES)]
     exif: Option<bool>,
+    /// Where the paths in a .lst file start [default: the list's folder]
+    #[arg(long, value_name = "DIR", help_heading = IMAGES)]
+    root: Option<PathBuf>,
 
     /// arrow (aligned, the default) or parquet (compressed)
     #[arg(long, help_heading = CACHE)]
@@ -140,7 +143,7 @@ pub(crate) fn run(args: Args) -> Result {
     }
     pass_on!(format, labels, shape, label_shape, dtype, layout, transpose, like, on_error);
     pass_on!(label, keep, drop, categorical, pack, header, delimiter, decimal, skip_rows, na);
-    pass_on!(encoding, index_base, width, sort_indices, decode, resize, exif);
+    pass_on!(encoding, index_base, width, sort_indices, decode, resize, exif, root);
     pass_on!(store, append, threads);
     options.shard_size = args.shard_size.map(|size| size.as_u64());
 
