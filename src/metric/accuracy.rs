@@ -1,0 +1,79 @@
+//! The share of predictions that are right.
+
+use serde::{Deserialize, Serialize};
+
+use super::Metric;
+use super::classify::{Classifier, check_threshold};
+use super::labels::{IGNORED, Labels};
+use super::options::{accumulate, metric, require};
+use super::total::Total;
+use crate::error::Result;
+use crate::value::Tensor;
+
+metric! {
+    /// The fraction of predictions that choose their label.
+    ///
+    /// Class scores choose their first NaN, or else their first maximum. Their labels are class
+    /// ids, or one-hot or soft targets. Predictions may also be class ids.
+    Accuracy(Hits, ignore_index = Some(-100)) {
+        /// The axis of the class scores; the last by default.
+        axis: isize = -1,
+        /// Takes each prediction alone, as class 1 if it is at least this and as class 0 if not.
+        #[setters(into)]
+        threshold: Option<f64> = None,
+        /// Counts a label that is among this many highest scores; 1 by default.
+        top_k: usize = 1,
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Hits {
+    correct: u64,
+    count: u64,
+}
+
+impl Total for Hits {
+    fn absorb(&mut self, other: &Self) {
+        self.correct += other.correct;
+        self.count += other.count;
+    }
+}
+
+impl Accuracy {
+    /// How many of the counted predictions were right.
+    pub fn correct(&self) -> u64 {
+        self.total.correct
+    }
+
+    fn check(&self) -> Result<()> {
+        require(self.top_k > 0, "top_k must be at least 1")?;
+        require(self.top_k == 1 || self.threshold.is_none(), "give top_k or threshold, not both")?;
+        check_threshold(self.threshold)
+    }
+
+    fn score(&self, predictions: &Tensor<'_>, labels: Option<&Tensor<'_>>) -> Result<Hits> {
+        let labels = Labels::new(labels, self.ignore())?;
+        let classifier = Classifier::new(predictions, labels, self.axis, self.threshold)?;
+        classifier.top_k(self.top_k)?.tally(|hits: &mut Hits, labels, chosen| {
+            for (&label, &chosen) in labels.iter().zip(chosen) {
+                hits.correct += u64::from((label == chosen) & (label != IGNORED));
+                hits.count += u64::from(label != IGNORED);
+            }
+        })
+    }
+}
+
+impl Metric for Accuracy {
+    type Output = f64;
+
+    accumulate!();
+
+    fn compute(&self) -> f64 {
+        self.total.correct as f64 / self.total.count as f64
+    }
+
+    fn values(&self) -> Vec<(String, f64)> {
+        let top = if self.top_k == 1 { String::new() } else { format!("top{}_", self.top_k) };
+        vec![(top + "accuracy", self.compute())]
+    }
+}

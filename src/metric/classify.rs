@@ -1,0 +1,167 @@
+//! From predictions to the classes that they choose, for accuracy and the confusion matrix.
+
+use std::ops::Range;
+
+use super::labels::{ANY_CLASS, IGNORED, Ignore, Labels, Targets, no_class, read_ids};
+use super::options::require;
+use super::total::{Total, total};
+use super::vectors::{Scratch, Vectors, rounded, squeezed};
+use crate::error::{Error, Result};
+use crate::value::Tensor;
+
+/// How far from 1 a row of soft targets may sum, which allows for `bf16`.
+const SUM_TOLERANCE: f64 = 0.02;
+
+enum Rule<'a> {
+    /// The predictions are class ids.
+    Ids,
+    /// Class 1 from this value up.
+    Threshold(f64),
+    /// The highest score.
+    Highest(Targets<'a>),
+}
+
+pub(super) struct Classifier<'a> {
+    predictions: &'a Tensor<'a>,
+    vectors: Vectors<'a>,
+    labels: Labels<'a>,
+    rule: Rule<'a>,
+    /// The ids that predictions and labels may have.
+    pub(super) classes: Range<i64>,
+    top_k: usize,
+}
+
+pub(super) fn check_threshold(threshold: Option<f64>) -> Result<()> {
+    require(threshold.is_none_or(f64::is_finite), "threshold must be a finite number")
+}
+
+impl<'a> Classifier<'a> {
+    pub(super) fn new(
+        predictions: &'a Tensor<'a>,
+        mut labels: Labels<'a>,
+        axis: isize,
+        threshold: Option<f64>,
+    ) -> Result<Self> {
+        let (dtype, shape) = (predictions.dtype(), predictions.shape());
+        let may_be_scores = dtype.is_float() && squeezed(shape).len() > 1;
+        let (vectors, rule, classes) = if let Some(threshold) = threshold {
+            (labels.for_elements(predictions)?, Rule::Threshold(rounded(threshold, dtype)), 0..2)
+        } else if shape.len() < 2 || (labels.has_shape(shape) && !may_be_scores) {
+            (labels.for_elements(predictions)?, Rule::Ids, ANY_CLASS)
+        } else {
+            let (scores, targets) = labels.for_classes(predictions, axis)?;
+            (scores, Rule::Highest(targets), 0..scores.width as i64)
+        };
+        Ok(Self { predictions, vectors, labels, rule, classes, top_k: 1 })
+    }
+
+    /// Lets a prediction choose the label whenever that is among its `k` highest scores.
+    pub(super) fn top_k(self, k: usize) -> Result<Self> {
+        if k > self.vectors.width {
+            let expected = format!("scores for at least {k} classes, for top_k");
+            let actual = format!("shape {:?}", self.predictions.shape());
+            return Err(Error::mismatch("the predictions", expected, actual));
+        }
+        Ok(Self { top_k: k, ..self })
+    }
+
+    /// Totals each tile's labels, some of which are [`IGNORED`], and chosen classes.
+    pub(super) fn tally<T: Total>(
+        &self,
+        count: impl Fn(&mut T, &[i64], &[i64]) + Sync,
+    ) -> Result<T> {
+        total(self.vectors.positions(), self.vectors.width, |tiles| {
+            let (mut total, mut scratch) = (T::default(), Scratch::new());
+            let (mut labels, mut chosen) = (Vec::new(), Vec::new());
+            for tile in tiles {
+                match &self.rule {
+                    Rule::Highest(Targets::Soft(shares)) => {
+                        self.likeliest(shares, tile.clone(), &mut scratch, &mut labels)?;
+                    }
+                    _ => self.labels.ids(tile.clone(), self.classes.clone(), &mut labels)?,
+                }
+                chosen.resize(tile.len(), 0);
+                self.choose(tile, &labels, &mut scratch, &mut chosen)?;
+                count(&mut total, &labels, &chosen);
+            }
+            Ok(total)
+        })
+    }
+
+    fn choose(
+        &self,
+        tile: Range<usize>,
+        labels: &[i64],
+        scratch: &mut Scratch,
+        chosen: &mut [i64],
+    ) -> Result<()> {
+        let width = self.vectors.width;
+        match self.rule {
+            Rule::Highest(_) if self.top_k == 1 => {
+                self.vectors.floats(tile, scratch).argmax(width, chosen);
+            }
+            Rule::Highest(_) => {
+                self.vectors.floats(tile, scratch).ranks(width, labels, chosen);
+                for (chosen, &label) in chosen.iter_mut().zip(labels) {
+                    *chosen = if *chosen < self.top_k as i64 { label } else { -1 };
+                }
+            }
+            Rule::Threshold(threshold) => {
+                for (chosen, &value) in chosen.iter_mut().zip(self.vectors.doubles(tile, scratch)) {
+                    *chosen = i64::from(value >= threshold);
+                }
+            }
+            Rule::Ids => self.predicted_ids(tile.start, labels, chosen)?,
+        }
+        Ok(())
+    }
+
+    /// Reads the runs of predictions that have a label, since the others may hold anything.
+    fn predicted_ids(&self, first: usize, labels: &[i64], chosen: &mut [i64]) -> Result<()> {
+        let (mut ids, mut done) = (Vec::new(), 0);
+        for run in labels.chunk_by(|a, b| (*a == IGNORED) == (*b == IGNORED)) {
+            if run[0] != IGNORED {
+                let run = first + done..first + done + run.len();
+                read_ids(self.predictions, run, Ignore::default(), &self.classes, &mut ids)
+                    .map_err(|(position, value)| {
+                        let problem = no_class(value, &self.classes);
+                        let hint = "for one score a label, set a threshold";
+                        self.labels.fault("predictions", position, format!("{problem}; {hint}"))
+                    })?;
+                chosen[done..][..ids.len()].copy_from_slice(&ids);
+            }
+            done += run.len();
+        }
+        Ok(())
+    }
+
+    /// The class with the largest share of each one-hot or soft target.
+    fn likeliest(
+        &self,
+        shares: &Vectors<'_>,
+        tile: Range<usize>,
+        scratch: &mut Scratch,
+        ids: &mut Vec<i64>,
+    ) -> Result<()> {
+        ids.clear();
+        let rows = shares.doubles(tile.clone(), scratch).chunks_exact(shares.width);
+        for (position, row) in tile.zip(rows) {
+            let (mut best, mut largest, mut sum) = (IGNORED, f64::NEG_INFINITY, 0.0);
+            let mut lowest = 0.0f64;
+            for (class, &share) in (0..).zip(row).filter(|x| !self.labels.ignore.skips(*x.1)) {
+                (sum, lowest) = (sum + share, lowest.min(share));
+                if share > largest {
+                    (best, largest) = (class, share);
+                }
+            }
+            let is_ignored = best == IGNORED && sum == 0.0;
+            if !(is_ignored || ((sum - 1.0).abs() <= SUM_TOLERANCE && lowest >= 0.0)) {
+                let problem = "labels of the predictions' shape are shares that sum to 1; for \
+                    several labels a row set a threshold, and give predicted ids as integers";
+                return Err(self.labels.fault("labels", position, problem));
+            }
+            ids.push(best);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,157 @@
+//! Several metrics that are updated, merged and reported together.
+
+use std::any::{Any, type_name};
+use std::fmt;
+
+use super::Metric;
+use crate::error::{Error, Result, printable};
+use crate::value::Tensor;
+
+/// Metrics of any types that all get the same batches. An update that fails changes none of them.
+///
+/// ```
+/// use ndarray::array;
+/// use rowmap::metric::{Accuracy, Collection, CrossEntropy, Metric};
+///
+/// let mut train = Collection::new("train")
+///     .with(Accuracy::default())?
+///     .with_name("bits", CrossEntropy::default().base(2.0))?;
+/// train.update(&array![[0.25, 0.75], [0.5, 0.5]], &array![0, 0], 0)?;
+/// assert_eq!(train.to_string(), "train_accuracy=0.5000 train_bits=1.5000");
+/// assert_eq!(format!("{train:.1}"), "train_accuracy=0.5 train_bits=1.5");
+/// # Ok::<(), rowmap::Error>(())
+/// ```
+#[derive(Default)]
+pub struct Collection {
+    phase: String,
+    members: Vec<(Option<String>, Box<dyn Member>)>,
+}
+
+/// A [`Metric`] of any type.
+trait Member: Any + Send + Sync {
+    fn add_rows(&mut self, predictions: &Tensor<'_>, labels: Option<&Tensor<'_>>) -> Result<()>;
+    fn listed(&self) -> Vec<(String, f64)>;
+    fn merge_any(&mut self, other: &dyn Any) -> Result<()>;
+    fn boxed_empty(&self) -> Box<dyn Member>;
+}
+
+impl<M: Metric> Member for M {
+    fn add_rows(&mut self, predictions: &Tensor<'_>, labels: Option<&Tensor<'_>>) -> Result<()> {
+        self.add(predictions, labels)
+    }
+
+    fn listed(&self) -> Vec<(String, f64)> {
+        self.values()
+    }
+
+    fn merge_any(&mut self, other: &dyn Any) -> Result<()> {
+        let differs = || Error::mismatch("a merged metric", type_name::<M>(), "another type");
+        self.merge(other.downcast_ref().ok_or_else(differs)?)
+    }
+
+    fn boxed_empty(&self) -> Box<dyn Member> {
+        Box::new(self.empty())
+    }
+}
+
+impl Collection {
+    /// An empty collection whose names start with `phase` and an underscore, unless it is empty.
+    pub fn new(phase: impl Into<String>) -> Self {
+        Self { phase: phase.into(), members: Vec::new() }
+    }
+
+    /// Adds a member. It is an error if one of its names is taken.
+    pub fn with(self, metric: impl Metric) -> Result<Self> {
+        self.push(None, Box::new(metric))
+    }
+
+    /// Adds a member under another name, which becomes a prefix if it lists several values.
+    pub fn with_name(self, name: impl Into<String>, metric: impl Metric) -> Result<Self> {
+        self.push(Some(name.into()), Box::new(metric))
+    }
+
+    /// The members of type `M`, in order.
+    pub fn members<M: Metric>(&self) -> impl Iterator<Item = &M> {
+        self.members.iter().filter_map(|(_, member)| (&**member as &dyn Any).downcast_ref())
+    }
+
+    fn push(mut self, name: Option<String>, member: Box<dyn Member>) -> Result<Self> {
+        self.members.push((name, member));
+        let names = self.names();
+        match names.iter().enumerate().find(|(at, name)| names[..*at].contains(name)) {
+            Some((_, name)) => Err(Error::usage(format!("two metrics are named {name:?}"))),
+            None => Ok(self),
+        }
+    }
+
+    fn names(&self) -> Vec<String> {
+        self.values().into_iter().map(|(name, _)| name).collect()
+    }
+
+    fn absorb(&mut self, other: &Self) -> Result<()> {
+        let mut pairs = self.members.iter_mut().zip(&other.members);
+        pairs.try_for_each(|((_, ours), (_, theirs))| ours.merge_any(&**theirs))
+    }
+}
+
+impl Metric for Collection {
+    type Output = Vec<(String, f64)>;
+
+    fn add(&mut self, predictions: &Tensor<'_>, labels: Option<&Tensor<'_>>) -> Result<()> {
+        let mut batch = self.empty();
+        for (_, member) in &mut batch.members {
+            member.add_rows(predictions, labels)?;
+        }
+        self.absorb(&batch)
+    }
+
+    fn compute(&self) -> Self::Output {
+        self.values()
+    }
+
+    fn values(&self) -> Vec<(String, f64)> {
+        let mut all = Vec::new();
+        for (name, member) in &self.members {
+            let values = member.listed();
+            for (own, value) in &values {
+                let own = if name.is_some() && values.len() == 1 { "" } else { own };
+                let mut words = vec![&self.phase[..], name.as_deref().unwrap_or(""), own];
+                words.retain(|word| !word.is_empty());
+                all.push((words.join("_"), *value));
+            }
+        }
+        all
+    }
+
+    fn merge(&mut self, other: &Self) -> Result<()> {
+        let given = |all: &Self| Vec::from_iter(all.members.iter().map(|(name, _)| name.clone()));
+        if self.phase != other.phase || given(self) != given(other) {
+            let [ours, theirs] = [&*self, other].map(|all| format!("{:?}", all.names()));
+            return Err(Error::mismatch("the names in a merged collection", ours, theirs));
+        }
+        // A trial finds members whose options differ before any has changed.
+        self.empty().absorb(&other.empty())?;
+        self.absorb(other)
+    }
+
+    fn empty(&self) -> Self {
+        let members =
+            self.members.iter().map(|(name, member)| (name.clone(), member.boxed_empty()));
+        Self { phase: self.phase.clone(), members: members.collect() }
+    }
+}
+
+/// `name=value` for each value, with four decimals unless the format gives a precision.
+impl fmt::Display for Collection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let decimals = f.precision().unwrap_or(4);
+        let show = |(name, value)| format!("{}={value:.decimals$}", printable(name));
+        f.write_str(&Vec::from_iter(self.values().into_iter().map(show)).join(" "))
+    }
+}
+
+impl fmt::Debug for Collection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.values()).finish()
+    }
+}

@@ -1,0 +1,217 @@
+//! Which classes are taken for which, and the scores that follow from that.
+
+use std::collections::BTreeMap;
+
+use ndarray::Array2;
+use serde::{Deserialize, Serialize};
+
+use super::Metric;
+use super::classify::{Classifier, check_threshold};
+use super::labels::{ANY_CLASS, IGNORED, Labels};
+use super::options::{accumulate, metric, require};
+use super::total::Total;
+use crate::error::{Error, Result};
+use crate::value::Tensor;
+
+const MAX_CLASSES: usize = 1 << 24;
+/// The most classes that are laid out as a matrix, which then takes 8 GiB.
+const MAX_MATRIX_CLASSES: usize = 1 << 15;
+
+metric! {
+    /// How often each label met each predicted class, with precision, recall and F1.
+    ///
+    /// It takes what [`Accuracy`](super::Accuracy) takes. Only pairs that occur use memory.
+    ConfusionMatrix(Pairs, ignore_index = Some(-100)) {
+        /// The number of classes; by default that of the scores, or the largest id seen plus one.
+        #[setters(into)]
+        num_classes: Option<usize> = None,
+        /// The axis of the class scores; the last by default.
+        axis: isize = -1,
+        /// Takes each prediction alone, as class 1 if it is at least this and as class 0 if not.
+        #[setters(into)]
+        threshold: Option<f64> = None,
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Pairs {
+    classes: usize,
+    count: u64,
+    /// By `label * MAX_CLASSES + predicted class`.
+    cells: BTreeMap<u64, u64>,
+}
+
+impl Pairs {
+    fn add(&mut self, label: usize, chosen: usize, count: u64) {
+        *self.cells.entry(label as u64 * MAX_CLASSES as u64 + chosen as u64).or_default() += count;
+        self.classes = self.classes.max(label.max(chosen) + 1);
+        self.count += count;
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (usize, usize, u64)> {
+        let side = MAX_CLASSES as u64;
+        self.cells.iter().map(move |(at, &n)| ((at / side) as usize, (at % side) as usize, n))
+    }
+
+    fn add_tile(&mut self, labels: &[i64], chosen: &[i64]) {
+        let pairs = labels.iter().zip(chosen).filter(|(label, _)| **label != IGNORED);
+        let pairs = pairs.map(|(&label, &chosen)| (label as usize, chosen as usize));
+        let side = pairs.clone().map(|(label, chosen)| label.max(chosen) + 1).max().unwrap_or(0);
+        if side.saturating_mul(side) > labels.len() {
+            return pairs.for_each(|(label, chosen)| self.add(label, chosen, 1));
+        }
+        let mut dense = vec![0; side * side];
+        pairs.for_each(|(label, chosen)| dense[label * side + chosen] += 1);
+        for (at, count) in dense.into_iter().enumerate().filter(|(_, count)| *count > 0) {
+            self.add(at / side, at % side, count);
+        }
+    }
+}
+
+impl Total for Pairs {
+    fn absorb(&mut self, other: &Self) {
+        self.classes = self.classes.max(other.classes);
+        other.iter().for_each(|(label, chosen, count)| self.add(label, chosen, count));
+    }
+}
+
+/// How the classes' scores become one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Average {
+    /// The mean over the classes that occur as a label or as a prediction.
+    #[default]
+    Macro,
+    /// The scores of all classes' counts together, which equal the accuracy.
+    Micro,
+    /// The mean in which each class counts as often as it is a label.
+    Weighted,
+    /// The scores of class 1 alone.
+    Binary,
+}
+
+/// The scores of one class, or an average of them. A ratio with nothing to divide by is 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Scores {
+    /// The share of the predictions of the class that were right.
+    pub precision: f64,
+    /// The share of the labels of the class that were predicted.
+    pub recall: f64,
+    /// The harmonic mean of those two.
+    pub f1: f64,
+    /// The number of labels.
+    pub support: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Margins {
+    correct: u64,
+    predicted: u64,
+    labelled: u64,
+}
+
+impl Margins {
+    fn scores(self) -> Scores {
+        let ratio = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
+        Scores {
+            precision: ratio(self.correct, self.predicted),
+            recall: ratio(self.correct, self.labelled),
+            f1: ratio(2 * self.correct, self.predicted + self.labelled),
+            support: self.labelled,
+        }
+    }
+}
+
+impl ConfusionMatrix {
+    /// Each class's scores.
+    pub fn per_class(&self) -> Vec<Scores> {
+        self.margins().into_iter().map(Margins::scores).collect()
+    }
+
+    /// The scores of all classes as one; NaN if nothing has been counted.
+    pub fn average(&self, average: Average) -> Scores {
+        let (mut sum, mut weights) = (Scores::default(), 0.0);
+        for (class, margins) in self.margins().into_iter().enumerate() {
+            let mut scores = margins.scores();
+            let weight = match average {
+                Average::Macro => u64::from(margins.labelled + margins.predicted > 0),
+                Average::Binary => u64::from(class == 1),
+                Average::Weighted => margins.labelled,
+                Average::Micro => {
+                    (scores.precision, scores.f1) = (scores.recall, scores.recall);
+                    margins.labelled
+                }
+            } as f64;
+            sum.precision += weight * scores.precision;
+            sum.recall += weight * scores.recall;
+            sum.f1 += weight * scores.f1;
+            weights += weight;
+        }
+        let weights = if self.count() == 0 { f64::NAN } else { f64::max(weights, 1.0) };
+        let [precision, recall, f1] = [sum.precision, sum.recall, sum.f1].map(|sum| sum / weights);
+        Scores { precision, recall, f1, support: self.count() }
+    }
+
+    fn classes(&self) -> usize {
+        self.total.classes.max(self.num_classes.unwrap_or(0)).min(MAX_CLASSES)
+    }
+
+    fn margins(&self) -> Vec<Margins> {
+        let mut margins = vec![Margins::default(); self.classes()];
+        for (label, chosen, count) in self.total.iter() {
+            margins[label].labelled += count;
+            margins[chosen].predicted += count;
+            margins[label].correct += if label == chosen { count } else { 0 };
+        }
+        margins
+    }
+
+    fn check(&self) -> Result<()> {
+        let fits = self.num_classes.is_none_or(|classes| (1..=MAX_CLASSES).contains(&classes));
+        require(fits, "num_classes must be from 1 to 2^24")?;
+        check_threshold(self.threshold)
+    }
+
+    fn score(&self, predictions: &Tensor<'_>, labels: Option<&Tensor<'_>>) -> Result<Pairs> {
+        let labels = Labels::new(labels, self.ignore())?;
+        let mut classifier = Classifier::new(predictions, labels, self.axis, self.threshold)?;
+        let scored = (classifier.classes != ANY_CLASS).then_some(classifier.classes.end as usize);
+        let classes = self.num_classes.or(scored).unwrap_or(MAX_CLASSES).min(MAX_CLASSES);
+        if let Some(scored) = scored.filter(|&scored| scored != classes) {
+            return Err(Error::mismatch("the number of classes predicted", classes, scored));
+        }
+        classifier.classes = 0..classes as i64;
+        let pairs = classifier.tally(Pairs::add_tile)?;
+        let classes = scored.filter(|_| pairs.count > 0).unwrap_or(pairs.classes);
+        Ok(Pairs { classes, ..pairs })
+    }
+}
+
+impl Metric for ConfusionMatrix {
+    /// A row for each label and a column for each predicted class, for up to 32,768 classes.
+    type Output = Result<Array2<u64>>;
+
+    accumulate!();
+
+    fn compute(&self) -> Result<Array2<u64>> {
+        let classes = self.classes();
+        let too_large = || {
+            Error::usage(format!(
+                "a matrix of {classes} classes is too large; precision, recall and F1 need none"
+            ))
+        };
+        let zeros = (classes <= MAX_MATRIX_CLASSES)
+            .then(|| bytemuck::try_zeroed_vec(classes * classes).ok());
+        let mut cells: Vec<u64> = zeros.flatten().ok_or_else(too_large)?;
+        self.total.iter().for_each(|(label, chosen, n)| cells[label * classes + chosen] = n);
+        Array2::from_shape_vec((classes, classes), cells).map_err(Error::usage)
+    }
+
+    /// The macro averages.
+    fn values(&self) -> Vec<(String, f64)> {
+        let Scores { precision, recall, f1, .. } = self.average(Average::Macro);
+        vec![("precision".into(), precision), ("recall".into(), recall), ("f1".into(), f1)]
+    }
+}

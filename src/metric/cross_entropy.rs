@@ -1,0 +1,216 @@
+//! Cross-entropy over classes, and perplexity.
+
+use std::f64::consts::E;
+
+use super::Metric;
+use super::kernels::Floats;
+use super::labels::{IGNORED, Labels, Targets};
+use super::options::{accumulate, metric, require};
+use super::total::{Mean, Tiles, total};
+use super::vectors::{Scratch, Vectors};
+use crate::error::Result;
+use crate::value::Tensor;
+
+/// Rounding can take a probability this far above 1.
+const MAX_PROBABILITY: f64 = 1.0 + 1e-6;
+/// A product below this has room for any one more row's odds.
+const MAX_PRODUCT: f64 = 1e200;
+
+metric! {
+    /// The mean of `-log(p[label])`, or of `-sum(target * log(p))` for soft targets.
+    ///
+    /// Labels are soft targets when they have the predictions' shape, and class ids otherwise.
+    CrossEntropy(Mean, ignore_index = Some(-100)) {
+        /// The axis of the classes; the last by default.
+        axis: isize = -1,
+        /// Whether the predictions are logits. By default they are probabilities.
+        logits: bool = false,
+        /// The logarithm's base; e by default.
+        base: f64 = E,
+        /// Added to each probability before its logarithm; 0 by default.
+        epsilon: f64 = 0.0,
+    }
+}
+
+metric! {
+    /// The exponential of the [`CrossEntropy`] over all positions seen.
+    Perplexity(Mean, ignore_index = Some(-100)) {
+        /// The axis of the classes; the last by default.
+        axis: isize = -1,
+        /// Whether the predictions are logits. By default they are probabilities.
+        logits: bool = false,
+        /// Added to each probability before its logarithm; 0 by default.
+        epsilon: f64 = 0.0,
+    }
+}
+
+pub(super) fn check_logarithm(logits: bool, base: f64, epsilon: f64) -> Result<()> {
+    require(base.is_finite() && base > 1.0, "base must be a finite number above 1")?;
+    require(epsilon.is_finite() && epsilon >= 0.0, "epsilon must be a finite number from 0 up")?;
+    require(!logits || epsilon == 0.0, "epsilon is for probabilities; logits need none")
+}
+
+/// Fails unless `p` is a probability or NaN, which goes on to show in the result.
+#[inline(always)]
+pub(super) fn probability(p: f64, labels: &Labels<'_>, position: usize) -> Result<f64> {
+    if (0.0..=MAX_PROBABILITY).contains(&p) || p.is_nan() {
+        return Ok(p.clamp(0.0, 1.0));
+    }
+    let problem = format!("{p} is not a probability; for logits, set the option logits");
+    Err(labels.fault("predictions", position, problem))
+}
+
+/// A row's largest logit, and the logarithm of its sum of exponentials after taking that off.
+fn log_sum_exp(logits: Floats<'_>, width: usize) -> (f64, f64) {
+    let (mut top, mut odds) = ([0], [0.0]);
+    logits.argmax(width, &mut top);
+    logits.odds_against(width, &top, &mut odds);
+    (logits.get(top[0] as usize), odds[0].ln_1p())
+}
+
+impl CrossEntropy {
+    fn check(&self) -> Result<()> {
+        check_logarithm(self.logits, self.base, self.epsilon)
+    }
+
+    /// The loss in nats.
+    fn score(&self, predictions: &Tensor<'_>, labels: Option<&Tensor<'_>>) -> Result<Mean> {
+        let mut labels = Labels::new(labels, self.ignore())?;
+        let (scores, targets) = labels.for_classes(predictions, self.axis)?;
+        total(scores.positions(), scores.width, |tiles| match &targets {
+            Targets::Ids if self.logits => logits_against_ids(&scores, &labels, tiles),
+            Targets::Ids => self.probabilities_against_ids(&scores, &labels, tiles),
+            Targets::Soft(shares) => self.against_shares(&scores, shares, &labels, tiles),
+        })
+    }
+
+    fn probabilities_against_ids(
+        &self,
+        scores: &Vectors<'_>,
+        labels: &Labels<'_>,
+        tiles: Tiles,
+    ) -> Result<Mean> {
+        let (mut loss, mut scratch, mut ids) = (Mean::default(), Scratch::new(), Vec::new());
+        for tile in tiles {
+            labels.ids(tile.clone(), 0..scores.width as i64, &mut ids)?;
+            let rows = scores.floats(tile.clone(), &mut scratch);
+            for (row, &id) in ids.iter().enumerate().filter(|(_, id)| **id != IGNORED) {
+                let p = rows.get(row * scores.width + id as usize);
+                loss.push(-(probability(p, labels, tile.start + row)? + self.epsilon).ln());
+            }
+        }
+        Ok(loss)
+    }
+
+    fn against_shares(
+        &self,
+        scores: &Vectors<'_>,
+        shares: &Vectors<'_>,
+        labels: &Labels<'_>,
+        tiles: Tiles,
+    ) -> Result<Mean> {
+        let (mut loss, width) = (Mean::default(), scores.width);
+        let (mut scratch, mut share_scratch) = (Scratch::new(), Scratch::new());
+        for tile in tiles {
+            let rows = scores.floats(tile.clone(), &mut scratch);
+            let targets = shares.doubles(tile.clone(), &mut share_scratch).chunks_exact(width);
+            for (row, target) in targets.enumerate() {
+                let kept = || target.iter().enumerate().filter(|x| !labels.ignore.skips(*x.1));
+                if kept().next().is_none() {
+                    continue;
+                }
+                let (position, row) = (tile.start + row, rows.skip(row, width));
+                let normaliser = self.logits.then(|| log_sum_exp(row, width));
+                let mut sum = 0.0;
+                // A class with no share adds nothing, even if its probability is 0.
+                for (class, &share) in kept().filter(|(_, share)| **share != 0.0) {
+                    labels.expect_share(share, position)?;
+                    let score = row.get(class);
+                    sum += share
+                        * match normaliser {
+                            Some((top, rest)) => top - score + rest,
+                            None => -(probability(score, labels, position)? + self.epsilon).ln(),
+                        };
+                }
+                loss.push(sum);
+            }
+        }
+        Ok(loss)
+    }
+}
+
+/// A row's loss is `ln(1 + odds against its label)`, which takes one pass over the logits and
+/// keeps its precision when the loss is tiny.
+fn logits_against_ids(scores: &Vectors<'_>, labels: &Labels<'_>, tiles: Tiles) -> Result<Mean> {
+    let (mut loss, width) = (Mean::default(), scores.width);
+    let (mut scratch, mut ids, mut odds) = (Scratch::new(), Vec::new(), Vec::new());
+    for tile in tiles {
+        labels.ids(tile.clone(), 0..width as i64, &mut ids)?;
+        odds.resize(tile.len(), 0.0);
+        let rows = scores.floats(tile, &mut scratch);
+        rows.odds_against(width, &ids, &mut odds);
+        // Many rows share one logarithm: this is their product of `1 + odds`, less 1.
+        let mut product = 0f64;
+        for (row, (&id, &odds)) in ids.iter().zip(&odds).enumerate() {
+            if id == IGNORED {
+                continue;
+            }
+            loss.count += 1;
+            if odds.is_nan() {
+                let row = rows.skip(row, width);
+                let (top, rest) = log_sum_exp(row, width);
+                loss.sum += top - row.get(id as usize) + rest;
+                continue;
+            }
+            product = product * (1.0 + odds) + odds;
+            if product > MAX_PRODUCT {
+                loss.sum += std::mem::take(&mut product).ln_1p();
+            }
+        }
+        loss.sum += product.ln_1p();
+    }
+    Ok(loss)
+}
+
+impl Metric for CrossEntropy {
+    type Output = f64;
+
+    accumulate!();
+
+    fn compute(&self) -> f64 {
+        self.total.get() / self.base.ln()
+    }
+
+    fn values(&self) -> Vec<(String, f64)> {
+        vec![("cross_entropy".into(), self.compute())]
+    }
+}
+
+impl Perplexity {
+    fn loss(&self) -> CrossEntropy {
+        let Self { axis, logits, epsilon, ignore_index, ignore_below, total } = *self;
+        CrossEntropy { axis, logits, base: E, epsilon, ignore_index, ignore_below, total }
+    }
+
+    fn check(&self) -> Result<()> {
+        self.loss().check()
+    }
+
+    fn score(&self, predictions: &Tensor<'_>, labels: Option<&Tensor<'_>>) -> Result<Mean> {
+        self.loss().score(predictions, labels)
+    }
+}
+
+impl Metric for Perplexity {
+    type Output = f64;
+
+    accumulate!();
+
+    fn compute(&self) -> f64 {
+        self.total.get().exp()
+    }
+
+    fn values(&self) -> Vec<(String, f64)> {
+        vec![("perplexity".into(), self.compute())]
+    }
+}

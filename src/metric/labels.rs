@@ -1,0 +1,190 @@
+//! Labels: matching their shape to the predictions', leaving some out, and checking the rest.
+
+use std::fmt::Display;
+use std::ops::Range;
+
+use bytemuck::cast_slice;
+
+use super::options::require;
+use super::vectors::{Vectors, rounded, squeezed};
+use crate::error::{Error, Result};
+use crate::schema::with_number;
+use crate::value::{Number, Tensor};
+
+/// Stands for the id of a label that is left out.
+pub(super) const IGNORED: i64 = i64::MIN;
+/// Every id that is not [`IGNORED`].
+pub(super) const ANY_CLASS: Range<i64> = IGNORED + 1..i64::MAX;
+
+/// Which labels are left out.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Ignore {
+    pub(super) index: Option<i64>,
+    pub(super) below: Option<f64>,
+}
+
+impl Ignore {
+    pub(super) fn check(self) -> Result<()> {
+        require(self.below.is_none_or(f64::is_finite), "ignore_below must be a finite number")
+    }
+
+    #[inline(always)]
+    pub(super) fn skips(self, label: f64) -> bool {
+        self.index.is_some_and(|index| label == index as f64)
+            | self.below.is_some_and(|below| (label < below) | label.is_nan())
+    }
+}
+
+/// Labels, and the positions that they label.
+#[derive(Clone, Copy)]
+pub(super) struct Labels<'a> {
+    pub(super) tensor: &'a Tensor<'a>,
+    pub(super) ignore: Ignore,
+    /// Positions in each row.
+    per_row: usize,
+}
+
+/// What labels say about a vector of class scores.
+pub(super) enum Targets<'a> {
+    /// One class id.
+    Ids,
+    /// A share for each class.
+    Soft(Vectors<'a>),
+}
+
+impl<'a> Labels<'a> {
+    pub(super) fn new(tensor: Option<&'a Tensor<'a>>, ignore: Ignore) -> Result<Self> {
+        let tensor = tensor.ok_or_else(|| Error::usage("this metric needs labels"))?;
+        let below = ignore.below.map(|below| rounded(below, tensor.dtype()));
+        let per_row = tensor.shape().iter().skip(1).product::<usize>().max(1);
+        Ok(Self { tensor, ignore: Ignore { below, ..ignore }, per_row })
+    }
+
+    pub(super) fn has_shape(&self, shape: &[usize]) -> bool {
+        squeezed(self.tensor.shape()) == squeezed(shape)
+    }
+
+    pub(super) fn wrong_shape(&self, expected: impl Display) -> Error {
+        Error::mismatch("the shape of the labels", expected, format!("{:?}", self.tensor.shape()))
+    }
+
+    /// Each element of `predictions`, which has one label for each.
+    pub(super) fn for_elements(&self, predictions: &'a Tensor<'_>) -> Result<Vectors<'a>> {
+        if !self.has_shape(predictions.shape()) {
+            return Err(self.wrong_shape(format!("{:?}, the predictions'", predictions.shape())));
+        }
+        Vectors::runs(predictions, 1)
+    }
+
+    /// The class scores along `axis` of `predictions`, and what the labels say about them.
+    pub(super) fn for_classes(
+        &mut self,
+        predictions: &'a Tensor<'_>,
+        axis: isize,
+    ) -> Result<(Vectors<'a>, Targets<'a>)> {
+        let shape = predictions.shape();
+        if shape.len() < 2 {
+            let expected = "rows and an axis of classes (for one probability a row, use a \
+                threshold or binary cross-entropy)";
+            return Err(Error::mismatch("the predictions' shape", expected, format!("{shape:?}")));
+        }
+        let (scores, positions) = Vectors::along(predictions, axis)?;
+        if self.has_shape(&positions) && !(scores.width == 1 && self.tensor.shape() == shape) {
+            return Ok((scores, Targets::Ids));
+        }
+        if !self.has_shape(shape) || scores.width == 1 {
+            return Err(self.wrong_shape(match scores.width {
+                1 => format!("{positions:?} (for one probability a row, use binary cross-entropy)"),
+                _ => format!("{positions:?} for class ids or {shape:?} for soft targets"),
+            }));
+        }
+        let Ignore { index, below } = self.ignore;
+        require(
+            index.is_none_or(|index| index < 0) && below.is_none_or(|below| below <= 0.0),
+            "with soft targets, ignore_index and ignore_below can only leave out negative ones",
+        )?;
+        self.per_row = positions[1..].iter().product();
+        Ok((scores, Targets::Soft(scores.of(self.tensor))))
+    }
+
+    /// An error in the row of `argument` that holds `position`.
+    #[cold]
+    pub(super) fn fault(&self, argument: &str, position: usize, problem: impl Display) -> Error {
+        Error::row(argument, (position / self.per_row) as u64, problem)
+    }
+
+    /// The tile's class ids, each within `classes` or else [`IGNORED`].
+    pub(super) fn ids(
+        &self,
+        tile: Range<usize>,
+        classes: Range<i64>,
+        ids: &mut Vec<i64>,
+    ) -> Result<()> {
+        read_ids(self.tensor, tile, self.ignore, &classes, ids).map_err(|(position, label)| {
+            let hint = match classes.end {
+                1 => "for one probability a row, use binary cross-entropy",
+                _ => "ignore_index or ignore_below can leave it out",
+            };
+            self.fault("labels", position, format!("{}; {hint}", no_class(label, &classes)))
+        })
+    }
+
+    /// Fails unless `label` is from 0 to 1.
+    #[inline(always)]
+    pub(super) fn expect_share(&self, label: f64, position: usize) -> Result<()> {
+        if (0.0..=1.0).contains(&label) {
+            return Ok(());
+        }
+        let problem =
+            format!("{label} is not from 0 to 1; ignore_index or ignore_below can leave it out");
+        Err(self.fault("labels", position, problem))
+    }
+}
+
+pub(super) fn no_class(value: String, classes: &Range<i64>) -> String {
+    if *classes == ANY_CLASS {
+        format!("{value} is not a class id")
+    } else {
+        format!("{value} is not a class id from 0 to {}", classes.end - 1)
+    }
+}
+
+/// Reads whole numbers within `classes`. The error is the first other's position and value.
+pub(super) fn read_ids(
+    tensor: &Tensor<'_>,
+    tile: Range<usize>,
+    ignore: Ignore,
+    classes: &Range<i64>,
+    ids: &mut Vec<i64>,
+) -> Result<(), (usize, String)> {
+    with_number!(tensor.dtype(), T => {
+        let values = &cast_slice::<_, T>(tensor.as_bytes())[tile.clone()];
+        typed_ids(values, ignore, classes, ids).map_err(|at| (tile.start + at, values[at].to_string()))
+    })
+}
+
+fn typed_ids<T: Number>(
+    values: &[T],
+    ignore: Ignore,
+    classes: &Range<i64>,
+    ids: &mut Vec<i64>,
+) -> Result<(), usize> {
+    /// Stands for a value that is not a whole number, and is in no range of classes.
+    const BAD: i64 = i64::MAX;
+    let index = ignore.index.unwrap_or(IGNORED);
+    let lowest = ignore.below.map_or(IGNORED, |below| below.ceil() as i64);
+    let id = |value: &T| {
+        if T::DTYPE.is_float() {
+            let (value, id) = (value.to_f64(), value.to_f64() as i64);
+            let id = if id as f64 == value && id != IGNORED { id } else { BAD };
+            if ignore.skips(value) { IGNORED } else { id }
+        } else {
+            let id = value.to_whole().and_then(|id| id.try_into().ok()).unwrap_or(BAD);
+            let id = if id == IGNORED && lowest == IGNORED { BAD } else { id };
+            if (id == index) | (id < lowest) { IGNORED } else { id }
+        }
+    };
+    ids.clear();
+    ids.extend(values.iter().map(id));
+    ids.iter().position(|id| !classes.contains(id) && *id != IGNORED).map_or(Ok(()), Err)
+}

@@ -1,0 +1,127 @@
+//! Totals, and adding them up on all cores in an order that does not depend on the cores.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::threads;
+
+/// A tile's elements stay in cache between a conversion and a kernel.
+const TILE_ELEMENTS: usize = 1 << 14;
+const TILE_POSITIONS: usize = 1 << 10;
+/// One thread's task.
+const PIECE_ELEMENTS: usize = 1 << 18;
+/// A smaller batch is done before other threads would have woken.
+const PARALLEL_ELEMENTS: usize = 1 << 20;
+
+pub(super) trait Total: Default + Send {
+    fn absorb(&mut self, other: &Self);
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Mean {
+    #[serde(with = "bits")]
+    pub(super) sum: f64,
+    pub(super) count: u64,
+}
+
+impl Mean {
+    pub(super) fn push(&mut self, value: f64) {
+        self.absorb(&Self { sum: value, count: 1 });
+    }
+
+    pub(super) fn get(&self) -> f64 {
+        self.sum / self.count as f64
+    }
+}
+
+impl Total for Mean {
+    fn absorb(&mut self, other: &Self) {
+        self.sum += other.sum;
+        self.count += other.count;
+    }
+}
+
+/// A sum may be infinite or NaN, which JSON cannot hold as a number.
+mod bits {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(super) fn serialize<S: Serializer>(sum: &f64, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_u64(sum.to_bits())
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
+        u64::deserialize(from).map(f64::from_bits)
+    }
+}
+
+/// Consecutive positions, a cache-sized range at a time.
+pub(super) struct Tiles {
+    positions: Range<usize>,
+    size: usize,
+}
+
+impl Iterator for Tiles {
+    type Item = Range<usize>;
+
+    fn next(&mut self) -> Option<Range<usize>> {
+        let start = self.positions.start;
+        self.positions.start = self.positions.end.min(start + self.size);
+        Some(start..self.positions.start).filter(|tile| !tile.is_empty())
+    }
+}
+
+/// Totals `positions` of `width` elements each, on all cores if there are many.
+pub(super) fn total<T: Total>(
+    positions: usize,
+    width: usize,
+    score: impl Fn(Tiles) -> Result<T> + Sync,
+) -> Result<T> {
+    let size = (TILE_ELEMENTS / width).clamp(1, TILE_POSITIONS);
+    if positions * width <= PARALLEL_ELEMENTS {
+        return score(Tiles { positions: 0..positions, size });
+    }
+    let piece = PIECE_ELEMENTS.div_ceil(width);
+    let part = |at| score(Tiles { positions: at * piece..positions.min((at + 1) * piece), size });
+    let merge = |total: &mut T, other: &T| {
+        total.absorb(other);
+        Ok(())
+    };
+    let all = || reduce_in_order(positions.div_ceil(piece), part, merge);
+    // A stretch of a column arrives on a pool already, which may have been given fewer threads.
+    if rayon::current_thread_index().is_some() { all() } else { threads::install(None, all) }
+}
+
+/// Merges `part(0)` to `part(parts - 1)` as a fixed tree on the current pool, so that rounding and
+/// the error reported are the same with any number of threads. There is at least one part.
+pub(crate) fn reduce_in_order<T: Send>(
+    parts: usize,
+    part: impl Fn(usize) -> Result<T> + Sync,
+    merge: impl Fn(&mut T, &T) -> Result<()> + Sync,
+) -> Result<T> {
+    fn tree<T: Send>(
+        parts: Range<usize>,
+        first_failed: &AtomicUsize,
+        part: &(dyn Fn(usize) -> Result<T> + Sync),
+        merge: &(dyn Fn(&mut T, &T) -> Result<()> + Sync),
+    ) -> Result<T> {
+        if parts.start > first_failed.load(Relaxed) {
+            return Err(Error::Interrupted);
+        }
+        if parts.len() <= 1 {
+            return part(parts.start)
+                .inspect_err(|_| _ = first_failed.fetch_min(parts.start, Relaxed));
+        }
+        let middle = parts.start.midpoint(parts.end);
+        let (left, right) = rayon::join(
+            || tree(parts.start..middle, first_failed, part, merge),
+            || tree(middle..parts.end, first_failed, part, merge),
+        );
+        let mut merged = left?;
+        merge(&mut merged, &right?)?;
+        Ok(merged)
+    }
+    tree(0..parts, &AtomicUsize::new(usize::MAX), &part, &merge)
+}
