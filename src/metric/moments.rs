@@ -60,12 +60,16 @@ impl Moments {
         (self.min, self.max) = (self.min.min(other.min), self.max.max(other.max));
     }
 
-    /// The mean and the population's standard deviation; exact for a constant.
-    pub(crate) fn mean_and_std(&self) -> (f64, f64) {
+    /// The minimum, maximum, mean and population standard deviation.
+    ///
+    /// The last two are exact for a constant, and 0 for no values, so `Normalize` always takes them.
+    pub(crate) fn figures(&self) -> [f64; 4] {
+        let Self { min, max, .. } = *self;
         match self.finite {
-            0 => (f64::NAN, f64::NAN),
-            _ if self.min == self.max => (self.min, 0.0),
-            count => (self.mean, (self.spread / count as f64).sqrt()),
+            0 if min > max => [f64::NAN, f64::NAN, 0.0, 0.0],
+            0 => [min, max, 0.0, 0.0],
+            _ if min == max => [min, max, min, 0.0],
+            count => [min, max, self.mean, (self.spread / count as f64).sqrt()],
         }
     }
 }

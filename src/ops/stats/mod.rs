@@ -1,0 +1,137 @@
+//! What a column holds: its channels' ranges and moments, its classes, and its odd rows.
+
+mod show;
+mod tally;
+
+use derive_setters::Setters;
+use serde::{Deserialize, Serialize};
+
+use self::tally::{Plan, Tally};
+use crate::error::Result;
+use crate::load::Dataset;
+use crate::metric::{Moments, reduce_in_order};
+use crate::progress::Progress;
+use crate::threads;
+
+const SEGMENT_BYTES: usize = 2 << 20;
+
+/// The options of [`Dataset::stats_with`].
+#[derive(Clone, Debug, Default, Deserialize, Setters)]
+#[serde(default, deny_unknown_fields)]
+#[setters(strip_option)]
+#[non_exhaustive]
+pub struct StatsOptions {
+    /// The least and greatest value that a row should hold. By default that is any finite number,
+    /// or any id with a name in a column that has classes.
+    pub range: Option<(f64, f64)>,
+    /// One a core by default. The result does not depend on it.
+    pub threads: Option<usize>,
+    /// A handle through which to watch or cancel.
+    #[serde(skip)]
+    pub progress: Progress,
+}
+
+/// One column's statistics. Null rows and NaNs are counted, and left out of everything else.
+///
+/// Each list of numbers has one for each channel of an image, one for each field of a flat or
+/// sparse row, or else one for the whole column: what `Normalize` takes.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The column's name.
+    pub column: String,
+    /// Its type, such as `u8[3, 32, 32] chw`.
+    pub r#type: String,
+    /// The number of rows.
+    pub rows: u64,
+    /// The channels' or fields' names, if they have any.
+    pub fields: Vec<String>,
+    /// How many finite values there are.
+    pub count: Vec<u64>,
+    /// How many NaNs.
+    pub nans: Vec<u64>,
+    /// How many infinities.
+    pub infinities: Vec<u64>,
+    /// The least value, or NaN if there is none.
+    pub min: Vec<f64>,
+    /// The greatest value, or NaN if there is none.
+    pub max: Vec<f64>,
+    /// The mean of the finite values, or 0 if there is none.
+    pub mean: Vec<f64>,
+    /// Their standard deviation, dividing by their number; 0 if there is none.
+    pub std: Vec<f64>,
+    /// The rows of each class, by rising id; empty unless the column holds class ids.
+    pub classes: Vec<ClassCount>,
+    /// Rows that are null.
+    pub null_rows: FlaggedRows,
+    /// Rows of several values that are all zero, and rows that are empty.
+    pub blank_rows: FlaggedRows,
+    /// Rows with a value outside [`StatsOptions::range`].
+    pub out_of_range_rows: FlaggedRows,
+    /// Images that cannot be decoded.
+    pub undecodable_rows: FlaggedRows,
+    /// All channels together.
+    #[serde(skip)]
+    overall: Moments,
+}
+
+/// How often a class occurs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ClassCount {
+    /// The value in the column.
+    pub id: i64,
+    /// What it stands for, if the column names its classes.
+    pub name: Option<String>,
+    /// How often it occurs.
+    pub count: u64,
+}
+
+/// The rows that have some property.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct FlaggedRows {
+    /// How many there are.
+    pub count: u64,
+    /// The numbers of the first hundred.
+    pub first: Vec<u64>,
+}
+
+impl Dataset {
+    /// Reads a whole column, in place and on all cores. Encoded images are decoded to RGB.
+    ///
+    /// ```no_run
+    /// use rowmap::transform::Transform;
+    ///
+    /// let stats = rowmap::open("train.rowmap")?.stats("data")?;
+    /// let normalize = Transform::Normalize { mean: stats.mean, std: stats.std };
+    /// # Ok::<(), rowmap::Error>(())
+    /// ```
+    pub fn stats(&self, column: &str) -> Result<Stats> {
+        self.stats_with(column, &StatsOptions::default())
+    }
+
+    /// [`Self::stats`] with options.
+    pub fn stats_with(&self, column: &str, options: &StatsOptions) -> Result<Stats> {
+        let view = self.select(&[column])?;
+        let plan = Plan::new(&view.columns()[0], options.range)?;
+        let segments = view.segments(SEGMENT_BYTES as u64)?;
+        // A part reads several times what it costs to make and merge its tally.
+        let per_part = (8 * plan.tally_bytes()).div_ceil(SEGMENT_BYTES).max(1);
+        options.progress.begin("reading", self.len());
+        let part = |at: usize| {
+            let mut tally = Tally::new(&plan);
+            for rows in segments.iter().skip(at * per_part).take(per_part) {
+                tally.add(&view.slice(rows.clone())?, rows.start)?;
+                options.progress.advance(rows.end - rows.start)?;
+            }
+            Ok(tally)
+        };
+        let merge = |tally: &mut Tally<'_>, later: &Tally<'_>| {
+            tally.merge(later);
+            Ok(())
+        };
+        let all = || reduce_in_order(segments.len().div_ceil(per_part).max(1), part, merge);
+        Ok(threads::install(options.threads, all)?.finish(self.len()))
+    }
+}

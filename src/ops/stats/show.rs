@@ -1,0 +1,121 @@
+//! Statistics as text for a terminal.
+
+use std::cmp::Reverse;
+use std::fmt::{self, Formatter};
+
+use super::{ClassCount, FlaggedRows, Stats};
+use crate::error::printable;
+
+const SHOWN_CHANNELS: usize = 32;
+const SHOWN_CLASSES: usize = 20;
+const SHOWN_ROWS: usize = 5;
+const NAME_WIDTH: usize = 32;
+const BAR_WIDTH: f64 = 30.0;
+
+/// A table of the first channels, a bar chart of the commonest classes, and the odd rows.
+impl fmt::Display for Stats {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}, {} rows", printable(&self.column), self.r#type, self.rows)?;
+        self.channel_table(f)?;
+        self.class_chart(f)?;
+        flagged(f, "null", &self.null_rows)?;
+        flagged(f, "all-zero or empty", &self.blank_rows)?;
+        flagged(f, "out-of-range", &self.out_of_range_rows)?;
+        flagged(f, "undecodable", &self.undecodable_rows)
+    }
+}
+
+impl Stats {
+    fn channel_table(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let channels = self.mean.len();
+        if channels == 0 {
+            return Ok(());
+        }
+        let line = |name: String, mut figures: [f64; 4], count: u64, nans: u64| {
+            if count == 0 {
+                figures[2..].fill(f64::NAN);
+            }
+            (name, [&figures.map(number)[..], &[nans.to_string()]].concat())
+        };
+        let header = ["min", "max", "mean", "std", "NaNs"].map(String::from);
+        let mut lines = vec![(String::new(), header.to_vec())];
+        let listed = if channels > 1 || !self.fields.is_empty() { channels } else { 0 };
+        for at in 0..listed.min(SHOWN_CHANNELS) {
+            let name = self.fields.get(at).map_or(at.to_string(), |name| short(name));
+            let figures = [self.min[at], self.max[at], self.mean[at], self.std[at]];
+            lines.push(line(name, figures, self.count[at], self.nans[at]));
+        }
+        if listed > SHOWN_CHANNELS {
+            lines.push((format!("({} more)", listed - SHOWN_CHANNELS), Vec::new()));
+        }
+        if listed != 1 {
+            let all = &self.overall;
+            lines.push(line("all".into(), all.figures(), all.finite, all.nans));
+        }
+        let width = lines.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
+        for (name, cells) in lines {
+            let cells = String::from_iter(cells.iter().map(|cell| format!(" {cell:>12}")));
+            write!(f, "\n  {}", format!("{name:width$}{cells}").trim_end())?;
+        }
+        Ok(())
+    }
+
+    fn class_chart(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let mut shown = Vec::from_iter(&self.classes);
+        if shown.len() > SHOWN_CLASSES {
+            shown.sort_by_key(|class| Reverse(class.count));
+        }
+        let rest = shown.split_off(shown.len().min(SHOWN_CLASSES));
+        let name = |class: &ClassCount| match &class.name {
+            Some(name) => format!("{} {}", class.id, short(name)),
+            None => class.id.to_string(),
+        };
+        let width = shown.iter().map(|class| name(class).chars().count()).max().unwrap_or(0);
+        let most = shown.iter().map(|class| class.count).max().unwrap_or(0).max(1);
+        let all = self.classes.iter().map(|class| class.count).sum::<u64>().max(1);
+        if !shown.is_empty() {
+            write!(f, "\n  classes: {}", self.classes.len())?;
+        }
+        for class in shown {
+            let (count, digits) = (class.count, most.to_string().len());
+            let bar = "█".repeat((count as f64 / most as f64 * BAR_WIDTH).ceil() as usize);
+            let percent = count as f64 / all as f64 * 100.0;
+            let line = format!("{:width$}  {count:digits$} {percent:5.1}%  {bar}", name(class));
+            write!(f, "\n    {}", line.trim_end())?;
+        }
+        match rest.last() {
+            Some(rarest) => write!(f, "\n    ({} more, down to {})", rest.len(), rarest.count),
+            None => Ok(()),
+        }
+    }
+}
+
+fn flagged(f: &mut Formatter<'_>, what: &str, rows: &FlaggedRows) -> fmt::Result {
+    if rows.count == 0 {
+        return Ok(());
+    }
+    let first = Vec::from_iter(rows.first.iter().take(SHOWN_ROWS).map(u64::to_string)).join(", ");
+    let more = if rows.count > SHOWN_ROWS as u64 { ", ..." } else { "" };
+    write!(f, "\n  {what} rows: {} (at {first}{more})", rows.count)
+}
+
+fn short(name: &str) -> String {
+    let name = printable(name);
+    match name.char_indices().nth(NAME_WIDTH) {
+        Some((end, _)) => format!("{}...", &name[..end]),
+        None => name,
+    }
+}
+
+/// Whole numbers in full, and others to six significant digits.
+fn number(value: f64) -> String {
+    if value.is_nan() {
+        "-".into()
+    } else if value.fract() == 0.0 && value.abs() < 1e11 {
+        format!("{value}")
+    } else {
+        let short = format!("{value:.5e}");
+        let rounded = short.parse().unwrap_or(value);
+        if (1e-3..1e11).contains(&value.abs()) { rounded.to_string() } else { short }
+    }
+}
