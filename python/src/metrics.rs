@@ -1,7 +1,266 @@
 //! Bindings for metrics.
 
-use pyo3::prelude::*;
+use std::sync::{Arc, OnceLock};
 
-pub(crate) fn register(_: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
+use numpy::{IntoPyArray, PyUntypedArray};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use rowmap::metric::{self, Average, ConfusionMatrix, Metric};
+use rowmap::{DType, Error, EvalInput, EvalOptions, Tensor};
+use serde::{Deserialize, Serialize};
+
+use crate::arrays::{borrow, lend};
+use crate::call::{options, plain, watched};
+use crate::dataset::Dataset;
+use crate::error::{Result, bad_option};
+
+type Object<'py> = Bound<'py, PyAny>;
+
+macro_rules! built_in {
+    ($($kind:ident),*) => {
+        #[derive(Serialize, Deserialize)]
+        enum BuiltIn {
+            $($kind(metric::$kind),)*
+        }
+
+        impl BuiltIn {
+            fn new(kind: &str, keywords: &Bound<'_, PyDict>) -> PyResult<Self> {
+                match kind {
+                    $(stringify!($kind) => options(keywords).map(Self::$kind),)*
+                    _ => Err(bad_option(keywords.py(), format!("no metric is named {kind}"))),
+                }
+            }
+
+            fn kind(&self) -> &'static str {
+                match self { $(Self::$kind(_) => stringify!($kind),)* }
+            }
+
+            fn count(&self) -> u64 {
+                match self { $(Self::$kind(it) => it.count(),)* }
+            }
+
+            fn add(&mut self, rows: &Tensor<'_>, labels: Option<&Tensor<'_>>) -> rowmap::Result<()> {
+                match self { $(Self::$kind(it) => it.add(rows, labels),)* }
+            }
+
+            fn values(&self) -> Vec<(String, f64)> {
+                match self { $(Self::$kind(it) => it.values(),)* }
+            }
+
+            fn merge(&mut self, other: &Self) -> rowmap::Result<()> {
+                match (self, other) {
+                    $((Self::$kind(ours), Self::$kind(theirs)) => ours.merge(theirs),)*
+                    (ours, _) => Err(Error::mismatch("a merged metric", ours.kind(), other.kind())),
+                }
+            }
+
+            fn empty(&self) -> Self {
+                match self { $(Self::$kind(it) => Self::$kind(it.empty()),)* }
+            }
+        }
+    };
+}
+
+built_in!(
+    Accuracy,
+    BinaryCrossEntropy,
+    ConfusionMatrix,
+    CrossEntropy,
+    MeanAbsoluteError,
+    MeanSquaredError,
+    Norm,
+    Perplexity
+);
+
+/// A built-in metric's options and totals.
+#[pyclass(module = "rowmap._native")]
+struct MetricState(BuiltIn);
+
+impl MetricState {
+    fn confusion(&self) -> Result<&ConfusionMatrix> {
+        match &self.0 {
+            BuiltIn::ConfusionMatrix(confusion) => Ok(confusion),
+            other => Err(Error::mismatch("the metric", "ConfusionMatrix", other.kind()).into()),
+        }
+    }
+}
+
+#[pymethods]
+impl MetricState {
+    #[new]
+    fn new(kind: &str, keywords: &Bound<'_, PyDict>) -> Result<Self> {
+        let mut metric = BuiltIn::new(kind, keywords)?;
+        // An empty batch checks the options.
+        metric.add(&Tensor::from(&[0u8; 0][..]), None)?;
+        Ok(Self(metric))
+    }
+
+    /// Its kind and its keywords, totals included, from which `new` makes a copy.
+    fn recipe<'py>(&self, py: Python<'py>) -> Result<(&'static str, Object<'py>)> {
+        Ok((self.0.kind(), plain(py, &self.0)?.get_item(self.0.kind())?))
+    }
+
+    fn count(&self) -> u64 {
+        self.0.count()
+    }
+
+    fn values(&self) -> Vec<(String, f64)> {
+        self.0.values()
+    }
+
+    fn empty(&self) -> Self {
+        Self(self.0.empty())
+    }
+
+    fn merge(ours: &Bound<'_, Self>, theirs: &Bound<'_, Self>) -> Result<()> {
+        // Through a copy, since the two may be one object.
+        let mut copy = theirs.borrow().0.empty();
+        copy.merge(&theirs.borrow().0)?;
+        Ok(ours.borrow_mut().0.merge(&copy)?)
+    }
+
+    fn matrix<'py>(&self, py: Python<'py>) -> Result<Object<'py>> {
+        Ok(self.confusion()?.compute()?.into_pyarray(py).into_any())
+    }
+
+    fn scores<'py>(&self, py: Python<'py>, average: &Object<'py>) -> Result<Object<'py>> {
+        let average: Option<Average> = pythonize::depythonize(average)
+            .map_err(|problem| bad_option(py, format!("average: {problem}")))?;
+        match average {
+            Some(average) => plain(py, &self.confusion()?.average(average)),
+            None => plain(py, &self.confusion()?.per_class()),
+        }
+    }
+}
+
+/// Built-in metrics that share one pass over their input.
+struct Group(Vec<BuiltIn>);
+
+impl Metric for Group {
+    type Output = ();
+
+    fn add(&mut self, rows: &Tensor<'_>, labels: Option<&Tensor<'_>>) -> rowmap::Result<()> {
+        self.0.iter_mut().try_for_each(|metric| metric.add(rows, labels))
+    }
+
+    fn compute(&self) {}
+
+    fn values(&self) -> Vec<(String, f64)> {
+        self.0.iter().flat_map(BuiltIn::values).collect()
+    }
+
+    fn merge(&mut self, other: &Self) -> rowmap::Result<()> {
+        self.0.iter_mut().zip(&other.0).try_for_each(|(ours, theirs)| ours.merge(theirs))
+    }
+
+    fn empty(&self) -> Self {
+        Self(self.0.iter().map(BuiltIn::empty).collect())
+    }
+}
+
+/// The `add` of a metric written in Python, which keeps its own totals; and what it raised.
+#[derive(Clone)]
+struct Callback(Arc<(Py<PyAny>, OnceLock<PyErr>)>);
+
+impl Metric for Callback {
+    type Output = ();
+
+    fn add(&mut self, rows: &Tensor<'_>, labels: Option<&Tensor<'_>>) -> rowmap::Result<()> {
+        // It may keep its arrays, and NumPy cannot compute in bf16.
+        let copy = |tensor: &Tensor<'_>| {
+            tensor.cast(if tensor.dtype() == DType::BF16 { DType::F32 } else { tensor.dtype() })
+        };
+        let (rows, labels) = (copy(rows)?, labels.map(copy).transpose()?);
+        let (add, raised) = &*self.0;
+        let called = Python::attach(|py| {
+            let labels = labels.map(|labels| lend(py, labels, true)).transpose()?;
+            add.call1(py, (lend(py, rows, true)?, labels)).map(drop)
+        });
+        called.map_err(|error| {
+            raised.get_or_init(|| error);
+            Error::Interrupted
+        })
+    }
+
+    fn compute(&self) {}
+
+    fn values(&self) -> Vec<(String, f64)> {
+        Vec::new()
+    }
+
+    fn merge(&mut self, _: &Self) -> rowmap::Result<()> {
+        Ok(())
+    }
+
+    fn empty(&self) -> Self {
+        self.clone()
+    }
+}
+
+#[derive(FromPyObject)]
+enum Input<'py> {
+    Array(Bound<'py, PyUntypedArray>),
+    Column(Bound<'py, Dataset>),
+}
+
+impl Input<'_> {
+    fn read(&self) -> Result<EvalInput<'_>> {
+        Ok(match self {
+            Self::Array(array) => EvalInput::Tensor(borrow(array)?),
+            Self::Column(dataset) => EvalInput::from(&dataset.get().0),
+        })
+    }
+}
+
+fn feed(
+    py: Python<'_>,
+    metric: &mut impl Metric,
+    predictions: Input<'_>,
+    labels: Option<Input<'_>>,
+    options: EvalOptions,
+) -> Result<()> {
+    use EvalInput::Tensor;
+    match (predictions.read()?, labels.as_ref().map(Input::read).transpose()?) {
+        (Tensor(rows), None) => Ok(py.detach(|| metric.update_unlabelled(rows, options.pad))?),
+        (Tensor(rows), Some(Tensor(labels))) => {
+            Ok(py.detach(|| metric.update(rows, labels, options.pad))?)
+        }
+        (rows, labels) => watched(py, &options.progress, || options.eval(metric, rows, labels)),
+    }
+}
+
+/// Updates all of these metrics or, on an error, none.
+#[pyfunction]
+fn update_metrics(
+    py: Python<'_>,
+    states: Vec<Bound<'_, MetricState>>,
+    predictions: Input<'_>,
+    labels: Option<Input<'_>>,
+    pad: usize,
+) -> Result<()> {
+    let mut parts = Group(states.iter().map(|state| state.borrow().0.empty()).collect());
+    feed(py, &mut parts, predictions, labels, EvalOptions::default().pad(pad))?;
+    let mut pairs = states.iter().zip(&parts.0);
+    Ok(pairs.try_for_each(|(state, part)| state.borrow_mut().0.merge(part))?)
+}
+
+/// Calls `add` with the batch, or with each stretch of the columns in order.
+#[pyfunction]
+fn feed_metric(
+    py: Python<'_>,
+    add: Py<PyAny>,
+    predictions: Input<'_>,
+    labels: Option<Input<'_>>,
+    pad: usize,
+) -> Result<()> {
+    let mut callback = Callback(Arc::new((add, OnceLock::new())));
+    let options = EvalOptions::default().pad(pad).threads(1);
+    let result = feed(py, &mut callback, predictions, labels, options);
+    callback.0.1.get().map_or(result, |raised| Err(raised.clone_ref(py).into()))
+}
+
+pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<MetricState>()?;
+    module.add_function(wrap_pyfunction!(update_metrics, module)?)?;
+    module.add_function(wrap_pyfunction!(feed_metric, module)?)
 }

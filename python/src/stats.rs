@@ -1,7 +1,25 @@
 //! Bindings for stats.
 
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use rowmap::StatsOptions;
 
-pub(crate) fn register(_: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
+use crate::call::{options, plain, watched};
+use crate::dataset::Dataset;
+use crate::error::Result;
+
+#[pyfunction]
+fn stats<'py>(
+    py: Python<'py>,
+    dataset: &Dataset,
+    column: &str,
+    keywords: &Bound<'py, PyDict>,
+) -> Result<(Bound<'py, PyAny>, String)> {
+    let options: StatsOptions = options(keywords)?;
+    let stats = watched(py, &options.progress, || dataset.0.stats_with(column, &options))?;
+    Ok((plain(py, &stats)?, stats.to_string()))
+}
+
+pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(stats, module)?)
 }

@@ -1,11 +1,172 @@
 //! `rowmap eval`.
 
-use crate::output::{Failure, Result};
+use std::path::{Path, PathBuf};
 
-/// Not built yet
+use comfy_table::{CellAlignment, Table, presets};
+use rowmap::metric::{
+    Accuracy, BinaryCrossEntropy, Collection, ConfusionMatrix, CrossEntropy, MeanAbsoluteError,
+    MeanSquaredError, Metric, Norm, Perplexity,
+};
+use rowmap::{Dataset, EvalOptions, printable};
+use serde_json::{Map, json};
+
+use crate::output::{self, Result, Style};
+use crate::watch;
+
+const METRICS: &str = "accuracy, topK-accuracy, cross-entropy, binary-cross-entropy, perplexity, \
+    mse, mae, l1-norm, l2-norm (or norm), precision, recall, f1, confusion-matrix";
+/// A larger matrix is only given as JSON.
+const SHOWN_CLASSES: usize = 32;
+
+/// Score one cache's column against another's
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(allow_negative_numbers = true, after_help = format!(
+    "Metrics: {METRICS}\n\nExample:\n  \
+    rowmap eval logits.rowmap test.rowmap:label --metric accuracy,cross-entropy --logits"
+))]
+pub(crate) struct Args {
+    /// CACHE[:COLUMN]; by default its only column, or `data`
+    predictions: PathBuf,
+    /// CACHE[:COLUMN]; by default its only column, or `label`. A norm needs none
+    labels: Option<PathBuf>,
+    /// The metrics to compute
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', default_value = "accuracy")]
+    metric: Vec<String>,
+    /// The predictions are logits, not probabilities
+    #[arg(long)]
+    logits: bool,
+    /// The axis of the classes, where rows are axis 0 [default: the last]
+    #[arg(long)]
+    axis: Option<isize>,
+    /// Take each prediction alone, as class 1 if it is at least this
+    #[arg(long)]
+    threshold: Option<f64>,
+    /// The base of a cross-entropy's logarithm [default: e]
+    #[arg(long)]
+    base: Option<f64>,
+    /// Add this to each probability before its logarithm
+    #[arg(long)]
+    epsilon: Option<f64>,
+    /// Leave out labels equal to this [default: -100, but none for mse and mae]
+    #[arg(long, value_name = "LABEL")]
+    ignore_index: Option<i64>,
+    /// Leave out labels that are not at least this
+    #[arg(long, value_name = "LABEL")]
+    ignore_below: Option<f64>,
+    /// [default: one a core]
+    #[arg(long)]
+    threads: Option<usize>,
+    #[command(flatten)]
+    style: Style,
+}
 
-pub(crate) fn run(_: Args) -> Result {
-    Err(Failure::Usage("not built yet".into()))
+impl Args {
+    fn add(&self, all: Collection, name: &str) -> rowmap::Result<Collection> {
+        /// Adds a metric with those of its flags that were given.
+        macro_rules! with {
+            ($metric:expr $(, $flag:ident)*) => { with!(@ $metric $(, $flag)*, ignore_index, ignore_below) };
+            (@ $metric:expr $(, $flag:ident)*) => {{
+                let mut metric = $metric;
+                $(if let Some(value) = self.$flag {
+                    metric = metric.$flag(value);
+                })*
+                all.with(metric)
+            }};
+        }
+        let top_k =
+            name.strip_prefix("top").and_then(|k| k.strip_suffix("-accuracy")?.parse().ok());
+        match name {
+            _ if name == "accuracy" || top_k.is_some() => {
+                with!(Accuracy::default().top_k(top_k.unwrap_or(1)), axis, threshold)
+            }
+            "cross-entropy" => {
+                with!(CrossEntropy::default().logits(self.logits), axis, base, epsilon)
+            }
+            "binary-cross-entropy" => {
+                with!(BinaryCrossEntropy::default().logits(self.logits), base, epsilon)
+            }
+            "perplexity" => with!(Perplexity::default().logits(self.logits), axis, epsilon),
+            "mse" => with!(MeanSquaredError::default()),
+            "mae" => with!(MeanAbsoluteError::default()),
+            "l1-norm" => with!(Norm::default().ord(1), axis),
+            "l2-norm" | "norm" => with!(Norm::default(), axis),
+            "confusion-matrix" | "precision" | "recall" | "f1" => {
+                if all.members::<ConfusionMatrix>().next().is_some() {
+                    return Ok(all);
+                }
+                with!(ConfusionMatrix::default(), axis, threshold)
+            }
+            _ => Err(rowmap::Error::Usage(format!(
+                "no metric is named {name:?}; there are {METRICS}"
+            ))),
+        }
+    }
+}
+
+/// Opens `CACHE[:COLUMN]`, where either part may hold colons of its own.
+fn open(side: &Path) -> rowmap::Result<Dataset> {
+    let text = side.to_str().filter(|_| !side.exists()).unwrap_or_default();
+    let mut cuts = text.match_indices(':').map(|(at, _)| (&text[..at], &text[at + 1..]));
+    match cuts.clone().find(|(cache, _)| Path::new(cache).exists()).or(cuts.next_back()) {
+        Some((cache, column)) => rowmap::open(cache)?.select(&[column]),
+        None => rowmap::open(side),
+    }
+}
+
+pub(crate) fn run(args: Args) -> Result {
+    // The names that are printed, which have underscores, are taken too.
+    let names = Vec::from_iter(args.metric.iter().map(|name| name.trim().replace('_', "-")));
+    let mut metrics =
+        names.iter().try_fold(Collection::default(), |all, name| args.add(all, name))?;
+    let predictions = open(&args.predictions)?;
+    let labels = args.labels.as_deref().map(open).transpose()?;
+    let mut options = EvalOptions::default();
+    options.threads = args.threads;
+    let job = || options.eval(&mut metrics, (&predictions).into(), labels.as_ref().map(Into::into));
+    watch(&options.progress, job, || ())?;
+
+    let wants_matrix = names.iter().any(|name| name == "confusion-matrix");
+    let confusion = metrics.members::<ConfusionMatrix>().next().filter(|_| wants_matrix);
+    if args.style.json {
+        let mut all =
+            Map::from_iter(metrics.values().into_iter().map(|(name, x)| (name, json!(x))));
+        if let Some(confusion) = confusion {
+            let rows = Vec::from_iter(confusion.compute()?.outer_iter().map(|row| row.to_vec()));
+            all.insert("confusion_matrix".into(), json!(rows));
+        }
+        return output::print_json(&all);
+    }
+    let values = metrics.values();
+    let width = values.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
+    for (name, value) in values {
+        match value == 0.0 || (1e-3..1e9).contains(&value.abs()) {
+            true => output::print(format!("{name:width$}  {value:.6}"))?,
+            false => output::print(format!("{name:width$}  {value:.5e}"))?,
+        }
+    }
+    let classes = match labels.as_ref().map(Dataset::columns) {
+        Some([only]) => &only.classes[..],
+        _ => labels.as_ref().map_or(&[][..], Dataset::classes),
+    };
+    confusion.map_or(Ok(()), |confusion| print_matrix(confusion, classes))
+}
+
+fn print_matrix(confusion: &ConfusionMatrix, names: &[String]) -> Result {
+    let scores = confusion.per_class();
+    if scores.len() > SHOWN_CLASSES {
+        output::note(format!("note: --json prints the matrix of all {} classes", scores.len()));
+        return Ok(());
+    }
+    let ids = (0..scores.len()).map(|id| id.to_string());
+    let header = ["label \\ predicted".into()].into_iter().chain(ids);
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING);
+    table.set_header(Vec::from_iter(header.chain(["precision", "recall", "f1"].map(String::from))));
+    for (id, (counts, scores)) in confusion.compute()?.outer_iter().zip(scores).enumerate() {
+        let name = names.get(id).map_or(id.to_string(), |name| format!("{} {id}", printable(name)));
+        let ratios = [scores.precision, scores.recall, scores.f1].map(|x| format!("{x:.4}"));
+        table.add_row([name].into_iter().chain(counts.iter().map(u64::to_string)).chain(ratios));
+    }
+    table.column_iter_mut().for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    output::print(format!("\n{}", table.trim_fmt()))
 }

@@ -1,11 +1,48 @@
 //! `rowmap stats`.
 
-use crate::output::{Failure, Result};
+use std::path::PathBuf;
 
-/// Not built yet
+use rowmap::StatsOptions;
+
+use crate::output::{self, Result, Style};
+use crate::watch;
+
+/// Show each column's range, mean, deviation, NaNs, class counts and odd rows
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = "Example:\n  rowmap stats train.rowmap --column data --range 0,1")]
+pub(crate) struct Args {
+    /// The cache's folder
+    cache: PathBuf,
+    /// The columns to read [default: all]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    column: Vec<String>,
+    /// Count the rows with a value outside this [default: any finite number, or any named class]
+    #[arg(long, value_name = "LOW,HIGH", value_parser = range, allow_hyphen_values = true)]
+    range: Option<(f64, f64)>,
+    /// [default: one a core]
+    #[arg(long)]
+    threads: Option<usize>,
+    #[command(flatten)]
+    style: Style,
+}
 
-pub(crate) fn run(_: Args) -> Result {
-    Err(Failure::Usage("not built yet".into()))
+fn range(text: &str) -> std::result::Result<(f64, f64), &'static str> {
+    let number = |text: &str| text.trim().parse().ok();
+    let ends = text.split_once(',').and_then(|(low, high)| number(low).zip(number(high)));
+    ends.ok_or("give two numbers, such as 0,255")
+}
+
+pub(crate) fn run(args: Args) -> Result {
+    let mut dataset = rowmap::open(args.cache)?;
+    if !args.column.is_empty() {
+        dataset = dataset.select(&args.column)?;
+    }
+    let mut options = StatsOptions::default();
+    (options.range, options.threads) = (args.range, args.threads);
+    let each = dataset.columns().iter().map(|column| dataset.stats_with(&column.name, &options));
+    let all: Vec<_> = watch(&options.progress, || each.collect::<rowmap::Result<_>>(), || ())?;
+    if args.style.json {
+        return output::print_json(&serde_json::json!({ "columns": all }));
+    }
+    output::print(Vec::from_iter(all.iter().map(ToString::to_string)).join("\n\n"))
 }

@@ -1,0 +1,78 @@
+"""One column's statistics."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+
+from . import _native
+from ._dtypes import Array
+
+_PER_CHANNEL = ("count", "nans", "infinities", "min", "max", "mean", "std")
+
+
+class StatsOptions(TypedDict, total=False):
+    range: tuple[float, float] | None
+    threads: int | None
+
+
+class ClassCount(NamedTuple):
+    """How often a class occurs."""
+
+    id: int
+    name: str | None
+    count: int  # type: ignore[assignment]
+
+
+class FlaggedRows(NamedTuple):
+    """How many rows have some property, and the numbers of the first hundred."""
+
+    count: int  # type: ignore[assignment]
+    first: list[int]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stats:
+    """One column's statistics. It prints as `rowmap stats` does.
+
+    Each array has one number for each channel of an image, one for each field of a flat or
+    sparse row, or else one for the whole column: what `Normalize` takes.
+
+    Attributes:
+        fields: The channels' or fields' names, if they have any.
+        count: How many finite values there are, outside null rows.
+        mean, std: Those of the finite values, or 0 if there is none. `std` divides by `count`.
+        classes: By rising id; empty unless the column holds class ids.
+        blank_rows: Rows of several values that are all zero, and rows that are empty.
+    """
+
+    column: str
+    type: str
+    rows: int
+    fields: list[str]
+    count: Array
+    nans: Array
+    infinities: Array
+    min: Array
+    max: Array
+    mean: Array
+    std: Array
+    classes: list[ClassCount]
+    null_rows: FlaggedRows
+    blank_rows: FlaggedRows
+    out_of_range_rows: FlaggedRows
+    undecodable_rows: FlaggedRows
+    _text: str
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+def column_stats(dataset: _native.Dataset, column: str, options: dict[str, Any]) -> Stats:
+    found, text = _native.stats(dataset, column, options)
+    found |= {name: np.array(found[name]) for name in _PER_CHANNEL}
+    found |= {name: FlaggedRows(**found[name]) for name in found if name.endswith("_rows")}
+    found["classes"] = [ClassCount(**each) for each in found["classes"]]
+    return Stats(**found, _text=text)

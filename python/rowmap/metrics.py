@@ -1,0 +1,180 @@
+"""Streaming metrics over arrays, torch tensors and columns.
+
+Each has `update`, `compute`, `merge` and `reset`, pickles, and gives NaN until it has seen
+something valid. They share these options:
+
+- `ignore_index` leaves out labels equal to it.
+- `ignore_below` leaves out labels that are not at least it, NaN among them.
+- `axis` is the axis of the classes.
+- `threshold` takes each prediction alone, as class 1 if it is at least this and as 0 if not.
+- `logits` says that the predictions are logits and not probabilities.
+- `base` and `epsilon` make a loss `-log(p + epsilon, base)`.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+import numpy as np
+
+from ._dtypes import Array
+from ._metric import BuiltIn, Collection, Metric
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+__all__ = [
+    "Accuracy",
+    "BinaryCrossEntropy",
+    "Collection",
+    "ConfusionMatrix",
+    "CrossEntropy",
+    "MeanAbsoluteError",
+    "MeanSquaredError",
+    "Metric",
+    "Norm",
+    "Perplexity",
+]
+
+_Average = Literal["macro", "micro", "weighted", "binary"] | None
+
+
+class _Ignore(TypedDict, total=False):
+    ignore_index: int | None
+    ignore_below: float | None
+
+
+class Accuracy(BuiltIn):
+    """The fraction of predictions that choose their label, or have it among their `top_k`.
+
+    Class scores choose their first NaN, or else their first maximum. Their labels are class ids,
+    or one-hot or soft targets. Predictions may also be class ids. `ignore_index` is -100.
+    """
+
+    def __init__(
+        self,
+        *,
+        top_k: int = 1,
+        axis: int = -1,
+        threshold: float | None = None,
+        **ignore: Unpack[_Ignore],
+    ) -> None:
+        super().__init__("Accuracy", top_k=top_k, axis=axis, threshold=threshold, **ignore)
+
+
+class ConfusionMatrix(BuiltIn):
+    """How often each label met each predicted class. It takes what `Accuracy` takes.
+
+    `num_classes` is by default that of the scores, or the largest id seen plus one. A collection
+    lists its macro precision, recall and F1. With `average=None`, those are given for each class.
+    """
+
+    name = "confusion_matrix"
+
+    def __init__(
+        self,
+        num_classes: int | None = None,
+        *,
+        axis: int = -1,
+        threshold: float | None = None,
+        **ignore: Unpack[_Ignore],
+    ) -> None:
+        super().__init__(
+            "ConfusionMatrix", num_classes=num_classes, axis=axis, threshold=threshold, **ignore
+        )
+
+    def compute(self) -> Array:
+        """The counts, with a row for each label and a column for each predicted class."""
+        return self._state.matrix().view(np.int64)
+
+    def values(self) -> dict[str, float]:
+        return dict(self._state.values())
+
+    def precision(self, average: _Average = "macro") -> Any:
+        """The share of a class's predictions that were right."""
+        return self._score("precision", average)
+
+    def recall(self, average: _Average = "macro") -> Any:
+        """The share of a class's labels that were predicted."""
+        return self._score("recall", average)
+
+    def f1(self, average: _Average = "macro") -> Any:
+        """The harmonic mean of a class's precision and recall."""
+        return self._score("f1", average)
+
+    def _score(self, name: str, average: _Average) -> Any:
+        scores = self._state.scores(average)
+        return np.array([each[name] for each in scores]) if average is None else scores[name]
+
+
+class CrossEntropy(BuiltIn):
+    """The mean of `-log(p[label])`, or of `-sum(target * log(p))` for soft targets.
+
+    Labels are soft targets when they have the predictions' shape. `ignore_index` is -100.
+    """
+
+    def __init__(
+        self,
+        *,
+        logits: bool = False,
+        axis: int = -1,
+        base: float = math.e,
+        epsilon: float = 0.0,
+        **ignore: Unpack[_Ignore],
+    ) -> None:
+        super().__init__(
+            "CrossEntropy", logits=logits, axis=axis, base=base, epsilon=epsilon, **ignore
+        )
+
+
+class Perplexity(BuiltIn):
+    """The exponential of the `CrossEntropy` over all positions seen."""
+
+    def __init__(
+        self,
+        *,
+        logits: bool = False,
+        axis: int = -1,
+        epsilon: float = 0.0,
+        **ignore: Unpack[_Ignore],
+    ) -> None:
+        super().__init__("Perplexity", logits=logits, axis=axis, epsilon=epsilon, **ignore)
+
+
+class BinaryCrossEntropy(BuiltIn):
+    """The mean over elements of `-y * log(p) - (1 - y) * log(1 - p)`. `ignore_index` is -100."""
+
+    def __init__(
+        self,
+        *,
+        logits: bool = False,
+        base: float = math.e,
+        epsilon: float = 0.0,
+        **ignore: Unpack[_Ignore],
+    ) -> None:
+        super().__init__("BinaryCrossEntropy", logits=logits, base=base, epsilon=epsilon, **ignore)
+
+
+class MeanSquaredError(BuiltIn):
+    """The mean over elements of `(prediction - label) ** 2`. By default no label is left out."""
+
+    def __init__(self, **ignore: Unpack[_Ignore]) -> None:
+        super().__init__("MeanSquaredError", **ignore)
+
+
+class MeanAbsoluteError(BuiltIn):
+    """The mean over elements of `abs(prediction - label)`. By default no label is left out."""
+
+    def __init__(self, **ignore: Unpack[_Ignore]) -> None:
+        super().__init__("MeanAbsoluteError", **ignore)
+
+
+class Norm(BuiltIn):
+    """The mean over rows of each row's L1 or L2 norm; with `axis`, of each vector's along it.
+
+    It needs no labels. If they are given, an ignored one leaves out the elements that it labels.
+    """
+
+    def __init__(self, ord: int = 2, *, axis: int | None = None, **ignore: Unpack[_Ignore]) -> None:
+        super().__init__("Norm", ord=ord, axis=axis, **ignore)
