@@ -34,6 +34,7 @@ def test_the_spec_has_vectors_for_every_order():
 
 
 @pytest.mark.parametrize(("order", "n", "parameters", "rows"), VECTORS)
+@pytest.mark.filterwarnings("ignore:each rank draws")
 def test_both_readers_give_the_test_vectors(from_arrays, order, n, parameters, rows):
     n, given, rows = int(n), eval(f"dict({parameters})"), list(map(int, rows.split()))
     ds, positions = counting(from_arrays, n), range(len(rows))
@@ -52,6 +53,7 @@ def test_both_readers_give_the_test_vectors(from_arrays, order, n, parameters, r
 
 
 @pytest.mark.parametrize("n", [1, 2, 17, 256, 257, 1001])
+@pytest.mark.filterwarnings("ignore:each rank draws")
 def test_whole_epochs_agree(from_arrays, n):
     ds, keys = counting(from_arrays, n), {"seed": 2**64 - 1, "epoch": 3}
     weights = {"weights": [(row + 1) % 3 for row in range(n)]}

@@ -1,0 +1,105 @@
+//! An epoch gives each row once, for any size, number of ranks and place of resuming.
+#![allow(clippy::unwrap_used)]
+
+mod common;
+
+use std::sync::LazyLock;
+
+use proptest::prelude::*;
+use proptest::sample::select;
+use rowmap::{Batch, Dataset, Last, Loader, LoaderOptions, Shuffle};
+use tempfile::TempDir;
+
+static ROWS: LazyLock<(TempDir, Dataset)> = LazyLock::new(|| common::counting(400));
+
+fn ranks(
+    dataset: &Dataset,
+    options: &LoaderOptions,
+    (world_size, batch_size): (u64, usize),
+) -> Vec<Loader> {
+    let options = options.clone().world_size(world_size).batch_size(batch_size).threads(1);
+    Vec::from_iter((0..world_size).map(|rank| dataset.loader(&options.clone().rank(rank)).unwrap()))
+}
+
+/// The real rows of at most `steps` steps, in the order of their positions.
+fn run(loaders: &[Loader], steps: usize) -> Vec<i32> {
+    let start = loaders[0].state().position as usize;
+    let passes =
+        loaders.iter().map(|loader| Vec::from_iter(loader.iter().take(steps).map(Result::unwrap)));
+    let passes = Vec::from_iter(passes);
+    let sizes = |pass: &Vec<Batch>| Vec::from_iter(pass.iter().map(Batch::len));
+    assert!(passes.iter().all(|pass| sizes(pass) == sizes(&passes[0])), "ranks must stay in step");
+    let real = |batch: &Batch| {
+        batch.tensor("data").unwrap().as_slice().unwrap()[..batch.len() - batch.pad()].to_vec()
+    };
+    let mut rows = Vec::from_iter(passes.iter().map(|pass| pass.iter().flat_map(real)));
+    let in_order =
+        Vec::from_iter((start..).map_while(|position| rows[position % loaders.len()].next()));
+    assert!(rows.iter_mut().all(|left| left.next().is_none()));
+    in_order
+}
+
+fn orders() -> impl Strategy<Value = LoaderOptions> {
+    let shuffles = select(&[Shuffle::Off, Shuffle::Whole, Shuffle::Block][..]);
+    (shuffles, any::<u64>(), 1..40u64, 1..9u64).prop_map(|(shuffle, seed, block_rows, window)| {
+        let options = LoaderOptions::default().shuffle(shuffle).seed(seed);
+        if shuffle == Shuffle::Block {
+            options.block_rows(block_rows).window(window)
+        } else {
+            options
+        }
+    })
+}
+
+proptest! {
+    #![proptest_config(common::cases(300))]
+
+    #[test]
+    fn a_run_resumes_on_other_ranks_with_no_row_lost_or_repeated(
+        rows in 0..400u64,
+        options in orders(),
+        last in select(&[Last::Keep, Last::Pad, Last::Drop][..]),
+        before in (1..6u64, 1..20usize),
+        after in (1..9u64, 1..30usize),
+        stop in 0..12usize,
+    ) {
+        let dataset = ROWS.1.range(0..rows)?;
+        let order = run(&ranks(&dataset, &options, (1, 1000)), usize::MAX);
+        let mut sorted = order.clone();
+        sorted.sort_unstable();
+        prop_assert!(sorted.into_iter().eq(0..rows as i32));
+
+        let options = options.last(last);
+        let (first, mut second) = (ranks(&dataset, &options, before), ranks(&dataset, &options, after));
+        let mut seen = run(&first, stop);
+        let state = serde_json::to_string(&first[0].state())?;
+        prop_assert!(first.iter().all(|loader| loader.state() == first[0].state()));
+        let mut stride = after.0 as usize * after.1;
+        if first[0].epoch() == 0 {
+            for loader in &second {
+                loader.load_state(&serde_json::from_str(&state)?)?;
+            }
+            seen.extend(run(&second, usize::MAX));
+        } else {
+            (second, stride) = (first, before.0 as usize * before.1);
+        }
+        prop_assert_eq!(&seen[..], &order[..seen.len()]);
+        let most_dropped = if last == Last::Drop { stride - 1 } else { 0 };
+        prop_assert!(order.len() - seen.len() <= most_dropped);
+        prop_assert!(second.iter().all(|loader| (loader.epoch(), loader.state().position) == (1, 0)));
+    }
+}
+
+#[test]
+fn batches_are_the_same_at_any_thread_count() {
+    let options = LoaderOptions::new(7).shuffle(true).epochs(3);
+    let batches = |threads, prefetch| {
+        let loader = ROWS.1.loader(&options.clone().threads(threads).prefetch(prefetch)).unwrap();
+        Vec::from_iter(loader.iter().map(Result::unwrap))
+    };
+    let alone = batches(1, 0);
+    assert_eq!(alone.len(), 3 * 58);
+    for (threads, prefetch) in [(2, 0), (2, 1), (2, 4), (8, 3), (8, 64)] {
+        assert_eq!(batches(threads, prefetch), alone);
+    }
+}
