@@ -3,7 +3,7 @@
 `ingest` turns files into a cache, `open` maps one, and `Dataset.loader` draws batches from it.
 """
 
-from . import transforms
+from . import metrics, transforms
 from ._dataset import Column, Dataset, concat, mix, open, zip
 from ._dtypes import bfloat16
 from ._errors import (
@@ -25,6 +25,7 @@ from ._ingest import ingest
 from ._loader import Loader
 from ._native import __version__
 from ._report import Report
+from ._stats import Stats
 from ._values import Batch, Ragged, Sparse
 
 __all__ = [
@@ -47,11 +48,13 @@ __all__ = [
     "RowmapWarning",
     "SourceError",
     "Sparse",
+    "Stats",
     "UsageError",
     "__version__",
     "bfloat16",
     "concat",
     "ingest",
+    "metrics",
     "mix",
     "open",
     "transforms",

@@ -16,6 +16,7 @@ from ._errors import OutOfRangeError, UsageError
 from ._loader import Loader
 from ._options import LoaderOptions, OpenOptions, Path, Shuffle, spelt
 from ._report import Report
+from ._stats import Stats, StatsOptions, column_stats
 from ._values import Batch
 
 if TYPE_CHECKING:
@@ -172,6 +173,22 @@ class Dataset:
     def info(self) -> Report:
         """Describes the cache: its shards and sources, what ingest chose, and if it is fresh."""
         return Report(*self._native.info())
+
+    @overload
+    def stats(self, column: str, **options: Unpack[StatsOptions]) -> Stats: ...
+    @overload
+    def stats(self, column: None = None, **options: Unpack[StatsOptions]) -> dict[str, Stats]: ...
+    def stats(self, column: str | None = None, **options: Unpack[StatsOptions]) -> Any:
+        """One column's statistics, or a dict of every column's. Images are decoded to RGB.
+
+        Args:
+            range: The least and greatest value that a row should hold; by default any finite
+                number, or any id that has a class name.
+            threads: One a core by default. The result does not depend on it.
+        """
+        if column is None:
+            return {name: self.stats(name, **options) for name in self._native.names()}
+        return column_stats(self._native, column, spelt(options))
 
     def bench(
         self,
