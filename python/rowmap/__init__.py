@@ -3,6 +3,9 @@
 `ingest` turns files into a cache, `open` maps one, and `Dataset.loader` draws batches from it.
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
 from . import metrics, transforms
 from ._dataset import Column, Dataset, concat, mix, open, zip
 from ._dtypes import bfloat16
@@ -60,3 +63,14 @@ __all__ = [
     "transforms",
     "zip",
 ]
+
+if TYPE_CHECKING:
+    from . import ray as ray
+    from . import torch as torch
+else:
+
+    def __getattr__(name: str) -> object:
+        """`rowmap.torch` and `rowmap.ray` import their frameworks when they are first used."""
+        if name in ("ray", "torch"):
+            return importlib.import_module(f".{name}", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -154,8 +154,9 @@ class Dataset:
     def split(
         self, fractions: Sequence[float], seed: int = 0, stratify: str | None = None
     ) -> list[Dataset]:
-        """Deals the rows at random into views that keep their order. The fractions add up to 1.
+        """Deals the rows at random into views that keep their order.
 
+        The fractions add up to 1, or are row counts that add up to all.
         With `stratify`, each class of that column is divided in the same fractions.
         """
         how = (list(fractions), seed, stratify)

@@ -17,7 +17,7 @@ pub(crate) struct Dataset(pub(crate) rowmap::Dataset);
 type Object<'py> = Bound<'py, PyAny>;
 
 impl Dataset {
-    fn row_numbers(&self, indices: &PyReadonlyArray1<'_, i64>) -> Result<Vec<u64>> {
+    pub(crate) fn row_numbers(&self, indices: &PyReadonlyArray1<'_, i64>) -> Result<Vec<u64>> {
         Ok(indices
             .as_array()
             .iter()

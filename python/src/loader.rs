@@ -34,6 +34,16 @@ impl Loader {
         Batches(self.0.iter())
     }
 
+    fn take<'py>(
+        &self,
+        dataset: &Dataset,
+        indices: PyReadonlyArray1<'py, i64>,
+        epoch: u64,
+    ) -> Result<Bound<'py, PyAny>> {
+        let (py, rows) = (indices.py(), dataset.row_numbers(&indices)?);
+        batch(py, py.detach(|| self.0.take(&rows, epoch))?, true)
+    }
+
     fn batch_size(&self) -> usize {
         self.0.batch_size()
     }
@@ -73,8 +83,23 @@ impl Batches {
         py.check_signals()?;
         py.detach(|| self.0.next()).map(|rows| batch(py, rows?, true)).transpose()
     }
+
+    fn fetch<'py>(&mut self, py: Python<'py>) -> Result<Option<Bound<'py, PyAny>>> {
+        py.detach(|| self.0.fetch()).map(|rows| batch(py, rows?, true)).transpose()
+    }
+
+    fn deliver(&mut self) {
+        self.0.deliver();
+    }
+}
+
+/// The cores that this process may use, within its affinity mask and its cgroup's quota.
+#[pyfunction]
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
 }
 
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(cores, module)?)?;
     module.add_class::<Loader>()
 }

@@ -93,6 +93,12 @@ impl Loader {
         Ok(())
     }
 
+    /// These rows through the loader's transforms, for a caller that has its own sampler. Random
+    /// transforms draw as if the rows stood first in `epoch`. The loader does not move.
+    pub fn take(&self, rows: &[u64], epoch: u64) -> Result<Batch> {
+        self.plan.take(rows, epoch)
+    }
+
     /// Begins a pass: the rest of this epoch, and with `epochs` up to the next multiple of it.
     pub fn iter(&self) -> Batches {
         self.set_epoch(self.epoch());
@@ -104,6 +110,7 @@ impl Loader {
             pass: Pass { plan, epoch, start },
             cursor: self.cursor.clone(),
             next: 0,
+            delivered: 0,
             jobs,
             ended: false,
             running: None,
@@ -146,15 +153,16 @@ pub struct Batches {
     pass: Pass,
     cursor: Arc<Cursor>,
     next: u64,
+    delivered: u64,
     jobs: u64,
     ended: bool,
     running: Option<(Ahead<Result<Batch>>, Option<Readahead>)>,
 }
 
-impl Iterator for Batches {
-    type Item = Result<Batch>;
-
-    fn next(&mut self) -> Option<Result<Batch>> {
+impl Batches {
+    /// The next batch, which the loader's state does not count until [`Self::deliver`] is called.
+    /// This is for a caller that works ahead, such as by copying batches to a device.
+    pub fn fetch(&mut self) -> Option<Result<Batch>> {
         if self.ended || self.jobs == 0 {
             if !std::mem::replace(&mut self.ended, true) {
                 // An epoch with no batch left is over as soon as one is asked for.
@@ -177,22 +185,32 @@ impl Iterator for Batches {
             readahead.reached(epoch, start);
         }
         let batch = ahead.next();
-        self.next += 1;
-        if batch.is_ok() {
-            match self.pass.step(self.next) {
-                (epoch, position) if epoch == self.cursor.epoch.load(Relaxed) => {
-                    self.cursor.position.store(position, Relaxed)
-                }
-                (epoch, position) => {
-                    self.cursor.set(epoch, 0);
-                    self.cursor.position.store(position, Relaxed);
-                }
-            }
-        }
+        self.next += u64::from(batch.is_ok());
         if batch.is_err() || self.next == self.jobs {
             (self.ended, self.running) = (true, None);
         }
         Some(batch)
+    }
+
+    /// Moves the loader past every batch that has been fetched.
+    pub fn deliver(&mut self) {
+        if std::mem::replace(&mut self.delivered, self.next) < self.next {
+            let (epoch, position) = self.pass.step(self.next);
+            if epoch != self.cursor.epoch.load(Relaxed) {
+                self.cursor.set(epoch, 0);
+            }
+            self.cursor.position.store(position, Relaxed);
+        }
+    }
+}
+
+impl Iterator for Batches {
+    type Item = Result<Batch>;
+
+    fn next(&mut self) -> Option<Result<Batch>> {
+        let batch = self.fetch();
+        self.deliver();
+        batch
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

@@ -204,6 +204,16 @@ impl Plan {
         }
     }
 
+    pub(super) fn take(&self, rows: &[u64], epoch: u64) -> Result<Batch> {
+        self.dataset.check_rows(rows.iter().copied())?;
+        let positions = &Vec::from_iter(0..rows.len() as u64);
+        let values = self.build(rows, Draws { seed: self.seed, epoch, positions })?.map_err(
+            |(column, bad)| Error::row(&self.columns[column].name, rows[bad.slot], bad.problem),
+        )?;
+        let (columns, indices) = (self.columns.clone(), Indices::List(rows.into()));
+        Ok(Batch { columns, values, indices, pad: 0 })
+    }
+
     #[expect(clippy::type_complexity)]
     fn build(
         &self,
