@@ -1,5 +1,51 @@
 //! Images: folders, lists, RecordIO and WebDataset.
 
-use super::Format;
+mod folder;
+mod labels;
+mod lines;
+mod lst;
+mod recordio;
+mod rows;
+mod storing;
+mod stream;
+mod webdataset;
 
-pub(super) const FORMATS: &[&dyn Format] = &[];
+use super::{Format, Request, fields};
+use crate::error::Result;
+use crate::schema::{Column, DType, Kind};
+
+/// A folder that holds a `.rec` file beside the list that it was made from is read as RecordIO.
+pub(super) const FORMATS: &[&dyn Format] =
+    &[&recordio::RecordIo, &webdataset::WebDataset, &lst::Lst, &folder::Images];
+
+const OPTIONS: &[&str] = &["decode", "resize", "exif", "shape", "layout", "keep", "drop"];
+
+/// Whether a name with this extension, in lower case, promises an image. One of a format that
+/// cannot be decoded should be reported, and not passed over.
+fn is_image_extension(extension: &str) -> bool {
+    [
+        "jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm",
+        "pbm", "pam", "avif", "heic", "heif", "jxl", "jp2",
+    ]
+    .contains(&extension)
+}
+
+/// The fields that become columns: `data` and `label` unless they are dropped, and any of `extra`
+/// that are kept.
+fn chosen(request: &Request<'_>, extra: &[&'static str]) -> Result<Vec<&'static str>> {
+    if request.as_labels {
+        return Ok(vec!["label"]);
+    }
+    let names = [&["data", "label"], extra].concat();
+    let roles = fields::roles(&Vec::from_iter(names.iter().map(|&it| it.into())), request.options)?;
+    let is_chosen = |name: &str, role: fields::Role| match name {
+        "label" => !role.drop && request.options.labels.is_none(),
+        "data" => !role.drop,
+        _ => role.keep,
+    };
+    Ok(names.into_iter().zip(roles).filter(|it| is_chosen(it.0, it.1)).map(|it| it.0).collect())
+}
+
+fn text_column(name: &str) -> Column {
+    Column::new(name, Kind::Text, DType::U8, &[])
+}

@@ -1,0 +1,199 @@
+//! Image files, each a row, whose folders are their classes.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::io::Read;
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::rows::{MAX_ROW_BYTES, Row, Rows};
+use super::storing::Storing;
+use super::{OPTIONS, chosen, is_image_extension, text_column};
+use crate::decode;
+use crate::error::{Error, Result};
+use crate::schema::Column;
+use crate::source::{Format, Probe, Recipe, Request, Sink, SourceFile, Span, Survey, classes};
+
+/// Opening a file takes about as long as copying this many bytes.
+const OPENING_BYTES: u64 = 4 << 10;
+/// What [`decode::is_image`] needs.
+pub(super) const HEAD_BYTES: u64 = 32;
+const SPLITS: &[&str] = &[
+    "train",
+    "training",
+    "trainval",
+    "test",
+    "testing",
+    "val",
+    "valid",
+    "validation",
+    "dev",
+    "eval",
+];
+
+pub(super) struct Images;
+
+fn has_image_name(name: &str) -> bool {
+    name.rsplit_once('.').is_some_and(|(_, extension)| is_image_extension(extension))
+}
+
+/// A file's first bytes, and the rest if those are an image's and `whole` is set.
+fn read_image(file: &SourceFile, whole: bool) -> Result<Vec<u8>> {
+    let (mut input, mut bytes) = (file.open()?, Vec::new());
+    let unreadable = |error| file.unreadable(error);
+    input.by_ref().take(HEAD_BYTES).read_to_end(&mut bytes).map_err(unreadable)?;
+    if whole && decode::is_image(&bytes) {
+        if file.size <= MAX_ROW_BYTES {
+            bytes.reserve(file.size as usize);
+            input.take(MAX_ROW_BYTES).read_to_end(&mut bytes).map_err(unreadable)?;
+        }
+        if file.size.max(bytes.len() as u64) > MAX_ROW_BYTES {
+            return Err(file.at().error("it is over 1 GiB, the limit for an image file"));
+        }
+    }
+    Ok(bytes)
+}
+
+/// The span that is one image file.
+pub(super) fn span_of(file: &SourceFile, storing: Storing) -> Span {
+    let bytes = file.size.saturating_add(OPENING_BYTES).saturating_mul(storing.weight());
+    Span { bytes, rows: Some(1), ..Span::whole(file) }
+}
+
+/// The row of such a span. `cell` gives every column but `data`.
+pub(super) fn row_of(
+    file: &SourceFile,
+    columns: &[Column],
+    cell: impl Fn(&Column) -> Result<Vec<u8>, String>,
+) -> Result<Row> {
+    let is_data = |column: &Column| column.name == "data";
+    let image = columns.iter().any(is_data).then(|| read_image(file, true)).transpose();
+    // One file that cannot be opened is one bad row.
+    let mut image = image.map_err(|error| match error {
+        Error::Io { source, .. } => file.at().error(source),
+        error => error,
+    })?;
+    Row::new(file.at(), columns, |it| image.take_if(|_| is_data(it)).map_or_else(|| cell(it), Ok))
+}
+
+/// Text for a name, which keeps apart names that are not UTF-8.
+fn spelt(name: &OsStr) -> String {
+    name.to_str().map_or_else(|| name.as_encoded_bytes().escape_ascii().to_string(), Into::into)
+}
+
+/// The name of the folder that is `levels` above a file.
+fn folder_name(file: &SourceFile, levels: usize) -> Option<String> {
+    file.path.ancestors().nth(levels)?.file_name().map(spelt)
+}
+
+/// Each file's class, if there are classes: its folder just below the one that was given. Where
+/// most have no such folder, the class folders themselves may have been given, or their files.
+fn class_names(request: &Request<'_>) -> Option<Vec<Option<String>>> {
+    let files = request.files.iter();
+    let nested = files.clone().filter(|file| file.depth > 1).count();
+    if nested * 2 <= files.len() {
+        let names = Vec::from_iter(files.clone().map(|file| folder_name(file, file.depth.max(1))));
+        let continues = request.like_column("label").is_some_and(|like| !like.classes.is_empty());
+        if (continues && nested == 0) || names.iter().any(|name| *name != names[0]) {
+            return Some(names);
+        }
+    }
+    let below = |file: &SourceFile| folder_name(file, Some(file.depth).filter(|&it| it > 1)? - 1);
+    (nested > 0).then(|| files.map(below).collect())
+}
+
+fn doubts(classes: &[String]) -> Option<String> {
+    let splits = Vec::from_iter(classes.iter().filter(|it| SPLITS.contains(&&*it.to_lowercase())));
+    if !splits.is_empty() {
+        return Some(format!(
+            "the folders {splits:?} are named like splits, but were read as classes; if they are \
+             splits, ingest each by itself, and the later ones with --like"
+        ));
+    }
+    let numbers: Vec<usize> =
+        classes.iter().map(|name| name.parse().ok()).collect::<Option<_>>()?;
+    let id = (0..classes.len()).find(|&id| numbers[id] != id)?;
+    Some(format!(
+        "the class folders are named by numbers, but ids follow the names' byte order, so {:?} has \
+         the id {id}",
+        classes[id]
+    ))
+}
+
+/// Adds the column `label`, and gives each file's id there, or `None` if it is in no class.
+fn classify(
+    survey: &mut Survey,
+    request: &Request<'_>,
+    names: &[Option<String>],
+) -> Result<Vec<Option<i64>>> {
+    let strays = names.iter().filter(|name| name.is_none()).count();
+    if let Some(first) = names.iter().position(Option::is_none).map(|at| &request.files[at]) {
+        let problem = format!("{strays} of the {} images are in no class folder", names.len());
+        let way_out = "--drop label takes every image, with no classes";
+        if strays * 2 > names.len() {
+            return Err(first.at().error(format!("{problem}, like this one; {way_out}")));
+        }
+        let path = first.path.display();
+        survey.warnings.push(format!("{problem} and were left out, such as {path}; {way_out}"));
+    }
+    let found = BTreeSet::from_iter(names.iter().flatten().cloned());
+    let column = classes::column("label", found, request.like_column("label"));
+    survey.warnings.extend(doubts(&column.classes));
+    let ids = classes::ids(&column);
+    let ids = names.iter().map(|name| name.as_deref().map(|name| ids[name])).collect();
+    survey.columns.push(column);
+    Ok(ids)
+}
+
+impl Format for Images {
+    fn name(&self) -> &'static str {
+        "images"
+    }
+
+    fn options(&self) -> &'static [&'static str] {
+        OPTIONS
+    }
+
+    fn recognises(&self, probe: &Probe) -> bool {
+        decode::is_image(&probe.head) || has_image_name(&probe.name)
+    }
+
+    fn wants(&self, file: &SourceFile) -> bool {
+        has_image_name(&file.name())
+            || read_image(file, false).is_ok_and(|it| decode::is_image(&it))
+    }
+
+    fn survey(&self, request: &Request<'_>) -> Result<Survey> {
+        let (storing, data) = Storing::new(request)?;
+        let (mut survey, chosen) = (storing.survey(), chosen(request, &["path"])?);
+        survey.columns.extend(chosen.contains(&"data").then_some(data));
+        let ids = match chosen.contains(&"label").then(|| class_names(request)).flatten() {
+            Some(names) => classify(&mut survey, request, &names)?,
+            None => vec![Some(0); request.files.len()],
+        };
+        if request.options.label_shape.is_some() && request.options.labels.is_none() {
+            return Err(Error::usage(
+                "a class folder is one label, so --label-shape needs --labels",
+            ));
+        }
+        survey.columns.extend(chosen.contains(&"path").then(|| text_column("path")));
+        for (file, id) in request.files.iter().zip(ids) {
+            survey.spans.extend(id.map(|id| Span { detail: json!(id), ..span_of(file, storing) }));
+            request.advance(file.size)?;
+        }
+        Ok(survey)
+    }
+
+    fn read(&self, recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<()> {
+        let (file, id) = (&span.file, span.detail::<i64>()?);
+        let cell = |column: &Column| {
+            if column.name == "label" {
+                return Ok(id.to_le_bytes().into());
+            }
+            let above = file.path.iter().count().saturating_sub(file.depth.max(1));
+            Ok(spelt(PathBuf::from_iter(file.path.iter().skip(above)).as_os_str()).into())
+        };
+        Rows::new(recipe, sink)?.only(row_of(file, &recipe.columns, cell))
+    }
+}

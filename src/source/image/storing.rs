@@ -1,0 +1,213 @@
+//! What is stored of an image: its file, a smaller file, its pixels, or a row of a tensor.
+
+use image::ImageEncoder;
+use image::codecs::png::PngEncoder;
+use libjpeg_turbo_rs::{PixelFormat, Subsampling};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::decode::{self, Color, ImageFile, Pixels, Size};
+use crate::error::{Error, Result};
+use crate::schema::{Column, DType, Kind, Layout};
+use crate::source::{Request, Survey};
+
+const JPEG_QUALITY: u8 = 95;
+/// About how many times larger a photograph's pixels are than its file.
+const DECODED_WEIGHT: u64 = 8;
+
+/// The settings of every image source.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Storing {
+    decode: bool,
+    resize: Option<usize>,
+    exif: bool,
+    tensor: Option<Frame>,
+}
+
+/// The image that a tensor's row holds.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Frame {
+    height: usize,
+    width: usize,
+    color: Color,
+    layout: Option<Layout>,
+}
+
+impl Frame {
+    fn of(shape: &[usize], layout: Option<Layout>) -> Result<Self> {
+        let color = |channels| {
+            [Color::Grey, Color::Rgb, Color::Rgba].into_iter().find(|it| it.channels() == channels)
+        };
+        let frame = |height, width, channels, layout| {
+            color(channels).map(|color| Self { height, width, color, layout })
+        };
+        let readings = match *shape {
+            [height, width] => vec![frame(height, width, 1, None)],
+            [a, b, c] => vec![frame(b, c, a, Some(Layout::Chw)), frame(a, b, c, Some(Layout::Hwc))],
+            _ => Vec::new(),
+        };
+        let mut readings =
+            readings.into_iter().flatten().filter(|it| layout.is_none() || it.layout == layout);
+        match (readings.next(), readings.next()) {
+            (Some(only), None) => only.size().checked().map(|_| only).map_err(Error::usage),
+            (Some(_), _) => Err(Error::usage(format!(
+                "either end of --shape {shape:?} could be the channels; add --layout chw or hwc"
+            ))),
+            (None, _) => Err(Error::usage(format!(
+                "--shape {shape:?} is no image{}: give H,W for grey, or C,H,W or H,W,C with 1, 3 or 4 channels",
+                layout.map_or_else(String::new, |layout| format!(" in --layout {layout}"))
+            ))),
+        }
+    }
+
+    fn size(self) -> Size {
+        Size { width: self.width, height: self.height }
+    }
+
+    /// The middle of `image`, which is at least as large.
+    fn cut(self, image: &Pixels) -> Vec<u8> {
+        let Pixels { width, height, channels, ref data } = *image;
+        let (left, top) = ((width - self.width) / 2, (height - self.height) / 2);
+        let rows = data.chunks_exact(width * channels).skip(top).take(self.height);
+        let rows = rows.map(|row| &row[left * channels..][..self.width * channels]);
+        let mut cut = Vec::with_capacity(self.size().area() * channels);
+        if self.layout == Some(Layout::Chw) {
+            for channel in 0..channels {
+                rows.clone().for_each(|row| cut.extend(row[channel..].iter().step_by(channels)));
+            }
+        } else {
+            rows.for_each(|row| cut.extend_from_slice(row));
+        }
+        cut
+    }
+}
+
+pub(super) fn image_column(name: &str) -> Column {
+    Column { image: true, ..Column::new(name, Kind::Bytes, DType::U8, &[]) }
+}
+
+impl Storing {
+    /// Reads the options, or else an earlier cache's, and gives the column `data` with them.
+    pub(super) fn new(request: &Request<'_>) -> Result<(Self, Column)> {
+        let options = request.options;
+        let earlier = |name: &str| request.like.choices.get(name);
+        let like = request.like_column("data").filter(|like| like.kind == Kind::Tensor);
+        // For a source of labels, `shape` is theirs.
+        let shape = options.shape.as_ref().or(like.map(|like| &like.shape));
+        let shape = shape.filter(|_| !request.as_labels);
+        let layout = options.layout.or(like.and_then(|like| like.layout));
+        let tensor = shape.map(|shape| Frame::of(shape, layout)).transpose()?;
+        let resize = options.resize.map(u64::from).or(earlier("resize").and_then(|it| it.as_u64()));
+        let storing = Self {
+            decode: options.decode || tensor.is_some() || earlier("decode").is_some(),
+            resize: resize.map(|side| side as usize),
+            exif: options.exif.unwrap_or(earlier("exif").is_none()),
+            tensor,
+        };
+        let shortest = tensor.map_or(1, |frame| frame.height.min(frame.width));
+        if let Some(side) = storing.resize.filter(|&side| side < shortest) {
+            return Err(Error::usage(format!("--resize must be at least {shortest}, not {side}")));
+        } else if options.layout.is_some() && tensor.is_none() {
+            return Err(Error::usage("--layout orders the axes of a tensor, so it needs --shape"));
+        } else if options.exif.is_some() && !storing.decodes() {
+            return Err(Error::usage(
+                "--exif needs --decode or --resize; an image that is stored as it is keeps its tag, \
+                 and the Decode transform turns it",
+            ));
+        }
+        let column = match (shape, tensor) {
+            (Some(shape), Some(Frame { layout, .. })) => {
+                Column { layout, ..Column::tensor("data", DType::U8, shape) }
+            }
+            _ => image_column("data"),
+        };
+        Ok((storing, column))
+    }
+
+    /// A survey to fill in, whose choices let `--like` and `--append` store images the same way.
+    pub(super) fn survey(self) -> Survey {
+        let choices = [
+            self.decode.then(|| ("decode".into(), json!(true))),
+            self.resize.map(|side| ("resize".into(), json!(side))),
+            (!self.exif).then(|| ("exif".into(), json!(false))),
+        ];
+        let choices = choices.into_iter().flatten().collect();
+        Survey { settings: json!(self), choices, ..Survey::default() }
+    }
+
+    pub(super) fn decodes(self) -> bool {
+        self.decode || self.resize.is_some()
+    }
+
+    /// What a byte of a source counts for when spans are cut and grouped.
+    pub(super) fn weight(self) -> u64 {
+        if self.decodes() { DECODED_WEIGHT } else { 1 }
+    }
+
+    /// The longer side is rounded down, as torchvision and MXNet have it.
+    fn shrunk(self, size: Size) -> Size {
+        let shorter = size.width.min(size.height);
+        match self.resize.filter(|&side| side < shorter) {
+            Some(side) => {
+                Size { width: size.width * side / shorter, height: size.height * side / shorter }
+            }
+            None => size,
+        }
+    }
+
+    /// At most about how many bytes [`Self::store`] adds.
+    pub(super) fn growth(self, file: &[u8]) -> usize {
+        let opened = self.decodes().then(|| ImageFile::open(file, false).ok()).flatten();
+        opened.map_or(0, |image| self.shrunk(image.size()).area() * 3)
+    }
+
+    /// The bytes of the row that an image file becomes.
+    pub(super) fn store(self, file: Vec<u8>) -> Result<Vec<u8>, String> {
+        let opened = self.decodes().then(|| ImageFile::open(&file, self.exif)).transpose()?;
+        let sizes = opened.map(|image| (image.size(), self.shrunk(image.size())));
+        let Some((own, size)) = sizes.filter(|(own, size)| self.decode || own != size) else {
+            return decode::check(&file).map(|()| file);
+        };
+        self.tensor.map_or(Ok(()), |frame| self.check_fit(own, size, frame.size()))?;
+        let mut pixels = decode::pixels(&file, self.tensor.map(|frame| frame.color), self.exif)?;
+        if size != own {
+            pixels = pixels.resized(size.width, size.height)?;
+        }
+        match self.tensor {
+            Some(frame) => Ok(frame.cut(&pixels)),
+            None if self.decode => Ok(pixels.to_stored()),
+            None => encode(&pixels, file.starts_with(&[0xff, 0xd8])),
+        }
+    }
+
+    fn check_fit(self, own: Size, shrunk: Size, wanted: Size) -> Result<(), String> {
+        let covers = |size: Size| size.width >= wanted.width && size.height >= wanted.height;
+        let way_out = match self.resize {
+            None if own == wanted => return Ok(()),
+            Some(_) if covers(shrunk) => return Ok(()),
+            _ if !covers(own) => {
+                "ingest never enlarges, so leave out --shape, and resize on loading"
+            }
+            Some(_) => "--resize makes it smaller than that, so give a larger one",
+            None => "add --resize N to shrink its shorter side to N and keep the middle",
+        };
+        Err(format!("the image is {own}, but --shape is {wanted}; {way_out}"))
+    }
+}
+
+/// Grey or RGB pixels as a JPEG or a PNG.
+fn encode(pixels: &Pixels, as_jpeg: bool) -> Result<Vec<u8>, String> {
+    let Pixels { width, height, channels, ref data } = *pixels;
+    let (format, kind) = match channels {
+        1 => (PixelFormat::Grayscale, image::ExtendedColorType::L8),
+        _ => (PixelFormat::Rgb, image::ExtendedColorType::Rgb8),
+    };
+    if as_jpeg {
+        let sampling = if channels == 1 { Subsampling::S444 } else { Subsampling::S420 };
+        let file = libjpeg_turbo_rs::compress(data, width, height, format, JPEG_QUALITY, sampling);
+        return file.map_err(|problem| problem.to_string());
+    }
+    let mut file = Vec::new();
+    let written = PngEncoder::new(&mut file).write_image(data, width as u32, height as u32, kind);
+    written.map(|()| file).map_err(|problem| problem.to_string())
+}

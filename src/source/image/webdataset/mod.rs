@@ -1,0 +1,210 @@
+//! WebDataset: tar files in which adjacent members that share a name make one row.
+
+mod members;
+mod samples;
+mod tally;
+
+use std::collections::HashMap;
+
+use rayon::prelude::*;
+use serde_json::json;
+
+use self::samples::{NAMING, Sample, Samples, Wanted};
+use self::tally::{KEY, Sources, Tally};
+use super::labels;
+use super::lines::excerpt;
+use super::rows::{Row, Rows};
+use super::storing::Storing;
+use super::stream::{Cuts, Stream};
+use crate::error::{Error, Location, Result};
+use crate::schema::{Column, DType, Kind};
+use crate::source::{
+    Format, OnError, Probe, Recipe, Request, Sink, SourceFile, Span, Survey, classes,
+};
+
+pub(super) struct WebDataset;
+
+fn is_named_tar(name: &str) -> bool {
+    name.ends_with(".tar") || name.ends_with(".tgz")
+}
+
+/// One file's fields and spans, and a warning.
+fn scan(
+    request: &Request<'_>,
+    file: &SourceFile,
+    weight: u64,
+) -> Result<(Tally, Vec<Span>, Option<String>)> {
+    let label = request.options.label.as_deref();
+    let wanted = |field: &str| {
+        if tally::may_be_number(field, label) { Wanted::Word } else { Wanted::Nothing }
+    };
+    let (mut samples, mut cuts) = (Samples::new(Stream::whole(file)?), Cuts::new(request, weight));
+    let mut tally = Tally::default();
+    while let Some(sample) = samples.next(&wanted)? {
+        match &sample.damage {
+            None => tally.add(&sample, label),
+            Some((field, problem)) if request.options.on_error == OnError::Fail => {
+                return Err(sample
+                    .at(file.at().record(cuts.records()), field.as_deref())
+                    .error(problem));
+            }
+            Some(_) => {}
+        }
+        cuts.add(sample.start, samples.stream())?;
+    }
+    let warning = samples.passed_over.map(|(count, first)| {
+        format!(
+            "{} has {count} members that are links or have no extension, such as {first:?}; they were passed over",
+            file.path.display()
+        )
+    });
+    Ok((tally, cuts.spans(file, |first| json!(first))?, warning))
+}
+
+/// Turns samples into rows.
+struct Reader<'a> {
+    columns: &'a [Column],
+    sources: Sources,
+    classes: HashMap<&'a str, i64>,
+}
+
+impl Reader<'_> {
+    /// The place of the column that a field goes to.
+    fn column_of(&self, field: &str) -> Option<usize> {
+        let name = match field {
+            _ if self.sources.data.iter().any(|data| data == field) => "data",
+            _ if self.sources.label.as_deref() == Some(field) => "label",
+            "data" if !self.sources.data.is_empty() => return None,
+            "label" if self.sources.label.is_some() => return None,
+            KEY => return None,
+            _ => field,
+        };
+        self.columns.iter().position(|column| column.name == name)
+    }
+
+    fn wanted(&self, field: &str) -> Wanted {
+        match self.column_of(field).map(|place| &self.columns[place]) {
+            None => Wanted::Nothing,
+            Some(column) if column.image || column.shape.len() > 1 => Wanted::Image,
+            Some(column) if column.kind == Kind::Tensor => Wanted::Word,
+            Some(_) => Wanted::All,
+        }
+    }
+
+    fn cell(&self, column: &Column, content: Vec<u8>) -> Result<Vec<u8>, String> {
+        match column.kind {
+            Kind::Text => String::from_utf8(content)
+                .map(Into::into)
+                .map_err(|_| "it is not UTF-8 text".into()),
+            Kind::Tensor if column.shape.is_empty() => {
+                let word = tally::word(&content).unwrap_or_default();
+                let wrong = |what| format!("expected {what}, found {}", excerpt(&content));
+                if column.dtype == DType::F32 {
+                    return labels::cell(column, &[word.parse().map_err(|_| wrong("a number"))?]);
+                }
+                let id = if self.sources.has_names && column.name == "label" {
+                    *self.classes.get(word).ok_or_else(|| wrong("the name of a class"))?
+                } else {
+                    word.parse().map_err(|_| wrong("a whole number"))?
+                };
+                Ok(id.to_le_bytes().into())
+            }
+            _ => Ok(content),
+        }
+    }
+
+    fn row(&self, mut sample: Sample, record: Location) -> Result<Row> {
+        if let Some((field, problem)) = &sample.damage {
+            return Err(sample.at(record, field.as_deref()).error(problem));
+        }
+        let image = sample.names().find(|name| self.sources.data.iter().any(|data| data == name));
+        let has_label = |label: &&String| sample.names().any(|name| name == *label);
+        let lacking = match self.sources.label.as_ref().filter(|label| !has_label(label)) {
+            _ if image.is_none() && !self.sources.data.is_empty() => self.sources.data.first(),
+            label => label,
+        };
+        if let Some(field) = lacking {
+            let key = String::from_utf8_lossy(&sample.key);
+            let members = Vec::from_iter(sample.names().map(|name| format!("{key}.{name}")));
+            let problem = format!("the sample has no .{field} member, only {members:?}; {NAMING}");
+            return Err(sample.at(record, None).error(problem));
+        }
+        let key = |it: &Column| {
+            (it.name == KEY).then(|| String::from_utf8_lossy(&sample.key).as_bytes().into())
+        };
+        let mut row = Row {
+            at: sample.at(record.clone(), image),
+            cells: self.columns.iter().map(key).collect(),
+        };
+        for (field, content) in std::mem::take(&mut sample.fields) {
+            let Some(place) = self.column_of(&field) else { continue };
+            let cell = self.cell(&self.columns[place], content);
+            row.cells[place] =
+                Some(cell.map_err(|it| sample.at(record.clone(), Some(&field)).error(it))?);
+        }
+        Ok(row)
+    }
+}
+
+impl Format for WebDataset {
+    fn name(&self) -> &'static str {
+        "webdataset"
+    }
+
+    fn options(&self) -> &'static [&'static str] {
+        &["decode", "resize", "exif", "shape", "layout", "drop", "label"]
+    }
+
+    fn recognises(&self, probe: &Probe) -> bool {
+        members::header(&probe.head).is_some() || is_named_tar(&probe.name)
+    }
+
+    fn wants(&self, file: &SourceFile) -> bool {
+        is_named_tar(&file.name()) || file.probe().is_ok_and(|probe| self.recognises(&probe))
+    }
+
+    fn survey(&self, request: &Request<'_>) -> Result<Survey> {
+        let options = request.options;
+        if options.label_shape.is_some() && options.labels.is_none() {
+            return Err(Error::usage(
+                "a tar's member is one label, so --label-shape needs --labels",
+            ));
+        }
+        let (storing, data) = Storing::new(request)?;
+        let (mut survey, mut tally) = (storing.survey(), Tally::default());
+        let scans: Vec<_> =
+            request.files.par_iter().map(|it| scan(request, it, storing.weight())).collect();
+        let mut warnings = Vec::new();
+        for scan in scans {
+            let (theirs, spans, warning) = scan?;
+            tally.absorb(theirs);
+            survey.spans.extend(spans);
+            warnings.extend(warning);
+        }
+        // Shards are alike, so one's warning speaks for all.
+        let more = warnings.len().saturating_sub(1);
+        let others =
+            if more > 0 { format!(", as were those of {more} more tars") } else { String::new() };
+        survey.warnings.extend(warnings.first().map(|first| format!("{first}{others}")));
+        if survey.spans.iter().all(|span| span.rows == Some(0)) {
+            return Err(request.files[0].at().error(format!("it holds no sample; {NAMING}")));
+        }
+        survey.settings["sources"] = json!(tally.settle(request, data, &mut survey)?);
+        Ok(survey)
+    }
+
+    fn read(&self, recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<()> {
+        let sources =
+            serde::Deserialize::deserialize(&recipe.settings["sources"]).map_err(Error::usage)?;
+        let label = recipe.columns.iter().find(|column| column.name == "label");
+        let classes = label.map(classes::ids).unwrap_or_default();
+        let reader = Reader { columns: &recipe.columns, sources, classes };
+        let (mut samples, mut rows) = (Samples::new(Stream::of(span)?), Rows::new(recipe, sink)?);
+        for number in span.detail::<u64>()?.. {
+            let Some(sample) = samples.next(&|field| reader.wanted(field))? else { break };
+            let row = reader.row(sample, span.file.at().record(number));
+            rows.push(row, || samples.stream().fraction())?;
+        }
+        rows.flush()
+    }
+}
