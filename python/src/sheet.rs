@@ -1,7 +1,21 @@
-//! Bindings for sheet.
+//! Drawing a contact sheet.
+
+use std::path::PathBuf;
 
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use rowmap::SheetOptions;
 
-pub(crate) fn register(_: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
+use crate::call::options;
+use crate::dataset::Dataset;
+use crate::error::Result;
+
+#[pyfunction]
+fn contact_sheet(dataset: &Dataset, png: PathBuf, keywords: &Bound<'_, PyDict>) -> Result<()> {
+    let options: SheetOptions = options(keywords)?;
+    Ok(keywords.py().detach(|| dataset.0.contact_sheet(png, &options))?)
+}
+
+pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(contact_sheet, module)?)
 }

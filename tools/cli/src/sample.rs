@@ -2,24 +2,44 @@
 
 use std::path::PathBuf;
 
-use crate::output::{Result, Style};
+use rowmap::SheetOptions;
+
+use crate::output::{self, Result, Style};
 
 /// Show rows drawn at random
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  rowmap sample train.rowmap -n 5 --seed 1")]
+#[command(after_help = "Examples:
+  rowmap sample train.rowmap -n 5 --seed 1
+  rowmap sample photos.rowmap -n 32 --png sheet.png")]
 pub(crate) struct Args {
     /// The cache's folder
     cache: PathBuf,
     /// How many rows
-    #[arg(short, default_value_t = 10)]
+    #[arg(short, default_value_t = SheetOptions::default().n)]
     n: u64,
     /// The same seed gives the same rows
-    #[arg(long, default_value_t = 0)]
+    #[arg(long, default_value_t = SheetOptions::default().seed)]
     seed: u64,
+    /// Draw their images, with labels, into this file
+    #[arg(long, value_name = "SHEET")]
+    png: Option<PathBuf>,
+    /// The column to draw [default: the first that looks like images]
+    #[arg(long, value_name = "NAME", requires = "png")]
+    column: Option<String>,
     #[command(flatten)]
     style: Style,
 }
 
 pub(crate) fn run(args: Args) -> Result {
-    crate::rows::show(&rowmap::open(args.cache)?.sample(args.n, args.seed)?, args.style)
+    let dataset = rowmap::open(args.cache)?;
+    if let Some(png) = args.png {
+        let mut options = SheetOptions::default().n(args.n).seed(args.seed);
+        options.column = args.column;
+        dataset.contact_sheet(&png, &options)?;
+        output::note(format!("drew {} rows in {}", args.n.min(dataset.len()), png.display()));
+        if !args.style.json {
+            return Ok(());
+        }
+    }
+    crate::rows::show(&dataset.sample(args.n, args.seed)?, args.style)
 }

@@ -1,0 +1,96 @@
+//! Seeing a column's rows as pictures.
+
+use crate::decode::{self, Pixels};
+use crate::error::{Error, Result};
+use crate::load::{Batch, Dataset};
+use crate::schema::{Column, DType, Kind, Layout};
+use crate::value::Value;
+
+/// A shorter flat row is a table's, even if its length is a square.
+const MIN_FLAT_SIDE: usize = 8;
+
+/// The height, width and channels of a tensor's rows, and whether the channels come first.
+fn axes(column: &Column) -> Option<([usize; 3], bool)> {
+    let is_channels = |size| (1..=4).contains(&size);
+    let layout = column.layout.or(match column.shape[..] {
+        [a, _, c] if is_channels(a) != is_channels(c) => {
+            Some(if a < c { Layout::Chw } else { Layout::Hwc })
+        }
+        _ => None,
+    });
+    let found = match (&column.shape[..], layout) {
+        (&[all], _) if all.isqrt().pow(2) == all && all.isqrt() >= MIN_FLAT_SIDE => {
+            ([all.isqrt(), all.isqrt(), 1], false)
+        }
+        (&[height, width], _) => ([height, width, 1], false),
+        (&[channels, height, width], Some(Layout::Chw)) => ([height, width, channels], true),
+        (&[height, width, channels], Some(Layout::Hwc)) => ([height, width, channels], false),
+        _ => return None,
+    };
+    (matches!(column.kind, Kind::Tensor | Kind::Sparse) && is_channels(found.0[2])).then_some(found)
+}
+
+/// The column of this name, or else the first of image files, or of image-like tensors, or of bytes.
+pub(super) fn column<'a>(dataset: &'a Dataset, name: Option<&str>) -> Result<&'a Column> {
+    let candidates = match name {
+        Some(name) => std::slice::from_ref(dataset.column(name)?),
+        None => dataset.columns(),
+    };
+    let tests: [fn(&Column) -> bool; 3] = [
+        |it| it.image || it.name == "data" && axes(it).is_some(),
+        |it| axes(it).is_some(),
+        |it| it.kind == Kind::Bytes,
+    ];
+    tests.iter().find_map(|test| candidates.iter().find(|it| test(it))).ok_or_else(|| {
+        let found = Vec::from_iter(candidates.iter().map(|it| format!("{:?} is {it}", it.name)));
+        Error::usage(format!(
+            "there are no images to draw: {}; if rows are images, ingest them with --shape and --layout",
+            found.join(", ")
+        ))
+    })
+}
+
+/// Gives the picture in a slot of the batch, or `None` where the row is null.
+type Pictures<'a> = Box<dyn Fn(usize) -> Result<Option<Pixels>, String> + 'a>;
+
+pub(super) fn of<'a>(batch: &'a Batch, column: &Column) -> Result<Pictures<'a>> {
+    let nulls = batch.nulls(&column.name)?;
+    let is_null = move |slot: usize| nulls.is_some_and(|nulls| nulls[slot]);
+    let (numbers, ([height, width, channels], is_planar)) =
+        match (batch.get(&column.name)?, axes(column)) {
+            (Value::Tensor(tensor), Some(axes)) => (tensor.cast(DType::F32)?, axes),
+            (Value::Sparse(sparse), Some(axes)) => (sparse.to_dense()?.cast(DType::F32)?, axes),
+            (Value::Bytes(files), _) => {
+                let file = move |slot| files.get(slot).filter(|_| !is_null(slot));
+                return Ok(Box::new(move |slot| {
+                    file(slot).map(|it| decode::pixels(it, None, true)).transpose()
+                }));
+            }
+            _ => {
+                return Err(Error::mismatch(format!("column {:?}", column.name), "images", column));
+            }
+        };
+    let levels = levels(numbers.as_slice()?, column.dtype);
+    // Alpha is dropped, as it is from files.
+    let (area, shown) = (height * width, if channels < 3 { 1 } else { 3 });
+    let (pixel, plane) = if is_planar { (1, area) } else { (channels, 1) };
+    Ok(Box::new(move |slot| {
+        let row = &levels[slot * area * channels..];
+        let data =
+            (0..area * shown).map(|at| row[at / shown * pixel + at % shown * plane]).collect();
+        Ok((!is_null(slot)).then_some(Pixels { width, height, channels: shown, data }))
+    }))
+}
+
+/// Numbers as levels of brightness. Bytes are levels already, unless they are a mask of 0 and 1.
+/// Any others are stretched, all by the same rule so that pictures can be compared.
+fn levels(numbers: &[f32], dtype: DType) -> Vec<u8> {
+    let finite = numbers.iter().filter(|number| number.is_finite());
+    let (black, most) =
+        finite.fold((0.0, f32::MIN), |(least, most), it| (it.min(least), it.max(most)));
+    let white = if dtype == DType::U8 && most > 1.0 { 255.0 } else { most };
+    numbers
+        .iter()
+        .map(|number| ((number - black) / (white - black) * 255.0).round() as u8)
+        .collect()
+}
