@@ -1,7 +1,21 @@
 //! Bindings for export.
 
-use pyo3::prelude::*;
+use std::path::PathBuf;
 
-pub(crate) fn register(_: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use rowmap::ExportOptions;
+
+use crate::call::{options, watched};
+use crate::dataset::Dataset;
+use crate::error::Result;
+
+#[pyfunction]
+fn export(dataset: &Dataset, path: PathBuf, keywords: &Bound<'_, PyDict>) -> Result<()> {
+    let options: ExportOptions = options(keywords)?;
+    watched(keywords.py(), &options.progress, || dataset.0.export(path, &options))
+}
+
+pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(export, module)?)
 }

@@ -20,7 +20,8 @@ pub(super) struct Aligned {
     chunks: Vec<Chunk>,
 }
 
-fn io_error(error: ArrowError) -> io::Error {
+/// The system's own error, if that is what a writer met.
+pub(crate) fn io_error(error: ArrowError) -> io::Error {
     match error {
         ArrowError::IoError(_, error) => error,
         other => io::Error::other(other),

@@ -42,7 +42,7 @@ pub(crate) fn parquet_properties(schema: &Schema) -> Result<WriterPropertiesBuil
 }
 
 /// The system's own error, if that is what a writer met.
-pub(crate) fn parquet_io_error(error: ParquetError) -> io::Error {
+pub(crate) fn io_error(error: ParquetError) -> io::Error {
     match error {
         ParquetError::External(inner) => inner.downcast().map_or_else(io::Error::other, |it| *it),
         other => io::Error::other(other),
@@ -60,14 +60,13 @@ impl Parquet {
         let schema = Column::arrow_schema(columns);
         // Statistics and page indexes of such small groups would only swell the footer.
         let properties = parquet_properties(&schema)
-            .map_err(parquet_io_error)?
+            .map_err(io_error)?
             .set_statistics_enabled(EnabledStatistics::None)
             .set_offset_index_disabled(true)
             .set_max_row_group_row_count(None)
             .set_data_page_row_count_limit(usize::MAX)
             .build();
-        let writer =
-            ArrowWriter::try_new(file, schema, Some(properties)).map_err(parquet_io_error)?;
+        let writer = ArrowWriter::try_new(file, schema, Some(properties)).map_err(io_error)?;
         Ok(Self { writer, columns: columns.to_vec(), chunks: Vec::new() })
     }
 }
@@ -105,7 +104,7 @@ fn compact(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
 impl Encoder for Parquet {
     fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
         let batch = &compact(batch).map_err(io::Error::other)?;
-        self.writer.write(batch).and_then(|()| self.writer.flush()).map_err(parquet_io_error)?;
+        self.writer.write(batch).and_then(|()| self.writer.flush()).map_err(io_error)?;
         let columns = match &self.writer.flushed_row_groups()[self.chunks.len()..] {
             [group] => {
                 let mut leaves = group.columns().iter();
@@ -121,6 +120,6 @@ impl Encoder for Parquet {
     }
 
     fn finish(self: Box<Self>) -> io::Result<(HashedFile, Vec<Chunk>)> {
-        Ok((self.writer.into_inner().map_err(parquet_io_error)?, self.chunks))
+        Ok((self.writer.into_inner().map_err(io_error)?, self.chunks))
     }
 }

@@ -1,11 +1,37 @@
 //! `rowmap export`.
 
-use crate::output::{Failure, Result};
+use std::path::PathBuf;
 
-/// Not built yet
+use rowmap::{ExportFormat, ExportOptions};
+
+use crate::output::Result;
+use crate::watch;
+
+/// Write a cache's rows to one Parquet, Arrow, .npz or CSV file
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = "Examples:
+  rowmap export train.rowmap -o train.parquet
+  rowmap export train.rowmap -o labels.csv --select label")]
+pub(crate) struct Args {
+    /// The cache's folder
+    cache: PathBuf,
+    /// The file to write, in place of any that has its name
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// parquet, arrow, npz or csv [default: the file's extension]
+    #[arg(long)]
+    format: Option<ExportFormat>,
+    /// Write only these columns, in this order
+    #[arg(long, value_delimiter = ',', value_name = "COLUMNS")]
+    select: Vec<String>,
+}
 
-pub(crate) fn run(_: Args) -> Result {
-    Err(Failure::Usage("not built yet".into()))
+pub(crate) fn run(args: Args) -> Result {
+    let mut dataset = rowmap::open(args.cache)?;
+    if !args.select.is_empty() {
+        dataset = dataset.select(&args.select)?;
+    }
+    let mut options = ExportOptions::default();
+    options.format = args.format;
+    Ok(watch(&options.progress, || dataset.export(&args.output, &options), || ())?)
 }

@@ -1,0 +1,95 @@
+//! CSV: a header, and one field for each element of a row.
+
+use std::borrow::Cow;
+use std::fmt::{Debug, Write as _};
+use std::io;
+
+use super::Job;
+use crate::error::{At, Error, Result};
+use crate::schema::{Column, DType, Kind, with_number};
+use crate::value::{Tensor, Value};
+
+/// Text as a spreadsheet should see it: after an apostrophe, if it would be run as a formula.
+fn inert(text: &str) -> Cow<'_, str> {
+    let is_number = || text.parse::<f64>().is_ok_and(f64::is_finite);
+    let is_formula = text.starts_with(['\t', '\r'])
+        || (text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
+            && !is_number());
+    if is_formula { format!("'{text}").into() } else { text.into() }
+}
+
+fn header(column: &Column) -> Result<Vec<String>> {
+    let name = &column.name;
+    match column.kind {
+        Kind::Tensor if !column.fields.is_empty() => Ok(column.fields.clone()),
+        Kind::Tensor | Kind::Text if column.shape.is_empty() => Ok(vec![name.clone()]),
+        Kind::Tensor => Ok((0..column.item_elements()).map(|at| format!("{name}_{at}")).collect()),
+        _ => Err(Error::usage(format!(
+            "CSV cannot hold the column {name:?}, which is {column}; select the others, or \
+             export to .parquet, .arrow or .npz"
+        ))),
+    }
+}
+
+/// Spells one element of a column, given its number in the batch.
+type Speller<'a> = Box<dyn Fn(usize, &mut String) + 'a>;
+
+/// `Debug` gives the shortest digits that read back the same, and an exponent when it is shorter.
+fn numbers<T: Debug>(numbers: &[T]) -> Speller<'_> {
+    Box::new(|at, field| _ = write!(field, "{:?}", numbers[at]))
+}
+
+fn speller<'a>(column: &'a Column, value: &'a Value) -> Result<Speller<'a>> {
+    let tensor: &Tensor<'_> = match value {
+        Value::Text(text) => {
+            return Ok(Box::new(|at, field| field.push_str(&inert(text.get(at).unwrap_or("")))));
+        }
+        Value::Tensor(tensor) => tensor,
+        _ => unreachable!("the header refuses other kinds"),
+    };
+    let number = match column.dtype {
+        DType::Bool => numbers(tensor.as_slice::<bool>()?),
+        dtype => with_number!(dtype, T => numbers(tensor.buffer.cast::<T>())),
+    };
+    Ok(Box::new(move |at, field| {
+        number(at, field);
+        // An id that names no class, such as -100, stays a number.
+        if !column.classes.is_empty()
+            && let Some(class) = field.parse().ok().and_then(|id: usize| column.classes.get(id))
+        {
+            *field = inert(class).into();
+        }
+    }))
+}
+
+pub(super) fn write(job: &Job<'_>) -> Result<()> {
+    let columns = job.dataset.columns();
+    let names = columns.iter().map(header).collect::<Result<Vec<_>>>()?.concat();
+    let written = |result: csv::Result<()>| result.map_err(io::Error::from).at(job.path);
+    let mut writer = csv::WriterBuilder::new().buffer_capacity(1 << 20).from_writer(job.file);
+    written(writer.write_record(names.iter().map(|name| inert(name).into_owned())))?;
+
+    let (mut record, mut field) = (csv::ByteRecord::new(), String::new());
+    job.scan(|batch| {
+        let rows = batch.len();
+        let values = Vec::from_iter(batch.into_values());
+        let spellers = columns.iter().zip(&values).map(|(column, (it, _))| speller(column, it));
+        let spellers = spellers.collect::<Result<Vec<_>>>()?;
+        for row in 0..rows {
+            record.clear();
+            for ((column, spell), (_, nulls)) in columns.iter().zip(&spellers).zip(&values) {
+                let width = column.item_elements();
+                for at in row * width..(row + 1) * width {
+                    field.clear();
+                    if !nulls.as_ref().is_some_and(|nulls| nulls[row]) {
+                        spell(at, &mut field);
+                    }
+                    record.push_field(field.as_bytes());
+                }
+            }
+            written(writer.write_byte_record(&record))?;
+        }
+        Ok(())
+    })?;
+    writer.flush().at(job.path)
+}

@@ -1,0 +1,104 @@
+//! Writing a dataset's rows to one file that other programs read.
+
+mod csv;
+mod npz;
+mod table;
+
+use std::fs::File;
+use std::path::Path;
+
+use derive_setters::Setters;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{At, Error, Result};
+use crate::load::{Batch, Dataset};
+use crate::progress::Progress;
+
+/// About this many bytes of rows are in memory at a time.
+const SEGMENT_BYTES: u64 = 8 << 20;
+
+/// The kinds of file that [`Dataset::export`] writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum ExportFormat {
+    /// Parquet with zstd. It holds any column, and ingesting it gives the same columns back.
+    Parquet,
+    /// An uncompressed Arrow IPC file, which holds the same.
+    #[serde(alias = "feather")]
+    Arrow,
+    /// NumPy's archive of arrays. It needs no pickle.
+    Npz,
+    /// Comma-separated text, for tensor and text columns.
+    Csv,
+}
+
+crate::schema::named_by_serde!(ExportFormat);
+
+/// The options of [`Dataset::export`].
+#[derive(Clone, Debug, Default, Deserialize, Setters)]
+#[serde(default, deny_unknown_fields)]
+#[setters(strip_option)]
+#[non_exhaustive]
+pub struct ExportOptions {
+    /// The kind of file. By default its extension says.
+    pub format: Option<ExportFormat>,
+    /// A handle through which to watch or cancel the export.
+    #[serde(skip)]
+    pub progress: Progress,
+}
+
+impl Dataset {
+    /// Writes the rows, in order, to one file. They are streamed, and the file appears whole or
+    /// not at all, in place of any that had its name.
+    pub fn export(&self, path: impl AsRef<Path>, options: &ExportOptions) -> Result<()> {
+        let path = path.as_ref();
+        let named = || path.extension()?.to_str()?.to_lowercase().parse().ok();
+        let format = options.format.or_else(named).ok_or_else(|| {
+            let path = path.display();
+            Error::usage(format!("end {path} in .parquet, .arrow, .npz or .csv, or give --format"))
+        })?;
+        if path.metadata().is_ok_and(|about| !about.is_file()) {
+            let path = path.display();
+            return Err(Error::usage(format!("{path} is not a regular file; choose another name")));
+        }
+        let absolute = std::path::absolute(path).at(path)?;
+        let folder = absolute.parent().unwrap_or(&absolute);
+        // Unlike a private temporary file, this one gets the permissions of any new file.
+        let temporary = tempfile::Builder::new()
+            .prefix(".rowmap-export-")
+            .make_in(folder, |path| File::create_new(path))
+            .at(folder)?;
+        let job =
+            Job { dataset: self, path, file: temporary.as_file(), progress: &options.progress };
+        options.progress.begin("exporting", self.len());
+        match format {
+            ExportFormat::Parquet => table::parquet(&job),
+            ExportFormat::Arrow => table::arrow(&job),
+            ExportFormat::Npz => npz::write(&job),
+            ExportFormat::Csv => csv::write(&job),
+        }?;
+        temporary.as_file().sync_data().at(path)?;
+        options.progress.advance(0)?;
+        temporary.persist(path).map(drop).map_err(|failed| failed.error).at(path)
+    }
+}
+
+/// One export. `file` will become `path`.
+#[derive(Clone, Copy)]
+struct Job<'a> {
+    dataset: &'a Dataset,
+    path: &'a Path,
+    file: &'a File,
+    progress: &'a Progress,
+}
+
+impl Job<'_> {
+    /// Hands over all the rows, in order.
+    fn scan(&self, mut take: impl FnMut(Batch) -> Result<()>) -> Result<()> {
+        self.dataset.segments(SEGMENT_BYTES)?.into_iter().try_for_each(|rows| {
+            take(self.dataset.slice(rows.clone())?)?;
+            self.progress.advance(rows.end - rows.start)
+        })
+    }
+}
