@@ -65,6 +65,11 @@ impl BlockOrder {
         self.windows
     }
 
+    /// The number of hands in a window, and of rows in the last, which has the most.
+    pub(crate) fn widest_window(&self) -> (u64, u64) {
+        (self.hands, self.rows - (self.windows - 1) * self.hands * self.block_rows)
+    }
+
     /// The number of the window that holds `position`.
     pub(crate) fn window_at(&self, position: u64) -> u64 {
         (position / self.block_rows / self.hands).min(self.windows - 1)
