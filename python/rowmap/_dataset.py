@@ -171,6 +171,13 @@ class Dataset:
         how = (column, length, stride)
         return Dataset(self._native.windows(*how), Dataset.windows, self, *how)
 
+    def export(self, path: Path, format: str | None = None) -> None:
+        """Streams the rows to one file, which appears whole or not at all.
+
+        `format` is `"parquet"`, `"arrow"`, `"npz"` or `"csv"`; by default the extension says.
+        """
+        _native.export(self._native, path, {"format": format})
+
     def info(self) -> Report:
         """Describes the cache: its shards and sources, what ingest chose, and if it is fresh."""
         return Report(*self._native.info())

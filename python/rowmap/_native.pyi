@@ -51,6 +51,7 @@ class Dataset:
     def bench(self, keywords: dict[str, Any]) -> _Report: ...
 
 # export.rs
+def export(dataset: Dataset, path: Path, keywords: dict[str, Any]) -> None: ...
 
 # ingest.rs
 class Ingest:

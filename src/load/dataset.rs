@@ -92,9 +92,7 @@ impl Origin for Arc<Store> {
     }
 
     fn row_bytes(&self, column: usize) -> f64 {
-        let items: u64 = self.index.shards.iter().map(|shard| shard.items[column]).sum();
-        items as f64 / self.index.rows.max(1) as f64
-            * self.index.columns[column].item_bytes() as f64
+        self.index.column_bytes(column) / self.index.rows.max(1) as f64
     }
 
     fn stores(&self, visit: &mut dyn FnMut(&Store)) {

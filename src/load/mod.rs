@@ -3,6 +3,7 @@
 mod ahead;
 mod batch;
 mod dataset;
+mod footprint;
 mod loader;
 mod options;
 mod plan;

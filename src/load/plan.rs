@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use bytesize::ByteSize;
-
 use super::batch::{Batch, Indices};
 use super::{BadRows, Dataset, LoaderOptions, Shuffle};
 use crate::error::{Error, Result};
 use crate::order::{Blocks, Mode, Steps, Weights};
 use crate::random::Draws;
 use crate::schema::Column;
-use crate::store::{MAX_ROWS, Scratch, StoreKind, memory_limit};
+use crate::store::{MAX_ROWS, Scratch};
 use crate::threads;
 use crate::transform::Pipeline;
 use crate::value::{BadRow, Pool};
@@ -22,7 +20,6 @@ const DEFAULT_WINDOW: u64 = 384;
 const DEFAULT_BLOCK_BYTES: f64 = (1 << 20) as f64;
 /// A small dataset gets smaller blocks, so that it still has this many windows' worth to shuffle.
 const MIN_DEFAULT_WINDOWS: u64 = 4;
-const MIN_BLOCKS_PER_RANK: u64 = 8;
 /// How many rows are tried as filler when no row of a batch is good.
 const MAX_FILLER_TRIES: u64 = 1000;
 
@@ -128,47 +125,6 @@ impl Plan {
             pipelines,
             on_error,
         })
-    }
-
-    /// What will make this loader slow or its shuffle poor, each with its remedy.
-    pub(super) fn warnings(&self) -> Vec<String> {
-        let (mut warnings, ranks) = (Vec::new(), self.steps.world_size);
-        let mut drawn_from = self.dataset.row_bytes() * self.dataset.rows as f64;
-        let mut remedy = "use shuffle=\"block\"";
-        match self.mode {
-            Mode::Sequential => return warnings,
-            Mode::Block(Blocks { block_rows, window }) => {
-                let hands = window.min(self.dataset.rows / block_rows).max(1);
-                if !hands.is_multiple_of(ranks) {
-                    warnings.push(format!("{ranks} ranks do not divide the window of {hands} blocks, so every rank reads every block; make window a multiple of {ranks}"));
-                } else if hands / ranks < MIN_BLOCKS_PER_RANK && block_rows > 1 {
-                    warnings.push(format!("each rank draws from only {} blocks at a time, which shuffles poorly; raise window to {} or lower block_rows", hands / ranks, MIN_BLOCKS_PER_RANK * ranks));
-                }
-                let own = if hands.is_multiple_of(ranks) { hands / ranks } else { hands };
-                drawn_from =
-                    drawn_from.min(self.dataset.row_bytes() * own as f64 * block_rows as f64);
-                remedy = "lower block_rows or window";
-            }
-            Mode::Shuffled | Mode::Weighted(_) => {}
-        }
-        let (mut stored, mut room) = (0u64, u64::MAX);
-        self.dataset.stores(&mut |store| match store.index.store {
-            StoreKind::Parquet => room = room.min(store.options.cache_size),
-            StoreKind::Arrow => {
-                stored = store
-                    .index
-                    .shards
-                    .iter()
-                    .fold(stored, |sum, shard| sum.saturating_add(shard.bytes))
-            }
-        });
-        let (drawn_from, size) = (drawn_from as u64, |bytes| ByteSize(bytes).to_string());
-        if drawn_from > room {
-            warnings.push(format!("this order draws from {} of Parquet rows at once, but only {} stay decoded, so it will be very slow; {remedy}, raise cache_size, or ingest with --store arrow", size(drawn_from), size(room)));
-        } else if drawn_from.min(stored) > memory_limit() {
-            warnings.push(format!("this order draws from {} at once, but the process may use only {} of memory, so most rows will come from disk one by one; {remedy}", size(drawn_from), size(memory_limit())));
-        }
-        warnings
     }
 
     /// This rank's batch in the step that begins at position `start`.
