@@ -10,6 +10,7 @@ mod storing;
 mod stream;
 mod webdataset;
 
+pub(super) use self::storing::Storing;
 use super::{Format, Request, fields};
 use crate::error::Result;
 use crate::schema::{Column, DType, Kind};

@@ -17,7 +17,7 @@ const DECODED_WEIGHT: u64 = 8;
 
 /// The settings of every image source.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Storing {
+pub(in crate::source) struct Storing {
     decode: bool,
     resize: Option<usize>,
     exif: bool,
@@ -88,7 +88,7 @@ pub(super) fn image_column(name: &str) -> Column {
 
 impl Storing {
     /// Reads the options, or else an earlier cache's, and gives the column `data` with them.
-    pub(super) fn new(request: &Request<'_>) -> Result<(Self, Column)> {
+    pub(in crate::source) fn new(request: &Request<'_>) -> Result<(Self, Column)> {
         let options = request.options;
         let earlier = |name: &str| request.like.choices.get(name);
         let like = request.like_column("data").filter(|like| like.kind == Kind::Tensor);
@@ -125,7 +125,7 @@ impl Storing {
     }
 
     /// A survey to fill in, whose choices let `--like` and `--append` store images the same way.
-    pub(super) fn survey(self) -> Survey {
+    pub(in crate::source) fn survey(self) -> Survey {
         let choices = [
             self.decode.then(|| ("decode".into(), json!(true))),
             self.resize.map(|side| ("resize".into(), json!(side))),
@@ -135,12 +135,12 @@ impl Storing {
         Survey { settings: json!(self), choices, ..Survey::default() }
     }
 
-    pub(super) fn decodes(self) -> bool {
+    pub(in crate::source) fn decodes(self) -> bool {
         self.decode || self.resize.is_some()
     }
 
     /// What a byte of a source counts for when spans are cut and grouped.
-    pub(super) fn weight(self) -> u64 {
+    pub(in crate::source) fn weight(self) -> u64 {
         if self.decodes() { DECODED_WEIGHT } else { 1 }
     }
 
@@ -156,13 +156,13 @@ impl Storing {
     }
 
     /// At most about how many bytes [`Self::store`] adds.
-    pub(super) fn growth(self, file: &[u8]) -> usize {
+    pub(in crate::source) fn growth(self, file: &[u8]) -> usize {
         let opened = self.decodes().then(|| ImageFile::open(file, false).ok()).flatten();
         opened.map_or(0, |image| self.shrunk(image.size()).area() * 3)
     }
 
     /// The bytes of the row that an image file becomes.
-    pub(super) fn store(self, file: Vec<u8>) -> Result<Vec<u8>, String> {
+    pub(in crate::source) fn store(self, file: Vec<u8>) -> Result<Vec<u8>, String> {
         let opened = self.decodes().then(|| ImageFile::open(&file, self.exif)).transpose()?;
         let sizes = opened.map(|image| (image.size(), self.shrunk(image.size())));
         let Some((own, size)) = sizes.filter(|(own, size)| self.decode || own != size) else {
