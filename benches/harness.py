@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import statistics
 import time
@@ -29,6 +30,22 @@ def made(name: str, make: Callable[[Path], object]) -> Path:
         make(path)
         done.touch()
     return path
+
+
+def warm(*paths: str | os.PathLike[str], huge: bool = True) -> None:
+    """Reads files or folders afresh into the page cache, before anything maps them.
+
+    Page size alone moves a shuffled gather by up to 2×, and depends on how a file happened to be
+    read last. So every contender's files come in the same way: as huge pages, or as small ones.
+    """
+    for path in map(Path, paths):
+        for file in [path, *path.rglob("*")]:
+            if file.is_file() and file.stat().st_size:
+                with open(file, "rb") as f, mmap.mmap(f.fileno(), 0, prot=mmap.PROT_READ) as map_:
+                    os.fsync(f)
+                    os.posix_fadvise(f.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+                    map_.madvise(mmap.MADV_HUGEPAGE if huge else mmap.MADV_NOHUGEPAGE)
+                    map_[:: mmap.PAGESIZE]
 
 
 def drain(batches: Iterable[object]) -> None:

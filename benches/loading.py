@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from harness import FASHION, drain, made, race, report
+from harness import FASHION, drain, made, race, report, warm
 
 import rowmap
 from rowmap import transforms as T
@@ -92,8 +92,13 @@ def bare_loop(data: Any, label: Any, size: int) -> Callable[[], object]:
 
 
 def epochs(
-    title: str, files: tuple[Path, Path, rowmap.Dataset], size: int, target: float | None = None
+    title: str,
+    files: tuple[Path, Path, rowmap.Dataset],
+    size: int,
+    target: float | None = None,
+    huge: bool = True,
 ) -> None:
+    warm(*files, huge=huge)
     data, label, ds = mapped(files[0]), mapped(files[1]), files[2]
     with warnings.catch_warnings(action="ignore"):
         tensors = torch.from_numpy(data), torch.from_numpy(label)
@@ -141,14 +146,14 @@ def first_batch(rows: int) -> None:
         "rowmap": lambda: until_first(ours),
         "NumPy": lambda: until_first(lambda: numpy_epoch(mapped(data), mapped(label), 1024)),
     }
-    for warm in ds.loader(4096), numpy_epoch(mapped(data), mapped(label), 4096, np.arange(rows)):
-        drain(warm)
+    warm(data, label, ds)
     report(f"W7: open {rows:,} rows and get the first batch", race(contenders, 11), target=5)
 
 
 WORKLOADS: dict[str, Callable[[], None]] = {
     "w1": lambda: epochs("W1: Fashion-MNIST as f32, batches of 256", fashion(), 256, 2),
     "w2": lambda: epochs("W2: 2M × 128 f32, batches of 1024", floats(), 1024, 2),
+    "w2-small-pages": lambda: epochs("W2 over small pages", floats(), 1024, huge=False),
     "w7-small": lambda: first_batch(W2_ROWS // 10),
     "w7": lambda: first_batch(W2_ROWS),
     "narrow": lambda: epochs("2M × 4 f32, batches of 1024", floats(width=4), 1024),
