@@ -1,7 +1,63 @@
-//! Bindings for integrity.
+//! Verify, repair, checksum and gc.
+
+use std::fmt::Display;
+use std::path::PathBuf;
 
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use rowmap::{ChecksumOptions, GcOptions, RepairOptions, VerifyOptions};
+use serde::Serialize;
 
-pub(crate) fn register(_: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
+use crate::call::{options, plain, watched};
+use crate::dataset::Dataset;
+use crate::error::Result;
+
+/// What `--json` prints, and the text.
+type Report<'py> = (Bound<'py, PyAny>, String);
+
+fn report<'py>(py: Python<'py>, report: &(impl Display + Serialize)) -> Result<Report<'py>> {
+    Ok((plain(py, report)?, report.to_string()))
+}
+
+/// Returns the report, and the first damage as an exception for the caller to raise.
+#[pyfunction]
+fn verify<'py>(
+    cache: &Bound<'py, PyAny>,
+    keywords: &Bound<'py, PyDict>,
+) -> Result<(Report<'py>, Option<PyErr>)> {
+    let (py, options) = (cache.py(), options::<VerifyOptions>(keywords)?);
+    let found = if let Ok(dataset) = cache.cast::<Dataset>() {
+        let dataset = &dataset.get().0;
+        watched(py, &options.progress, || dataset.verify(&options))?
+    } else {
+        let cache: PathBuf = cache.extract()?;
+        watched(py, &options.progress, || rowmap::verify(cache, &options))?
+    };
+    let report = report(py, &found)?;
+    Ok((report, found.into_result().err().map(|error| crate::error::Failure::from(error).into())))
+}
+
+#[pyfunction]
+fn repair<'py>(cache: PathBuf, keywords: &Bound<'py, PyDict>) -> Result<Report<'py>> {
+    let (py, options) = (keywords.py(), options::<RepairOptions>(keywords)?);
+    report(py, &watched(py, &options.progress, || rowmap::repair(cache, &options))?)
+}
+
+#[pyfunction]
+fn gc<'py>(cache: PathBuf, keywords: &Bound<'py, PyDict>) -> Result<Report<'py>> {
+    let (py, options) = (keywords.py(), options::<GcOptions>(keywords)?);
+    report(py, &watched(py, &options.progress, || rowmap::gc(cache, &options))?)
+}
+
+#[pyfunction]
+fn checksum<'py>(dataset: &Dataset, keywords: &Bound<'py, PyDict>) -> Result<Bound<'py, PyAny>> {
+    let (py, options) = (keywords.py(), options::<ChecksumOptions>(keywords)?);
+    plain(py, &watched(py, &options.progress, || dataset.0.checksum(&options))?)
+}
+
+pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(verify, module)?)?;
+    module.add_function(wrap_pyfunction!(repair, module)?)?;
+    module.add_function(wrap_pyfunction!(gc, module)?)?;
+    module.add_function(wrap_pyfunction!(checksum, module)?)
 }

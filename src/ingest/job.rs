@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::part::{self, MAX_RECORDED_SKIPS, Part, RECEIPT, Receipt, Shared, Task};
+use super::current::Current;
+use super::part::{self, MAX_RECORDED_SKIPS, Part, RECEIPT, Receipt};
 use super::plan::{Plan, Source};
-use super::provenance::{Inputs, Provenance, Record};
+use super::provenance::{Inputs, Provenance, Record, Work};
 use crate::error::{At, Error, Result};
 use crate::load::Dataset;
-use crate::source::{self, IngestOptions, Like, SourceFile};
+use crate::source::{self, IngestOptions, Like};
 use crate::store::write::Lock;
 use crate::store::{Folder, Index, Name, OpenOptions, Store};
 use crate::threads;
@@ -43,77 +43,6 @@ pub struct Ingested {
     pub parts_reused: usize,
     /// What the user should know, such as that rows were skipped.
     pub warnings: Vec<String>,
-}
-
-/// How a version's shards were made, from which any of them can be made again.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Work {
-    pub(super) shared: std::sync::Arc<Shared>,
-    pub(super) parts: Vec<(Task, Receipt)>,
-}
-
-/// The version that a cache has now.
-struct Current {
-    store: Store,
-    /// Empty if it is lost.
-    provenance: Provenance,
-}
-
-impl Current {
-    fn read(folder: &Folder) -> Result<Self> {
-        let store = Store::open(folder.path(), None, &OpenOptions::default())?;
-        let provenance = Provenance::read(folder, store.version).ok().flatten().unwrap_or_default();
-        Ok(Self { store, provenance })
-    }
-
-    /// The version that an ingest starts from. One that is damaged can be replaced, but not added to.
-    fn before(folder: &Folder, append: bool) -> Result<Option<Self>> {
-        match folder.index().exists().then(|| Self::read(folder)).transpose() {
-            Err(Error::Corrupt(_)) if !append => Ok(None),
-            current => current,
-        }
-    }
-
-    fn like(&self) -> Like {
-        let choices = self.provenance.ingests.first().map(|record| record.choices.clone());
-        Like { columns: self.store.index.columns.clone(), choices: choices.unwrap_or_default() }
-    }
-
-    /// Whether ingesting `inputs` would give this very version.
-    fn is_made_of(&self, inputs: &Inputs) -> bool {
-        let [record] = &self.provenance.ingests[..] else { return false };
-        let (ours, index) = (&record.inputs, &self.store.index);
-        (&ours.files, &ours.label_files, &ours.options, ours.like)
-            == (&inputs.files, &inputs.label_files, &inputs.options, inputs.like)
-            && record.companions.iter().all(|file| file.is_unchanged().unwrap_or(false))
-            && part::are_present(&self.store.folder, index.store, &index.shards)
-    }
-
-    /// Takes the files that this version holds out of an append, and says what it took.
-    fn deduct(&self, inputs: &mut Inputs) -> Vec<String> {
-        let records = self.provenance.ingests.iter();
-        let held: HashMap<_, _> =
-            records.flat_map(|it| &it.inputs.files).map(|file| (&file.path, file)).collect();
-        let is_held = |file: &SourceFile| {
-            held.get(&file.path)
-                .is_some_and(|it| (it.size, it.modified) == (file.size, file.modified))
-        };
-        let (mut warnings, all) = (Vec::new(), inputs.files.len());
-        // Joined labels cover all the files, so these go together or not at all.
-        if inputs.label_files.is_empty() || inputs.files.iter().all(is_held) {
-            inputs.files.retain(|file| !is_held(file));
-        }
-        if inputs.files.len() < all {
-            warnings.push(format!(
-                "the cache already holds {} of the {all} files, so those were not added again",
-                all - inputs.files.len()
-            ));
-        }
-        if let Some(file) = inputs.files.iter().find(|file| held.contains_key(&file.path)) {
-            warnings.push(format!("{} was ingested before, and its earlier rows stay; ingest without --append to replace them", file.path.display()));
-        }
-        warnings
-    }
 }
 
 /// An ingest in steps, so that its parts can run elsewhere. It holds the cache's lock until it
@@ -166,7 +95,8 @@ fn inputs(sources: Vec<PathBuf>, options: &IngestOptions) -> Result<(Inputs, Opt
     let digest = like
         .as_ref()
         .map(|like| Name::of(json!([like.columns, like.choices]).to_string().as_bytes()));
-    let recorded = IngestOptions { labels, like: None, append: false, ..options.clone() };
+    let root = options.root.as_deref().map(absolute).transpose()?;
+    let recorded = IngestOptions { labels, root, like: None, append: false, ..options.clone() };
     Ok((Inputs { sources, options: recorded.given(), files, label_files, like: digest }, like))
 }
 
@@ -227,9 +157,7 @@ impl Ingest {
         };
         current.iter().try_for_each(|current| current.store.index.check_writable(folder.path()))?;
         let records = current.iter().flat_map(|current| &current.provenance.ingests);
-        let earlier = records
-            .filter_map(|record| Work::deserialize(&record.work).ok())
-            .flat_map(|work| work.parts);
+        let earlier = records.filter_map(Record::work).flat_map(|work| work.parts);
         let earlier = earlier.map(|(task, receipt)| (task.key, receipt)).collect();
 
         let base = current.filter(|_| options.append);
@@ -323,7 +251,8 @@ impl Planned {
         progress.begin("committing", 0);
         progress.advance(0)?;
         let index = Index::new(self.plan.shared.store, columns, shards);
-        let bytes = self.lock.commit(&index, |version| provenance.write(folder, version))?;
+        let bytes =
+            self.lock.commit(&index, |version| provenance.write(folder, version, &index))?;
         for part in parts {
             // The provenance now says the same. One that stays is only clutter, which `gc` removes.
             let _ = std::fs::remove_file(folder.meta_file(part.task.key, RECEIPT));
@@ -335,7 +264,7 @@ impl Planned {
     }
 
     fn record(&self, receipts: Vec<Receipt>) -> Result<Record> {
-        let Plan { shared, parts, choices, warnings, companions, spool } = &self.plan;
+        let Plan { shared, parts, choices, warnings, companions, spool, labels } = &self.plan;
         let rows =
             receipts.iter().flat_map(|receipt| &receipt.shards).map(|shard| shard.rows).sum();
         let skipped = receipts
@@ -361,12 +290,13 @@ impl Planned {
                 first.at, first.problem
             ));
         }
-        let (mut inputs, mut work) = (self.inputs.clone(), json!(null));
+        let (mut inputs, mut work) = (self.inputs.clone(), String::new());
         if inputs.sources.is_empty() {
             inputs.files.clear();
         } else {
             let parts = parts.iter().map(|part| part.task.clone()).zip(receipts).collect();
-            work = json!(Work { shared: shared.clone(), parts });
+            let done = Work { shared: shared.clone(), labels: labels.clone(), parts };
+            work = serde_json::to_string(&done).map_err(Error::usage)?;
         }
         Ok(Record {
             rowmap: env!("CARGO_PKG_VERSION").into(),

@@ -1,16 +1,20 @@
 //! From sources to a cache: survey, plan, write the parts in parallel, commit.
 
+mod current;
+mod gc;
 mod job;
 mod labels;
-mod maintain;
 mod part;
 mod plan;
 mod provenance;
+mod rebuild;
+mod repair;
 mod writer;
 
+pub use gc::{Freed, GcOptions, gc};
 pub use job::{Ingest, Ingested, ingest};
-pub use maintain::*;
 pub use part::{Part, SkippedRow};
 pub use provenance::Status;
 pub(crate) use provenance::{Provenance, Record};
+pub use repair::{RepairOptions, Repaired, repair};
 pub use writer::*;

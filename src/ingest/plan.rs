@@ -97,6 +97,8 @@ pub(super) struct Plan {
     pub(super) warnings: Vec<String>,
     pub(super) companions: Vec<SourceFile>,
     pub(super) spool: Option<Spool>,
+    /// What the spool was read from.
+    pub(super) labels: Option<(Recipe, Vec<Span>)>,
 }
 
 impl Plan {
@@ -109,7 +111,7 @@ impl Plan {
     ) -> Result<Self> {
         let progress = &data.options.progress;
         let (recipe, mut survey) = data.survey(like, false)?;
-        let mut spool = None;
+        let (mut spool, mut spooled) = (None, None);
         if let Some(labels) = labels {
             let (their_recipe, theirs) = labels.survey(&like.of_labels(), true)?;
             let read = Spool::write(cache, &their_recipe, &theirs.spans, progress)?;
@@ -133,7 +135,7 @@ impl Plan {
             }
             survey.warnings.extend(theirs.warnings);
             survey.companions.extend(theirs.companions);
-            spool = Some(read);
+            (spool, spooled) = (Some(read), Some((their_recipe, theirs.spans)));
         }
         let Survey { columns, spans, choices, mut warnings, mut companions, .. } = survey;
         warnings.extend(compare(&columns, &like.columns)?);
@@ -152,7 +154,7 @@ impl Plan {
         let shard_size = data.options.shard_size.unwrap_or(MAX_DEFAULT_SHARD_BYTES);
         let shared = Arc::new(Shared { recipe, columns, store, shard_size });
         let parts = cut(cache.path(), &shared, spool.as_ref(), group(spans, data.part_bytes()))?;
-        Ok(Self { shared, parts, choices, warnings, companions, spool })
+        Ok(Self { shared, parts, choices, warnings, companions, spool, labels: spooled })
     }
 }
 
@@ -177,7 +179,10 @@ fn compare(columns: &[Column], earlier: &[Column]) -> Result<Vec<String>> {
         earlier.expect_same(&Column { classes, ..column.clone() })?;
         if let Some(first) = new.first() {
             let (name, count) = (&column.name, new.len());
-            warnings.push(format!("{name:?} has {count} classes that the earlier cache lacks, such as {first:?}; they come last"));
+            warnings.push(format!(
+                "{name:?} has {count} classes that the earlier cache lacks, such as {first:?}; \
+                 they come last"
+            ));
         }
     }
     Ok(warnings)

@@ -3,17 +3,17 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value as Json;
 
-use super::part::SkippedRow;
+use super::part::{Receipt, Shared, SkippedRow, Task};
 use crate::any_path;
 use crate::error::{Error, Result, printable};
 use crate::progress::Progress;
-use crate::source::{self, Choices, IngestOptions, SourceFile};
+use crate::source::{self, Choices, IngestOptions, Recipe, SourceFile, Span};
 use crate::store::write::publish;
-use crate::store::{Folder, Name, sealed};
+use crate::store::{Folder, Index, Name, sealed};
 
 pub(super) const PROVENANCE: &str = "provenance";
 
@@ -71,14 +71,26 @@ pub(crate) struct Record {
     pub(crate) rows: u64,
     pub(crate) skipped: u64,
     pub(crate) skipped_rows: Vec<SkippedRow>,
-    /// Its [`Work`](super::job::Work), which only the same version of rowmap need understand.
-    pub(super) work: Json,
+    /// The JSON of its [`Work`], which only the same version of rowmap need understand. It has an
+    /// entry for each file, so it stays text until it is needed.
+    pub(super) work: String,
+}
+
+/// How an ingest's shards were made, from which any of them can be made again.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Work {
+    pub(super) shared: Arc<Shared>,
+    /// How the joined labels are read.
+    pub(super) labels: Option<(Recipe, Vec<Span>)>,
+    pub(super) parts: Vec<(Task, Receipt)>,
 }
 
 /// The ingest that made a version, and each append since.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Provenance {
     pub(crate) ingests: Vec<Record>,
+    /// A copy of the index's file, for `repair`.
+    pub(super) index: String,
 }
 
 impl Provenance {
@@ -88,8 +100,9 @@ impl Provenance {
         sealed::read(&path)?.map(|bytes| sealed::unseal(PROVENANCE, &bytes, &path)).transpose()
     }
 
-    pub(super) fn write(&self, folder: &Folder, version: Name) -> Result<()> {
-        publish(folder, &folder.meta_file(version, PROVENANCE), &sealed::seal(PROVENANCE, self)?)
+    pub(super) fn write(mut self, folder: &Folder, version: Name, index: &Index) -> Result<()> {
+        self.index = String::from_utf8_lossy(&sealed::seal("index", index)?).into();
+        publish(folder, &folder.meta_file(version, PROVENANCE), &sealed::seal(PROVENANCE, &self)?)
     }
 
     pub(crate) fn status(&self) -> Status {
@@ -123,6 +136,11 @@ impl Provenance {
 }
 
 impl Record {
+    /// Nothing if its rows came from a program, or another version of rowmap wrote it otherwise.
+    pub(super) fn work(&self) -> Option<Work> {
+        serde_json::from_str(&self.work).ok()
+    }
+
     pub(super) fn options(&self) -> Result<IngestOptions> {
         IngestOptions::deserialize(&self.inputs.options).map_err(Error::usage)
     }

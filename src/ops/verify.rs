@@ -1,1 +1,135 @@
-//! The `verify` job.
+//! Checking every byte of a cache.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use bytesize::ByteSize;
+use derive_setters::Setters;
+use rayon::prelude::*;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Damage, Error, Result, lossy_path, printable};
+use crate::load::Dataset;
+use crate::progress::Progress;
+use crate::store::{Access, Folder, OpenOptions, Store, sealed};
+use crate::threads;
+
+/// The most places of damage that the text shows.
+const SHOWN: usize = 100;
+
+/// The options of [`verify`].
+#[derive(Clone, Debug, Default, Deserialize, Setters)]
+#[serde(default, deny_unknown_fields)]
+#[setters(strip_option)]
+#[non_exhaustive]
+pub struct VerifyOptions {
+    /// How many threads to use: one a core by default.
+    pub threads: Option<usize>,
+    /// How shards are read: by default as the dataset reads them. With [`Access::Pread`], a
+    /// failing disk gives an error instead of a signal.
+    pub access: Option<Access>,
+    /// A handle through which to watch or cancel.
+    #[serde(skip)]
+    pub progress: Progress,
+}
+
+/// What [`verify`] found. It prints as `rowmap verify` does.
+#[derive(Clone, Debug, Default, Serialize)]
+#[must_use = "damage is reported here, and not as an error; see `Verification::into_result`"]
+#[non_exhaustive]
+pub struct Verification {
+    /// The cache's folder.
+    #[serde(serialize_with = "lossy_path")]
+    pub path: PathBuf,
+    /// Whether there is no damage.
+    pub ok: bool,
+    /// The number of rows. This and the next two are 0 if the index cannot be read.
+    pub rows: u64,
+    /// The number of shards.
+    pub shards: usize,
+    /// The shards' total size.
+    pub bytes: u64,
+    /// Each damaged place, in the order of the rows.
+    pub damage: Vec<Damage>,
+    /// What the user should know, though it is not damage.
+    pub warnings: Vec<String>,
+}
+
+impl Verification {
+    /// The first damage as an [`Error::Corrupt`], or else the report.
+    pub fn into_result(self) -> Result<Self> {
+        match self.damage.first() {
+            Some(damage) => Err(Error::Corrupt(Box::new(damage.clone()))),
+            None => Ok(self),
+        }
+    }
+}
+
+/// Checks every byte of a cache against its checksums: index, shards, sidecars and provenance.
+///
+/// Damage is listed in the report. An error means that the check could not be made.
+pub fn verify(cache: impl AsRef<Path>, options: &VerifyOptions) -> Result<Verification> {
+    let folder = Folder::new(cache.as_ref())?;
+    match Store::open(folder.path(), None, &OpenOptions::default()) {
+        Ok(store) => Dataset::from_store(store).verify(options),
+        Err(error) => {
+            let damage = vec![damage_in(error)?];
+            Ok(Verification { path: folder.path().into(), damage, ..Verification::default() })
+        }
+    }
+}
+
+fn damage_in(error: Error) -> Result<Damage> {
+    match error {
+        Error::Corrupt(damage) => Ok(*damage),
+        other => Err(other),
+    }
+}
+
+impl Dataset {
+    /// Does what [`verify`] does, to the version that this dataset opened. A view has no cache.
+    pub fn verify(&self, options: &VerifyOptions) -> Result<Verification> {
+        let open = self.whole_cache("verify")?;
+        let reading = open.options.clone().access(options.access.unwrap_or(open.options.access));
+        let store = Store::open(open.folder.path(), Some(open.index_bytes.clone()), &reading)?;
+        let Store { folder, index, version, .. } = &store;
+        let bytes = index.shards.iter().fold(0, |bytes, shard| shard.bytes.saturating_add(bytes));
+
+        options.progress.begin("verifying", bytes);
+        let mut damage = threads::install(options.threads, || {
+            let numbers = (0..index.shards.len()).into_par_iter();
+            let found = numbers.map(|number| store.verify_shard(number, &options.progress));
+            Ok(found.collect::<Result<Vec<_>>>()?.concat())
+        })?;
+
+        let (path, mut warnings) = (folder.meta_file(*version, "provenance"), Vec::new());
+        let provenance = sealed::read(&path).and_then(|bytes| {
+            bytes.map(|bytes| sealed::unseal::<IgnoredAny>("provenance", &bytes, &path)).transpose()
+        });
+        if matches!(provenance, Ok(None)) {
+            warnings
+                .push("the cache has no record of its sources, so it cannot be repaired".into());
+        }
+        for error in [folder.current().err(), provenance.err()].into_iter().flatten() {
+            damage.push(damage_in(error)?);
+        }
+        let (path, rows, shards) = (folder.path().into(), index.rows, index.shards.len());
+        Ok(Verification { path, ok: damage.is_empty(), rows, shards, bytes, damage, warnings })
+    }
+}
+
+impl fmt::Display for Verification {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { path, rows, shards, bytes, damage, .. } = self;
+        if damage.is_empty() {
+            let (path, size) = (printable(path.display()), ByteSize(*bytes));
+            return write!(f, "{path} is intact: {rows} rows in {shards} shards, {size}");
+        }
+        let mut lines = Vec::from_iter(damage.iter().take(SHOWN).map(printable));
+        if damage.len() > SHOWN {
+            lines.push(format!("and {} more places", damage.len() - SHOWN));
+        }
+        write!(f, "{}", lines.join("\n"))
+    }
+}

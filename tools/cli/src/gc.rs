@@ -1,11 +1,27 @@
 //! `rowmap gc`.
 
-use crate::output::{Failure, Result};
+use std::path::PathBuf;
 
-/// Not built yet
+use rowmap::GcOptions;
+
+use crate::output::{Result, Style};
+
+/// Remove a cache's earlier versions, and what unfinished ingests left
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = "Let jobs that still read an earlier version finish first.\n\n\
+                        Example:\n  rowmap gc train.rowmap")]
+pub(crate) struct Args {
+    /// The cache's folder
+    cache: PathBuf,
+    /// Count what would be removed, and remove nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    style: Style,
+}
 
-pub(crate) fn run(_: Args) -> Result {
-    Err(Failure::Usage("not built yet".into()))
+pub(crate) fn run(args: Args) -> Result {
+    let options = GcOptions::default().dry_run(args.dry_run);
+    let freed = crate::watch(&options.progress, || rowmap::gc(&args.cache, &options), || ())?;
+    args.style.report(&freed)
 }

@@ -1,11 +1,28 @@
 //! `rowmap repair`.
 
-use crate::output::{Failure, Result};
+use std::path::PathBuf;
 
-/// Not built yet
+use rowmap::RepairOptions;
+
+use crate::output::{self, Result, Style};
+
+/// Rebuild a cache's damaged or missing shards from their sources, unless those have changed
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = "Example:\n  rowmap repair train.rowmap")]
+pub(crate) struct Args {
+    /// The cache's folder
+    cache: PathBuf,
+    /// [default: one a core]
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
+    #[command(flatten)]
+    style: Style,
+}
 
-pub(crate) fn run(_: Args) -> Result {
-    Err(Failure::Usage("not built yet".into()))
+pub(crate) fn run(args: Args) -> Result {
+    let mut options = RepairOptions::default();
+    options.threads = args.threads;
+    let done = crate::watch(&options.progress, || rowmap::repair(&args.cache, &options), || ())?;
+    output::warn(&done.warnings);
+    args.style.report(&done)
 }

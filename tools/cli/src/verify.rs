@@ -1,11 +1,35 @@
 //! `rowmap verify`.
 
-use crate::output::{Failure, Result};
+use std::path::PathBuf;
 
-/// Not built yet
+use rowmap::{Access, VerifyOptions};
+
+use crate::output::{self, Failure, Result, Style};
+
+/// Check every byte of a cache, and name the files, columns and rows that are damaged
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = "Example:\n  rowmap verify train.rowmap || rowmap repair train.rowmap")]
+pub(crate) struct Args {
+    /// The cache's folder
+    cache: PathBuf,
+    /// mmap (the default), or pread for a disk that may be failing
+    #[arg(long)]
+    access: Option<Access>,
+    /// [default: one a core]
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
+    #[command(flatten)]
+    style: Style,
+}
 
-pub(crate) fn run(_: Args) -> Result {
-    Err(Failure::Usage("not built yet".into()))
+pub(crate) fn run(args: Args) -> Result {
+    let mut options = VerifyOptions::default();
+    (options.access, options.threads) = (args.access, args.threads);
+    let found = crate::watch(&options.progress, || rowmap::verify(&args.cache, &options), || ())?;
+    output::warn(&found.warnings);
+    let printed = args.style.report(&found);
+    if found.ok {
+        return printed;
+    }
+    Err(Failure::Data("the cache is damaged; `rowmap repair` rebuilds it from its sources".into()))
 }

@@ -1,0 +1,73 @@
+"""Checking, mending and tidying a cache."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+from . import _native
+from ._errors import warn
+from ._options import Path, spelt
+from ._report import Report
+
+if TYPE_CHECKING:
+    from ._dataset import Dataset
+
+
+class Checksum(str):
+    """The BLAKE3 digest of a dataset's content, in hexadecimal.
+
+    Attributes:
+        columns: Each column's own digest, by name.
+        rows: The number of rows.
+    """
+
+    columns: dict[str, str]
+    rows: int
+
+
+def verify(
+    cache: Path | Dataset,
+    *,
+    threads: int | None = None,
+    access: Literal["mmap", "pread"] | None = None,
+) -> Report:
+    """Checks every byte of a cache. Use `access="pread"` on a disk that may be failing.
+
+    Raises:
+        CorruptError: For the first damage. Its `report.damage` lists all of it.
+    """
+    options = spelt(dict(threads=threads, access=access))
+    found, error = _native.verify(getattr(cache, "_native", cache), options)
+    report = Report(*found)
+    warn(report.warnings)
+    if error is not None:
+        error.report = report
+        raise error
+    return report
+
+
+def repair(cache: Path, *, threads: int | None = None) -> Report:
+    """Rebuilds a cache's damaged or missing shards from their sources, unless those have changed.
+
+    A dataset that has already read a damaged shard must be opened again.
+    """
+    report = Report(*_native.repair(cache, spelt(dict(threads=threads))))
+    warn(report.warnings)
+    return report
+
+
+def gc(cache: Path, *, dry_run: bool = False) -> Report:
+    """Removes a cache's earlier versions, and what unfinished ingests left.
+
+    A dataset that is still on an earlier version loses the shards that it has not yet read.
+    """
+    return Report(*_native.gc(cache, spelt(dict(dry_run=dry_run))))
+
+
+def checksum(cache: Path | Dataset, *, threads: int | None = None) -> Checksum:
+    """A digest of the rows of a cache or a view, which does not depend on how they are stored."""
+    native = cache._native if hasattr(cache, "_native") else _native.Dataset.open(cache, {})
+    found = _native.checksum(native, spelt(dict(threads=threads)))
+    digest = Checksum(found["digest"])
+    digest.columns, digest.rows = found["columns"], found["rows"]
+    return digest

@@ -1,0 +1,85 @@
+//! The version that an ingest finds in a cache, and what that leaves to do.
+
+use std::collections::HashMap;
+
+use super::part;
+use super::provenance::{Inputs, Provenance};
+use crate::error::{Error, Result};
+use crate::source::{Like, SourceFile};
+use crate::store::{Folder, OpenOptions, Store};
+
+/// The version that a cache has now.
+pub(super) struct Current {
+    pub(super) store: Store,
+    /// Empty if it is lost.
+    pub(super) provenance: Provenance,
+}
+
+impl Current {
+    pub(super) fn read(folder: &Folder) -> Result<Self> {
+        let store = Store::open(folder.path(), None, &OpenOptions::default())?;
+        let provenance = Provenance::read(folder, store.version)?.unwrap_or_default();
+        Ok(Self { store, provenance })
+    }
+
+    /// The version that an ingest starts from. One whose index or provenance is damaged can be
+    /// replaced, but not added to.
+    pub(super) fn before(folder: &Folder, append: bool) -> Result<Option<Self>> {
+        match folder.index().exists().then(|| Self::read(folder)).transpose() {
+            Err(Error::Corrupt(_)) if !append => Ok(None),
+            current => current,
+        }
+    }
+
+    pub(super) fn like(&self) -> Like {
+        let choices = self.provenance.ingests.first().map(|record| record.choices.clone());
+        Like { columns: self.store.index.columns.clone(), choices: choices.unwrap_or_default() }
+    }
+
+    /// Whether ingesting `inputs` would give this very version.
+    pub(super) fn is_made_of(&self, inputs: &Inputs) -> bool {
+        let [record] = &self.provenance.ingests[..] else { return false };
+        let (ours, index) = (&record.inputs, &self.store.index);
+        (&ours.files, &ours.label_files, &ours.options, ours.like)
+            == (&inputs.files, &inputs.label_files, &inputs.options, inputs.like)
+            // The record of an append stands alone if the earlier ones were lost.
+            && record.rows == index.rows
+            && record.companions.iter().all(|file| file.is_unchanged().unwrap_or(false))
+            && part::are_present(&self.store.folder, index.store, &index.shards)
+    }
+
+    /// Takes the files that this version holds out of an append, and says what it took.
+    pub(super) fn deduct(&self, inputs: &mut Inputs) -> Vec<String> {
+        let records = self.provenance.ingests.iter();
+        let held: HashMap<_, _> =
+            records.flat_map(|it| &it.inputs.files).map(|file| (&file.path, file)).collect();
+        let is_held = |file: &SourceFile| {
+            held.get(&file.path)
+                .is_some_and(|it| (it.size, it.modified) == (file.size, file.modified))
+        };
+        let (mut warnings, all) = (Vec::new(), inputs.files.len());
+        // Joined labels cover all the files, so these go together or not at all.
+        if inputs.label_files.is_empty() || inputs.files.iter().all(is_held) {
+            inputs.files.retain(|file| !is_held(file));
+        }
+        if self.provenance.ingests.is_empty() {
+            let warning = "the cache has no record of its sources, so what it already holds is not \
+                           known, and choices such as the index base are made anew";
+            warnings.push(warning.into());
+        }
+        if inputs.files.len() < all {
+            warnings.push(format!(
+                "the cache already holds {} of the {all} files, so those were not added again",
+                all - inputs.files.len()
+            ));
+        }
+        if let Some(file) = inputs.files.iter().find(|file| held.contains_key(&file.path)) {
+            warnings.push(format!(
+                "{} was ingested before, and its earlier rows stay; \
+                 ingest without --append to replace them",
+                file.path.display()
+            ));
+        }
+        warnings
+    }
+}

@@ -1,1 +1,0 @@
-//! Repair and garbage collection.

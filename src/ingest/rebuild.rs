@@ -1,0 +1,120 @@
+//! Running finished parts again, to the same bytes.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use tempfile::TempDir;
+
+use super::labels::Spool;
+use super::part::{self, Part, Task};
+use super::provenance::{Record, Work};
+use crate::error::{Error, Result};
+use crate::progress::Progress;
+use crate::source::{SourceFile, Span};
+use crate::store::{Folder, ShardEntry};
+
+/// Makes these shards again in a temporary cache, with any others of their parts.
+pub(super) fn rebuild(
+    cache: &Folder,
+    records: &[Record],
+    shards: &HashSet<&ShardEntry>,
+    progress: &Progress,
+) -> Result<TempDir> {
+    let (mut wanted, mut jobs) = (shards.clone(), Vec::new());
+    for record in records {
+        let Some(mut work) = record.work() else { continue };
+        work.parts.retain(|(_, receipt)| {
+            receipt.shards.iter().filter(|&shard| wanted.remove(shard)).count() > 0
+        });
+        if !work.parts.is_empty() {
+            jobs.push((record, work));
+        }
+    }
+    if !wanted.is_empty() {
+        let problem = format!(
+            "{} of its shards are damaged and have no source files on record; \
+             restore the cache from a copy, or ingest its rows again",
+            wanted.len()
+        );
+        return Err(Error::cache(cache.path(), problem));
+    }
+    let temporary = cache.temporary_folder()?;
+    let folder = Folder::new(temporary.path())?;
+    folder.create_subfolders()?;
+    for (record, work) in jobs {
+        match run(&folder, &work, progress) {
+            Ok(true) => {}
+            Ok(false) => return Err(explain(cache, record, &work, None)),
+            Err(error) => return Err(explain(cache, record, &work, Some(error))),
+        }
+    }
+    Ok(temporary)
+}
+
+/// Runs the parts into `folder`, and says whether they gave the shards that they gave before.
+fn run(folder: &Folder, work: &Work, progress: &Progress) -> Result<bool> {
+    let spool = work
+        .labels
+        .as_ref()
+        .map(|(recipe, spans)| Spool::write(folder, recipe, &as_they_are(spans)?, progress));
+    let spool = spool.transpose()?;
+    let labels = spool.as_ref().map(|spool| Arc::new(spool.labels.clone()));
+    let part = |task: &Task| {
+        let task = Task { spans: as_they_are(&task.spans)?, ..*task };
+        let (shared, labels) = (work.shared.clone(), labels.clone());
+        Ok(Part { cache: folder.path().into(), shared, labels, task })
+    };
+    let parts = work.parts.iter().map(|(task, _)| part(task)).collect::<Result<Vec<_>>>()?;
+    let receipts = part::write_all(&Vec::from_iter(&parts), progress)?;
+    Ok(receipts.iter().zip(&work.parts).all(|(now, (_, then))| now.shards == then.shards))
+}
+
+/// The spans with their files' present times, since a file that was only touched will do.
+fn as_they_are(spans: &[Span]) -> Result<Vec<Span>> {
+    let now = |span: &Span| {
+        let mut file = SourceFile::stat(&span.file.path)?;
+        if file.size != span.file.size {
+            return Err(changed(&file, "has changed"));
+        }
+        file.depth = span.file.depth;
+        Ok(Span { file, ..span.clone() })
+    };
+    spans.iter().map(now).collect()
+}
+
+fn changed(file: &SourceFile, what: &str) -> Error {
+    file.at().error(format!(
+        "it {what} since it was ingested, so the damaged shards cannot be rebuilt; \
+         put it back as it was, or run the ingest again"
+    ))
+}
+
+/// Why the parts failed with `error`, or else gave other shards.
+fn explain(cache: &Folder, record: &Record, work: &Work, error: Option<Error>) -> Error {
+    match error {
+        Some(Error::Interrupted) => return Error::Interrupted,
+        Some(Error::Io { path, source }) if path.starts_with(cache.path()) => {
+            return Error::Io { path, source };
+        }
+        _ => {}
+    }
+    let spans = work.parts.iter().flat_map(|(task, _)| &task.spans);
+    let files = spans.map(|span| &span.file).chain(&record.inputs.label_files);
+    // Of several files that were touched, one that is gone or has another size is the likeliest.
+    let suspects =
+        files.chain(&record.companions).filter_map(|file| match SourceFile::stat(&file.path) {
+            Err(_) => Some((0, file, "has gone")),
+            Ok(now) if now.size != file.size => Some((1, file, "has changed")),
+            Ok(_) => (!file.is_unchanged().unwrap_or(false)).then_some((2, file, "has changed")),
+        });
+    let suspect =
+        suspects.min_by_key(|&(rank, ..)| rank).map(|(_, file, what)| changed(file, what));
+    suspect.or(error).unwrap_or_else(|| {
+        let problem = format!(
+            "its sources no longer give the shards that rowmap {} made of them; \
+             remove the cache, and run the ingest again",
+            record.rowmap
+        );
+        Error::cache(cache.path(), problem)
+    })
+}

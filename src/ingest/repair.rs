@@ -1,0 +1,163 @@
+//! Making a cache's damaged files again, byte for byte.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::{fmt, fs};
+
+use derive_setters::Setters;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::gc::{named_files, sync_folder};
+use super::provenance::{PROVENANCE, Provenance};
+use super::rebuild::rebuild;
+use crate::error::{At, Damage, Error, Result, lossy_path, printable};
+use crate::progress::Progress;
+use crate::store::write::{Lock, publish};
+use crate::store::{Access, Folder, Name, OpenOptions, ShardEntry, Store, sealed};
+use crate::threads;
+
+/// The options of [`repair`].
+#[derive(Clone, Debug, Default, Deserialize, Setters)]
+#[serde(default, deny_unknown_fields)]
+#[setters(strip_option)]
+#[non_exhaustive]
+pub struct RepairOptions {
+    /// How many threads to use: one a core by default.
+    pub threads: Option<usize>,
+    /// A handle through which to watch or cancel.
+    #[serde(skip)]
+    pub progress: Progress,
+}
+
+/// What [`repair`] did. It prints as `rowmap repair` does.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Repaired {
+    /// The cache's folder.
+    #[serde(serialize_with = "lossy_path")]
+    pub path: PathBuf,
+    /// How many shards were rebuilt.
+    pub shards_rebuilt: usize,
+    /// Whether the index was restored from its copy.
+    pub index_restored: bool,
+    /// The damage that the shards had.
+    pub damage: Vec<Damage>,
+    /// What the user should know, such as that the record of the sources was lost.
+    pub warnings: Vec<String>,
+}
+
+impl fmt::Display for Repaired {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let done = match (self.index_restored, self.shards_rebuilt) {
+            (false, 0) => "no shard is damaged".into(),
+            (true, 0) => "restored the index".into(),
+            (false, shards) => format!("rebuilt {shards} shards"),
+            (true, shards) => format!("restored the index, and rebuilt {shards} shards"),
+        };
+        write!(f, "{}: {done}", printable(self.path.display()))
+    }
+}
+
+/// Checks every byte of a cache, and rebuilds its damaged or missing shards from their sources.
+///
+/// It fails, and leaves the cache as it was, unless the sources give the very bytes that the index
+/// names. A dataset that has already read a damaged shard must be opened again.
+pub fn repair(cache: impl AsRef<Path>, options: &RepairOptions) -> Result<Repaired> {
+    let (folder, progress) = (Folder::new(cache.as_ref())?, &options.progress);
+    if !folder.index().exists() && !folder.lock().exists() {
+        // This says why it is no cache, which taking the lock would make of it.
+        folder.read_index()?;
+    }
+    let _lock = Lock::acquire(&folder, progress)?;
+    let copy = match folder.current() {
+        Ok(_) => None,
+        Err(error) if matches!(error, Error::Corrupt(_)) || !folder.index().exists() => {
+            Some(copy_of_index(&folder)?)
+        }
+        Err(error) => return Err(error),
+    };
+    // A bad sector is an error to `pread`, and a signal to a map.
+    let reading = OpenOptions::default().access(Access::Pread);
+    let store = Store::open(folder.path(), copy.clone(), &reading)?;
+    store.index.check_writable(folder.path())?;
+    let provenance = match Provenance::read(&folder, store.version) {
+        Err(Error::Corrupt(damage)) => Err(damage),
+        other => Ok(other?.unwrap_or_default()),
+    };
+
+    let mut done = Repaired { path: folder.path().into(), ..Repaired::default() };
+    threads::install(options.threads, || {
+        let (damaged, damage) = find_damage(&store, progress)?;
+        if !damaged.is_empty() {
+            let records = provenance.as_ref().map_or(&[][..], |it| &it.ingests);
+            replace(&store, &damaged, rebuild(&folder, records, &damaged, progress)?.path())?;
+        }
+        (done.shards_rebuilt, done.damage) = (damaged.len(), damage);
+        Ok(())
+    })?;
+    if let Some(copy) = copy {
+        publish(&folder, &folder.index(), &copy)?;
+        sync_folder(folder.path())?;
+        done.index_restored = true;
+    }
+    if let Err(damage) = provenance {
+        fs::remove_file(&damage.path).at(&damage.path)?;
+        let warning = "the record of the cache's sources was damaged, and has been removed; \
+                       the rows are intact, and ingesting them again makes a new record";
+        done.warnings.push(warning.into());
+    }
+    Ok(done)
+}
+
+/// The damaged shards, and their damage.
+fn find_damage<'a>(
+    store: &'a Store,
+    progress: &Progress,
+) -> Result<(HashSet<&'a ShardEntry>, Vec<Damage>)> {
+    let shards = &store.index.shards;
+    progress.begin("verifying", shards.iter().fold(0, |all, it| it.bytes.saturating_add(all)));
+    let found = (0..shards.len()).into_par_iter().map(|at| store.verify_shard(at, progress));
+    let found = found.collect::<Result<Vec<_>>>()?;
+    let damaged = shards.iter().zip(&found).filter(|(_, damage)| !damage.is_empty());
+    Ok((damaged.map(|(shard, _)| shard).collect(), found.concat()))
+}
+
+/// Moves these shards and their sidecars from the folder `rebuilt` into the cache.
+fn replace(store: &Store, shards: &HashSet<&ShardEntry>, rebuilt: &Path) -> Result<()> {
+    let (from, to, kind) = (Folder::new(rebuilt)?, &store.folder, store.index.store);
+    let moves = shards.iter().flat_map(|shard| {
+        [
+            [&from, to].map(|folder| folder.shard(shard.name, kind)),
+            [&from, to].map(|folder| folder.sidecar(shard.sidecar)),
+        ]
+    });
+    for [from, to] in HashSet::<_>::from_iter(moves) {
+        fs::rename(from, &to).at(&to)?;
+    }
+    [to.shards(), to.meta()].iter().try_for_each(|folder| sync_folder(folder))
+}
+
+/// The index's file as it was, from the copy that each version's provenance holds.
+fn copy_of_index(folder: &Folder) -> Result<Vec<u8>> {
+    let remains = sealed::read(&folder.index()).ok().flatten().unwrap_or_default();
+    let mut versions = named_files(folder)?;
+    versions.retain(|(version, path)| *path == folder.meta_file(*version, PROVENANCE));
+    let copies = versions.iter().filter_map(|&(version, _)| {
+        let copy = Provenance::read(folder, version).ok()??.index.into_bytes();
+        Some(copy).filter(|copy| Name::of(copy) == version)
+    });
+    // Damage rarely takes both the JSON and the digest, and either tells the versions apart.
+    let is_the_one = |copy: &Vec<u8>| {
+        let mut lines = copy.split(|&byte| byte == b'\n').skip(1).filter(|line| !line.is_empty());
+        versions.len() == 1 || lines.any(|line| memchr::memmem::find(&remains, line).is_some())
+    };
+    copies.into_iter().find(is_the_one).ok_or_else(|| {
+        let why = match versions.len() {
+            0 | 1 => "there is no copy of it".into(),
+            several => format!("nothing says which of the cache's {several} versions it named"),
+        };
+        let problem = format!("its index is damaged or missing, and {why}; run the ingest again");
+        Error::cache(folder.path(), problem)
+    })
+}
