@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::part;
 use super::provenance::{Inputs, Provenance};
 use crate::error::{Error, Result};
-use crate::source::{Like, SourceFile};
+use crate::source::{Choices, Like, SourceFile};
 use crate::store::{Folder, OpenOptions, Store};
 
 /// The version that a cache has now.
@@ -82,4 +82,17 @@ impl Current {
         }
         warnings
     }
+}
+
+/// The choices that the caches with these indexes all made. A copy keeps them for `--like`.
+pub(super) fn inherited_choices(indexes: &[SourceFile]) -> Choices {
+    let choices = |index: &SourceFile| {
+        Some(Current::read(&Folder::new(index.path.parent()?).ok()?).ok()?.like().choices)
+    };
+    let common = |mut common: Choices, other: Choices| {
+        common.retain(|name, value| other.get(name) == Some(value));
+        common
+    };
+    let each = indexes.iter().map(|index| choices(index).unwrap_or_default());
+    each.reduce(common).unwrap_or_default()
 }

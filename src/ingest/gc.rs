@@ -46,7 +46,8 @@ pub struct Freed {
 impl fmt::Display for Freed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let verb = if self.dry_run { "would free" } else { "freed" };
-        write!(f, "{verb} {} in {} files", ByteSize(self.bytes), self.files)
+        let plural = if self.files == 1 { "" } else { "s" };
+        write!(f, "{verb} {} in {} file{plural}", ByteSize(self.bytes), self.files)
     }
 }
 

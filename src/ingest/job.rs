@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::current::Current;
+use super::current::{Current, inherited_choices};
 use super::part::{self, MAX_RECORDED_SKIPS, Part, RECEIPT, Receipt};
 use super::plan::{Plan, Source};
 use super::provenance::{Inputs, Provenance, Record, Work};
@@ -168,7 +168,7 @@ impl Ingest {
             (kept, asked) => kept.or(asked).unwrap_or_default(),
         };
         let like = base.as_ref().map(Current::like).or(like).unwrap_or_default();
-        let plan = threads::install(options.threads, || {
+        let mut plan = threads::install(options.threads, || {
             let labels = options
                 .labels
                 .as_ref()
@@ -176,6 +176,9 @@ impl Ingest {
                 .transpose()?;
             Plan::new(folder, &Source::new(&inputs.files, options)?, labels.as_ref(), &like, store)
         })?;
+        if plan.shared.recipe.format == "cache" {
+            plan.choices.extend(inherited_choices(&inputs.files));
+        }
         let names = |columns: &[crate::schema::Column]| {
             format!("{:?}", Vec::from_iter(columns.iter().map(|column| &column.name)))
         };

@@ -32,7 +32,7 @@ pub(super) fn rebuild(
     }
     if !wanted.is_empty() {
         let problem = format!(
-            "{} of its shards are damaged and have no source files on record; \
+            "no source files are on record for {} of its damaged shards; \
              restore the cache from a copy, or ingest its rows again",
             wanted.len()
         );

@@ -49,13 +49,13 @@ pub struct Repaired {
 
 impl fmt::Display for Repaired {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let done = match (self.index_restored, self.shards_rebuilt) {
-            (false, 0) => "no shard is damaged".into(),
-            (true, 0) => "restored the index".into(),
-            (false, shards) => format!("rebuilt {shards} shards"),
-            (true, shards) => format!("restored the index, and rebuilt {shards} shards"),
-        };
-        write!(f, "{}: {done}", printable(self.path.display()))
+        let index = if self.index_restored { "restored the index; " } else { "" };
+        write!(f, "{}: {index}", printable(self.path.display()))?;
+        match self.shards_rebuilt {
+            0 => write!(f, "no shard is damaged"),
+            1 => write!(f, "rebuilt 1 shard"),
+            shards => write!(f, "rebuilt {shards} shards"),
+        }
     }
 }
 

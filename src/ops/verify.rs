@@ -121,10 +121,10 @@ impl Dataset {
 
 impl fmt::Display for Verification {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { path, rows, shards, bytes, damage, .. } = self;
+        let Self { path, rows, bytes, damage, .. } = self;
         if damage.is_empty() {
             let (path, size) = (printable(path.display()), ByteSize(*bytes));
-            return write!(f, "{path} is intact: {rows} rows in {shards} shards, {size}");
+            return write!(f, "{path} is intact: {rows} rows, {size}");
         }
         let mut lines = Vec::from_iter(damage.iter().take(SHOWN).map(printable));
         if damage.len() > SHOWN {
