@@ -1,13 +1,213 @@
-"""Rows that come from a program."""
+"""Rows that come from a program: a dict of columns, an iterable of rows, or an Arrow stream."""
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from . import _native
+from ._cells import Cells, Piece, is_sparse, of_arrays
+from ._dataset import Dataset
+from ._dtypes import bfloat16
+from ._errors import MismatchError, UsageError
 from ._options import Path
+from ._values import Ragged, Sparse
+
+#: About this much is converted at a time, which bounds memory.
+_PIECE_BYTES = 8 << 20
+_MAX_NESTING = 16
+_SAMPLED_ROWS = 16
+_SOURCES = "a path, a dict of arrays, an iterable of dicts (one a row) or an Arrow stream"
 
 
 def ingest(source: Any, cache: Path, options: dict[str, Any]) -> tuple[_native.Dataset, list[str]]:
     """Returns the dataset and the warnings."""
-    raise NotImplementedError
+    write = _writing(source, options.get("drop", []))
+    writer = _native.Writer(cache, options)
+    try:
+        write(writer)
+        return writer.commit()
+    finally:
+        writer.close()
+
+
+def _writing(source: Any, dropped: list[str]) -> Callable[[_native.Writer], None]:
+    """Checks what it can of a source before the cache is touched."""
+    if isinstance(source, Dataset):
+        return lambda writer: writer.write_dataset(source._native)
+    if hasattr(source, "__arrow_c_stream__"):
+        return lambda writer: writer.write_stream(source)
+    is_array = is_sparse(source) or hasattr(source, "__array__")
+    if is_array and getattr(source, "dtype", None) != np.dtype(object):
+        source = source if _members(source) is not None else {"data": source}
+    if _members(source) is not None:
+        columns = {
+            name: _Column(name, values, name in dropped, getattr(source, "nulls", {}).get(name))
+            for name, values in _flat(source).items()
+        }
+        count = _count(columns)
+        return lambda writer: _write_columns(writer, columns, count)
+    try:
+        rows = iter(source)
+    except TypeError:
+        raise UsageError(f"a source is {_SOURCES}, not {type(source).__name__}") from None
+    return lambda writer: _write_rows(writer, rows, dropped)
+
+
+def _members(value: Any) -> Mapping[Any, Any] | None:
+    """The named parts of a dict, a named tuple or a NumPy record."""
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return dict(value._asdict())
+    if isinstance(value, np.ndarray | np.void) and value.dtype.names and value.dtype != bfloat16:
+        return {name: value[name] for name in value.dtype.names}
+    return None
+
+
+def _flat(value: Any, prefix: str = "", depth: int = 0) -> dict[str, Any]:
+    """A dict with the members of those inside it under dotted names."""
+    if depth > _MAX_NESTING:
+        raise UsageError(f"dicts are nested more than {_MAX_NESTING} deep, at {prefix!r}")
+    flat: dict[str, Any] = {}
+    for key, member in (_members(value) or {}).items():
+        name = f"{prefix}{key}"
+        is_plain = isinstance(member, int | float | str) or _members(member) is None
+        for leaf, held in (
+            {name: member} if is_plain else _flat(member, f"{name}.", depth + 1)
+        ).items():
+            if leaf in flat:
+                raise UsageError(f"two columns are named {leaf!r}")
+            flat[leaf] = held
+    return flat
+
+
+class _Column:
+    """One value of a dict of columns."""
+
+    def __init__(self, name: str, values: Any, is_dropped: bool, nulls: Any) -> None:
+        shape = getattr(values, "shape", None)
+        is_sequence = hasattr(values, "__len__") and hasattr(values, "__getitem__")
+        if shape == () or isinstance(values, str | bytes) or not (is_sequence or is_sparse(values)):
+            kind = type(values).__name__
+            raise UsageError(f"{name!r} must have a value for each row, and is one {kind}")
+        self.rows: int = shape[0] if shape else len(values)
+        if hasattr(values, "tocsr") and len(values.shape) != 2:
+            raise UsageError(f"{name!r} must be a sparse matrix of rows, not of shape {shape}")
+        self._values = values.tocsr() if hasattr(values, "tocsr") else values
+        self._name, self._is_dropped, self._nulls, self._cells = name, is_dropped, nulls, Cells()
+
+    def row_bytes(self) -> float:
+        """About the size of a row."""
+        values = self._values
+        if is_sparse(values) or isinstance(values, Ragged):
+            items = values.values if isinstance(values, Ragged) else values.data
+            return 8 + 2 * float(items.nbytes) / max(self.rows, 1)
+        if isinstance(values, list | tuple) or getattr(values, "dtype", None) == np.dtype(object):
+            values = getattr(values, "iloc", values)
+            rows = range(0, self.rows, 1 + self.rows // _SAMPLED_ROWS)
+            return float(sum(Cells().add(values[row]) for row in rows)) / max(len(rows), 1)
+        return 8 * float(np.prod(getattr(values, "shape", (0, 1024))[1:]))
+
+    def piece(self, start: int, end: int) -> Piece:
+        """These rows."""
+        if self._is_dropped:
+            return Piece("null", rest=end - start)
+        values = _slice(self._values, start, end)
+        if hasattr(values, "iloc"):
+            is_plain = isinstance(values.dtype, np.dtype) and values.dtype != object
+            values = values.to_numpy() if is_plain else values.to_numpy(object, na_value=None)
+        elif hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
+            return Piece("arrow", rest=_one_chunk(values))
+        try:
+            piece = of_arrays(values)
+        except ValueError as problem:
+            raise UsageError(f"{self._name!r}: {problem}; leave it out with drop=") from None
+        if piece is None:
+            for value in values:
+                self._cells.add(value)
+            piece = self._cells.take()
+        return piece if self._nulls is None else piece._replace(nulls=self._nulls[start:end])
+
+
+def _slice(values: Any, start: int, end: int) -> Any:
+    if isinstance(values, Ragged):
+        ends = values.offsets[start : end + 1]
+        return Ragged(values.values[ends[0] : ends[-1]], ends - ends[0])
+    if isinstance(values, Sparse):
+        ends = values.indptr[start : end + 1]
+        entries, shape = slice(ends[0], ends[-1]), (end - start, values.shape[-1])
+        return Sparse(values.data[entries], values.indices[entries], ends - ends[0], shape)
+    return getattr(values, "iloc", values)[start:end]
+
+
+def _one_chunk(values: Any) -> Any:
+    """A polars or pyarrow column as a stream of one array."""
+    if hasattr(values, "rechunk"):
+        return values.rechunk()
+    pyarrow = sys.modules["pyarrow"]
+    return pyarrow.chunked_array([pyarrow.chunked_array(values).combine_chunks()])
+
+
+def _count(columns: dict[str, _Column]) -> int:
+    if not columns:
+        raise UsageError("the dict has no column")
+    (first, count), *others = ((name, column.rows) for name, column in columns.items())
+    for name, rows in others:
+        if rows != count:
+            raise MismatchError(f"{name!r} has {rows} rows, but {first!r} has {count}")
+    return count
+
+
+def _write_columns(writer: _native.Writer, columns: dict[str, _Column], count: int) -> None:
+    step = 1 + int(_PIECE_BYTES / max(1, sum(column.row_bytes() for column in columns.values())))
+    for start in range(0, max(count, 1), step):
+        end = min(start + step, count)
+        writer.write([(name, column.piece(start, end)) for name, column in columns.items()])
+
+
+def _write_rows(writer: _native.Writer, rows: Iterator[Any], dropped: list[str]) -> None:
+    columns: dict[str, Cells] = {}
+    held = 0
+
+    def flush() -> int:
+        if held:
+            writer.write([(name, cells.take()) for name, cells in columns.items()])
+        return 0
+
+    for number, row in enumerate(rows):
+        if type(row) is not dict and hasattr(row, "__arrow_c_stream__"):
+            held = flush()
+            writer.write_stream(row)
+            continue
+        if _members(row) is None:
+            raise UsageError(
+                f"a source is {_SOURCES}, and its row {number} is {type(row).__name__}"
+            )
+        flat = _flat(row)
+        columns = columns or {name: Cells() for name in flat}
+        if not columns:
+            raise UsageError("the first row has no column")
+        for name, cells in columns.items():
+            held += cells.add(None if name in dropped else flat.get(name))
+        if flat.keys() != columns.keys():
+            _compare(flat, columns, dropped)
+        if held >= _PIECE_BYTES:
+            held = flush()
+    flush()
+
+
+def _compare(row: dict[str, Any], columns: dict[str, Cells], dropped: list[str]) -> None:
+    """Rejects a row whose keys are not the first row's. `None` may stand for a whole dict."""
+    absent = tuple(f"{name}." for name, value in row.items() if value is None)
+    for name, cells in columns.items():
+        if name not in row and name not in dropped and not name.startswith(absent):
+            cells.reject("the row lacks it; give None for a null")
+    for name in row:
+        is_parent = row[name] is None and any(it.startswith(f"{name}.") for it in columns)
+        if name not in columns and name not in dropped and not is_parent:
+            for cells in columns.values():
+                cells.reject(f"the row also has {name!r}, which the first row lacks")

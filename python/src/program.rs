@@ -1,7 +1,173 @@
-//! Bindings for program.
+//! Rows from a Python program, in the forms that `rowmap._cells` gives them.
 
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use arrow_array::builder::{LargeBinaryBuilder, LargeListBuilder, LargeStringBuilder, NullBuilder};
+use arrow_array::ffi_stream::{ArrayStreamReader, FFI_ArrowArrayStream};
+use arrow_array::{
+    ArrayReader, ArrayRef, Int64Array, NullArray, RecordBatch, RecordBatchReader, make_array,
+};
+use arrow_schema::ArrowError;
+use numpy::PyUntypedArray;
 use pyo3::prelude::*;
+use pyo3::types::{PyCapsule, PyDict};
+use rowmap::{Error, Progress, Ragged, Rows, Sparse};
 
-pub(crate) fn register(_: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
+use crate::arrays::borrow;
+use crate::call::watched;
+use crate::dataset::Dataset;
+use crate::error::Result;
+use crate::ingest::ingest_options;
+
+type Array<'py> = Bound<'py, PyUntypedArray>;
+
+/// A `rowmap._cells.Piece`: some rows of one column.
+#[derive(FromPyObject)]
+struct Piece<'py> {
+    kind: String,
+    arrays: Vec<Array<'py>>,
+    /// What the kind needs besides arrays.
+    rest: Bound<'py, PyAny>,
+    nulls: Option<Array<'py>>,
+    bad: Vec<(usize, String)>,
+}
+
+fn unreadable(problem: ArrowError) -> Error {
+    Error::Usage(format!("the Arrow stream cannot be read: {problem}"))
+}
+
+/// Takes over the stream of an object with Arrow's stream interface.
+#[allow(unsafe_code)]
+fn stream(source: &Bound<'_, PyAny>) -> PyResult<FFI_ArrowArrayStream> {
+    let capsule = source.call_method0("__arrow_c_stream__")?.cast_into::<PyCapsule>()?;
+    let pointer = capsule.pointer_checked(Some(c"arrow_array_stream"))?;
+    // SAFETY: by Arrow's protocol a capsule of this name points to a stream. This moves it out and
+    // leaves a released one, which the capsule's destructor passes over.
+    Ok(unsafe { FFI_ArrowArrayStream::from_raw(pointer.as_ptr().cast()) })
+}
+
+impl Piece<'_> {
+    fn rows(&self) -> Result<Rows<'_>> {
+        let array = |array: ArrayRef| Rows::from(array);
+        let tensors = self.arrays.iter().map(borrow).collect::<Result<Vec<_>>>()?;
+        let mut rows = match (&self.kind[..], &tensors[..]) {
+            ("tensor", [_]) => borrow(&self.arrays[0])?.into(),
+            ("ragged", [values, offsets]) => {
+                Ragged::new(values.into(), offsets.as_slice()?.into())?.into()
+            }
+            ("sparse", [data, indices, indptr]) => {
+                let (indptr, width) = (indptr.as_slice()?.into(), self.rest.extract()?);
+                Sparse::new(data.into(), indices.as_slice()?, indptr, width)?.into()
+            }
+            ("time", [counts]) => {
+                let data_type = self.rest.extract::<&str>()?.parse().map_err(unreadable)?;
+                let counts = Int64Array::from(counts.as_slice::<i64>()?.to_vec());
+                let data =
+                    arrow_array::Array::into_data(counts).into_builder().data_type(data_type);
+                array(make_array(data.build().map_err(unreadable)?))
+            }
+            ("text", []) => {
+                let mut all = LargeStringBuilder::new();
+                for text in self.rest.try_iter()? {
+                    all.append_value(text?.extract::<&str>()?);
+                }
+                array(Arc::new(all.finish()))
+            }
+            ("bytes", []) => {
+                let mut all = LargeBinaryBuilder::new();
+                for bytes in self.rest.try_iter()? {
+                    all.append_value(bytes?.extract::<&[u8]>().map_err(PyErr::from)?);
+                }
+                array(Arc::new(all.finish()))
+            }
+            ("empty", []) => {
+                let mut lists = LargeListBuilder::new(NullBuilder::new());
+                (0..self.rest.extract::<usize>()?).for_each(|_| lists.append(true));
+                array(Arc::new(lists.finish()))
+            }
+            ("arrow", []) => {
+                let mut reader =
+                    ArrayStreamReader::try_new(stream(&self.rest)?).map_err(unreadable)?;
+                let field = ArrayReader::field(&reader).clone();
+                let none = || Ok(arrow_array::new_empty_array(field.data_type()));
+                Rows::arrow(&field, reader.next().unwrap_or_else(none).map_err(unreadable)?)
+            }
+            _ => array(Arc::new(NullArray::new(self.rest.extract()?))),
+        };
+        if let Some(nulls) = &self.nulls {
+            rows = rows.with_nulls(borrow(nulls)?.as_slice()?);
+        }
+        Ok(rows.with_bad_rows(self.bad.iter().cloned()))
+    }
+}
+
+#[pyclass(module = "rowmap._native")]
+struct Writer(Mutex<Option<rowmap::Writer>>, Progress);
+
+fn over() -> Error {
+    Error::Usage("this ingest is over".into())
+}
+
+impl Writer {
+    fn run(
+        &mut self,
+        py: Python<'_>,
+        job: impl FnOnce(&mut rowmap::Writer) -> rowmap::Result<()> + Send,
+    ) -> Result<()> {
+        let writer = self.0.get_mut().ok().and_then(Option::as_mut).ok_or_else(over)?;
+        watched(py, &self.1, || job(writer))
+    }
+}
+
+#[pymethods]
+impl Writer {
+    #[new]
+    fn new(cache: PathBuf, keywords: &Bound<'_, PyDict>) -> Result<Self> {
+        let options = ingest_options(keywords)?;
+        let writer =
+            watched(keywords.py(), &options.progress, || rowmap::Writer::new(cache, &options))?;
+        Ok(Self(Mutex::new(Some(writer)), options.progress))
+    }
+
+    fn write(&mut self, py: Python<'_>, columns: Vec<(String, Piece<'_>)>) -> Result<()> {
+        let rows = columns.iter().map(|(name, piece)| Ok((name, piece.rows()?)));
+        let rows = rows.collect::<Result<Vec<_>>>()?;
+        self.run(py, |writer| writer.write(rows))
+    }
+
+    fn write_stream(&mut self, source: &Bound<'_, PyAny>) -> Result<()> {
+        use arrow_array::ffi_stream::RecordBatchStreamReader;
+        let py = source.py();
+        let mut reader = RecordBatchStreamReader::try_new(stream(source)?).map_err(unreadable)?;
+        // A stream with no batch still has columns.
+        let mut batch = Some(RecordBatch::new_empty(reader.schema()));
+        while let Some(rows) = batch {
+            self.run(py, |writer| writer.write_batch(&rows))?;
+            let next = py.detach(|| reader.next()).transpose();
+            py.check_signals()?;
+            batch = next.map_err(unreadable)?;
+        }
+        Ok(())
+    }
+
+    fn write_dataset(&mut self, py: Python<'_>, dataset: &Dataset) -> Result<()> {
+        self.run(py, |writer| writer.write_dataset(&dataset.0))
+    }
+
+    /// Returns the dataset and the warnings.
+    fn commit(&mut self, py: Python<'_>) -> Result<(Dataset, Vec<String>)> {
+        let writer = self.0.get_mut().ok().and_then(Option::take).ok_or_else(over)?;
+        let done = watched(py, &self.1, || writer.commit())?;
+        Ok((Dataset(done.dataset), done.warnings))
+    }
+
+    /// Gives up the cache's lock without committing.
+    fn close(&mut self) {
+        self.0 = Mutex::new(None);
+    }
+}
+
+pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Writer>()
 }

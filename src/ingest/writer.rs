@@ -1,1 +1,249 @@
 //! Rows that come from a program.
+//!
+//! They are spooled to Arrow files and then ingested like any others, so every option applies.
+
+mod rows;
+
+use std::fs::File;
+use std::io::BufWriter;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_ipc::writer::StreamWriter;
+use arrow_schema::{ArrowError, Field, Metadata, Schema, SchemaRef};
+use tempfile::TempDir;
+
+pub use self::rows::Rows;
+use super::{Ingest, Ingested};
+use crate::error::{At, Error, Location, Result};
+use crate::load::Dataset;
+use crate::schema::Column;
+use crate::source::table::{self, FIRST_ROW_KEY, PROGRAM, Union};
+use crate::source::{self, BATCH_BYTES, IngestOptions, OnError};
+use crate::store::Folder;
+use crate::store::write::Lock;
+
+/// Makes a cache from rows that a program has.
+///
+/// The rows are a typed table, to which [`IngestOptions`] apply as they do to Parquet. The cache
+/// does not change until [`commit`](Self::commit), and other writers wait until then.
+///
+/// ```
+/// use ndarray::Array2;
+/// use rowmap::{IngestOptions, Rows, Writer};
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let cache = folder.path().join("cache");
+///
+/// let mut writer = Writer::new(&cache, &IngestOptions::default().label("kind"))?;
+/// let features = Array2::<f32>::zeros((2, 8));
+/// writer.write([("x", Rows::from(&features)), ("kind", Rows::text(["cat", "dog"]))])?;
+/// let dataset = writer.commit()?.dataset;
+/// assert_eq!(dataset.len(), 2);
+/// # Ok::<(), rowmap::Error>(())
+/// ```
+pub struct Writer {
+    options: IngestOptions,
+    /// A new file is begun whenever the types change.
+    spool: Option<Spool>,
+    fields: Union,
+    rows: u64,
+    /// Set while a write is under way, and so for good if it fails with some of its rows spooled.
+    is_torn: bool,
+    folder: TempDir,
+    /// Last, so that it outlives the spooled files.
+    lock: Lock,
+}
+
+struct Spool {
+    path: PathBuf,
+    schema: SchemaRef,
+    file: StreamWriter<BufWriter<File>>,
+}
+
+fn io_error(error: ArrowError) -> std::io::Error {
+    match error {
+        ArrowError::IoError(_, error) => error,
+        other => std::io::Error::other(other),
+    }
+}
+
+fn program() -> Location {
+    Location::file(Path::new(PROGRAM))
+}
+
+impl Writer {
+    /// Checks the options, and waits for any other writer of this cache.
+    pub fn new(cache: impl AsRef<Path>, options: &IngestOptions) -> Result<Self> {
+        let applicable = source::named("arrow")?.options();
+        let applies = |name: &str| {
+            name != "format"
+                && (IngestOptions::GENERAL.contains(&name) || applicable.contains(&name))
+        };
+        if let Some(name) = options.given().keys().find(|name| !applies(name)) {
+            return Err(Error::usage(format!("the option {name} does not apply to {PROGRAM}")));
+        }
+        let lock = Lock::acquire(&Folder::new(cache.as_ref())?, &options.progress)?;
+        let (options, folder) = (options.clone().format("arrow"), lock.folder.temporary_folder()?);
+        options.progress.begin("taking rows", 0);
+        Ok(Self {
+            options,
+            spool: None,
+            fields: Union::default(),
+            rows: 0,
+            is_torn: false,
+            folder,
+            lock,
+        })
+    }
+
+    /// Adds rows, given by column. Every call names the same columns, in any order.
+    ///
+    /// A column's element type widens to hold that of a later call. Its shape stays the same.
+    pub fn write<'a, N: AsRef<str>, R: Into<Rows<'a>>>(
+        &mut self,
+        columns: impl IntoIterator<Item = (N, R)>,
+    ) -> Result<()> {
+        let columns = Vec::from_iter(columns.into_iter().map(|(name, rows)| (name, rows.into())));
+        self.add(&Vec::from_iter(columns.iter().map(|(name, rows)| (name.as_ref(), rows))))
+    }
+
+    /// Adds the rows of an Arrow record batch.
+    pub fn write_batch(&mut self, batch: &RecordBatch) -> Result<()> {
+        let schema = batch.schema_ref();
+        let plain = |(field, array): (&Arc<Field>, &ArrayRef)| {
+            // A slice of a dictionary or a view would be written with all of its values.
+            let array = table::cast(array, &table::plain(array.data_type()))
+                .map_err(|problem| program().field(field.name()).error(problem))?;
+            Ok((Field::clone(field).with_data_type(array.data_type().clone()), array))
+        };
+        let (fields, arrays): (Vec<_>, Vec<_>) =
+            schema.fields().iter().zip(batch.columns()).map(plain).collect::<Result<_>>()?;
+        if arrays.is_empty() {
+            return Err(program().error("they have no column"));
+        }
+        let bytes = arrays.iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0));
+        let schema = Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()));
+        let pieces = pieces(batch.num_rows(), bytes.sum());
+        let batch = RecordBatch::try_new(schema.clone(), arrays).map_err(Error::usage)?;
+        self.begin(&schema)?;
+        let was_torn = std::mem::replace(&mut self.is_torn, true);
+        for rows in pieces.filter(|rows| !rows.is_empty()) {
+            self.options.progress.advance(0)?;
+            if let Some(Spool { path, file, .. }) = &mut self.spool {
+                file.write(&batch.slice(rows.start, rows.len())).map_err(io_error).at(path)?;
+            }
+            self.rows += rows.len() as u64;
+        }
+        self.is_torn = was_torn;
+        Ok(())
+    }
+
+    /// Adds all the rows of a dataset, which may be a view.
+    pub fn write_dataset(&mut self, dataset: &Dataset) -> Result<()> {
+        let field = |column: &Column| {
+            let about = serde_json::json!(column).to_string();
+            let field = Field::new(&column.name, column.arrow_type(), true);
+            field.with_metadata(Metadata::new().with(Column::ARROW_KEY, about))
+        };
+        let schema = Arc::new(Schema::new(Vec::from_iter(dataset.columns().iter().map(field))));
+        self.write_batch(&RecordBatch::new_empty(schema.clone()))?;
+        for rows in dataset.segments(BATCH_BYTES as u64)? {
+            let arrays = dataset.slice(rows)?.into_arrow()?.columns().to_vec();
+            self.write_batch(&RecordBatch::try_new(schema.clone(), arrays).map_err(Error::usage)?)?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, columns: &[(&str, &Rows<'_>)]) -> Result<()> {
+        let (first, count) = columns.first().map_or(("", 0), |(name, rows)| (*name, rows.len()));
+        for (at, (name, rows)) in columns.iter().enumerate() {
+            if rows.len() != count {
+                let expected = format!("{count}, as in {first:?}");
+                return Err(Error::mismatch(format!("the rows of {name:?}"), expected, rows.len()));
+            } else if columns[..at].iter().any(|(other, _)| other == name) {
+                return Err(Error::usage(format!("two columns are named {name:?}")));
+            }
+        }
+        let bad =
+            columns.iter().filter_map(|(name, rows)| Some((rows.bad.first_key_value()?, name)));
+        if let Some(((&row, problem), name)) = bad.min_by_key(|it| it.0.0)
+            && self.options.on_error == OnError::Fail
+        {
+            return Err(program().record(self.rows + row as u64).field(name).error(problem));
+        }
+        let before = self.rows;
+        // Borrowed rows are copied, and so go a piece at a time.
+        for piece in pieces(count, columns.iter().map(|(_, rows)| rows.borrowed_bytes()).sum()) {
+            let arrays = columns.iter().map(|(name, rows)| rows.to_arrow(name, piece.clone()));
+            let faults = columns.iter().filter_map(|(name, rows)| rows.faults(name, piece.clone()));
+            let (fields, arrays): (Vec<_>, Vec<_>) =
+                arrays.chain(faults.map(Ok)).collect::<Result<_>>()?;
+            let batch = RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays);
+            let batch = batch.map_err(|_| program().error("they have no column"))?;
+            self.write_batch(&batch).inspect_err(|_| self.is_torn |= self.rows > before)?;
+        }
+        Ok(())
+    }
+
+    /// Makes the spool one for this schema. What cannot be ingested fails now, and not at the end.
+    fn begin(&mut self, schema: &SchemaRef) -> Result<()> {
+        if self.spool.as_ref().is_some_and(|spool| spool.schema == *schema) {
+            return Ok(());
+        }
+        let mut fields = self.fields.clone();
+        let place = if self.spool.is_none() {
+            "the first rows".into()
+        } else {
+            format!("row {}", self.rows)
+        };
+        fields.add(&place, table::describe(schema).map_err(|problem| program().error(problem))?);
+        table::wanted(&fields.fields, &self.options, &program())?;
+
+        let was_torn = std::mem::replace(&mut self.is_torn, true);
+        self.end_spool()?;
+        let number = std::fs::read_dir(self.folder.path()).at(self.folder.path())?.count();
+        let path = self.folder.path().join(format!("{number:012}.arrow"));
+        let mut marked = Schema::clone(schema);
+        marked.metadata.insert(FIRST_ROW_KEY, self.rows.to_string());
+        let file = StreamWriter::try_new_buffered(File::create(&path).at(&path)?, &marked);
+        let file = file.map_err(io_error).at(&path)?;
+        (self.spool, self.fields) = (Some(Spool { path, schema: schema.clone(), file }), fields);
+        self.is_torn = was_torn;
+        Ok(())
+    }
+
+    fn end_spool(&mut self) -> Result<()> {
+        let Some(Spool { path, mut file, .. }) = self.spool.take() else { return Ok(()) };
+        file.finish().and_then(|()| file.flush()).map_err(io_error).at(&path)
+    }
+
+    /// Writes the shards and makes them the cache's current version.
+    pub fn commit(mut self) -> Result<Ingested> {
+        if self.is_torn {
+            return Err(program().error("an earlier write failed part way; start a new writer"));
+        } else if self.spool.is_none() {
+            return Err(program().error("there are none, so their columns are not known"));
+        }
+        self.end_spool()?;
+        let Self { options, folder, lock, .. } = self;
+        let ingested = Ingest::spooled(lock, folder.path(), &options).and_then(Ingest::commit);
+        // The spooled files are no place that the user knows.
+        ingested.map_err(|error| match error {
+            Error::Source { mut at, problem } => {
+                if at.path.starts_with(folder.path()) {
+                    at.path = PROGRAM.into();
+                }
+                let first = folder.path().join(format!("{:012}.arrow", 0));
+                at.error(problem.replace(&first.display().to_string(), "the program"))
+            }
+            error => error,
+        })
+    }
+}
+
+/// Cuts rows of `bytes` in all into at least one range, each of about a batch's size.
+fn pieces(rows: usize, bytes: usize) -> impl Iterator<Item = std::ops::Range<usize>> {
+    let step = rows.div_ceil(bytes.div_ceil(BATCH_BYTES).max(1)).max(1);
+    (0..rows.max(1)).step_by(step).map(move |start| start..rows.min(start + step))
+}

@@ -1,5 +1,106 @@
-//! Typed tables: Parquet, Arrow and JSON Lines.
+//! Typed tables: Parquet, Arrow and JSON Lines, and what they share with .npz and a program's rows.
+//!
+//! A [`Table`] only lists fields and yields their values. [`Typed`] makes columns of them.
 
-use super::Format;
+mod columns;
+mod convert;
+mod field;
+mod flatten;
+mod guard;
+mod ipc;
+mod metadata;
+mod parquet;
+mod scan;
+mod typed;
+mod values;
 
-pub(super) const FORMATS: &[&dyn Format] = &[];
+pub(crate) use columns::{roles, wanted};
+pub(crate) use field::{Field, Holds, Union};
+pub(crate) use flatten::{FAULTS_OF, cast, describe, plain};
+pub(crate) use ipc::{FIRST_ROW_KEY, PROGRAM};
+pub(crate) use typed::Typed;
+pub(crate) use values::{Level, Values};
+
+use super::{Format, IngestOptions, Probe, Request, SourceFile, Span};
+use crate::error::{Location, Result};
+
+pub(super) const FORMATS: &[&dyn Format] = &[&Typed(&parquet::Parquet), &Typed(&ipc::Ipc)];
+
+/// Whether a read should go on.
+pub(crate) type Flow = std::ops::ControlFlow<()>;
+
+/// Files of named, typed fields. Methods that [`Format`] also has mean the same here.
+pub(crate) trait Table: Sync {
+    fn name(&self) -> &'static str;
+
+    fn options(&self) -> &'static [&'static str] {
+        &["label", "keep", "drop", "categorical", "pack", "shape", "dtype", "layout"]
+    }
+
+    fn recognises(&self, probe: &Probe) -> bool;
+
+    /// In a folder, a file that is recognised or that cannot be read, so that damage is reported.
+    fn wants(&self, file: &SourceFile) -> bool {
+        let is_named = file.name().rsplit('.').next() == Some(self.name());
+        is_named || file.probe().map_or(true, |probe| self.recognises(&probe))
+    }
+
+    /// The fields of all the files, and their spans.
+    fn describe(&self, request: &Request<'_>) -> Result<(Vec<Field>, Vec<Span>)>;
+
+    /// Hands `take` the values that a span has for `fields`, of which there is at least one.
+    fn read(
+        &self,
+        options: &IngestOptions,
+        span: &Span,
+        fields: &[Field],
+        take: &mut Take<'_>,
+    ) -> Result<()>;
+}
+
+pub(crate) type Take<'a> = dyn FnMut(Chunk<'_>) -> Result<Flow> + 'a;
+
+/// Some consecutive rows of a table.
+pub(crate) struct Chunk<'a> {
+    /// One for each field that was asked for.
+    pub(crate) values: Vec<Values>,
+    /// Rows that could not be read. They still have a place in `values`.
+    pub(crate) faults: Vec<Fault>,
+    /// Where in the source a row of this chunk is.
+    pub(crate) place: &'a dyn Fn(usize) -> Location,
+    /// The fraction of the span that has been read.
+    pub(crate) reached: f64,
+}
+
+/// Why one row of a chunk is bad.
+pub(crate) struct Fault {
+    pub(crate) row: usize,
+    pub(crate) field: Option<String>,
+    pub(crate) problem: String,
+}
+
+/// Describes files that each have a schema of their own.
+pub(crate) fn describe_each(
+    request: &Request<'_>,
+    describe: impl Fn(&SourceFile) -> Result<(Vec<Field>, Vec<Span>)>,
+) -> Result<(Vec<Field>, Vec<Span>)> {
+    let (mut union, mut all) = (Union::default(), Vec::new());
+    for file in request.files {
+        let (fields, spans) = describe(file)?;
+        union.add(&file.path.display().to_string(), fields);
+        all.extend(spans);
+        request.advance(file.size)?;
+    }
+    Ok((union.fields, all))
+}
+
+/// Adds the next stretch of a file to its spans. A span grows until it has `span_bytes`.
+fn extend_spans(spans: &mut Vec<Span>, next: Span, span_bytes: u64) {
+    match spans.last_mut() {
+        Some(last) if last.bytes.saturating_add(next.bytes) <= span_bytes => {
+            (last.range.end, last.bytes) = (next.range.end, last.bytes + next.bytes);
+            last.rows = last.rows.zip(next.rows).map(|(ours, theirs)| ours.saturating_add(theirs));
+        }
+        _ => spans.push(next),
+    }
+}

@@ -1,0 +1,258 @@
+"""From Python's values to pieces of columns that the native module takes."""
+
+from __future__ import annotations
+
+import datetime
+import decimal
+import reprlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._dtypes import NUMPY, Array, as_array
+from ._values import Ragged, Sparse
+
+#: Below this, every integer is also an f64.
+_EXACT = 2**53
+_NUMBERS = frozenset(NUMPY.values())
+_UNITS = ("s", "ms", "us", "ns")
+_SCALARS = {bool: "a bool", int: "a number", float: "a number"}
+_CELL_BYTES = 40
+
+
+class Piece(NamedTuple):
+    """Some rows of one column."""
+
+    kind: str
+    arrays: Sequence[Array] = ()
+    rest: Any = None
+    nulls: Array | None = None
+    #: The rows that cannot be read, each with the reason.
+    bad: Sequence[tuple[int, str]] = ()
+
+
+def is_sparse(values: Any) -> bool:
+    """Whether these are SciPy's or rowmap's sparse rows."""
+    return isinstance(values, Sparse) or hasattr(values, "tocsr")
+
+
+def _csr(matrix: Any) -> list[Array]:
+    if not isinstance(matrix, Sparse):
+        matrix = (matrix if len(matrix.shape) == 2 else matrix.reshape(1, -1)).tocsr()
+        if not matrix.has_canonical_format:
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+    data, indices = as_array(matrix.data), as_array(matrix.indices)
+    if data.dtype not in _NUMBERS or not 0 < matrix.shape[-1] < 2**31:
+        raise ValueError(f"no column holds sparse rows of {data.dtype}[{matrix.shape[-1]}]")
+    return [data, indices.astype(np.int32), matrix.indptr.astype(np.int64)]
+
+
+def _times(values: Array) -> Piece:
+    unit, step = np.datetime_data(values.dtype)
+    if unit in ("ps", "fs", "as") or (values.dtype.kind == "m" and unit in ("Y", "M")):
+        raise ValueError(f"no column holds {values.dtype}; convert it to one of {_UNITS}")
+    if unit not in _UNITS or step != 1:
+        unit = unit if unit in _UNITS else "s"
+        values = values.astype(f"{values.dtype.kind}8[{unit}]")
+    arrow_type = f"{'Timestamp' if values.dtype.kind == 'M' else 'Duration'}({unit})"
+    return Piece("time", [values.view(np.int64)], arrow_type, np.isnat(values))
+
+
+def of_arrays(values: Any) -> Piece | None:
+    """The piece for rows that are already arrays, or `None` if they must be taken one by one."""
+    if isinstance(values, Ragged):
+        return Piece("ragged", [as_array(values.values), values.offsets.astype(np.int64)])
+    if is_sparse(values):
+        return Piece("sparse", _csr(values), values.shape[-1])
+    if not hasattr(values, "__array__"):
+        return None
+    array = as_array(values)
+    if array.dtype.kind in "mM" and array.ndim == 1:
+        return _times(array)
+    if array.dtype.kind in "OSTU":
+        return None
+    if array.dtype not in _NUMBERS:
+        raise ValueError(f"no column holds {array.dtype}")
+    if not isinstance(values, np.ma.MaskedArray) or not np.ma.getmaskarray(values).any():
+        return Piece("tensor", [array])
+    mask = as_array(np.ma.getmaskarray(values))
+    if array.ndim == 1:
+        return Piece("tensor", [array], nulls=mask)
+    if array.dtype.kind != "f":
+        raise ValueError(f"some of a row's {array.dtype} are masked; fill them, or use floats")
+    return Piece("tensor", [np.where(mask, np.nan, array).astype(array.dtype)])
+
+
+def _may_have_rounded(array: Array) -> bool:
+    return array.dtype == np.float64 and bool((np.abs(array) >= _EXACT).any())
+
+
+def _differs(array: Array, values: Any) -> bool:
+    """Python compares an integer with a float exactly."""
+    return bool(((array.astype(object) != np.array(values, object)) & (array == array)).any())
+
+
+def _classify(value: Any) -> tuple[str, Any]:
+    """What a value is, and a copy of it: a generator may go on to change its own."""
+    if isinstance(value, str):
+        if not value.isascii():
+            value.encode()
+        return "text", value
+    if isinstance(value, bytes | bytearray | memoryview):
+        return "bytes", bytes(value)
+    if is_sparse(value):
+        if len(value.shape) == 2 and value.shape[0] != 1:
+            raise ValueError(f"a sparse row is one row, not {value.shape[0]}")
+        return f"a sparse row of width {value.shape[-1]}", [it.copy() for it in _csr(value)]
+    if isinstance(value, datetime.datetime) and value.tzinfo is not None:
+        value = value.astimezone(datetime.timezone.utc).replace(tzinfo=None)
+    if isinstance(value, datetime.date):
+        value = value.to_numpy() if hasattr(value, "to_numpy") else np.datetime64(value, "us")
+    elif isinstance(value, datetime.timedelta):
+        value = value.to_numpy() if hasattr(value, "to_numpy") else np.timedelta64(value)
+    elif isinstance(value, decimal.Decimal):
+        value = float(value)
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return f"a {value.dtype}", value
+    is_list = isinstance(value, list | tuple | range)
+    try:
+        array = as_array(value)
+    except ValueError:
+        raise ValueError("its inner lists differ in length") from None
+    if array.dtype not in _NUMBERS:
+        raise ValueError(f"no column holds {reprlib.repr(value)}")
+    if is_list and _may_have_rounded(array) and _differs(array, value):
+        raise ValueError(f"no one type holds the numbers in {reprlib.repr(value)}")
+    if array.ndim == 0:
+        return "a bool" if array.dtype == bool else "a number", array[()]
+    return "an array", array if is_list else array.copy()
+
+
+class Cells:
+    """Collects one column's values. The first settles what the others must be."""
+
+    def __init__(self) -> None:
+        self._kind: str | None = None
+        self._item_shape: tuple[int, ...] | None = None
+        #: The lengths that its arrays have had; more than one makes it ragged.
+        self._lengths: set[int] = set()
+        self._values: list[Any] = []
+        self._bad: dict[int, str] = {}
+
+    def reject(self, problem: str) -> None:
+        """Says that the latest row is bad."""
+        self._bad.setdefault(len(self._values) - 1, problem)
+
+    def add(self, value: Any) -> int:
+        """Takes the next row's value, and returns about how many bytes that holds."""
+        kind = _SCALARS.get(type(value))
+        if value is None or (kind is not None and kind == self._kind):
+            self._values.append(value)
+            return _CELL_BYTES
+        try:
+            kind, held = (kind, value) if kind else _classify(value)
+            self._expect(kind, held)
+        except ValueError as problem:
+            self._values.append(None)
+            self.reject(str(problem))
+            return _CELL_BYTES
+        self._values.append(held)
+        if isinstance(held, str | bytes):
+            return _CELL_BYTES + len(held)
+        return 3 * _CELL_BYTES + int(held[0].nbytes * 2 if type(held) is list else _size(held))
+
+    def _expect(self, kind: str, value: Any) -> None:
+        self._kind = self._kind or kind
+        if kind != self._kind:
+            raise ValueError(f"{reprlib.repr(value)} is {kind}, but the first row has {self._kind}")
+        if kind == "an array":
+            if len(value) and self._item_shape not in (None, value.shape[1:]):
+                raise ValueError(
+                    f"its shape is {value.shape}, but the first row's is "
+                    f"{('n', *(self._item_shape or ()))}, and only the first axis may vary"
+                )
+            self._item_shape = value.shape[1:] if len(value) else self._item_shape
+            if len(self._lengths) < 2:
+                self._lengths.add(len(value))
+
+    def take(self) -> Piece:
+        """The rows that were added since the last call."""
+        values, self._values, kind = self._values, [], self._kind or ""
+        if kind in ("a bool", "a number", "an array"):
+            piece = self._arrays(values) if kind == "an array" else self._scalars(values)
+        elif kind in ("text", "bytes"):
+            blank = "" if kind == "text" else b""
+            piece = Piece(kind, rest=[blank if it is None else it for it in values])
+        elif kind.startswith("a sparse"):
+            piece = self._sparse(values, int(kind.split()[-1]))
+        else:
+            piece = _times(np.array(values, kind.removeprefix("a "))) if kind else None
+        bad, self._bad = sorted(self._bad.items()), {}
+        if piece is None:
+            return Piece("null", rest=len(values), bad=bad)
+        nulls = np.array([it is None for it in values], bool)
+        return piece._replace(nulls=nulls if piece.nulls is None else piece.nulls, bad=bad)
+
+    def _joined(self, rows: dict[int, Array]) -> Array:
+        """Some rows' items end to end, in a type that changes none of those that are not bad."""
+        dtypes = {array.dtype for array in rows.values()}
+        if len(dtypes) == 1:
+            return np.concatenate(list(rows.values()))
+        common = np.result_type(*(np.float32 if it.names else it for it in dtypes))
+        if common.kind == "f" and all(it.kind in "biu" for it in dtypes):
+            common = np.dtype(np.uint64)
+        joined = []
+        for row, array in rows.items():
+            if array.dtype.names:
+                array = (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+            joined.append(array.astype(common))
+            if array.dtype.kind in "iu" and _differs(joined[-1], array.tolist()):
+                self._bad[row] = f"{common}, which other rows need, cannot hold it exactly"
+        return np.concatenate(joined)
+
+    def _scalars(self, values: list[Any]) -> Piece | None:
+        rows = [row for row, value in enumerate(values) if value is not None]
+        known = np.array([values[row] for row in rows])
+        if known.dtype not in _NUMBERS or _may_have_rounded(known):
+            each = {row: np.array([values[row]]) for row in rows}
+            for row in [row for row, array in each.items() if array.dtype == object]:
+                self._bad[row] = "the integer does not fit 64 bits"
+                del each[row]
+            rows = list(each)
+            known = self._joined(each) if each else known
+        if not rows:
+            return None
+        array = np.zeros(len(values), known.dtype)
+        array[rows] = known
+        return Piece("tensor", [array])
+
+    def _arrays(self, values: list[Any]) -> Piece | None:
+        rows = {row: array for row, array in enumerate(values) if array is not None and len(array)}
+        if not rows:
+            return Piece("empty", rest=len(values)) if 0 in self._lengths else None
+        items = self._joined(rows)
+        if len(self._lengths) > 1:
+            return Piece("ragged", [items, _offsets(values)])
+        array = items.reshape(len(rows), *self._lengths, *items.shape[1:])
+        if len(rows) < len(values):
+            known, array = array, np.zeros((len(values), *array.shape[1:]), array.dtype)
+            array[list(rows)] = known
+        return Piece("tensor", [array])
+
+    def _sparse(self, values: list[Any], width: int) -> Piece | None:
+        rows = {row: csr for row, csr in enumerate(values) if csr is not None}
+        if not rows:
+            return None
+        data = self._joined({row: csr[0] for row, csr in rows.items()})
+        indices = np.concatenate([csr[1] for csr in rows.values()])
+        return Piece("sparse", [data, indices, _offsets([it and it[0] for it in values])], width)
+
+
+def _size(value: Any) -> int:
+    return int(getattr(value, "nbytes", 0))
+
+
+def _offsets(rows: list[Any]) -> Array:
+    return np.cumsum([0, *(0 if row is None else len(row) for row in rows)], dtype=np.int64)

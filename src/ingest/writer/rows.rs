@@ -1,0 +1,196 @@
+//! One column's rows, as a program hands them to a writer.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::{Array, ArrayRef, LargeBinaryArray, LargeStringArray, make_array};
+use arrow_buffer::NullBuffer;
+use arrow_schema::Field;
+use ndarray::{ArrayBase, ArrayView, Data, Dimension};
+
+use crate::error::{Error, Result};
+use crate::schema::{Column, DType, Element, Kind};
+use crate::source::table::FAULTS_OF;
+use crate::value::arrow::Parts;
+use crate::value::{Buffer, Ragged, Sparse, Tensor, Value};
+
+/// One column's rows, for a [`Writer`](super::Writer).
+///
+/// They come from an `ndarray` array or view (rows first), a slice, a [`Tensor`], a [`Value`],
+/// or an Arrow array.
+#[derive(Clone, Debug)]
+pub struct Rows<'a> {
+    values: Values<'a>,
+    nulls: Option<NullBuffer>,
+    pub(super) bad: BTreeMap<usize, String>,
+}
+
+#[derive(Clone, Debug)]
+enum Values<'a> {
+    Tensor(Tensor<'a>),
+    /// Why the rows are no column.
+    Invalid(usize, String),
+    Arrow(Arc<Field>, ArrayRef),
+}
+
+impl Rows<'_> {
+    /// Strings, one a row.
+    pub fn text(rows: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        Self::from(Arc::new(LargeStringArray::from_iter_values(Vec::from_iter(rows))) as ArrayRef)
+    }
+
+    /// Byte strings, one a row. Image files are recognised as such.
+    pub fn bytes(rows: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        Self::from(Arc::new(LargeBinaryArray::from_iter_values(Vec::from_iter(rows))) as ArrayRef)
+    }
+
+    /// An Arrow array with its field, whose metadata may say more of it than its type does.
+    pub fn arrow(field: &Field, array: ArrayRef) -> Self {
+        Values::Arrow(Arc::new(field.clone()), array).into()
+    }
+
+    /// Makes each row null for which `nulls` is true.
+    #[must_use]
+    pub fn with_nulls(self, nulls: &[bool]) -> Self {
+        Self { nulls: Some(nulls.iter().map(|null| !null).collect()), ..self }
+    }
+
+    /// Reports rows whose values the program could not make, each with the reason. They fail the
+    /// write, or are skipped and recorded, as [`on_error`](crate::IngestOptions::on_error) says.
+    #[must_use]
+    pub fn with_bad_rows(self, rows: impl IntoIterator<Item = (usize, String)>) -> Self {
+        Self { bad: rows.into_iter().collect(), ..self }
+    }
+
+    /// The reason for each of these rows that is bad, as a column of the spool, if any is.
+    pub(super) fn faults(&self, name: &str, rows: Range<usize>) -> Option<(Field, ArrayRef)> {
+        self.bad.range(rows.clone()).next()?;
+        let reasons = LargeStringArray::from_iter(rows.map(|row| self.bad.get(&row)));
+        let field = Field::new(format!("{FAULTS_OF}{name}"), reasons.data_type().clone(), true);
+        Some((field, Arc::new(reasons)))
+    }
+
+    pub(super) fn len(&self) -> usize {
+        match &self.values {
+            Values::Tensor(tensor) => tensor.len(),
+            Values::Invalid(rows, _) => *rows,
+            Values::Arrow(_, array) => array.len(),
+        }
+    }
+
+    pub(super) fn borrowed_bytes(&self) -> usize {
+        if let Values::Tensor(tensor) = &self.values { tensor.as_bytes().len() } else { 0 }
+    }
+
+    /// Some of the rows as an Arrow array, and the field that says what they are.
+    pub(super) fn to_arrow(&self, name: &str, rows: Range<usize>) -> Result<(Field, ArrayRef)> {
+        let (field, mut array) = match &self.values {
+            Values::Tensor(tensor) => {
+                let shape = tensor.shape().get(1..).unwrap_or_default();
+                let bytes = Buffer::copy_of(tensor.rows(rows.clone()).as_bytes());
+                let column = Column::tensor(name, tensor.dtype(), shape);
+                stored(column, |column| Parts::tensor(column, bytes.into()))?
+            }
+            Values::Invalid(_, problem) => {
+                return Err(Error::usage(format!("{name:?}: {problem}")));
+            }
+            Values::Arrow(field, array) => {
+                let field = Field::clone(field).with_name(name).with_nullable(true);
+                (
+                    field.with_data_type(array.data_type().clone()),
+                    array.slice(rows.start, rows.len()),
+                )
+            }
+        };
+        if let Some(nulls) = self.nulls.as_ref().filter(|_| !array.data_type().is_null()) {
+            if nulls.len() != self.len() {
+                return Err(Error::mismatch(
+                    format!("the nulls of {name:?}"),
+                    self.len(),
+                    nulls.len(),
+                ));
+            }
+            let nulls =
+                NullBuffer::union(array.nulls(), Some(&nulls.slice(rows.start, rows.len())));
+            let data = array.to_data().into_builder().nulls(nulls).build();
+            array = make_array(data.map_err(Error::usage)?);
+        }
+        Ok((field, array))
+    }
+}
+
+/// An array of the type that a shard stores for `column`, and the field that says what it is.
+fn stored(column: Column, parts: impl FnOnce(&Column) -> Parts) -> Result<(Field, ArrayRef)> {
+    let columns = std::slice::from_ref(&column);
+    Column::check_all(columns).map_err(Error::usage)?;
+    Ok((Column::arrow_schema(columns).field(0).clone(), parts(&column).into_array(&column)?))
+}
+
+impl<'a> From<Values<'a>> for Rows<'a> {
+    fn from(values: Values<'a>) -> Self {
+        Self { values, nulls: None, bad: BTreeMap::new() }
+    }
+}
+
+impl<'a> From<Tensor<'a>> for Rows<'a> {
+    fn from(tensor: Tensor<'a>) -> Self {
+        Values::Tensor(tensor).into()
+    }
+}
+
+impl<'a, T: Element> From<&'a [T]> for Rows<'a> {
+    fn from(scalars: &'a [T]) -> Self {
+        Tensor::from(scalars).into()
+    }
+}
+
+impl<'a, T: Element, D: Dimension> From<ArrayView<'a, T, D>> for Rows<'a> {
+    fn from(array: ArrayView<'a, T, D>) -> Self {
+        Tensor::from(array).into()
+    }
+}
+
+impl<'a, T: Element, S: Data<Elem = T>, D: Dimension> From<&'a ArrayBase<S, D>> for Rows<'a> {
+    fn from(array: &'a ArrayBase<S, D>) -> Self {
+        Tensor::from(array).into()
+    }
+}
+
+impl From<ArrayRef> for Rows<'_> {
+    fn from(array: ArrayRef) -> Self {
+        Self::arrow(&Field::new("", array.data_type().clone(), true), array)
+    }
+}
+
+impl From<Value> for Rows<'_> {
+    fn from(value: Value) -> Self {
+        let column = match &value {
+            Value::Ragged(Ragged { values, .. }) => {
+                let shape = values.shape().get(1..).unwrap_or_default();
+                Column::new("", Kind::Ragged, values.dtype(), shape)
+            }
+            Value::Sparse(csr) => Column::new("", Kind::Sparse, csr.data.dtype(), &[csr.width]),
+            Value::Text(_) => Column::new("", Kind::Text, DType::U8, &[]),
+            Value::Bytes(_) => Column::new("", Kind::Bytes, DType::U8, &[]),
+            Value::Tensor(tensor) => return tensor.clone().into(),
+        };
+        let rows = value.len();
+        match stored(column, |_| Parts::from_value(value, None)) {
+            Ok((field, array)) => Self::arrow(&field, array),
+            Err(error) => Values::Invalid(rows, error.to_string()).into(),
+        }
+    }
+}
+
+impl From<Ragged> for Rows<'_> {
+    fn from(ragged: Ragged) -> Self {
+        Value::Ragged(ragged).into()
+    }
+}
+
+impl From<Sparse> for Rows<'_> {
+    fn from(sparse: Sparse) -> Self {
+        Value::Sparse(sparse).into()
+    }
+}

@@ -1,0 +1,240 @@
+//! Which columns a table's fields become, given the options.
+
+use serde::{Deserialize, Serialize};
+
+use super::field::{Field, Holds};
+use crate::error::{Error, Location, Result};
+use crate::schema::{Column, DType, Kind};
+use crate::source::fields::{self, Role};
+use crate::source::{IngestOptions, Request};
+
+/// Which of the fields that are read a column is made from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) enum Feed {
+    Field(usize),
+    /// The field's values name classes.
+    Ids(usize),
+    Packed(Vec<usize>),
+}
+
+/// Each field's role. The name of a struct stands for all of its members.
+pub(crate) fn roles(fields: &[Field], options: &IngestOptions) -> Result<Vec<Role>> {
+    let members = |wanted: &[String]| -> Vec<String> {
+        let each = |wanted: &String| {
+            let is_member = |field: &&Field| field.name != *wanted && field.is_within(wanted);
+            let mut names =
+                Vec::from_iter(fields.iter().filter(is_member).map(|it| it.name.clone()));
+            if names.is_empty() || fields.iter().any(|field| field.name == *wanted) {
+                names.push(wanted.clone());
+            }
+            names
+        };
+        wanted.iter().flat_map(each).collect()
+    };
+    let (keep, drop) = (members(&options.keep), members(&options.drop));
+    let names = Vec::from_iter(fields.iter().map(|field| field.name.clone()));
+    fields::roles(&names, &IngestOptions { keep, drop, ..options.clone() })
+}
+
+/// The fields that are not dropped, with their roles. Fails if no column can hold one.
+pub(crate) fn wanted(
+    fields: &[Field],
+    options: &IngestOptions,
+    at: &Location,
+) -> Result<Vec<(Field, Role)>> {
+    let all = fields.iter().cloned().zip(roles(fields, options)?);
+    let wanted = Vec::from_iter(all.filter(|(_, role)| !role.drop));
+    let mut refused = wanted.iter().filter_map(|(it, _)| Some((&it.name, it.refusal.as_ref()?)));
+    let Some((name, why)) = refused.next() else { return Ok(wanted) };
+    let others = Vec::from_iter(refused.map(|(name, _)| name).take(20));
+    let others = if others.is_empty() { String::new() } else { format!(", and so too {others:?}") };
+    Err(at.clone().field(name).error(format!("{why}; leave it out with --drop{others}")))
+}
+
+/// The one field that a `--labels` table is read for.
+pub(super) fn only_label(fields: &[Field], at: &Location) -> Result<Vec<(Field, Role)>> {
+    let own = Vec::from_iter(fields.iter().filter(|field| !field.is_pandas_index()));
+    let label =
+        own.iter().find(|field| own.len() == 1 || field.name == "label").ok_or_else(|| {
+            let names = Vec::from_iter(own.iter().map(|field| &field.name).take(30));
+            at.clone()
+                .error(format!("--labels needs one field, or one named \"label\", not {names:?}"))
+        })?;
+    let options = IngestOptions::default().label(&label.name);
+    wanted(std::slice::from_ref(label), &options, at)
+}
+
+/// The column that a field is when nothing is asked of it.
+fn natural(field: &Field, like: Option<&Column>) -> Column {
+    let (name, about) = (&field.name, field.about.clone());
+    let is_ragged = field.lengths.first() == Some(&None);
+    let shape = Vec::from_iter(field.lengths[is_ragged.into()..].iter().map(|it| it.unwrap_or(1)));
+    let kind = if is_ragged { Kind::Ragged } else { Kind::Tensor };
+    let mut column = match (field.holds, like) {
+        (Holds::Nothing, Some(like)) => return Column { nullable: false, ..like.clone() },
+        (Holds::Nothing, None) if !field.lengths.is_empty() => {
+            Column::new(name, kind, if is_ragged { DType::I64 } else { DType::F64 }, &shape)
+        }
+        (Holds::Nothing | Holds::Text, _) => Column::new(name, Kind::Text, DType::U8, &[]),
+        (Holds::Bytes, _) => Column::new(name, Kind::Bytes, DType::U8, &[]),
+        (Holds::Numbers(dtype), _) => Column::new(name, kind, dtype, &shape),
+        (Holds::Sparse(dtype, width), _) => Column::new(name, Kind::Sparse, dtype, &[width]),
+    };
+    (column.layout, column.image, column.classes) = (about.layout, about.image, about.classes);
+    column.fields =
+        Some(about.fields).filter(|it| it.len() == column.item_elements()).unwrap_or_default();
+    column
+}
+
+fn holds_numbers(column: &Column) -> bool {
+    !matches!(column.kind, Kind::Text | Kind::Bytes)
+}
+
+/// Takes over what an earlier cache settled and the rows can be checked against.
+fn follow(column: &mut Column, like: &Column) {
+    column.image = if column.kind == like.kind { like.image } else { column.image };
+    if !holds_numbers(column) || !holds_numbers(like) {
+        return;
+    }
+    let is_flat = column.shape.len() + usize::from(column.kind == Kind::Ragged) == 1;
+    let fits = match (column.kind, like.kind) {
+        (Kind::Ragged, Kind::Tensor) => is_flat || like.shape.get(1..) == Some(&column.shape),
+        (Kind::Tensor, Kind::Ragged) => column.shape.get(1..) == Some(&like.shape),
+        (Kind::Tensor, Kind::Tensor) => is_flat && column.item_elements() == like.item_elements(),
+        (Kind::Sparse, Kind::Sparse) => column.shape < like.shape,
+        _ => false,
+    };
+    if fits {
+        (column.kind, column.shape) = (like.kind, like.shape.clone());
+    }
+    column.dtype = like.dtype;
+    column.layout = column.layout.or(like.layout.filter(|_| column.shape == like.shape));
+    if column.classes.is_empty() {
+        column.classes.clone_from(&like.classes);
+    }
+}
+
+fn reshape(column: &mut Column, shape: &[usize], flag: &str) -> Result<()> {
+    let elements = shape.iter().fold(1usize, |all, &size| all.saturating_mul(size));
+    match column.kind {
+        Kind::Tensor if elements == column.item_elements() => {}
+        Kind::Ragged if elements.is_multiple_of(column.item_elements()) => {}
+        _ => {
+            let name = &column.name;
+            return Err(Error::usage(format!(
+                "{name:?} is {column}, which {flag} cannot make {shape:?}"
+            )));
+        }
+    }
+    column.layout = column.layout.filter(|_| column.shape == shape);
+    (column.kind, column.shape) = (Kind::Tensor, shape.to_vec());
+    Ok(())
+}
+
+/// The column that `--shape`, `--dtype` and `--layout` describe.
+fn data(columns: &mut [(Column, Feed)]) -> Result<&mut Column> {
+    let candidates = |test: fn(&Column) -> bool| {
+        let is_data = |(column, feed): &(Column, Feed)| {
+            holds_numbers(column) && !matches!(feed, Feed::Ids(_)) && test(column)
+        };
+        Some(Vec::from_iter((0..columns.len()).filter(|&at| is_data(&columns[at]))))
+            .filter(|it| !it.is_empty())
+    };
+    let found = candidates(|it| it.name == "data")
+        .or_else(|| {
+            candidates(|it| it.name != "label" && (it.kind != Kind::Tensor || !it.shape.is_empty()))
+        })
+        .or_else(|| candidates(|it| it.name != "label"))
+        .unwrap_or_default();
+    match found[..] {
+        [only] => Ok(&mut columns[only].0),
+        _ => Err(Error::usage(format!(
+            "--shape, --dtype and --layout describe the column \"data\", or else a table's only \
+             array, and this table has {:?}; pack its scalars with --pack, or --drop the others",
+            Vec::from_iter(found.iter().map(|&at| &columns[at].0.name).take(30))
+        ))),
+    }
+}
+
+/// The columns. Those of class ids do not have their classes yet.
+pub(super) fn plan(
+    fields: &[(Field, Role)],
+    request: &Request<'_>,
+    at: &Location,
+) -> Result<Vec<(Column, Feed)>> {
+    let options = request.options;
+    let (mut columns, mut packed) = (Vec::new(), Vec::new());
+    let like_packed = request.like_column("data").map_or(&[][..], |like| &like.fields);
+    for (number, (field, role)) in fields.iter().enumerate() {
+        let name = if role.label { "label" } else { &field.name };
+        let like = request.like_column(name);
+        let mut column = Column { name: name.into(), ..natural(field, like) };
+        let is_scalar = field.lengths.is_empty() && !matches!(field.holds, Holds::Sparse(..));
+        let had_classes = like.is_some_and(|like| !like.classes.is_empty());
+        if role.categorical && !is_scalar {
+            let problem = format!("it is {field}, and --categorical needs one value a row");
+            return Err(at.clone().field(&field.name).error(problem));
+        }
+        let is_named = role.categorical && field.about.classes.is_empty();
+        if is_named || (field.holds == Holds::Text && (role.label || had_classes)) {
+            columns.push((Column::tensor(name, DType::I64, &[]), Feed::Ids(number)));
+            continue;
+        }
+        // A label or a row number among the features would spoil a model without a sign.
+        let is_feature =
+            is_scalar && *role == Role::default() && name != "label" && !field.is_pandas_index();
+        let is_number = match field.holds {
+            Holds::Numbers(_) => field.about.unit.is_none() && field.about.classes.is_empty(),
+            holds => holds == Holds::Nothing && like_packed.contains(&field.name),
+        };
+        if options.pack && is_feature && is_number {
+            packed.push(number);
+            continue;
+        }
+        if role.label && holds_numbers(&column) && !column.dtype.is_float() {
+            column.dtype = DType::I64;
+        }
+        columns.push((column, Feed::Field(number)));
+    }
+    if options.pack {
+        if packed.is_empty() {
+            return Err(at.clone().error("--pack finds no field of single numbers to pack"));
+        }
+        let mut column = Column::tensor("data", DType::F32, &[packed.len()]);
+        column.fields = packed.iter().map(|&number| fields[number].0.name.clone()).collect();
+        columns.insert(0, (column, Feed::Packed(packed)));
+    }
+    for (taken, flag) in [("data", "--pack"), ("label", "--label")] {
+        if columns.iter().filter(|(column, _)| column.name == taken).count() > 1 {
+            let problem = format!("{flag} makes a column of this name; leave this out with --drop");
+            return Err(at.clone().field(taken).error(problem));
+        }
+    }
+    for (column, feed) in &mut columns {
+        if let Some(like) = request.like_column(&column.name)
+            && !matches!(feed, Feed::Ids(_))
+        {
+            follow(column, like);
+        }
+    }
+    shape_columns(&mut columns, request)?;
+    Ok(columns)
+}
+
+fn shape_columns(columns: &mut [(Column, Feed)], request: &Request<'_>) -> Result<()> {
+    let IngestOptions { shape, label_shape, dtype, layout, labels, .. } = request.options;
+    let (shape, label_shape) =
+        if request.as_labels { (&None, shape) } else { (shape, label_shape) };
+    if shape.is_some() || dtype.is_some() || layout.is_some() {
+        let column = data(columns)?;
+        shape.iter().try_for_each(|shape| reshape(column, shape, "--shape"))?;
+        (column.dtype, column.layout) = (dtype.unwrap_or(column.dtype), layout.or(column.layout));
+    }
+    if let Some(shape) = label_shape.as_ref().filter(|_| labels.is_none()) {
+        let label =
+            columns.iter_mut().find(|it| it.0.name == "label" && matches!(it.1, Feed::Field(_)));
+        let lacking = || Error::usage("--label-shape needs a --label field of numbers");
+        reshape(&mut label.ok_or_else(lacking)?.0, shape, "--label-shape")?;
+    }
+    Ok(())
+}

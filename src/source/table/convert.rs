@@ -1,0 +1,256 @@
+//! From a field's values to a column's rows. A row that cannot be had is noted and left blank.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use arrow_buffer::{Buffer as ArrowBuffer, NullBuffer};
+
+use super::Fault;
+use super::field::Field;
+use super::values::Values;
+use crate::error::Result;
+use crate::schema::{Column, DType, Kind, with_number};
+use crate::value::arrow::Parts;
+use crate::value::{Buffer, Number, Rounding, convert};
+
+/// Packing moves this many rows of each field at a time, so that its writes stay in the cache.
+const TILE_ROWS: usize = 64;
+
+/// The name of the column that a field passes through on its way to being packed.
+const PACKED: &str = "\0packed";
+
+/// Where the elements of each row lie in the source, and where they go.
+struct Placement {
+    /// Each run's elements, and its start in the column.
+    runs: Vec<(Range<usize>, usize)>,
+    /// Where each row starts in the column, in elements; empty for a tensor.
+    offsets: Vec<i64>,
+    /// The elements in a tensor's row or a ragged item.
+    item: usize,
+    total: usize,
+}
+
+impl Placement {
+    fn of(field: &Field, values: &Values, column: &Column, fault: &mut impl Report) -> Self {
+        let (item, is_tensor) = (column.item_elements(), column.kind == Kind::Tensor);
+        let mut all = Self { runs: Vec::new(), offsets: Vec::new(), item, total: 0 };
+        if is_tensor && values.regular_length() == Some(item) {
+            all.total = values.rows * item;
+            all.runs.push((0..all.total, 0));
+            return all;
+        }
+        all.offsets.extend((!is_tensor).then_some(0));
+        let fitting = |elements: Range<usize>| match elements.len() {
+            count if count == item || (!is_tensor && count % item == 0) => Ok(elements),
+            count => Err(format!("its {count} numbers do not fill the shape {:?}", column.shape)),
+        };
+        let nulls = values.nulls();
+        for row in 0..values.rows {
+            let found = match nulls.is_some_and(|nulls| nulls.is_null(row)) {
+                true => Ok(0..0),
+                false => values.row(row, &field.lengths).and_then(fitting),
+            };
+            let elements = found.map_err(|problem| fault(row, problem)).unwrap_or_default();
+            match all.runs.last_mut() {
+                _ if elements.is_empty() => {}
+                Some((run, at)) if run.end == elements.start && *at + run.len() == all.total => {
+                    run.end = elements.end;
+                }
+                _ => all.runs.push((elements.clone(), all.total)),
+            }
+            all.total += if is_tensor { item } else { elements.len() };
+            all.offsets.extend((!is_tensor).then_some(all.total as i64));
+        }
+        all
+    }
+
+    /// The row that holds an element of the column, and where that row ends.
+    fn row_of(&self, element: usize) -> (usize, usize) {
+        match self.offsets.partition_point(|&offset| offset as usize <= element) {
+            0 => (element / self.item, (element / self.item + 1) * self.item),
+            next => (next - 1, self.offsets[next] as usize),
+        }
+    }
+
+    /// The elements in their places, with zeros between the runs and at `blanks`.
+    fn gather(&self, source: &ArrowBuffer, size: usize, blanks: &[usize]) -> Result<ArrowBuffer> {
+        if let ([(run, 0)], []) = (&self.runs[..], blanks)
+            && run.len() == self.total
+        {
+            return Ok(source.slice_with_length(run.start * size, run.len() * size));
+        }
+        let mut gathered = Buffer::zeroed(self.total.saturating_mul(size))?;
+        let to = gathered.to_mut();
+        for (run, at) in &self.runs {
+            let run = &source[run.start * size..run.end * size];
+            to[at * size..][..run.len()].copy_from_slice(run);
+        }
+        blanks.iter().for_each(|at| to[at * size..][..size].fill(0));
+        Ok(gathered.into())
+    }
+
+    /// The column's elements that are null in a row that is not.
+    fn missing(&self, values: &Values) -> Vec<usize> {
+        let Some(nulls) = values.missing.as_ref().filter(|_| !values.levels.is_empty()) else {
+            return Vec::new();
+        };
+        let of_run = |(run, at): &(Range<usize>, usize)| {
+            let (start, at) = (run.start, *at);
+            run.clone().filter(|&it| nulls.is_null(it)).map(move |it| it - start + at)
+        };
+        self.runs.iter().flat_map(of_run).collect()
+    }
+}
+
+/// Is told of a row and what is wrong with it.
+trait Report: FnMut(usize, String) {}
+impl<F: FnMut(usize, String)> Report for F {}
+
+fn reporter<'a>(field: &'a Field, faults: &'a mut Vec<Fault>) -> impl Report + 'a {
+    |row, problem| faults.push(Fault { row, field: Some(field.name.clone()), problem })
+}
+
+/// One field as a column of any kind.
+pub(super) fn column(
+    field: &Field,
+    values: &Values,
+    column: &Column,
+    faults: &mut Vec<Fault>,
+) -> Result<Parts> {
+    let fault = &mut reporter(field, faults);
+    let placement = Placement::of(field, values, column, fault);
+    let (from, to) = (values.dtype, column.dtype);
+    let (mut missing, mut nulls) = (placement.missing(values), values.nulls().cloned());
+    let mut elements = placement.gather(&values.elements, from.size(), &missing)?;
+    if !to.is_float() {
+        let problem = format!(
+            "its list holds a null, which {to} cannot; choose a float --dtype, or leave it out with --drop"
+        );
+        missing.drain(..).for_each(|at| fault(placement.row_of(at).0, problem.clone()));
+    } else if column.kind == Kind::Tensor && column.shape.is_empty() {
+        missing
+            .extend(nulls.take().iter().flat_map(|it| (0..it.len()).filter(|&at| it.is_null(at))));
+    }
+    let may_not_be_bool = to == DType::Bool && elements.iter().fold(0, |all, byte| all | byte) > 1;
+    if from != to || may_not_be_bool || !missing.is_empty() {
+        let from = if from == DType::Bool { DType::U8 } else { from };
+        let mut converted = Buffer::zeroed(placement.total.saturating_mul(to.size()))?;
+        let mut next = 0;
+        while let Err(misfit) = convert(
+            from,
+            &elements[next * from.size()..],
+            to,
+            &mut converted.to_mut()[next * to.size()..],
+            Rounding::Decimals,
+        ) {
+            let (row, end) = placement.row_of(next + misfit.at);
+            converted.to_mut()[(next + misfit.at) * to.size()..end * to.size()].fill(0);
+            let way_out = match &column.name[..] {
+                PACKED => "choose another --dtype, or --keep the field",
+                "label" => "make its values classes with --categorical",
+                _ => "choose another --dtype",
+            };
+            fault(row, format!("{misfit}; {way_out}"));
+            next = end;
+        }
+        with_number!(to, T => for at in missing {
+            converted.cast_mut::<T>()[at] = T::from_f64(f64::NAN);
+        });
+        elements = converted.into();
+    }
+    let indices = match &values.indices {
+        _ if column.kind != Kind::Sparse => None,
+        Some(indices) => Some(placement.gather(indices.inner(), size_of::<i32>(), &[])?),
+        None => Some(Vec::<i32>::new().into()),
+    };
+    if let Some(indices) = &indices {
+        check_indices(indices.typed_data(), &placement.offsets, column.shape[0], fault);
+    }
+    let Placement { mut offsets, item, .. } = placement;
+    if item > 1 {
+        offsets.iter_mut().for_each(|offset| *offset /= item as i64);
+    }
+    let offsets = (!offsets.is_empty()).then(|| offsets.into());
+    Ok(Parts { rows: values.rows, offsets, values: elements, indices, nulls })
+}
+
+fn check_indices(indices: &[i32], offsets: &[i64], width: usize, fault: &mut impl Report) {
+    let mut sorted = Vec::new();
+    for (row, ends) in offsets.windows(2).enumerate() {
+        let mut indices = &indices[ends[0] as usize..ends[1] as usize];
+        if !indices.is_sorted() {
+            indices.clone_into(&mut sorted);
+            sorted.sort_unstable();
+            indices = &sorted;
+        }
+        let mut ends = indices.first().into_iter().chain(indices.last());
+        if let Some(index) = ends.find(|&&index| index as usize >= width) {
+            fault(row, format!("the index {index} is outside the width of {width}"));
+        } else if let Some(pair) = indices.windows(2).find(|pair| pair[0] == pair[1]) {
+            fault(row, format!("the index {} occurs twice; sum the duplicates first", pair[0]));
+        }
+    }
+}
+
+/// One field as class ids.
+pub(super) fn ids(
+    field: &Field,
+    values: &Values,
+    ids: &HashMap<&str, i64>,
+    faults: &mut Vec<Fault>,
+) -> Parts {
+    let (mut fault, mut spelt) = (reporter(field, faults), String::new());
+    let id = |row| {
+        let name = values.class(row, &mut spelt)?;
+        let id = str::from_utf8(name).ok().and_then(|name| ids.get(name).copied());
+        if id.is_none() {
+            fault(row, "it cannot name a class, since it is not UTF-8".into());
+        }
+        id
+    };
+    let ids = Vec::from_iter((0..values.rows).map(id));
+    let nulls = Some(NullBuffer::from_iter(ids.iter().map(Option::is_some)));
+    let values = ids.iter().map(|id| id.unwrap_or(0)).collect();
+    Parts { rows: ids.len(), offsets: None, values, indices: None, nulls }
+}
+
+/// Scalar fields side by side in one tensor.
+pub(super) fn packed<'a>(
+    fields: impl Iterator<Item = (&'a Field, &'a Values)>,
+    packed: &Column,
+    faults: &mut Vec<Fault>,
+) -> Result<Parts> {
+    let (scalar, mut columns) = (Column::tensor(PACKED, packed.dtype, &[]), Vec::new());
+    for (field, values) in fields {
+        let Parts { values, nulls, .. } = column(field, values, &scalar, faults)?;
+        let mut fault = reporter(field, faults);
+        for row in nulls.iter().flat_map(|it| (0..it.len()).filter(|&row| it.is_null(row))) {
+            let dtype = packed.dtype;
+            fault(
+                row,
+                format!(
+                    "it is null, which {dtype} cannot be; choose a float --dtype, or --keep it"
+                ),
+            );
+        }
+        columns.push(values);
+    }
+    let mut all = Buffer::zeroed(columns[0].len().saturating_mul(columns.len()))?;
+    match packed.dtype.size() {
+        1 => interleave::<1>(&columns, all.to_mut()),
+        2 => interleave::<2>(&columns, all.to_mut()),
+        4 => interleave::<4>(&columns, all.to_mut()),
+        _ => interleave::<8>(&columns, all.to_mut()),
+    }
+    Ok(Parts::tensor(packed, all.into()))
+}
+
+fn interleave<const SIZE: usize>(columns: &[ArrowBuffer], to: &mut [u8]) {
+    let tiles = to.as_chunks_mut::<SIZE>().0.chunks_mut(TILE_ROWS * columns.len());
+    for (tile, to) in tiles.enumerate() {
+        for (at, column) in columns.iter().enumerate() {
+            let from = &column.as_chunks::<SIZE>().0[tile * TILE_ROWS..];
+            to.chunks_exact_mut(columns.len()).zip(from).for_each(|(row, from)| row[at] = *from);
+        }
+    }
+}

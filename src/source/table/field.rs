@@ -1,0 +1,175 @@
+//! One field of a typed table, and the type that holds its values from several files.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::schema::{DType, Layout};
+
+/// What lies inside all of a field's lists.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Holds {
+    /// Only nulls or empty lists, which go with any type.
+    #[default]
+    Nothing,
+    Numbers(DType),
+    /// CSR rows of this width.
+    Sparse(DType, usize),
+    Text,
+    Bytes,
+}
+
+/// What a source says of a field besides its type.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct About {
+    pub(super) layout: Option<Layout>,
+    pub(super) image: bool,
+    pub(super) classes: Vec<String>,
+    pub(super) fields: Vec<String>,
+    /// What the integers of a date, a time or a duration count.
+    #[serde(skip)]
+    pub(super) unit: Option<String>,
+}
+
+/// A field with no struct in it: each member of a struct is a field of its own.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Field {
+    pub(crate) name: String,
+    /// The members that lead to it from the row, with `None` for each list on the way.
+    pub(super) path: Vec<Option<String>>,
+    pub(super) holds: Holds,
+    /// The length of each level of lists, outermost first, where all rows agree on it.
+    pub(super) lengths: Vec<Option<usize>>,
+    #[serde(skip)]
+    pub(super) about: About,
+    /// Why no column can hold it. That only matters if it is not dropped.
+    #[serde(skip)]
+    pub(super) refusal: Option<String>,
+}
+
+impl Field {
+    pub(crate) fn new(name: &str, holds: Holds, lengths: Vec<Option<usize>>) -> Self {
+        Self { holds, lengths, ..Self::at(vec![Some(name.into())]) }
+    }
+
+    /// A field that is named for its path, with dots.
+    pub(super) fn at(path: Vec<Option<String>>) -> Self {
+        let name = Vec::from_iter(path.iter().flatten().map(String::as_str)).join(".");
+        Self { name, path, ..Self::default() }
+    }
+
+    pub(crate) fn refused(self, why: impl fmt::Display) -> Self {
+        Self { refusal: Some(why.to_string()), ..self }
+    }
+
+    /// Whether it lies inside the struct that has this dotted name.
+    pub(super) fn is_within(&self, parent: &str) -> bool {
+        (1..self.path.len()).any(|depth| Self::at(self.path[..depth].to_vec()).name == parent)
+    }
+
+    /// The index that pandas saves beside a table's own columns.
+    pub(super) fn is_pandas_index(&self) -> bool {
+        self.name.starts_with("__index_level_")
+    }
+
+    /// The field that holds the values of both, if there is one.
+    fn merged(&self, other: &Self) -> Option<Self> {
+        let holds = match (self.holds, other.holds) {
+            (Holds::Nothing, _) if self.lengths.len() <= other.lengths.len() => other.holds,
+            (_, Holds::Nothing) if other.lengths.len() <= self.lengths.len() => self.holds,
+            _ if self.lengths.len() != other.lengths.len() => return None,
+            _ if self.about != other.about => return None,
+            (Holds::Numbers(ours), Holds::Numbers(theirs)) => Holds::Numbers(wider(ours, theirs)?),
+            (Holds::Sparse(ours, width), Holds::Sparse(theirs, same)) if width == same => {
+                Holds::Sparse(wider(ours, theirs)?, width)
+            }
+            (ours, theirs) => Some(ours).filter(|_| ours == theirs)?,
+        };
+        let depth = |field: &Self| (field.lengths.len(), field.holds != Holds::Nothing);
+        let (full, rest) = if depth(self) >= depth(other) { (self, other) } else { (other, self) };
+        let mut lengths = full.lengths.clone();
+        for (ours, theirs) in lengths.iter_mut().zip(&rest.lengths) {
+            if ours.zip(*theirs).is_some_and(|(ours, theirs)| ours != theirs) {
+                return None;
+            }
+            *ours = ours.and(*theirs);
+        }
+        Some(Self { holds, lengths, ..full.clone() })
+    }
+}
+
+/// The type for the numbers of two. Each number is still checked as it is converted.
+fn wider(a: DType, b: DType) -> Option<DType> {
+    let is_signed = |dtype| matches!(dtype, DType::I8 | DType::I16 | DType::I32 | DType::I64);
+    let (small, large) = if a.size() <= b.size() { (a, b) } else { (b, a) };
+    Some(match (a.is_float(), b.is_float()) {
+        _ if a == b => a,
+        _ if a == DType::Bool || b == DType::Bool => return None,
+        (true, true) if a.size() == b.size() => DType::F32,
+        (true, true) => large,
+        (false, false) if is_signed(small) == is_signed(large) => large,
+        (false, false) if [a, b].contains(&DType::U64) => DType::U64,
+        (false, false) => DType::I64,
+        _ => DType::F64,
+    })
+}
+
+/// The fields of several files, or of several stretches of a program's rows, matched by name.
+#[derive(Clone, Default)]
+pub(crate) struct Union {
+    pub(crate) fields: Vec<Field>,
+    /// What to call the place where the first fields were found.
+    first: Option<String>,
+}
+
+impl Union {
+    /// Takes in the fields that were found in `place`. One that disagrees is marked as refused.
+    pub(crate) fn add(&mut self, place: &str, fields: Vec<Field>) {
+        let Some(first) = &self.first else {
+            (self.fields, self.first) = (fields, Some(place.into()));
+            return;
+        };
+        let mut theirs: HashMap<_, _> = fields.iter().map(|field| (&field.name, field)).collect();
+        for ours in &mut self.fields {
+            let problem = match theirs.remove(&ours.name) {
+                _ if ours.refusal.is_some() => continue,
+                None => format!("it is in {first}, but not in {place}"),
+                Some(Field { refusal: Some(why), .. }) => format!("in {place} {why}"),
+                Some(other) => match ours.merged(other) {
+                    Some(merged) => {
+                        *ours = merged;
+                        continue;
+                    }
+                    None if ours.to_string() == other.to_string() => {
+                        format!("its classes, field names or layout in {place} differ from {first}")
+                    }
+                    None => format!("it is {other} in {place}, but {ours} before"),
+                },
+            };
+            ours.refusal = Some(problem);
+        }
+        let new = fields.iter().filter(|field| theirs.contains_key(&field.name)).cloned();
+        let why = format!("it is in {place}, but not in {first}");
+        self.fields.extend(new.map(|field| field.refused(&why)));
+    }
+}
+
+/// The type alone, such as `f32[*, 4]`, where `*` is a list of any length.
+impl fmt::Display for Field {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.holds {
+            Holds::Nothing => write!(f, "null")?,
+            Holds::Numbers(dtype) => write!(f, "{dtype}")?,
+            Holds::Sparse(dtype, width) => write!(f, "sparse {dtype}[{width}]")?,
+            Holds::Text => write!(f, "text")?,
+            Holds::Bytes => write!(f, "bytes")?,
+        }
+        if !self.lengths.is_empty() {
+            let spell = |length: &Option<usize>| length.map_or("*".into(), |it| it.to_string());
+            write!(f, "[{}]", Vec::from_iter(self.lengths.iter().map(spell)).join(", "))?;
+        }
+        self.about.unit.as_ref().map_or(Ok(()), |unit| write!(f, " ({unit})"))
+    }
+}

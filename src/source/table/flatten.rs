@@ -1,0 +1,281 @@
+//! From Arrow arrays of any type to fields and their values.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Int32Type, UInt8Type};
+use arrow_array::{Array, ArrayRef, RecordBatch};
+use arrow_buffer::{Buffer, NullBuffer};
+use arrow_cast::{CastOptions, cast_with_options};
+use arrow_schema::{ArrowError, DataType, Field as ArrowField, FieldRef, SchemaRef};
+
+use super::field::{Field, Holds};
+use super::values::{Lengths, Level, Values};
+use super::{Fault, metadata};
+use crate::schema::DType;
+
+/// Before a column's name, this names the column in which a program says why rows are bad.
+pub(crate) const FAULTS_OF: &str = "\0faults of ";
+
+#[rustfmt::skip]
+const NUMBERS: [DType; 11] = {
+    use DType::*;
+    [U8, I8, U16, I16, U32, I32, U64, I64, F16, F32, F64]
+};
+
+/// The type with the same values, and with no dictionary, view, run or short offset in it.
+pub(crate) fn plain(data_type: &DataType) -> DataType {
+    use DataType::*;
+    let inner = |field: &FieldRef| {
+        Arc::new(ArrowField::clone(field).with_data_type(plain(field.data_type())))
+    };
+    match data_type {
+        Dictionary(_, values) => plain(values),
+        RunEndEncoded(_, values) => plain(values.data_type()),
+        Utf8 | Utf8View => LargeUtf8,
+        Binary | BinaryView | FixedSizeBinary(_) => LargeBinary,
+        List(item) | LargeList(item) | ListView(item) | LargeListView(item) => {
+            LargeList(inner(item))
+        }
+        FixedSizeList(item, length) => FixedSizeList(inner(item), *length),
+        Struct(members) => Struct(members.iter().map(inner).collect()),
+        other => other.clone(),
+    }
+}
+
+/// Casts, and fails where Arrow would by default make a null.
+pub(crate) fn cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })
+}
+
+/// The fields of a table with this schema.
+pub(crate) fn describe(schema: &SchemaRef) -> Result<Vec<Field>, ArrowError> {
+    let empty = RecordBatch::new_empty(schema.clone());
+    let mut fields = Vec::from_iter(
+        flatten(&empty, &|name| !name.starts_with(FAULTS_OF))?.into_iter().map(|it| it.0),
+    );
+    metadata::name_classes(schema, &mut fields);
+    Ok(fields)
+}
+
+/// The values of the `wanted` fields.
+pub(super) fn values(batch: &RecordBatch, wanted: &[Field]) -> Result<Vec<Values>, ArrowError> {
+    let names: HashSet<_> = wanted.iter().map(|field| &field.name[..]).collect();
+    let mut found: HashMap<_, _> = flatten(batch, &|name| names.contains(name))?
+        .into_iter()
+        .map(|(field, values)| (field.name, values))
+        .collect();
+    let mut take = |field: &Field| {
+        let lacking = || ArrowError::SchemaError(format!("{:?} is not there", field.name));
+        found.remove(&field.name).flatten().ok_or_else(lacking)
+    };
+    wanted.iter().map(&mut take).collect()
+}
+
+/// The rows that a program reported as bad.
+pub(super) fn faults(batch: &RecordBatch) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+        if let Some((name, reasons)) =
+            field.name().strip_prefix(FAULTS_OF).zip(array.as_string_opt::<i64>())
+        {
+            faults.extend(reasons.iter().enumerate().filter_map(|(row, problem)| {
+                Some(Fault { row, problem: problem?.into(), field: Some(name.into()) })
+            }));
+        }
+    }
+    faults
+}
+
+/// The top-level fields of `schema` that may hold a `wanted` one.
+pub(super) fn roots(schema: &SchemaRef, wanted: &[Field]) -> Vec<usize> {
+    let starts = wanted.iter().flat_map(|Field { name, .. }| {
+        name.match_indices('.').map(|(at, _)| &name[..at]).chain([&name[..]])
+    });
+    let starts: HashSet<_> = starts.collect();
+    let is_needed = |name: &str| starts.contains(name) || name.starts_with(FAULTS_OF);
+    (0..schema.fields().len()).filter(|&at| is_needed(schema.field(at).name())).collect()
+}
+
+type Leaf = (Field, Option<Values>);
+
+fn flatten(batch: &RecordBatch, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<Leaf>, ArrowError> {
+    let mut walk =
+        Walk { rows: batch.num_rows(), wanted, names: HashSet::new(), leaves: Vec::new() };
+    for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+        walk.member(field, array, &Place::default(), None)?;
+    }
+    Ok(walk.leaves)
+}
+
+/// The way from a row to an array inside it.
+#[derive(Clone, Default)]
+struct Place {
+    path: Vec<Option<String>>,
+    levels: Vec<Level>,
+}
+
+struct Walk<'a> {
+    rows: usize,
+    wanted: &'a dyn Fn(&str) -> bool,
+    names: HashSet<String>,
+    leaves: Vec<Leaf>,
+}
+
+impl Walk<'_> {
+    fn member(
+        &mut self,
+        field: &ArrowField,
+        array: &ArrayRef,
+        within: &Place,
+        nulls: Option<&NullBuffer>,
+    ) -> Result<(), ArrowError> {
+        let mut place = within.clone();
+        place.path.push(Some(field.name().clone()));
+        self.visit(field, array, place, nulls)
+    }
+
+    /// `member` is the nearest named field, and `nulls` are those of the structs since the last list.
+    fn visit(
+        &mut self,
+        member: &ArrowField,
+        array: &ArrayRef,
+        mut place: Place,
+        nulls: Option<&NullBuffer>,
+    ) -> Result<(), ArrowError> {
+        let array = match array.data_type() {
+            // These are made plain one member at a time, so that a dropped one costs nothing.
+            DataType::Struct(_) | DataType::FixedSizeList(..) | DataType::LargeList(_) => array,
+            DataType::List(item) => &cast(array, &DataType::LargeList(item.clone()))?,
+            other => &cast(array, &plain(other))?,
+        };
+        let nulls = NullBuffer::union(nulls, array.logical_nulls().as_ref());
+        let nulls = nulls.filter(|nulls| nulls.null_count() > 0);
+        let (lengths, items) = match array.data_type() {
+            DataType::Struct(members) if metadata::sparse_width(member, array).is_none() => {
+                for (field, child) in members.iter().zip(array.as_struct().columns()) {
+                    // Hugging Face keeps a file as `bytes` and `path`, and the file is the field.
+                    if metadata::is_file(members) && field.name() == "bytes" {
+                        self.visit(field, child, place.clone(), nulls.as_ref())?;
+                    } else {
+                        self.member(field, child, &place, nulls.as_ref())?;
+                    }
+                }
+                return Ok(());
+            }
+            DataType::FixedSizeList(_, length) => {
+                (Lengths::Fixed(*length as usize), array.as_fixed_size_list().values())
+            }
+            DataType::LargeList(_) => {
+                let lists = array.as_list::<i64>();
+                (Lengths::Offsets(lists.offsets().inner().clone()), lists.values())
+            }
+            _ => return self.leaf(member, array, place, nulls),
+        };
+        place.path.push(None);
+        place.levels.push(Level { lengths, nulls });
+        self.visit(member, items, place, None)
+    }
+
+    fn leaf(
+        &mut self,
+        member: &ArrowField,
+        array: &ArrayRef,
+        Place { path, levels }: Place,
+        nulls: Option<NullBuffer>,
+    ) -> Result<(), ArrowError> {
+        let mut field = Field::at(path);
+        let first = field.name.clone();
+        for repeat in 1.. {
+            if self.names.insert(field.name.clone()) {
+                break;
+            }
+            field.name = format!("{first}.{repeat}");
+        }
+        if !(self.wanted)(&field.name) {
+            return Ok(());
+        }
+        let mut values = Values::new(self.rows, levels, DType::U8, Buffer::default());
+        values.missing = nulls;
+        let held = fill(&mut field, &mut values, member, array)?;
+        self.leaves.push(
+            match held.and_then(|()| metadata::apply(member, &mut field, &mut values)) {
+                Ok(()) => (field, Some(values)),
+                Err(why) => (field.refused(why), None),
+            },
+        );
+        Ok(())
+    }
+}
+
+/// The type and the bytes of an array of numbers.
+fn numbers(array: &dyn Array) -> Option<(DType, Buffer)> {
+    let dtype = NUMBERS.into_iter().find(|dtype| dtype.arrow_type() == *array.data_type())?;
+    Some((dtype, array.to_data().buffers()[0].clone()))
+}
+
+/// Gives a field and its values what `array` holds. The inner error is why no column can.
+fn fill(
+    field: &mut Field,
+    values: &mut Values,
+    member: &ArrowField,
+    array: &ArrayRef,
+) -> Result<Result<(), String>, ArrowError> {
+    use DataType::*;
+    let unheld = || Ok(Err(format!("it is of type {}, which no column holds", array.data_type())));
+    field.about.unit = metadata::unit(array.data_type());
+    (values.dtype, values.elements) = match array.data_type() {
+        Null => {
+            values.elements = vec![0u8; array.len()].into();
+            return Ok(Ok(()));
+        }
+        LargeUtf8 | LargeBinary => {
+            field.holds = if array.data_type() == &LargeUtf8 { Holds::Text } else { Holds::Bytes };
+            if !values.levels.is_empty() {
+                return Ok(Err(format!(
+                    "it holds lists of {field}, and a list may hold only numbers"
+                )));
+            }
+            let bytes = cast(array, &LargeBinary)?;
+            let bytes = bytes.as_binary::<i64>();
+            let lengths = Lengths::Offsets(bytes.offsets().inner().clone());
+            values.levels.push(Level { lengths, nulls: values.missing.take() });
+            values.elements = bytes.values().clone();
+            return Ok(Ok(()));
+        }
+        Struct(_) => {
+            let (entries, width) = (array.as_struct(), metadata::sparse_width(member, array));
+            let stored = match entries.column(1).data_type() {
+                Boolean => &cast(entries.column(1), &UInt8)?,
+                _ => entries.column(1),
+            };
+            let (Some((dtype, elements)), Some(width), [_]) =
+                (numbers(stored), width, &values.levels[..])
+            else {
+                return unheld();
+            };
+            values.indices = Some(entries.column(0).as_primitive::<Int32Type>().values().clone());
+            values.missing = NullBuffer::union(values.missing.as_ref(), stored.nulls());
+            (field.holds, values.dtype, values.elements) =
+                (Holds::Sparse(dtype, width), dtype, elements);
+            return Ok(Ok(()));
+        }
+        Boolean => {
+            (DType::Bool, cast(array, &UInt8)?.as_primitive::<UInt8Type>().values().inner().clone())
+        }
+        other => {
+            let stored = match other {
+                Date32 | Time32(_) => &Int32,
+                Date64 | Time64(_) | Timestamp(..) | Duration(_) => &Int64,
+                Decimal32(_, 0) | Decimal64(_, 0) | Decimal128(_, 0) | Decimal256(_, 0) => &Int64,
+                Decimal32(..) | Decimal64(..) | Decimal128(..) | Decimal256(..) => &Float64,
+                _ => other,
+            };
+            let Some(numbers) = numbers(&cast(array, stored)?) else { return unheld() };
+            numbers
+        }
+    };
+    field.holds = Holds::Numbers(values.dtype);
+    Ok(Ok(()))
+}

@@ -1,0 +1,145 @@
+//! Parquet files.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
+use parquet::basic::Type;
+use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
+
+use super::guard::{Problem, guarded};
+use super::{Chunk, Field, Table, Take, describe_each, extend_spans, flatten};
+use crate::error::Result;
+use crate::source::{BATCH_BYTES, IngestOptions, Probe, Request, SourceFile, Span};
+
+const MAGIC: &[u8] = b"PAR1";
+/// The sizes in a footer can understate what repeated values decode to.
+const MAX_BATCH_ROWS: u64 = 1 << 15;
+
+pub(super) struct Parquet;
+
+fn open(file: &SourceFile) -> Result<(File, ArrowReaderMetadata), Problem> {
+    let (probe, handle) = (file.probe()?, File::open(&file.path)?);
+    let problem = match (probe.size, probe.head.get(..4)) {
+        (None, _) => "Parquet is read out of order; undo the compression around it first",
+        (_, Some(b"PARE")) => "it is encrypted; decrypt it first",
+        (_, Some(MAGIC)) => {
+            let mut end = [0; 4];
+            handle.read_exact_at(&mut end, file.size - 4)?;
+            if end != MAGIC {
+                return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
+            }
+            let metadata = ArrowReaderMetadata::load(&handle, ArrowReaderOptions::new())?;
+            return Ok((handle, metadata));
+        }
+        _ => "it is not Parquet: it does not begin with PAR1",
+    };
+    Err(file.at().error(problem).into())
+}
+
+/// About the size of a row group once it is decoded.
+fn decoded_bytes(group: &RowGroupMetaData) -> u64 {
+    let of_column = |column: &ColumnChunkMetaData| {
+        let is_narrow = matches!(column.column_type(), Type::BOOLEAN | Type::INT32 | Type::FLOAT);
+        let numbers = column.num_values().saturating_mul(if is_narrow { 4 } else { 8 });
+        let bytes = column.unencoded_byte_array_data_bytes().unwrap_or(0);
+        column.uncompressed_size().max(numbers.saturating_add(bytes)).max(0) as u64
+    };
+    group.columns().iter().map(of_column).fold(0, u64::saturating_add)
+}
+
+/// Each row group with its rows in the file.
+fn groups(metadata: &ArrowReaderMetadata) -> impl Iterator<Item = (&RowGroupMetaData, Range<u64>)> {
+    metadata.metadata().row_groups().iter().scan(0u64, |end, group| {
+        let start = std::mem::replace(end, end.saturating_add(group.num_rows().max(0) as u64));
+        Some((group, start..*end))
+    })
+}
+
+/// A span's range counts rows.
+fn spans(file: &SourceFile, metadata: &ArrowReaderMetadata, span_bytes: u64) -> Vec<Span> {
+    // Whole pages of flat columns can be passed over, but rows of lists must be decoded to be counted.
+    let is_flat = metadata.parquet_schema().columns().iter().all(|it| it.max_rep_level() == 0);
+    let mut spans = Vec::new();
+    for (group, rows) in groups(metadata).filter(|(_, rows)| !rows.is_empty()) {
+        let (bytes, count) = (decoded_bytes(group), rows.end - rows.start);
+        let pieces = if is_flat { bytes.div_ceil(span_bytes.max(1)).clamp(1, 64) } else { 1 };
+        let step = count.div_ceil(pieces);
+        for start in rows.clone().step_by(step as usize) {
+            let range = start..rows.end.min(start.saturating_add(step));
+            let (rows, bytes) = (Some(range.end - range.start), bytes / pieces);
+            extend_spans(&mut spans, Span { range, rows, bytes, ..Span::whole(file) }, span_bytes);
+        }
+    }
+    spans
+}
+
+impl Table for Parquet {
+    fn name(&self) -> &'static str {
+        "parquet"
+    }
+
+    fn recognises(&self, probe: &Probe) -> bool {
+        // A header such as `PAR1,PAR2` begins the same way, but goes on as text.
+        let is_magic = probe.head.starts_with(MAGIC) || probe.head.starts_with(b"PARE");
+        is_magic && probe.head.iter().take(256).any(|&byte| byte == 0 || byte == 0x15)
+    }
+
+    fn describe(&self, request: &Request<'_>) -> Result<(Vec<Field>, Vec<Span>)> {
+        describe_each(request, |file| {
+            guarded(file, || {
+                let (_, metadata) = open(file)?;
+                let fields = flatten::describe(metadata.schema())?;
+                Ok((fields, spans(file, &metadata, request.span_bytes)))
+            })
+        })
+    }
+
+    fn read(
+        &self,
+        _: &IngestOptions,
+        span: &Span,
+        fields: &[Field],
+        take: &mut Take<'_>,
+    ) -> Result<()> {
+        let (file, Range { start, end }) = (&span.file, span.range.clone());
+        let mut reader = guarded(file, || {
+            let (handle, metadata) = open(file)?;
+            let overlaps = |rows: &Range<u64>| rows.start < end && start < rows.end;
+            let held = Vec::from_iter(groups(&metadata).enumerate().filter(|it| overlaps(&it.1.1)));
+            let before = held.first().map_or(0, |(_, (_, rows))| start - rows.start);
+            let row_bytes = (span.bytes / (end - start)).max(1);
+            let roots = flatten::roots(metadata.schema(), fields);
+            let reader =
+                ParquetRecordBatchReaderBuilder::new_with_metadata(handle, metadata.clone())
+                    .with_projection(ProjectionMask::roots(metadata.parquet_schema(), roots))
+                    .with_row_groups(held.iter().map(|(at, _)| *at).collect())
+                    .with_offset(before as usize)
+                    .with_limit((end - start) as usize)
+                    .with_batch_size(
+                        (BATCH_BYTES as u64 / row_bytes).clamp(1, MAX_BATCH_ROWS) as usize
+                    );
+            Ok(reader.build()?)
+        })?;
+        let mut next = start;
+        while next < end {
+            let values = guarded(file, || {
+                let batch = reader.next().ok_or("it has fewer rows than its footer says")??;
+                Ok(flatten::values(&batch, fields)?)
+            })?;
+            let first = next;
+            next += values[0].rows as u64;
+            let place = &|row| file.at().record(first + row as u64);
+            let reached = (next - start) as f64 / (end - start) as f64;
+            if take(Chunk { values, faults: Vec::new(), place, reached })?.is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}

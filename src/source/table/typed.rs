@@ -1,0 +1,126 @@
+//! The survey and the read that every kind of typed table shares.
+
+use arrow_array::BooleanArray;
+use arrow_select::filter::filter_record_batch;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, json};
+
+use super::columns::{self, Feed};
+use super::field::Field;
+use super::{Chunk, Fault, Flow, Table, convert, scan};
+use crate::error::{Error, Result};
+use crate::schema::Column;
+use crate::source::{
+    Choices, Format, Probe, Recipe, Request, Sink, SourceFile, Span, Survey, classes,
+};
+use crate::value::arrow::record_batch;
+
+/// A [`Table`] as a source format.
+pub(crate) struct Typed(pub(crate) &'static dyn Table);
+
+#[derive(Serialize, Deserialize)]
+struct Settings {
+    /// The fields that are read.
+    fields: Vec<Field>,
+    /// One a column.
+    feeds: Vec<Feed>,
+}
+
+impl Format for Typed {
+    fn name(&self) -> &'static str {
+        self.0.name()
+    }
+
+    fn options(&self) -> &'static [&'static str] {
+        self.0.options()
+    }
+
+    fn recognises(&self, probe: &Probe) -> bool {
+        self.0.recognises(probe)
+    }
+
+    fn wants(&self, file: &SourceFile) -> bool {
+        self.0.wants(file)
+    }
+
+    fn survey(&self, request: &Request<'_>) -> Result<Survey> {
+        let (options, at) = (request.options, request.files[0].at());
+        let (all, spans) = self.0.describe(request)?;
+        let mut wanted = match request.as_labels {
+            true => columns::only_label(&all, &at)?,
+            false => columns::wanted(&all, options, &at)?,
+        };
+        scan::settle(self.0, request, &spans, wanted.iter_mut().map(|(field, _)| field))?;
+        let (mut columns, feeds): (Vec<_>, Vec<_>) =
+            columns::plan(&wanted, request, &at)?.into_iter().unzip();
+        let fields = Vec::from_iter(wanted.into_iter().map(|(field, _)| field));
+
+        let (of_ids, named): (Vec<_>, Vec<_>) = (columns.iter_mut().zip(&feeds))
+            .filter_map(|(column, feed)| match feed {
+                Feed::Ids(field) => Some((column, fields[*field].clone())),
+                _ => None,
+            })
+            .unzip();
+        let found = scan::classes(self.0, request, &spans, &named)?;
+        for (column, found) in of_ids.into_iter().zip(found) {
+            *column = classes::column(&column.name, found, request.like_column(&column.name));
+        }
+
+        let choices = units(&fields, request)?;
+        let idle = "a typed table keeps all its fields, so --keep does nothing without --pack";
+        let warnings =
+            Vec::from_iter((!options.keep.is_empty() && !options.pack).then(|| idle.into()));
+        let settings = json!(Settings { fields, feeds });
+        Ok(Survey { columns, settings, spans, choices, warnings, ..Survey::default() })
+    }
+
+    fn read(&self, recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<()> {
+        let (Settings { fields, feeds }, columns) = (recipe.settings()?, &recipe.columns);
+        let ids = Vec::from_iter(columns.iter().map(classes::ids));
+        let mut before = 0;
+        self.0.read(&recipe.options, span, &fields, &mut |mut chunk| {
+            let Chunk { values, faults, .. } = &mut chunk;
+            let parts = |((column, feed), ids): ((&Column, &Feed), _)| match feed {
+                &Feed::Field(at) => convert::column(&fields[at], &values[at], column, faults),
+                &Feed::Ids(at) => Ok(convert::ids(&fields[at], &values[at], ids, faults)),
+                Feed::Packed(all) => convert::packed(
+                    all.iter().map(|&at| (&fields[at], &values[at])),
+                    column,
+                    faults,
+                ),
+            };
+            let parts = columns.iter().zip(&feeds).zip(&ids).map(parts);
+            let mut batch = record_batch(columns, parts.collect::<Result<Vec<_>>>()?)?;
+            let rows = batch.num_rows();
+            if !faults.is_empty() {
+                faults.sort_by_key(|fault| fault.row);
+                faults.dedup_by_key(|fault| fault.row);
+                let mut kept = vec![true; rows];
+                for Fault { row, field, problem } in std::mem::take(faults) {
+                    let mut at = (chunk.place)(row);
+                    (at.field, kept[row]) = (field, false);
+                    sink.bad_row(before + row as u64, at.error(problem))?;
+                }
+                batch =
+                    filter_record_batch(&batch, &BooleanArray::from(kept)).map_err(Error::usage)?;
+            }
+            before += rows as u64;
+            sink.rows(batch)?;
+            sink.reached(chunk.reached).map(Flow::Continue)
+        })
+    }
+}
+
+/// Records what dates and times count. An earlier cache must have counted the same.
+fn units(fields: &[Field], request: &Request<'_>) -> Result<Choices> {
+    let mut units = Choices::new();
+    for Field { name, about, .. } in fields {
+        let Some(unit) = &about.unit else { continue };
+        let earlier = request.like.choices.get("units").and_then(|units| units[name].as_str());
+        if let Some(earlier) = earlier.filter(|earlier| earlier != unit) {
+            return Err(Error::mismatch(format!("the unit of {name:?}"), earlier, unit));
+        }
+        units.insert(name.clone(), json!(unit));
+    }
+    Ok(Choices::from_iter((!units.is_empty()).then(|| ("units".into(), Json::Object(units)))))
+}

@@ -1,0 +1,126 @@
+//! Some rows of one field as its source has them, before they become a column's.
+
+use std::ops::Range;
+
+use arrow_buffer::{Buffer, NullBuffer, ScalarBuffer};
+
+use crate::schema::{DType, with_number};
+
+/// Where the lists of one level begin and end in the next.
+#[derive(Clone)]
+pub(crate) enum Lengths {
+    Fixed(usize),
+    Offsets(ScalarBuffer<i64>),
+}
+
+/// One level of lists.
+#[derive(Clone)]
+pub(crate) struct Level {
+    pub(crate) lengths: Lengths,
+    pub(crate) nulls: Option<NullBuffer>,
+}
+
+impl Level {
+    pub(crate) fn fixed(length: usize) -> Self {
+        Self { lengths: Lengths::Fixed(length), nulls: None }
+    }
+
+    pub(crate) fn offsets(offsets: impl Into<ScalarBuffer<i64>>) -> Self {
+        Self { lengths: Lengths::Offsets(offsets.into()), nulls: None }
+    }
+
+    pub(super) fn is_null(&self, list: usize) -> bool {
+        self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(list))
+    }
+
+    /// The items of some lists.
+    pub(super) fn inside(&self, lists: Range<usize>) -> Range<usize> {
+        match &self.lengths {
+            Lengths::Fixed(length) => lists.start * length..lists.end * length,
+            Lengths::Offsets(offsets) => offsets[lists.start] as usize..offsets[lists.end] as usize,
+        }
+    }
+}
+
+/// Elements inside levels of lists. Text and bytes are one level of `u8`.
+#[derive(Clone)]
+pub(crate) struct Values {
+    pub(crate) rows: usize,
+    /// Outermost first. Scalars have none.
+    pub(crate) levels: Vec<Level>,
+    pub(crate) dtype: DType,
+    pub(crate) elements: Buffer,
+    /// The elements that are null.
+    pub(crate) missing: Option<NullBuffer>,
+    /// Each element's place in its sparse row.
+    pub(crate) indices: Option<ScalarBuffer<i32>>,
+}
+
+impl Values {
+    pub(crate) fn new(rows: usize, levels: Vec<Level>, dtype: DType, elements: Buffer) -> Self {
+        Self { rows, levels, dtype, elements, missing: None, indices: None }
+    }
+
+    /// The rows that are null, if any is.
+    pub(super) fn nulls(&self) -> Option<&NullBuffer> {
+        let nulls = self.levels.first().map_or(&self.missing, |level| &level.nulls);
+        nulls.as_ref().filter(|nulls| nulls.null_count() > 0)
+    }
+
+    /// The elements in a row, if every level is of a fixed length and has no null.
+    pub(super) fn regular_length(&self) -> Option<usize> {
+        let length = |level: &Level| match level.lengths {
+            Lengths::Fixed(length) if level.nulls.is_none() => Some(length),
+            _ => None,
+        };
+        self.levels.iter().map(length).product::<Option<usize>>().filter(|_| self.nulls().is_none())
+    }
+
+    /// A row's elements, provided that its inner lists have these `lengths`.
+    pub(super) fn row(
+        &self,
+        row: usize,
+        lengths: &[Option<usize>],
+    ) -> Result<Range<usize>, String> {
+        let mut lists = row..row + 1;
+        for (depth, level) in self.levels.iter().enumerate() {
+            let expected = lengths.get(depth).copied().flatten();
+            let is_plain = level.nulls.is_none() && matches!(level.lengths, Lengths::Fixed(_));
+            for list in lists.clone().take(if is_plain { 1 } else { usize::MAX }) {
+                let length = level.inside(list..list + 1).len();
+                if level.is_null(list) {
+                    return Err("it holds a null in place of a list".into());
+                } else if let Some(expected) = expected.filter(|&expected| expected != length) {
+                    return Err(format!(
+                        "it holds a list of {length} where earlier ones have {expected}, and only \
+                         the outermost list of a row may vary in length; leave it out with --drop"
+                    ));
+                }
+            }
+            lists = level.inside(lists);
+        }
+        Ok(lists)
+    }
+
+    /// The bytes of a row of text or bytes, unless it is null.
+    pub(super) fn bytes(&self, row: usize) -> Option<&[u8]> {
+        let level = self.levels.first().filter(|level| !level.is_null(row))?;
+        Some(&self.elements[level.inside(row..row + 1)])
+    }
+
+    /// The name of the class that a row of text or of scalars stands for. NaN counts as null.
+    pub(super) fn class<'a>(&'a self, row: usize, spelt: &'a mut String) -> Option<&'a [u8]> {
+        if !self.levels.is_empty() {
+            return self.bytes(row);
+        } else if self.nulls().is_some_and(|nulls| nulls.is_null(row)) {
+            return None;
+        }
+        *spelt = match self.dtype {
+            DType::Bool => (self.elements[row] != 0).to_string(),
+            dtype => with_number!(dtype, T => {
+                bytemuck::cast_slice::<u8, T>(&self.elements)[row].to_string()
+            }),
+        };
+        Some(spelt.as_bytes()).filter(|&name| name != b"NaN")
+    }
+}

@@ -1,0 +1,204 @@
+import collections
+import datetime
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import scipy.sparse
+from tables import columns_of
+
+import rowmap
+from rowmap import _program
+
+
+@pytest.fixture
+def cache(tmp_path):
+    return tmp_path / "cache"
+
+
+@pytest.fixture(params=[1, 8 << 20], ids=["row by row", "at once"])
+def any_pieces(request, monkeypatch):
+    monkeypatch.setattr(_program, "_PIECE_BYTES", request.param)
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "i1", "u2", ">i2", "u4", "i4", "u8", "i8", "f2", ">f4", "f8"])
+def test_arrays_keep_type_and_shape_in_any_memory_order(cache, dtype):
+    values = (np.arange(48) % 7).astype(dtype).reshape(4, 3, 4).transpose(0, 2, 1)[::-1]
+    dataset = rowmap.ingest({"x": values, "y": values[:, 0, 0]}, cache)
+    assert dataset["x"].dtype == np.dtype(dtype).newbyteorder("=")
+    np.testing.assert_array_equal(dataset["x"], values)
+    np.testing.assert_array_equal(dataset["y"], values[:, 0, 0])
+
+
+COLUMNS = {
+    "late": [None, None, "é"],
+    "blob": [b"a", None, b""],
+    "widens": [1, 2, 2.5],
+    "gap": [1, None, 2**63 - 1],
+    "huge": [1, 2**64 - 1, 0],
+    "flag": [True, None, False],
+    "pairs": [[1, 2], None, [3, 4]],
+    "tokens": [[1, 2], [3, 4], []],
+    "boxes": [[], [[1.5, 2]], [[1, 2], [3, 4]]],
+    "none": [None] * 3,
+}
+
+
+def test_lists_of_values_as_columns_or_as_rows(cache, any_pieces):
+    rows = [{name: values[row] for name, values in COLUMNS.items()} for row in range(3)]
+    for source in [COLUMNS, rows, iter(rows)]:
+        dataset = rowmap.ingest(source, cache)
+        assert columns_of(dataset) == COLUMNS
+        kinds = [dataset[name].kind for name in ["pairs", "tokens", "boxes"]]
+        assert (kinds, dataset["tokens"].dtype) == (["tensor", "ragged", "ragged"], np.int64)
+
+
+def test_other_things_that_hold_a_column(cache, any_pieces):
+    sparse = scipy.sparse.coo_array(([1.0, 2.0, 4.0], ([0, 0, 1], [2, 2, 0])), shape=(2, 3))
+    source = {
+        "sparse": sparse,
+        "words": np.array(["a", "bc"]),
+        "masked": np.ma.array([1, 2], mask=[0, 1]),
+        "series": pd.Series([1, None], dtype="Int16", index=[5, 4]),
+        "names": pd.Series(["a", None], dtype="category"),
+        "polars": pl.Series([["1"], []]).cast(pl.List(pl.UInt8)),
+        "arrow": pa.array([None, 2**60 + 1]),
+        "chunks": pa.chunked_array([["a"], ["b"]]),
+        "when": np.array(["1970-01-02", "NaT"], "datetime64[D]"),
+        "date": [datetime.datetime(1970, 1, 1, 0, 0, 1), None],
+        "outer": {"inner": range(2)},
+    }
+    assert columns_of(rowmap.ingest(source, cache)) == {
+        "sparse": [[0, 0, 3], [4, 0, 0]],
+        "words": ["a", "bc"],
+        "masked": [1, None],
+        "series": [1, None],
+        "names": ["a", None],
+        "polars": [[1], []],
+        "arrow": [None, 2**60 + 1],
+        "chunks": ["a", "b"],
+        "when": [86400, None],
+        "date": [1_000_000, None],
+        "outer.inner": [0, 1],
+    }
+
+
+def test_torch_tensors(cache):
+    torch = pytest.importorskip("torch")
+    values = torch.tensor([[1.5, 2], [3, 4]], dtype=torch.bfloat16, requires_grad=True)
+    for source in [{"x": values, "y": values[:, 0]}, ({"x": it, "y": it[0]} for it in values)]:
+        batch = rowmap.ingest(source, cache)[:]
+        assert batch["x"].dtype == batch["y"].dtype == rowmap.bfloat16
+        assert batch["x"].view(np.int16).tolist() == values.view(torch.int16).tolist()
+
+
+def test_rows_may_be_records_or_sparse_and_may_share_a_buffer(cache):
+    Row = collections.namedtuple("Row", "x s")
+
+    def rows():
+        buffer = np.zeros(2, np.float32)
+        for number in range(3):
+            buffer[0] = number
+            yield Row(buffer, scipy.sparse.csr_array([[0, number]]))
+
+    dataset = rowmap.ingest(rows(), cache)
+    assert columns_of(dataset) == {"x": [[0, 0], [1, 0], [2, 0]], "s": [[0, 0], [0, 1], [0, 2]]}
+    records = np.array([(1, 2.5)], [("a", "i2"), ("b", "f4")])
+    assert columns_of(rowmap.ingest(records, cache)) == {"a": [1], "b": [2.5]}
+    assert columns_of(rowmap.ingest(np.eye(2), cache)) == {"data": [[1, 0], [0, 1]]}
+
+
+def test_arrow_streams_take_every_option(cache):
+    columns = {"a": [1, 2], "b": [0.5, 1.5], "kind": ["y", "x"], "note": [["no"], []]}
+    table = pa.table(columns)
+    batches = table.to_batches(1)
+    for source in [table, pl.DataFrame(columns), pd.DataFrame(columns), batches, columns]:
+        dataset = rowmap.ingest(source, cache, pack=True, label="kind", drop="note")
+        assert columns_of(dataset) == {"data": [[1, 0.5], [2, 1.5]], "label": [1, 0]}
+    assert len(rowmap.ingest(table.slice(0, 0), cache, drop="note")) == 0
+
+
+def test_a_view_or_a_batch_comes_back_as_it_was(cache, tmp_path):
+    source = {**COLUMNS, "s": scipy.sparse.eye_array(3), "kind": ["b", "a", "b"]}
+    view = rowmap.ingest(source, cache, label="kind").subset([2, 1])
+    copy = rowmap.ingest(view, tmp_path / "copy")
+    assert (columns_of(copy), copy.classes) == (columns_of(view), ["a", "b"])
+    assert columns_of(rowmap.ingest(view[:], tmp_path / "copy")) == columns_of(view)
+
+
+@pytest.mark.parametrize(
+    "bad, problem",
+    [
+        ({"x": "7", "v": [[1]]}, "field x: '7' is text, but the first row has a number"),
+        ({"x": object(), "v": [[1]]}, "field x: no column holds <object"),
+        ({"x": 2**64, "v": [[1]]}, "field x: the integer does not fit"),
+        ({"x": 2**60 + 1, "v": [[1]]}, "field x: .*(cannot hold it exactly|does not fit f64)"),
+        ({"v": [[1]]}, "field x: the row lacks it"),
+        ({"x": 1, "v": [[1]], "z": 1}, "field x: the row also has 'z'"),
+        ({"x": 1, "v": [[1, 2]]}, r"field v: its shape is \(1, 2\)"),
+        ({"x": 1, "v": [[1], [2, 3]]}, "field v: its inner lists differ"),
+        ({"x": 1, "v": [[0.5], [2**60 + 1]]}, "field v: no one type holds"),
+    ],
+)
+def test_a_bad_row_is_named_or_skipped(cache, any_pieces, bad, problem):
+    rows = [{"x": 0.5, "v": [[1]]}, bad, {"x": 2, "v": [[2]]}]
+    with pytest.raises(rowmap.SourceError, match=f"^the program's rows, record 1, {problem}"):
+        rowmap.ingest(rows, cache)
+    with pytest.warns(rowmap.RowmapWarning, match="1 bad row.* the program's rows, record 1"):
+        dataset = rowmap.ingest(rows, cache, on_error="skip")
+    assert columns_of(dataset) == {"x": [0.5, 2], "v": [[[1]], [[2]]]}
+
+
+@pytest.mark.parametrize(
+    "source, options, problem",
+    [
+        (7, {}, "a source is a path"),
+        ([(1, 2)], {}, "row 0 is tuple"),
+        (iter([]), {}, "there are none"),
+        ({}, {}, "no column"),
+        ({"x": 7}, {}, "'x' must have a value for each row"),
+        ({"x": [1], "y": [1, 2]}, {}, "'y' has 2 rows, but 'x' has 1"),
+        ({"x": np.zeros(2, complex)}, {}, "'x': no column holds complex128"),
+        ({"x": np.zeros((2, 0))}, {}, "a row holds 1 to"),
+        ({"x": [["a"]]}, {}, r"field x: no column holds \['a'\]"),
+        ({"x": [1]}, {"label": "y"}, 'no field "y"'),
+        ({"x": [1]}, {"delimiter": ";"}, "delimiter does not apply"),
+        ({"x": ["a"]}, {"pack": True}, "^the program's rows: --pack finds no"),
+    ],
+)
+def test_what_is_no_table_is_refused(cache, source, options, problem):
+    with pytest.raises(rowmap.Error, match=problem):
+        rowmap.ingest(source, cache, **options)
+
+
+def test_an_interrupted_program_leaves_the_cache_as_it_was(cache, any_pieces):
+    def rows():
+        yield {"x": 2}
+        os.kill(os.getpid(), signal.SIGINT)
+        yield {"x": 3}
+
+    rowmap.ingest({"x": [1]}, cache)
+    files = sorted(cache.rglob("*"))
+    with pytest.raises(KeyboardInterrupt):
+        rowmap.ingest(rows(), cache)
+    assert sorted(cache.rglob("*")) == files
+    assert columns_of(rowmap.ingest({"x": [4]}, cache, append=True)) == {"x": [1, 4]}
+
+
+def test_an_iterable_is_spooled_as_it_comes_and_needs_only_numpy(cache):
+    script = """
+import pathlib, sys, numpy, rowmap
+cache = pathlib.Path(sys.argv[1])
+def rows():
+    yield from ({"x": numpy.zeros(1 << 20, "u1"), "s": "text"} for _ in range(24))
+    assert sum(file.stat().st_size for file in cache.rglob("*.arrow")) >= 16 << 20
+assert len(rowmap.ingest(rows(), cache)) == 24
+assert not {"pyarrow", "pandas", "scipy", "torch"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script, cache], check=True)

@@ -1,0 +1,271 @@
+import datetime
+import decimal
+import gzip
+import io
+import json
+import random
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+from tables import columns_of, expected_columns
+
+import rowmap
+
+
+def save(table, path, rows=None, **options):
+    if path.suffix == ".parquet":
+        pq.write_table(table, path, row_group_size=rows, **options)
+        return path
+    new = pa.ipc.new_stream if path.suffix == ".stream" else pa.ipc.new_file
+    with new(path, table.schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
+        writer.write_table(table, max_chunksize=rows)
+    return path
+
+
+@pytest.fixture
+def ingest(tmp_path):
+    count = 0
+
+    def run(columns, kind="parquet", cache=None, **options):
+        nonlocal count
+        count += 1
+        path = save(pa.table(columns), tmp_path / f"t{count}.{kind}")
+        return rowmap.ingest(path, cache or tmp_path / f"cache{count}", **options)
+
+    return run
+
+
+def every_type(rows=300):
+    draw = random.Random(1)
+
+    def column(make, kind):
+        return pa.array([None if draw.random() < 0.2 else make() for _ in range(rows)], kind)
+
+    def number():
+        return draw.randrange(100)
+
+    def word():
+        return draw.choice(["", "é", "null", "a longer string than a view holds"])
+
+    def floats(count):
+        return [draw.choice([None, 1.5, -2.0]) for _ in range(count)]
+
+    member = pa.struct({"n": pa.int8(), "in": pa.struct({"s": pa.string()})})
+    return pa.table(
+        {
+            **{f"n_{it}": column(number, it) for it in ["uint8", "int16", "uint64", "f4", "f8"]},
+            "bool": column(lambda: draw.random() < 0.5, pa.bool_()),
+            "text": column(word, pa.string()),
+            "view": column(word, pa.string_view()),
+            "coded": column(word, pa.string()).dictionary_encode(),
+            "bytes": column(lambda: draw.randbytes(3), pa.binary(3)),
+            "day": column(number, pa.date32()),
+            "when": column(number, pa.timestamp("us", "UTC")),
+            "price": column(lambda: decimal.Decimal(number()) / 100, pa.decimal128(9, 2)),
+            "count": column(number, pa.decimal128(20, 0)),
+            "tokens": column(lambda: [number()] * draw.randrange(4), pa.list_(pa.int32())),
+            "gaps": column(lambda: floats(draw.randrange(4)), pa.large_list(pa.float32())),
+            "fixed": pa.array([floats(3) for _ in range(rows)], pa.list_(pa.float64(), 3)),
+            "boxes": column(
+                lambda: [floats(4)] * draw.randrange(3), pa.list_(pa.list_(pa.float32()))
+            ),
+            "s": column(lambda: {"n": number(), "in": draw.choice([None, {"s": word()}])}, member),
+            "nothing": pa.nulls(rows),
+        }
+    )
+
+
+@pytest.mark.parametrize(
+    "kind, codec",
+    [("parquet", it) for it in ["none", "snappy", "gzip", "brotli", "lz4", "zstd"]]
+    + [("arrow", None), ("arrow", "zstd"), ("stream", None), ("stream", "lz4")],
+)
+def test_every_type_in_every_container_and_cut_into_any_parts(tmp_path, kind, codec):
+    table = every_type()
+    path = save(table, tmp_path / f"t.{kind}", rows=37, compression=codec)
+    for shard_size in [None, 9000]:
+        dataset = rowmap.ingest(path, tmp_path / "cache", shard_size=shard_size)
+        assert columns_of(dataset) == expected_columns(table)
+    kinds = {name: (it.kind, it.row_shape) for name, it in dataset.columns.items()}
+    assert (kinds["fixed"], kinds["boxes"]) == (("tensor", (3,)), ("ragged", (4,)))
+    assert dataset.info()["ingests"][0]["choices"]["units"] == {
+        "day": "days since 1970",
+        "when": "microseconds since 1970 UTC",
+    }
+
+
+def test_one_row_group_is_cut_into_parts_and_a_gzipped_stream_is_read(tmp_path):
+    table = pa.table({"a": np.arange(20_000), "b": np.arange(20_000).astype(str)})
+    path = save(table, tmp_path / "t.parquet", data_page_size=1000)
+    assert len(rowmap._native.Ingest([path], tmp_path / "c", {"shard_size": 50_000}).parts()) > 3
+    packed = tmp_path / "t.gz"
+    packed.write_bytes(gzip.compress(save(table, tmp_path / "t.stream", 3000).read_bytes()))
+    for source in [path, packed]:
+        dataset = rowmap.ingest(source, tmp_path / "c", shard_size=50_000)
+        assert columns_of(dataset) == table.to_pydict()
+
+
+def test_files_that_polars_writes(tmp_path):
+    frame = pl.DataFrame({"s": ["x" * 40, None], "c": ["a", "b"], "v": [[1, 2], [3, 4]]})
+    frame = frame.cast({"c": pl.Categorical, "v": pl.Array(pl.Int16, 2)})
+    for write in [frame.write_ipc, frame.write_ipc_stream, frame.write_parquet]:
+        write(tmp_path / "t")
+        dataset = rowmap.ingest(tmp_path / "t", tmp_path / "cache")
+        assert columns_of(dataset) == frame.to_dict(as_series=False)
+
+
+def test_pack_takes_features_and_never_a_label_a_date_or_a_row_number(ingest):
+    columns = {
+        "a": [1, None, 3],
+        "kind": ["dog", "cat", None],
+        "b": [0.1, 0.2, 0.3],
+        "id": [2**60, 1, 2],
+        "zip": [10, 9, 10],
+        "day": [datetime.date(1970, 1, 2)] * 3,
+        "__index_level_0__": [7, 8, 9],
+    }
+    dataset = ingest(columns, pack=True, label="kind", keep="id", categorical="zip")
+    assert dataset["data"].fields == ["a", "b"]
+    np.testing.assert_array_equal(dataset["data"], np.float32([[1, 0.1], [np.nan, 0.2], [3, 0.3]]))
+    found = columns_of(dataset)
+    assert (dataset.classes, found["label"]) == (["cat", "dog"], [1, 0, None])
+    assert (dataset["zip"].classes, found["zip"]) == (["10", "9"], [0, 1, 0])
+    assert (found["id"], found["day"]) == (columns["id"], [1, 1, 1])
+    assert ingest({"a": [1], "label": [2]}, pack=True)["data"].fields == ["a"]
+
+
+def test_a_number_that_would_change_is_a_bad_row(ingest):
+    columns = {"x": [1, 2**24 + 1, 3], "y": [1, 2, None]}
+    with pytest.raises(rowmap.SourceError, match=r"record 1, field x: 16777217 does not fit f32"):
+        ingest(columns, pack=True)
+    with pytest.raises(rowmap.SourceError, match=r"record 2, field y: it is null, which i32"):
+        ingest(columns, pack=True, dtype="i32")
+    with pytest.warns(rowmap.RowmapWarning, match="2 bad rows"):
+        dataset = ingest(columns, pack=True, dtype="u8", on_error="skip")
+    assert columns_of(dataset) == {"data": [[1, 1]]}
+    with pytest.raises(rowmap.SourceError, match="record 0, field y: .* does not fit i64"):
+        ingest({"y": pa.array([2**63], pa.uint64())}, label="y")
+
+
+def test_shape_makes_a_tensor_of_lists_and_checks_each(ingest):
+    columns = {"pixels": [[1, 2, 3, 4], [5, 6, 7], None], "y": [[0, 1]] * 3}
+    options = dict(shape=(1, 2, 2), layout="chw", dtype="u8", label="y", label_shape=2)
+    with pytest.raises(rowmap.SourceError, match=r"record 1, field pixels: its 3 numbers"):
+        ingest(columns, **options)
+    with pytest.warns(rowmap.RowmapWarning):
+        dataset = ingest(columns, on_error="skip", **options)
+    assert columns_of(dataset) == {"pixels": [[[[1, 2], [3, 4]]], None], "label": [[0, 1]] * 2}
+    assert (dataset["pixels"].layout, dataset["label"].kind) == ("chw", "tensor")
+    assert not dataset[1:]["pixels"].any()
+    with pytest.raises(rowmap.UsageError, match="--pack"):
+        ingest({"a": [1], "b": [2]}, dtype="f32")
+
+
+def test_what_no_column_holds_is_refused_by_name_and_can_be_dropped(ingest):
+    columns = {
+        "x": [1],
+        "s": [{"words": [["a"]], "n": 2}],
+        "map": pa.array([[("k", 1)]], pa.map_(pa.string(), pa.int8())),
+    }
+    with pytest.raises(rowmap.SourceError, match=r'field s\.words: .* --drop, .*\["map"\]'):
+        ingest(columns)
+    assert list(ingest(columns, drop="s.words,map").columns) == ["x", "s.n"]
+    assert list(ingest(columns, drop="s,-1").columns) == ["x"]
+    with pytest.raises(rowmap.SourceError, match="record 1, field p: it holds a list of 1 where"):
+        ingest({"p": [[[1, 2]], [[1, 2], [3]]]})
+
+
+def test_fields_of_one_name_stay_apart(ingest):
+    table = pa.table([[1], ["b"]], names=["x", "x"])
+    assert columns_of(ingest(table, "arrow")) == {"x": [1], "x.1": ["b"]}
+    assert columns_of(ingest(table, "arrow", drop=0)) == {"x.1": ["b"]}
+
+
+def test_several_files_agree_by_name_and_widen(tmp_path):
+    folder = tmp_path / "parts"
+    folder.mkdir()
+    save(pa.table({"a": pa.array([1], pa.int8()), "b": [None]}), folder / "0.parquet")
+    save(pa.table({"b": ["x"], "a": [0.5]}), folder / "1.parquet")
+    (folder / "dataset_info.json").write_text("{}")
+    with pytest.warns(rowmap.RowmapWarning, match="passed over.*dataset_info"):
+        dataset = rowmap.ingest(folder, tmp_path / "cache")
+    assert columns_of(dataset) == {"a": [1.0, 0.5], "b": [None, "x"]}
+    save(pa.table({"a": ["x"], "b": ["x"]}), folder / "2.parquet")
+    with pytest.raises(rowmap.SourceError, match=r"field a: it is text in .*2\.parquet, but f64"):
+        rowmap.ingest(folder, tmp_path / "cache")
+    save(pa.table({"a": [1]}), folder / "2.parquet")
+    with pytest.raises(rowmap.SourceError, match=r"field b: .* but not in .*2\.parquet"):
+        rowmap.ingest(folder, tmp_path / "cache")
+
+
+def test_like_and_append_keep_ids_types_and_units(ingest):
+    first = ingest({"x": pa.array([1.5], pa.float32()), "y": ["dog"]}, label="y")
+    with pytest.warns(rowmap.RowmapWarning, match="cat"):
+        both = ingest({"x": [2, 3], "y": ["cat", "dog"]}, cache=first.path, label="y", append=True)
+    assert (both.classes, both["x"].dtype) == (["dog", "cat"], np.float32)
+    assert columns_of(both) == {"x": [1.5, 2, 3], "label": [0, 1, 0]}
+    seconds = ingest({"t": pa.array([1], pa.timestamp("s"))}, "arrow")
+    with pytest.raises(rowmap.MismatchError, match="unit"):
+        ingest({"t": pa.array([1], pa.timestamp("ms"))}, "arrow", like=seconds.path)
+
+
+def test_a_table_serves_as_labels(ingest, tmp_path):
+    labels = save(pa.table({"species": ["b", "a"]}), tmp_path / "labels.parquet")
+    dataset = ingest({"x": [1, 2]}, labels=labels)
+    assert (columns_of(dataset), dataset.classes) == ({"x": [1, 2], "label": [1, 0]}, ["a", "b"])
+
+
+def test_arrow_tensors_keep_their_shape(ingest):
+    values = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    column = pa.FixedShapeTensorArray.from_numpy_ndarray(values)
+    for kind in ["arrow", "parquet"]:
+        np.testing.assert_array_equal(ingest({"x": column}, kind)["x"], values)
+    turned = pa.FixedShapeTensorArray.from_numpy_ndarray(values.transpose(0, 2, 1))
+    with pytest.raises(rowmap.SourceError, match="permuted"):
+        ingest({"x": turned})
+
+
+def png(shade):
+    file = io.BytesIO()
+    Image.new("RGB", (12, 8), (shade, 0, 0)).save(file, "png")
+    return file.getvalue()
+
+
+def test_hugging_face_images_and_class_names(ingest):
+    features = {"label": {"_type": "ClassLabel", "names": ["dog", "cat"]}}
+    table = pa.table(
+        {
+            "image": [{"bytes": png(9), "path": "a.png"}, {"bytes": png(7), "path": None}],
+            "blob": [b"BM", b"x"],
+            "label": [1, 0],
+        },
+        metadata={"huggingface": json.dumps({"info": {"features": features}})},
+    )
+    dataset = ingest(table)
+    images = {name: column.image for name, column in dataset.columns.items()}
+    assert images == {"image": True, "image.path": False, "blob": False, "label": False}
+    assert (dataset[1]["image"], dataset.classes) == (png(7), ["dog", "cat"])
+
+
+@pytest.mark.parametrize("kind", ["parquet", "arrow", "stream"])
+def test_a_damaged_file_is_an_error_and_never_a_panic(tmp_path, capfd, kind):
+    whole = save(every_type(20), tmp_path / f"t.{kind}", rows=10).read_bytes()
+    path, draw, refused = tmp_path / f"damaged.{kind}", random.Random(0), 0
+    for _ in range(150):
+        damaged = bytearray(whole)
+        for _ in range(4):
+            damaged[draw.randrange(len(whole))] = draw.choice([0, 0x7F, 0xFF, draw.randrange(256)])
+        path.write_bytes(damaged)
+        try:
+            rowmap.ingest(path, tmp_path / "cache")[:]
+        except rowmap.SourceError as error:
+            refused += error.path == path
+    assert refused > 30
+    path.write_bytes(whole[:-30])
+    with pytest.raises(rowmap.SourceError, match="cut short"):
+        rowmap.ingest(path, tmp_path / "cache")
+    assert "panicked" not in capfd.readouterr().err
