@@ -25,6 +25,7 @@ from ._errors import (
     UsageError,
 )
 from ._ingest import ingest
+from ._integrity import Checksum, checksum, gc, repair, verify
 from ._loader import Loader
 from ._native import __version__
 from ._report import Report
@@ -34,6 +35,7 @@ from ._values import Batch, Ragged, Sparse
 __all__ = [
     "Batch",
     "CacheError",
+    "Checksum",
     "Column",
     "CorruptError",
     "Dataset",
@@ -55,12 +57,16 @@ __all__ = [
     "UsageError",
     "__version__",
     "bfloat16",
+    "checksum",
     "concat",
+    "gc",
     "ingest",
     "metrics",
     "mix",
     "open",
+    "repair",
     "transforms",
+    "verify",
     "zip",
 ]
 

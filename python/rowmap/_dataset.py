@@ -6,13 +6,14 @@ import operator
 import pathlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
 from . import _native
 from ._dtypes import NUMPY, Array, as_rows
 from ._errors import OutOfRangeError, UsageError
+from ._integrity import Checksum, checksum, verify
 from ._loader import Loader
 from ._options import LoaderOptions, OpenOptions, Path, Shuffle, spelt
 from ._report import Report
@@ -197,6 +198,16 @@ class Dataset:
         if column is None:
             return {name: self.stats(name, **options) for name in self._native.names()}
         return column_stats(self._native, column, spelt(options))
+
+    def verify(
+        self, *, threads: int | None = None, access: Literal["mmap", "pread"] | None = None
+    ) -> Report:
+        """Checks every byte of the cache, and raises `CorruptError` if any is damaged."""
+        return verify(self, threads=threads, access=access)
+
+    def checksum(self, *, threads: int | None = None) -> Checksum:
+        """A digest of the rows, which does not depend on how they are stored."""
+        return checksum(self, threads=threads)
 
     def bench(
         self,

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType
 
+from ._report import Report
+
 
 class Error(Exception):
     """The base of every error that rowmap raises."""
@@ -49,8 +51,12 @@ class SourceError(Error, ValueError):
 
 
 class CorruptError(Error):
-    """A cache's bytes are not the ones that were written. Its other rows stay readable."""
+    """A cache's bytes are not the ones that were written. Its other rows stay readable.
 
+    When `verify` raises it, `report` is the whole report.
+    """
+
+    report: Report | None = None
     path: Path
     column: str | None
     rows: range | None
