@@ -3,11 +3,16 @@
 use crate::error::{Error, Result};
 use crate::random::Stream;
 
+/// A draw searches about this many totals, which lie in one cache line.
+const ROWS_PER_BUCKET: usize = 8;
+
 /// The running totals of one weight a row.
 pub(crate) struct Weights {
+    /// Those before the last row with any weight, which takes every draw beyond them.
     totals: Vec<f64>,
-    /// The last row with any weight, which takes a draw that rounds up to the whole sum.
-    last: usize,
+    sum: f64,
+    /// The rows that the draws 0, 1/n, 2/n, … 1 give. Any other draw's row lies between two.
+    guide: Vec<usize>,
     /// Tells these weights from any others.
     pub(crate) digest: blake3::Hash,
 }
@@ -32,11 +37,48 @@ impl Weights {
                 "weights must have a positive, finite sum, not {total}"
             )));
         }
-        Ok(Self { digest: blake3::hash(bytemuck::cast_slice(&totals)), totals, last })
+        let digest = blake3::hash(bytemuck::cast_slice(&totals));
+        totals.truncate(last);
+        // With a power of two, a draw's bucket is found with no rounding.
+        let (buckets, mut row) = ((last / ROWS_PER_BUCKET).next_power_of_two(), 0);
+        let row_at = |bucket: usize| {
+            let target = bucket as f64 / buckets as f64 * total;
+            row += totals[row..].iter().take_while(|&&total| total <= target).count();
+            row
+        };
+        Ok(Self { guide: (0..=buckets).map(row_at).collect(), totals, sum: total, digest })
     }
 
     pub(crate) fn draw(&self, mut stream: Stream) -> u64 {
-        let target = stream.unit() * self.totals[self.last];
-        self.totals[..self.last].partition_point(|&total| total <= target) as u64
+        let unit = stream.unit();
+        let bucket = (unit * (self.guide.len() - 1) as f64) as usize;
+        let (first, last, target) = (self.guide[bucket], self.guide[bucket + 1], unit * self.sum);
+        (first + self.totals[first..last].partition_point(|&total| total <= target)) as u64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random::Purpose;
+
+    #[test]
+    fn the_guide_gives_the_rows_of_a_search_over_all_totals() -> Result<()> {
+        let mut random = Stream::new(Purpose::Weighted, &[]);
+        for rows in (1..40).chain([1000]) {
+            // Runs of zeros, and weights too small to change the total.
+            let weight = |_| [0.0, 0.0, 1e-30, 1.0, 1.0, 300.0][random.below(6) as usize];
+            let mut each = Vec::from_iter((0..rows).map(weight));
+            each[rows / 2] = 1.0;
+            let weights = Weights::new(each.iter().copied())?;
+            for draw in 0..2000 {
+                let stream = Stream::new(Purpose::Weighted, &[rows as u64, draw]);
+                let target = stream.clone().unit() * each.iter().sum::<f64>();
+                let row = weights.totals.partition_point(|&total| total <= target);
+                assert_eq!(weights.draw(stream), row as u64);
+                assert!(each[row] > 0.0);
+            }
+        }
+        Ok(())
     }
 }

@@ -39,7 +39,7 @@ pub fn zip(datasets: &[Dataset]) -> Result<Dataset> {
         return Err(Error::mismatch("the rows of zipped datasets", first.rows, other.rows));
     }
     let origins = datasets.iter().flat_map(|dataset| dataset.origins.iter().cloned()).collect();
-    Dataset { origins, identity: identity("zip", datasets, &[]), ..first.clone() }
+    Dataset { origins, identity: identity("zip", datasets, &[first.rows]), ..first.clone() }
         .with_columns(datasets.iter().flat_map(|dataset| dataset.columns.iter().cloned()).collect())
         .map_err(|problem| Error::usage(format!("{problem}; select or rename before zip")))
 }

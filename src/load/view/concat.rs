@@ -48,7 +48,7 @@ pub fn concat(datasets: &[Dataset]) -> Result<Dataset> {
         Concat { parts, starts },
         rows,
         columns.into(),
-        identity("concat", datasets, &[]),
+        identity("concat", datasets, &[rows]),
     ))
 }
 

@@ -1,10 +1,13 @@
 //! A view that interleaves datasets in given proportions.
 
 use super::rows::RowMap;
-use super::{apportion, concat};
+use super::{apportion, concat, identity};
 use crate::error::{Error, Result};
 use crate::load::Dataset;
 use crate::store::MAX_ROWS;
+
+/// Only a mix so long that `f64` blurs its counts needs more than two.
+const MAX_LENGTHS_TRIED: usize = 1 << 16;
 
 /// Spreads each dataset's share evenly over the rows that earlier datasets left.
 struct Interleave {
@@ -23,8 +26,12 @@ impl RowMap for Interleave {
         for &(rows, share) in &self.shares {
             let before = scale(row, share, left);
             if scale(row + 1, share, left) > before {
+                // The last, partial lap is spread out too, since rows are often sorted by class.
+                let spare = share % rows;
                 return base
-                    + if share >= rows { before % rows } else { scale(before, rows, share) };
+                    + before
+                        .checked_sub(share - spare)
+                        .map_or_else(|| before % rows, |late| scale(late, rows, spare));
             }
             (row, left, base) = (row - before, left - share, base + rows);
         }
@@ -52,9 +59,14 @@ pub fn mix(datasets: &[Dataset], proportions: &[f64], rows: Option<u64>) -> Resu
         .iter()
         .zip(proportions)
         .map(|(dataset, share)| (dataset.rows as f64 * whole / share - 1e-6).ceil() as u64);
-    let rows = rows.or(enough.max()).filter(|&rows| rows <= MAX_ROWS);
+    // Rounding can leave a dataset one row short at first.
+    let holds_all = |&rows: &u64| {
+        apportion(rows, proportions).iter().zip(datasets).all(|(&share, it)| share >= it.rows)
+    };
+    let rows = rows.or_else(|| (enough.max()?..=MAX_ROWS).take(MAX_LENGTHS_TRIED).find(holds_all));
+    let rows = rows.filter(|&rows| rows <= MAX_ROWS);
     let rows = rows.ok_or_else(|| Error::usage("a mix holds at most 2^53 rows"))?;
     let counts = apportion(rows, proportions);
     let shares = datasets.iter().map(Dataset::len).zip(counts.iter().copied()).collect();
-    Ok(all.mapped(Interleave { shares, rows }, rows, "mix", &counts))
+    Ok(all.mapped(Interleave { shares, rows }, rows, identity("mix", [&all], &counts)))
 }

@@ -19,7 +19,7 @@ use crate::store::Name;
 fn identity<'a>(
     kind: &str,
     parents: impl IntoIterator<Item = &'a Dataset>,
-    parameters: &[u64],
+    parameters: &[impl bytemuck::Pod],
 ) -> Name {
     let mut hasher = blake3::Hasher::new();
     hasher.update(kind.as_bytes());

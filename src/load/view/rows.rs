@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
+use bytemuck::Pod;
+
 use super::identity;
 use crate::error::Result;
 use crate::load::Dataset;
 use crate::load::dataset::{Origin, Run};
-use crate::store::{Advice, Scratch, Store};
+use crate::store::{Advice, Name, Scratch, Store};
 use crate::value::Cells;
 
 /// Rows that lie closer than this many bytes are advised as one range.
@@ -15,15 +17,43 @@ const ADVICE_GAP_BYTES: f64 = 32768.0;
 /// Which of the parent's rows each row of a view is.
 pub(super) trait RowMap: Send + Sync + 'static {
     fn get(&self, row: u64) -> u64;
+
+    /// The parent's rows for as many of the first of `rows` as are consecutive there.
+    fn run(&self, rows: Range<u64>) -> Range<u64> {
+        let start = self.get(rows.start);
+        let count = rows.zip(start..).take_while(|&(row, next)| self.get(row) == next).count();
+        start..start + count as u64
+    }
 }
 
 impl RowMap for Range<u64> {
     fn get(&self, row: u64) -> u64 {
         self.start + row
     }
+
+    fn run(&self, rows: Range<u64>) -> Range<u64> {
+        self.start + rows.start..self.start + rows.end
+    }
 }
 
-impl<T: Copy + Into<u64> + Send + Sync + 'static> RowMap for Vec<T> {
+/// An entry in a list of rows, which is `u32` wherever that can hold the parent's row count.
+pub(super) trait RowNumber: Pod + Ord + Into<u64> + Send + Sync {
+    fn of(row: u64) -> Self;
+}
+
+impl RowNumber for u32 {
+    fn of(row: u64) -> Self {
+        row as u32
+    }
+}
+
+impl RowNumber for u64 {
+    fn of(row: u64) -> Self {
+        row
+    }
+}
+
+impl<T: RowNumber> RowMap for Vec<T> {
     fn get(&self, row: u64) -> u64 {
         self[row as usize].into()
     }
@@ -39,7 +69,7 @@ impl Dataset {
     pub fn range(&self, rows: Range<u64>) -> Result<Self> {
         self.check_rows(rows.clone().next_back().into_iter())?;
         let (start, end) = (rows.start, rows.end.max(rows.start));
-        Ok(self.mapped(start..end, end - start, "range", &[start, end]))
+        Ok(self.mapped(start..end, end - start, identity("range", [self], &[start, end])))
     }
 
     /// A view of these rows, in this order. They may repeat.
@@ -56,26 +86,20 @@ impl Dataset {
         }
         let listed: Vec<u64> = (start..end).chain(rows).collect();
         self.check_rows(listed.iter().copied())?;
-        let count = listed.len() as u64;
-        Ok(match listed.iter().map(|&row| u32::try_from(row)).collect::<Result<Vec<_>, _>>() {
-            Ok(narrow) => self.mapped(narrow, count, "subset", &listed),
-            Err(_) => self.mapped(listed.clone(), count, "subset", &listed),
+        Ok(match u32::try_from(self.rows) {
+            Ok(_) => self.listed(listed.iter().copied().map(u32::of).collect()),
+            Err(_) => self.listed(listed),
         })
     }
 
-    pub(super) fn mapped(
-        &self,
-        map: impl RowMap,
-        rows: u64,
-        kind: &str,
-        parameters: &[u64],
-    ) -> Self {
-        Self::over(
-            Mapped { parent: self.clone(), map },
-            rows,
-            self.columns.clone(),
-            identity(kind, [self], parameters),
-        )
+    /// A view of these rows, which are all in range.
+    pub(super) fn listed<T: RowNumber>(&self, rows: Vec<T>) -> Self {
+        let (count, identity) = (rows.len() as u64, identity("subset", [self], &rows));
+        self.mapped(rows, count, identity)
+    }
+
+    pub(super) fn mapped(&self, map: impl RowMap, rows: u64, identity: Name) -> Self {
+        Self::over(Mapped { parent: self.clone(), map }, rows, self.columns.clone(), identity)
     }
 }
 
@@ -91,9 +115,7 @@ impl<M: RowMap> Origin for Mapped<M> {
     }
 
     fn run(&self, column: usize, rows: Range<u64>) -> Option<Run<'_>> {
-        let start = self.map.get(rows.start);
-        let count = rows.zip(start..).take_while(|&(row, next)| self.map.get(row) == next).count();
-        self.parent.run(column, start..start + count as u64)
+        self.parent.run(column, self.map.run(rows))
     }
 
     fn advise(&self, column: usize, rows: Range<u64>, advice: Advice) -> Result<()> {

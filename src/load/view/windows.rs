@@ -35,7 +35,7 @@ impl Dataset {
     ///
     /// The tokens are the items of a ragged column, or the first axis of a tensor's rows, laid
     /// end to end across rows and shards. `stride` defaults to `length`, and a last partial
-    /// window is left out. Over a whole cache this reads nothing.
+    /// window is left out. Over a whole cache without nulls this reads nothing.
     pub fn windows(&self, column: &str, length: u64, stride: Option<u64>) -> Result<Self> {
         let at = schema::position(&self.columns, column)?;
         let (about, stride) = (&self.columns[at], stride.unwrap_or(length));
@@ -50,12 +50,15 @@ impl Dataset {
                 ));
             }
         };
-        if stride == 0 {
+        if length == 0 || stride == 0 {
             return Err(Error::usage("a window's length and stride must be at least 1"));
         }
         let output =
             [Column::tensor(column, about.dtype, &[&[length as usize], token_shape].concat())];
         Column::check_all(&output).map_err(Error::usage)?;
+        if about.kind == Kind::Tensor && about.nullable {
+            self.select(&[column])?.refuse_nulls(column)?;
+        }
 
         let (mut tapes, mut pieces, mut lengths) = (Vec::<Tape>::new(), Vec::new(), Vec::new());
         let (mut row, mut total) = (0, 0u64);
@@ -102,6 +105,19 @@ impl Dataset {
             output.into(),
             identity(&format!("windows {column}"), [self], &[length, stride]),
         ))
+    }
+
+    /// A null row of a tensor is stored as zeros, which would pass for tokens.
+    fn refuse_nulls(&self, column: &str) -> Result<()> {
+        for rows in self.segments(1 << 20)? {
+            let batch = self.slice(rows.clone())?;
+            let nulls = batch.nulls(column)?.unwrap_or_default();
+            if let Some((row, _)) = rows.zip(nulls).find(|&(_, &null)| null) {
+                let problem = "it is null, which a window cannot hold; leave it out with subset";
+                return Err(Error::row(column, row, problem));
+            }
+        }
+        Ok(())
     }
 }
 
