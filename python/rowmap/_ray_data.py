@@ -1,0 +1,94 @@
+"""A dataset's rows as the blocks of a Ray Data dataset."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import ray
+from ray.data.block import BlockMetadata
+from ray.data.extensions import ArrowTensorArray
+
+from ._dataset import Dataset
+from ._dtypes import Array, bfloat16
+from ._values import Batch, Ragged, Sparse
+
+#: Ray Data joins blocks up to its own target size.
+_BLOCK_BYTES = 16 << 20
+#: How many rows the size of the rest is estimated from.
+_SAMPLE_ROWS = 64
+
+
+def _widened(values: Array) -> Array:
+    """Arrow has no bf16, whose bits are the upper half of a float32."""
+    if values.dtype != bfloat16:
+        return values
+    return (values.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+
+
+def _items(values: Array) -> Any:
+    """Nested lists of a fixed size, one level for each axis after the first."""
+    items = pa.array(_widened(values).ravel())
+    for size in reversed(values.shape[1:]):
+        items = pa.FixedSizeListArray.from_arrays(items, size)
+    return items
+
+
+def _array(values: Any, kind: str, nulls: Array | None) -> Any:
+    mask = None if nulls is None else pa.array(nulls)
+    if isinstance(values, Ragged):
+        return pa.LargeListArray.from_arrays(values.offsets, _items(values.values), mask=mask)
+    if isinstance(values, Sparse):
+        fields = [pa.array(values.indices), _items(values.data)]
+        entries = pa.StructArray.from_arrays(fields, ["index", "value"])
+        return pa.LargeListArray.from_arrays(values.indptr.astype(np.int64), entries, mask=mask)
+    if kind != "tensor":
+        return pa.array(values, pa.large_string() if kind == "text" else pa.large_binary())
+    if nulls is not None:
+        # Ray's tensor type cannot hold a null row.
+        return _items(values).take(pa.array(np.arange(len(values)), mask=nulls))
+    return _items(values) if values.ndim == 1 else ArrowTensorArray.from_numpy(_widened(values))
+
+
+def _table(dataset: Dataset, batch: Batch) -> Any:
+    columns = dataset.columns.items()
+    return pa.table(
+        {name: _array(batch[name], it.kind, batch.nulls.get(name)) for name, it in columns}
+    )
+
+
+def _blocks(stored: Any, start: int, end: int) -> Iterator[Any]:
+    rows: Dataset = ray.get(stored).subset(range(start, end))
+    for first, last in rows._native.segments(_BLOCK_BYTES):
+        yield _table(rows, rows[first:last])
+
+
+class RowmapDatasource(ray.data.Datasource):  # type: ignore[misc]
+    """Gives each task a run of consecutive rows."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        super().__init__()
+        sample = _table(dataset, dataset.sample(_SAMPLE_ROWS)) if len(dataset) else None
+        self._rows = len(dataset)
+        self._row_bytes: float = sample.nbytes / len(sample) if sample else 0
+        # A pickled dataset holds its whole index, so the tasks share one copy.
+        self._stored = ray.put(dataset)
+
+    def estimate_inmemory_data_size(self) -> int:
+        return round(self._rows * self._row_bytes)
+
+    def get_read_tasks(
+        self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
+    ) -> list[Any]:
+        count = min(parallelism, self._rows)
+        cuts = [self._rows * task // max(count, 1) for task in range(count + 1)]
+        tasks = []
+        for start, end in pairwise(cuts):
+            rows, size = end - start, round((end - start) * self._row_bytes)
+            about = BlockMetadata(num_rows=rows, size_bytes=size, input_files=None, exec_stats=None)
+            tasks.append(ray.data.ReadTask(partial(_blocks, self._stored, start, end), about))
+        return tasks

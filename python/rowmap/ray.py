@@ -1,0 +1,112 @@
+"""Ingest on a Ray cluster, and caches as Ray Data datasets.
+
+Every node must see the sources and the cache at the same paths, and have the same rowmap.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections import deque
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import ray
+
+from . import _dataset, _native
+from ._dataset import Dataset
+from ._errors import Error, MismatchError, UsageError, warn
+from ._ingest import paths
+from ._options import IngestOptions, Path, spelt
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+__all__ = ["ingest", "read"]
+
+#: Ray's scheduler slows down under many more waiting tasks than this.
+_MAX_PENDING = 10_000
+
+
+def ingest(
+    source: Any,
+    cache: Path,
+    *,
+    remote_args: Mapping[str, Any] | None = None,
+    **options: Unpack[IngestOptions],
+) -> Dataset:
+    """`rowmap.ingest`, with each part of the work as a Ray task. It writes the same shards.
+
+    The caller surveys the sources and commits. Ray retries the part of a worker that dies, and
+    after any other stop a second call runs only the parts that are left.
+
+    Args:
+        source: A file, folder, pattern or cache, or a list of them.
+        cache: The cache's folder.
+        remote_args: Options for each task, such as `max_retries`, `memory` or `resources`.
+        options: Those of `rowmap.ingest`.
+    """
+    if (files := paths(source)) is None:
+        raise UsageError("Ray's workers read from files; give rows in memory to rowmap.ingest")
+    with contextlib.closing(_native.Ingest(files, cache, spelt(options))) as plan:
+        if parts := plan.parts():
+            _run_all(parts, {"name": "rowmap.ingest", **(remote_args or {})})
+            if unseen := len(plan.parts()):
+                problem = f"{unseen} parts that workers wrote cannot be seen from here"
+                warn([f"{problem}, so they are written again; is {cache} a shared folder?"])
+        native, warnings = plan.commit()
+    warn(warnings)
+    return Dataset(native)
+
+
+def _run_all(parts: list[str], remote_args: dict[str, Any]) -> None:
+    task = ray.remote(_run).options(**remote_args)
+    pending: deque[Any] = deque()
+
+    def finish_oldest() -> None:
+        # In order, so that the error is the first in the sources, as on one machine.
+        error = ray.get(pending[0])
+        pending.popleft()
+        if error is not None:
+            raise error
+
+    try:
+        for part in parts:
+            pending.append(task.remote(part, _native.__version__))
+            if len(pending) >= _MAX_PENDING:
+                finish_oldest()
+        while pending:
+            finish_oldest()
+    finally:
+        for unwanted in pending:
+            ray.cancel(unwanted)
+
+
+def _run(part: str, version: str) -> Error | None:
+    """Returns rowmap's errors, since Ray would wrap a raised one in its own and a traceback."""
+    try:
+        if version != _native.__version__:
+            raise MismatchError(
+                f"a worker has rowmap {_native.__version__} and the driver has {version}; "
+                "install the same version on every node"
+            )
+        _native.run_part(part)
+    except Error as error:
+        return error
+    return None
+
+
+def read(dataset: Dataset | Path, **options: Any) -> ray.data.Dataset:
+    """A cache, or any view of one, as a Ray Data dataset. Workers read it from the shared folder.
+
+    Tensors keep their shapes, bf16 becomes float32, ragged rows become lists, and sparse rows
+    become lists of `index` and `value`.
+
+    Args:
+        dataset: A dataset, a view, or a cache's folder.
+        options: Those of `ray.data.read_datasource`, such as `override_num_blocks`.
+    """
+    # Ray Data takes seconds to import, which the workers of an ingest should not pay.
+    from ._ray_data import RowmapDatasource
+
+    rows = dataset if isinstance(dataset, Dataset) else _dataset.open(dataset)
+    return ray.data.read_datasource(RowmapDatasource(rows), **options)
