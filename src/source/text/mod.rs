@@ -1,5 +1,62 @@
-//! Delimited text and LibSVM.
+//! Delimited text and LibSVM. Both are cut into records, and those into cells of numbers.
 
-use super::Format;
+mod builder;
+mod cells;
+mod csv;
+mod libsvm;
+mod number;
+mod records;
+mod short;
+mod spans;
+mod tally;
 
-pub(super) const FORMATS: &[&dyn Format] = &[];
+use std::io::Read;
+
+use super::{Format, IngestOptions, SourceFile};
+use crate::error::{Error, Result};
+
+/// Nearly any text can be read as delimited, so that is asked last.
+pub(super) const FORMATS: &[&dyn Format] = &[&libsvm::LibSvm, &csv::Csv];
+
+/// The most characters of a value that a message shows.
+const SHOWN: usize = 40;
+
+/// A value as a message shows it.
+fn shown(value: &[u8]) -> String {
+    let text = String::from_utf8_lossy(&value[..value.len().min(4 * SHOWN + 4)]);
+    match text.char_indices().nth(SHOWN) {
+        Some((end, _)) => format!("{:?}…", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
+
+/// Whether these bytes hold too many control characters to be text.
+fn is_binary(bytes: &[u8]) -> bool {
+    let is_control = |byte: &&u8| matches!(byte, 0..=8 | 0x0e..=0x19);
+    bytes.iter().filter(is_control).count() > 1 + bytes.len() / 100
+}
+
+/// The text of a file's first bytes, unless they are binary.
+fn text_of(head: &[u8]) -> Option<Vec<u8>> {
+    let mut text = Vec::new();
+    records::decoder(head, None).read_to_end(&mut text).ok()?;
+    (!text.is_empty() && !is_binary(&text)).then_some(text)
+}
+
+/// Whether a file in a folder of text may hold rows, and is not a note, a script or a side file.
+fn may_hold_rows(file: &SourceFile) -> bool {
+    const OTHERS: &[&str] = &[
+        "md", "rst", "names", "html", "pdf", "json", "yaml", "yml", "toml", "xml", "py", "ipynb",
+        "sh", "crc", "md5", "sha256", "query", "group", "weight", "xls", "xlsx", "zip", "png",
+        "jpg", "bak",
+    ];
+    !file.name().rsplit_once('.').is_some_and(|(_, extension)| OTHERS.contains(&extension))
+}
+
+/// A label in a row of text is one field, so only a file of labels has a shape to give.
+fn check_label_shape(options: &IngestOptions) -> Result<()> {
+    if options.label_shape.is_some() && options.labels.is_none() {
+        return Err(Error::usage("--label-shape is the shape of the rows of --labels; give both"));
+    }
+    Ok(())
+}

@@ -1,0 +1,129 @@
+//! One column of a batch that is being filled, row by row.
+
+use std::mem::{replace, take};
+
+use arrow_buffer::{MutableBuffer, NullBuffer};
+
+use super::number::Reading;
+use crate::schema::{Column, DType, Kind, with_number};
+use crate::value::arrow::Parts;
+use crate::value::{INDEX_BYTES, Number};
+
+pub(super) struct Builder {
+    pub(super) dtype: DType,
+    kind: Kind,
+    item_bytes: usize,
+    /// How many rows are finished. Anything after theirs belongs to the present row.
+    rows: usize,
+    values: MutableBuffer,
+    /// Where each finished row's items end, for every kind but tensors.
+    offsets: Vec<i64>,
+    indices: Vec<i32>,
+    null_rows: Vec<usize>,
+}
+
+impl Builder {
+    /// `capacity` is a guess at the bytes of a batch's values.
+    pub(super) fn new(column: &Column, capacity: usize) -> Self {
+        let is_sparse = column.kind == Kind::Sparse;
+        Self {
+            dtype: column.dtype,
+            kind: column.kind,
+            item_bytes: column.item_bytes(),
+            rows: 0,
+            values: MutableBuffer::with_capacity(capacity),
+            offsets: vec![0],
+            indices: Vec::with_capacity(if is_sparse { capacity / column.dtype.size() } else { 0 }),
+            null_rows: Vec::new(),
+        }
+    }
+
+    /// Adds `count` elements, and lends them to be filled. `T` is the element type.
+    #[inline]
+    pub(super) fn grow<T: Number>(&mut self, count: usize) -> &mut [T] {
+        grow(&mut self.values, count)
+    }
+
+    /// Adds `count` entries to a sparse row, and lends their indices and values to be filled.
+    pub(super) fn grow_sparse<T: Number>(&mut self, count: usize) -> (&mut [i32], &mut [T]) {
+        let start = self.indices.len();
+        self.indices.resize(start + count, 0);
+        (&mut self.indices[start..], grow(&mut self.values, count))
+    }
+
+    pub(super) fn last_indices(&mut self, count: usize) -> &mut [i32] {
+        let start = self.indices.len() - count;
+        &mut self.indices[start..]
+    }
+
+    /// Adds one element if it fits. A missing integer makes the row null.
+    pub(super) fn push(&mut self, reading: Reading) -> Option<()> {
+        if reading == Reading::Missing && self.kind == Kind::Tensor && !self.dtype.is_float() {
+            self.push_null();
+            return Some(());
+        }
+        with_number!(self.dtype, T => self.grow::<T>(1)[0] = fit(reading, self.dtype)?);
+        Some(())
+    }
+
+    pub(super) fn push_text(&mut self, text: &str) {
+        self.values.extend_from_slice(text.as_bytes());
+    }
+
+    pub(super) fn push_null(&mut self) {
+        self.null_rows.push(self.rows);
+        if self.kind == Kind::Tensor {
+            self.values.extend_zeros(self.item_bytes);
+        }
+    }
+
+    pub(super) fn end_row(&mut self) {
+        self.rows += 1;
+        if self.kind != Kind::Tensor {
+            self.offsets.push((self.values.len() / self.item_bytes) as i64);
+        }
+    }
+
+    /// Forgets whatever was added since the last finished row.
+    pub(super) fn abandon_row(&mut self) {
+        let items = self.offsets.get(self.rows).filter(|_| self.kind != Kind::Tensor);
+        let items = items.map_or(self.rows, |&end| end as usize);
+        self.values.truncate(items * self.item_bytes);
+        self.indices.truncate(items);
+        self.null_rows.pop_if(|row| *row == self.rows);
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        let words = self.offsets.len() + self.null_rows.len();
+        self.values.len() + self.indices.len() * INDEX_BYTES + words * size_of::<u64>()
+    }
+
+    /// Gives up the finished rows.
+    pub(super) fn finish(&mut self) -> Parts {
+        let (rows, null_rows) = (take(&mut self.rows), take(&mut self.null_rows));
+        let nulls = (!null_rows.is_empty()).then(|| {
+            let mut null_rows = null_rows.into_iter().peekable();
+            NullBuffer::from_iter((0..rows).map(|row| null_rows.next_if_eq(&row).is_none()))
+        });
+        Parts {
+            rows,
+            offsets: (self.kind != Kind::Tensor)
+                .then(|| replace(&mut self.offsets, vec![0]).into()),
+            values: take(&mut self.values).into(),
+            indices: (self.kind == Kind::Sparse).then(|| take(&mut self.indices).into()),
+            nulls,
+        }
+    }
+}
+
+#[inline]
+fn grow<T: Number>(values: &mut MutableBuffer, count: usize) -> &mut [T] {
+    let start = values.len();
+    values.extend_zeros(count * size_of::<T>());
+    bytemuck::cast_slice_mut(&mut values.as_slice_mut()[start..])
+}
+
+/// A reading as an element of `dtype`, whose Rust type is `T`.
+pub(super) fn fit<T: Number>(reading: Reading, dtype: DType) -> Option<T> {
+    reading.fit::<T>().filter(|element| dtype != DType::Bool || element.to_f64() <= 1.0)
+}

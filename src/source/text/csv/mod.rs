@@ -1,0 +1,65 @@
+//! CSV, TSV and other delimited text.
+//!
+//! A sample of the first file settles the dialect and most fields' types. A scan of every file
+//! then finds the records, and looks only at the fields whose type or classes are still open.
+
+mod dialect;
+mod header;
+mod plan;
+mod read;
+mod sample;
+mod survey;
+mod uses;
+
+use super::{may_hold_rows, text_of};
+use crate::error::Result;
+use crate::source::{Format, Probe, Recipe, Request, Sink, SourceFile, Span, Survey};
+
+/// How documents begin that are text but no table. A failed download is often one of them.
+const OTHER_TEXT: [&str; 8] =
+    ["<!doctype", "<html", "<?xml", "%pdf-", "{\"", "[{", "[\n", "version https://git-lfs"];
+
+pub(super) struct Csv;
+
+impl Format for Csv {
+    fn name(&self) -> &'static str {
+        "csv"
+    }
+
+    fn options(&self) -> &'static [&'static str] {
+        &[
+            "label",
+            "shape",
+            "dtype",
+            "layout",
+            "keep",
+            "drop",
+            "categorical",
+            "header",
+            "delimiter",
+            "decimal",
+            "skip_rows",
+            "na",
+            "encoding",
+        ]
+    }
+
+    fn recognises(&self, probe: &Probe) -> bool {
+        text_of(&probe.head).is_some_and(|text| {
+            let text = text.trim_ascii_start().to_ascii_lowercase();
+            !OTHER_TEXT.iter().any(|start| text.starts_with(start.as_bytes()))
+        })
+    }
+
+    fn wants(&self, file: &SourceFile) -> bool {
+        may_hold_rows(file)
+    }
+
+    fn survey(&self, request: &Request<'_>) -> Result<Survey> {
+        survey::survey(request)
+    }
+
+    fn read(&self, recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<()> {
+        read::read(recipe, span, sink)
+    }
+}

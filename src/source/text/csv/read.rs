@@ -1,0 +1,241 @@
+//! Reading rows of delimited text into columns.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use fearless_simd::{Simd, dispatch};
+use fearless_simd_macros::simd;
+use serde::{Deserialize, Serialize};
+
+use super::sample::is_blank;
+use crate::cpu;
+use crate::error::Result;
+use crate::schema::{Column, DType, with_number};
+use crate::source::text::builder::{Builder, fit};
+use crate::source::text::cells::Cells;
+use crate::source::text::number::{Notation, Reading};
+use crate::source::text::records::{Record, Text};
+use crate::source::text::{short, shown, spans};
+use crate::source::{Recipe, Sink, Span, classes};
+use crate::value::Number;
+
+pub(super) const NOT_UTF8: &str =
+    "it is not UTF-8; name the file's encoding with --encoding, such as latin1";
+
+/// What reading any span needs.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Settings {
+    pub(super) shape: Shape,
+    pub(super) notation: Notation,
+    /// What the header calls the fields.
+    pub(super) names: Option<Vec<String>>,
+    /// In the order of their fields.
+    pub(super) runs: Vec<Run>,
+}
+
+/// How a record divides into fields.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Shape {
+    pub(super) delimiter: u8,
+    /// A row has `width` fields, but may lack those after the first `least`, or add empty ones.
+    pub(super) least: usize,
+    pub(super) width: usize,
+}
+
+/// Neighbouring fields that go to one column.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Run {
+    pub(super) fields: Range<usize>,
+    pub(super) column: usize,
+    pub(super) target: Target,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Target {
+    Packed,
+    Number,
+    Class,
+    Text,
+}
+
+/// Why a record cannot be divided into a row's fields.
+pub(super) enum Fault {
+    Count,
+    /// In this field.
+    Quote(usize),
+}
+
+impl Shape {
+    pub(super) fn split<'a>(&self, record: &Record<'a>, starts: &'a mut Vec<u32>) -> Cells<'a> {
+        Cells::split(record.text, record.range.clone(), record.quotes, self.delimiter, starts)
+    }
+
+    pub(super) fn fault(&self, record: &Record<'_>, cells: Cells<'_>) -> Option<Fault> {
+        // Tab-separated text is mostly written with no quoting, so there a stray quote is text.
+        if let Some(quote) = record.stray_quote.filter(|_| self.delimiter != b'\t') {
+            return Some(Fault::Quote(
+                cells.starts.partition_point(|&start| start as usize <= quote) - 1,
+            ));
+        }
+        let is_long = cells.len() > self.width && cells.filled() > self.width;
+        (cells.len() < self.least || is_long).then_some(Fault::Count)
+    }
+}
+
+pub(super) fn read(recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<()> {
+    let settings: Settings = recipe.settings()?;
+    let ids = Vec::from_iter(recipe.columns.iter().map(classes::ids));
+    let (shape, mut starts) = (settings.shape, Vec::new());
+    let text = Text::open(&span.file, &recipe.options)?.quoted(shape.delimiter);
+    spans::read(text, recipe, span, sink, |record, is_first, builders| {
+        let cells = shape.split(record, &mut starts);
+        if is_blank(cells) {
+            return Ok(false);
+        }
+        let at = || span.file.at().line(record.line);
+        match shape.fault(record, cells) {
+            Some(Fault::Count) => return Err(at().error(settings.wrong_count(cells.len()))),
+            Some(Fault::Quote(field)) => {
+                let problem = "a quote opens it, and none closes it at its end; a quote inside a quoted field is written twice";
+                return Err(at().field(settings.name(field)).error(problem));
+            }
+            None => {}
+        }
+        for run in &settings.runs {
+            if let Err(field) =
+                settings.add(run, cells, &ids[run.column], &mut builders[run.column])
+            {
+                let (cell, column) = (cells.get(field), &recipe.columns[run.column]);
+                let problem = settings.explain(run.target, column, field, &cell, is_first);
+                return Err(at().field(settings.name(field)).error(problem));
+            }
+        }
+        Ok(true)
+    })
+}
+
+impl Settings {
+    /// Adds a run's values to its column, or gives the field that cannot be added.
+    fn add(
+        &self,
+        run: &Run,
+        cells: Cells<'_>,
+        ids: &HashMap<&str, i64>,
+        to: &mut Builder,
+    ) -> Result<(), usize> {
+        let (field, dtype, notation) = (run.fields.start, to.dtype, &self.notation);
+        if run.target == Target::Packed {
+            return with_number!(dtype, T => pack::<T>(cells, field, notation, dtype, to.grow(run.fields.len())));
+        }
+        let cell = cells.get(field);
+        if run.target == Target::Number {
+            return to.push(notation.read(&cell)).ok_or(field);
+        }
+        match str::from_utf8(&cell).map_err(|_| field)? {
+            _ if notation.is_named_marker(&cell) => to.push_null(),
+            text if run.target == Target::Text => to.push_text(text),
+            "" => to.push_null(),
+            class => to.grow(1)[0] = *ids.get(class).ok_or(field)?,
+        }
+        Ok(())
+    }
+
+    /// What the options and messages call a field.
+    fn name(&self, field: usize) -> String {
+        let name =
+            self.names.as_ref().and_then(|names| names.get(field)).filter(|name| !name.is_empty());
+        name.map_or_else(|| field.to_string(), |name| shown(name.as_bytes()))
+    }
+
+    fn wrong_count(&self, count: usize) -> String {
+        let Shape { delimiter, width, .. } = self.shape;
+        let others = if self.names.is_some() { "the header has" } else { "most rows have" };
+        let (delimiter, plural) = (char::from(delimiter), if count == 1 { "" } else { "s" });
+        format!(
+            "it has {count} field{plural} when split at {delimiter:?}, but {others} {width}; mend it, give the right --delimiter or --skip-rows, or leave such rows out with --on-error skip"
+        )
+    }
+
+    /// Why a cell cannot be added, and the way out.
+    fn explain(
+        &self,
+        target: Target,
+        column: &Column,
+        field: usize,
+        cell: &[u8],
+        is_first: bool,
+    ) -> String {
+        let (value, name, dtype) = (shown(cell), self.name(field), column.dtype);
+        let as_text = if column.name == "label" { "--categorical" } else { "--keep" };
+        match (target, self.notation.read(cell)) {
+            _ if str::from_utf8(cell).is_err() => NOT_UTF8.into(),
+            (Target::Class | Target::Text, _) => {
+                format!("{value} was not there when the file was surveyed; run the ingest again")
+            }
+            (_, Reading::Word) if Notation::could_be_number(cell) => format!(
+                "{value} may hold a decimal mark or a thousands separator; name the decimal mark with --decimal, or give {as_text} {name} if the field is text"
+            ),
+            (_, Reading::Word) if is_first && self.names.is_none() => format!(
+                "{value} is not a number; give --header yes if this line names the fields, --na if the word marks a missing value, or {as_text} {name} if the field is text"
+            ),
+            (_, Reading::Word) => format!(
+                "{value} is not a number; give --na if it marks a missing value, {as_text} {name} if the field is text, or --on-error skip to leave such rows out"
+            ),
+            (_, Reading::Missing) => format!(
+                "the value is missing, and {dtype} has no NaN; give a float --dtype, --keep {name}, or --on-error skip"
+            ),
+            (Target::Packed, reading) if column.name == "data" => {
+                let wider = if reading.fit::<f64>().is_some() { "--dtype f64, or " } else { "" };
+                format!(
+                    "{value} does not fit {dtype}; give {wider}--keep {name} for a column of its own"
+                )
+            }
+            _ => format!(
+                "{value} does not fit {dtype}, the type of the column {:?}; mend it, or give --on-error skip",
+                column.name
+            ),
+        }
+    }
+}
+
+/// Fills `to` from the cells that begin with number `first`, or gives the one that does not fit.
+fn pack<T: Number>(
+    cells: Cells<'_>,
+    first: usize,
+    notation: &Notation,
+    dtype: DType,
+    to: &mut [T],
+) -> Result<(), usize> {
+    let may_hurry = notation.takes_numbers_as_written() && dtype != DType::Bool;
+    let (level, mut done) = (cpu::level(), 0);
+    loop {
+        if may_hurry && let Some(starts) = cells.starts.get(first + done..) {
+            done += dispatch!(level, simd => pack_short(simd, cells.text, starts, notation.mark, &mut to[done..]));
+        }
+        let Some(element) = to.get_mut(done) else { return Ok(()) };
+        *element = fit(notation.read(&cells.get(first + done)), dtype).ok_or(first + done)?;
+        done += 1;
+    }
+}
+
+/// Fills `to` for as long as the cells are plain numbers, and says how far it came.
+#[simd]
+fn pack_short<S: Simd, T: Number>(
+    _: S,
+    text: &[u8],
+    starts: &[u32],
+    mark: u8,
+    to: &mut [T],
+) -> usize {
+    let count = to.len().min(starts.len().saturating_sub(1));
+    for (done, (to, ends)) in to.iter_mut().zip(starts.windows(2)).enumerate() {
+        let range = ends[0] as usize..ends[1] as usize - 1;
+        match short::number(text, range.clone(), mark)
+            .or_else(|| short::long_number(text, range, mark))
+        {
+            Some(number) => *to = number,
+            None => return done,
+        }
+    }
+    count
+}

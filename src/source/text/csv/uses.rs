@@ -1,0 +1,149 @@
+//! What each field is wanted for, from the options, an earlier cache and a sample of its values.
+
+use std::collections::HashSet;
+
+use super::sample::Row;
+use crate::error::Result;
+use crate::schema::{Column, Kind};
+use crate::source::Request;
+use crate::source::fields::{self, Role};
+use crate::source::text::number::Notation;
+use crate::source::text::tally::Tally;
+
+/// This many words and no number make a field text, with no need to look further.
+const CONVINCING_WORDS: u64 = 20;
+
+/// What becomes of a field.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Use {
+    Dropped,
+    /// An element of `data`, or of `label` in a file of labels.
+    Packed,
+    /// Packed or text, by what most of its values in all the files are.
+    Undecided,
+    Text,
+    /// A column of whichever type holds its values.
+    Kept,
+    Classes,
+    NumericLabel,
+}
+
+pub(super) struct Field {
+    pub(super) name: String,
+    pub(super) is_named: bool,
+    /// The name of its column, if it has one to itself.
+    pub(super) column: String,
+    pub(super) role: Role,
+    pub(super) used: Use,
+    /// Whether the scan must look at each of its values.
+    pub(super) is_watched: bool,
+    /// Of all its values if it is watched, and else of the sample's.
+    pub(super) tally: Tally,
+}
+
+/// The fields of a table `width` wide, with what the header calls them and what `rows` hold.
+pub(super) fn fields(
+    request: &Request<'_>,
+    header: Option<&[String]>,
+    width: usize,
+    rows: &[&Row],
+    notation: &Notation,
+) -> Result<Vec<Field>> {
+    let given = |at: usize| header.and_then(|names| names.get(at)).filter(|name| !name.is_empty());
+    let names = Vec::from_iter(
+        (0..width).map(|at| given(at).cloned().unwrap_or_else(|| format!("field_{at}"))),
+    );
+    let mut roles = fields::roles(&names, request.options)?;
+    // Names made from places mean the same only in tables of one width.
+    let is_alike =
+        header.is_some() || request.like.choices.get("fields").is_some_and(|it| *it == width);
+    if is_alike && !request.as_labels {
+        inherit(request, &names, &mut roles);
+    }
+    let mut tallies = vec![Tally::default(); width];
+    for row in rows {
+        tallies.iter_mut().zip(row.iter()).for_each(|(tally, cell)| tally.add(&cell, notation));
+    }
+    if request.as_labels {
+        let filled = (0..width)
+            .rfind(|&at| given(at).is_some() || !tallies[at].is_empty())
+            .map_or(1, |at| at + 1);
+        choose_labels(request, &names[..filled], &mut roles);
+    }
+    let earlier_data = request.like_column("data").filter(|_| is_alike);
+    let was_packed: HashSet<_> = earlier_data.iter().flat_map(|data| &data.fields).collect();
+    let mut taken = HashSet::from(["data".to_owned()]);
+    if request.options.labels.is_some() || roles.iter().any(|role| role.label) {
+        taken.insert("label".into());
+    }
+    let mut fields = Vec::new();
+    for (at, ((name, role), tally)) in names.iter().zip(roles).zip(tallies).enumerate() {
+        let mut column = if role.label { "label".into() } else { name.clone() };
+        while !role.label && !taken.insert(column.clone()) {
+            column = format!("{column}_{at}");
+        }
+        let earlier = request.like_column(&column).filter(|_| is_alike || role.label);
+        let is_numeric = request.as_labels
+            || was_packed.contains(name)
+            || (tally.numbers > 0 && tally.words == 0)
+            || (header.is_none() && earlier_data.is_some() && !tally.is_empty());
+        let used = decide(role, earlier, is_numeric, &tally);
+        let is_watched = match used {
+            Use::Classes | Use::Undecided => true,
+            Use::Kept | Use::NumericLabel => earlier.is_none(),
+            Use::Packed => request.as_labels,
+            Use::Dropped | Use::Text => false,
+        };
+        fields.push(Field {
+            name: name.clone(),
+            is_named: given(at).is_some(),
+            column,
+            role,
+            used,
+            is_watched,
+            tally,
+        });
+    }
+    Ok(fields)
+}
+
+fn decide(role: Role, earlier: Option<&Column>, is_numeric: bool, sample: &Tally) -> Use {
+    let had_classes = earlier.map(|column| !column.classes.is_empty());
+    match earlier.map(|column| column.kind) {
+        _ if role.drop => Use::Dropped,
+        _ if role.categorical || had_classes == Some(true) => Use::Classes,
+        None if role.label && sample.is_text() => Use::Classes,
+        _ if role.label => Use::NumericLabel,
+        Some(Kind::Text) => Use::Text,
+        Some(_) => Use::Kept,
+        None if role.keep => Use::Kept,
+        None if is_numeric => Use::Packed,
+        None if sample.numbers == 0 && sample.words >= CONVINCING_WORDS => Use::Text,
+        None => Use::Undecided,
+    }
+}
+
+/// Takes over an earlier cache's label and dropped fields, where the options say nothing else.
+fn inherit(request: &Request<'_>, names: &[String], roles: &mut [Role]) {
+    let (options, earlier) = (request.options, &request.like.choices);
+    let label =
+        earlier.get("label").filter(|_| options.label.is_none() && options.labels.is_none());
+    let dropped = earlier.get("drop").and_then(|names| names.as_array()).into_iter().flatten();
+    let dropped: HashSet<_> = dropped.filter_map(|name| name.as_str()).collect();
+    for (name, role) in names.iter().zip(roles).filter(|(_, role)| **role == Role::default()) {
+        role.label = label.is_some_and(|label| label == name);
+        role.drop = !role.label && dropped.contains(&name[..]);
+    }
+}
+
+/// In a file of labels, the label is the only field or the one named so. Or else all are packed.
+fn choose_labels(request: &Request<'_>, names: &[String], roles: &mut [Role]) {
+    let named = names.iter().position(|name| name.eq_ignore_ascii_case("label"));
+    let is_single =
+        request.options.shape.as_ref().is_none_or(|shape| shape.iter().all(|&size| size == 1));
+    let only = named.or((names.len() == 1).then_some(0)).filter(|_| is_single);
+    for (at, role) in roles.iter_mut().enumerate() {
+        role.label = only == Some(at);
+        role.drop = only.map_or(at >= names.len(), |only| only != at);
+    }
+}

@@ -1,0 +1,194 @@
+//! The parts of one line, and its features.
+
+use std::ops::Range;
+
+use fearless_simd::{Simd, dispatch};
+use fearless_simd_macros::simd;
+use memchr::memchr;
+
+use crate::cpu;
+use crate::schema::{DType, with_number};
+use crate::source::text::builder::{Builder, fit};
+use crate::source::text::cells::{Cells, SPACES, is_padding, unpadded};
+use crate::source::text::number::Reading;
+use crate::source::text::{short, shown};
+use crate::value::Number;
+
+/// A row is at most `i32::MAX` wide.
+const MAX_INDEX: i128 = i32::MAX as i128 - 1;
+
+/// A line that holds more than a comment.
+pub(super) struct Line<'a> {
+    pub(super) text: &'a [u8],
+    /// Empty if it begins with a feature.
+    pub(super) label: &'a [u8],
+    pub(super) qid: Option<&'a [u8]>,
+    /// Where the features lie in `text`.
+    pub(super) features: Range<usize>,
+}
+
+/// What is wrong in a line, and in which of its parts.
+pub(super) struct Fault {
+    pub(super) field: String,
+    pub(super) problem: String,
+}
+
+/// What stands before and after a token's colon.
+pub(super) fn halves(token: &[u8]) -> Option<(&[u8], &[u8])> {
+    token.iter().position(|&byte| byte == b':').map(|colon| (&token[..colon], &token[colon + 1..]))
+}
+
+fn is_space(byte: &u8) -> bool {
+    is_padding(*byte, SPACES)
+}
+
+fn index_of(token: &[u8]) -> Option<i32> {
+    match Reading::plain(halves(token)?.0) {
+        Reading::Whole(index @ 0..=MAX_INDEX) => Some(index as i32),
+        _ => None,
+    }
+}
+
+impl<'a> Line<'a> {
+    pub(super) fn new(text: &'a [u8], range: Range<usize>) -> Option<Self> {
+        let end = memchr(b'#', &text[range.clone()]).map_or(range.end, |at| range.start + at);
+        let mut features =
+            Some(unpadded(text, range.start..end)).filter(|rest| !rest.is_empty())?;
+        let mut take_if = |is_wanted: fn(&[u8]) -> bool| {
+            let token =
+                text[features.clone()].split(is_space).next().filter(|token| is_wanted(token))?;
+            features = unpadded(text, features.start + token.len()..features.end);
+            Some(token)
+        };
+        let label = take_if(|token| !token.contains(&b':')).unwrap_or_default();
+        let qid = take_if(|token| token.starts_with(b"qid:")).map(|token| &token[4..]);
+        Some(Self { text, label, qid, features })
+    }
+
+    pub(super) fn labels(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        self.label.split(|&byte| byte == b',').filter(|label| !label.is_empty())
+    }
+
+    /// The indices of the first and last features, where those can be read.
+    pub(super) fn outer_indices(&self) -> impl Iterator<Item = i32> {
+        let mut tokens = self.text[self.features.clone()].split(is_space);
+        [tokens.next(), tokens.next_back()].into_iter().flatten().filter_map(index_of)
+    }
+
+    /// Every index that can be read.
+    pub(super) fn indices(&self) -> impl Iterator<Item = i32> {
+        self.text[self.features.clone()].split(is_space).filter_map(index_of)
+    }
+
+    /// Adds the features in order, with their indices as written, and says how many there are.
+    pub(super) fn add_features(
+        &self,
+        sort: bool,
+        starts: &mut Vec<u32>,
+        to: &mut Builder,
+    ) -> Result<usize, Fault> {
+        if self.features.is_empty() {
+            return Ok(0);
+        }
+        let cells = Cells::split(self.text, self.features.clone(), &[], SPACES, starts);
+        let dtype = to.dtype;
+        with_number!(dtype, T => {
+            let (indices, values) = to.grow_sparse::<T>(cells.len());
+            read_features(cells, dtype, indices, values)?;
+            order(indices, values, sort)?;
+        });
+        Ok(cells.len())
+    }
+}
+
+fn read_features<T: Number>(
+    cells: Cells<'_>,
+    dtype: DType,
+    indices: &mut [i32],
+    values: &mut [T],
+) -> Result<(), Fault> {
+    let (level, mut done) = (cpu::level(), 0);
+    loop {
+        if dtype != DType::Bool {
+            let (starts, indices, values) =
+                (&cells.starts[done..], &mut indices[done..], &mut values[done..]);
+            done += dispatch!(level, simd => read_short(simd, cells.text, starts, indices, values));
+        }
+        if done == values.len() {
+            return Ok(());
+        }
+        (indices[done], values[done]) = read_feature(&cells.text[cells.range(done)], dtype)?;
+        done += 1;
+    }
+}
+
+/// Reads features for as long as they are plainly written, and says how far it came.
+#[simd]
+fn read_short<S: Simd, T: Number>(
+    _: S,
+    text: &[u8],
+    starts: &[u32],
+    indices: &mut [i32],
+    values: &mut [T],
+) -> usize {
+    for (done, ((index, value), ends)) in
+        indices.iter_mut().zip(&mut *values).zip(starts.windows(2)).enumerate()
+    {
+        let (start, end) = (ends[0] as usize, ends[1] as usize - 1);
+        let Some((number, digits)) = short::index(&text[start..]) else { return done };
+        let range = start + digits + 1..end;
+        match short::number(text, range.clone(), b'.')
+            .or_else(|| short::long_number(text, range, b'.'))
+        {
+            Some(read) => (*index, *value) = (number as i32, read),
+            None => return done,
+        }
+    }
+    values.len()
+}
+
+fn read_feature<T: Number>(token: &[u8], dtype: DType) -> Result<(i32, T), Fault> {
+    let fault = |problem: String| Fault { field: shown(token), problem };
+    let way_out = "mend it, or leave such rows out with --on-error skip";
+    let Some((_, value)) = halves(token) else {
+        return Err(fault(format!(
+            "a feature is written index:value; {way_out}, or pass over a heading with --skip-rows"
+        )));
+    };
+    let index = index_of(token).ok_or_else(|| {
+        fault(format!("an index is a whole number from 0 to {MAX_INDEX}; {way_out}"))
+    })?;
+    match Reading::plain(value) {
+        Reading::Word => Err(fault(format!("{} is not a number; {way_out}", shown(value)))),
+        reading => fit(reading, dtype).map(|value| (index, value)).ok_or_else(|| {
+            let wider = if reading.fit::<f64>().is_some() { "give --dtype f64" } else { way_out };
+            fault(format!("{} does not fit {dtype}; {wider}", shown(value)))
+        }),
+    }
+}
+
+/// Makes sure that the indices rise, by sorting if that is allowed.
+fn order<T: Copy>(indices: &mut [i32], values: &mut [T], sort: bool) -> Result<(), Fault> {
+    if indices.iter().zip(&indices[1..]).fold(true, |rises, (a, b)| rises & (a < b)) {
+        return Ok(());
+    }
+    if sort {
+        let mut features = Vec::from_iter(indices.iter().copied().zip(values.iter().copied()));
+        features.sort_by_key(|&(index, _)| index);
+        for (at, feature) in features.into_iter().enumerate() {
+            (indices[at], values[at]) = feature;
+        }
+    }
+    let Some(&[before, index]) = indices.windows(2).find(|pair| pair[0] >= pair[1]) else {
+        return Ok(());
+    };
+    let problem = match before == index {
+        true => format!(
+            "the index {index} is there twice; remove one, or leave such rows out with --on-error skip"
+        ),
+        false => format!(
+            "the index {index} follows {before}; give --sort-indices to put each row in order"
+        ),
+    };
+    Err(Fault { field: index.to_string(), problem })
+}

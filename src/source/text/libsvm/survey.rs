@@ -1,0 +1,147 @@
+//! Finding the index base, the width and the kind of labels.
+
+use serde_json::json;
+
+use super::line::Line;
+use super::read::LABELS;
+use crate::error::{Error, Result};
+use crate::schema::{Column, DType, Kind};
+use crate::source::text::builder::Builder;
+use crate::source::text::check_label_shape;
+use crate::source::text::number::Reading;
+use crate::source::text::records::{Record, Text};
+use crate::source::text::spans::{self, Body, Scanner};
+use crate::source::text::tally::Traits;
+use crate::source::{Request, Survey};
+
+/// What some rows need of the columns.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Needs {
+    has_zero: bool,
+    largest: i32,
+    has_qid: bool,
+    has_lists: bool,
+    labels: Traits,
+}
+
+impl Needs {
+    fn and(self, other: Self) -> Self {
+        Self {
+            has_zero: self.has_zero | other.has_zero,
+            largest: self.largest.max(other.largest),
+            has_qid: self.has_qid | other.has_qid,
+            has_lists: self.has_lists | other.has_lists,
+            labels: self.labels | other.labels,
+        }
+    }
+
+    fn and_index(self, index: i32) -> Self {
+        self.and(Self { has_zero: index == 0, largest: index, ..Self::default() })
+    }
+}
+
+/// Looks only at the ends of a line, unless they ask for more than the lines before.
+struct Glance {
+    needs: Needs,
+    sorts: bool,
+    starts: Vec<u32>,
+    trial: Builder,
+}
+
+impl Scanner for Glance {
+    fn visit(&mut self, record: &Record<'_>) -> Result<bool> {
+        let Some(line) = Line::new(record.text, record.range.clone()) else { return Ok(false) };
+        let labels = || line.labels().map(|label| LABELS.read(label));
+        let own = Needs {
+            has_qid: line.qid.is_some(),
+            has_lists: line.label.contains(&b','),
+            labels: labels().fold(Traits::default(), |all, label| all | Traits::of(label)),
+            ..Needs::default()
+        };
+        let needs = self.needs.and(match self.sorts {
+            true => line.indices().fold(own, Needs::and_index),
+            false => line.outer_indices().fold(own, Needs::and_index),
+        });
+        // A bad line must not widen the columns, so this one is read in full.
+        if needs != self.needs {
+            let is_good = line.add_features(self.sorts, &mut self.starts, &mut self.trial).is_ok()
+                && labels().all(|label| !matches!(label, Reading::Word | Reading::Huge))
+                && line.qid.is_none_or(|qid| Reading::plain(qid).fit::<i64>().is_some());
+            self.trial.abandon_row();
+            self.needs = if is_good { needs } else { self.needs };
+        }
+        Ok(true)
+    }
+}
+
+pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
+    let (options, name) = (request.options, if request.as_labels { "label" } else { "data" });
+    check_label_shape(options)?;
+    if let Some(base @ 2..) = options.index_base {
+        return Err(Error::usage(format!("--index-base must be 0 or 1, not {base}")));
+    }
+    let width = match options.shape.as_deref() {
+        Some(&[width]) => Some(width),
+        Some(shape) => {
+            return Err(Error::usage(format!(
+                "sparse labels have one axis, so --label-shape cannot be {shape:?}"
+            )));
+        }
+        None => options.width,
+    };
+    let earlier = request.like_column(name).filter(|column| column.kind == Kind::Sparse);
+    let dtype = options.dtype.or(earlier.map(|column| column.dtype)).unwrap_or(DType::F32);
+    let sparse = |width| Column::new(name, Kind::Sparse, dtype, &[width]);
+
+    let body = |file| {
+        let text = Text::open(file, options)?;
+        Ok(Body { text, start: text.after(options.skip_rows)? })
+    };
+    let bodies = request.files.iter().map(body).collect::<Result<Vec<_>>>()?;
+    let mut needs = Needs::default();
+    let scanner = |_: &Body<'_>| Glance {
+        needs: Needs::default(),
+        sorts: options.sort_indices,
+        starts: Vec::new(),
+        trial: Builder::new(&sparse(1), 0),
+    };
+    let spans = spans::scan(request, &bodies, scanner, |glance, _, _| {
+        needs = needs.and(glance.needs);
+        Ok(())
+    })?;
+    if spans.iter().all(|span| span.rows == Some(0)) {
+        return Err(request.files[0].at().error("it holds no rows"));
+    }
+
+    let earlier_base =
+        request.like.choices.get("index_base").and_then(|base| base.as_u64()).map(|base| base > 0);
+    let base = usize::from(
+        options.index_base.map(|base| base > 0).or(earlier_base).unwrap_or(!needs.has_zero),
+    );
+    let needed = (needs.largest as usize + 1 - base).max(1);
+    let width = width.or(earlier.map(|column| column.shape[0])).unwrap_or(needed);
+    let mut columns = vec![sparse(width)];
+    if !request.as_labels {
+        columns.push(label_column(request, needs));
+        let has_qid = needs.has_qid || request.like_column("qid").is_some();
+        columns.extend(has_qid.then(|| Column::tensor("qid", DType::I64, &[])));
+    }
+    let choices =
+        [("index_base".into(), json!(base)), ("width".into(), json!(width))].into_iter().collect();
+    Ok(Survey { columns, settings: json!(base), spans, choices, ..Survey::default() })
+}
+
+/// One label a row, or a list in every row if any row has one.
+fn label_column(request: &Request<'_>, needs: Needs) -> Column {
+    let is_own = |column: &&Column| {
+        request.options.labels.is_none()
+            && matches!(column.kind, Kind::Tensor | Kind::Ragged)
+            && column.shape.is_empty()
+    };
+    let kind = if needs.has_lists { Kind::Ragged } else { Kind::Tensor };
+    let own = || Column::new("label", kind, needs.labels.label(request.options.dtype), &[]);
+    request
+        .like_column("label")
+        .filter(is_own)
+        .map_or_else(own, |earlier| Column { nullable: false, ..earlier.clone() })
+}

@@ -1,0 +1,290 @@
+//! A file's text as records: lines, except where a quoted field holds a line end.
+
+use std::cell::Cell;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::rc::Rc;
+
+use encoding_rs::{Encoding, UTF_8};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use memchr::{memchr, memchr2, memchr2_iter, memchr3};
+
+use super::cells::{SPACES, is_padding};
+use crate::error::{Error, Result};
+use crate::source::{IngestOptions, Input, SourceFile};
+
+const MAX_RECORD_BYTES: usize = 64 << 20;
+/// Small enough to stay in the processor's cache between being read and being parsed.
+const BLOCK_BYTES: u64 = 256 << 10;
+const MIN_BLOCK_BYTES: u64 = 4 << 10;
+
+/// Reads `bytes` as UTF-8 with no byte-order mark. UTF-8 passes through unchecked.
+pub(super) fn decoder<R: Read>(bytes: R, encoding: Option<&'static Encoding>) -> impl Read {
+    let mut builder = DecodeReaderBytesBuilder::new();
+    builder.encoding(encoding).bom_override(true).utf8_passthru(true).strip_bom(true).build(bytes)
+}
+
+/// A text file. Offsets into it count bytes of its decoded text.
+#[derive(Clone, Copy)]
+pub(super) struct Text<'a> {
+    pub(super) file: &'a SourceFile,
+    options: &'a IngestOptions,
+    encoding: Option<&'static Encoding>,
+    /// Where the text begins in the file, if it lies there as it is and so can be entered anywhere.
+    verbatim: Option<u64>,
+    /// The delimiter, if fields may be quoted.
+    pub(super) quoting: Option<u8>,
+}
+
+impl<'a> Text<'a> {
+    pub(super) fn open(file: &'a SourceFile, options: &'a IngestOptions) -> Result<Self> {
+        let named = options.encoding.as_deref().map(|name| {
+            let spellings = [name.into(), name.replace('-', ""), name.replace('_', "-")];
+            let found = spellings.iter().find_map(|it| Encoding::for_label_no_replacement(it.as_bytes()));
+            found.ok_or_else(|| {
+                Error::usage(format!(
+                    "there is no encoding {name:?}; some are utf-8, utf-16le, latin1, windows-1251, shift_jis and gbk"
+                ))
+            })
+        });
+        let (named, mut input, mut head) = (named.transpose()?, file.open()?, Vec::new());
+        input.by_ref().take(3).read_to_end(&mut head).map_err(|error| file.unreadable(error))?;
+        let (encoding, mark) = Encoding::for_bom(&head).unwrap_or((named.unwrap_or(UTF_8), 0));
+        let encoding = Some(encoding).filter(|&encoding| encoding != UTF_8);
+        let verbatim = (encoding.is_none() && !input.is_compressed()).then_some(mark as u64);
+        Ok(Self { file, options, encoding, verbatim, quoting: None })
+    }
+
+    /// The same text, in which fields that `delimiter` separates may be quoted.
+    pub(super) fn quoted(self, delimiter: u8) -> Self {
+        Self { quoting: Some(delimiter), ..self }
+    }
+
+    /// Its length, if it can be entered anywhere.
+    pub(super) fn len(&self) -> Option<u64> {
+        self.verbatim.map(|start| self.file.size.saturating_sub(start))
+    }
+
+    /// The records that begin within `range`, whose start is that of line number `line`.
+    pub(super) fn records(self, range: Range<u64>, line: u64) -> Result<Records<'a>> {
+        let (mut input, taken) = (self.file.open()?, Rc::new(Cell::new(0)));
+        let input: io::Result<Box<dyn Read>> = match self.verbatim {
+            Some(start) => input.skip(start + range.start).map(|()| Box::new(input) as _),
+            None => {
+                let mut text = decoder(Watched(input, taken.clone()), self.encoding);
+                let skipped = io::copy(&mut text.by_ref().take(range.start), &mut io::sink());
+                skipped.map(|_| Box::new(text) as _)
+            }
+        };
+        let expected =
+            self.len().map_or(BLOCK_BYTES, |len| len.min(range.end).saturating_sub(range.start));
+        Ok(Records {
+            input: input.map_err(|error| self.file.unreadable(error))?,
+            text: self,
+            taken,
+            buffer: vec![0; expected.saturating_add(MIN_BLOCK_BYTES).min(BLOCK_BYTES) as usize],
+            unread: 0..0,
+            offset: range.start,
+            range,
+            line,
+            is_exhausted: false,
+            quotes: Vec::new(),
+        })
+    }
+
+    /// Where the first record after `lines` lines begins, and the number of its line.
+    pub(super) fn after(self, lines: Option<u64>) -> Result<(u64, u64)> {
+        let Some(lines) = lines else { return Ok((0, 1)) };
+        let mut records = Self { quoting: None, ..self }.records(0..u64::MAX, 1)?;
+        while let Some(record) = records.next()? {
+            if record.line > lines {
+                return Ok((record.offset, record.line));
+            }
+        }
+        Ok(records.position())
+    }
+}
+
+/// Tells how much of a file has been taken by the decoder that owns it.
+struct Watched(Input, Rc<Cell<u64>>);
+
+impl Read for Watched {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.0.read(bytes).inspect(|_| self.1.set(self.0.file_position()))
+    }
+}
+
+/// One record, which is not empty.
+pub(super) struct Record<'a> {
+    /// The record and its surroundings, which let it be loaded in whole words.
+    pub(super) text: &'a [u8],
+    /// Where it lies in `text`, without its line end.
+    pub(super) range: Range<usize>,
+    /// Where its quoted fields lie in `text`.
+    pub(super) quotes: &'a [Range<usize>],
+    /// A quote that opens a field and is not closed at the end of one. It is left as text.
+    pub(super) stray_quote: Option<usize>,
+    pub(super) offset: u64,
+    pub(super) line: u64,
+    /// How many line ends lie inside it.
+    pub(super) breaks: u64,
+}
+
+impl Record<'_> {
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.text[self.range.clone()]
+    }
+}
+
+/// Reads records in blocks. Empty lines are passed over, and a line ends with LF, CRLF or CR.
+pub(super) struct Records<'a> {
+    text: Text<'a>,
+    input: Box<dyn Read>,
+    taken: Rc<Cell<u64>>,
+    buffer: Vec<u8>,
+    unread: Range<usize>,
+    /// The offset of the buffer's first byte.
+    offset: u64,
+    range: Range<u64>,
+    line: u64,
+    is_exhausted: bool,
+    quotes: Vec<Range<usize>>,
+}
+
+/// The buffer ended before the answer was known.
+struct NeedsMore;
+
+impl Records<'_> {
+    /// The offset and line that reading has reached: after the last record, those of the next.
+    pub(super) fn position(&self) -> (u64, u64) {
+        (self.offset + self.unread.start as u64, self.line)
+    }
+
+    /// About what fraction of the range has been read.
+    pub(super) fn fraction(&self) -> f64 {
+        let (done, all) = match self.text.verbatim {
+            Some(_) => (
+                self.position().0 - self.range.start,
+                self.range.end.saturating_sub(self.range.start),
+            ),
+            None => (self.taken.get(), self.text.file.size),
+        };
+        (done as f64 / all.max(1) as f64).min(1.0)
+    }
+
+    pub(super) fn next(&mut self) -> Result<Option<Record<'_>>> {
+        let (end, stray_quote) = loop {
+            let line_end = match self.buffer[self.unread.clone()] {
+                [] if self.is_exhausted => return Ok(None),
+                [] | [b'\r'] if !self.is_exhausted => 0,
+                [b'\r', b'\n', ..] => 2,
+                [b'\r' | b'\n', ..] => 1,
+                _ if self.position().0 >= self.range.end => return Ok(None),
+                _ => match self.find_end() {
+                    Ok(found) => break found,
+                    Err(NeedsMore) => 0,
+                },
+            };
+            match line_end {
+                0 => self.fill()?,
+                _ => (self.unread.start, self.line) = (self.unread.start + line_end, self.line + 1),
+            }
+        };
+        let (text, (offset, line)) = (&self.buffer[..self.unread.end], self.position());
+        let breaks = match (self.quotes.first(), self.quotes.last()) {
+            (Some(first), Some(last)) => line_ends(&text[first.start..last.end]),
+            _ => 0,
+        };
+        let range = self.unread.start..end;
+        (self.unread.start, self.line) = (end, line + breaks);
+        Ok(Some(Record { text, range, quotes: &self.quotes, stray_quote, offset, line, breaks }))
+    }
+
+    /// Where the next record ends, and its first stray quote. A quote only opens a whole field.
+    fn find_end(&mut self) -> Result<(usize, Option<usize>), NeedsMore> {
+        let (text, start) = (&self.buffer[..self.unread.end], self.unread.start);
+        let at_end = || if self.is_exhausted { Ok(text.len()) } else { Err(NeedsMore) };
+        let Some(delimiter) = self.text.quoting else {
+            let end =
+                memchr2(b'\n', b'\r', &text[start..]).map_or_else(at_end, |at| Ok(start + at));
+            return Ok((end?, None));
+        };
+        // Whether these bytes, which lead away from a quote, reach the edge of a field first.
+        let is_edge = |mut bytes: &mut dyn Iterator<Item = &u8>| {
+            let byte =
+                (&mut bytes).find(|&&byte| delimiter == SPACES || !is_padding(byte, delimiter))?;
+            Some([delimiter, b'\n', b'\r'].contains(byte) || is_padding(*byte, delimiter))
+        };
+        self.quotes.clear();
+        let (mut at, mut stray) = (start, None);
+        loop {
+            let Some(found) = memchr3(b'\n', b'\r', b'"', &text[at..]).map(|found| at + found)
+            else {
+                return Ok((at_end()?, stray));
+            };
+            if text[found] != b'"' {
+                return Ok((found, stray));
+            }
+            at = found + 1;
+            if is_edge(&mut text[start..found].iter().rev()) == Some(false) {
+                continue;
+            }
+            let end = closing_quote(text, at);
+            let closes = match end.and_then(|end| is_edge(&mut text[end..].iter())) {
+                Some(closes) => closes,
+                None => at_end().map(|_| end.is_some())?,
+            };
+            match end.filter(|_| closes) {
+                Some(end) => {
+                    self.quotes.push(found..end);
+                    at = end;
+                }
+                None => stray = stray.or(Some(found)),
+            }
+        }
+    }
+
+    /// Moves what is unread to the front of the buffer, and fills the rest.
+    fn fill(&mut self) -> Result<()> {
+        let Text { file, options, quoting, .. } = self.text;
+        options.progress.advance(0)?;
+        self.buffer.copy_within(self.unread.clone(), 0);
+        (self.offset, self.unread) = (self.position().0, 0..self.unread.len());
+        if self.unread.end > MAX_RECORD_BYTES {
+            let is_open = quoting.is_some() && line_ends(&self.buffer) > 0;
+            let cause = if is_open { "; it may have a quote that is never closed" } else { "" };
+            let problem = format!(
+                "the row is longer than the limit of {} MiB{cause}",
+                MAX_RECORD_BYTES >> 20
+            );
+            return Err(file.at().line(self.line).error(problem));
+        }
+        if self.unread.end == self.buffer.len() {
+            self.buffer.resize((2 * self.buffer.len()).min(MAX_RECORD_BYTES + 1), 0);
+        }
+        while self.unread.end < self.buffer.len() && !self.is_exhausted {
+            match self.input.read(&mut self.buffer[self.unread.end..]) {
+                Ok(0) => self.is_exhausted = true,
+                Ok(count) => self.unread.end += count,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(file.unreadable(error)),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The place after the first quote from `at` on that is not doubled.
+pub(super) fn closing_quote(text: &[u8], mut at: usize) -> Option<usize> {
+    loop {
+        at += memchr(b'"', &text[at..])? + 1;
+        if text.get(at) != Some(&b'"') {
+            return Some(at);
+        }
+        at += 1;
+    }
+}
+
+fn line_ends(text: &[u8]) -> u64 {
+    memchr2_iter(b'\n', b'\r', text).filter(|&at| !text[at..].starts_with(b"\r\n")).count() as u64
+}

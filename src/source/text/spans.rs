@@ -1,0 +1,220 @@
+//! Cutting text into spans on all cores, and reading one span into batches.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::builder::Builder;
+use super::records::{Record, Text};
+use crate::error::Result;
+use crate::source::{BATCH_BYTES, Recipe, Request, Sink, Span};
+use crate::value::arrow::record_batch;
+
+const MIN_SPAN_BYTES: u64 = 256;
+/// A thread's share of the pieces that are scanned before their findings are merged.
+const PIECES_A_THREAD: usize = 16;
+/// How many records a scan passes over in search of one that is surely not inside a quote.
+const MAX_DOUBTFUL_RECORDS: usize = 1000;
+/// Progress and the size of the batch are looked at after this much text.
+const STEP_BYTES: u64 = 64 << 10;
+
+/// The part of a file that holds rows.
+#[derive(Clone, Copy)]
+pub(super) struct Body<'a> {
+    pub(super) text: Text<'a>,
+    /// Its offset and line.
+    pub(super) start: (u64, u64),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Detail {
+    line: u64,
+    /// Whether the span holds its file's first row.
+    is_first: bool,
+}
+
+impl Body<'_> {
+    /// One span of it all, which needs no scan.
+    pub(super) fn whole(&self) -> Span {
+        self.span(self.start, u64::MAX, None)
+    }
+
+    fn span(&self, (start, line): (u64, u64), end: u64, rows: Option<u64>) -> Span {
+        let file = self.text.file.clone();
+        let bytes = if self.text.len().is_some() { end - start } else { file.size };
+        let detail = json!(Detail { line, is_first: start == self.start.0 });
+        // A stream is read to its very end, where its checksum is tested.
+        Span { file, range: start..self.text.len().map_or(u64::MAX, |_| end), bytes, rows, detail }
+    }
+}
+
+/// What a format looks for in one piece of a file.
+pub(super) trait Scanner: Send {
+    /// Looks at a record, and says whether it is a row, good or bad.
+    fn visit(&mut self, record: &Record<'_>) -> Result<bool>;
+
+    /// Whether this looks like a row, and not like lines from inside a quoted field.
+    fn is_plausible(&mut self, _: &Record<'_>) -> bool {
+        true
+    }
+}
+
+/// What a scan of one piece found.
+struct Scanned<S> {
+    scanner: S,
+    range: Range<u64>,
+    rows: u64,
+    lines: u64,
+}
+
+/// The records of a body that begin within a range of offsets.
+struct Piece<'a> {
+    body: &'a Body<'a>,
+    range: Range<u64>,
+}
+
+impl Piece<'_> {
+    fn scan<S: Scanner>(
+        &self,
+        request: &Request<'_>,
+        mut scanner: S,
+        (start, line): (u64, u64),
+    ) -> Result<Scanned<S>> {
+        let text = self.body.text;
+        let mut records = text.records(start..self.range.end, line)?;
+        let (mut rows, mut counted) = (0, 0);
+        while let Some(record) = records.next()? {
+            rows += u64::from(scanner.visit(&record)?);
+            if text.len().is_none() && rows % 1024 == 0 {
+                let done = (records.fraction() * text.file.size as f64) as u64;
+                request.advance(done.saturating_sub(std::mem::replace(&mut counted, done)))?;
+            }
+        }
+        let (end, last_line) = records.position();
+        Ok(Scanned { scanner, range: start..end, rows, lines: last_line - line })
+    }
+
+    /// Where its first record probably begins. Only the scan of the piece before can be sure.
+    fn guess_start(&self, scanner: &mut impl Scanner) -> Option<u64> {
+        if self.range.start == self.body.start.0 {
+            return Some(self.range.start);
+        }
+        let mut lines = self.body.text;
+        lines.quoting = None;
+        let mut cut = lines.records(self.range.start - 1..self.range.start, 0).ok()?;
+        while cut.next().ok()?.is_some() {}
+        let start = cut.position().0;
+        if self.body.text.quoting.is_some() {
+            let mut records = self.body.text.records(start..self.range.end, 0).ok()?;
+            for _ in 0..MAX_DOUBTFUL_RECORDS {
+                match records.next().ok()? {
+                    Some(record) if scanner.is_plausible(&record) => return Some(record.offset),
+                    Some(_) => {}
+                    None => break,
+                }
+            }
+        }
+        Some(start)
+    }
+}
+
+/// Cuts the bodies into spans. `merge` gets each span's scanner in order, with the number to add
+/// to the lines that it saw.
+///
+/// Pieces are scanned in parallel from guessed starts. One whose guess proves wrong is scanned
+/// again, so the result is that of a single pass.
+pub(super) fn scan<S: Scanner>(
+    request: &Request<'_>,
+    bodies: &[Body<'_>],
+    scanner: impl Fn(&Body<'_>) -> S + Sync,
+    mut merge: impl FnMut(S, &Body<'_>, u64) -> Result<()>,
+) -> Result<Vec<Span>> {
+    let step = request.span_bytes.max(MIN_SPAN_BYTES);
+    let mut pieces = bodies.iter().flat_map(|body| {
+        let (end, step) = body.text.len().map_or((u64::MAX, u64::MAX), |len| (len, step));
+        let starts = (body.start.0..end).step_by(step as usize);
+        starts.map(move |start| Piece { body, range: start..start.saturating_add(step).min(end) })
+    });
+    let (mut spans, mut next) = (Vec::new(), (0, 0));
+    loop {
+        let wave =
+            Vec::from_iter(pieces.by_ref().take(PIECES_A_THREAD * rayon::current_num_threads()));
+        let Some(first) = wave.first() else { return Ok(spans) };
+        let is_passed = |piece: &Piece<'_>| {
+            let goes_on =
+                first.range.start != first.body.start.0 && std::ptr::eq(piece.body, first.body);
+            goes_on && piece.range.end <= next.0
+        };
+        let guess = |piece: &Piece<'_>| {
+            let mut scanner = Some(piece).filter(|it| !is_passed(it)).map(|it| scanner(it.body))?;
+            let start = piece.guess_start(&mut scanner)?;
+            piece.scan(request, scanner, (start, 0)).ok()
+        };
+        let guesses: Vec<_> = wave.par_iter().with_max_len(1).map(guess).collect();
+        for (piece @ Piece { body, range }, guessed) in wave.iter().zip(guesses) {
+            if range.start == body.start.0 {
+                next = body.start;
+            }
+            request.advance(body.text.len().map_or(0, |_| range.end - range.start))?;
+            if next.0 >= range.end {
+                continue;
+            }
+            let (scanned, lines_before) = match guessed.filter(|it| it.range.start == next.0) {
+                Some(scanned) => (scanned, next.1),
+                None => (piece.scan(request, scanner(body), next)?, 0),
+            };
+            merge(scanned.scanner, body, lines_before)?;
+            spans.push(body.span(next, scanned.range.end, Some(scanned.rows)));
+            next = (scanned.range.end, next.1 + scanned.lines);
+        }
+    }
+}
+
+/// Reads a span. `add` puts a record's values in the builders, one for each column, and says
+/// whether it was a row. It is told whether the record may be its file's first row.
+pub(super) fn read(
+    text: Text<'_>,
+    recipe: &Recipe,
+    span: &Span,
+    sink: &mut dyn Sink,
+    mut add: impl FnMut(&Record<'_>, bool, &mut [Builder]) -> Result<bool>,
+) -> Result<()> {
+    let Detail { line, is_first } = span.detail()?;
+    let mut records = text.records(span.range.clone(), line)?;
+    // The first column is `data`, if there is one. Room that stays unused is never touched.
+    let room = span.bytes.saturating_mul(2).min(BATCH_BYTES as u64 / 8 * 9) as usize;
+    let fresh = || {
+        let columns = recipe.columns.iter().enumerate();
+        Vec::from_iter(
+            columns.map(|(at, column)| Builder::new(column, if at == 0 { room } else { 0 })),
+        )
+    };
+    let batch = |builders: &mut [Builder]| {
+        record_batch(&recipe.columns, builders.iter_mut().map(Builder::finish))
+    };
+    let (mut builders, mut row, mut looked_at) = (fresh(), 0, span.range.start);
+    while let Some(record) = records.next()? {
+        let offset = record.offset + record.range.len() as u64;
+        match add(&record, is_first && row == 0, &mut builders) {
+            Ok(false) => continue,
+            Ok(true) => builders.iter_mut().for_each(Builder::end_row),
+            Err(error) => {
+                builders.iter_mut().for_each(Builder::abandon_row);
+                sink.bad_row(row, error)?;
+            }
+        }
+        row += 1;
+        if offset - looked_at >= STEP_BYTES {
+            looked_at = offset;
+            sink.reached(records.fraction())?;
+            if builders.iter().map(Builder::bytes).sum::<usize>() >= BATCH_BYTES {
+                sink.rows(batch(&mut builders)?)?;
+                builders = fresh();
+            }
+        }
+    }
+    let last = batch(&mut builders)?;
+    if last.num_rows() > 0 { sink.rows(last) } else { Ok(()) }
+}
