@@ -5,9 +5,9 @@ mod cells;
 mod csv;
 mod libsvm;
 mod number;
-mod records;
+pub(super) mod records;
 mod short;
-mod spans;
+pub(super) mod spans;
 mod tally;
 
 use std::io::Read;
@@ -22,7 +22,7 @@ pub(super) const FORMATS: &[&dyn Format] = &[&libsvm::LibSvm, &csv::Csv];
 const SHOWN: usize = 40;
 
 /// A value as a message shows it.
-fn shown(value: &[u8]) -> String {
+pub(super) fn shown(value: &[u8]) -> String {
     let text = String::from_utf8_lossy(&value[..value.len().min(4 * SHOWN + 4)]);
     match text.char_indices().nth(SHOWN) {
         Some((end, _)) => format!("{:?}…", &text[..end]),
@@ -37,7 +37,7 @@ fn is_binary(bytes: &[u8]) -> bool {
 }
 
 /// The text of a file's first bytes, unless they are binary.
-fn text_of(head: &[u8]) -> Option<Vec<u8>> {
+pub(super) fn text_of(head: &[u8]) -> Option<Vec<u8>> {
     let mut text = Vec::new();
     records::decoder(head, None).read_to_end(&mut text).ok()?;
     (!text.is_empty() && !is_binary(&text)).then_some(text)

@@ -26,8 +26,8 @@ pub(super) fn decoder<R: Read>(bytes: R, encoding: Option<&'static Encoding>) ->
 
 /// A text file. Offsets into it count bytes of its decoded text.
 #[derive(Clone, Copy)]
-pub(super) struct Text<'a> {
-    pub(super) file: &'a SourceFile,
+pub(crate) struct Text<'a> {
+    pub(crate) file: &'a SourceFile,
     options: &'a IngestOptions,
     encoding: Option<&'static Encoding>,
     /// Where the text begins in the file, if it lies there as it is and so can be entered anywhere.
@@ -37,7 +37,7 @@ pub(super) struct Text<'a> {
 }
 
 impl<'a> Text<'a> {
-    pub(super) fn open(file: &'a SourceFile, options: &'a IngestOptions) -> Result<Self> {
+    pub(crate) fn open(file: &'a SourceFile, options: &'a IngestOptions) -> Result<Self> {
         let named = options.encoding.as_deref().map(|name| {
             let spellings = [name.into(), name.replace('-', ""), name.replace('_', "-")];
             let found = spellings.iter().find_map(|it| Encoding::for_label_no_replacement(it.as_bytes()));
@@ -61,12 +61,12 @@ impl<'a> Text<'a> {
     }
 
     /// Its length, if it can be entered anywhere.
-    pub(super) fn len(&self) -> Option<u64> {
+    pub(crate) fn len(&self) -> Option<u64> {
         self.verbatim.map(|start| self.file.size.saturating_sub(start))
     }
 
     /// The records that begin within `range`, whose start is that of line number `line`.
-    pub(super) fn records(self, range: Range<u64>, line: u64) -> Result<Records<'a>> {
+    pub(crate) fn records(self, range: Range<u64>, line: u64) -> Result<Records<'a>> {
         let (mut input, taken) = (self.file.open()?, Rc::new(Cell::new(0)));
         let input: io::Result<Box<dyn Read>> = match self.verbatim {
             Some(start) => input.skip(start + range.start).map(|()| Box::new(input) as _),
@@ -115,7 +115,7 @@ impl Read for Watched {
 }
 
 /// One record, which is not empty.
-pub(super) struct Record<'a> {
+pub(crate) struct Record<'a> {
     /// The record and its surroundings, which let it be loaded in whole words.
     pub(super) text: &'a [u8],
     /// Where it lies in `text`, without its line end.
@@ -124,20 +124,20 @@ pub(super) struct Record<'a> {
     pub(super) quotes: &'a [Range<usize>],
     /// A quote that opens a field and is not closed at the end of one. It is left as text.
     pub(super) stray_quote: Option<usize>,
-    pub(super) offset: u64,
-    pub(super) line: u64,
+    pub(crate) offset: u64,
+    pub(crate) line: u64,
     /// How many line ends lie inside it.
     pub(super) breaks: u64,
 }
 
 impl Record<'_> {
-    pub(super) fn bytes(&self) -> &[u8] {
+    pub(crate) fn bytes(&self) -> &[u8] {
         &self.text[self.range.clone()]
     }
 }
 
 /// Reads records in blocks. Empty lines are passed over, and a line ends with LF, CRLF or CR.
-pub(super) struct Records<'a> {
+pub(crate) struct Records<'a> {
     text: Text<'a>,
     input: Box<dyn Read>,
     taken: Rc<Cell<u64>>,
@@ -156,12 +156,12 @@ struct NeedsMore;
 
 impl Records<'_> {
     /// The offset and line that reading has reached: after the last record, those of the next.
-    pub(super) fn position(&self) -> (u64, u64) {
+    pub(crate) fn position(&self) -> (u64, u64) {
         (self.offset + self.unread.start as u64, self.line)
     }
 
     /// About what fraction of the range has been read.
-    pub(super) fn fraction(&self) -> f64 {
+    pub(crate) fn fraction(&self) -> f64 {
         let (done, all) = match self.text.verbatim {
             Some(_) => (
                 self.position().0 - self.range.start,
@@ -172,7 +172,7 @@ impl Records<'_> {
         (done as f64 / all.max(1) as f64).min(1.0)
     }
 
-    pub(super) fn next(&mut self) -> Result<Option<Record<'_>>> {
+    pub(crate) fn next(&mut self) -> Result<Option<Record<'_>>> {
         let (end, stray_quote) = loop {
             let line_end = match self.buffer[self.unread.clone()] {
                 [] if self.is_exhausted => return Ok(None),

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::builder::Builder;
-use super::records::{Record, Text};
+use super::records::{Record, Records, Text};
 use crate::error::Result;
 use crate::source::{BATCH_BYTES, Recipe, Request, Sink, Span};
 use crate::value::arrow::record_batch;
@@ -22,10 +22,10 @@ const STEP_BYTES: u64 = 64 << 10;
 
 /// The part of a file that holds rows.
 #[derive(Clone, Copy)]
-pub(super) struct Body<'a> {
-    pub(super) text: Text<'a>,
+pub(crate) struct Body<'a> {
+    pub(crate) text: Text<'a>,
     /// Its offset and line.
-    pub(super) start: (u64, u64),
+    pub(crate) start: (u64, u64),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -35,9 +35,16 @@ struct Detail {
     is_first: bool,
 }
 
+impl<'a> Text<'a> {
+    /// The records of a span that [`scan`] or [`Body::whole`] gave.
+    pub(crate) fn records_of(self, span: &Span) -> Result<Records<'a>> {
+        self.records(span.range.clone(), span.detail::<Detail>()?.line)
+    }
+}
+
 impl Body<'_> {
     /// One span of it all, which needs no scan.
-    pub(super) fn whole(&self) -> Span {
+    pub(crate) fn whole(&self) -> Span {
         self.span(self.start, u64::MAX, None)
     }
 
@@ -51,7 +58,7 @@ impl Body<'_> {
 }
 
 /// What a format looks for in one piece of a file.
-pub(super) trait Scanner: Send {
+pub(crate) trait Scanner: Send {
     /// Looks at a record, and says whether it is a row, good or bad.
     fn visit(&mut self, record: &Record<'_>) -> Result<bool>;
 
@@ -125,7 +132,7 @@ impl Piece<'_> {
 ///
 /// Pieces are scanned in parallel from guessed starts. One whose guess proves wrong is scanned
 /// again, so the result is that of a single pass.
-pub(super) fn scan<S: Scanner>(
+pub(crate) fn scan<S: Scanner>(
     request: &Request<'_>,
     bodies: &[Body<'_>],
     scanner: impl Fn(&Body<'_>) -> S + Sync,
@@ -181,8 +188,7 @@ pub(super) fn read(
     sink: &mut dyn Sink,
     mut add: impl FnMut(&Record<'_>, bool, &mut [Builder]) -> Result<bool>,
 ) -> Result<()> {
-    let Detail { line, is_first } = span.detail()?;
-    let mut records = text.records(span.range.clone(), line)?;
+    let (mut records, is_first) = (text.records_of(span)?, span.detail::<Detail>()?.is_first);
     // The first column is `data`, if there is one. Room that stays unused is never touched.
     let room = span.bytes.saturating_mul(2).min(BATCH_BYTES as u64 / 8 * 9) as usize;
     let fresh = || {

@@ -139,7 +139,9 @@ fn is_dressed(cell: &[u8]) -> bool {
     first.zip(cell.iter().rposition(u8::is_ascii_digit)).is_some_and(|(first, last)| {
         first <= 5
             && cell.len() - last <= 6
-            && !cell[..first].iter().any(u8::is_ascii_alphabetic)
+            && !cell[..first]
+                .iter()
+                .any(|&byte| byte.is_ascii_alphabetic() || b"<>".contains(&byte))
             && Notation::could_be_number(&cell[first..=last])
     })
 }

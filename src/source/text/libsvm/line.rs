@@ -16,6 +16,7 @@ use crate::value::Number;
 
 /// A row is at most `i32::MAX` wide.
 const MAX_INDEX: i128 = i32::MAX as i128 - 1;
+pub(super) const WAY_OUT: &str = "mend it, or leave such rows out with --on-error skip";
 
 /// A line that holds more than a comment.
 pub(super) struct Line<'a> {
@@ -67,6 +68,16 @@ impl<'a> Line<'a> {
 
     pub(super) fn labels(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         self.label.split(|&byte| byte == b',').filter(|label| !label.is_empty())
+    }
+
+    pub(super) fn query_id(&self) -> Result<Option<i64>, Fault> {
+        let read = |qid| {
+            Reading::plain(qid).fit().ok_or_else(|| Fault {
+                field: "qid".into(),
+                problem: format!("{} is not a 64-bit whole number; {WAY_OUT}", shown(qid)),
+            })
+        };
+        self.qid.map(read).transpose()
     }
 
     /// The indices of the first and last features, where those can be read.
@@ -149,19 +160,18 @@ fn read_short<S: Simd, T: Number>(
 
 fn read_feature<T: Number>(token: &[u8], dtype: DType) -> Result<(i32, T), Fault> {
     let fault = |problem: String| Fault { field: shown(token), problem };
-    let way_out = "mend it, or leave such rows out with --on-error skip";
     let Some((_, value)) = halves(token) else {
         return Err(fault(format!(
-            "a feature is written index:value; {way_out}, or pass over a heading with --skip-rows"
+            "a feature is written index:value; {WAY_OUT}, or pass over a heading with --skip-rows"
         )));
     };
     let index = index_of(token).ok_or_else(|| {
-        fault(format!("an index is a whole number from 0 to {MAX_INDEX}; {way_out}"))
+        fault(format!("an index is a whole number from 0 to {MAX_INDEX}; {WAY_OUT}"))
     })?;
     match Reading::plain(value) {
-        Reading::Word => Err(fault(format!("{} is not a number; {way_out}", shown(value)))),
+        Reading::Word => Err(fault(format!("{} is not a number; {WAY_OUT}", shown(value)))),
         reading => fit(reading, dtype).map(|value| (index, value)).ok_or_else(|| {
-            let wider = if reading.fit::<f64>().is_some() { "give --dtype f64" } else { way_out };
+            let wider = if reading.fit::<f64>().is_some() { "give --dtype f64" } else { WAY_OUT };
             fault(format!("{} does not fit {dtype}; {wider}", shown(value)))
         }),
     }

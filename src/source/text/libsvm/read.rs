@@ -1,6 +1,6 @@
 //! Reading LibSVM lines into a sparse column, labels and query ids.
 
-use super::line::{Fault, Line};
+use super::line::{Fault, Line, WAY_OUT};
 use crate::error::Result;
 use crate::schema::{Column, Kind};
 use crate::source::text::builder::Builder;
@@ -20,19 +20,16 @@ pub(super) fn read(recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<
         let Some(line) = Line::new(record.text, record.range.clone()) else { return Ok(false) };
         let mut add = || {
             let [features, others @ ..] = &mut *builders else { return Ok(()) };
-            if let [label, ..] = others {
-                let is_indented = record.bytes()[0].is_ascii_whitespace();
-                add_label(&line, is_indented, &columns[1], label)?;
-            }
             let count = line.add_features(recipe.options.sort_indices, &mut starts, features)?;
-            rebase(features.last_indices(count), base, columns[0].shape[0])?;
-            match others {
-                [_, qid] => add_qid(line.qid, qid),
-                [_] if line.qid.is_some() => {
-                    Err(fault("qid", "the earlier cache has no qid column".into()))
-                }
-                _ => Ok(()),
+            let qid = line.query_id()?;
+            if let [_, qids] = others {
+                qids.push(qid.map_or(Reading::Missing, |qid| Reading::Whole(qid.into())));
             }
+            if let [labels, ..] = others {
+                add_label(&line, record.bytes()[0].is_ascii_whitespace(), &columns[1], labels)?;
+            }
+            // Last, since the survey made no room for a line with any other fault.
+            rebase(features.last_indices(count), base, columns[0].shape[0])
         };
         let at = || span.file.at().line(record.line);
         add().map(|()| true).map_err(|Fault { field, problem }| at().field(field).error(problem))
@@ -49,7 +46,6 @@ fn add_label(
     column: &Column,
     to: &mut Builder,
 ) -> Result<(), Fault> {
-    let way_out = "mend it, or leave such rows out with --on-error skip";
     let mut push = |label: &[u8]| {
         let reading = LABELS.read(label);
         let is_gap = reading == Reading::Missing && column.kind == Kind::Ragged;
@@ -59,7 +55,7 @@ fn add_label(
             } else {
                 "is not a number".into()
             };
-            fault("label", format!("{} {problem}; {way_out}", shown(label)))
+            fault("label", format!("{} {problem}; {WAY_OUT}", shown(label)))
         })
     };
     match line.label {
@@ -67,24 +63,14 @@ fn add_label(
         // Otherwise `label:weight` would pass for a feature.
         [] if !is_indented => Err(fault(
             "label",
-            format!("the line begins with a feature or a weighted label; {way_out}"),
+            format!("the line begins with a feature or a weighted label; {WAY_OUT}"),
         )),
         label if label.contains(&b',') => Err(fault(
             "label",
-            format!("{} is not one number, as the other labels are; {way_out}", shown(label)),
+            format!("{} is not one number, as the other labels are; {WAY_OUT}", shown(label)),
         )),
         label => push(label),
     }
-}
-
-fn add_qid(qid: Option<&[u8]>, to: &mut Builder) -> Result<(), Fault> {
-    let problem = || {
-        format!(
-            "{} is not a 64-bit whole number; mend it, or give --on-error skip",
-            shown(qid.unwrap_or_default())
-        )
-    };
-    to.push(qid.map_or(Reading::Missing, Reading::plain)).ok_or_else(|| fault("qid", problem()))
 }
 
 /// Counts a row's rising indices from 0, and checks them against the width.

@@ -66,7 +66,7 @@ impl Scanner for Glance {
         if needs != self.needs {
             let is_good = line.add_features(self.sorts, &mut self.starts, &mut self.trial).is_ok()
                 && labels().all(|label| !matches!(label, Reading::Word | Reading::Huge))
-                && line.qid.is_none_or(|qid| Reading::plain(qid).fit::<i64>().is_some());
+                && line.query_id().is_ok();
             self.trial.abandon_row();
             self.needs = if is_good { needs } else { self.needs };
         }

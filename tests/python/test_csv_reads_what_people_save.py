@@ -1,0 +1,306 @@
+"""A table gives the same rows however it was saved, and the rows that other readers give."""
+
+import csv
+import gzip
+import io
+import itertools
+import json
+import random
+import warnings
+from fractions import Fraction
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import rowmap
+
+pytestmark = pytest.mark.filterwarnings("error::rowmap.RowmapWarning")
+
+NAMES = ["width", "depth", "kind", "mass"]
+ROWS = [[1.5, -2, "ash", 1250.25], [0.25, 40, "elm é", 7], [3, 0.125, "ash", -0.5]]
+NUMBERS = [[row[0], row[1], row[3]] for row in ROWS]
+
+
+def table(delimiter=",", end="\n", spell=str, **dialect):
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=delimiter, lineterminator=end, **dialect)
+    writer.writerows([NAMES] + [[spell(cell) for cell in row] for row in ROWS])
+    return text.getvalue()
+
+
+def german(cell):
+    return cell if isinstance(cell, str) else f"{cell:_}".replace(".", ",").replace("_", ".")
+
+
+CLEAN = table()
+SAVED = {
+    "clean": CLEAN,
+    "tabs": table("\t"),
+    "bars": table("|"),
+    "semicolons": table(";"),
+    "decimal commas": table(";", spell=german),
+    "runs of spaces": " " + table(" ").replace(" ", " \t  ").replace("elm \t  é", "elm é"),
+    "a space after each comma": CLEAN.replace(",", ", "),
+    "all quoted": table(quoting=csv.QUOTE_ALL),
+    "quoted after a space": table(quoting=csv.QUOTE_ALL).replace(",", ", "),
+    "thousands": CLEAN.replace("1250.25", '"1,250.25"'),
+    "typeset minus": CLEAN.replace("-", "\N{MINUS SIGN}"),
+    "exponents": table(spell=lambda cell: cell if isinstance(cell, str) else f"{cell:+.18E}"),
+    "crlf": table(end="\r\n"),
+    "cr": table(end="\r"),
+    "crcrlf": table(end="\r\r\n"),
+    "no last line end": CLEAN.rstrip(),
+    "blank rows": "\n" + CLEAN.replace("\n", "\n  \n\n"),
+    "trailing commas": CLEAN.replace("\n", ",\n"),
+    "trailing commas below the header": table(end=",\n").replace(",\n", "\n", 1),
+    "a trailing comma in the header": CLEAN.replace("\n", ",\n", 1),
+    "an empty first column": "".join(f",{line}\n" for line in CLEAN.splitlines()),
+    "title": "Trees, as of May\n\n" + CLEAN,
+    "padded title": "Trees,,,\n,,,\n" + CLEAN,
+    "comments": "# Exported: 2024-05-01\n# Rows, 3\n" + CLEAN,
+    "header in a comment": "# " + CLEAN,
+    "groups above the header": "Size,,Other,\n" + CLEAN,
+    "sep line": "sep=;\n" + table(";"),
+    "utf-8 mark": CLEAN.encode("utf-8-sig"),
+    "utf-16": table("\t", "\r\n").encode("utf-16"),
+    "gzip in two members": gzip.compress(CLEAN[:30].encode()) + gzip.compress(CLEAN[30:].encode()),
+    "zstd": pa.compress(CLEAN.encode("utf-8-sig"), "zstd", asbytes=True),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    numbers = itertools.count()
+
+    def ingest(text, **options):
+        path = tmp_path / f"table{next(numbers)}"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return rowmap.ingest(path, path.with_suffix(".rowmap"), **options)
+
+    return ingest
+
+
+def choices(dataset):
+    return dataset.info()["ingests"][0]["choices"]
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_every_way_of_saving_gives_the_same_rows(read, form):
+    dataset = read(SAVED[form])
+    assert list(dataset.columns) == ["data", "kind"]
+    assert dataset[:]["data"].tolist() == NUMBERS
+    assert list(dataset[:]["kind"]) == [row[2] for row in ROWS]
+    assert dataset.columns["data"].fields == ["width", "depth", "mass"]
+
+
+def test_choices_are_stated_and_a_flag_overrides_each(read):
+    text = "Trees\na;b\n1,5;2\n3;4,25\n"
+    stated = {"delimiter": ";", "decimal": ",", "header": True, "skip_rows": 1, "fields": 2}
+    assert choices(read(text)) == stated
+    assert read(text, skip_rows=3, header=False)[:]["data"].tolist() == [[3, 4.25]]
+    assert read("1;2\n3;4\n", header=True).columns["data"].fields == ["1", "2"]
+    assert list(read("a b\nc d\n", delimiter=" ", header=False)[:]["field_1"]) == ["b", "d"]
+    assert read('n\n"1,234"\n', decimal=".")[:]["data"].tolist() == [[1234]]
+    assert read("n\n1,250\n2\n", decimal=",")[:]["data"].tolist() == [[1.25], [2]]
+    assert list(read(CLEAN.encode("latin1"), encoding="latin-1")[:]["kind"])[1] == "elm é"
+
+
+@pytest.mark.parametrize(
+    ("text", "first", "warning"),
+    [
+        ("0,1\n" + "0.5,1.5\n" * 9, [0.5, 1.5], "taken to name the fields"),
+        (",0,1\n0,7,9\n1,8,3\n", [0, 7, 9], "taken to name the fields"),
+        ("land,2019,2020\nfr,7,9\nde,8,3\n", [2019, 2020], "taken as a row"),
+        ("Results\n\n1,2,3\n4,5,6\n", [1, 2, 3], "passed over as a title"),
+        ("k,x\na,1\nb,2\nTotal,3\n", [1], "line 4: this looks like a row of totals"),
+        ("x,y\n1,2\n,\n3,4\n", [1, 2], "1 rows of bare delimiters"),
+        ('x,y\n"1,5",2\n', [1.5, 2], "decimal comma"),
+        ("x,price\n1,$5\n2,$6.50\n", [1], '"price" was read as text'),
+        ("label,x\n1,2\n", [1, 2], "give --label 0"),
+        ('t\tx\n"a\t1\nb"\t2\n', [2], "line 2: a quoted field joins lines"),
+    ],
+)
+def test_a_doubtful_choice_comes_with_a_warning(read, text, first, warning):
+    with pytest.warns(rowmap.RowmapWarning, match=warning):
+        assert read(text)[0]["data"].tolist() == first
+
+
+def test_missing_numbers_are_nan_and_words_in_text_stay_words(read):
+    cells = ["", "NA", "n/a", "NaN", "NULL", "?"]
+    rows = read("x,y,t\n1,2,a\n" + "".join(f"{cell},3,{cell}\n" for cell in cells), keep=["t"])[:]
+    assert np.isnan(rows["data"][1:, 0]).all()
+    assert list(rows["t"]) == ["a", *cells]
+    assert not rows.nulls
+
+
+def test_named_markers_replace_the_usual_ones_in_every_field(read):
+    rows = read("x;t\n-;a\n-200,0;-\n1,5;b\n", na=["-200", "-"])[:]
+    np.testing.assert_array_equal(rows["data"][:, 0], [np.nan, np.nan, 1.5])
+    assert rows.nulls["t"].tolist() == [False, True, False]
+    with pytest.raises(rowmap.SourceError, match='"NA" is not a number'):
+        read("x\n1\n2\nNA\n", na=["-"])
+
+
+@pytest.mark.parametrize(
+    ("cells", "dtype", "values"),
+    [
+        (["25130987", "-1", "+2.0"], "int64", [25130987, -1, 2]),
+        (["1"] * 2000 + ["0.5"], "float32", [1] * 2000 + [0.5]),
+        (["25130987", "0.5"], "float64", [25130987, 0.5]),
+        ([str(2**64 - 1)], "uint64", [2**64 - 1]),
+        (["b", "B", "a", "b"], "int64", [2, 0, 1, 2]),
+    ],
+)
+def test_labels_take_a_type_that_holds_them_all(read, cells, dtype, values):
+    labels = read("x,y\n" + "".join(f"0,{cell}\n" for cell in cells), label=-1)[:]["label"]
+    assert (labels.dtype, labels.tolist()) == (dtype, values)
+
+
+@pytest.mark.parametrize("labels", [["3", "NA", "4"], ["cat", "", "dog"]])
+def test_a_missing_label_is_null(read, labels):
+    rows = read("x,y\n" + "".join(f"0,{label}\n" for label in labels), label="y")[:]
+    assert rows.nulls["label"].tolist() == [False, True, False]
+
+
+def test_fields_are_kept_dropped_shaped_and_turned_into_classes(read):
+    text = "id,zip,a,junk,b,size,data\n9007199254740993,08123,1,x,2,10,p\n2,10115,3,y,4,9,q\n"
+    options = {"keep": ["id", "zip"], "drop": ["junk"], "categorical": ["size"]}
+    dataset = read(text, shape=(2, 1), dtype="u8", **options)
+    rows = dataset[:]
+    assert list(dataset.columns) == ["data", "id", "zip", "size", "data_6"]
+    assert (rows["data"].dtype, rows["data"].tolist()) == ("uint8", [[[1], [2]], [[3], [4]]])
+    assert (rows["id"].tolist(), list(rows["zip"])) == ([2**53 + 1, 2], ["08123", "10115"])
+    assert (dataset.columns["size"].classes, rows["size"].tolist()) == (["10", "9"], [0, 1])
+
+
+def test_an_empty_last_field_counts_when_the_shape_needs_it(read):
+    assert read("1,2,\n3,4,\n")[:]["data"].shape == (2, 2)
+    assert np.isnan(read("1,2,\n3,4,\n", shape=[3])[:]["data"][:, 2]).all()
+    late = read("1,2,\n" * 2000 + "1,2,3\n")[:]["data"]
+    assert late[-1].tolist() == [1, 2, 3]
+
+
+def test_a_field_that_begins_empty_is_typed_by_the_whole_file(read):
+    dataset = read("x,note,y\n" + "1,,\n" * 2000 + "1,late,2\n")
+    assert (dataset[-1]["note"], dataset[-1]["data"].tolist()) == ("late", [1, 2])
+
+
+def test_a_test_split_takes_classes_types_and_roles_from_like(read):
+    text = "id,x,note,y\n1,-9,some,b\n2,5,words,a\n"
+    train = read(text, label="y", drop=["id"], dtype="f64", na=["-9"])
+    test = read("id;x;note;y\n3;-9;42;b\n", like=train.path)
+    assert list(test.columns) == list(train.columns) == ["data", "label", "note"]
+    assert (test.classes, test[0]["label"], test[0]["note"]) == (["a", "b"], 1, "42")
+    assert test[0]["data"].dtype == "float64" and np.isnan(test[0]["data"]).all()
+    assert list(read("id,x,note\n3,1,z\n", like=train.path).columns) == ["data", "note"]
+    with pytest.raises(rowmap.SourceError, match='"many" is not a number'):
+        read("id,x,note,y\n3,many,z,a\n4,1,z,a\n5,more,z,a\n", like=train.path, header=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "labels"),
+    [
+        ("7\n9\n7\n", {}, [7, 9, 7]),
+        ("label\n7\n9\n7\n", {}, [7, 9, 7]),
+        ("dog\ncat\ndog\n", {}, [1, 0, 1]),
+        ("id,label\n1,dog\n2,cat\n3,dog\n", {}, [1, 0, 1]),
+        ("1,0\n0,1\n1,1\n", {}, [[1, 0], [0, 1], [1, 1]]),
+        ("1,0.5,\n0,1,\n1,1,\n", {"label_shape": (1, 2)}, [[[1, 0.5]], [[0, 1]], [[1, 1]]]),
+    ],
+)
+def test_a_file_of_labels_is_joined_row_for_row(read, tmp_path, text, options, labels):
+    (tmp_path / "labels").write_text(text)
+    assert read(CLEAN, labels=tmp_path / "labels", **options)[:]["label"].tolist() == labels
+
+
+def test_a_folder_is_read_in_order_whichever_files_have_the_header(tmp_path):
+    files = {"0.csv": "", "1.csv": "x,y\n", "2.csv": "X,Y\n1,2\n", "3.csv": "3,4\n", ".4": "5,6\n"}
+    (tmp_path / "parts").mkdir()
+    for name, text in files.items():
+        (tmp_path / "parts" / name).write_text(text)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        dataset = rowmap.ingest(tmp_path / "parts", tmp_path / "cache")
+    assert dataset[:]["data"].tolist() == [[1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_rows_do_not_depend_on_where_the_file_is_cut(read, end):
+    draw = random.Random(0)
+    pieces = ["word", " ", ",", '"', "\n", "\r\n", "1,x,2\n", "é" * 150]
+    texts = ["<" + "".join(draw.choices(pieces, k=draw.randrange(12))) + ">" for _ in range(300)]
+    saved = io.StringIO()
+    writer = csv.writer(saved, lineterminator=end, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows([["x", "text", "y"]] + [[at, text, at % 3] for at, text in enumerate(texts)])
+    text = saved.getvalue()
+    for options in [{}, {"shard_size": 999, "threads": 1}, {"shard_size": 2500, "threads": 3}]:
+        rows = read(text, label="y", **options)[:]
+        assert list(rows["text"]) == texts
+        assert rows["data"][:, 0].tolist() == list(range(300))
+        with pytest.raises(rowmap.SourceError) as caught:
+            read(text + "oops,a,1" + end, label="y", **options)
+        assert caught.value.line == len(text.splitlines()) + 1
+
+
+@pytest.mark.parametrize("form", ["%.3f", "%.6f", "%.12f", "%.9g", "%.17g", "%.18e"])
+def test_floats_are_correctly_rounded(read, form):
+    draw = np.random.default_rng(0)
+    near = (draw.normal(size=2000) * 10.0 ** draw.integers(-3, 5, 2000)).astype("f4")
+    ties = (near.astype("f8") + np.nextafter(near, np.float32("inf"))) / 2
+    cells = [form % value for value in ties]
+    text = "\n".join(map(",".join, zip(cells[::2], cells[1::2], strict=True)))
+    assert read(text, dtype="f64")[:]["data"].ravel().tolist() == list(map(float, cells))
+    for cell, value in zip(cells, read(text)[:]["data"].ravel(), strict=True):
+        around = [value, *np.nextafter(value, np.array([-np.inf, np.inf], "f4"))]
+        errors = [abs(Fraction(cell) - Fraction(float(each))) for each in around]
+        assert errors[0] == min(errors), cell
+
+
+# Each file's options for rowmap, and then for pandas.
+NO_HEADER = {"header": None}
+CORPUS = {
+    "lightgbm-binary.test": ({}, {"sep": "\t", **NO_HEADER}),
+    "iris.data": ({}, NO_HEADER),
+    "winequality-red.csv": ({}, {"sep": ";"}),
+    "adult.head.data": ({}, {"skipinitialspace": True, **NO_HEADER}),
+    "airfoil_self_noise.dat": ({}, {"sep": "\t", **NO_HEADER}),
+    "Concrete_Data.csv": ({}, {"sep": ";", "decimal": ","}),
+    "pendigits.tes": ({}, NO_HEADER),
+    "auto-mpg.data-original": ({}, {"sep": r"\s+", **NO_HEADER}),
+    "AirQualityUCI.csv": ({}, {"sep": ";", "decimal": ","}),
+    "bike-sharing-day.csv": ({}, {}),
+    "penguins.csv": ({}, {}),
+    "mnist_train_100.csv": ({}, NO_HEADER),
+    "aggregate_test_100.csv.gz": ({"keep": ["c5", "c6", "c9", "c10"]}, {}),
+}
+
+
+def test_every_table_of_the_corpus_is_listed(corpus):
+    assert {path.name for path in (corpus / "csv").iterdir() if path.is_file()} == set(CORPUS)
+
+
+@pytest.mark.parametrize("name", CORPUS)
+def test_real_tables_give_what_pandas_gives(corpus, tmp_path, name):
+    warnings.simplefilter("ignore", rowmap.RowmapWarning)
+    (ours, theirs), path = CORPUS[name], corpus / "csv" / name
+    frame = pd.read_csv(path, **theirs).dropna(how="all").dropna(how="all", axis=1)
+    numbers = frame.drop(columns=ours.get("keep", [])).select_dtypes("number")
+    rows = rowmap.ingest(path, tmp_path / "cache", shard_size=50_000, **ours)[:]
+    np.testing.assert_array_equal(rows.pop("data"), numbers.to_numpy("f4"))
+    others = frame.drop(columns=numbers.columns).fillna("NA")
+    assert [list(column) for column in rows.values()] == [list(others[it]) for it in others]
+
+
+def test_the_spectrum_of_quoting_gives_its_expected_values(corpus, tmp_path):
+    warnings.simplefilter("ignore", rowmap.RowmapWarning)
+    paths = sorted((corpus / "csv/csv-spectrum").glob("*.csv"))
+    assert len(paths) == 7
+    for path in paths:
+        expected = json.loads(path.with_suffix(".json").read_text())
+        rows = rowmap.ingest(path, tmp_path / path.stem, keep=list(expected[0]))[:]
+        for name, column in rows.items():
+            nulls = rows.nulls.get(name, [False] * len(expected))
+            found = ["" if null else str(cell) for cell, null in zip(column, nulls, strict=True)]
+            assert found == [row[name] for row in expected], path
