@@ -1,5 +1,7 @@
 //! The share of predictions that are right.
 
+use fearless_simd::{Simd, dispatch};
+use fearless_simd_macros::simd;
 use serde::{Deserialize, Serialize};
 
 use super::Metric;
@@ -7,6 +9,7 @@ use super::classify::{Classifier, check_threshold};
 use super::labels::{IGNORED, Labels};
 use super::options::{accumulate, metric, require};
 use super::total::Total;
+use crate::cpu;
 use crate::error::Result;
 use crate::value::Tensor;
 
@@ -55,12 +58,19 @@ impl Accuracy {
         let labels = Labels::new(labels, self.ignore())?;
         let classifier = Classifier::new(predictions, labels, self.axis, self.threshold)?;
         classifier.top_k(self.top_k)?.tally(|hits: &mut Hits, labels, chosen| {
-            for (&label, &chosen) in labels.iter().zip(chosen) {
-                hits.correct += u64::from((label == chosen) & (label != IGNORED));
-                hits.count += u64::from(label != IGNORED);
-            }
+            hits.absorb(&dispatch!(cpu::level(), simd => count_hits(simd, labels, chosen)));
         })
     }
+}
+
+#[simd]
+fn count_hits<S: Simd>(_: S, labels: &[i64], chosen: &[i64]) -> Hits {
+    let mut hits = Hits::default();
+    for (&label, &chosen) in labels.iter().zip(chosen) {
+        hits.correct += u64::from((label == chosen) & (label != IGNORED));
+        hits.count += u64::from(label != IGNORED);
+    }
+    hits
 }
 
 impl Metric for Accuracy {

@@ -4,9 +4,12 @@ use std::fmt::Display;
 use std::ops::Range;
 
 use bytemuck::cast_slice;
+use fearless_simd::{Simd, dispatch};
+use fearless_simd_macros::simd;
 
 use super::options::require;
 use super::vectors::{Vectors, rounded, squeezed};
+use crate::cpu;
 use crate::error::{Error, Result};
 use crate::schema::with_number;
 use crate::value::{Number, Tensor};
@@ -159,32 +162,46 @@ pub(super) fn read_ids(
 ) -> Result<(), (usize, String)> {
     with_number!(tensor.dtype(), T => {
         let values = &cast_slice::<_, T>(tensor.as_bytes())[tile.clone()];
-        typed_ids(values, ignore, classes, ids).map_err(|at| (tile.start + at, values[at].to_string()))
+        ids.resize(values.len(), 0);
+        if dispatch!(cpu::level(), simd => to_ids(simd, values, ignore, classes.clone(), ids)) {
+            return Ok(());
+        }
+        let at = ids.iter().take_while(|id| classes.contains(id) || **id == IGNORED).count();
+        Err((tile.start + at, values[at].to_string()))
     })
 }
 
-fn typed_ids<T: Number>(
+/// Returns whether all are within `classes` or ignored.
+#[simd]
+fn to_ids<S: Simd, T: Number>(
+    _: S,
     values: &[T],
     ignore: Ignore,
-    classes: &Range<i64>,
-    ids: &mut Vec<i64>,
-) -> Result<(), usize> {
+    classes: Range<i64>,
+    ids: &mut [i64],
+) -> bool {
     /// Stands for a value that is not a whole number, and is in no range of classes.
     const BAD: i64 = i64::MAX;
-    let index = ignore.index.unwrap_or(IGNORED);
-    let lowest = ignore.below.map_or(IGNORED, |below| below.ceil() as i64);
-    let id = |value: &T| {
-        if T::DTYPE.is_float() {
+    let (has_index, index) = (ignore.index.is_some(), ignore.index.unwrap_or(0));
+    let lowest = ignore.below.map_or(i64::MIN, |below| below.ceil() as i64);
+    let mut faults = 0u64;
+    for (to, value) in ids.iter_mut().zip(values) {
+        let (id, skipped) = if T::DTYPE.is_float() {
             let (value, id) = (value.to_f64(), value.to_f64() as i64);
-            let id = if id as f64 == value && id != IGNORED { id } else { BAD };
-            if ignore.skips(value) { IGNORED } else { id }
+            (if id as f64 == value { id } else { BAD }, ignore.skips(value))
         } else {
             let id = value.to_whole().and_then(|id| id.try_into().ok()).unwrap_or(BAD);
-            let id = if id == IGNORED && lowest == IGNORED { BAD } else { id };
-            if (id == index) | (id < lowest) { IGNORED } else { id }
-        }
-    };
-    ids.clear();
-    ids.extend(values.iter().map(id));
-    ids.iter().position(|id| !classes.contains(id) && *id != IGNORED).map_or(Ok(()), Err)
+            (id, (has_index & (id == index)) | (id < lowest))
+        };
+        let is_class = (classes.start <= id) & (id < classes.end);
+        *to = if skipped {
+            IGNORED
+        } else if is_class {
+            id
+        } else {
+            BAD
+        };
+        faults += u64::from(!(skipped | is_class));
+    }
+    faults == 0
 }

@@ -1,10 +1,15 @@
 //! The mean size of the rows.
 
+use fearless_simd::prelude::*;
+use fearless_simd::{dispatch, f64x8};
+use fearless_simd_macros::simd;
+
 use super::Metric;
 use super::labels::Labels;
 use super::options::{accumulate, metric, require};
-use super::total::{Mean, Tiles, total};
+use super::total::{Mean, Tiles, Total, total};
 use super::vectors::{Scratch, Vectors, squeezed};
+use crate::cpu;
 use crate::error::Result;
 use crate::value::Tensor;
 
@@ -72,7 +77,8 @@ impl Norm {
             sums.resize(tile.len() * parts, 0.0);
             rows.magnitudes(vectors.width / parts, squared, &mut sums);
             let Some((ignore, labels, _)) = masked else {
-                sums.iter().for_each(|&sum| mean.push(norm(sum)));
+                let sum = dispatch!(cpu::level(), simd => sum_of_norms(simd, &mut sums, squared));
+                mean.absorb(&Mean { sum, count: tile.len() as u64 });
                 continue;
             };
             for (sums, labels) in sums.chunks(parts).zip(labels.chunks(parts)) {
@@ -84,6 +90,17 @@ impl Norm {
         }
         mean
     }
+}
+
+#[simd]
+fn sum_of_norms<S: Simd>(simd: S, sums: &mut Vec<f64>, squared: bool) -> f64 {
+    let mut total = f64x8::splat(simd, 0.0);
+    sums.resize(sums.len().next_multiple_of(total.len()), 0.0);
+    for sums in sums.as_chunks().0 {
+        let sums = f64x8::load_array_ref(simd, sums);
+        total += if squared { sums.sqrt() } else { sums };
+    }
+    total.reduce_sum()
 }
 
 impl Metric for Norm {

@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::threads;
 
 /// A tile's elements stay in cache between a conversion and a kernel.
-const TILE_ELEMENTS: usize = 1 << 14;
+const TILE_ELEMENTS: usize = 1 << 16;
 const TILE_POSITIONS: usize = 1 << 10;
 /// One thread's task.
 const PIECE_ELEMENTS: usize = 1 << 18;
@@ -79,11 +79,12 @@ pub(super) fn total<T: Total>(
     width: usize,
     score: impl Fn(Tiles) -> Result<T> + Sync,
 ) -> Result<T> {
-    let size = (TILE_ELEMENTS / width).clamp(1, TILE_POSITIONS);
+    // Kernels take rows in pairs.
+    let size = (TILE_ELEMENTS / width).next_multiple_of(2).clamp(2, TILE_POSITIONS);
     if positions * width <= PARALLEL_ELEMENTS {
         return score(Tiles { positions: 0..positions, size });
     }
-    let piece = PIECE_ELEMENTS.div_ceil(width);
+    let piece = PIECE_ELEMENTS.div_ceil(width).next_multiple_of(size);
     let part = |at| score(Tiles { positions: at * piece..positions.min((at + 1) * piece), size });
     let merge = |total: &mut T, other: &T| {
         total.absorb(other);

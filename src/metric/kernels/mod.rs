@@ -1,18 +1,17 @@
 //! Vector kernels that reduce each row of a tile to one number.
-//!
-//! A row's last vector is read past its end and masked, so a narrow row needs no scalar loop.
 
-use std::f64::consts::{LN_2, LOG2_E};
+mod lanes;
+
+use std::f64::consts::LN_2;
 
 use fearless_simd::prelude::*;
-use fearless_simd::{SimdFloatElement, dispatch, f32x16, f64x8};
+use fearless_simd::{dispatch, f64x8};
 use fearless_simd_macros::simd;
 
+use self::lanes::{Float, exp, fold, load, narrow, onward, pairs, splat};
 use crate::cpu;
 use crate::value::Number;
 
-/// How far ahead of the kernel its input is asked for.
-const PREFETCH_BYTES: usize = 2048;
 /// Exponentials that are computed together, in the first-level cache.
 const GROUP_ELEMENTS: usize = 1024;
 /// Larger exponents could overflow a sum.
@@ -57,7 +56,7 @@ impl Floats<'_> {
     }
 
     /// How many of each row's elements come before the one at its id, in the order of
-    /// [`Self::argmax`]. A row with a negative id is skipped.
+    /// [`Self::argmax`]. A negative id counts as 0.
     pub(super) fn ranks(self, width: usize, ids: &[i64], into: &mut [i64]) {
         run!(self, ranks(width, ids, into));
     }
@@ -74,177 +73,91 @@ impl Floats<'_> {
     }
 }
 
-trait Float: Number + SimdFloatElement {
-    /// One cache line of them.
-    type Lanes<S: Simd>: SimdFloat<S, Element = Self>;
-    const FRACTION_BITS: u32;
-    const EXPONENT_BIAS: f64;
-    /// An odd number of terms of the series in [`exp`] that reaches this type's precision.
-    const TERMS: usize;
-
-    /// Maps the lanes to `f64` and adds them into eight.
-    fn widened<S: Simd>(lanes: Self::Lanes<S>, map: impl Fn(f64x8<S>) -> f64x8<S>) -> f64x8<S>;
-}
-
-impl Float for f32 {
-    type Lanes<S: Simd> = f32x16<S>;
-    const FRACTION_BITS: u32 = 23;
-    const EXPONENT_BIAS: f64 = 127.0;
-    const TERMS: usize = 7;
-
-    #[inline(always)]
-    fn widened<S: Simd>(lanes: f32x16<S>, map: impl Fn(f64x8<S>) -> f64x8<S>) -> f64x8<S> {
-        let (low, high) = lanes.widen();
-        map(low) + map(high)
-    }
-}
-
-impl Float for f64 {
-    type Lanes<S: Simd> = f64x8<S>;
-    const FRACTION_BITS: u32 = 52;
-    const EXPONENT_BIAS: f64 = 1023.0;
-    const TERMS: usize = 13;
-
-    #[inline(always)]
-    fn widened<S: Simd>(lanes: f64x8<S>, map: impl Fn(f64x8<S>) -> f64x8<S>) -> f64x8<S> {
-        map(lanes)
-    }
-}
-
-#[inline(always)]
-fn splat<S: Simd, T: Float>(simd: S, value: f64) -> T::Lanes<S> {
-    T::Lanes::splat(simd, T::from_f64(value))
-}
-
-/// Each lane's number.
-#[inline(always)]
-fn numbers<S: Simd, T: Float>(simd: S) -> T::Lanes<S> {
-    T::Lanes::from_fn(simd, |lane| T::from(lane as u8))
-}
-
-#[inline(always)]
-fn load<S: Simd, T: Float>(simd: S, values: &[T]) -> T::Lanes<S> {
-    #[cold]
-    fn padded<T: Float>(values: &[T]) -> [T; 16] {
-        std::array::from_fn(|lane| values.get(lane).copied().unwrap_or_default())
-    }
-    match values.get(..T::Lanes::<S>::LEN) {
-        Some(lanes) => T::Lanes::from_slice(simd, lanes),
-        None => T::Lanes::from_slice(simd, &padded(values)[..T::Lanes::<S>::LEN]),
-    }
-}
-
-/// Visits the first `width` of `values` a vector at a time, with `fill` in the lanes past them.
-#[inline(always)]
-fn visit<S: Simd, T: Float>(
-    simd: S,
-    values: &[T],
-    width: usize,
-    fill: f64,
-    mut each: impl FnMut(T::Lanes<S>),
-) {
-    let len = T::Lanes::<S>::LEN;
-    let fetch =
-        |lanes: &[T]| cpu::prefetch_line(lanes.as_ptr().cast::<u8>().wrapping_add(PREFETCH_BYTES));
-    let (wholes, last) = values.split_at((width - 1) / len * len);
-    for lanes in wholes.chunks_exact(len) {
-        fetch(lanes);
-        each(T::Lanes::from_slice(simd, lanes));
-    }
-    fetch(last);
-    let inside = numbers::<S, T>(simd).simd_lt(T::from((width - wholes.len()) as u8));
-    each(inside.select(load(simd, last), splat::<S, T>(simd, fill)));
-}
-
 fn is_nan<T: Float>(value: &T) -> bool {
     value.to_f64().is_nan()
 }
 
 #[simd]
 fn argmax<S: Simd, T: Float>(simd: S, values: &[T], width: usize, places: &mut [i64]) {
-    for (row, place) in places.iter_mut().enumerate() {
-        let row = &values[row * width..];
-        let mut largest = splat::<S, T>(simd, f64::NEG_INFINITY);
-        let mut nans = largest.is_nan();
-        visit(
+    let lowest = splat::<S, T>(simd, f64::NEG_INFINITY);
+    if width <= T::Lanes::<S>::LEN {
+        return narrow(
             simd,
-            row,
+            values,
             width,
             f64::NEG_INFINITY,
+            places,
             #[inline(always)]
             |lanes| {
-                largest = largest.max(lanes);
-                nans |= lanes.is_nan();
+                let nans = lanes.is_nan();
+                let found = if nans.any_true() { nans } else { lanes.simd_eq(lanes.reduce_max()) };
+                found.to_bitmask().trailing_zeros().into()
             },
         );
-        if nans.any_true() {
-            *place = row.iter().position(is_nan).unwrap_or(0) as i64;
-            continue;
-        }
-        // The maximum lies in the row, so it is found before any lane past the end.
-        let (largest, mut start) = (largest.reduce_max(), 0);
-        *place = loop {
-            let found = load(simd, &row[start..]).simd_eq(largest).to_bitmask();
-            if found != 0 {
-                break start as i64 + i64::from(found.trailing_zeros());
-            }
-            start += T::Lanes::<S>::LEN;
-        };
     }
+    for pair in pairs(places.len()) {
+        let (rows, start) = (onward(values, width, pair), [(lowest, lowest.is_nan()); 2]);
+        let [first, second] = fold(
+            simd,
+            rows,
+            width,
+            f64::NEG_INFINITY,
+            start,
+            #[inline(always)]
+            |(largest, nans), lanes| {
+                (*largest, *nans) = (largest.max(lanes), *nans | lanes.is_nan());
+            },
+        );
+        places[pair[0]] = find(simd, rows[0], first.0.reduce_max(), first.1.any_true());
+        places[pair[1]] = find(simd, rows[1], second.0.reduce_max(), second.1.any_true());
+    }
+}
+
+/// The place of a row's first NaN or else of `largest`, which comes before any lane past its end.
+#[inline(always)]
+fn find<S: Simd, T: Float>(simd: S, row: &[T], largest: T, has_nan: bool) -> i64 {
+    if has_nan {
+        return row.iter().position(is_nan).unwrap_or(0) as i64;
+    }
+    let mut start = 0;
+    while start < row.len() {
+        let found = load(simd, &row[start..]).simd_eq(largest).to_bitmask();
+        if found != 0 {
+            return start as i64 + i64::from(found.trailing_zeros());
+        }
+        start += T::Lanes::<S>::LEN;
+    }
+    0
 }
 
 #[simd]
 fn ranks<S: Simd, T: Float>(simd: S, values: &[T], width: usize, ids: &[i64], into: &mut [i64]) {
-    for (row, (&id, rank)) in ids.iter().zip(into).enumerate() {
-        let Ok(id) = usize::try_from(id) else { continue };
-        let row = &values[row * width..];
-        let own = row[id];
-        if is_nan(&own) {
-            *rank = row[..id].iter().filter(|value| is_nan(*value)).count() as i64;
-            continue;
-        }
-        // Counting the losers makes a NaN win, and leaves out the lanes past the end.
-        let (mut losers, mut start) = (0, 0);
-        visit(
+    let len = T::Lanes::<S>::LEN;
+    for pair in pairs(ids.len()) {
+        let rows = onward(values, width, pair);
+        let ids = [ids[pair[0]].max(0) as usize, ids[pair[1]].max(0) as usize];
+        let start = [(rows[0][ids[0]], ids[0], width), (rows[1][ids[1]], ids[1], width)];
+        // Taking off the losers makes a NaN win, and leaves out the lanes past the end.
+        let ends = fold(
             simd,
-            row,
+            rows,
             width,
             f64::NAN,
+            start,
             #[inline(always)]
-            |lanes| {
-                let later = !0 << id.saturating_sub(start).min(T::Lanes::<S>::LEN);
+            |(own, earlier, rank), lanes| {
+                let later = !0 << len.min(*earlier);
                 let lost =
-                    lanes.simd_lt(own).to_bitmask() | lanes.simd_eq(own).to_bitmask() & later;
-                losers += i64::from(lost.count_ones());
-                start += T::Lanes::<S>::LEN;
+                    lanes.simd_lt(*own).to_bitmask() | lanes.simd_eq(*own).to_bitmask() & later;
+                (*earlier, *rank) =
+                    (earlier.saturating_sub(len), *rank - lost.count_ones() as usize);
             },
         );
-        *rank = width as i64 - losers;
-    }
-}
-
-/// `exp(x)`, for `x` whose result is a normal number.
-#[inline(always)]
-fn exp<S: Simd, T: Float>(simd: S, x: T::Lanes<S>) -> T::Lanes<S> {
-    /// The Taylor series of `2^x`.
-    const SERIES: [f64; 13] = {
-        let (mut terms, mut n) = ([1.0; 13], 1);
-        while n < terms.len() {
-            terms[n] = terms[n - 1] * LN_2 / n as f64;
-            n += 1;
+        for (side, (own, _, rank)) in ends.into_iter().enumerate() {
+            let nans = || rows[side][..ids[side]].iter().filter(|value| is_nan(*value)).count();
+            into[pair[side]] = if is_nan(&own) { nans() } else { rank } as i64;
         }
-        terms
-    };
-    // Adding this rounds to a whole number, and leaves its biased exponent in the lowest bits.
-    let rounder = 1.5 * (1u64 << T::FRACTION_BITS) as f64 + T::EXPONENT_BIAS;
-    let biased = x.mul_add(T::from_f64(LOG2_E), T::from_f64(rounder));
-    let rest = x.mul_sub(T::from_f64(LOG2_E), biased - T::from_f64(rounder));
-    // Two terms a step halve the chain of dependent multiplications, which is what limits speed.
-    let (square, mut series) = (rest * rest, splat::<S, T>(simd, SERIES[T::TERMS - 1]));
-    for pair in SERIES[..T::TERMS - 1].rchunks_exact(2) {
-        series = series.mul_add(square, rest.mul_add(T::from_f64(pair[1]), T::from_f64(pair[0])));
     }
-    series * T::Lanes::from_bits(biased.to_bits() << T::FRACTION_BITS)
 }
 
 /// Works on a few rows at a time in three short loops, so that the exponentials fill whole vectors
@@ -276,6 +189,7 @@ fn odds_against<S: Simd, T: Float>(
         }
         let used = (ids.len() * width).next_multiple_of(len);
         for (at, lanes) in terms[..used].chunks_exact_mut(len).enumerate() {
+            // The next group arrives while this one is computed.
             cpu::prefetch_line(rows.as_ptr().wrapping_add(used + at * len).cast());
             let x = T::Lanes::from_slice(simd, lanes);
             let too_large = x.simd_gt(T::from_f64(MAX_EXPONENT));
@@ -295,17 +209,30 @@ fn odds_against<S: Simd, T: Float>(
 /// Sums rows that are short enough to lose nothing much in their own type.
 #[simd]
 fn short_sums<S: Simd, T: Float>(simd: S, values: &[T], width: usize, sums: &mut [f64]) {
-    for (row, sum) in sums.iter_mut().enumerate() {
-        let mut total = splat::<S, T>(simd, 0.0);
-        visit(
+    if width <= T::Lanes::<S>::LEN {
+        return narrow(
             simd,
-            &values[row * width..],
+            values,
             width,
             0.0,
+            sums,
             #[inline(always)]
-            |lanes| total += lanes,
+            |lanes| lanes.reduce_sum().to_f64(),
         );
-        *sum = total.reduce_sum().to_f64();
+    }
+    for pair in pairs(sums.len()) {
+        let (rows, start) = (onward(values, width, pair), [splat::<S, T>(simd, 0.0); 2]);
+        let [first, second] = fold(
+            simd,
+            rows,
+            width,
+            0.0,
+            start,
+            #[inline(always)]
+            |sum, lanes| *sum += lanes,
+        );
+        (sums[pair[0]], sums[pair[1]]) =
+            (first.reduce_sum().to_f64(), second.reduce_sum().to_f64());
     }
 }
 
@@ -317,40 +244,36 @@ fn magnitudes<S: Simd, T: Float>(
     squared: bool,
     sums: &mut [f64],
 ) {
-    for (row, sum) in sums.iter_mut().enumerate() {
-        let (row, mut total) = (&values[row * width..], f64x8::splat(simd, 0.0));
-        if squared {
-            visit(
+    for pair in pairs(sums.len()) {
+        let (rows, start) = (onward(values, width, pair), [f64x8::splat(simd, 0.0); 2]);
+        let [first, second] = if squared {
+            fold(
                 simd,
-                row,
+                rows,
                 width,
                 0.0,
+                start,
                 #[inline(always)]
-                |lanes| {
-                    total += T::widened(
-                        lanes,
-                        #[inline(always)]
-                        |x| x * x,
-                    );
+                |sum, lanes| {
+                    let (low, high) = T::widened(lanes);
+                    *sum = low.mul_add(low, high.mul_add(high, *sum));
                 },
-            );
+            )
         } else {
-            visit(
+            fold(
                 simd,
-                row,
+                rows,
                 width,
                 0.0,
+                start,
                 #[inline(always)]
-                |lanes| {
-                    total += T::widened(
-                        lanes.abs(),
-                        #[inline(always)]
-                        |x| x,
-                    );
+                |sum, lanes| {
+                    let (low, high) = T::widened(lanes.abs());
+                    *sum += low + high;
                 },
-            );
-        }
-        *sum = total.reduce_sum();
+            )
+        };
+        (sums[pair[0]], sums[pair[1]]) = (first.reduce_sum(), second.reduce_sum());
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::*;
 
-const ROWS: usize = 6;
+const ROWS: usize = 5;
 
 /// Calls `check` with rows as a kernel takes them and as plain numbers, and an id in each row.
 fn at_every_width(value: fn(usize) -> f32, check: impl Fn(Floats<'_>, &[&[f64]], &[i64])) {
