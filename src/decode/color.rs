@@ -16,6 +16,7 @@ pub enum Color {
     #[serde(alias = "gray")]
     Grey,
     /// Red, green, blue and alpha, which is 255 where the file has none.
+    #[serde(alias = "rgb-alpha")]
     Rgba,
 }
 

@@ -33,9 +33,25 @@ pub(crate) fn is_image(head: &[u8]) -> bool {
 pub(crate) fn check(bytes: &[u8]) -> Result<(), String> {
     let mut file = ImageFile::open(bytes, false)?;
     if !file.is_whole {
-        file.codec.read(file.size.into(), &mut Vec::new())?;
+        file.codec.read(file.size.into(), &mut CodecBuffers::default())?;
     }
     Ok(())
+}
+
+/// Memory that one image after another reuses.
+#[derive(Default)]
+pub(crate) struct Buffers {
+    codec: CodecBuffers,
+    interleaved: Vec<u8>,
+    converted: Vec<u8>,
+    turned: Vec<u8>,
+}
+
+#[derive(Default)]
+struct CodecBuffers {
+    pixels: Vec<u8>,
+    #[cfg(feature = "image")]
+    jpeg: jpeg::Memory,
 }
 
 enum Codec<'a> {
@@ -48,16 +64,20 @@ enum Codec<'a> {
 }
 
 impl<'a> Codec<'a> {
-    /// Interleaved grey or RGB, with or without alpha.
-    fn read<'b>(&mut self, part: Rect, buffer: &'b mut Vec<u8>) -> Result<View<'b>, String>
+    /// Grey or RGB, with or without alpha.
+    fn read<'b>(&mut self, part: Rect, buffers: &'b mut CodecBuffers) -> Result<View<'b>, String>
     where
         'a: 'b,
     {
+        let buffer = &mut buffers.pixels;
         match self {
-            Self::Tensor(view) => arranged(view.crop(part), Layout::Hwc, buffer),
+            Self::Tensor(view) => Ok(view.crop(part)),
             Self::Stored(stored) => stored.read(part, buffer),
             #[cfg(feature = "image")]
-            Self::Jpeg(jpeg) => guarded(move || jpeg.read(part, buffer)),
+            Self::Jpeg(jpeg) => {
+                let memory = &mut buffers.jpeg;
+                guarded(move || jpeg.read(part, memory, buffer))
+            }
             #[cfg(feature = "image")]
             Self::Other(other) => guarded(move || other.read(part, buffer)),
         }
@@ -147,18 +167,22 @@ impl<'a> ImageFile<'a> {
         self.is_grey
     }
 
-    /// The interleaved pixels of `part`. Call it once.
+    /// The pixels of `part`. Call it once.
     pub(crate) fn read<'b>(
         &mut self,
         part: Rect,
         color: Color,
-        [decoded, converted, turned]: &'b mut [Vec<u8>; 3],
+        Buffers { codec, interleaved, converted, turned }: &'b mut Buffers,
     ) -> Result<View<'b>, String>
     where
         'a: 'b,
     {
         let channels = color.channels();
-        let mut view = self.codec.read(self.turn.stored_part(part, self.size), decoded)?;
+        let mut view = self.codec.read(self.turn.stored_part(part, self.size), codec)?;
+        if view.channels == channels && self.turn == Turn::default() {
+            return Ok(view);
+        }
+        view = arranged(view, Layout::Hwc, interleaved)?;
         if view.channels != channels {
             let to = room(converted, view.size, channels)?;
             color::convert(view, color, to);

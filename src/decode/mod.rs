@@ -8,6 +8,7 @@ mod filter;
 mod formats;
 #[cfg(feature = "image")]
 mod jpeg;
+mod lanes;
 mod resample;
 mod stored;
 mod view;
@@ -15,7 +16,7 @@ mod view;
 pub use color::Color;
 pub(crate) use color::luma;
 pub(crate) use copy::copy;
-pub(crate) use file::{ImageFile, check, is_image};
+pub(crate) use file::{Buffers, ImageFile, check, is_image};
 pub(crate) use filter::{Axis, Filter, cubic, sinc};
 pub(crate) use resample::Resampler;
 pub(crate) use view::{Rect, Size, Target, View, room};
@@ -38,7 +39,7 @@ pub(crate) struct Pixels {
 pub(crate) fn pixels(bytes: &[u8], color: Option<Color>, exif: bool) -> Result<Pixels, String> {
     let mut file = ImageFile::open(bytes, exif)?;
     let color = color.unwrap_or(if file.is_grey() { Color::Grey } else { Color::Rgb });
-    let mut buffers = Default::default();
+    let mut buffers = Buffers::default();
     Pixels::of(file.read(file.size().into(), color, &mut buffers)?)
 }
 

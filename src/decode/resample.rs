@@ -12,6 +12,7 @@ use fearless_simd::{dispatch, i16x16, i32x8, u8x16, u8x32, u16x16, u32x8};
 use fearless_simd_macros::simd;
 
 use super::filter::{Axis, PRECISION, Taps};
+use super::lanes::{join, to_bytes, transposed};
 use super::{Rect, Size, Target, View, room};
 use crate::cpu;
 
@@ -74,17 +75,6 @@ impl Resampler {
     }
 }
 
-#[inline(always)]
-fn transposed<S: Simd>(mut rows: [u8x16<S>; BLOCK]) -> [u8x16<S>; BLOCK] {
-    for _ in 0..BLOCK.ilog2() {
-        let before = rows;
-        for i in 0..BLOCK / 2 {
-            (rows[2 * i], rows[2 * i + 1]) = before[i].interleave(before[i + BLOCK / 2]);
-        }
-    }
-    rows
-}
-
 /// Transposes the first `len` bytes of each row. Reading on past them is harmless.
 #[simd]
 fn to_columns<S: Simd>(simd: S, rows: &[&[u8]; LANES], len: usize, columns: &mut [Line]) {
@@ -130,11 +120,8 @@ fn to_rows<S: Simd>(simd: S, columns: &[Line], strip: &mut [u8]) {
 }
 
 /// The sum of `lines[0]`, `lines[step]` and so on, each times its weight.
-///
-/// Bytes are spread and gathered by masks and shifts, since shuffles across a vector are slower.
 #[inline(always)]
 fn weighed<S: Simd>(simd: S, lines: &[Line], step: usize, weights: &[[i16; 2]]) -> u8x32<S> {
-    let join = |low: u32x8<S>, high: u32x8<S>| (low & 0xffff) | (high & 0xffff_0000);
     let mut sums = [i32x8::splat(simd, 1 << (PRECISION - 1)); 4];
     for (pair, &weights) in weights.iter().enumerate() {
         let weights: i16x16<S> = u32x8::splat(simd, bytemuck::cast(weights)).bitcast();
@@ -146,11 +133,7 @@ fn weighed<S: Simd>(simd: S, lines: &[Line], step: usize, weights: &[[i16; 2]]) 
             *sum += samples.cast_signed().pairwise_dot_product(weights);
         }
     }
-    let [a, b, c, d] = sums;
-    let even = join((a >> PRECISION).bitcast(), (c << (16 - PRECISION)).bitcast());
-    let odd = join((b >> PRECISION).bitcast(), (d << (16 - PRECISION)).bitcast());
-    let (even, odd): (i16x16<S>, i16x16<S>) = (even.bitcast(), odd.bitcast());
-    (even.max(0).min(255) | (odd.max(0).min(255) << 8)).bitcast()
+    to_bytes::<S, PRECISION>(sums)
 }
 
 /// Runs `$body` with `$pairs` a constant for the common filters, so that their loops unroll.

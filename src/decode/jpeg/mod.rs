@@ -1,6 +1,18 @@
 //! JPEG, with the arithmetic of libjpeg-turbo, which Pillow and torchvision decode with.
+//!
+//! The library decodes every kind and judges every fault. [`part`] is a short cut to the same pixels.
 
-use libjpeg_turbo_rs::{Decoder, JpegError, PixelFormat};
+mod huffman;
+mod idct;
+mod part;
+mod segments;
+#[cfg(test)]
+mod tests;
+mod ycbcr;
+
+use libjpeg_turbo_rs::{ColorSpace, ComponentInfo, Decoder, JpegError, PixelFormat};
+
+pub(super) use part::Memory;
 
 use super::file::{CUT_SHORT, Header};
 use super::{Rect, Size, View, room};
@@ -20,6 +32,7 @@ fn problem(error: JpegError) -> String {
 }
 
 pub(super) struct Jpeg<'a> {
+    bytes: &'a [u8],
     decoder: Box<Decoder<'a>>,
     size: Size,
     components: usize,
@@ -37,14 +50,40 @@ impl<'a> Jpeg<'a> {
             is_whole: bytes.ends_with(END_OF_IMAGE),
             orientation: decoder.exif_orientation().unwrap_or(1),
         };
-        Ok((Self { decoder, size, components }, header))
+        Ok((Self { bytes, decoder, size, components }, header))
     }
 
     pub(super) fn read<'b>(
         &mut self,
         part: Rect,
+        memory: &mut Memory,
         buffer: &'b mut Vec<u8>,
     ) -> Result<View<'b>, String> {
+        let short_cut = |luma| part::decode(self.bytes, self.size, luma, part, memory, buffer);
+        match self.common_sampling().and_then(short_cut) {
+            Some((size, part)) => {
+                Ok(View::new(buffer, size, self.components, Layout::Chw).crop(part))
+            }
+            None => Ok(self.read_whole(buffer)?.crop(part)),
+        }
+    }
+
+    /// How much finer luma is than colour, if the file is grey, 4:4:4, 4:2:2 or 4:2:0.
+    fn common_sampling(&self) -> Option<Size> {
+        let factors = |c: &ComponentInfo| [c.horizontal_sampling, c.vertical_sampling];
+        let [width, height] = match &self.decoder.header().components[..] {
+            [_] => [1, 1],
+            // libjpeg does not smooth colour that is only two samples wide.
+            [luma, cb, cr] if self.size.width > 4 && [cb, cr].map(factors) == [[1, 1]; 2] => {
+                (self.decoder.jpeg_color_space() == ColorSpace::YCbCr).then(|| factors(luma))?
+            }
+            _ => return None,
+        };
+        let size = Size { width: width.into(), height: height.into() };
+        matches!([width, height], [1, 1] | [2, 1 | 2]).then_some(size)
+    }
+
+    fn read_whole<'b>(&mut self, buffer: &'b mut Vec<u8>) -> Result<View<'b>, String> {
         let format = match self.components {
             1 => PixelFormat::Grayscale,
             4 => PixelFormat::Cmyk,
@@ -57,7 +96,7 @@ impl<'a> Jpeg<'a> {
         if format == PixelFormat::Cmyk {
             pixels.as_chunks_mut().0.iter_mut().for_each(|pixel| *pixel = inks_to_rgba(*pixel));
         }
-        Ok(View::new(pixels, self.size, channels, Layout::Hwc).crop(part))
+        Ok(View::new(pixels, self.size, channels, Layout::Hwc))
     }
 }
 

@@ -1,0 +1,104 @@
+//! The tables and the coded data of a JPEG that has one scan.
+
+use std::ops::Range;
+
+const RESTARTS: Range<u8> = 0xd0..0xd8;
+const END_OF_IMAGE: u8 = 0xd9;
+/// Bytes that are searched for a marker at once.
+const SEARCH: usize = 32;
+
+/// A Huffman table as the file has it: the number of codes of each length, then their symbols.
+pub(super) type Codes<'a> = (&'a [u8; 16], &'a [u8]);
+
+/// What decodes one component.
+pub(super) struct Tables<'a> {
+    /// In zigzag order.
+    pub(super) steps: &'a [u8; 64],
+    pub(super) dc: Codes<'a>,
+    pub(super) ac: Codes<'a>,
+}
+
+pub(super) struct Scan<'a> {
+    pub(super) components: Vec<Tables<'a>>,
+    /// How many units lie between restart markers; 0 if there are none.
+    pub(super) interval: usize,
+    coded: &'a [u8],
+}
+
+impl<'a> Scan<'a> {
+    /// `None` unless the file is sequential, Huffman-coded, 8-bit, and without surprises.
+    pub(super) fn find(file: &'a [u8]) -> Option<Self> {
+        let (mut steps, mut codes) = ([None; 4], [[None; 4]; 2]);
+        let (mut frame, mut interval, mut rest) = (&[][..], 0, file.get(2..)?);
+        loop {
+            let &[0xff, marker, high, low, ..] = rest else { return None };
+            let (segment, after) =
+                rest[2..].split_at_checked(u16::from_be_bytes([high, low]).into())?;
+            let mut body = segment.get(2..)?;
+            match (marker, body) {
+                (0xc0 | 0xc1, [8, _, _, _, _, _, components @ ..]) => {
+                    frame = components.as_chunks().0
+                }
+                (0xc4, _) => {
+                    while let Some((&id, table)) = body.split_first() {
+                        let (counts, symbols) = table.split_first_chunk()?;
+                        let total = counts.iter().map(|&count| usize::from(count)).sum();
+                        let class = codes.get_mut(usize::from(id >> 4))?;
+                        *class.get_mut(usize::from(id & 15))? =
+                            Some((counts, symbols.get(..total)?));
+                        body = &symbols[total..];
+                    }
+                }
+                (0xdb, _) => {
+                    while let Some((&id, table)) = body.split_first() {
+                        *steps.get_mut(usize::from(id))? = Some(table.first_chunk()?);
+                        body = &table[64..];
+                    }
+                }
+                (0xdd, &[high, low]) => interval = u16::from_be_bytes([high, low]).into(),
+                (0xda, [_, chosen @ .., 0, 63, 0]) if chosen.len() == 2 * frame.len() => {
+                    let tables = |(&[id, _, step], &[named, ids]): (&[u8; 3], &[u8; 2])| {
+                        (id == named).then_some(Tables {
+                            steps: (*steps.get(usize::from(step))?)?,
+                            dc: (*codes[0].get(usize::from(ids >> 4))?)?,
+                            ac: (*codes[1].get(usize::from(ids & 15))?)?,
+                        })
+                    };
+                    let components = frame.iter().zip(chosen.as_chunks().0).map(tables);
+                    let components = components.collect::<Option<_>>()?;
+                    return Some(Self { components, interval, coded: after });
+                }
+                (0xe0..=0xef | 0xfe, _) => {}
+                _ => return None,
+            }
+            rest = after;
+        }
+    }
+
+    /// Copies the coded bits without their stuffing, and returns where each restart interval ends.
+    ///
+    /// It goes on to the end marker, so that no crop lets a file pass that is cut short.
+    #[inline(always)]
+    pub(super) fn unstuff(&self, bits: &mut Vec<u8>) -> Option<Vec<usize>> {
+        let (mut rest, mut ends) = (self.coded, Vec::new());
+        bits.clear();
+        loop {
+            let is_plain =
+                |chunk: &&[u8; SEARCH]| chunk.iter().fold(0, |most, &b| b.max(most)) < 0xff;
+            let from = rest.as_chunks().0.iter().take_while(is_plain).count() * SEARCH;
+            let marker = from + rest[from..].iter().position(|&byte| byte == 0xff)?;
+            bits.extend(&rest[..marker]);
+            match *rest.get(marker + 1)? {
+                0 => bits.push(0xff),
+                END_OF_IMAGE => break,
+                next if Some(next) == RESTARTS.clone().nth(ends.len() % RESTARTS.len()) => {
+                    ends.push(bits.len());
+                }
+                _ => return None,
+            }
+            rest = &rest[marker + 2..];
+        }
+        ends.push(bits.len());
+        Some(ends)
+    }
+}
