@@ -52,9 +52,10 @@ pub(super) struct StoredFile {
 
 fn open(path: &Path) -> Result<File> {
     match File::open(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            Err(Error::corrupt(path, "it is missing"))
-        }
+        Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::corrupt(
+            path,
+            "it is missing (`rowmap gc` removes those of earlier versions)",
+        )),
         file => file.at(path),
     }
 }
@@ -107,6 +108,9 @@ impl StoredFile {
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
                 Err(Error::corrupt(&self.path, "it was cut short while it was open"))
             }
+            Err(error) if error.raw_os_error() == Some(libc::EIO) => {
+                Err(Error::corrupt(&self.path, format!("the disk cannot read it: {error}")))
+            }
             read => read.at(&self.path),
         }
     }
@@ -122,15 +126,21 @@ impl StoredFile {
     }
 
     pub(super) fn advise(&self, range: Range<usize>, advice: Advice) {
-        if range.is_empty() {
-            return;
-        }
+        // Linux reads no more for one call than the disk takes at once, which may be one step.
+        // Each call starts a step further, and passes over what the last one did read.
+        let (step, reach) = match advice {
+            Advice::Coming => (128 << 10, 2 << 20),
+            Advice::Finished => (usize::MAX, self.len),
+            Advice::Imminent | Advice::Passed => return,
+        };
+        let pieces = range.clone().step_by(step).map(|start| start..range.end.min(start + reach));
         if let Some(mapping) = &self.mapping {
-            os::advise_map(&mapping.0, range.clone(), advice);
+            pieces.clone().for_each(|piece| os::advise_map(&mapping.0, piece, advice));
         }
         // Dropping a map's pages leaves them in the page cache; only the file can let them go.
         if self.mapping.is_none() || advice == Advice::Finished {
-            let _ = self.with_file(|file| os::advise_file(file, range, advice));
+            let _ = self
+                .with_file(|file| pieces.for_each(|piece| os::advise_file(file, piece, advice)));
         }
     }
 }

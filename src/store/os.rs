@@ -12,7 +12,7 @@ use memmap2::Mmap;
 pub(crate) enum Advice {
     /// They will be read soon.
     Coming,
-    /// They are [`Self::Coming`], and nothing else is to be asked for before they are.
+    /// They have been asked for, and may be checked or decoded now.
     Imminent,
     /// They will not be read again in this epoch, but fit in memory until the next.
     Passed,

@@ -113,8 +113,12 @@ impl<'a> Place<'a> {
     /// Says what is about to happen to `range` of one of the chunk's buffers, if it has that one.
     pub(super) fn advise(&self, column: usize, part: Part, range: Range<usize>, advice: Advice) {
         if !self.extents(column).parts[part as usize].is_empty() {
-            let file = &self.shard.bytes;
-            file.file.advise(file.bytes(file.blocks(&self.in_file(column, part, range))), advice);
+            let (file, bytes) = (&self.shard.bytes, self.in_file(column, part, range));
+            match advice {
+                // Damage is reported when its rows are read.
+                Advice::Imminent => drop(file.check(&bytes)),
+                _ => file.file.advise(file.bytes(file.blocks(&bytes)), advice),
+            }
         }
     }
 

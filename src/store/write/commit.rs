@@ -11,7 +11,7 @@ use crate::error::{At, Error, Result};
 use crate::progress::Progress;
 use crate::store::{Folder, Index, Name, sealed};
 
-const TEMPORARY: &str = "rowmap-tmp-";
+pub(crate) const TEMPORARY: &str = "rowmap-tmp-";
 
 impl Folder {
     /// A file in the cache that is removed unless it is given a name.
@@ -34,9 +34,12 @@ impl Folder {
 }
 
 /// Syncs a finished file and gives it its name.
-pub(super) fn persist(file: NamedTempFile, path: &Path) -> Result<()> {
+pub(super) fn persist(mut file: NamedTempFile, path: &Path) -> Result<()> {
     file.as_file().sync_data().at(path)?;
-    file.persist(path).map(drop).map_err(|failed| failed.error).at(path)
+    // Tempfile's own rename goes round the C library, where tools that watch or fail calls sit.
+    fs::rename(file.path(), path).at(path)?;
+    file.disable_cleanup(true);
+    Ok(())
 }
 
 /// Writes a small file atomically.
@@ -46,7 +49,7 @@ pub(crate) fn publish(folder: &Folder, path: &Path, bytes: &[u8]) -> Result<()> 
     persist(file, path)
 }
 
-fn sync_folder(path: &Path) -> Result<()> {
+pub(crate) fn sync_folder(path: &Path) -> Result<()> {
     File::open(path).and_then(|folder| folder.sync_all()).at(path)
 }
 
