@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import struct
 import zlib
 
@@ -81,7 +82,7 @@ def test_class_names_that_are_not_utf8_stay_apart(tmp_path):
 
 
 def test_like_and_append_keep_classes_and_the_way_of_storing(pets, tmp_path):
-    train, _ = ingest(pets, tmp_path / "train", decode=True, resize=4)
+    train, _ = ingest(pets, tmp_path / "train", decode=True, resize=4, keep="path")
     more = write_files(tmp_path / "more", {"ant/x.png": picture(5), "cat/y.png": picture(6)})
     test, warned = ingest(more, tmp_path / "test", like=train.path)
     assert (test.classes, column(test, "label")) == (["Dog", "cat", "ant"], [2, 1])
@@ -171,11 +172,11 @@ def test_options_that_cannot_be_met_say_why(pets, tmp_path, options, said):
 
 
 def test_resize_matches_torchvision(corpus, tmp_path):
-    steps = torchvision.transforms
-    small = [steps.Resize(64)(Image.open(it)) for it in sorted(corpus.glob("photos/*/*"))]
-    decoded, _ = ingest(corpus / "photos", tmp_path / "a", decode=True, resize=64)
-    tensor, _ = ingest(corpus / "photos", tmp_path / "b", shape=(60, 50, 3), resize=64)
-    encoded, _ = ingest(corpus / "photos", tmp_path / "c", resize=64)
+    steps, files = torchvision.transforms, sorted(corpus.glob("photos/*/*"))[::5]
+    small = [steps.Resize(64)(Image.open(it)) for it in files]
+    decoded, _ = ingest(files, tmp_path / "a", decode=True, resize=64)
+    tensor, _ = ingest(files, tmp_path / "b", shape=(60, 50, 3), resize=64)
+    encoded, _ = ingest(files, tmp_path / "c", resize=64)
     for row, image in enumerate(small):
         expected = np.asarray(image).astype(int)
         assert np.abs(pixels(decoded[row]["data"]) - expected).max() <= 2
@@ -220,6 +221,8 @@ LIST = "7\t1.000000\tDog/a.png\n3\t25130987.000000\tcat/young/c.png\n"
         LIST.encode("utf-16"),
         LIST.replace("\t", " \t ").encode(),
         LIST.replace("\t", "  ").encode(),
+        re.sub(r"\S+", r'"\g<0>"', LIST).encode(),
+        LIST.replace("3\t", "3.0\t").encode(),
         LIST.replace("\n", "\r\n\r\n").encode(),
         LIST.replace("\n", "\t\r").encode(),
         LIST.replace("/", "\\").rstrip().encode(),

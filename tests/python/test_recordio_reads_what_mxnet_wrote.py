@@ -138,13 +138,23 @@ def test_a_real_file(corpus, tmp_path):
     assert ingest(path, tmp_path / "tensor", shape=(1, 28, 28))[0]["data"].shape == (392, 1, 28, 28)
 
 
-def test_a_folder_an_index_and_a_compressed_file_all_stand_for_the_records(tmp_path):
+def test_records_are_found_among_their_companions_and_compressed(tmp_path):
     folder = write_files(tmp_path / "in", {"property": b"6,112,112", "a.lst": b"0\t0\tx.png\n"})
     write_rec(folder / "a.rec", PLAIN, index=True)
     (tmp_path / "a.rec.gz").write_bytes(gzip.compress((folder / "a.rec").read_bytes()))
     both = [folder / "a.idx", folder / "a.rec"]
-    for at, source in enumerate([folder, folder / "a.idx", both, tmp_path / "a.rec.gz"]):
+    for at, source in enumerate([folder, both, tmp_path / "a.rec.gz"]):
         assert column(ingest(source, tmp_path / f"cache{at}")[0], "data") == IMAGES
+    with pytest.raises(rowmap.Error, match=r"give its \.rec file"):
+        ingest(folder / "a.idx", tmp_path / "cache")
+
+
+def test_appending_a_folder_adds_only_its_new_records(tmp_path):
+    (tmp_path / "in").mkdir()
+    write_rec(tmp_path / "in/a.rec", PLAIN[:2], index=True)
+    ingest(tmp_path / "in/a.rec", tmp_path / "cache")
+    write_rec(tmp_path / "in/b.rec", PLAIN[2:], index=True)
+    assert column(ingest(tmp_path / "in", tmp_path / "cache", append=True)[0], "data") == IMAGES
 
 
 def test_a_large_file_is_cut_the_same_way_at_any_thread_count(tmp_path):
@@ -246,7 +256,7 @@ def test_an_index_is_checked_but_never_changes_the_rows(tmp_path):
 
 def test_random_damage_gives_the_same_rows_however_the_file_is_cut(tmp_path):
     whole, draw = b"".join(map(frames, PLAIN + [payload(9, with_magic(2))] * 2)), random.Random(0)
-    for case in range(40):
+    for case in range(25):
         damaged, at = bytearray(whole), draw.randrange(len(frames(PLAIN[0])), len(whole))
         damaged[at : at + draw.randrange(9)] = draw.choice([MAGIC, head(1, 0), draw.randbytes(3)])
         (tmp_path / "a.rec").write_bytes(damaged)

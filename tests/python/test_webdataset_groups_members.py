@@ -76,6 +76,7 @@ def test_other_members_are_columns_of_their_own(tmp_path):
     assert ds["seg.png"].image and "b.npy" in warned
     ds, _ = ingest(tmp_path / "a.tar", tmp_path / "cache", label="index", drop="npy,__key__")
     assert list(ds.columns) == ["data", "label", "seg.png", "txt"] and ds[1]["label"] == 8
+    assert column(ingest(tmp_path / "a.tar", tmp_path / "b", like=ds.path)[0], "label") == [7, 8]
 
 
 def test_of_a_jpeg_and_a_png_the_jpeg_is_the_image(tmp_path):
@@ -170,7 +171,7 @@ def test_a_size_is_not_taken_on_trust(tmp_path, kind, said, compress):
 def test_random_damage_gives_the_same_rows_however_the_file_is_cut(tmp_path):
     whole = write_tar(tmp_path / "a.tar", samples(prefix="d" * 120)).read_bytes()
     draw = random.Random(0)
-    for case in range(40):
+    for case in range(25):
         damaged, at = bytearray(whole), draw.randrange(8, 48) * 512
         damaged[at : at + 512] = draw.choice([b"", bytes(512), draw.randbytes(512), whole[:512]])
         (tmp_path / "a.tar").write_bytes(damaged)

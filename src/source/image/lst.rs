@@ -43,11 +43,11 @@ impl<'a> Entry<'a> {
             format!("expected an id, labels and a path with tabs between them, found {line}")
         };
         let (mut numbers, path) = split(text);
-        let id = numbers.next().and_then(|id| id.parse().ok()).ok_or_else(misshapen)?;
+        let id = numbers.next().and_then(id).ok_or_else(misshapen)?;
         let labels = numbers.take(MAX_LABELS + 1).map(label).collect::<Result<Vec<_>, _>>()?;
         match labels.len() {
             0 => Err(misshapen()),
-            1..=MAX_LABELS => Ok(Self { id, labels, path: path.trim() }),
+            1..=MAX_LABELS => Ok(Self { id, labels, path }),
             _ => Err(format!("it has more than {MAX_LABELS} labels")),
         }
     }
@@ -75,7 +75,7 @@ impl<'a> Entry<'a> {
 /// number, or else is the last.
 fn split(text: &str) -> (Box<dyn Iterator<Item = &str> + '_>, &str) {
     if let Some((numbers, path)) = text.rsplit_once('\t') {
-        return (Box::new(numbers.split('\t').map(str::trim)), path);
+        return (Box::new(numbers.split('\t').map(bare)), bare(path));
     }
     let mut path = text;
     while let Some((word, after)) = path.split_once(' ')
@@ -86,10 +86,22 @@ fn split(text: &str) -> (Box<dyn Iterator<Item = &str> + '_>, &str) {
     (Box::new(text[..text.len() - path.len()].split_whitespace()), path)
 }
 
+/// A field without the spaces or quotes that a spreadsheet puts round it.
+fn bare(field: &str) -> &str {
+    let field = field.trim();
+    field.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(field)
+}
+
+/// A whole number, which a table of floats writes as `7.0`.
+fn id(text: &str) -> Option<u64> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    whole.parse().ok().filter(|_| fraction.bytes().all(|digit| digit == b'0'))
+}
+
 fn label(text: &str) -> Result<f64, String> {
     let shown = || excerpt(text.as_bytes());
     match text.parse::<f64>() {
-        Ok(label) if label.abs() >= (1u64 << f64::MANTISSA_DIGITS) as f64 => {
+        Ok(label) if label.is_finite() && label.abs() >= (1u64 << f64::MANTISSA_DIGITS) as f64 => {
             Err(format!("the label {} is too large to be read exactly; the limit is 2^53", shown()))
         }
         Ok(label) => Ok(label),

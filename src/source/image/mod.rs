@@ -32,7 +32,7 @@ fn is_image_extension(extension: &str) -> bool {
 }
 
 /// The fields that become columns: `data` and `label` unless they are dropped, and any of `extra`
-/// that are kept.
+/// that are kept, now or in the earlier cache.
 fn chosen(request: &Request<'_>, extra: &[&'static str]) -> Result<Vec<&'static str>> {
     if request.as_labels {
         return Ok(vec!["label"]);
@@ -42,7 +42,7 @@ fn chosen(request: &Request<'_>, extra: &[&'static str]) -> Result<Vec<&'static 
     let is_chosen = |name: &str, role: fields::Role| match name {
         "label" => !role.drop && request.options.labels.is_none(),
         "data" => !role.drop,
-        _ => role.keep,
+        _ => role.keep || (!role.drop && request.like_column(name).is_some()),
     };
     Ok(names.into_iter().zip(roles).filter(|it| is_chosen(it.0, it.1)).map(|it| it.0).collect())
 }

@@ -3,8 +3,6 @@
 mod frames;
 mod index;
 
-use std::collections::HashSet;
-
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -149,20 +147,14 @@ fn scan(request: &Request<'_>, file: &SourceFile, weight: u64) -> Result<Scan> {
     Ok(scan)
 }
 
-/// The `.rec` files that were given. An `.idx` stands for its `.rec`, unless that was given too.
-fn record_files(given: &[SourceFile]) -> Result<Vec<SourceFile>> {
-    let paths = HashSet::<_>::from_iter(given.iter().map(|file| &file.path));
-    let stands_for = |file: &SourceFile| match file.name().ends_with(".idx") {
-        false => Some(Ok(file.clone())),
-        true => match index::sibling(file, "rec") {
-            Some(records) => (!paths.contains(&records.path)).then_some(Ok(records)),
-            None => Some(Err(file.at().error(
-                "it looks like a RecordIO index, but no .rec file of its name is beside it; \
-                 if it is a table, say --format csv",
-            ))),
-        },
-    };
-    given.iter().filter_map(stands_for).collect()
+/// The files that are not indexes. Those are found beside their records, and need not be given.
+fn record_files(given: &[SourceFile]) -> Result<Vec<&SourceFile>> {
+    let (indexes, files): (Vec<_>, Vec<_>) =
+        given.iter().partition(|it| it.name().ends_with(".idx"));
+    let alone = indexes.iter().find(|it| files.is_empty() || index::sibling(it, "rec").is_none());
+    let problem = "it looks like a RecordIO index, which holds no rows; give its .rec file, or \
+                   say --format csv if it is a table";
+    alone.map_or(Ok(files), |index| Err(index.at().error(problem)))
 }
 
 impl Format for RecordIo {

@@ -34,7 +34,7 @@ fn scan(
     file: &SourceFile,
     weight: u64,
 ) -> Result<(Tally, Vec<Span>, Option<String>)> {
-    let label = request.options.label.as_deref();
+    let label = tally::label_field(request);
     let wanted = |field: &str| {
         if tally::may_be_number(field, label) { Wanted::Word } else { Wanted::Nothing }
     };

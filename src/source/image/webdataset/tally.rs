@@ -16,6 +16,7 @@ use crate::source::{Request, Survey, classes, fields};
 pub(super) const KEY: &str = "__key__";
 /// The extensions that WebDataset reads as whole numbers.
 const NUMBERS: &[&str] = &["cls", "cls2", "class", "count", "index", "inx", "id"];
+const LABELS: [&str; 2] = ["cls", "label"];
 const TEXTS: &[&str] = &["txt", "text", "caption", "transcript", "json", "jsn", "xml", "csv"];
 
 fn extension(field: &str) -> &str {
@@ -29,11 +30,20 @@ fn is_plain_image(field: &str) -> bool {
 
 /// Whether a survey needs this field's content.
 pub(super) fn may_be_number(field: &str, label: Option<&str>) -> bool {
-    NUMBERS.contains(&extension(field)) || field == "label" || is_label(field, label)
+    NUMBERS.contains(&extension(field)) || is_label(field, label)
 }
 
 fn is_label(field: &str, label: Option<&str>) -> bool {
-    label.map_or(["cls", "label"].contains(&field), |label| label.eq_ignore_ascii_case(field))
+    LABELS.iter().copied().chain(label).any(|label| label.eq_ignore_ascii_case(field))
+}
+
+/// The field that is asked for as the label, now or by the earlier cache.
+pub(super) fn label_field<'a>(request: &Request<'a>) -> Option<&'a str> {
+    request.options.label.as_deref().or(request
+        .like
+        .choices
+        .get("label")
+        .and_then(|it| it.as_str()))
 }
 
 /// A member's content as one word or phrase.
@@ -168,7 +178,10 @@ impl Tally {
         {
             return Err(Error::usage("--label takes the name of a tar's field, such as cls"));
         }
-        let label = asked.or(["cls", "label"].into_iter().find(|name| fields.contains_key(*name)));
+        let label = asked.or(label_field(request)
+            .into_iter()
+            .chain(LABELS)
+            .find(|name| fields.contains_key(*name)));
         let label = label
             .and_then(|name| fields.remove_entry(name))
             .filter(|_| request.options.labels.is_none());
