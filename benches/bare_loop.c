@@ -20,8 +20,11 @@ static void *gather(void *argument) {
         for (size_t slot = 0; slot < job.batch && start + slot < job.rows; slot++) {
             if (start + slot + AHEAD < job.rows) {
                 int64_t coming = job.order[start + slot + AHEAD];
-                for (size_t at = 0; at < job.row_bytes; at += LINE)
+                for (size_t at = 0; at < job.row_bytes; at += LINE) {
                     __builtin_prefetch(job.data + coming * job.row_bytes + at);
+                    /* GCC removes a loop that holds only prefetches. */
+                    __asm__ volatile("");
+                }
                 __builtin_prefetch(job.labels + coming);
             }
             const uint8_t *restrict row = job.data + job.order[start + slot] * job.row_bytes;

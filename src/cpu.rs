@@ -17,12 +17,11 @@ pub(crate) fn level() -> Level {
 /// Asks for `bytes` to be brought into the cache.
 #[inline(always)]
 pub(crate) fn prefetch(bytes: &[u8]) {
-    let skew = bytes.as_ptr().addr() % CACHE_LINE;
-    let mut line = bytes.as_ptr().wrapping_sub(skew);
-    while line < bytes.as_ptr_range().end {
-        prefetch_line(line);
-        line = line.wrapping_add(CACHE_LINE);
+    // The count of steps depends on the length alone, so rows of one size never mispredict.
+    for at in (0..bytes.len()).step_by(CACHE_LINE) {
+        prefetch_line(bytes.as_ptr().wrapping_add(at));
     }
+    prefetch_line(bytes.as_ptr().wrapping_add(bytes.len().saturating_sub(1)));
 }
 
 #[inline(always)]

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::file::StoredFile;
-use super::sidecar::{CRC_BYTES, Head};
+use super::sidecar::{CRC_BYTES, Head, Part};
 use crate::cpu::prefetch;
 use crate::error::Result;
 
@@ -19,6 +19,10 @@ pub(super) struct CheckedFile {
     shift: u32,
     /// One bit a block, set once it has passed. Empty when checks are off.
     passed: Box<[AtomicU64]>,
+    /// Each buffer's start, doubled, plus one once all of it is mapped and has passed. A shuffle
+    /// evicts everything else between batches, so the hot path reads only this small table.
+    buffers: Box<[AtomicU64]>,
+    chunks: usize,
 }
 
 impl CheckedFile {
@@ -26,7 +30,33 @@ impl CheckedFile {
         let words = if verify { head.blocks().div_ceil(64) } else { 0 };
         let table = sidecar.len - head.blocks() * CRC_BYTES;
         let passed = (0..words).map(|_| AtomicU64::new(0)).collect();
-        Self { file, sidecar, table, shift: head.block_size.ilog2(), passed }
+        let (chunks, columns) = (head.chunks.len(), head.chunks[0].columns.len());
+        let start = |at: usize| {
+            let (buffer, chunk) = (at / chunks, at % chunks);
+            let parts = &head.chunks[chunk].columns[buffer / Part::ALL.len()].parts;
+            AtomicU64::new((parts[buffer % Part::ALL.len()].start as u64) << 1)
+        };
+        let buffers = (0..columns * Part::ALL.len() * chunks).map(start).collect();
+        Self { file, sidecar, table, shift: head.block_size.ilog2(), passed, buffers, chunks }
+    }
+
+    #[inline(always)]
+    fn buffer(&self, chunk: u32, column: usize, part: Part) -> &AtomicU64 {
+        &self.buffers[(column * Part::ALL.len() + part as usize) * self.chunks + chunk as usize]
+    }
+
+    /// The map from a buffer's start on, if [`Self::clear_buffer`] has found all of it checked.
+    #[inline(always)]
+    pub(super) fn cleared(&self, chunk: u32, column: usize, part: Part) -> Option<&[u8]> {
+        let word = self.buffer(chunk, column, part).load(Relaxed);
+        self.file.mapped().filter(|_| word & 1 == 1)?.get((word >> 1) as usize..)
+    }
+
+    /// Marks the buffer that lies at `bytes` if all its blocks have passed.
+    pub(super) fn clear_buffer(&self, chunk: u32, column: usize, part: Part, bytes: &Range<usize>) {
+        if self.is_clear(bytes) {
+            self.buffer(chunk, column, part).fetch_or(1, Relaxed);
+        }
     }
 
     #[inline(always)]

@@ -12,7 +12,7 @@ use super::os::{self, Advice};
 use super::reader::{OpenShards, Store};
 use super::shard::Place;
 use super::sidecar::{OFFSET_BYTES, Part};
-use crate::cpu::prefetch;
+use crate::cpu::prefetch_line;
 use crate::error::{Error, Result};
 use crate::schema::Kind;
 use crate::value::{Cells, INDEX_BYTES};
@@ -21,6 +21,9 @@ use crate::value::{Cells, INDEX_BYTES};
 const WARM_STREAK: u64 = 64;
 /// Fewer cells than this are not worth a system call.
 const MIN_PROBED_CELLS: usize = 8;
+
+/// One cell in this many asks whether the rest of its buffer has been checked too.
+const CLEARING_STRIDE: usize = 256;
 
 /// Owns whatever the cells of one gather borrow.
 #[derive(Default)]
@@ -94,7 +97,6 @@ impl Store {
             let ends = self.fetch(column, Part::Offsets, places, scratch, |_, place| {
                 own(place, OFFSET_BYTES, 2)
             })?;
-            ends.iter().for_each(|ends| prefetch(ends));
             let mut items = Vec::with_capacity(places.len());
             for (place, ends) in places.iter().zip(ends) {
                 let [start, end] = [0, 1].map(|at| i64::from_le_bytes(ends.as_chunks().0[at]));
@@ -138,16 +140,14 @@ impl Store {
         }
         // The slots that need a check or a read. After the first epoch over a map there are none.
         let mut pending = Vec::new();
-        let locate = |(slot, place): (usize, &Place<'a>)| {
-            let (file, bytes) =
-                (&place.shard.bytes, place.in_file(column, part, range(slot, place)));
-            let mapped = file.file.mapped();
-            if mapped.is_none() || !file.is_clear(&bytes) {
-                pending.push((slot, bytes.clone()));
-            }
-            mapped.map_or(&[][..], |mapped| &mapped[bytes])
-        };
-        let mut cells: Vec<&[u8]> = places.iter().enumerate().map(locate).collect();
+        let mut cells = vec![&[][..]; places.len()];
+        for (slot, (cell, place)) in cells.iter_mut().zip(places).enumerate() {
+            *cell = match place.shard.bytes.cleared(place.chunk, column, part) {
+                Some(buffer) => &buffer[range(slot, place)],
+                None => locate(column, part, place, slot, range(slot, place), &mut pending),
+            };
+            prefetch_line(cell.as_ptr());
+        }
         if self.seems_cold(&cells) {
             request(
                 places
@@ -174,6 +174,26 @@ impl Store {
         }
         cold
     }
+}
+
+/// A cell of a buffer that is not known to be wholly checked. It is noted if it needs more work.
+#[inline]
+fn locate<'a>(
+    column: usize,
+    part: Part,
+    place: &Place<'a>,
+    slot: usize,
+    range: Range<usize>,
+    pending: &mut Vec<(usize, Range<usize>)>,
+) -> &'a [u8] {
+    let (file, bytes) = (&place.shard.bytes, place.in_file(column, part, range));
+    let mapped = file.file.mapped();
+    if mapped.is_none() || !file.is_clear(&bytes) {
+        pending.push((slot, bytes.clone()));
+    } else if slot.is_multiple_of(CLEARING_STRIDE) {
+        file.clear_buffer(place.chunk, column, part, &place.extents(column).parts[part as usize]);
+    }
+    mapped.map_or(&[][..], |mapped| &mapped[bytes])
 }
 
 /// Asks for the blocks under all these bytes at once. The disk then works on many together, and
