@@ -153,15 +153,8 @@ pub(super) fn bytes_to_unit(source: &[u8], target: &mut [u8]) {
     const LOW: f32 = (1.0 / 255.0 - HIGH as f64) as f32;
     #[simd]
     fn run<S: Simd>(_: S, source: &[u8], target: &mut [f32]) {
-        // Whole vectors of a fixed size, or a row of 784 would end in a long scalar tail.
-        let ((wholes, rest), (targets, tail)) =
-            (source.as_chunks::<16>(), target.as_chunks_mut::<16>());
-        let unit = |x: u8| f32::from(x) * HIGH + f32::from(x) * LOW;
-        for (to, from) in targets.iter_mut().zip(wholes) {
-            *to = from.map(unit);
-        }
-        for (to, &from) in tail.iter_mut().zip(rest) {
-            *to = unit(from);
+        for (to, &x) in target.iter_mut().zip(source) {
+            *to = f32::from(x) * HIGH + f32::from(x) * LOW;
         }
     }
     dispatch!(cpu::level(), simd => run(simd, source, cast_slice_mut(target)));

@@ -9,14 +9,14 @@ use std::ops::Add;
 
 use super::warp::Warp;
 use crate::decode::{
-    Axis, Color, Filter, ImageFile, Rect, Resampler, Size, Target, View, copy, room,
+    Axis, Buffers, Color, Filter, ImageFile, Rect, Resampler, Size, Target, View, copy, room,
 };
 use crate::schema::Layout;
 
 /// Memory that one image after another reuses.
 #[derive(Default)]
 pub(super) struct Scratch {
-    decoded: [Vec<u8>; 3],
+    decoded: Buffers,
     resampler: Resampler,
     /// Resampled planes on their way to being interleaved.
     planes: Vec<u8>,
