@@ -39,6 +39,23 @@ pub(crate) fn luma(rgb: [u8; 3]) -> u8 {
     ((red * 19595 + green * 38470 + blue * 7471 + 0x8000) >> 16) as u8
 }
 
+/// The JFIF conversion, rounded as libjpeg does, with 16 bits after the point.
+///
+/// Whole numbers are taken out of the factors 1.402, 1.772 and −0.71414, so that they fit 16 bits.
+#[cfg(feature = "image")]
+#[inline(always)]
+pub(super) fn from_ycbcr([luma, cb, cr]: [u8; 3]) -> [u8; 3] {
+    let times = |value: i16, factor: i32| (((i32::from(2 * value) * factor) >> 16) as i16 + 1) >> 1;
+    let byte = |value: i16| value.clamp(0, 255) as u8;
+    let (luma, cb, cr) = (i16::from(luma), i16::from(cb) - 128, i16::from(cr) - 128);
+    let tint = ((i32::from(cb) * -22554 + i32::from(cr) * 18734 + (1 << 15)) >> 16) as i16;
+    [
+        byte(luma + cr + times(cr, 26345)),
+        byte(luma - cr + tint),
+        byte(luma + 2 * cb + times(cb, -14942)),
+    ]
+}
+
 /// Converts interleaved grey or RGB, each with or without alpha.
 pub(super) fn convert(from: View<'_>, color: Color, to: &mut [u8]) {
     fn each<const A: usize, const B: usize>(

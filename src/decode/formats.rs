@@ -1,11 +1,13 @@
 //! PNG, WebP, BMP, GIF and TIFF. An animation or a stack of pages gives its first image.
 
+use std::borrow::Cow;
 use std::io::{Cursor, ErrorKind};
 
 use image::metadata::Orientation;
 use image::{ImageDecoder, ImageError, ImageFormat, ImageReader};
 
 use super::file::{CUT_SHORT, Header};
+use super::tiff::{self, Samples};
 use super::{Rect, Size, View, room};
 use crate::schema::Layout;
 
@@ -32,6 +34,7 @@ pub(super) struct Other<'a> {
     /// Reading uses it up.
     decoder: Option<Box<dyn ImageDecoder + 'a>>,
     size: Size,
+    relabelled: Option<Samples>,
 }
 
 impl<'a> Other<'a> {
@@ -44,17 +47,22 @@ impl<'a> Other<'a> {
             }
             _ => false,
         };
-        let reader = ImageReader::with_format(Cursor::new(bytes), format);
+        let (copy, relabelled) =
+            (format == ImageFormat::Tiff).then(|| tiff::relabelled(bytes)).flatten().unzip();
+        let reader = ImageReader::with_format(
+            Cursor::new(copy.map_or(Cow::Borrowed(bytes), Cow::Owned)),
+            format,
+        );
         let mut decoder = reader.into_decoder().map_err(problem)?;
         let (width, height) = decoder.dimensions();
         let size = Size { width: width as usize, height: height as usize };
         let header = Header {
             size,
-            is_grey: !decoder.color_type().has_color(),
+            is_grey: !decoder.color_type().has_color() && relabelled.is_none(),
             is_whole,
             orientation: decoder.orientation().map_or(1, Orientation::to_exif),
         };
-        Ok((Self { decoder: Some(Box::new(decoder)), size }, header))
+        Ok((Self { decoder: Some(Box::new(decoder)), size, relabelled }, header))
     }
 
     pub(super) fn read<'b>(
@@ -64,15 +72,30 @@ impl<'a> Other<'a> {
     ) -> Result<View<'b>, String> {
         let decoder = self.decoder.take().ok_or("the image was read twice")?;
         let kind = decoder.color_type();
-        let (channels, wide) = (kind.channel_count().into(), kind.bytes_per_pixel().into());
-        let samples = room(buffer, self.size, wide)?;
+        let (mut channels, wide): (usize, usize) =
+            (kind.channel_count().into(), kind.bytes_per_pixel().into());
+        let pixels =
+            room(buffer, self.size, if self.relabelled.is_some() { wide.max(3) } else { wide })?;
+        let samples = &mut pixels[..self.size.area() * wide];
         decoder.read_image(samples).map_err(problem)?;
         match wide / channels {
             1 => {}
             2 => narrow(samples, |sample: u16| (sample >> 8) as u8),
             _ => narrow(samples, |sample: f32| (sample * 255.0).round() as u8),
         }
-        Ok(View::new(samples, self.size, channels, Layout::Hwc).crop(part))
+        match (&self.relabelled, channels) {
+            (None, _) => {}
+            (Some(samples @ Samples::Palette(_)), 1) | (Some(samples @ Samples::YCbCr), 3) => {
+                channels = 3;
+                samples.colour(&mut pixels[..self.size.area() * channels]);
+            }
+            _ => {
+                return Err(
+                    "cannot decode the image: its TIFF channels are of no known kind".into()
+                );
+            }
+        }
+        Ok(View::new(pixels, self.size, channels, Layout::Hwc).crop(part))
     }
 }
 

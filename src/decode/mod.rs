@@ -11,6 +11,8 @@ mod jpeg;
 mod lanes;
 mod resample;
 mod stored;
+#[cfg(feature = "image")]
+mod tiff;
 mod view;
 
 pub use color::Color;

@@ -2,6 +2,7 @@
 //!
 //! The library decodes every kind and judges every fault. [`part`] is a short cut to the same pixels.
 
+mod cmyk;
 mod huffman;
 mod idct;
 mod part;
@@ -84,24 +85,14 @@ impl<'a> Jpeg<'a> {
     }
 
     fn read_whole<'b>(&mut self, buffer: &'b mut Vec<u8>) -> Result<View<'b>, String> {
-        let format = match self.components {
-            1 => PixelFormat::Grayscale,
-            4 => PixelFormat::Cmyk,
-            _ => PixelFormat::Rgb,
-        };
-        self.decoder.set_output_format(format);
-        let channels = format.bytes_per_pixel();
-        let pixels = room(buffer, self.size, channels)?;
-        self.decoder.decode_image_into(pixels).map_err(problem)?;
-        if format == PixelFormat::Cmyk {
-            pixels.as_chunks_mut().0.iter_mut().for_each(|pixel| *pixel = inks_to_rgba(*pixel));
+        let format = if self.components == 1 { PixelFormat::Grayscale } else { PixelFormat::Rgb };
+        let pixels = room(buffer, self.size, format.bytes_per_pixel())?;
+        if self.components == 4 {
+            cmyk::decode(self.bytes, self.size, pixels)?;
+        } else {
+            self.decoder.set_output_format(format);
+            self.decoder.decode_image_into(pixels).map_err(problem)?;
         }
-        Ok(View::new(pixels, self.size, channels, Layout::Hwc))
+        Ok(View::new(pixels, self.size, format.bytes_per_pixel(), Layout::Hwc))
     }
-}
-
-/// Adobe's files hold each ink inverted, so 255 is bare paper.
-fn inks_to_rgba([cyan, magenta, yellow, black]: [u8; 4]) -> [u8; 4] {
-    let light = |ink: u8| ((u32::from(ink) * u32::from(black) + 127) / 255) as u8;
-    [light(cyan), light(magenta), light(yellow), u8::MAX]
 }

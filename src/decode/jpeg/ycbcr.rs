@@ -3,6 +3,8 @@
 use fearless_simd::Simd;
 use fearless_simd_macros::simd;
 
+use crate::decode::color::from_ycbcr;
+
 /// Rows are padded to whole runs, so that no loop ends in a scalar tail.
 pub(super) const RUN: usize = 32;
 
@@ -25,8 +27,6 @@ pub(super) fn widen<S: Simd>(_: S, near: &[u8], far: &[u8], round: [u16; 2], to:
     }
 }
 
-/// The JFIF conversion, with 16 bits after the point. Whole multiples are taken out of the factors
-/// (1.402, 1.772 and −0.71414), so that most of it fits 16-bit lanes.
 #[simd]
 pub(super) fn to_rgb<S: Simd>(
     _: S,
@@ -36,12 +36,7 @@ pub(super) fn to_rgb<S: Simd>(
     let len = red.len();
     let (luma, cb, cr) = (&luma[..len], &cb[..len], &cr[..len]);
     let (green, blue) = (&mut green[..len], &mut blue[..len]);
-    let times = |value: i16, factor: i32| (((i32::from(2 * value) * factor) >> 16) as i16 + 1) >> 1;
     for x in 0..len {
-        let (luma, cb, cr) = (i16::from(luma[x]), i16::from(cb[x]) - 128, i16::from(cr[x]) - 128);
-        let tint = (i32::from(cb) * -22554 + i32::from(cr) * 18734 + (1 << 15)) >> 16;
-        red[x] = (luma + cr + times(cr, 26345)).clamp(0, 255) as u8;
-        green[x] = (luma - cr + tint as i16).clamp(0, 255) as u8;
-        blue[x] = (luma + 2 * cb + times(cb, -14942)).clamp(0, 255) as u8;
+        [red[x], green[x], blue[x]] = from_ycbcr([luma[x], cb[x], cr[x]]);
     }
 }

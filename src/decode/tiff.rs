@@ -1,0 +1,85 @@
+//! Palette and YCbCr TIFF, which the library can unpack but refuses to colour.
+//!
+//! A copy of the file is relabelled as grey or RGB, and its samples are coloured afterwards.
+
+const BITS: usize = 258;
+const COMPRESSION: usize = 259;
+const PHOTOMETRIC: usize = 262;
+const COLOR_MAP: usize = 320;
+const SUBSAMPLING: usize = 530;
+
+const JPEG: usize = 7;
+const GREY: u16 = 1;
+const RGB: u16 = 2;
+const PALETTE: usize = 3;
+const YCBCR: usize = 6;
+
+/// What a relabelled file's samples really are.
+pub(super) enum Samples {
+    Palette(Vec<[u8; 3]>),
+    YCbCr,
+}
+
+struct File<'a>(&'a [u8]);
+
+impl File<'_> {
+    fn is_big_endian(&self) -> bool {
+        self.0.starts_with(b"MM")
+    }
+
+    fn number(&self, at: usize, len: usize) -> Option<usize> {
+        let (bytes, push) =
+            (self.0.get(at..at + len)?.iter(), |high, &low| high << 8 | usize::from(low));
+        Some(if self.is_big_endian() { bytes.fold(0, push) } else { bytes.rfold(0, push) })
+    }
+
+    /// Where the first image's `tag` has its value, or the offset of its values.
+    fn field(&self, tag: usize) -> Option<usize> {
+        let directory = self.number(4, 4)?;
+        let mut entries = (0..self.number(directory, 2)?).map(|i| directory + 2 + 12 * i);
+        entries.find(|&entry| self.number(entry, 2) == Some(tag)).map(|entry| entry + 8)
+    }
+
+    fn short(&self, tag: usize) -> Option<usize> {
+        self.number(self.field(tag)?, 2)
+    }
+}
+
+/// `None` for any other TIFF.
+pub(super) fn relabelled(bytes: &[u8]) -> Option<(Vec<u8>, Samples)> {
+    let file = File(bytes);
+    let is_full = || Some(file.number(file.field(SUBSAMPLING)?, 4)? == 0x0001_0001);
+    let (label, samples) = match file.short(PHOTOMETRIC)? {
+        PALETTE if file.short(BITS)? == 8 => {
+            let map = file.number(file.field(COLOR_MAP)?, 4)?;
+            let level = |index: usize| Some((file.number(map + 2 * index, 2)? >> 8) as u8);
+            let colours = (0..256).map(|i| Some([level(i)?, level(256 + i)?, level(512 + i)?]));
+            (GREY, Samples::Palette(colours.collect::<Option<_>>()?))
+        }
+        YCBCR if file.short(COMPRESSION)? == JPEG || is_full()? => (RGB, Samples::YCbCr),
+        _ => return None,
+    };
+    let label = if file.is_big_endian() { label.to_be_bytes() } else { label.to_le_bytes() };
+    let mut copy = bytes.to_vec();
+    copy[file.field(PHOTOMETRIC)?..][..2].copy_from_slice(&label);
+    Some((copy, samples))
+}
+
+impl Samples {
+    /// Turns the samples at the front of `pixels` into RGB, which fills it.
+    pub(super) fn colour(&self, pixels: &mut [u8]) {
+        match self {
+            Self::Palette(colours) => {
+                for at in (0..pixels.len() / 3).rev() {
+                    let colour = colours[usize::from(pixels[at])];
+                    pixels[3 * at..][..3].copy_from_slice(&colour);
+                }
+            }
+            Self::YCbCr => {
+                for pixel in pixels.as_chunks_mut().0 {
+                    *pixel = super::color::from_ycbcr(*pixel);
+                }
+            }
+        }
+    }
+}
