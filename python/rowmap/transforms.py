@@ -1,16 +1,26 @@
 """Transforms, which a loader compiles once and runs inside its gather.
 
 Arithmetic gives float64 for a float64 column and float32 for any other.
+
+Transforms of images have torchvision's arguments where it has the same thing. A size is one number
+or `(height, width)`. Those that move or recolour pixels come before any arithmetic.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from enum import Enum
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ._dtypes import dtype_name
+
+Ints = int | Sequence[int]
+Floats = float | Sequence[float]
+#: A name in any letter case, or a member of one of torchvision's enums.
+Name = str | Enum
 
 
 class Transform:
@@ -50,7 +60,7 @@ class NegOneToOne(_Plain):
 
 
 class Normalize(Transform):
-    """`(x - mean) / std`, with one number for all elements or one for each channel or field.
+    """`(x - mean) / std`, with one number for all, or one for each channel, field or element.
 
     A `std` of zero counts as one, so a constant field becomes 0 instead of NaN.
     """
@@ -86,3 +96,290 @@ class OneHot(Transform):
 
 class ToDense(_Plain):
     """Turns sparse rows into a tensor."""
+
+
+class Clamp(Transform):
+    """Raises what is below `min` to it, and lowers what is above `max`. NaN stays."""
+
+    def __init__(self, min: float, max: float) -> None:
+        super().__init__({"min": float(min), "max": float(max)})
+
+
+class ChannelsFirst(_Plain):
+    """Gives images as channels × height × width."""
+
+
+class ChannelsLast(_Plain):
+    """Gives images as height × width × channels."""
+
+
+class _OnImages(Transform):
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__({name: _spelt(name, value) for name, value in arguments.items()})
+
+
+def _spelt(name: str, value: Any) -> Any:
+    """An argument as the library reads it, from any of torchvision's ways to write it."""
+    if name in ("interpolation", "mode", "padding_mode"):
+        return str(getattr(value, "name", value)).lower().replace("_", "-")
+    if name == "size" and np.shape(value) == (1,):
+        value = value[0]
+    return np.asarray(value).tolist()
+
+
+def _listed(values: Any) -> list[Any]:
+    return [0] if values is None else list(np.ravel(values))
+
+
+class Decode(_OnImages):
+    """Decodes image files to height × width × channels.
+
+    Any other transform of a column of image files implies `Decode()`. On an image tensor it sets
+    the channels and the layout, so one list serves every kind of cache.
+
+    Args:
+        mode: "rgb", "grey" or "rgba". Alpha is dropped, not blended.
+        apply_exif_orientation: Whether to turn the image upright, as its EXIF tag asks.
+    """
+
+    def __init__(self, mode: Name = "rgb", apply_exif_orientation: bool = True) -> None:
+        super().__init__(mode=mode, apply_exif_orientation=apply_exif_orientation)
+
+
+class Resize(_OnImages):
+    """Resizes to `(height, width)`, or to a shorter side with the aspect ratio kept.
+
+    Args:
+        interpolation: "nearest", "nearest-exact", "bilinear", "bicubic", "box", "hamming",
+            "lanczos", "area", "auto" (bicubic to enlarge, area to shrink) or "random".
+        max_size: The most that the longer side may be.
+        antialias: Whether the filter widens as the image shrinks, as Pillow's do.
+    """
+
+    def __init__(
+        self,
+        size: Ints,
+        interpolation: Name = "bilinear",
+        max_size: int | None = None,
+        antialias: bool = True,
+    ) -> None:
+        super().__init__(
+            size=size, interpolation=interpolation, max_size=max_size, antialias=antialias
+        )
+
+
+class CenterCrop(_OnImages):
+    """Keeps the middle. An image that is too small is padded with zeros."""
+
+    def __init__(self, size: Ints) -> None:
+        super().__init__(size=size)
+
+
+class Pad(_OnImages):
+    """Adds a border.
+
+    Args:
+        padding: For every side, `(left and right, top and bottom)` or `(left, top, right, bottom)`.
+        fill: One value of 0 to 255, or one for each channel.
+        padding_mode: "constant", "edge", "reflect" or "symmetric".
+    """
+
+    def __init__(self, padding: Ints, fill: Ints = 0, padding_mode: Name = "constant") -> None:
+        super().__init__(padding=_listed(padding), fill=_listed(fill), padding_mode=padding_mode)
+
+
+class RandomCrop(_OnImages):
+    """Pads as `Pad` does, and then crops anywhere.
+
+    An image that is still too small is a bad row, unless `pad_if_needed` pads it further.
+    """
+
+    def __init__(
+        self,
+        size: Ints,
+        padding: Ints | None = None,
+        pad_if_needed: bool = False,
+        fill: Ints = 0,
+        padding_mode: Name = "constant",
+    ) -> None:
+        super().__init__(
+            size=size,
+            padding=_listed(padding),
+            pad_if_needed=pad_if_needed,
+            fill=_listed(fill),
+            padding_mode=padding_mode,
+        )
+
+
+class _CropByArea(_OnImages):
+    def __init__(
+        self,
+        size: Ints,
+        scale: Sequence[float] = (0.08, 1.0),
+        ratio: Sequence[float] = (3 / 4, 4 / 3),
+        interpolation: Name = "bilinear",
+        antialias: bool = True,
+    ) -> None:
+        super().__init__(
+            size=size, scale=scale, ratio=ratio, interpolation=interpolation, antialias=antialias
+        )
+
+
+class RandomResizedCrop(_CropByArea):
+    """Crops a share `scale` of the area, with width ÷ height in `ratio`, and resizes it."""
+
+
+class RandomHorizontalFlip(_OnImages):
+    """Swaps left and right, with the chance `p`."""
+
+    def __init__(self, p: float = 0.5) -> None:
+        super().__init__(p=p)
+
+
+class RandomVerticalFlip(_OnImages):
+    """Swaps top and bottom, with the chance `p`."""
+
+    def __init__(self, p: float = 0.5) -> None:
+        super().__init__(p=p)
+
+
+class RandomAffine(_OnImages):
+    """Rotates, shifts, zooms and shears about the centre. The size stays.
+
+    Args:
+        degrees: The most clockwise angle either way, or `(least, most)`.
+        translate: The most shift either way, as fractions of the width and of the height.
+        scale: The least and most zoom.
+        shear: Degrees along x, as for `degrees`, or `(least, most)` along x and then along y.
+    """
+
+    def __init__(
+        self,
+        degrees: Floats,
+        translate: Sequence[float] | None = None,
+        scale: Sequence[float] | None = None,
+        shear: Floats | None = None,
+        interpolation: Name = "nearest",
+        fill: Ints = 0,
+    ) -> None:
+        super().__init__(
+            degrees=degrees,
+            translate=(0, 0) if translate is None else translate,
+            scale=(1, 1) if scale is None else scale,
+            shear=_listed(shear),
+            interpolation=interpolation,
+            fill=_listed(fill),
+        )
+
+
+class ColorJitter(_OnImages):
+    """Changes brightness, contrast, saturation and hue in a random order.
+
+    Each is `(least, most)` or the most change either way: a factor around 1, or for `hue` turns
+    of the colour wheel within ±0.5.
+    """
+
+    def __init__(
+        self,
+        brightness: Floats | None = 0,
+        contrast: Floats | None = 0,
+        saturation: Floats | None = 0,
+        hue: Floats | None = 0,
+    ) -> None:
+        given = dict(brightness=brightness, contrast=contrast, saturation=saturation, hue=hue)
+        super().__init__(**{name: value for name, value in given.items() if value is not None})
+
+
+class FitCrop(_OnImages):
+    """MXNet's plain crop, central or anywhere, which first enlarges an image that is too small."""
+
+    def __init__(
+        self,
+        size: Ints,
+        anywhere: bool = False,
+        interpolation: Name = "bilinear",
+        antialias: bool = True,
+    ) -> None:
+        super().__init__(
+            size=size, anywhere=anywhere, interpolation=interpolation, antialias=antialias
+        )
+
+
+class RandomAreaCrop(_CropByArea):
+    """MXNet's random resized crop, whose ratio is uniform and inverted half of the time."""
+
+
+class RandomSquareCrop(_OnImages):
+    """Crops a square with a side in the range `side`, anywhere or central, and resizes it."""
+
+    def __init__(
+        self,
+        size: Ints,
+        side: Sequence[int],
+        anywhere: bool = True,
+        interpolation: Name = "bilinear",
+        antialias: bool = True,
+    ) -> None:
+        super().__init__(
+            size=size,
+            side=side,
+            anywhere=anywhere,
+            interpolation=interpolation,
+            antialias=antialias,
+        )
+
+
+class RandomWarp(_OnImages):
+    """MXNet's affine step: rotates, shears, stretches and zooms. The size follows the zoom.
+
+    Args:
+        angles: The anticlockwise degrees to choose from, such as `range(-10, 11)`.
+        shear: The most slope either way.
+        scale: The least and most zoom.
+        ratio: The least and most that height is stretched against width.
+        min_size: The least that each side of the result may be.
+        max_size: The most.
+    """
+
+    def __init__(
+        self,
+        angles: Floats = 0,
+        shear: float = 0,
+        scale: Sequence[float] = (1, 1),
+        ratio: Sequence[float] = (1, 1),
+        min_size: int = 1,
+        max_size: int | None = None,
+        interpolation: Name = "bilinear",
+        fill: Ints = 0,
+    ) -> None:
+        super().__init__(
+            angles=_listed(angles),
+            shear=shear,
+            scale=scale,
+            ratio=ratio,
+            min_size=min_size,
+            max_size=max_size,
+            interpolation=interpolation,
+            fill=_listed(fill),
+        )
+
+
+class HlsJitter(_OnImages):
+    """Adds up to these amounts either way to hue (0–180), lightness and saturation (0–255)."""
+
+    def __init__(self, hue: float = 0, lightness: float = 0, saturation: float = 0) -> None:
+        super().__init__(hue=hue, lightness=lightness, saturation=saturation)
+
+
+class PcaNoise(_OnImages):
+    """AlexNet's lighting noise: adds one colour, drawn along ImageNet's principal components."""
+
+    def __init__(self, std: float) -> None:
+        super().__init__(std=std)
+
+
+class RandomGain(_OnImages):
+    """`x * (1 ± contrast) ± illumination` on floats, drawn once for each image and not clamped."""
+
+    def __init__(self, contrast: float = 0, illumination: float = 0) -> None:
+        super().__init__(contrast=contrast, illumination=illumination)
