@@ -30,7 +30,7 @@ def test_photos_match_torchvisions_image_folder(corpus, tmp_path):
     assert column(ds, "data") == [path.read_bytes() for path in paths]
 
 
-@pytest.mark.parametrize("folder", ["bmp", "gif", "png/pngsuite", "webp", "jpeg"])
+@pytest.mark.parametrize("folder", ["bmp", "gif", "png/pngsuite", "webp", "jpeg", "tiff"])
 def test_every_corpus_image_is_taken_as_it_is(corpus, tmp_path, folder):
     ds, _ = ingest(corpus / folder, tmp_path / "cache", drop="label")
     files = sorted(path for path in (corpus / folder).rglob("*") if path.is_file())

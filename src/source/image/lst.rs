@@ -6,12 +6,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::labels::{self, MAX_LABELS, Seen};
-use super::lines::{each_line, excerpt};
+use super::lines::each_line;
 use super::rows::{Row, Rows};
 use super::storing::Storing;
 use super::{chosen, folder, text_column};
 use crate::error::{Error, Result};
 use crate::schema::{Column, DType};
+use crate::source::text::shown;
 use crate::source::{Format, OnError, Probe, Recipe, Request, Sink, SourceFile, Span, Survey};
 
 pub(super) struct Lst;
@@ -39,7 +40,7 @@ impl<'a> Entry<'a> {
         let text = str::from_utf8(line)
             .map_err(|_| "it is not UTF-8; name its encoding with --encoding, such as latin1")?;
         let misshapen = || {
-            let line = excerpt(line);
+            let line = shown(line);
             format!("expected an id, labels and a path with tabs between them, found {line}")
         };
         let (mut numbers, path) = split(text);
@@ -99,7 +100,7 @@ fn id(text: &str) -> Option<u64> {
 }
 
 fn label(text: &str) -> Result<f64, String> {
-    let shown = || excerpt(text.as_bytes());
+    let shown = || shown(text.as_bytes());
     match text.parse::<f64>() {
         Ok(label) if label.is_finite() && label.abs() >= (1u64 << f64::MANTISSA_DIGITS) as f64 => {
             Err(format!("the label {} is too large to be read exactly; the limit is 2^53", shown()))
@@ -134,7 +135,7 @@ impl Format for Lst {
         for list in request.files {
             let root = options.root.as_deref().or(list.path.parent()).unwrap_or(&list.path);
             let mut rows = 0;
-            each_line(list, options.encoding.as_deref(), |number, line| {
+            each_line(list, options, |number, line| {
                 let image = Entry::parse(line).and_then(|entry| {
                     let image = has_images.then(|| entry.image(root)).transpose()?;
                     Seen::of(&entry.labels).add_to(&mut seen);
@@ -186,7 +187,7 @@ impl Format for Lst {
             }
             Detail::List => {
                 let mut bytes = 0;
-                each_line(file, recipe.options.encoding.as_deref(), |number, line| {
+                each_line(file, &recipe.options, |number, line| {
                     let at = || file.at().line(number);
                     let entry = Entry::parse(line).map_err(|problem| at().error(problem));
                     bytes += line.len();

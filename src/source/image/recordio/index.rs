@@ -1,8 +1,9 @@
 //! The `.idx` file beside a `.rec`. Rows never depend on it, but it shows when records are lost.
 
 use crate::error::Result;
-use crate::source::image::lines::{each_line, excerpt};
-use crate::source::{OnError, SourceFile};
+use crate::source::image::lines::each_line;
+use crate::source::text::shown;
+use crate::source::{IngestOptions, OnError, SourceFile};
 
 const WAY_OUT: &str = "the .rec file can be read without its index, if that is moved away";
 
@@ -25,14 +26,14 @@ pub(super) struct Index {
 }
 
 impl Index {
-    pub(super) fn read(file: SourceFile) -> Result<Self> {
+    pub(super) fn read(file: SourceFile, options: &IngestOptions) -> Result<Self> {
         let (mut ahead, mut zero) = (Vec::new(), None);
-        each_line(&file, None, |number, line| {
+        each_line(&file, options, |number, line| {
             // MXNet's Python writer takes keys of any type, so a key is whatever comes first.
             let entry = str::from_utf8(line).ok().and_then(|line| line.rsplit_once(['\t', ' ']));
             let entry = entry.and_then(|(key, offset)| Some((key.trim(), offset.parse().ok()?)));
             let (key, offset) = entry.ok_or_else(|| {
-                let line = excerpt(line);
+                let line = shown(line);
                 let problem =
                     format!("expected a key, a tab and an offset, found {line}; {WAY_OUT}");
                 file.at().line(number).error(problem)

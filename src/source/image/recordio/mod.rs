@@ -91,7 +91,8 @@ struct Scan {
 
 fn scan(request: &Request<'_>, file: &SourceFile, weight: u64) -> Result<Scan> {
     let on_error = request.options.on_error;
-    let mut index = index::sibling(file, "idx").map(Index::read).transpose()?;
+    let mut index =
+        index::sibling(file, "idx").map(|it| Index::read(it, request.options)).transpose()?;
     let (mut frames, mut cuts) = (Frames::new(Stream::whole(file)?), Cuts::new(request, weight));
     let (mut all_labels, mut first_labels, mut payload) = (None, None, Vec::new());
     // The span of each range, and the number of images that InsightFace's header gives.

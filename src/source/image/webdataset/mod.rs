@@ -12,12 +12,12 @@ use serde_json::json;
 use self::samples::{NAMING, Sample, Samples, Wanted};
 use self::tally::{KEY, Sources, Tally};
 use super::labels;
-use super::lines::excerpt;
 use super::rows::{Row, Rows};
 use super::storing::Storing;
 use super::stream::{Cuts, Stream};
 use crate::error::{Error, Location, Result};
 use crate::schema::{Column, DType, Kind};
+use crate::source::text::shown;
 use crate::source::{
     Format, OnError, Probe, Recipe, Request, Sink, SourceFile, Span, Survey, classes,
 };
@@ -98,7 +98,7 @@ impl Reader<'_> {
                 .map_err(|_| "it is not UTF-8 text".into()),
             Kind::Tensor if column.shape.is_empty() => {
                 let word = tally::word(&content).unwrap_or_default();
-                let wrong = |what| format!("expected {what}, found {}", excerpt(&content));
+                let wrong = |what| format!("expected {what}, found {}", shown(&content));
                 if column.dtype == DType::F32 {
                     return labels::cell(column, &[word.parse().map_err(|_| wrong("a number"))?]);
                 }

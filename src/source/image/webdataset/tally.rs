@@ -192,7 +192,7 @@ impl Tally {
             survey.choices.insert("data".into(), json!(images));
             survey.columns.push(data);
         } else if let Some(option) =
-            ["decode", "resize"].iter().find(|it| survey.choices.contains_key(**it))
+            ["decode", "resize"].iter().find(|it| samples > 0 && survey.choices.contains_key(**it))
         {
             return Err(Error::usage(format!(
                 "--{option} needs one image in each sample, and the fields are {names:?}"
