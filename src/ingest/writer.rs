@@ -4,6 +4,7 @@
 
 mod rows;
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::BufWriter;
 use std::path::{Path, PathBuf};
@@ -46,6 +47,7 @@ pub struct Writer {
     options: IngestOptions,
     /// A new file is begun whenever the types change.
     spool: Option<Spool>,
+    spools: u64,
     fields: Union,
     rows: u64,
     /// Set while a write is under way, and so for good if it fails with some of its rows spooled.
@@ -66,6 +68,10 @@ fn io_error(error: ArrowError) -> std::io::Error {
         ArrowError::IoError(_, error) => error,
         other => std::io::Error::other(other),
     }
+}
+
+fn spool_path(folder: &TempDir, number: u64) -> PathBuf {
+    folder.path().join(format!("{number:012}.arrow"))
 }
 
 fn program() -> Location {
@@ -89,6 +95,7 @@ impl Writer {
         Ok(Self {
             options,
             spool: None,
+            spools: 0,
             fields: Union::default(),
             rows: 0,
             is_torn: false,
@@ -139,15 +146,20 @@ impl Writer {
         Ok(())
     }
 
-    /// Adds all the rows of a dataset, which may be a view.
-    pub fn write_dataset(&mut self, dataset: &Dataset) -> Result<()> {
+    /// Says what the columns are, with their classes and field names, and adds no row.
+    pub(crate) fn declare(&mut self, columns: &[Column]) -> Result<SchemaRef> {
         let field = |column: &Column| {
             let about = serde_json::json!(column).to_string();
             let field = Field::new(&column.name, column.arrow_type(), true);
             field.with_metadata(Metadata::new().with(Column::ARROW_KEY, about))
         };
-        let schema = Arc::new(Schema::new(Vec::from_iter(dataset.columns().iter().map(field))));
-        self.write_batch(&RecordBatch::new_empty(schema.clone()))?;
+        let schema = Arc::new(Schema::new(Vec::from_iter(columns.iter().map(field))));
+        self.write_batch(&RecordBatch::new_empty(schema.clone())).map(|()| schema)
+    }
+
+    /// Adds all the rows of a dataset, which may be a view.
+    pub fn write_dataset(&mut self, dataset: &Dataset) -> Result<()> {
+        let schema = self.declare(dataset.columns())?;
         for rows in dataset.segments(BATCH_BYTES as u64)? {
             let arrays = dataset.slice(rows)?.into_arrow()?.columns().to_vec();
             self.write_batch(&RecordBatch::try_new(schema.clone(), arrays).map_err(Error::usage)?)?;
@@ -157,11 +169,12 @@ impl Writer {
 
     fn add(&mut self, columns: &[(&str, &Rows<'_>)]) -> Result<()> {
         let (first, count) = columns.first().map_or(("", 0), |(name, rows)| (*name, rows.len()));
-        for (at, (name, rows)) in columns.iter().enumerate() {
+        let mut names = HashSet::new();
+        for (name, rows) in columns {
             if rows.len() != count {
                 let expected = format!("{count}, as in {first:?}");
                 return Err(Error::mismatch(format!("the rows of {name:?}"), expected, rows.len()));
-            } else if columns[..at].iter().any(|(other, _)| other == name) {
+            } else if !names.insert(name) {
                 return Err(Error::usage(format!("two columns are named {name:?}")));
             }
         }
@@ -202,8 +215,8 @@ impl Writer {
 
         let was_torn = std::mem::replace(&mut self.is_torn, true);
         self.end_spool()?;
-        let number = std::fs::read_dir(self.folder.path()).at(self.folder.path())?.count();
-        let path = self.folder.path().join(format!("{number:012}.arrow"));
+        let path = spool_path(&self.folder, self.spools);
+        self.spools += 1;
         let mut marked = Schema::clone(schema);
         marked.metadata.insert(FIRST_ROW_KEY, self.rows.to_string());
         let file = StreamWriter::try_new_buffered(File::create(&path).at(&path)?, &marked);
@@ -234,7 +247,7 @@ impl Writer {
                 if at.path.starts_with(folder.path()) {
                     at.path = PROGRAM.into();
                 }
-                let first = folder.path().join(format!("{:012}.arrow", 0));
+                let first = spool_path(&folder, 0);
                 at.error(problem.replace(&first.display().to_string(), "the program"))
             }
             error => error,

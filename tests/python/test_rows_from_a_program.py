@@ -27,7 +27,7 @@ def any_pieces(request, monkeypatch):
     monkeypatch.setattr(_program, "_PIECE_BYTES", request.param)
 
 
-@pytest.mark.parametrize("dtype", ["?", "u1", "i1", "u2", ">i2", "u4", "i4", "u8", "i8", "f2", ">f4", "f8"])
+@pytest.mark.parametrize("dtype", [*"?BbHIiQqed", ">i2", ">f4"])
 def test_arrays_keep_type_and_shape_in_any_memory_order(cache, dtype):
     values = (np.arange(48) % 7).astype(dtype).reshape(4, 3, 4).transpose(0, 2, 1)[::-1]
     dataset = rowmap.ingest({"x": values, "y": values[:, 0, 0]}, cache)

@@ -10,6 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import scipy.sparse
 from PIL import Image
 from tables import columns_of, expected_columns
 
@@ -213,6 +214,20 @@ def test_like_and_append_keep_ids_types_and_units(ingest):
         ingest({"t": pa.array([1], pa.timestamp("ms"))}, "arrow", like=seconds.path)
 
 
+def test_numbers_that_named_classes_are_not_later_taken_for_ids(ingest):
+    first = ingest({"zip": [1, 10, 2]}, categorical="zip")
+    assert columns_of(ingest({"zip": [2, 1]}, like=first.path)) == {"zip": [2, 0]}
+
+
+def test_a_legacy_timestamp_that_nanoseconds_cannot_count_is_refused(tmp_path):
+    table = pa.table({"n": [1], "until": [datetime.datetime(9999, 12, 31)]})
+    options = dict(use_deprecated_int96_timestamps=True, store_schema=False)
+    path = save(table, tmp_path / "t.parquet", **options)
+    with pytest.raises(rowmap.SourceError, match="field until: .*1677 to 2262.*--drop"):
+        rowmap.ingest(path, tmp_path / "cache")
+    assert list(rowmap.ingest(path, tmp_path / "cache", drop="until").columns) == ["n"]
+
+
 def test_a_table_serves_as_labels(ingest, tmp_path):
     labels = save(pa.table({"species": ["b", "a"]}), tmp_path / "labels.parquet")
     dataset = ingest({"x": [1, 2]}, labels=labels)
@@ -269,3 +284,51 @@ def test_a_damaged_file_is_an_error_and_never_a_panic(tmp_path, capfd, kind):
     with pytest.raises(rowmap.SourceError, match="cut short"):
         rowmap.ingest(path, tmp_path / "cache")
     assert "panicked" not in capfd.readouterr().err
+
+
+def test_a_tables_images_can_be_stored_as_pixels(ingest):
+    columns = {"photo": [png(9), None, png(7)[:40], png(5)], "y": [0, 1, 2, 3]}
+    with pytest.raises(rowmap.SourceError, match="record 2, field photo"):
+        ingest(columns, decode=True)
+    with pytest.warns(rowmap.RowmapWarning):
+        dataset = ingest(
+            columns, shape=(3, 4, 4), layout="chw", resize=4, label="y", on_error="skip"
+        )
+    assert dataset[:]["photo"][:, 0].reshape(3, -1).tolist() == [[9] * 16, [0] * 16, [5] * 16]
+    assert (dataset["photo"].layout, dataset[1]["photo"]) == ("chw", None)
+    alike = ingest({"photo": [png(3)], "y": [1]}, label="y", like=dataset.path)
+    assert alike[0]["photo"].shape == (3, 4, 4)
+    with pytest.raises(rowmap.UsageError, match="need a field of image files"):
+        ingest({"x": [b"no image"]}, decode=True)
+
+
+@pytest.mark.parametrize("name", ["out.parquet", "out.arrow", "shard"])
+def test_rowmaps_own_files_come_back_as_they_were(tmp_path, name):
+    flags = np.arange(24).reshape(2, 3, 2, 2) % 3 == 0
+    source = {
+        "flags": flags,
+        "half": np.uint16([[0x3F80], [0x4000]]).view(rowmap.bfloat16),
+        "boxes": [np.zeros((1, 2, 2), "f4"), None],
+        "sparse": scipy.sparse.csr_array(flags[:, 0, 0]),
+        "photo": [png(1), None],
+        "kind": ["b", "a"],
+    }
+    first = rowmap.ingest(source, tmp_path / "first", label="kind")
+    if name == "shard":
+        (path,) = (first.path / "shards").iterdir()
+    else:
+        first.export(path := tmp_path / name)
+    second = rowmap.ingest(path, tmp_path / "second")
+    assert columns_of(second) == columns_of(first)
+    for ours, theirs in zip(second.info()["columns"], first.info()["columns"], strict=True):
+        assert ours == (theirs | {"classes": []} if name == "shard" else theirs)
+
+
+def test_a_folder_that_hugging_face_saved(tmp_path):
+    folder = tmp_path / "saved"
+    folder.mkdir()
+    save(pa.table({"x": [1]}), folder / "t.stream").rename(folder / "data-00000-of-00001.arrow")
+    for name in ["dataset_info.json", "state.json"]:
+        (folder / name).write_text(json.dumps({"a": 1}, indent=2))
+    with pytest.warns(rowmap.RowmapWarning, match="passed over"):
+        assert columns_of(rowmap.ingest(folder, tmp_path / "cache")) == {"x": [1]}

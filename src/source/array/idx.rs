@@ -2,7 +2,8 @@
 
 use std::io::Read;
 
-use super::dense::{self, Array};
+use super::dense;
+use super::elements::Array;
 use crate::error::Result;
 use crate::schema::DType;
 use crate::source::{Format, Input, Probe, Recipe, Request, Sink, SourceFile, Span, Survey};
@@ -37,12 +38,8 @@ fn header(file: &SourceFile, input: &mut Input) -> Result<Array> {
     let shape =
         (1..axes).map(|_| Ok(u32::from_be_bytes(word()?) as usize)).collect::<Result<_>>()?;
     Ok(Array {
-        dtype,
         big_endian: dtype.size() > 1,
-        fortran: false,
-        rows,
-        shape,
-        offset: 4 + 4 * axes as u64,
+        ..Array::new(dtype, rows, shape, 4 + 4 * axes as u64)
     })
 }
 

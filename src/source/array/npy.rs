@@ -2,12 +2,15 @@
 
 use std::io::Read;
 
-use super::dense::{self, Array};
+use super::dense;
+use super::elements::Array;
+use super::npz::Npz;
 use crate::error::{Location, Result};
 use crate::schema::DType;
+use crate::source::table::Typed;
 use crate::source::{Format, Probe, Recipe, Request, Sink, SourceFile, Span, Survey};
 
-const MAGIC: &[u8] = b"\x93NUMPY";
+pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER_BYTES: usize = 1 << 20;
 
 pub(super) struct Npy;
@@ -18,10 +21,14 @@ fn after<'a>(header: &'a str, key: &str) -> Option<&'a str> {
     Some(rest.strip_prefix(['\'', '"'])?.trim_start().strip_prefix(':')?.trim_start())
 }
 
-/// The element type that `descr` names, and whether it is big-endian.
-fn element(descr: &str) -> Result<(DType, bool), String> {
+/// An array of no rows of the type that `descr` names.
+fn element(descr: &str) -> Result<Array, String> {
     let name = descr.trim_start_matches(['\'', '"']).split(['\'', '"']).next().unwrap_or_default();
-    let dtype = match name.trim_start_matches(['<', '>', '|', '=']) {
+    let bare = name.trim_start_matches(['<', '>', '|', '=']);
+    let length = bare.strip_prefix(['U', 'S']).and_then(|length| length.parse::<usize>().ok());
+    let dtype = match bare {
+        _ if length.is_some() && bare.starts_with('U') => DType::U32,
+        _ if length.is_some() => DType::U8,
         "b1" => DType::Bool,
         "u1" => DType::U8,
         "i1" => DType::I8,
@@ -40,21 +47,20 @@ fn element(descr: &str) -> Result<(DType, bool), String> {
                     "pickled Python objects, which are unsafe to load",
                     "save it with a numeric dtype",
                 ),
-                Some(b'[') => {
-                    ("records", "save each field as an array of its own, with numpy.savez")
-                }
+                Some(b'[') => (
+                    "records",
+                    "pass numpy.load's result to rowmap.ingest, or numpy.savez each field",
+                ),
                 Some(b'c') => {
                     ("complex numbers", "save the real and imaginary parts along a last axis")
-                }
-                Some(b'U' | b'S') => {
-                    ("strings", "pass them to rowmap.ingest in a dict, or save them as CSV")
                 }
                 _ => ("a type that no column has", "convert it to a bool, integer or float dtype"),
             };
             return Err(format!("it holds {what} ({name:.20}); {way_out}"));
         }
     };
-    Ok((dtype, name.starts_with('>')))
+    let (big_endian, is_string) = (name.starts_with('>'), length.is_some());
+    Ok(Array { big_endian, is_string, ..Array::new(dtype, 0, length.into_iter().collect(), 0) })
 }
 
 /// Reads a header. `at` names the array, which may be one of several in `file`.
@@ -76,8 +82,7 @@ pub(super) fn header(file: &SourceFile, at: &Location, input: &mut dyn Read) -> 
     }
     let text = String::from_utf8_lossy(&read(len)?).into_owned();
     let damaged = || wrong("its header is damaged: it needs a descr, a fortran_order and a shape");
-    let (dtype, big_endian) =
-        element(after(&text, "descr").ok_or_else(damaged)?).map_err(|it| wrong(&it))?;
+    let element = element(after(&text, "descr").ok_or_else(damaged)?).map_err(|it| wrong(&it))?;
     let order = after(&text, "fortran_order")
         .filter(|it| it.starts_with("True") || it.starts_with("False"));
     let fortran = order.ok_or_else(damaged)?.starts_with("True");
@@ -91,7 +96,11 @@ pub(super) fn header(file: &SourceFile, at: &Location, input: &mut dyn Read) -> 
     let mut shape: Vec<usize> = sizes.collect::<Result<_, _>>().map_err(|_| damaged())?;
     let rows = if shape.is_empty() { 1 } else { shape.remove(0) as u64 };
     let fortran = fortran && !shape.is_empty();
-    Ok(Array { dtype, big_endian, fortran, rows, shape, offset: (8 + width + len) as u64 })
+    if element.is_string && !shape.is_empty() {
+        return Err(wrong("it holds several strings a row, and a column holds one"));
+    }
+    shape.extend(&element.shape);
+    Ok(Array { fortran, rows, shape, offset: (8 + width + len) as u64, ..element })
 }
 
 impl Format for Npy {
@@ -108,10 +117,23 @@ impl Format for Npy {
     }
 
     fn survey(&self, request: &Request<'_>) -> Result<Survey> {
-        dense::survey(request, |file, input| header(file, &file.at(), input))
+        let first = &request.files[0];
+        if header(first, &first.at(), &mut first.open()?)?.is_string {
+            return Typed(&Npz).survey(request);
+        }
+        dense::survey(request, |file, input| match header(file, &file.at(), input)? {
+            Array { is_string: true, .. } => {
+                Err(file.at().error("it holds strings; if they are labels, give it to --labels"))
+            }
+            array => Ok(array),
+        })
     }
 
     fn read(&self, recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<()> {
-        dense::read(recipe, span, sink)
+        // Only a table, as an array of strings is, has settings.
+        match recipe.settings.is_null() {
+            true => dense::read(recipe, span, sink),
+            false => Typed(&Npz).read(recipe, span, sink),
+        }
     }
 }

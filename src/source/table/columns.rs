@@ -3,9 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::field::{Field, Holds};
+use super::images;
 use crate::error::{Error, Location, Result};
 use crate::schema::{Column, DType, Kind};
 use crate::source::fields::{self, Role};
+use crate::source::image::Storing;
 use crate::source::{IngestOptions, Request};
 
 /// Which of the fields that are read a column is made from.
@@ -15,6 +17,7 @@ pub(super) enum Feed {
     /// The field's values name classes.
     Ids(usize),
     Packed(Vec<usize>),
+    Images(usize, Storing),
 }
 
 /// Each field's role. The name of a struct stands for all of its members.
@@ -135,7 +138,9 @@ fn reshape(column: &mut Column, shape: &[usize], flag: &str) -> Result<()> {
 fn data(columns: &mut [(Column, Feed)]) -> Result<&mut Column> {
     let candidates = |test: fn(&Column) -> bool| {
         let is_data = |(column, feed): &(Column, Feed)| {
-            holds_numbers(column) && !matches!(feed, Feed::Ids(_)) && test(column)
+            holds_numbers(column)
+                && matches!(feed, Feed::Field(_) | Feed::Packed(_))
+                && test(column)
         };
         Some(Vec::from_iter((0..columns.len()).filter(|&at| is_data(&columns[at]))))
             .filter(|it| !it.is_empty())
@@ -175,7 +180,13 @@ pub(super) fn plan(
             let problem = format!("it is {field}, and --categorical needs one value a row");
             return Err(at.clone().field(&field.name).error(problem));
         }
-        let is_named = role.categorical && field.about.classes.is_empty();
+        // Classes that are spelt as numbers were made of such numbers, which are not yet ids.
+        let is_spelt = |name: &String| name.parse::<f64>().is_ok() || name.parse::<bool>().is_ok();
+        let were_numbers = had_classes
+            && is_scalar
+            && matches!(field.holds, Holds::Numbers(_))
+            && like.is_some_and(|like| like.classes.iter().all(is_spelt));
+        let is_named = (role.categorical || were_numbers) && field.about.classes.is_empty();
         if is_named || (field.holds == Holds::Text && (role.label || had_classes)) {
             columns.push((Column::tensor(name, DType::I64, &[]), Feed::Ids(number)));
             continue;
@@ -217,14 +228,21 @@ pub(super) fn plan(
             follow(column, like);
         }
     }
-    shape_columns(&mut columns, request)?;
+    let fields = Vec::from_iter(fields.iter().map(|(field, _)| field));
+    let shaped_images = images::plan(&mut columns, &fields, request)?;
+    shape_columns(&mut columns, request, shaped_images)?;
     Ok(columns)
 }
 
-fn shape_columns(columns: &mut [(Column, Feed)], request: &Request<'_>) -> Result<()> {
+fn shape_columns(
+    columns: &mut [(Column, Feed)],
+    request: &Request<'_>,
+    shaped_images: bool,
+) -> Result<()> {
     let IngestOptions { shape, label_shape, dtype, layout, labels, .. } = request.options;
     let (shape, label_shape) =
         if request.as_labels { (&None, shape) } else { (shape, label_shape) };
+    let (shape, layout) = if shaped_images { (&None, &None) } else { (shape, layout) };
     if shape.is_some() || dtype.is_some() || layout.is_some() {
         let column = data(columns)?;
         shape.iter().try_for_each(|shape| reshape(column, shape, "--shape"))?;

@@ -107,7 +107,7 @@ trait Report: FnMut(usize, String) {}
 impl<F: FnMut(usize, String)> Report for F {}
 
 fn reporter<'a>(field: &'a Field, faults: &'a mut Vec<Fault>) -> impl Report + 'a {
-    |row, problem| faults.push(Fault { row, field: Some(field.name.clone()), problem })
+    |row, problem| faults.push(Fault::new(row, field, problem))
 }
 
 /// One field as a column of any kind.

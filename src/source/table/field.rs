@@ -1,6 +1,6 @@
 //! One field of a typed table, and the type that holds its values from several files.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -24,10 +24,10 @@ pub(crate) enum Holds {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub(crate) struct About {
-    pub(super) layout: Option<Layout>,
+    pub(crate) layout: Option<Layout>,
     pub(super) image: bool,
-    pub(super) classes: Vec<String>,
-    pub(super) fields: Vec<String>,
+    pub(crate) classes: Vec<String>,
+    pub(crate) fields: Vec<String>,
     /// What the integers of a date, a time or a duration count.
     #[serde(skip)]
     pub(super) unit: Option<String>,
@@ -43,7 +43,7 @@ pub(crate) struct Field {
     /// The length of each level of lists, outermost first, where all rows agree on it.
     pub(super) lengths: Vec<Option<usize>>,
     #[serde(skip)]
-    pub(super) about: About,
+    pub(crate) about: About,
     /// Why no column can hold it. That only matters if it is not dropped.
     #[serde(skip)]
     pub(super) refusal: Option<String>,
@@ -62,6 +62,17 @@ impl Field {
 
     pub(crate) fn refused(self, why: impl fmt::Display) -> Self {
         Self { refusal: Some(why.to_string()), ..self }
+    }
+
+    /// Numbers its name if that is taken: the second `x` becomes `x.1`.
+    pub(super) fn name_apart(&mut self, taken: &mut HashSet<String>) {
+        let own = self.name.clone();
+        for repeat in 1.. {
+            if taken.insert(self.name.clone()) {
+                break;
+            }
+            self.name = format!("{own}.{repeat}");
+        }
     }
 
     /// Whether it lies inside the struct that has this dotted name.
@@ -98,6 +109,11 @@ impl Field {
         }
         Some(Self { holds, lengths, ..full.clone() })
     }
+}
+
+/// Why a field that has lists of `what` is refused.
+pub(super) fn listed(what: impl fmt::Display) -> String {
+    format!("it holds lists of {what}, and a list may hold only numbers")
 }
 
 /// The type for the numbers of two. Each number is still checked as it is converted.

@@ -10,7 +10,7 @@ use arrow_buffer::{Buffer, NullBuffer};
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{ArrowError, DataType, Field as ArrowField, FieldRef, SchemaRef};
 
-use super::field::{Field, Holds};
+use super::field::{Field, Holds, listed};
 use super::values::{Lengths, Level, Values};
 use super::{Fault, metadata};
 use crate::schema::DType;
@@ -186,13 +186,7 @@ impl Walk<'_> {
         nulls: Option<NullBuffer>,
     ) -> Result<(), ArrowError> {
         let mut field = Field::at(path);
-        let first = field.name.clone();
-        for repeat in 1.. {
-            if self.names.insert(field.name.clone()) {
-                break;
-            }
-            field.name = format!("{first}.{repeat}");
-        }
+        field.name_apart(&mut self.names);
         if !(self.wanted)(&field.name) {
             return Ok(());
         }
@@ -233,9 +227,7 @@ fn fill(
         LargeUtf8 | LargeBinary => {
             field.holds = if array.data_type() == &LargeUtf8 { Holds::Text } else { Holds::Bytes };
             if !values.levels.is_empty() {
-                return Ok(Err(format!(
-                    "it holds lists of {field}, and a list may hold only numbers"
-                )));
+                return Ok(Err(listed(field)));
             }
             let bytes = cast(array, &LargeBinary)?;
             let bytes = bytes.as_binary::<i64>();

@@ -7,7 +7,9 @@ mod convert;
 mod field;
 mod flatten;
 mod guard;
+mod images;
 mod ipc;
+mod json;
 mod metadata;
 mod parquet;
 mod scan;
@@ -21,10 +23,18 @@ pub(crate) use ipc::{FIRST_ROW_KEY, PROGRAM};
 pub(crate) use typed::Typed;
 pub(crate) use values::{Level, Values};
 
-use super::{Format, IngestOptions, Probe, Request, SourceFile, Span};
+use super::{Format, IngestOptions, Probe, Request, SourceFile, Span, Survey};
 use crate::error::{Location, Result};
 
-pub(super) const FORMATS: &[&dyn Format] = &[&Typed(&parquet::Parquet), &Typed(&ipc::Ipc)];
+pub(super) const FORMATS: &[&dyn Format] =
+    &[&Typed(&parquet::Parquet), &Typed(&ipc::Ipc), &Typed(&json::JsonLines)];
+
+/// The options of a typed table. The first applies only to one that is text.
+#[rustfmt::skip]
+const OPTIONS: &[&str] = &[
+    "encoding", "label", "keep", "drop", "categorical", "pack", "shape", "dtype", "layout", "decode",
+    "resize", "exif",
+];
 
 /// Whether a read should go on.
 pub(crate) type Flow = std::ops::ControlFlow<()>;
@@ -34,7 +44,7 @@ pub(crate) trait Table: Sync {
     fn name(&self) -> &'static str;
 
     fn options(&self) -> &'static [&'static str] {
-        &["label", "keep", "drop", "categorical", "pack", "shape", "dtype", "layout"]
+        &OPTIONS[1..]
     }
 
     fn recognises(&self, probe: &Probe) -> bool;
@@ -47,6 +57,11 @@ pub(crate) trait Table: Sync {
 
     /// The fields of all the files, and their spans.
     fn describe(&self, request: &Request<'_>) -> Result<(Vec<Field>, Vec<Span>)>;
+
+    /// Adds to a finished survey.
+    fn annotate(&self, _: &Request<'_>, _: &mut Survey) -> Result<()> {
+        Ok(())
+    }
 
     /// Hands `take` the values that a span has for `fields`, of which there is at least one.
     fn read(
@@ -77,6 +92,12 @@ pub(crate) struct Fault {
     pub(crate) row: usize,
     pub(crate) field: Option<String>,
     pub(crate) problem: String,
+}
+
+impl Fault {
+    pub(crate) fn new(row: usize, field: &Field, problem: impl Into<String>) -> Self {
+        Self { row, field: Some(field.name.clone()), problem: problem.into() }
+    }
 }
 
 /// Describes files that each have a schema of their own.

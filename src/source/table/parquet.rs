@@ -4,13 +4,17 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
 use parquet::basic::Type;
+use parquet::column::reader::ColumnReaderImpl;
+use parquet::data_type::Int96Type;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
+use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::guard::{Problem, guarded};
 use super::{Chunk, Field, Table, Take, describe_each, extend_spans, flatten};
@@ -79,6 +83,52 @@ fn spans(file: &SourceFile, metadata: &ArrowReaderMetadata, span_bytes: u64) -> 
     spans
 }
 
+/// Whether a column of Spark's INT96 timestamps has one that wraps round as nanoseconds.
+fn overflows(
+    handle: &Arc<File>,
+    metadata: &ArrowReaderMetadata,
+    at: usize,
+) -> Result<bool, Problem> {
+    for (group, _) in groups(metadata) {
+        let (column, rows) = (group.column(at), group.num_rows().try_into()?);
+        let pages = SerializedPageReader::new(handle.clone(), column, rows, None)?;
+        let mut reader =
+            ColumnReaderImpl::<Int96Type>::new(column.column_descr_ptr(), Box::new(pages));
+        loop {
+            let (mut defined, mut repeated, mut times) = (Vec::new(), Vec::new(), Vec::new());
+            let levels = (Some(&mut defined), Some(&mut repeated));
+            if reader.read_records(MAX_BATCH_ROWS as usize, levels.0, levels.1, &mut times)?.0 == 0
+            {
+                break;
+            } else if times
+                .iter()
+                .any(|time| time.to_seconds().checked_mul(1_000_000_000).is_none())
+            {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
+}
+
+fn fields(handle: File, metadata: &ArrowReaderMetadata) -> Result<Vec<Field>, Problem> {
+    let (mut fields, handle) = (flatten::describe(metadata.schema())?, Arc::new(handle));
+    for (at, column) in metadata.parquet_schema().columns().iter().enumerate() {
+        if column.physical_type() == Type::INT96 && overflows(&handle, metadata, at)? {
+            let in_column = |field: &Field| {
+                field.path.iter().flatten().all(|it| column.path().parts().contains(it))
+            };
+            let is_fine =
+                |field: &Field| field.about.unit.as_ref().is_some_and(|it| it.starts_with("nano"));
+            for field in fields.iter_mut().filter(|field| in_column(field) && is_fine(field)) {
+                let why = "it has a time outside 1677 to 2262, which nanoseconds cannot count";
+                field.refusal = Some(why.into());
+            }
+        }
+    }
+    Ok(fields)
+}
+
 impl Table for Parquet {
     fn name(&self) -> &'static str {
         "parquet"
@@ -93,9 +143,8 @@ impl Table for Parquet {
     fn describe(&self, request: &Request<'_>) -> Result<(Vec<Field>, Vec<Span>)> {
         describe_each(request, |file| {
             guarded(file, || {
-                let (_, metadata) = open(file)?;
-                let fields = flatten::describe(metadata.schema())?;
-                Ok((fields, spans(file, &metadata, request.span_bytes)))
+                let (handle, metadata) = open(file)?;
+                Ok((fields(handle, &metadata)?, spans(file, &metadata, request.span_bytes)))
             })
         })
     }

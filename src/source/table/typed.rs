@@ -7,13 +7,15 @@ use serde_json::{Value as Json, json};
 
 use super::columns::{self, Feed};
 use super::field::Field;
-use super::{Chunk, Fault, Flow, Table, convert, scan};
+use super::{Chunk, Fault, Flow, Table, convert, images, scan};
 use crate::error::{Error, Result};
 use crate::schema::Column;
 use crate::source::{
     Choices, Format, Probe, Recipe, Request, Sink, SourceFile, Span, Survey, classes,
 };
 use crate::value::arrow::record_batch;
+
+const DECODED_WEIGHT: u64 = 8;
 
 /// A [`Table`] as a source format.
 pub(crate) struct Typed(pub(crate) &'static dyn Table);
@@ -45,7 +47,12 @@ impl Format for Typed {
 
     fn survey(&self, request: &Request<'_>) -> Result<Survey> {
         let (options, at) = (request.options, request.files[0].at());
-        let (all, spans) = self.0.describe(request)?;
+        // Decoded images outgrow their files, so their spans, and with them the batches, are smaller.
+        let weight = if options.decode || options.resize.is_some() { DECODED_WEIGHT } else { 1 };
+        let (all, mut spans) = self
+            .0
+            .describe(&Request { span_bytes: (request.span_bytes / weight).max(1), ..*request })?;
+        spans.iter_mut().for_each(|span| span.bytes = span.bytes.saturating_mul(weight));
         let mut wanted = match request.as_labels {
             true => columns::only_label(&all, &at)?,
             false => columns::wanted(&all, options, &at)?,
@@ -66,12 +73,19 @@ impl Format for Typed {
             *column = classes::column(&column.name, found, request.like_column(&column.name));
         }
 
-        let choices = units(&fields, request)?;
+        let mut choices = units(&fields, request)?;
+        for feed in &feeds {
+            if let Feed::Images(_, storing) = feed {
+                choices.extend(storing.survey().choices);
+            }
+        }
         let idle = "a typed table keeps all its fields, so --keep does nothing without --pack";
         let warnings =
             Vec::from_iter((!options.keep.is_empty() && !options.pack).then(|| idle.into()));
         let settings = json!(Settings { fields, feeds });
-        Ok(Survey { columns, settings, spans, choices, warnings, ..Survey::default() })
+        let mut survey =
+            Survey { columns, settings, spans, choices, warnings, ..Survey::default() };
+        self.0.annotate(request, &mut survey).map(|()| survey)
     }
 
     fn read(&self, recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<()> {
@@ -83,6 +97,9 @@ impl Format for Typed {
             let parts = |((column, feed), ids): ((&Column, &Feed), _)| match feed {
                 &Feed::Field(at) => convert::column(&fields[at], &values[at], column, faults),
                 &Feed::Ids(at) => Ok(convert::ids(&fields[at], &values[at], ids, faults)),
+                &Feed::Images(at, storing) => {
+                    Ok(images::column(&fields[at], &values[at], (column, storing), faults))
+                }
                 Feed::Packed(all) => convert::packed(
                     all.iter().map(|&at| (&fields[at], &values[at])),
                     column,

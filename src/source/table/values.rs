@@ -103,7 +103,7 @@ impl Values {
     }
 
     /// The bytes of a row of text or bytes, unless it is null.
-    pub(super) fn bytes(&self, row: usize) -> Option<&[u8]> {
+    pub(crate) fn bytes(&self, row: usize) -> Option<&[u8]> {
         let level = self.levels.first().filter(|level| !level.is_null(row))?;
         Some(&self.elements[level.inside(row..row + 1)])
     }

@@ -1,0 +1,96 @@
+//! Raw token files: little-endian numbers with no header, or with llm.c's.
+
+use std::io::{self, Read};
+
+use super::dense;
+use super::elements::Array;
+use crate::error::{Error, Result};
+use crate::schema::DType;
+use crate::source::{Format, Input, Probe, Recipe, Request, Sink, SourceFile, Span, Survey};
+
+const LLM_C_HEADER_BYTES: u64 = 1024;
+
+pub(super) struct Tokens;
+
+/// The type and the number of tokens that llm.c's header gives, after its magic and version.
+fn llm_c(head: &[u8]) -> Option<(DType, u64)> {
+    let words = head.as_chunks().0.first_chunk::<3>()?.map(u32::from_le_bytes);
+    match words {
+        [20_240_520, 1, count] => Some((DType::U16, count.into())),
+        [20_240_801, 7, count] => Some((DType::U32, count.into())),
+        _ => None,
+    }
+}
+
+fn header(request: &Request<'_>, file: &SourceFile, input: &mut Input) -> Result<Array> {
+    let (options, like) = (request.options, request.like_column("data"));
+    let (mut head, unreadable) = (Vec::new(), |error| file.unreadable(error));
+    input.by_ref().take(12).read_to_end(&mut head).map_err(unreadable)?;
+    let (dtype, bytes, offset) = match (llm_c(&head), options.dtype.or(like.map(|it| it.dtype))) {
+        (Some((dtype, count)), _) => (dtype, count * dtype.size() as u64, LLM_C_HEADER_BYTES),
+        _ if head.starts_with(super::npy::MAGIC) => {
+            return Err(file
+                .at()
+                .error("it is a .npy file, whose header is no tokens; leave out --format"));
+        }
+        (None, Some(dtype)) if input.is_compressed() => {
+            let mut bytes = head.len() as u64;
+            while let count @ 1.. =
+                io::copy(&mut input.take(1 << 24), &mut io::sink()).map_err(unreadable)?
+            {
+                bytes += request.advance(0).map(|()| count)?;
+            }
+            (dtype, bytes, 0)
+        }
+        (None, Some(dtype)) => (dtype, file.size, 0),
+        (None, None) => {
+            return Err(Error::usage(
+                "raw tokens do not say their type; give --dtype, such as u16 or u32",
+            ));
+        }
+    };
+    let shape = options.shape.clone().or(like.map(|like| like.shape.clone())).unwrap_or_default();
+    let mut array = Array::new(dtype, 0, shape, offset);
+    let row_bytes = array.row_bytes().max(1) as u64;
+    if bytes % row_bytes != 0 {
+        let problem = match &array.shape[..] {
+            [] => format!("its {bytes} bytes are no whole number of {dtype}; check --dtype"),
+            shape => format!(
+                "its {bytes} bytes are no whole number of rows of {dtype}{shape:?}; leave out --shape, and cut windows on loading"
+            ),
+        };
+        return Err(file.at().error(problem));
+    }
+    array.rows = bytes / row_bytes;
+    Ok(array)
+}
+
+impl Format for Tokens {
+    fn name(&self) -> &'static str {
+        "tokens"
+    }
+
+    fn options(&self) -> &'static [&'static str] {
+        &["dtype", "shape"]
+    }
+
+    fn recognises(&self, probe: &Probe) -> bool {
+        llm_c(&probe.head).is_some()
+    }
+
+    /// Any bytes read as tokens, so the usual companions must be known by name.
+    fn wants(&self, file: &SourceFile) -> bool {
+        let others = ["idx", "json", "pkl", "txt", "py", "md", "yaml", "yml", "csv", "model"];
+        !file.name().rsplit_once('.').is_some_and(|(_, extension)| others.contains(&extension))
+    }
+
+    fn survey(&self, request: &Request<'_>) -> Result<Survey> {
+        let mut survey = dense::survey(request, |file, input| header(request, file, input))?;
+        survey.warnings.extend(super::mixed_splits(request.files)?);
+        Ok(survey)
+    }
+
+    fn read(&self, recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<()> {
+        dense::read(recipe, span, sink)
+    }
+}

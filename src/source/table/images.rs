@@ -1,0 +1,78 @@
+//! `--decode` and `--resize` for the columns of a table that hold image files.
+
+use rayon::prelude::*;
+
+use super::Fault;
+use super::columns::Feed;
+use super::field::Field;
+use super::values::Values;
+use crate::error::{Error, Result};
+use crate::schema::{Column, Kind};
+use crate::source::image::Storing;
+use crate::source::{IngestOptions, Like, Request};
+use crate::value::arrow::Parts;
+
+/// Gives each column of images, other than a label, the way of storing that the options or an
+/// earlier cache ask for. True if `--shape` and `--layout` went to them, for want of an array.
+pub(super) fn plan(
+    columns: &mut [(Column, Feed)],
+    fields: &[&Field],
+    request: &Request<'_>,
+) -> Result<bool> {
+    let is_array =
+        |it: &Column| it.name != "label" && (it.kind == Kind::Ragged || !it.shape.is_empty());
+    let has_array = columns.iter().any(|(column, _)| is_array(column));
+    let mut options = request.options.clone();
+    if has_array || request.as_labels {
+        (options.shape, options.layout) = (None, None);
+    }
+    let mut found = false;
+    for (column, feed) in columns.iter_mut().filter(|(column, _)| column.name != "label") {
+        let &mut Feed::Field(at) = feed else { continue };
+        if !fields[at].about.image && !column.image {
+            continue;
+        }
+        let like = request
+            .like_column(&column.name)
+            .map(|it| Column { name: "data".into(), ..it.clone() });
+        let like =
+            &Like { columns: like.into_iter().collect(), choices: request.like.choices.clone() };
+        let (storing, stored) = Storing::new(&Request { options: &options, like, ..*request })?;
+        if storing.decodes() {
+            (*column, *feed) =
+                (Column { name: column.name.clone(), ..stored }, Feed::Images(at, storing));
+        }
+        found = true;
+    }
+    let IngestOptions { decode, resize, exif, .. } = options;
+    if !found && (decode || resize.is_some() || exif.is_some()) {
+        return Err(Error::usage(
+            "--decode, --resize and --exif need a field of image files, and there is none",
+        ));
+    }
+    Ok(found && !has_array)
+}
+
+/// A field of image files as `storing` has them.
+pub(super) fn column(
+    field: &Field,
+    values: &Values,
+    (column, storing): (&Column, Storing),
+    faults: &mut Vec<Fault>,
+) -> Parts {
+    let store = |row| values.bytes(row).map(|file| storing.store(file.into())).transpose();
+    let stored: Vec<_> = (0..values.rows).into_par_iter().map(store).collect();
+    let blank = if column.kind == Kind::Tensor { column.item_bytes() } else { 0 };
+    let (mut bytes, mut offsets, mut valid) = (Vec::new(), vec![0], Vec::new());
+    for (row, stored) in stored.into_iter().enumerate() {
+        let stored = stored.map_err(|problem| faults.push(Fault::new(row, field, problem)));
+        valid.push(matches!(stored, Ok(Some(_))));
+        bytes.extend(stored.ok().flatten().unwrap_or_else(|| vec![0; blank]));
+        offsets.push(bytes.len() as i64);
+    }
+    let parts = match column.kind {
+        Kind::Tensor => Parts::tensor(column, bytes.into()),
+        _ => Parts::list(offsets, bytes.into()),
+    };
+    Parts { nulls: Some(valid.into()), ..parts }
+}

@@ -1,0 +1,184 @@
+//! Collecting the values of JSON rows by field. A value of the wrong type leaves a null and a fault.
+
+use arrow_buffer::{MutableBuffer, NullBufferBuilder};
+
+use super::shape::Members;
+use super::tape::{Json, Kind};
+use crate::schema::DType;
+use crate::source::table::values::{Lengths, Level};
+use crate::source::table::{Field, Holds, Values};
+use crate::source::text::shown;
+
+/// The values at one place of the rows.
+pub(super) struct Node {
+    /// The dotted name of the place.
+    name: String,
+    valid: NullBufferBuilder,
+    /// Where each list or string ends.
+    offsets: Vec<i64>,
+    inside: Inside,
+}
+
+enum Inside {
+    Members(Members<Node>),
+    Items(Box<Node>),
+    /// The values of the field with this number.
+    Elements(usize, Holds, MutableBuffer),
+}
+
+impl Default for Node {
+    fn default() -> Self {
+        let (valid, inside) = (NullBufferBuilder::new(0), Inside::Members(Members::default()));
+        Self { name: String::new(), valid, offsets: vec![0], inside }
+    }
+}
+
+/// The first thing that is wrong with a row: where, and what.
+pub(super) type Problem = Option<(String, String)>;
+
+impl Node {
+    /// The node for whole rows, which collects these fields and passes over any other.
+    pub(super) fn of(fields: &[Field]) -> Self {
+        let mut root = Self::default();
+        for (number, field) in fields.iter().enumerate() {
+            let mut node = &mut root;
+            for (depth, step) in field.path.iter().enumerate() {
+                if step.is_none() && !matches!(node.inside, Inside::Items(_)) {
+                    node.inside = Inside::Items(Box::default());
+                }
+                node = match (&mut node.inside, step) {
+                    (Inside::Members(members), Some(key)) => members.insert(key),
+                    (Inside::Items(item), None) => item,
+                    _ => unreachable!("the survey gives each place one kind"),
+                };
+                node.name = Field::at(field.path[..=depth].to_vec()).name;
+            }
+            node.inside = Inside::Elements(number, field.holds, MutableBuffer::new(0));
+        }
+        root
+    }
+
+    pub(super) fn add_null(&mut self) {
+        self.valid.append_null();
+        match &mut self.inside {
+            Inside::Members(members) => members.all.iter_mut().for_each(|(_, it)| it.add_null()),
+            Inside::Items(item) => self.offsets.push(item.valid.len() as i64),
+            Inside::Elements(_, Holds::Text, bytes) => self.offsets.push(bytes.len() as i64),
+            Inside::Elements(_, holds, elements) => elements.extend_zeros(dtype(*holds).size()),
+        }
+    }
+
+    pub(super) fn add(&mut self, value: Json<'_>, problem: &mut Problem) {
+        let expected = match &self.inside {
+            Inside::Members(_) => Kind::Object,
+            Inside::Items(_) => Kind::List,
+            Inside::Elements(_, Holds::Text, _) => Kind::Text,
+            Inside::Elements(_, Holds::Numbers(DType::Bool), _) => Kind::Bool,
+            Inside::Elements(..) => Kind::Number,
+        };
+        let added = match value.kind() {
+            Kind::Null => return self.add_null(),
+            kind if kind == expected => self.add_inside(value, problem),
+            kind => Err(format!(
+                "it is {} ({}), where other rows have {}; mend it, or use --on-error skip or --drop",
+                kind.name(),
+                shown(value.raw().trim_matches('"').as_bytes()),
+                expected.name()
+            )),
+        };
+        match added {
+            Ok(()) => self.valid.append_non_null(),
+            Err(why) => {
+                problem.get_or_insert_with(|| (self.name.clone(), why));
+                self.add_null();
+            }
+        }
+    }
+
+    /// Fails only before it has added anything.
+    fn add_inside(&mut self, value: Json<'_>, problem: &mut Problem) -> Result<(), String> {
+        match &mut self.inside {
+            Inside::Members(members) => {
+                let before = self.valid.len();
+                for (key, value) in value.members() {
+                    match key.text().map(|key| members.get(&key)) {
+                        Ok(Some(member)) if member.valid.len() == before => {
+                            member.add(value, problem)
+                        }
+                        Ok(Some(member)) => {
+                            problem.get_or_insert_with(|| {
+                                (member.name.clone(), "it is given twice".into())
+                            });
+                        }
+                        Ok(None) => {}
+                        Err(why) => drop(problem.get_or_insert_with(|| (key.raw().into(), why))),
+                    }
+                }
+                let absent =
+                    members.all.iter_mut().filter(|(_, member)| member.valid.len() == before);
+                absent.for_each(|(_, member)| member.add_null());
+            }
+            Inside::Items(item) => {
+                value.items().for_each(|value| item.add(value, problem));
+                self.offsets.push(item.valid.len() as i64);
+            }
+            Inside::Elements(_, Holds::Text, bytes) => {
+                bytes.extend_from_slice(value.text()?.as_bytes());
+                self.offsets.push(bytes.len() as i64);
+            }
+            Inside::Elements(_, holds, elements) => {
+                let (raw, dtype) = (value.raw(), dtype(*holds));
+                let misfit = || format!("{} does not fit {dtype}", shown(raw.as_bytes()));
+                match dtype {
+                    DType::I64 => elements.push(raw.parse::<i64>().map_err(|_| misfit())?),
+                    DType::U64 => elements.push(raw.parse::<u64>().map_err(|_| misfit())?),
+                    DType::F64 => elements.push(float(value).ok_or_else(misfit)?),
+                    _ => elements.push(u8::from(raw == "true")),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Each field's values, in the order of the fields.
+    pub(super) fn finish(self) -> Vec<Values> {
+        let (rows, mut all) = (self.valid.len(), Vec::new());
+        self.collect(rows, Vec::new(), &mut all);
+        all.sort_by_key(|&(number, _)| number);
+        all.into_iter().map(|(_, values)| values).collect()
+    }
+
+    fn collect(mut self, rows: usize, mut levels: Vec<Level>, all: &mut Vec<(usize, Values)>) {
+        let mut nulls = self.valid.finish();
+        if matches!(self.inside, Inside::Items(_) | Inside::Elements(_, Holds::Text, _)) {
+            levels.push(Level {
+                lengths: Lengths::Offsets(self.offsets.into()),
+                nulls: nulls.take(),
+            });
+        }
+        match self.inside {
+            Inside::Members(members) => {
+                members.all.into_iter().for_each(|(_, it)| it.collect(rows, levels.clone(), all));
+            }
+            Inside::Items(item) => item.collect(rows, levels, all),
+            Inside::Elements(number, holds, elements) => {
+                let values = Values::new(rows, levels, dtype(holds), elements.into());
+                all.push((number, Values { missing: nulls, ..values }));
+            }
+        }
+    }
+}
+
+fn dtype(holds: Holds) -> DType {
+    if let Holds::Numbers(dtype) = holds { dtype } else { DType::U8 }
+}
+
+/// A number as an f64, unless it is an integer that would change or it overflows.
+fn float(value: Json<'_>) -> Option<f64> {
+    let (raw, float) = (value.raw(), fast_float2::parse::<f64, _>(value.raw()).ok()?);
+    let fits = match value.is_plain() {
+        true => raw.len() <= 15 || raw.parse() == Ok(float as i128),
+        false => !float.is_infinite() || raw.ends_with("Infinity"),
+    };
+    fits.then_some(float)
+}

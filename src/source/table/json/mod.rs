@@ -1,0 +1,170 @@
+//! JSON Lines: one object a line.
+
+mod build;
+mod shape;
+mod tape;
+
+use std::collections::HashSet;
+
+use self::build::Node;
+use self::shape::{MAX_KEYS, Shape};
+use self::tape::Tape;
+use super::{Chunk, Fault, Field, OPTIONS, Table, Take};
+use crate::error::Result;
+use crate::source::text::records::{Record, Text};
+use crate::source::text::spans::{self, Body, Scanner};
+use crate::source::text::text_of;
+use crate::source::{BATCH_BYTES, IngestOptions, Probe, Request, SourceFile, Span};
+
+pub(super) struct JsonLines;
+
+#[derive(Default)]
+struct Surveyor {
+    tape: Tape,
+    shape: Shape,
+    /// The first line that is no row, and why.
+    unreadable: Option<(u64, String)>,
+}
+
+impl Scanner for Surveyor {
+    fn visit(&mut self, record: &Record<'_>) -> Result<bool> {
+        match self.tape.parse(record.bytes()) {
+            Ok(Some(row)) => self.shape.add(row),
+            Ok(None) => return Ok(false),
+            Err(problem) => drop(self.unreadable.get_or_insert((record.line, problem))),
+        }
+        Ok(true)
+    }
+}
+
+fn has_own_extension(name: &str) -> bool {
+    [".jsonl", ".ndjson", ".jsonlines"].iter().any(|end| name.ends_with(end))
+}
+
+/// Fails for a file that is one JSON document, of which single lines might pass for rows.
+fn check_start(text: Text<'_>) -> Result<()> {
+    let mut records = text.records(0..u64::MAX, 1)?;
+    while let Some(record) = records.next()? {
+        let (what, way_out) = match record.bytes().trim_ascii() {
+            [] => continue,
+            [b'[', ..] => ("it is a JSON array", "jq -c '.[]'"),
+            [b'{'] | [b'{', .., b',' | b'[' | b'{']
+                if Tape::default()
+                    .parse(record.bytes())
+                    .is_err_and(|it| it.starts_with("it ends")) =>
+            {
+                ("its objects are spread over several lines", "jq -c .")
+            }
+            _ => break,
+        };
+        let problem =
+            format!("{what}, and JSON Lines has one object a line; convert it with `{way_out}`");
+        return Err(text.file.at().line(record.line).error(problem));
+    }
+    Ok(())
+}
+
+impl Table for JsonLines {
+    fn name(&self) -> &'static str {
+        "jsonl"
+    }
+
+    fn options(&self) -> &'static [&'static str] {
+        OPTIONS
+    }
+
+    fn recognises(&self, probe: &Probe) -> bool {
+        let Some(text) = text_of(&probe.head) else { return false };
+        let start = Vec::from_iter(text.into_iter().filter(|it| !it.is_ascii_whitespace()).take(3));
+        has_own_extension(&probe.name)
+            || matches!(start[..], [b'{', b'"' | b'}', ..] | [b'[', b'{', b'"'])
+            || (probe.name.ends_with(".json") && matches!(start[..], [b'[' | b'{', ..]))
+    }
+
+    /// A lone object in a folder describes the data or an image, and is not a row.
+    fn wants(&self, file: &SourceFile) -> bool {
+        let has_rows = |probe: Probe| {
+            let text = text_of(&probe.head).unwrap_or_default();
+            text.split(|&byte| byte == b'\n').filter(|line| line.starts_with(b"{")).nth(1).is_some()
+        };
+        let name = file.name();
+        let is_part = name.starts_with("part-") && name.ends_with(".json");
+        has_own_extension(&name) || is_part || file.probe().is_ok_and(has_rows)
+    }
+
+    fn describe(&self, request: &Request<'_>) -> Result<(Vec<Field>, Vec<Span>)> {
+        let body = |file| {
+            let text = Text::open(file, request.options)?;
+            check_start(text).map(|()| Body { text, start: (0, 1) })
+        };
+        let bodies = request.files.iter().map(body).collect::<Result<Vec<_>>>()?;
+        let (mut shape, mut unreadable, at) = (Shape::default(), None, request.files[0].at());
+        let merge = |found: Surveyor, body: &Body<'_>, lines_before: u64| {
+            shape.merge(found.shape);
+            if let Some((line, problem)) = found.unreadable {
+                unreadable
+                    .get_or_insert(body.text.file.at().line(line + lines_before).error(problem));
+            }
+            if shape.is_crowded() {
+                return Err(body
+                    .text
+                    .file
+                    .at()
+                    .error(format!("its rows have more keys than the limit of {MAX_KEYS}")));
+            }
+            Ok(())
+        };
+        let spans = spans::scan(request, &bodies, |_| Surveyor::default(), merge)?;
+        let (mut fields, mut names) = (Vec::new(), HashSet::new());
+        shape.fields(Vec::new(), &mut fields);
+        fields.retain(|field| !field.path.is_empty());
+        fields.iter_mut().for_each(|field| field.name_apart(&mut names));
+        if fields.is_empty() {
+            return Err(unreadable.unwrap_or_else(|| at.error("it has no row with a field")));
+        }
+        Ok((fields, spans))
+    }
+
+    fn read(
+        &self,
+        options: &IngestOptions,
+        span: &Span,
+        fields: &[Field],
+        take: &mut Take<'_>,
+    ) -> Result<()> {
+        let mut records = Text::open(&span.file, options)?.records_of(span)?;
+        let mut tape = Tape::default();
+        loop {
+            let (mut root, mut lines, mut faults, mut bytes) =
+                (Node::of(fields), Vec::new(), Vec::new(), 0);
+            while bytes < BATCH_BYTES
+                && let Some(record) = records.next()?
+            {
+                let (row, mut problem) = (lines.len(), None);
+                match tape.parse(record.bytes()) {
+                    Ok(None) => continue,
+                    Ok(Some(object)) => root.add(object, &mut problem),
+                    Err(problem) => {
+                        root.add_null();
+                        faults.push(Fault { row, field: None, problem });
+                    }
+                }
+                faults.extend(problem.map(|(field, problem)| Fault {
+                    row,
+                    field: Some(field),
+                    problem,
+                }));
+                lines.push(record.line);
+                // A field that a row lacks still takes room.
+                bytes += record.bytes().len() + fields.len() * size_of::<u64>();
+            }
+            let (place, reached) =
+                (&|row: usize| span.file.at().line(lines[row]), records.fraction());
+            if lines.is_empty()
+                || take(Chunk { values: root.finish(), faults, place, reached })?.is_break()
+            {
+                return Ok(());
+            }
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Finding the fields of JSON rows. Where rows disagree on a type, most of them are right.
+
+use std::collections::HashMap;
+
+use super::tape::{Json, Kind};
+use crate::schema::DType;
+use crate::source::table::field::{Field, Holds, listed};
+
+/// An object with more keys than this is a map, and not a record.
+pub(super) const MAX_KEYS: usize = 1 << 14;
+
+/// Something for each key of an object, in the order in which the keys first came.
+pub(super) struct Members<T> {
+    pub(super) all: Vec<(String, T)>,
+    places: HashMap<String, usize>,
+    /// Rows mostly repeat the order of their keys, which saves a look-up.
+    next: usize,
+}
+
+impl<T> Default for Members<T> {
+    fn default() -> Self {
+        Self { all: Vec::new(), places: HashMap::new(), next: 0 }
+    }
+}
+
+impl<T: Default> Members<T> {
+    pub(super) fn get(&mut self, key: &str) -> Option<&mut T> {
+        let is_next = self.all.get(self.next).is_some_and(|(next, _)| next == key);
+        let at = if is_next { self.next } else { *self.places.get(key)? };
+        self.next = if at + 1 == self.all.len() { 0 } else { at + 1 };
+        Some(&mut self.all[at].1)
+    }
+
+    pub(super) fn insert(&mut self, key: &str) -> &mut T {
+        let at = *self.places.entry(key.into()).or_insert(self.all.len());
+        if at == self.all.len() {
+            self.all.push((key.into(), T::default()));
+        }
+        &mut self.all[at].1
+    }
+}
+
+/// All the values that were seen in one place of the rows.
+#[derive(Default)]
+pub(super) struct Shape {
+    /// By [`Kind`].
+    counts: [u64; 6],
+    /// The kind that wins a tie.
+    first: Option<Kind>,
+    has_fraction: bool,
+    exceeds_i64: bool,
+    item: Option<Box<Shape>>,
+    members: Members<Shape>,
+}
+
+impl Shape {
+    pub(super) fn add(&mut self, value: Json<'_>) {
+        let kind = value.kind();
+        self.counts[kind as usize] += 1;
+        self.first = self.first.or((kind != Kind::Null).then_some(kind));
+        match kind {
+            Kind::Number if !value.is_plain() => self.has_fraction = true,
+            Kind::Number if value.raw().len() >= 19 => {
+                self.exceeds_i64 |= value.raw().parse().is_ok_and(|it: u64| it > i64::MAX as u64);
+            }
+            Kind::List => {
+                let item = self.item.get_or_insert_default();
+                value.items().for_each(|value| item.add(value));
+            }
+            Kind::Object => {
+                for (key, value) in value.members() {
+                    let Ok(key) = key.text() else { continue };
+                    if let Some(member) = self.members.get(&key) {
+                        member.add(value);
+                    } else if !self.is_crowded() {
+                        self.members.insert(&key).add(value);
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn is_crowded(&self) -> bool {
+        self.members.all.len() > MAX_KEYS
+    }
+
+    /// Takes in what was seen in later rows.
+    pub(super) fn merge(&mut self, later: Self) {
+        self.counts.iter_mut().zip(later.counts).for_each(|(ours, theirs)| *ours += theirs);
+        self.first = self.first.or(later.first);
+        self.has_fraction |= later.has_fraction;
+        self.exceeds_i64 |= later.exceeds_i64;
+        later.item.into_iter().for_each(|item| self.item.get_or_insert_default().merge(*item));
+        for (key, member) in later.members.all {
+            if !self.is_crowded() {
+                self.members.insert(&key).merge(member);
+            }
+        }
+    }
+
+    /// Adds the fields at this place, which `path` leads to.
+    pub(super) fn fields(&self, path: Vec<Option<String>>, fields: &mut Vec<Field>) {
+        let kinds = Kind::ALL.into_iter().skip(1).filter(|&kind| self.counts[kind as usize] > 0);
+        let kind = kinds.max_by_key(|&kind| (self.counts[kind as usize], Some(kind) == self.first));
+        let inside = |step| [&path[..], &[step]].concat();
+        let mut field = Field::at(path.clone());
+        field.lengths = vec![None; path.iter().filter(|step| step.is_none()).count()];
+        field.holds = match kind.unwrap_or(Kind::Null) {
+            Kind::Null => Holds::Nothing,
+            Kind::Bool => Holds::Numbers(DType::Bool),
+            Kind::Number if self.has_fraction => Holds::Numbers(DType::F64),
+            Kind::Number => Holds::Numbers(if self.exceeds_i64 { DType::U64 } else { DType::I64 }),
+            Kind::Text if field.lengths.is_empty() => Holds::Text,
+            Kind::Text => return fields.push(field.refused(listed("text"))),
+            Kind::List => {
+                return self.item.iter().for_each(|item| item.fields(inside(None), fields));
+            }
+            Kind::Object if self.is_crowded() => {
+                return fields
+                    .push(field.refused(format!("it has more keys than the limit of {MAX_KEYS}")));
+            }
+            Kind::Object => {
+                let members = self.members.all.iter();
+                return members.for_each(|(key, it)| it.fields(inside(Some(key.clone())), fields));
+            }
+        };
+        fields.push(field);
+    }
+}

@@ -1,0 +1,250 @@
+//! One line of JSON as a flat list of tokens.
+//!
+//! Serde's parser will not do here: Python writes `NaN` and `Infinity`, and an integer past
+//! 64 bits must not become a float unseen.
+
+use std::ops::Range;
+
+use memchr::memchr2;
+
+use crate::source::text::shown;
+
+pub(super) const MAX_DEPTH: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Null,
+    Bool,
+    Number,
+    Text,
+    List,
+    Object,
+}
+
+impl Kind {
+    pub(super) const ALL: [Self; 6] =
+        [Self::Null, Self::Bool, Self::Number, Self::Text, Self::List, Self::Object];
+
+    pub(super) fn name(self) -> &'static str {
+        ["null", "a bool", "a number", "text", "a list", "an object"][self as usize]
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Token {
+    kind: Kind,
+    /// A number with no fraction or exponent, or text with no escape.
+    is_plain: bool,
+    bytes: Range<u32>,
+    /// The token after all of those inside this one.
+    next: u32,
+}
+
+/// A value in a parsed line.
+#[derive(Clone, Copy)]
+pub(super) struct Json<'a> {
+    line: &'a str,
+    tokens: &'a [Token],
+    at: usize,
+}
+
+impl<'a> Json<'a> {
+    pub(super) fn kind(self) -> Kind {
+        self.tokens[self.at].kind
+    }
+
+    pub(super) fn is_plain(self) -> bool {
+        self.tokens[self.at].is_plain
+    }
+
+    /// The value as it is written.
+    pub(super) fn raw(self) -> &'a str {
+        let Range { start, end } = self.tokens[self.at].bytes;
+        &self.line[start as usize..end as usize]
+    }
+
+    /// A string's text.
+    pub(super) fn text(self) -> Result<std::borrow::Cow<'a, str>, String> {
+        let raw = self.raw();
+        if self.is_plain() {
+            return Ok(raw[1..raw.len() - 1].into());
+        }
+        serde_json::from_str::<String>(raw).map(Into::into).map_err(|_| {
+            "its text has an escape that is not JSON's, half of a surrogate pair, or a bare control character".into()
+        })
+    }
+
+    /// A list's items, or an object's keys and values by turns.
+    pub(super) fn items(self) -> impl Iterator<Item = Self> {
+        let end = self.tokens[self.at].next as usize;
+        let inside = move |at: usize| (at < end).then_some(Self { at, ..self });
+        std::iter::successors(inside(self.at + 1), move |it| inside(it.tokens[it.at].next as usize))
+    }
+
+    pub(super) fn members(self) -> impl Iterator<Item = (Self, Self)> {
+        self.items().step_by(2).map(|key| (key, Self { at: key.at + 1, ..key }))
+    }
+}
+
+/// Keeps its memory from line to line.
+#[derive(Default)]
+pub(super) struct Tape(Vec<Token>);
+
+impl Tape {
+    /// The object on a line, or `None` if the line is blank. The error says why it is neither.
+    pub(super) fn parse<'a>(&'a mut self, line: &'a [u8]) -> Result<Option<Json<'a>>, String> {
+        let line = str::from_utf8(line).map_err(|_| "it is not UTF-8; name its --encoding")?;
+        // Files that were joined keep their byte-order marks, and old ones end in Ctrl-Z.
+        let line =
+            line.trim_matches(|c: char| c.is_whitespace() || "\u{feff}\u{1a}\u{1e}".contains(c));
+        if line.is_empty() {
+            return Ok(None);
+        }
+        self.0.clear();
+        let mut parser = Parser { bytes: line.as_bytes(), at: 0, tokens: &mut self.0 };
+        let parsed = parser.value(0).and_then(|()| match parser.peek() {
+            None => Ok(()),
+            Some(_) => Err("the end of the line"),
+        });
+        match (parsed, &line.as_bytes()[parser.at..]) {
+            (Err(TOO_DEEP), _) => Err(format!("it is nested deeper than the limit of {MAX_DEPTH}")),
+            (Err(expected), []) => Err(format!(
+                "it ends where JSON needs {expected}; a row is one whole object on one line"
+            )),
+            (Err(expected), rest) => {
+                Err(format!("it has {} where JSON needs {expected}", shown(rest)))
+            }
+            (Ok(()), _) if self.0[0].kind == Kind::Object => {
+                Ok(Some(Json { line, tokens: &self.0, at: 0 }))
+            }
+            (Ok(()), _) => Err(format!("it is {}, and a row is an object", self.0[0].kind.name())),
+        }
+    }
+}
+
+const TOO_DEEP: &str = "less nesting";
+
+struct Parser<'a> {
+    bytes: &'a [u8],
+    at: usize,
+    tokens: &'a mut Vec<Token>,
+}
+
+/// An error is what was expected at the parser's place.
+impl Parser<'_> {
+    /// The next byte that is not white space.
+    fn peek(&mut self) -> Option<u8> {
+        while matches!(self.bytes.get(self.at), Some(b' ' | b'\t')) {
+            self.at += 1;
+        }
+        self.bytes.get(self.at).copied()
+    }
+
+    fn accept(&mut self, byte: u8) -> bool {
+        let found = self.peek() == Some(byte);
+        self.at += usize::from(found);
+        found
+    }
+
+    fn value(&mut self, depth: usize) -> Result<(), &'static str> {
+        let (first, start, number) = (self.peek(), self.at as u32, self.tokens.len());
+        self.tokens.push(Token { kind: Kind::Null, is_plain: false, bytes: 0..0, next: 0 });
+        let (kind, is_plain) = match first {
+            Some(b'"') => (Kind::Text, self.string()?),
+            Some(b'[' | b'{') if depth == MAX_DEPTH => return Err(TOO_DEEP),
+            Some(b'[') => (Kind::List, self.container(b']', depth)?),
+            Some(b'{') => (Kind::Object, self.container(b'}', depth)?),
+            _ => self.scalar()?,
+        };
+        let (bytes, next) = (start..self.at as u32, self.tokens.len() as u32);
+        self.tokens[number] = Token { kind, is_plain, bytes, next };
+        Ok(())
+    }
+
+    fn container(&mut self, close: u8, depth: usize) -> Result<bool, &'static str> {
+        self.at += 1;
+        let mut is_closed = self.accept(close);
+        while !is_closed {
+            if close == b'}' {
+                if self.peek() != Some(b'"') {
+                    return Err("a key in double quotes");
+                }
+                self.value(depth + 1)?;
+                self.accept(b':').then_some(()).ok_or("a colon")?;
+            }
+            self.value(depth + 1)?;
+            is_closed = !self.accept(b',');
+            if is_closed && !self.accept(close) {
+                return Err(if close == b'}' { "a comma or }" } else { "a comma or ]" });
+            }
+        }
+        Ok(false)
+    }
+
+    /// True if it has no escape.
+    fn string(&mut self) -> Result<bool, &'static str> {
+        let (mut from, mut is_plain) = (self.at + 1, true);
+        while let Some(found) = self.bytes.get(from..).and_then(|rest| memchr2(b'"', b'\\', rest)) {
+            if self.bytes[from + found] == b'"' {
+                self.at = from + found + 1;
+                return Ok(is_plain);
+            }
+            (from, is_plain) = (from + found + 2, false);
+        }
+        self.at = self.bytes.len();
+        Err("a closing quote")
+    }
+
+    fn scalar(&mut self) -> Result<(Kind, bool), &'static str> {
+        let rest = &self.bytes[self.at..];
+        let digits = |from: usize| {
+            let count = rest.iter().skip(from).take_while(|byte| byte.is_ascii_digit()).count();
+            (count > 0).then_some(from + count)
+        };
+        let sign = usize::from(rest.starts_with(b"-"));
+        let number = || {
+            let whole = digits(sign).filter(|&end| end == sign + 1 || rest[sign] != b'0')?;
+            let mut end = if rest.get(whole) == Some(&b'.') { digits(whole + 1)? } else { whole };
+            if let [b'e' | b'E', exponent @ ..] = &rest[end..] {
+                end = digits(end + 1 + usize::from(matches!(exponent, [b'+' | b'-', ..])))?;
+            }
+            Some((Kind::Number, end == whole, end))
+        };
+        let words = [
+            ("null", Kind::Null),
+            ("true", Kind::Bool),
+            ("false", Kind::Bool),
+            ("NaN", Kind::Number),
+            ("Infinity", Kind::Number),
+            ("-Infinity", Kind::Number),
+        ];
+        let word = || words.iter().find(|(word, _)| rest.starts_with(word.as_bytes()));
+        let found = number().or_else(|| word().map(|&(word, kind)| (kind, false, word.len())));
+        let (kind, is_plain, length) = found.ok_or("a value")?;
+        self.at += length;
+        Ok((kind, is_plain))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_line_parses_exactly_when_serde_takes_it(
+            value in r#"(\[|\]|\{"k":|\}|,|:| |-|0|7|\.|e|null|true|"é"|"\\""|"){0,7}"#
+        ) {
+            let line = format!(r#"{{"a":{value}}}"#);
+            let ours = Tape::default().parse(line.as_bytes()).is_ok();
+            let theirs = serde_json::from_str::<serde::de::IgnoredAny>(&line).is_ok();
+            // An escape is only checked when its text is wanted.
+            prop_assert!(ours == theirs || (ours && value.contains('\\')), "{line}");
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! A program's rows reach the cache as they were given, all at once or not at all.
+#![cfg(feature = "ingest")]
+
+use std::sync::Arc;
+
+use arrow_array::types::Int8Type;
+use arrow_array::{ArrayRef, DictionaryArray, Float32Array, RecordBatch};
+use ndarray::{Array2, array, s};
+use rowmap::{IngestOptions, Ragged, Result, Rows, Tensor, Value, Writer};
+
+#[test]
+fn views_values_and_nulls_come_back() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let matrix = array![[1.0f32, 2.0], [3.0, 4.0], [5.0, 6.0]];
+    let tokens = Ragged::new(Tensor::from(&[7u16, 8, 9][..]), vec![0, 0, 3])?;
+    let mut writer = Writer::new(folder.path(), &IngestOptions::default())?;
+    writer.write([
+        ("x", Rows::from(matrix.t())),
+        ("n", Rows::from(&[1i32, 2][..]).with_nulls(&[true, false])),
+        ("tokens", Value::Ragged(tokens.clone()).into()),
+    ])?;
+    let batch = writer.commit()?.dataset.slice(0..2)?;
+    assert_eq!(batch.view::<f32>("x")?, matrix.t().into_dyn());
+    assert_eq!(batch.tensor("n")?.as_slice::<i32>()?, [0, 2]);
+    assert_eq!(batch.nulls("n")?, Some(&[true, false][..]));
+    assert_eq!(batch.get("tokens")?, &Value::Ragged(tokens));
+    Ok(())
+}
+
+#[test]
+fn record_batches_and_arrays_mix_and_take_the_options() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let kinds: ArrayRef = Arc::new(DictionaryArray::<Int8Type>::from_iter(["dog", "cat"]));
+    let x: ArrayRef = Arc::new(Float32Array::from(vec![0.5, 1.5]));
+    let mut writer =
+        Writer::new(folder.path(), &IngestOptions::default().label("kind").pack(true))?;
+    writer.write_batch(&RecordBatch::try_from_iter([("x", x), ("kind", kinds)]).unwrap())?;
+    writer.write([("kind", Rows::text(["ant"])), ("x", Rows::from(&[7u8][..]))])?;
+    let batch = writer.commit()?.dataset.slice(0..3)?;
+    assert_eq!(batch.view::<f32>("data")?, array![[0.5], [1.5], [7.0]].into_dyn());
+    assert_eq!(batch.tensor("label")?.as_slice::<i64>()?, [2, 1, 0]);
+    Ok(())
+}
+
+#[test]
+fn a_refused_write_adds_nothing_and_a_dropped_writer_changes_nothing() -> Result<()> {
+    let (folder, options) = (tempfile::tempdir().unwrap(), IngestOptions::default());
+    let zeros = Array2::<u8>::zeros((2, 4));
+    let mut writer = Writer::new(folder.path(), &options)?;
+    writer.write([("x", &zeros)])?;
+    let error = writer.write([("x", zeros.slice(s![.., ..3]))]).unwrap_err().to_string();
+    assert!(error.contains("field x: it is u8[3] in row 2, but u8[4] before"), "{error}");
+    assert!(writer.write([("x", zeros.view()), ("y", zeros.t())]).is_err());
+    assert_eq!(writer.commit()?.dataset.len(), 2);
+
+    Writer::new(folder.path(), &options)?.write([("other", &[1u8][..])])?;
+    assert_eq!(rowmap::open(folder.path())?.columns()[0].name, "x");
+    Ok(())
+}
