@@ -1,11 +1,41 @@
 //! `rowmap get`.
 
-use crate::output::{Failure, Result};
+use std::path::PathBuf;
 
-/// Not built yet
+use rowmap::{GetOptions, printable};
+use serde_json::json;
+
+use crate::output::{self, Result, Style};
+
+/// Download a well-known dataset, and ingest it as DIR/train and DIR/test
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+pub(crate) struct Args {
+    /// mnist, fashion-mnist, cifar10 or cifar100
+    name: String,
+    /// The folder for the two caches and the downloaded files [default: NAME]
+    #[arg(short, long, value_name = "DIR")]
+    output: Option<PathBuf>,
+    /// Download from this folder of a server instead; the digests are still checked
+    #[arg(long, value_name = "URL")]
+    mirror: Option<String>,
+    #[command(flatten)]
+    style: Style,
+}
 
-pub(crate) fn run(_: Args) -> Result {
-    Err(Failure::Usage("not built yet".into()))
+pub(crate) fn run(args: Args) -> Result {
+    let mut options = GetOptions::default();
+    options.mirror = args.mirror;
+    let folder = args.output.unwrap_or_else(|| args.name.clone().into());
+    let job = || rowmap::get(&args.name, &folder, &options);
+    let splits = crate::watch(&options.progress, job, || ())?;
+    if splits.fresh {
+        output::note("the caches are fresh, so nothing was downloaded");
+    }
+    let (train, test) = (splits.train.info()?, splits.test.info()?);
+    if args.style.json {
+        return output::print_json(&json!({ "train": train, "test": test }));
+    }
+    [train, test].iter().try_for_each(|info| {
+        output::print(format!("{}  {} rows", printable(info.path.display()), info.rows))
+    })
 }
