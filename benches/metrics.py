@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import torch
 import torch.nn.functional as F
-from harness import made, race, report
+from harness import made, race, report, warm
 from torchmetrics.functional.classification import multiclass_accuracy
 
 import rowmap
@@ -35,7 +35,9 @@ def data(classes):
 
     folder = made(f"w6-{classes}", write)
     files = [folder / "logits.npy", folder / "labels.npy"]
-    columns = [rowmap.ingest(file, file.with_suffix(".rowmap"))["data"] for file in files]
+    caches = [rowmap.ingest(file, file.with_suffix(".rowmap")).path for file in files]
+    warm(*files, *caches)
+    columns = [rowmap.open(cache)["data"] for cache in caches]
     return columns, [np.asarray(np.load(file, mmap_mode="r")) for file in files]
 
 

@@ -3,7 +3,7 @@
 use std::f64::consts::E;
 
 use super::Metric;
-use super::kernels::Floats;
+use super::kernels::{Floats, ln_1p};
 use super::labels::{IGNORED, Labels, Targets};
 use super::options::{accumulate, metric, require};
 use super::total::{Mean, Tiles, total};
@@ -13,8 +13,6 @@ use crate::value::Tensor;
 
 /// Rounding can take a probability this far above 1.
 const MAX_PROBABILITY: f64 = 1.0 + 1e-6;
-/// A product below this has room for any one more row's odds.
-const MAX_PRODUCT: f64 = 1e200;
 
 metric! {
     /// The mean of `-log(p[label])`, or of `-sum(target * log(p))` for soft targets.
@@ -143,33 +141,31 @@ impl CrossEntropy {
 /// keeps its precision when the loss is tiny.
 fn logits_against_ids(scores: &Vectors<'_>, labels: &Labels<'_>, tiles: Tiles) -> Result<Mean> {
     let (mut loss, width) = (Mean::default(), scores.width);
-    let (mut scratch, mut ids, mut odds) = (Scratch::new(), Vec::new(), Vec::new());
+    let (mut scratch, mut ids, mut losses) = (Scratch::new(), Vec::new(), Vec::new());
     for tile in tiles {
         labels.ids(tile.clone(), 0..width as i64, &mut ids)?;
-        odds.resize(tile.len(), 0.0);
+        losses.resize(tile.len(), 0.0);
         let rows = scores.floats(tile, &mut scratch);
-        rows.odds_against(width, &ids, &mut odds);
-        // Many rows share one logarithm: this is their product of `1 + odds`, less 1.
-        let mut product = 0f64;
-        for (row, (&id, &odds)) in ids.iter().zip(&odds).enumerate() {
-            if id == IGNORED {
-                continue;
-            }
-            loss.count += 1;
-            if odds.is_nan() {
-                let row = rows.skip(row, width);
-                let (top, rest) = log_sum_exp(row, width);
-                loss.sum += top - row.get(id as usize) + rest;
-                continue;
-            }
-            product = product * (1.0 + odds) + odds;
-            if product > MAX_PRODUCT {
-                loss.sum += std::mem::take(&mut product).ln_1p();
+        rows.odds_against(width, &ids, &mut losses);
+        ln_1p(&mut losses);
+        for (row, (&id, &value)) in ids.iter().zip(&losses).enumerate() {
+            if id != IGNORED {
+                loss.push(if value.is_nan() {
+                    far_off(rows.skip(row, width), width, id)
+                } else {
+                    value
+                });
             }
         }
-        loss.sum += product.ln_1p();
     }
     Ok(loss)
+}
+
+/// The loss of a row whose odds against its label would overflow, or that holds no numbers.
+#[cold]
+fn far_off(logits: Floats<'_>, width: usize, id: i64) -> f64 {
+    let (top, rest) = log_sum_exp(logits, width);
+    top - logits.get(id as usize) + rest
 }
 
 impl Metric for CrossEntropy {

@@ -6,7 +6,7 @@ use super::Metric;
 use super::cross_entropy::{check_logarithm, probability};
 use super::labels::Labels;
 use super::options::{accumulate, metric};
-use super::total::{Mean, Total, total};
+use super::total::{Mean, total};
 use super::vectors::Scratch;
 use crate::error::Result;
 use crate::value::Tensor;
@@ -50,13 +50,11 @@ fn mean_loss(
         for tile in tiles {
             let pairs = (elements.doubles(tile.clone(), &mut ours).iter())
                 .zip(targets.doubles(tile.clone(), &mut theirs));
-            let mut part = Mean::default();
             for (position, (&prediction, &label)) in tile.zip(pairs) {
                 if !labels.ignore.skips(label) {
-                    part.push(loss(prediction, label, position)?);
+                    mean.push(loss(prediction, label, position)?);
                 }
             }
-            mean.absorb(&part);
         }
         Ok(mean)
     })

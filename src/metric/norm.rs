@@ -1,15 +1,11 @@
 //! The mean size of the rows.
 
-use fearless_simd::prelude::*;
-use fearless_simd::{dispatch, f64x8};
-use fearless_simd_macros::simd;
-
 use super::Metric;
+use super::kernels::square_roots;
 use super::labels::Labels;
 use super::options::{accumulate, metric, require};
-use super::total::{Mean, Tiles, Total, total};
+use super::total::{Mean, Tiles, total};
 use super::vectors::{Scratch, Vectors, squeezed};
-use crate::cpu;
 use crate::error::Result;
 use crate::value::Tensor;
 
@@ -63,44 +59,34 @@ impl Norm {
         tiles: Tiles,
     ) -> Mean {
         let squared = self.ord == 2;
-        let norm = |sum: f64| if squared { sum.sqrt() } else { sum };
-        let (mut mean, mut sums) = (Mean::default(), Vec::new());
+        let (mut mean, mut sums, mut part_sums) = (Mean::default(), Vec::new(), Vec::new());
         let (mut scratch, mut label_scratch) = (Scratch::new(), Scratch::new());
         for tile in tiles {
             let rows = vectors.floats(tile.clone(), &mut scratch);
-            let masked = marks.as_ref().and_then(|(labels, marks)| {
-                let values = marks.doubles(tile.clone(), &mut label_scratch);
-                let any = values.iter().any(|&label| labels.ignore.skips(label));
-                any.then_some((labels.ignore, values, marks.width))
-            });
-            let parts = masked.map_or(1, |(_, _, parts)| parts);
-            sums.resize(tile.len() * parts, 0.0);
-            rows.magnitudes(vectors.width / parts, squared, &mut sums);
-            let Some((ignore, labels, _)) = masked else {
-                let sum = dispatch!(cpu::level(), simd => sum_of_norms(simd, &mut sums, squared));
-                mean.absorb(&Mean { sum, count: tile.len() as u64 });
-                continue;
-            };
-            for (sums, labels) in sums.chunks(parts).zip(labels.chunks(parts)) {
-                let kept = sums.iter().zip(labels).filter(|(_, label)| !ignore.skips(**label));
-                if let Some(sum) = kept.map(|(sum, _)| *sum).reduce(|a, b| a + b) {
-                    mean.push(norm(sum));
-                }
+            sums.resize(tile.len(), 0.0);
+            rows.magnitudes(vectors.width, squared, &mut sums);
+            if let Some((Labels { ignore, .. }, marks)) = &marks {
+                let labels = marks.doubles(tile, &mut label_scratch).chunks_exact(marks.width);
+                let mut labels = labels.enumerate();
+                sums.retain_mut(|sum| {
+                    let skips = |label: &f64| ignore.skips(*label);
+                    let next = labels.next().filter(|(_, labels)| labels.iter().any(skips));
+                    let Some((row, labels)) = next else { return true };
+                    part_sums.resize(labels.len(), 0.0);
+                    let row = rows.skip(row, vectors.width);
+                    row.magnitudes(vectors.width / labels.len(), squared, &mut part_sums);
+                    let kept = part_sums.iter().zip(labels).filter(|(_, label)| !skips(label));
+                    *sum = kept.map(|(sum, _)| sum).sum();
+                    !labels.iter().all(skips)
+                });
             }
+            if squared {
+                square_roots(&mut sums);
+            }
+            sums.iter().for_each(|&norm| mean.push(norm));
         }
         mean
     }
-}
-
-#[simd]
-fn sum_of_norms<S: Simd>(simd: S, sums: &mut Vec<f64>, squared: bool) -> f64 {
-    let mut total = f64x8::splat(simd, 0.0);
-    sums.resize(sums.len().next_multiple_of(total.len()), 0.0);
-    for sums in sums.as_chunks().0 {
-        let sums = f64x8::load_array_ref(simd, sums);
-        total += if squared { sums.sqrt() } else { sums };
-    }
-    total.reduce_sum()
 }
 
 impl Metric for Norm {

@@ -20,26 +20,42 @@ pub(super) trait Total: Default + Send {
     fn absorb(&mut self, other: &Self);
 }
 
+/// Keeps what rounding takes from its sum, so that the order of its values does not show.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Mean {
     #[serde(with = "bits")]
-    pub(super) sum: f64,
+    sum: f64,
+    #[serde(with = "bits")]
+    lost: f64,
     pub(super) count: u64,
 }
 
 impl Mean {
+    #[inline(always)]
     pub(super) fn push(&mut self, value: f64) {
-        self.absorb(&Self { sum: value, count: 1 });
+        self.add(value);
+        self.count += 1;
+    }
+
+    /// Knuth's two-sum.
+    #[inline(always)]
+    fn add(&mut self, value: f64) {
+        let sum = self.sum + value;
+        let taken = sum - self.sum;
+        self.lost += (self.sum - (sum - taken)) + (value - taken);
+        self.sum = sum;
     }
 
     pub(super) fn get(&self) -> f64 {
-        self.sum / self.count as f64
+        (self.sum + self.lost) / self.count as f64
     }
 }
 
 impl Total for Mean {
     fn absorb(&mut self, other: &Self) {
-        self.sum += other.sum;
+        self.add(other.sum);
+        // Adding infinity has lost nothing, though the two-sum says NaN.
+        self.lost = if self.sum.is_finite() { self.lost + other.lost } else { 0.0 };
         self.count += other.count;
     }
 }

@@ -59,8 +59,7 @@ def test_padded_batches_on_pickled_ranks_equal_one_update(kind, options, labels)
     for rank in ranks:
         merged.merge(pickle.loads(pickle.dumps(rank)))
     assert merged.count == whole.count > 0
-    exact = kind in (M.Accuracy, M.ConfusionMatrix)
-    assert merged.values() == pytest.approx(whole.values(), rel=0 if exact else 1e-13, abs=0)
+    assert merged.values() == whole.values()
 
 
 @every_metric

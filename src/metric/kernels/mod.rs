@@ -1,5 +1,6 @@
 //! Vector kernels that reduce each row of a tile to one number.
 
+mod each;
 mod lanes;
 
 use std::f64::consts::LN_2;
@@ -8,6 +9,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{dispatch, f64x8};
 use fearless_simd_macros::simd;
 
+pub(super) use self::each::{ln_1p, square_roots};
 use self::lanes::{Float, exp, fold, load, narrow, onward, pairs, splat};
 use crate::cpu;
 use crate::value::Number;
@@ -95,31 +97,49 @@ fn argmax<S: Simd, T: Float>(simd: S, values: &[T], width: usize, places: &mut [
             },
         );
     }
+    let zero = splat::<S, T>(simd, 0.0);
     for pair in pairs(places.len()) {
-        let (rows, start) = (onward(values, width, pair), [(lowest, lowest.is_nan()); 2]);
+        let start =
+            Highest::<S, T> { values: lowest, steps: zero, step: zero, nans: zero.is_nan() };
+        let rows = onward(values, width, pair);
         let [first, second] = fold(
             simd,
             rows,
             width,
             f64::NEG_INFINITY,
-            start,
+            [start; 2],
             #[inline(always)]
-            |(largest, nans), lanes| {
-                (*largest, *nans) = (largest.max(lanes), *nans | lanes.is_nan());
+            |highest, lanes| {
+                highest.steps = lanes.simd_gt(highest.values).select(highest.step, highest.steps);
+                highest.values = highest.values.max(lanes);
+                highest.step += T::from(1u8);
+                highest.nans |= lanes.is_nan();
             },
         );
-        places[pair[0]] = find(simd, rows[0], first.0.reduce_max(), first.1.any_true());
-        places[pair[1]] = find(simd, rows[1], second.0.reduce_max(), second.1.any_true());
+        (places[pair[0]], places[pair[1]]) =
+            (find(simd, rows[0], first), find(simd, rows[1], second));
     }
 }
 
-/// The place of a row's first NaN or else of `largest`, which comes before any lane past its end.
+/// Each lane's maximum so far, and the step at which it came.
+#[derive(Clone, Copy)]
+struct Highest<S: Simd, T: Float> {
+    values: T::Lanes<S>,
+    steps: T::Lanes<S>,
+    step: T::Lanes<S>,
+    nans: <T::Lanes<S> as SimdBase<S>>::Mask,
+}
+
+/// The place of a row's first NaN or else of its maximum, which comes before any lane past its end.
 #[inline(always)]
-fn find<S: Simd, T: Float>(simd: S, row: &[T], largest: T, has_nan: bool) -> i64 {
-    if has_nan {
+fn find<S: Simd, T: Float>(simd: S, row: &[T], highest: Highest<S, T>) -> i64 {
+    if highest.nans.any_true() {
         return row.iter().position(is_nan).unwrap_or(0) as i64;
     }
-    let mut start = 0;
+    let largest = highest.values.reduce_max();
+    let step = highest.values.simd_eq(largest).select(highest.steps, highest.step).reduce_min();
+    // One look is enough, unless the row has more steps than its type can count.
+    let mut start = step.to_f64() as usize * T::Lanes::<S>::LEN;
     while start < row.len() {
         let found = load(simd, &row[start..]).simd_eq(largest).to_bitmask();
         if found != 0 {

@@ -101,3 +101,20 @@ fn magnitudes_are_summed_in_f64() {
         },
     );
 }
+
+#[test]
+fn logarithms_reach_the_precision_of_f64() {
+    cpu::at_every_level(|| {
+        for len in (0..40).chain([3000]) {
+            let x =
+                |i: usize| (i as f64 + 0.5) * 1.37f64.powi(scramble(i + len) as i32 % 600 - 300);
+            let values = Vec::from_iter((0..len).map(x).chain([0.0, 0.414, 0.415, f64::NAN]));
+            let mut logarithms = values.clone();
+            ln_1p(&mut logarithms);
+            assert!(logarithms.pop().is_some_and(f64::is_nan));
+            for (x, logarithm) in values.iter().zip(logarithms) {
+                assert!((logarithm - x.ln_1p()).abs() <= 6e-16 * x.ln_1p(), "{logarithm} for {x}");
+            }
+        }
+    });
+}
