@@ -111,7 +111,8 @@ def test_choices_are_stated_and_a_flag_overrides_each(read):
     ("text", "first", "warning"),
     [
         ("0,1\n" + "0.5,1.5\n" * 9, [0.5, 1.5], "taken to name the fields"),
-        (",0,1\n0,7,9\n1,8,3\n", [0, 7, 9], "taken to name the fields"),
+        ("0,1,y\n0,7,9\n1,8,3\n", [0, 7, 9], "taken to name the fields"),
+        (",x\n0,7\n1,8\n", [0, 7], "give --drop 0"),
         ("land,2019,2020\nfr,7,9\nde,8,3\n", [2019, 2020], "taken as a row"),
         ("Results\n\n1,2,3\n4,5,6\n", [1, 2, 3], "passed over as a title"),
         ("k,x\na,1\nb,2\nTotal,3\n", [1], "line 4: this looks like a row of totals"),
@@ -177,7 +178,8 @@ def test_fields_are_kept_dropped_shaped_and_turned_into_classes(read):
 
 def test_an_empty_last_field_counts_when_the_shape_needs_it(read):
     assert read("1,2,\n3,4,\n")[:]["data"].shape == (2, 2)
-    assert np.isnan(read("1,2,\n3,4,\n", shape=[3])[:]["data"][:, 2]).all()
+    with pytest.warns(rowmap.RowmapWarning, match="NaN throughout"):
+        assert np.isnan(read("1,2,\n3,4,\n", shape=[3])[:]["data"][:, 2]).all()
     late = read("1,2,\n" * 2000 + "1,2,3\n")[:]["data"]
     assert late[-1].tolist() == [1, 2, 3]
 
@@ -256,6 +258,22 @@ def test_floats_are_correctly_rounded(read, form):
         around = [value, *np.nextafter(value, np.array([-np.inf, np.inf], "f4"))]
         errors = [abs(Fraction(cell) - Fraction(float(each))) for each in around]
         assert errors[0] == min(errors), cell
+
+
+@pytest.mark.parametrize("dtype", ["bool", "u8", "i16", "u32", "i64", "f16", "f64"])
+@pytest.mark.parametrize("form", ["%d", " %d", '"%d"', "%.1f", "%.3e"])
+def test_wide_rows_are_read_as_every_type(read, dtype, form):
+    values = np.random.default_rng(0).integers(0, 2 if dtype == "bool" else 256, (20, 150))
+    text = "\n".join(",".join(form % value for value in row) for row in values)
+    np.testing.assert_array_equal(read(text, dtype=dtype)[:]["data"], values)
+
+
+def test_half_floats_and_numeric_markers_in_a_long_file(read):
+    values = np.random.default_rng(0).normal(size=(500, 3)).round(4)
+    values[::7, 1], values[1::7, 1] = -9, -9.0001
+    text = "\n".join(",".join(map(str, row)) for row in values)
+    expected = np.where(values == -9, np.nan, values).astype("f2")
+    np.testing.assert_array_equal(read(text, dtype="f16", na=["-9"])[:]["data"], expected)
 
 
 # Each file's options for rowmap, and then for pandas.

@@ -26,6 +26,8 @@ def read(tmp_path):
         ("1,2\n" * 3000 + "3,12abc\n", {}, "line 3001, field 1: .*--na"),
         ("a,b\n1,2\n3,4\n5,x\n", {"label": "b"}, 'line 4.*--categorical "b"'),
         ("id,5,7\n1,2,3\n4,5,6\n", {}, "line 1, field 0: .*--header yes"),
+        ("#DIV/0!,2\n3,4\n5,6\n", {}, "line 1, field 0"),
+        ("a,b\n(1.5),2\n(3),4\n5,6\n", {}, 'line 2, field "a"'),
         ("a,b\nmm,kg\n1,2\n3,4\n", {}, 'line 2, field "a"'),
         ("a,b\n1,2\na,b\n3,4\n5,6\n", {}, 'line 3, field "a"'),
         ("a;b\n1,234;2\n5,678;3\n", {}, 'line 2, field "a": .*--decimal'),

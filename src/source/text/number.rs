@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::short::is_f32_tie;
 use crate::schema::DType;
 use crate::value::Number;
 
@@ -27,8 +26,15 @@ impl Reading {
     pub(super) fn plain(cell: &[u8]) -> Self {
         let digits = cell.strip_prefix(b"-").or(cell.strip_prefix(b"+")).unwrap_or(cell);
         if !digits.is_empty() && digits.iter().all(u8::is_ascii_digit) {
-            let whole = str::from_utf8(cell).ok().and_then(|cell| cell.parse().ok());
-            return whole.map_or(Self::Huge, Self::Whole);
+            let size = digits.iter().try_fold(0i128, |size, digit| match size {
+                0..0x1_0000_0000_0000_0000 => Some(size * 10 + i128::from(digit - b'0')),
+                _ => size.checked_mul(10)?.checked_add((digit - b'0').into()),
+            });
+            return match (size, cell[0]) {
+                (Some(0), b'-') => Self::Decimal(-0.0, -0.0),
+                (Some(size), sign) => Self::Whole(if sign == b'-' { -size } else { size }),
+                (None, _) => Self::Huge,
+            };
         }
         match fast_float2::parse::<f64, _>(cell) {
             Err(_) => Self::Word,
@@ -85,6 +91,11 @@ impl Reading {
     }
 }
 
+/// Whether this lies halfway between two normal `f32`s, where rounding a second time may err.
+fn is_f32_tie(wide: f64) -> bool {
+    wide.to_bits() & 0x1fff_ffff == 0x1000_0000
+}
+
 /// An `f32` that rounds to a 16-bit float just as `wide` itself would.
 fn rounded_to_odd(wide: f64) -> f32 {
     let near = wide as f32;
@@ -122,9 +133,9 @@ impl Notation {
         self.markers.as_deref()
     }
 
-    /// Whether every cell that looks like a number is one.
-    pub(super) fn takes_numbers_as_written(&self) -> bool {
-        self.marker_values.is_empty()
+    /// The numbers that mark a missing value.
+    pub(super) fn marker_values(&self) -> &[f64] {
+        &self.marker_values
     }
 
     /// Whether the user named this as a missing value, which makes it one in text too.

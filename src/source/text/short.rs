@@ -1,123 +1,225 @@
-//! The fast path for numbers: a sign, then up to 16 digits and marks, read eight bytes at a time.
+//! The fast path for numbers: a sign, digits and a decimal mark, read many cells at a time.
 //!
-//! It gives up on anything else, and on any value that it cannot round correctly.
+//! Each cell's first 16 bytes become 15 digits and a power of ten, which an `f64` holds exactly.
+//! Any other cell, and any value that this cannot round correctly, is left to the general path.
 
 use std::ops::Range;
 
+use fearless_simd::prelude::*;
+use fearless_simd::{dispatch, i16x32, i32x16, u8x16, u8x64, u16x32};
+use fearless_simd_macros::simd;
+
 use super::cells::unpadded;
+use super::number::Reading;
+use crate::cpu;
 use crate::schema::DType;
 use crate::value::Number;
 
-const ONES: u64 = 0x0101_0101_0101_0101;
-const POWERS: [f64; 16] =
-    [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
+/// The most cells that are read at once.
+pub(super) const GROUP: usize = 64;
 
-/// Eight bytes as digits' values, and the top bit of each byte that is no digit.
-#[inline(always)]
-fn digits(word: u64) -> (u64, u64) {
-    let values = word ^ (ONES * u64::from(b'0'));
-    (values, (((values & (ONES * 0x7f)) + ONES * 0x76) | values) & (ONES * 0x80))
+/// What divides 15 digits of which this many stand before the mark.
+const DIVISORS: [f64; 16] =
+    [1e15, 1e14, 1e13, 1e12, 1e11, 1e10, 1e9, 1e8, 1e7, 1e6, 1e5, 1e4, 1e3, 1e2, 1e1, 1e0];
+
+/// For each place of the mark, the order of bytes that brings it to the front.
+static MARK_FIRST: [[u8; 16]; 16] = {
+    let (mut orders, mut at) = ([[0; 16]; 16], 0);
+    while at < 256 {
+        let (mark, byte) = (at / 16, at % 16);
+        let from = if byte == 0 { mark } else { byte - (byte <= mark) as usize };
+        orders[mark][byte] = from as u8;
+        at += 1;
+    }
+    orders
+};
+
+/// From place `32 - len` on, a mask of a cell's own bytes.
+static OWN: [u8; 48] = {
+    let mut own = [0; 48];
+    *own.first_chunk_mut().expect("it is longer") = [0xff; 32];
+    own
+};
+
+/// Room for a group of cells.
+pub(super) struct Shorts {
+    digits: [[u8; 16]; GROUP],
+    /// The numbers that each cell's first and last eight digits make.
+    eights: [[i32; 2]; GROUP],
+    /// With the number's sign. NaN if the cell is not read.
+    divisors: [f64; GROUP],
+    /// 1 if the digits and divisor only come close to the number.
+    is_cut: [i32; GROUP],
+    wide: [f64; GROUP],
 }
 
-/// The number that eight digits' values make. The lowest byte is the first digit.
-#[inline(always)]
-fn join(values: u64) -> u64 {
-    let twos = (values.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
-    let fours = (twos.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
-    fours.wrapping_mul(10_000 << 32 | 1) >> 32
+impl Default for Shorts {
+    fn default() -> Self {
+        let (digits, eights, divisors) = ([[0; 16]; GROUP], [[0; 2]; GROUP], [1.0; GROUP]);
+        Self { digits, eights, divisors, is_cut: [0; GROUP], wide: [0.0; GROUP] }
+    }
 }
 
-/// Digits with at most one decimal mark among them.
-struct Digits {
-    value: u64,
-    has_mark: bool,
-    /// How many follow the mark.
-    scale: u32,
-}
-
-/// Reads the last `len` bytes of `text`, which are 1 to 8.
-#[inline(always)]
-fn last_word(text: &[u8], len: usize, mark: u8) -> Option<Digits> {
-    let (values, others) = digits(u64::from_le_bytes(*text.last_chunk()?));
-    let own = u64::MAX << (64 - 8 * len);
-    let (values, others) = (values & own, others & own);
-    let (before, at_mark) = ((others >> 7).saturating_sub(1), (others >> 7) * 0xff);
-    let wrong = (values ^ (ONES * u64::from(mark ^ b'0'))) & at_mark;
-    (wrong | (others & others.wrapping_sub(1)) == 0).then(|| Digits {
-        value: join((values & before) << 8 | values & !(before | at_mark)),
-        has_mark: others != 0,
-        scale: others.leading_zeros() / 8 % 8,
-    })
-}
-
-/// The number in `text[range]`, exactly as the general path would give it.
-#[inline(always)]
-pub(super) fn number<T: Number>(text: &[u8], range: Range<usize>, mark: u8) -> Option<T> {
-    let text = text.get(..range.end)?;
-    let is_negative = *text.get(range.start)? == b'-';
-    let len = range.end - range.start - usize::from(is_negative);
-    let Digits { value, has_mark, scale } = match len {
-        1..=8 => last_word(text, len, mark).filter(|digits| len > usize::from(digits.has_mark))?,
-        9..=16 => {
-            let (high, low) =
-                (last_word(&text[..text.len() - 8], len - 8, mark)?, last_word(text, 8, mark)?);
-            (!(high.has_mark && low.has_mark)).then(|| Digits {
-                value: high.value * if low.has_mark { 10_000_000 } else { 100_000_000 } + low.value,
-                has_mark: high.has_mark | low.has_mark,
-                scale: if high.has_mark { high.scale + 8 } else { low.scale },
-            })?
+impl Shorts {
+    /// Takes `text[range]` as the group's cell number `slot`.
+    #[inline(always)]
+    pub(super) fn load<S: Simd>(
+        &mut self,
+        simd: S,
+        slot: usize,
+        text: &[u8],
+        range: Range<usize>,
+        mark: u8,
+    ) {
+        if self.load_plain(simd, slot, text, range.clone(), mark) {
+            return;
         }
-        _ => return None,
-    };
-    // With a mark there are at most 15 digits, so both sides are exact and one division rounds.
-    let wide = value as i64 as f64 / POWERS[scale as usize % 16];
-    let wide = f64::from_bits(wide.to_bits() | u64::from(is_negative) << 63);
-    match T::DTYPE {
-        DType::F32 => {
-            ((has_mark | (value <= 1 << 24)) & !is_f32_tie(wide)).then(|| T::from_f64(wide))
+        let mut bare = unpadded(text, range);
+        if let [b'"', .., b'"'] = text[bare.clone()] {
+            bare = bare.start + 1..bare.end - 1;
         }
-        DType::F64 => (has_mark | (value <= 1 << 53)).then(|| T::from_f64(wide)),
-        DType::F16 | DType::BF16 => None,
-        _ => {
-            let whole = if is_negative { -i128::from(value) } else { value.into() };
-            Some(T::from_whole(whole)).filter(|it| !has_mark && it.to_whole() == Some(whole))
+        let mut power = None;
+        if let [.., b'e' | b'E', sign @ (b'+' | b'-'), tens @ b'0'..=b'1', ones @ b'0'..=b'9'] =
+            text[bare.clone()]
+            && let Some(&size) =
+                DIVISORS.iter().nth_back(usize::from((tens - b'0') * 10 + (ones - b'0')))
+        {
+            (power, bare.end) = (Some(if sign == b'-' { size } else { 1.0 / size }), bare.end - 4);
+        }
+        if self.load_plain(simd, slot, text, bare, mark)
+            && let Some(power) = power
+        {
+            (self.divisors[slot], self.is_cut[slot]) = (self.divisors[slot] * power, 1);
+        }
+    }
+
+    /// Leaves the group's cell number `slot` to the general path.
+    #[inline(always)]
+    pub(super) fn pass(&mut self, slot: usize) {
+        self.divisors[slot] = f64::NAN;
+    }
+
+    /// Fills `to` with the loaded cells as elements of `dtype`. `general` reads those that are left.
+    pub(super) fn finish<T: Number, E>(
+        &mut self,
+        dtype: DType,
+        to: &mut [T],
+        mut general: impl FnMut(usize) -> Result<T, E>,
+    ) -> Result<(), E> {
+        if T::DTYPE == DType::F32 {
+            if !dispatch!(cpu::level(), simd => narrow(simd, self, bytemuck::cast_slice_mut(to))) {
+                for (slot, to) in to.iter_mut().enumerate().filter(|(_, to)| to.to_f32().is_nan()) {
+                    *to = general(slot)?;
+                }
+            }
+            return Ok(());
+        }
+        dispatch!(cpu::level(), simd => widen(simd, self, to.len()));
+        for (slot, (to, &wide)) in to.iter_mut().zip(&self.wide).enumerate() {
+            *to = T::from_f64(wide);
+            if to.to_f64() != wide || (dtype == DType::Bool && wide > 1.0) {
+                let is_fraction = dtype.is_float() && wide.fract().abs() > 0.0;
+                let rounded = Reading::Decimal(wide, wide as f32).fit().filter(|_| is_fraction);
+                *to = rounded.map_or_else(|| general(slot), Ok)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Loads a cell that has no padding, quotes or exponent, and says whether it could.
+    #[inline(always)]
+    fn load_plain<S: Simd>(
+        &mut self,
+        simd: S,
+        slot: usize,
+        text: &[u8],
+        range: Range<usize>,
+        mark: u8,
+    ) -> bool {
+        let (slot, len) = (slot % GROUP, range.end.wrapping_sub(range.start));
+        let Some(window) = text.get(range.start..range.start + 32).filter(|_| len <= 32) else {
+            self.pass(slot);
+            return false;
+        };
+        let (bytes, own) = (u8x16::from_slice(simd, &window[..16]), (1u64 << len) - 1);
+        let (values, sign) = (bytes - b'0', u64::from(window[0] == b'-'));
+        let (is_digit, marks) = (values.simd_le(9), bytes.simd_eq(mark).to_bitmask());
+        let mut digits = is_digit.to_bitmask();
+        if len > 16 {
+            digits |= (u8x16::from_slice(simd, &window[16..]) - b'0').simd_le(9).to_bitmask() << 16;
+        }
+        // A whole number's mark is where it ends. A sign becomes a leading zero.
+        let before_mark = (marks | !own).trailing_zeros() as usize;
+        if before_mark > 15 || own & !digits & !(1 << before_mark) != sign || own & digits == 0 {
+            self.pass(slot);
+            return false;
+        }
+        let values = is_digit.select(values, u8x16::splat(simd, 0))
+            & u8x16::from_slice(simd, &OWN[32 - len..][..16]);
+        self.digits[slot] = values
+            .swizzle_dyn_within_blocks(u8x16::from_slice(simd, &MARK_FIRST[before_mark]))
+            .into();
+        self.divisors[slot] = f64::from_bits(DIVISORS[before_mark].to_bits() | sign << 63);
+        self.is_cut[slot] = i32::from(len > 16);
+        true
+    }
+
+    /// Works out `eights` for the first `count` cells.
+    #[inline(always)]
+    fn join<S: Simd>(&mut self, simd: S, count: usize) {
+        let groups = self.digits.as_chunks::<8>().0.iter().zip(self.eights.as_chunks_mut::<8>().0);
+        for (digits, eights) in groups.take(count.div_ceil(8)) {
+            let fours =
+                simd.saturating_narrow_i32x16(fours(simd, &digits[..4]), fours(simd, &digits[4..]));
+            join_pairs(simd, fours, 10_000).store_slice(eights.as_flattened_mut());
         }
     }
 }
 
-/// The number in a cell that [`number`] gave up on, if it is only padded, long or has an exponent.
-#[inline(never)]
-pub(super) fn long_number<T: Number>(text: &[u8], range: Range<usize>, mark: u8) -> Option<T> {
-    let bare = unpadded(text, range.clone());
-    if bare != range
-        && let Some(number) = number(text, bare.clone(), mark)
-    {
-        return Some(number);
-    }
-    if mark != b'.' || !matches!(T::DTYPE, DType::F32 | DType::F64) {
-        return None;
-    }
-    let number = match T::DTYPE {
-        DType::F32 => f64::from(fast_float2::parse::<f32, _>(&text[bare]).ok()?),
-        _ => fast_float2::parse(&text[bare]).ok()?,
-    };
-    // A larger one may be an integer that was rounded.
-    (number.abs() < f64::from(1 << 24)).then(|| T::from_f64(number))
+fn digits([high, low]: [i32; 2]) -> f64 {
+    f64::from(high) * 1e8 + f64::from(low)
 }
 
-/// Whether this lies halfway between two normal `f32`s, where rounding a second time may err.
-#[inline(always)]
-pub(super) fn is_f32_tie(wide: f64) -> bool {
-    wide.to_bits() & 0x1fff_ffff == 0x1000_0000
+/// Fills `to` with the cells' values, or NaN where it cannot be sure, and says whether it always was.
+#[simd]
+fn narrow<S: Simd>(simd: S, shorts: &mut Shorts, to: &mut [f32]) -> bool {
+    shorts.join(simd, to.len());
+    let (cells, mut is_always_sure) =
+        (shorts.eights.iter().zip(&shorts.is_cut).zip(&shorts.divisors), true);
+    for (to, ((&eights, &is_cut), divisor)) in to.iter_mut().zip(cells) {
+        // The true value lies between these two, so if they round alike, so does it.
+        let (digits, scale, error) = (digits(eights), 1.0 / divisor, 8.0 * f64::EPSILON);
+        let low = (digits * (1.0 - error) * scale) as f32;
+        let high = ((digits + f64::from(is_cut)) * (1.0 + error) * scale) as f32;
+        // A larger one may be an integer that was rounded.
+        let is_sure = (low == high) & (low.abs() < 16_777_216.0);
+        *to = if is_sure { low } else { f32::NAN };
+        is_always_sure &= is_sure;
+    }
+    is_always_sure
 }
 
-/// The 1 to 7 digits that begin `text` and end at a colon, and how many they are.
+/// Works out the first `count` cells' values, or NaN. Both sides of the division are exact.
+#[simd]
+fn widen<S: Simd>(simd: S, shorts: &mut Shorts, count: usize) {
+    shorts.join(simd, count);
+    let cells = shorts.eights.iter().zip(&shorts.is_cut).zip(&shorts.divisors);
+    for (to, ((&eights, &is_cut), &divisor)) in shorts.wide[..count].iter_mut().zip(cells) {
+        *to = digits(eights) / if is_cut == 0 { divisor } else { f64::NAN };
+    }
+}
+
+/// The number that each four digits make, in four cells.
 #[inline(always)]
-pub(super) fn index(text: &[u8]) -> Option<(u32, usize)> {
-    let word = text.first_chunk()?;
-    let (values, others) = digits(u64::from_le_bytes(*word));
-    let len = others.trailing_zeros() as usize / 8;
-    (len > 0 && word.get(len) == Some(&b':')).then(|| (join(values << (64 - 8 * len)) as u32, len))
+fn fours<S: Simd>(simd: S, digits: &[[u8; 16]]) -> i32x16<S> {
+    let pairs: u16x32<S> = u8x64::from_slice(simd, digits.as_flattened()).bitcast();
+    join_pairs(simd, ((pairs * (10 << 8 | 1)) >> 8).bitcast(), 100)
+}
+
+/// The first of each pair times `weight`, plus the second.
+#[inline(always)]
+fn join_pairs<S: Simd>(simd: S, pairs: i16x32<S>, weight: i32) -> i32x16<S> {
+    pairs.pairwise_dot_product(i32x16::splat(simd, 1 << 16 | weight).bitcast::<i16x32<S>>())
 }
 
 #[cfg(test)]
@@ -125,29 +227,39 @@ mod tests {
     use super::*;
     use crate::random::{Purpose, Stream};
 
+    /// What the fast path alone makes of a cell.
+    fn read<T: Number>(cell: &str) -> Option<T> {
+        let (text, mut shorts, mut to) = (format!("{cell:.<60}"), Shorts::default(), [T::zeroed()]);
+        dispatch!(cpu::level(), simd => shorts.load(simd, 0, text.as_bytes(), 0..cell.len(), b'.'));
+        shorts.finish(T::DTYPE, &mut to, |_| Err(())).ok().map(|()| to[0])
+    }
+
     #[test]
-    fn whatever_it_reads_is_what_the_standard_library_reads() {
-        let (mut random, mut read) = (Stream::new(Purpose::Split, &[2]), 0);
-        for _ in 0..200_000 {
-            let alphabet = b"01234567890123456789012345678901234567890123456789....-e/: \xb9";
-            let mut text = b"9.9-9999999999,-".to_vec();
-            let start = text.len() - random.below(2) as usize;
-            text.extend(
-                (0..random.below(18))
-                    .map(|_| alphabet[random.below(alphabet.len() as u64) as usize]),
-            );
-            let (range, cell) = (start..text.len(), String::from_utf8_lossy(&text[start..]));
-            if let Some(number) = number::<f32>(&text, range.clone(), b'.') {
-                assert_eq!(cell.parse().map(f32::to_bits), Ok(number.to_bits()), "{cell}");
-                read += 1;
+    fn whatever_any_vector_path_reads_is_what_the_standard_library_reads() {
+        cpu::at_every_level(|| {
+            let (mut random, mut taken) = (Stream::new(Purpose::Split, &[2]), 0);
+            for _ in 0..10_000 {
+                let (longest, mut cell) = ([4, 12, 36][random.below(3) as usize], String::new());
+                let len = random.below(longest);
+                let mut add =
+                    |parts: &[&str]| cell += parts[random.below(parts.len() as u64) as usize];
+                add(&["", "", "", "-", "-", "0.", "-1.", "."]);
+                (0..len).for_each(|_| {
+                    add(&["0", "0", "1", "2", "3", "4", "5", "6", "7", "8", "9", "00"])
+                });
+                add(&["", "", "", "", ".", ".5", "e-07", "E+15", "e+16", "-", "/", ":1", "é"]);
+                if let Some(number) = read::<f32>(&cell) {
+                    assert_eq!(cell.parse().map(f32::to_bits), Ok(number.to_bits()), "{cell}");
+                    taken += 1;
+                }
+                if let Some(number) = read::<f64>(&cell) {
+                    assert_eq!(cell.parse().map(f64::to_bits), Ok(number.to_bits()), "{cell}");
+                }
+                if let Some(number) = read::<i16>(&cell) {
+                    assert_eq!(cell.parse(), Ok(f64::from(number)), "{cell}");
+                }
             }
-            if let Some(number) = number::<f64>(&text, range.clone(), b'.') {
-                assert_eq!(cell.parse().map(f64::to_bits), Ok(number.to_bits()), "{cell}");
-            }
-            if let Some(number) = number::<i16>(&text, range, b'.') {
-                assert_eq!(cell.parse(), Ok(number), "{cell}");
-            }
-        }
-        assert!(read > 60_000, "only {read} took the fast path");
+            assert!(taken > 3000, "only {taken} took the fast path");
+        });
     }
 }

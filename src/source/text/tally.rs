@@ -117,7 +117,8 @@ impl Tally {
 
     /// A field is text only if most of its values are words. Elsewhere a word is a fault.
     pub(super) fn is_text(&self) -> bool {
-        self.words > self.numbers
+        // Negative numbers in brackets may well outnumber the others.
+        self.words > self.numbers && (self.numbers == 0 || self.dressed < self.words)
     }
 
     pub(super) fn is_empty(&self) -> bool {

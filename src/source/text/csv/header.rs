@@ -131,6 +131,12 @@ impl<'a> Table<'a> {
         row.fits(self.least, self.width) || self.is_hashed_header(row)
     }
 
+    /// Whether a row that has the table's width is a comment all the same. `#DIV/0!` begins none.
+    fn is_comment(&self, row: &Row) -> bool {
+        let (numbers, words) = self.in_numeric_fields(row);
+        row.has_hash() && words > 0 && (numbers == 0 || row.text.starts_with(b"# "))
+    }
+
     /// Whether a row is a note or a lone phrase, and so is neither names nor values.
     fn is_title(&self, row: &Row) -> bool {
         let is_lone = row.cells().filled() == 1 && self.in_any_field(row) == (0, 1);
@@ -146,8 +152,8 @@ impl<'a> Table<'a> {
     fn titles(&self) -> usize {
         let above_last = &self.rows[..self.rows.len() - 1];
         let is_title = |row: &&Row| {
-            let is_comment = row.has_hash() && self.in_numeric_fields(row).1 > 0;
-            self.expected.options.skip_rows.is_none() && (self.is_title(row) || is_comment)
+            self.expected.options.skip_rows.is_none()
+                && (self.is_title(row) || self.is_comment(row))
         };
         above_last.iter().take_while(is_title).count()
     }
@@ -200,9 +206,8 @@ impl<'a> Table<'a> {
     fn words_above_numbers(&self) -> Option<usize> {
         let is_data = |row: &Row| {
             let (numbers, words) = self.in_any_field(row);
-            let is_note = row.has_hash() && self.in_numeric_fields(row).1 > 0;
             if self.fits(row) {
-                !is_note && self.in_numeric_fields(row).0 > 0
+                !self.is_comment(row) && self.in_numeric_fields(row).0 > 0
             } else {
                 numbers > 0 && words == 0
             }

@@ -45,6 +45,7 @@ impl Plan {
         }
         if !request.as_labels {
             plan.record(&fields);
+            plan.warnings.extend(doubt_about_packing(request, &fields));
         }
         Ok(plan)
     }
@@ -57,7 +58,6 @@ impl Plan {
         let (mut column, target) = match field.used {
             Use::Dropped | Use::Undecided => return,
             Use::Packed => {
-                self.warnings.extend(doubt_about_packing(request, at, field));
                 return match self.runs.last_mut() {
                     Some(run) if (run.target, run.fields.end) == (Target::Packed, at) => {
                         run.fields.end += 1
@@ -205,12 +205,21 @@ fn packed_column(request: &Request<'_>, fields: &[Field]) -> Result<Option<Colum
     Ok(Some(Column { fields: names, layout, ..Column::tensor(name, dtype, shape) }))
 }
 
-/// A warning if a field that is packed with the features seems to be no feature.
-fn doubt_about_packing(request: &Request<'_>, at: usize, field: &Field) -> Option<String> {
-    let (options, name) = (request.options, &field.name);
-    let has_label = request.as_labels || options.label.is_some() || options.labels.is_some();
-    let is_label = !has_label && name.eq_ignore_ascii_case("label");
-    is_label.then(|| {
-        format!("the field {name:?} was packed into data; give --label {at} if it is the label")
+/// A warning if a field that is packed with the features seems to be none. One is enough.
+fn doubt_about_packing(request: &Request<'_>, fields: &[Field]) -> Option<String> {
+    let options = request.options;
+    let has_label = options.labels.is_some() || fields.iter().any(|field| field.role.label);
+    let mut packed = fields.iter().enumerate().filter(|(_, field)| field.used == Use::Packed);
+    packed.find_map(|(at, field @ Field { name, .. })| {
+        let advice = if field.is_watched && field.tally.is_empty() {
+            format!("it has no values, so is NaN throughout; --drop {at} leaves it out")
+        } else if !has_label && name.eq_ignore_ascii_case("label") {
+            format!("give --label {at} if it is the label")
+        } else if at == 0 && !field.is_named && fields.get(1)?.is_named {
+            "give --drop 0 if it only numbers the rows".into()
+        } else {
+            return None;
+        };
+        Some(format!("the field {name:?} was packed into data; {advice}"))
     })
 }

@@ -15,7 +15,8 @@ use crate::source::text::builder::{Builder, fit};
 use crate::source::text::cells::Cells;
 use crate::source::text::number::{Notation, Reading};
 use crate::source::text::records::{Record, Text};
-use crate::source::text::{short, shown, spans};
+use crate::source::text::short::{GROUP, Shorts};
+use crate::source::text::{shown, spans};
 use crate::source::{Recipe, Sink, Span, classes};
 use crate::value::Number;
 
@@ -85,7 +86,7 @@ impl Shape {
 pub(super) fn read(recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<()> {
     let settings: Settings = recipe.settings()?;
     let ids = Vec::from_iter(recipe.columns.iter().map(classes::ids));
-    let (shape, mut starts) = (settings.shape, Vec::new());
+    let (shape, mut starts, mut shorts) = (settings.shape, Vec::new(), Shorts::default());
     let text = Text::open(&span.file, &recipe.options)?.quoted(shape.delimiter);
     spans::read(text, recipe, span, sink, |record, is_first, builders| {
         let cells = shape.split(record, &mut starts);
@@ -103,7 +104,7 @@ pub(super) fn read(recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<
         }
         for run in &settings.runs {
             if let Err(field) =
-                settings.add(run, cells, &ids[run.column], &mut builders[run.column])
+                settings.add(run, cells, &ids[run.column], &mut shorts, &mut builders[run.column])
             {
                 let (cell, column) = (cells.get(field), &recipe.columns[run.column]);
                 let problem = settings.explain(run.target, column, field, &cell, is_first);
@@ -121,11 +122,14 @@ impl Settings {
         run: &Run,
         cells: Cells<'_>,
         ids: &HashMap<&str, i64>,
+        shorts: &mut Shorts,
         to: &mut Builder,
     ) -> Result<(), usize> {
         let (field, dtype, notation) = (run.fields.start, to.dtype, &self.notation);
         if run.target == Target::Packed {
-            return with_number!(dtype, T => pack::<T>(cells, field, notation, dtype, to.grow(run.fields.len())));
+            return with_number!(dtype, T => {
+                pack::<T>(cells, field, notation, dtype, shorts, to.grow(run.fields.len()))
+            });
         }
         let cell = cells.get(field);
         if run.target == Target::Number {
@@ -204,38 +208,31 @@ fn pack<T: Number>(
     first: usize,
     notation: &Notation,
     dtype: DType,
+    shorts: &mut Shorts,
     to: &mut [T],
 ) -> Result<(), usize> {
-    let may_hurry = notation.takes_numbers_as_written() && dtype != DType::Bool;
-    let (level, mut done) = (cpu::level(), 0);
-    loop {
-        if may_hurry && let Some(starts) = cells.starts.get(first + done..) {
-            done += dispatch!(level, simd => pack_short(simd, cells.text, starts, notation.mark, &mut to[done..]));
+    for (to, first) in to.chunks_mut(GROUP).zip((first..).step_by(GROUP)) {
+        let general =
+            |slot| fit(notation.read(&cells.get(first + slot)), dtype).ok_or(first + slot);
+        // A row may lack fields at its end that are empty in every other.
+        let starts =
+            cells.starts.get(first..=cells.len().min(first + to.len())).unwrap_or_default();
+        dispatch!(cpu::level(), simd => load(simd, shorts, cells.text, starts, notation.mark));
+        (starts.len().saturating_sub(1)..to.len()).for_each(|slot| shorts.pass(slot));
+        shorts.finish(dtype, to, general)?;
+        for &marker in notation.marker_values() {
+            let is_near = |value: f64| (value - marker).abs() <= marker.abs() / 64.0;
+            for (slot, to) in to.iter_mut().enumerate().filter(|(_, to)| is_near(to.to_f64())) {
+                *to = general(slot)?;
+            }
         }
-        let Some(element) = to.get_mut(done) else { return Ok(()) };
-        *element = fit(notation.read(&cells.get(first + done)), dtype).ok_or(first + done)?;
-        done += 1;
     }
+    Ok(())
 }
 
-/// Fills `to` for as long as the cells are plain numbers, and says how far it came.
 #[simd]
-fn pack_short<S: Simd, T: Number>(
-    _: S,
-    text: &[u8],
-    starts: &[u32],
-    mark: u8,
-    to: &mut [T],
-) -> usize {
-    let count = to.len().min(starts.len().saturating_sub(1));
-    for (done, (to, ends)) in to.iter_mut().zip(starts.windows(2)).enumerate() {
-        let range = ends[0] as usize..ends[1] as usize - 1;
-        match short::number(text, range.clone(), mark)
-            .or_else(|| short::long_number(text, range, mark))
-        {
-            Some(number) => *to = number,
-            None => return done,
-        }
+fn load<S: Simd>(simd: S, shorts: &mut Shorts, text: &[u8], starts: &[u32], mark: u8) {
+    for (slot, ends) in starts.windows(2).enumerate() {
+        shorts.load(simd, slot, text, ends[0] as usize..ends[1] as usize - 1, mark);
     }
-    count
 }

@@ -11,7 +11,8 @@ use crate::schema::{DType, with_number};
 use crate::source::text::builder::{Builder, fit};
 use crate::source::text::cells::{Cells, SPACES, is_padding, unpadded};
 use crate::source::text::number::Reading;
-use crate::source::text::{short, shown};
+use crate::source::text::short::{GROUP, Shorts};
+use crate::source::text::shown;
 use crate::value::Number;
 
 /// A row is at most `i32::MAX` wide.
@@ -26,6 +27,13 @@ pub(super) struct Line<'a> {
     pub(super) qid: Option<&'a [u8]>,
     /// Where the features lie in `text`.
     pub(super) features: Range<usize>,
+}
+
+/// Room for reading a line's features.
+#[derive(Default)]
+pub(super) struct Scratch {
+    starts: Vec<u32>,
+    shorts: Shorts,
 }
 
 /// What is wrong in a line, and in which of its parts.
@@ -95,7 +103,7 @@ impl<'a> Line<'a> {
     pub(super) fn add_features(
         &self,
         sort: bool,
-        starts: &mut Vec<u32>,
+        Scratch { starts, shorts }: &mut Scratch,
         to: &mut Builder,
     ) -> Result<usize, Fault> {
         if self.features.is_empty() {
@@ -105,7 +113,7 @@ impl<'a> Line<'a> {
         let dtype = to.dtype;
         with_number!(dtype, T => {
             let (indices, values) = to.grow_sparse::<T>(cells.len());
-            read_features(cells, dtype, indices, values)?;
+            read_features(cells, dtype, shorts, indices, values)?;
             order(indices, values, sort)?;
         });
         Ok(cells.len())
@@ -115,47 +123,52 @@ impl<'a> Line<'a> {
 fn read_features<T: Number>(
     cells: Cells<'_>,
     dtype: DType,
+    shorts: &mut Shorts,
     indices: &mut [i32],
     values: &mut [T],
 ) -> Result<(), Fault> {
-    let (level, mut done) = (cpu::level(), 0);
-    loop {
-        if dtype != DType::Bool {
-            let (starts, indices, values) =
-                (&cells.starts[done..], &mut indices[done..], &mut values[done..]);
-            done += dispatch!(level, simd => read_short(simd, cells.text, starts, indices, values));
+    let groups = indices.chunks_mut(GROUP).zip(values.chunks_mut(GROUP));
+    for ((indices, values), first) in groups.zip((0..).step_by(GROUP)) {
+        dispatch!(cpu::level(), simd => load(simd, shorts, cells.text, &cells.starts[first..], indices));
+        shorts.finish(dtype, values, |slot| {
+            let (index, value) = read_feature(&cells.text[cells.range(first + slot)], dtype)?;
+            indices[slot] = index;
+            Ok(value)
+        })?;
+    }
+    Ok(())
+}
+
+/// Reads the indices that are plainly written, and loads their values.
+#[simd]
+fn load<S: Simd>(simd: S, shorts: &mut Shorts, text: &[u8], starts: &[u32], indices: &mut [i32]) {
+    for (slot, (index, ends)) in indices.iter_mut().zip(starts.windows(2)).enumerate() {
+        let (start, end) = (ends[0] as usize, ends[1] as usize - 1);
+        match short_index(&text[start..]) {
+            // A quote is no part of this format.
+            Some((number, digits)) if text[end - 1] != b'"' => {
+                *index = number;
+                shorts.load(simd, slot, text, start + digits + 1..end, b'.');
+            }
+            _ => shorts.pass(slot),
         }
-        if done == values.len() {
-            return Ok(());
-        }
-        (indices[done], values[done]) = read_feature(&cells.text[cells.range(done)], dtype)?;
-        done += 1;
     }
 }
 
-/// Reads features for as long as they are plainly written, and says how far it came.
-#[simd]
-fn read_short<S: Simd, T: Number>(
-    _: S,
-    text: &[u8],
-    starts: &[u32],
-    indices: &mut [i32],
-    values: &mut [T],
-) -> usize {
-    for (done, ((index, value), ends)) in
-        indices.iter_mut().zip(&mut *values).zip(starts.windows(2)).enumerate()
-    {
-        let (start, end) = (ends[0] as usize, ends[1] as usize - 1);
-        let Some((number, digits)) = short::index(&text[start..]) else { return done };
-        let range = start + digits + 1..end;
-        match short::number(text, range.clone(), b'.')
-            .or_else(|| short::long_number(text, range, b'.'))
-        {
-            Some(read) => (*index, *value) = (number as i32, read),
-            None => return done,
-        }
-    }
-    values.len()
+/// The number that 1 to 8 digits and a colon make at the start of `text`, and how many they are.
+#[inline(always)]
+fn short_index(text: &[u8]) -> Option<(i32, usize)> {
+    const ONES: u64 = u64::MAX / 0xff;
+    let window: &[u8; 9] = text.first_chunk()?;
+    let digits = u64::from_le_bytes(*window.first_chunk()?) ^ (ONES * u64::from(b'0'));
+    let others = (digits.wrapping_add(ONES * 0x76) | digits) & (ONES * 0x80);
+    let len = others.trailing_zeros() as usize / 8;
+    (len > 0 && window[len] == b':').then(|| {
+        let twos =
+            ((digits << (64 - 8 * len)).wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+        let fours = (twos.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
+        ((fours.wrapping_mul(10_000 << 32 | 1) >> 32) as i32, len)
+    })
 }
 
 fn read_feature<T: Number>(token: &[u8], dtype: DType) -> Result<(i32, T), Fault> {

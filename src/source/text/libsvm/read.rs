@@ -1,6 +1,6 @@
 //! Reading LibSVM lines into a sparse column, labels and query ids.
 
-use super::line::{Fault, Line, WAY_OUT};
+use super::line::{Fault, Line, Scratch, WAY_OUT};
 use crate::error::Result;
 use crate::schema::{Column, Kind};
 use crate::source::text::builder::Builder;
@@ -14,13 +14,14 @@ pub(super) static LABELS: Notation = Notation::new(b'.', false);
 
 /// The settings are the index base. The columns are the features, then any `label` and `qid`.
 pub(super) fn read(recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<()> {
-    let (base, columns, mut starts) = (recipe.settings::<i32>()?, &recipe.columns, Vec::new());
+    let (base, columns, mut scratch) =
+        (recipe.settings::<i32>()?, &recipe.columns, Scratch::default());
     let text = Text::open(&span.file, &recipe.options)?;
     spans::read(text, recipe, span, sink, |record, _, builders| {
         let Some(line) = Line::new(record.text, record.range.clone()) else { return Ok(false) };
         let mut add = || {
             let [features, others @ ..] = &mut *builders else { return Ok(()) };
-            let count = line.add_features(recipe.options.sort_indices, &mut starts, features)?;
+            let count = line.add_features(recipe.options.sort_indices, &mut scratch, features)?;
             let qid = line.query_id()?;
             if let [_, qids] = others {
                 qids.push(qid.map_or(Reading::Missing, |qid| Reading::Whole(qid.into())));

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::line::Line;
+use super::line::{Line, Scratch};
 use super::read::LABELS;
 use crate::error::{Error, Result};
 use crate::schema::{Column, DType, Kind};
@@ -44,7 +44,7 @@ impl Needs {
 struct Glance {
     needs: Needs,
     sorts: bool,
-    starts: Vec<u32>,
+    scratch: Scratch,
     trial: Builder,
 }
 
@@ -64,7 +64,7 @@ impl Scanner for Glance {
         });
         // A bad line must not widen the columns, so this one is read in full.
         if needs != self.needs {
-            let is_good = line.add_features(self.sorts, &mut self.starts, &mut self.trial).is_ok()
+            let is_good = line.add_features(self.sorts, &mut self.scratch, &mut self.trial).is_ok()
                 && labels().all(|label| !matches!(label, Reading::Word | Reading::Huge))
                 && line.query_id().is_ok();
             self.trial.abandon_row();
@@ -102,7 +102,7 @@ pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
     let scanner = |_: &Body<'_>| Glance {
         needs: Needs::default(),
         sorts: options.sort_indices,
-        starts: Vec::new(),
+        scratch: Scratch::default(),
         trial: Builder::new(&sparse(1), 0),
     };
     let spans = spans::scan(request, &bodies, scanner, |glance, _, _| {
