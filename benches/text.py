@@ -1,0 +1,187 @@
+"""Ingesting CSV (W4) and LibSVM (W4s), shuffled sparse batches (W5), and ten times the size.
+
+Every ingest is timed to the point where its output is synced to disk. Name sections to run only
+those: `python benches/text.py csv libsvm sparse scale`. The inputs take 5.7 GB.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.csv
+from harness import DATA, drain, made, race, report, warm
+from sklearn.datasets import load_svmlight_file
+
+import rowmap
+
+FIELDS = [f"x{field}" for field in range(128)]
+SPARSE_ROWS, SPARSE_WIDTH, VALUES_A_ROW = 300_000, 1_000_000, 40
+OUT = DATA / "text-output"
+
+# A child's own `ru_maxrss` starts at its parent's, so it reads the kernel's other counter.
+MEASURE = """
+import re, sys, time, rowmap
+start = time.perf_counter()
+rowmap.ingest(*sys.argv[1:])
+print(time.perf_counter() - start)
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+
+
+def write_csv(path: Path, rows: int, decimals: int | None) -> None:
+    values = np.random.default_rng(0).normal(size=(rows, len(FIELDS)))
+    pl.DataFrame(values, FIELDS).write_csv(path, include_header=False, float_precision=decimals)
+
+
+def write_libsvm(path: Path) -> None:
+    draw, shape = np.random.default_rng(0), (SPARSE_ROWS, VALUES_A_ROW)
+    indices = np.sort(draw.integers(1, SPARSE_WIDTH - VALUES_A_ROW, shape)) + range(VALUES_A_ROW)
+    entries = np.stack([indices, draw.random(shape)], axis=2).reshape(SPARSE_ROWS, -1)
+    rows = np.column_stack([draw.integers(0, 2, SPARSE_ROWS), entries])
+    np.savetxt(path, rows, "%d" + " %d:%.6f" * VALUES_A_ROW)
+
+
+def w4() -> Path:
+    return made("w4.csv", lambda path: write_csv(path, 250_000, 6))
+
+
+def w4s() -> Path:
+    return made("w4s.libsvm", write_libsvm)
+
+
+def ten_times(source: Path) -> Path:
+    def write(path: Path) -> None:
+        with open(path, "wb") as file:
+            file.writelines([source.read_bytes()] * 10)
+
+    return made(f"ten-{source.name}", write)
+
+
+def clear() -> None:
+    shutil.rmtree(OUT, ignore_errors=True)
+    OUT.mkdir()
+    sync(DATA)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    os.fsync(descriptor)
+    os.close(descriptor)
+
+
+def synced(write: Callable[[Path], object]) -> Callable[[], float]:
+    """Times a contender that writes to the path that it is given, which does not exist yet."""
+
+    def run() -> float:
+        clear()
+        start = time.perf_counter()
+        write(OUT / "output")
+        for path in [*OUT.iterdir(), OUT]:
+            sync(path)
+        return time.perf_counter() - start
+
+    return run
+
+
+def race_csv(title: str, source: Path, target: float | None) -> None:
+    told: dict[str, Any] = {"has_header": False, "schema": dict.fromkeys(FIELDS, pl.Float32)}
+
+    def with_pyarrow(path: Path) -> None:
+        names = pyarrow.csv.ReadOptions(column_names=FIELDS)
+        types = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(FIELDS, pa.float32()))
+        table = pyarrow.csv.read_csv(source, names, convert_options=types)
+        with pa.ipc.new_file(path, table.schema) as file:
+            file.write(table)
+
+    writers: dict[str, Callable[[Path], object]] = {
+        "rowmap": lambda path: rowmap.ingest(source, path),
+        "rowmap, one thread": lambda path: rowmap.ingest(source, path, threads=1),
+        "polars, read and write": lambda path: pl.read_csv(source, **told).write_ipc(path),
+        "polars, streaming": lambda path: pl.scan_csv(source, **told).sink_ipc(path),
+        "pyarrow": with_pyarrow,
+    }
+    warm(source)
+    clear()
+    ours = rowmap.ingest(source, OUT / "check")[:]["data"]
+    np.testing.assert_array_equal(ours[::50], pl.read_csv(source, **told)[::50].to_numpy())
+    del ours
+    seconds = race({name: synced(write) for name, write in writers.items()}, 5, warm_up=False)
+    report(f"{title}, {source.stat().st_size / 1e6:.0f} MB", seconds, target=target)
+
+
+def csv() -> None:
+    race_csv("W4: ingest a CSV of 250k × 128 with six decimals", w4(), 1.5)
+    precise = made("w4-precise.csv", lambda path: write_csv(path, 50_000, None))
+    race_csv("Ingest a CSV of 50k × 128 with 17 digits", precise, None)
+
+
+def libsvm() -> None:
+    source = w4s()
+
+    def with_scikit_learn(path: Path) -> None:
+        matrix, labels = load_svmlight_file(source, dtype=np.float32)
+        np.savez(path, matrix.data, matrix.indices, matrix.indptr, labels)
+
+    ours = synced(lambda path: rowmap.ingest(source, path))
+    warm(source)
+    seconds = race({"rowmap": ours, "scikit-learn": synced(with_scikit_learn)}, 3, warm_up=False)
+    title = f"W4s: ingest LibSVM, 300k rows of 40 values, {source.stat().st_size / 1e6:.0f} MB"
+    report(title, seconds, target=6)
+
+
+def sparse() -> None:
+    cache = DATA / "w5.rowmap"
+    rowmap.ingest(w4s(), cache)
+    warm(cache)
+    dataset, draw = rowmap.open(cache), np.random.default_rng(0)
+    rows, loader = dataset.take(np.arange(len(dataset))), dataset.loader(1024, shuffle=True)
+    matrix, labels = rows["data"].to_scipy().copy(), np.array(rows["label"])
+    matrix.indices, matrix.indptr = matrix.indices.astype("i4"), matrix.indptr.astype("i4")
+
+    def with_scipy() -> None:
+        order = draw.permutation(SPARSE_ROWS)
+        batches = (order[start : start + 1024] for start in range(0, SPARSE_ROWS, 1024))
+        drain((matrix[batch], labels[batch]) for batch in batches)
+
+    contenders = {
+        "rowmap": lambda: drain(loader),
+        "rowmap, as SciPy matrices": lambda: drain(batch["data"].to_scipy() for batch in loader),
+        "SciPy CSR indexing": with_scipy,
+    }
+    seconds = race(contenders, 15)
+    report("W5: shuffled sparse batches of 1024", seconds, count=SPARSE_ROWS, target=2.5)
+
+
+def scale() -> None:
+    print("\n### Ten times the size\n\n| Source | Time | Time a GB | Peak memory |")
+    print("|---|---:|---:|---:|")
+    for small in [w4(), w4s()]:
+        for source in [small, ten_times(small)]:
+            warm(source)
+            runs = []
+            for _ in range(3):
+                clear()
+                command = [sys.executable, "-c", MEASURE, str(source), str(OUT / "output")]
+                runs.append([float(word) for word in subprocess.check_output(command).split()])
+            seconds, kibibytes = map(statistics.median, zip(*runs, strict=True))
+            size = source.stat().st_size / 1e9
+            cells = f"{seconds:.2f} s | {seconds / size:.2f} s | {kibibytes / 1024:.0f} MiB"
+            print(f"| {source.suffix[1:]}, {size:.2f} GB | {cells} |", flush=True)
+
+
+if __name__ == "__main__":
+    sections = {section.__name__: section for section in [csv, libsvm, sparse, scale]}
+    for name in sys.argv[1:] or sections:
+        sections[name]()
+    shutil.rmtree(OUT, ignore_errors=True)
