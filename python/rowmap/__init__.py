@@ -6,7 +6,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from . import metrics, transforms
+from . import metrics, mxnet, transforms
 from ._dataset import Column, Dataset, concat, mix, open, zip
 from ._dtypes import bfloat16
 from ._errors import (
@@ -24,6 +24,7 @@ from ._errors import (
     SourceError,
     UsageError,
 )
+from ._get import get
 from ._ingest import ingest
 from ._integrity import Checksum, checksum, gc, repair, verify
 from ._loader import Loader
@@ -60,9 +61,11 @@ __all__ = [
     "checksum",
     "concat",
     "gc",
+    "get",
     "ingest",
     "metrics",
     "mix",
+    "mxnet",
     "open",
     "repair",
     "transforms",

@@ -96,6 +96,8 @@ def warn(messages: Iterable[str]) -> None:
     for message in messages:
         frame: FrameType | None = sys._getframe()
         level = 1
-        while frame is not None and frame.f_globals.get("__package__") == __package__:
+        while (
+            frame is not None and str(frame.f_globals.get("__package__")).split(".")[0] == "rowmap"
+        ):
             frame, level = frame.f_back, level + 1
         warnings.warn(message, RowmapWarning, stacklevel=level)

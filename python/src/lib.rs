@@ -8,6 +8,7 @@ mod compat;
 mod dataset;
 mod error;
 mod export;
+mod get;
 mod ingest;
 mod integrity;
 mod loader;
@@ -35,6 +36,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
         compat::register,
         dataset::register,
         export::register,
+        get::register,
         ingest::register,
         integrity::register,
         loader::register,

@@ -56,11 +56,14 @@ fn recognise(files: &[SourceFile]) -> Result<&'static dyn Format> {
             other.name()
         )));
     }
-    let count =
-        |format: &&dyn Format| votes.iter().filter(|vote| vote.0.name() == format.name()).count();
+    // A file that its own format would pass over, such as a JSON note, counts only in a tie.
+    let count = |format: &&dyn Format| {
+        let files = votes.iter().filter(|vote| vote.0.name() == format.name()).map(|vote| vote.1);
+        (files.clone().filter(|file| file.depth == 0 || format.wants(file)).count(), files.count())
+    };
     // Of equals, `max_by_key` takes the last, and the first in the list should win.
     let winner =
-        Vec::from_iter(formats()).into_iter().rev().max_by_key(count).filter(|it| count(it) > 0);
+        Vec::from_iter(formats()).into_iter().rev().max_by_key(count).filter(|it| count(it).1 > 0);
     winner.ok_or_else(|| refusal.unwrap_or_else(|| Error::usage("no source was given")))
 }
 

@@ -88,6 +88,12 @@ impl<'a> Tensor<'a> {
         ArrayViewMutD::from_shape(&self.shape[..], elements).map_err(Error::usage)
     }
 
+    /// The same elements in another shape, with no copy.
+    pub fn reshape(self, shape: &[usize]) -> Result<Self> {
+        Tensor::from_bytes(self.dtype, shape, &self.buffer)?;
+        Ok(Self { shape: shape.to_vec(), ..self })
+    }
+
     /// Borrows some of the rows. Panics if `rows` reaches past the end.
     pub fn rows(&self, rows: std::ops::Range<usize>) -> Tensor<'_> {
         let inner = self.shape.get(1..).unwrap_or_default();

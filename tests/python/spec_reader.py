@@ -172,8 +172,11 @@ def mix(sizes, proportions, i):
     """The row, numbered through all the datasets."""
     pairs = zip(sizes, proportions, strict=True)
     left = max(math.ceil(n * sum(proportions) / share - 1e-6) for n, share in pairs)
+    while any(share < n for n, share in zip(sizes, apportion(left, proportions), strict=True)):
+        left += 1
     for d, (n, share) in enumerate(zip(sizes, apportion(left, proportions), strict=True)):
         before = i * share // left
         if (i + 1) * share // left > before:
-            return sum(sizes[:d]) + (before * n // share if share < n else before % n)
+            late = before - (share - share % n)
+            return sum(sizes[:d]) + (before % n if late < 0 else late * n // (share % n))
         i, left = i - before, left - share
