@@ -1,15 +1,13 @@
-"""Ingesting CSV (W4) and LibSVM (W4s), shuffled sparse batches (W5), and ten times the size.
+"""Ingesting CSV (W4) and LibSVM (W4s), and shuffled sparse batches (W5).
 
 Every ingest is timed to the point where its output is synced to disk. Name sections to run only
-those: `python benches/text.py csv libsvm sparse scale`. The inputs take 5.7 GB.
+those: `python benches/text.py csv libsvm sparse`.
 """
 
 from __future__ import annotations
 
 import os
 import shutil
-import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -18,8 +16,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
-import pyarrow.csv
 from harness import DATA, drain, made, race, report, warm
 from sklearn.datasets import load_svmlight_file
 
@@ -28,15 +24,6 @@ import rowmap
 FIELDS = [f"x{field}" for field in range(128)]
 SPARSE_ROWS, SPARSE_WIDTH, VALUES_A_ROW = 300_000, 1_000_000, 40
 OUT = DATA / "text-output"
-
-# A child's own `ru_maxrss` starts at its parent's, so it reads the kernel's other counter.
-MEASURE = """
-import re, sys, time, rowmap
-start = time.perf_counter()
-rowmap.ingest(*sys.argv[1:])
-print(time.perf_counter() - start)
-print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
-"""
 
 
 def write_csv(path: Path, rows: int, decimals: int | None) -> None:
@@ -58,14 +45,6 @@ def w4() -> Path:
 
 def w4s() -> Path:
     return made("w4s.libsvm", write_libsvm)
-
-
-def ten_times(source: Path) -> Path:
-    def write(path: Path) -> None:
-        with open(path, "wb") as file:
-            file.writelines([source.read_bytes()] * 10)
-
-    return made(f"ten-{source.name}", write)
 
 
 def clear() -> None:
@@ -97,24 +76,18 @@ def synced(write: Callable[[Path], object]) -> Callable[[], float]:
 def race_csv(title: str, source: Path, target: float | None) -> None:
     told: dict[str, Any] = {"has_header": False, "schema": dict.fromkeys(FIELDS, pl.Float32)}
 
-    def with_pyarrow(path: Path) -> None:
-        names = pyarrow.csv.ReadOptions(column_names=FIELDS)
-        types = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(FIELDS, pa.float32()))
-        table = pyarrow.csv.read_csv(source, names, convert_options=types)
-        with pa.ipc.new_file(path, table.schema) as file:
-            file.write(table)
-
     writers: dict[str, Callable[[Path], object]] = {
         "rowmap": lambda path: rowmap.ingest(source, path),
         "rowmap, one thread": lambda path: rowmap.ingest(source, path, threads=1),
         "polars, read and write": lambda path: pl.read_csv(source, **told).write_ipc(path),
         "polars, streaming": lambda path: pl.scan_csv(source, **told).sink_ipc(path),
-        "pyarrow": with_pyarrow,
+        "limit: writing the output alone": lambda path: path.write_bytes(output),
     }
     warm(source)
     clear()
     ours = rowmap.ingest(source, OUT / "check")[:]["data"]
     np.testing.assert_array_equal(ours[::50], pl.read_csv(source, **told)[::50].to_numpy())
+    output = ours.tobytes()
     del ours
     seconds = race({name: synced(write) for name, write in writers.items()}, 5, warm_up=False)
     report(f"{title}, {source.stat().st_size / 1e6:.0f} MB", seconds, target=target)
@@ -163,25 +136,8 @@ def sparse() -> None:
     report("W5: shuffled sparse batches of 1024", seconds, count=SPARSE_ROWS, target=2.5)
 
 
-def scale() -> None:
-    print("\n### Ten times the size\n\n| Source | Time | Time a GB | Peak memory |")
-    print("|---|---:|---:|---:|")
-    for small in [w4(), w4s()]:
-        for source in [small, ten_times(small)]:
-            warm(source)
-            runs = []
-            for _ in range(3):
-                clear()
-                command = [sys.executable, "-c", MEASURE, str(source), str(OUT / "output")]
-                runs.append([float(word) for word in subprocess.check_output(command).split()])
-            seconds, kibibytes = map(statistics.median, zip(*runs, strict=True))
-            size = source.stat().st_size / 1e9
-            cells = f"{seconds:.2f} s | {seconds / size:.2f} s | {kibibytes / 1024:.0f} MiB"
-            print(f"| {source.suffix[1:]}, {size:.2f} GB | {cells} |", flush=True)
-
-
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in [csv, libsvm, sparse, scale]}
+    sections = {section.__name__: section for section in [csv, libsvm, sparse]}
     for name in sys.argv[1:] or sections:
         sections[name]()
     shutil.rmtree(OUT, ignore_errors=True)
