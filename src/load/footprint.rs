@@ -1,6 +1,6 @@
 //! How much memory an order needs to run at full speed, and what a loader says if it lacks it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use bytesize::ByteSize;
@@ -31,7 +31,11 @@ impl Dataset {
         let mut footprint = Footprint::default();
         for (column, (origin, _)) in self.origins.iter().enumerate() {
             let (mut stored_rows, mut stored_bytes, mut group) = (0.0, 0.0, None);
+            let mut seen = HashSet::new();
             origin.stores(&mut |store| {
+                if !seen.insert(std::ptr::from_ref(store)) {
+                    return;
+                }
                 let (index, bytes) = (&store.index, store.decoded_bytes as f64);
                 (stored_rows, stored_bytes) =
                     (stored_rows + index.rows as f64, stored_bytes + bytes);
@@ -74,16 +78,13 @@ impl Dataset {
         1.0 + passed_over / sampled
     }
 
-    /// The most bytes of its Parquet stores' rows that stay decoded.
-    fn decoded_room(&self) -> f64 {
-        let mut rooms = HashMap::new();
-        self.stores(&mut |store: &Store| {
-            if store.index.store == StoreKind::Parquet {
-                let room = || store.cache_bound().min(store.decoded_bytes) as f64;
-                rooms.entry(std::ptr::from_ref(store)).or_insert_with(room);
-            }
+    /// The sum over the stores that its rows come from.
+    pub(super) fn sum_of_stores(&self, size: impl Fn(&Store) -> u64) -> f64 {
+        let mut sizes = HashMap::new();
+        self.stores(&mut |store| {
+            sizes.entry(std::ptr::from_ref(store)).or_insert_with(|| size(store) as f64);
         });
-        rooms.into_values().sum()
+        sizes.into_values().sum()
     }
 }
 
@@ -114,7 +115,7 @@ impl Plan {
                     ));
                 } else if hands < enough {
                     warnings.push(format!(
-                        "each rank draws from only {} blocks at a time, which shuffles poorly; \
+                        "each rank draws from only {} of the blocks at a time, which shuffles poorly; \
                          {knob}make window at least {enough}",
                         hands / ranks
                     ));
@@ -125,7 +126,11 @@ impl Plan {
             }
         };
         let size = |bytes: f64| ByteSize(bytes as u64);
-        let (room, memory) = (self.dataset.decoded_room(), memory_limit() as f64);
+        let memory = memory_limit() as f64;
+        let room = self.dataset.sum_of_stores(|store| match store.index.store {
+            StoreKind::Parquet => store.cache_bound().min(store.decoded_bytes),
+            StoreKind::Arrow => 0,
+        });
         // Rounding must not make rows that just fit look too many.
         if needs.decoded > room * 1.001 {
             warnings.push(format!(

@@ -67,7 +67,7 @@ impl BlockOrder {
 
     /// The number of hands in a window, and of rows in the last, which has the most.
     pub(crate) fn widest_window(&self) -> (u64, u64) {
-        (self.hands, self.rows - (self.windows - 1) * self.hands * self.block_rows)
+        (self.hands, self.rows - self.positions(self.windows - 1).start)
     }
 
     /// The number of the window that holds `position`.
@@ -75,13 +75,13 @@ impl BlockOrder {
         (position / self.block_rows / self.hands).min(self.windows - 1)
     }
 
+    pub(crate) fn positions(&self, window: u64) -> Range<u64> {
+        let size = self.hands * self.block_rows;
+        window * size..if window + 1 == self.windows { self.rows } else { (window + 1) * size }
+    }
+
     fn window(&self, number: u64) -> Window {
-        let start = number * self.hands * self.block_rows;
-        let end = if number + 1 == self.windows {
-            self.rows
-        } else {
-            start + self.hands * self.block_rows
-        };
+        let Range { start, end } = self.positions(number);
         let hand_rows = (end - start) / self.hands;
         let stream =
             |part| Stream::new(Purpose::InsideBlock, &[self.seed, self.epoch, number, part]);
@@ -129,12 +129,12 @@ impl BlockOrder {
     pub(crate) fn runs(&self, number: u64, rank: u64, world_size: u64) -> Vec<Range<u64>> {
         let Window { stretch, hand_rows, .. } = self.window(number);
         let shared = !self.hands.is_multiple_of(world_size);
+        let start_of = |hand| stretch.start + hand * hand_rows;
+        let own = (0..self.hands).filter(|hand| shared || hand % world_size == rank);
+        let own = own.map(|hand| start_of(hand)..start_of(hand + 1));
         let mut runs = Vec::new();
-        for hand in
-            (0..self.hands).filter(|hand| shared || (stretch.start + hand) % world_size == rank)
-        {
-            let mut at = stretch.start + hand * hand_rows;
-            let end = at + hand_rows;
+        // The few rows that fill no hand are dealt to all ranks.
+        for Range { start: mut at, end } in own.chain(Some(start_of(self.hands)..stretch.end)) {
             while at < end {
                 let mut row = [at];
                 self.line_to_rows(&mut row);
@@ -145,5 +145,50 @@ impl BlockOrder {
             }
         }
         runs
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(7),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn each_row_comes_once_and_from_the_runs_that_its_rank_reads(
+            rows in 1..1500u64,
+            block_rows in 1..40u64,
+            window in 1..25u64,
+            ranks in 1..7u64,
+            seed: u64,
+        ) {
+            let order = BlockOrder::new(rows, Blocks { block_rows, window }, seed, 3);
+            let mut drawn = Vec::from_iter(0..rows);
+            order.apply(&mut drawn);
+            let (hands, _) = order.widest_window();
+            for rank in 0..ranks {
+                let runs = Vec::from_iter((0..order.windows()).map(|it| order.runs(it, rank, ranks)));
+                for position in (rank..rows).step_by(ranks as usize) {
+                    let (row, mut alone) = (drawn[position as usize], [position]);
+                    order.apply(&mut alone);
+                    prop_assert_eq!(alone, [row]);
+                    let runs = &runs[order.window_at(position) as usize];
+                    prop_assert!(runs.iter().any(|run| run.contains(&row)));
+                }
+                let read: u64 = runs.concat().iter().map(|run| run.end - run.start).sum();
+                let share = if hands.is_multiple_of(ranks) { rows / ranks + hands } else { rows };
+                prop_assert!(read <= share);
+            }
+            drawn.sort_unstable();
+            prop_assert!(drawn.into_iter().eq(0..rows));
+        }
     }
 }

@@ -75,6 +75,11 @@ impl CheckedFile {
         blocks.start << self.shift..(blocks.end << self.shift).min(self.file.len)
     }
 
+    /// Where the CRCs of these blocks lie in the sidecar.
+    pub(super) fn crcs(&self, blocks: &Range<usize>) -> Range<usize> {
+        self.table + blocks.start * CRC_BYTES..self.table + blocks.end * CRC_BYTES
+    }
+
     /// Whether these bytes may be read with no further check.
     #[inline(always)]
     pub(super) fn is_clear(&self, bytes: &Range<usize>) -> bool {
@@ -121,7 +126,7 @@ impl CheckedFile {
 
     /// Compares blocks with their CRCs, whether or not they have passed before.
     pub(super) fn first_damaged(&self, blocks: Range<usize>) -> Result<Option<usize>> {
-        let crcs = self.table + blocks.start * CRC_BYTES..self.table + blocks.end * CRC_BYTES;
+        let crcs = self.crcs(&blocks);
         let bytes = self.bytes(blocks.clone());
         let compare = |bytes: &[u8], crcs: &[u8]| {
             let fresh = crc32fast::Hasher::new();

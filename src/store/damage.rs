@@ -32,7 +32,14 @@ impl Place<'_> {
     pub(super) fn damaged_block(&self, column: usize, block: usize) -> Error {
         let bytes = self.shard.bytes.bytes(block..block + 1);
         let rows = self.rows_under(column, &bytes).unwrap_or_else(|| self.chunk_rows());
-        Error::Corrupt(Box::new(self.damage(column, rows, mismatch(&bytes))))
+        let damage = self.damage(column, rows, mismatch(&bytes));
+        Error::Corrupt(Box::new(match self.shard.check_table() {
+            // The block may be sound, and its CRC not.
+            Err(Error::Corrupt(table)) => {
+                Damage { column: damage.column, rows: damage.rows, ..*table }
+            }
+            _ => damage,
+        }))
     }
 
     /// The store's rows, within this chunk, whose cells in `column` need any of these bytes.

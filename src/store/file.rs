@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use memmap2::Mmap;
 
-use super::os::{self, Advice};
+use super::os::{self, Advice, HUGE_PAGE};
 use crate::error::{At, Error, Result};
 use crate::value::Buffer;
 
@@ -17,6 +17,9 @@ use crate::value::Buffer;
 static MAPPINGS: Budget = Budget(AtomicUsize::new(40_000));
 /// The usual limit is 1,024 descriptors. Files past this many are opened for each read.
 static DESCRIPTORS: Budget = Budget(AtomicUsize::new(128));
+
+/// For one piece of advice Linux reads only what the disk takes at once, which may be this little.
+const READ_STEP: usize = 128 << 10;
 
 struct Budget(AtomicUsize);
 
@@ -48,6 +51,7 @@ pub(super) struct StoredFile {
     pub(super) len: usize,
     mapping: Option<Arc<Mapping>>,
     kept: Option<(File, Permit)>,
+    shows_residence: bool,
 }
 
 fn open(path: &Path) -> Result<File> {
@@ -63,17 +67,19 @@ fn open(path: &Path) -> Result<File> {
 impl StoredFile {
     pub(super) fn open(path: PathBuf, map: bool) -> Result<Self> {
         let file = open(&path)?;
-        let len = file.metadata().at(&path)?.len() as usize;
+        let about = file.metadata().at(&path)?;
+        let (len, shows_residence) = (about.len() as usize, os::shows_residence(&about));
         Ok(match (map && len > 0).then(|| MAPPINGS.take()).flatten() {
             Some(permit) => {
                 let mapping = Some(Arc::new(Mapping(os::map(&file).at(&path)?, permit)));
-                Self { path, len, mapping, kept: None }
+                Self { path, len, mapping, kept: None, shows_residence }
             }
             None => Self {
                 path,
                 len,
                 mapping: None,
                 kept: DESCRIPTORS.take().map(|permit| (file, permit)),
+                shows_residence,
             },
         })
     }
@@ -125,22 +131,40 @@ impl StoredFile {
         Ok(copy)
     }
 
+    /// Whether reading this byte would need no disk, if the system can tell.
+    pub(super) fn is_resident(&self, at: usize) -> Option<bool> {
+        match self.mapped().filter(|_| self.shows_residence) {
+            Some(mapped) => Some(os::is_resident(&mapped[at..])),
+            None => self.with_file(|file| os::reads_at_once(file, at)).ok()?,
+        }
+    }
+
     pub(super) fn advise(&self, range: Range<usize>, advice: Advice) {
-        // Linux reads no more for one call than the disk takes at once, which may be one step.
-        // Each call starts a step further, and passes over what the last one did read.
-        let (step, reach) = match advice {
-            Advice::Coming => (128 << 10, 2 << 20),
-            Advice::Finished => (usize::MAX, self.len),
+        let (start, end) = (range.start, range.end);
+        let huge_pages = match advice {
+            _ if range.is_empty() => return,
             Advice::Imminent | Advice::Passed => return,
+            Advice::Finished => return self.hint([range].into_iter(), advice),
+            Advice::Coming => start.div_ceil(HUGE_PAGE)..end / HUGE_PAGE,
+            Advice::Sweeping => start / HUGE_PAGE..end.div_ceil(HUGE_PAGE),
         };
-        let pieces = range.clone().step_by(step).map(|start| start..range.end.min(start + reach));
+        // These are read through a map, so not where maps are shunned.
+        for page in huge_pages.filter(|_| self.mapping.is_some()) {
+            if !self.shows_residence || self.is_resident(page * HUGE_PAGE) == Some(false) {
+                let _ = self.with_file(|file| os::read_huge_page(file, page * HUGE_PAGE));
+            }
+        }
+        // Each call starts a step further, and passes over what the one before did read.
+        self.hint(range.step_by(READ_STEP).map(|at| at..end.min(at + 8 * READ_STEP)), advice);
+    }
+
+    fn hint(&self, ranges: impl Iterator<Item = Range<usize>> + Clone, advice: Advice) {
         if let Some(mapping) = &self.mapping {
-            pieces.clone().for_each(|piece| os::advise_map(&mapping.0, piece, advice));
+            ranges.clone().for_each(|range| os::advise_map(&mapping.0, range, advice));
         }
         // Dropping a map's pages leaves them in the page cache; only the file can let them go.
         if self.mapping.is_none() || advice == Advice::Finished {
-            let _ = self
-                .with_file(|file| pieces.for_each(|piece| os::advise_file(file, piece, advice)));
+            let _ = self.with_file(|file| ranges.for_each(|it| os::advise_file(file, it, advice)));
         }
     }
 }

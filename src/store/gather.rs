@@ -4,11 +4,9 @@ use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bumpalo::Bump;
 
-use super::os::{self, Advice};
 use super::reader::{OpenShards, Store};
 use super::shard::Place;
 use super::sidecar::{OFFSET_BYTES, Part};
@@ -16,11 +14,6 @@ use crate::cpu::prefetch_line;
 use crate::error::{Error, Result};
 use crate::schema::Kind;
 use crate::value::{Cells, INDEX_BYTES};
-
-/// Once this many reads in a row were warm, only one in this many asks the kernel again.
-const WARM_STREAK: u64 = 64;
-/// Fewer cells than this are not worth a system call.
-const MIN_PROBED_CELLS: usize = 8;
 
 /// One cell in this many asks whether the rest of its buffer has been checked too.
 const CLEARING_STRIDE: usize = 256;
@@ -148,31 +141,9 @@ impl Store {
             };
             prefetch_line(cell.as_ptr());
         }
-        if self.seems_cold(&cells) {
-            request(
-                places
-                    .iter()
-                    .enumerate()
-                    .map(|(slot, place)| (place, place.in_file(column, part, range(slot, place)))),
-            );
-        }
+        self.request_if_cold(column, part, places, &range);
         settle(column, places, &pending, &mut cells, scratch)?;
         Ok(cells)
-    }
-
-    /// Whether a sample of the cells would have to wait for the disk.
-    fn seems_cold(&self, cells: &[&[u8]]) -> bool {
-        if cells.len() < MIN_PROBED_CELLS {
-            return false;
-        }
-        let streak = self.warm_reads.fetch_add(1, Relaxed);
-        let mut sample = [0, cells.len() / 2, cells.len() - 1].into_iter().map(|slot| cells[slot]);
-        let cold = (streak < WARM_STREAK || streak.is_multiple_of(WARM_STREAK + 1))
-            && sample.any(|cell| !cell.is_empty() && !os::is_resident(cell));
-        if cold {
-            self.warm_reads.store(0, Relaxed);
-        }
-        cold
     }
 }
 
@@ -194,15 +165,6 @@ fn locate<'a>(
         file.clear_buffer(place.chunk, column, part, &place.extents(column).parts[part as usize]);
     }
     mapped.map_or(&[][..], |mapped| &mapped[bytes])
-}
-
-/// Asks for the blocks under all these bytes at once. The disk then works on many together, and
-/// no page fault reads around a row.
-fn request<'a>(wanted: impl Iterator<Item = (&'a Place<'a>, Range<usize>)>) {
-    for (place, bytes) in wanted {
-        let file = &place.shard.bytes;
-        file.file.advise(file.bytes(file.blocks(&bytes)), Advice::Coming);
-    }
 }
 
 /// Checks the pending cells, and reads those that no map holds.

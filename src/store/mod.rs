@@ -1,6 +1,7 @@
 //! A cache on disk: its index, its shards and their checksums. Nothing above this module sees a map.
 
 mod checked;
+mod cold;
 mod damage;
 mod file;
 mod folder;

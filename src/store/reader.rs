@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 use derive_setters::Setters;
@@ -12,6 +12,7 @@ use once_cell::race::OnceBox;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use super::cold::Streak;
 use super::shard::{Place, Shard};
 use super::{Folder, Index, Locator, Name, StoreKind, memory_limit};
 use crate::error::{Damage, Error, Result};
@@ -82,9 +83,10 @@ pub(crate) struct Store {
     /// Each entry's slot in [`OpenShards`]. Entries that name the same file share one.
     slots: Vec<u32>,
     pub(super) open: ArcSwap<OpenShards>,
-    /// How many reads in a row have found their pages in memory.
-    pub(super) warm_reads: AtomicU64,
-    /// The size of all rows in memory.
+    /// One for each buffer of each column.
+    pub(super) streaks: Box<[[Streak; 4]]>,
+    /// The size in memory of each column, and of them all.
+    pub(crate) column_bytes: Vec<f64>,
     pub(crate) decoded_bytes: u64,
     #[cfg(feature = "parquet")]
     pub(super) groups: crate::threads::PerProcess<super::parquet::GroupCache>,
@@ -105,7 +107,8 @@ impl Store {
                 feature; turn that on, or convert the cache with `rowmap ingest --store arrow`";
             return Err(Error::cache(folder.path(), problem));
         }
-        let column_bytes = (0..index.columns.len()).map(|column| index.column_bytes(column));
+        let column_bytes =
+            Vec::from_iter((0..index.columns.len()).map(|at| index.column_bytes(at)));
         let mut distinct = HashMap::new();
         let slot_of = |entry| {
             let next = distinct.len() as u32;
@@ -120,8 +123,9 @@ impl Store {
             shards: Locator::new(index.shards.iter().map(|shard| shard.rows)),
             slots,
             open: ArcSwap::new(OpenShards::new(distinct.len())),
-            warm_reads: AtomicU64::new(0),
-            decoded_bytes: column_bytes.sum::<f64>() as u64,
+            streaks: index.columns.iter().map(|_| Default::default()).collect(),
+            decoded_bytes: column_bytes.iter().sum::<f64>() as u64,
+            column_bytes,
             #[cfg(feature = "parquet")]
             groups: crate::threads::PerProcess::new(),
             index: Arc::new(index),

@@ -92,7 +92,8 @@ impl Store {
                 }
                 let offsets = || scaled(&(first..last + 1), OFFSET_BYTES);
                 // Reading the offsets unasked would read around them too.
-                place.advise(column, Part::Offsets, offsets(), Advice::Coming);
+                let early = if advice == Advice::Sweeping { advice } else { Advice::Coming };
+                place.advise(column, Part::Offsets, offsets(), early);
                 let items = self.items_in_chunk(&place, column, first)?
                     ..self.items_in_chunk(&place, column, last)?;
                 place.advise(column, Part::Validity, first / 8..last.div_ceil(8), advice);

@@ -36,6 +36,14 @@ pub(crate) fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     Ok(Some(bytes))
 }
 
+/// Reads and unseals a file that grows with the number of source files, and so has no limit.
+pub(crate) fn load<T: DeserializeOwned>(kind: &str, path: &Path) -> Result<Option<T>> {
+    match std::fs::read(path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+        bytes => unseal(kind, &bytes.at(path)?, path).map(Some),
+    }
+}
+
 /// Checks the digest and the version, and parses the JSON. `path` is for messages.
 pub(crate) fn unseal<T: DeserializeOwned>(kind: &str, bytes: &[u8], path: &Path) -> Result<T> {
     let (text, digest) = bytes.split_at(bytes.len().saturating_sub(DIGEST_LINE));

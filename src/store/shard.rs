@@ -42,11 +42,16 @@ impl Shard {
         let sidecar = StoredFile::open(folder.sidecar(entry.sidecar), map)?;
         let damaged = |problem: &str| Error::corrupt(&sidecar.path, problem);
 
+        // Unasked, a page fault would read around the head.
+        sidecar.advise(0..FIXED_BYTES.min(sidecar.len), Advice::Coming);
         let mut fixed = [0; FIXED_BYTES];
         sidecar.read_into(0, &mut fixed[..FIXED_BYTES.min(sidecar.len)])?;
         let len = Head::len_from(&fixed)
             .filter(|&len| len <= sidecar.len)
             .ok_or_else(|| damaged("it is shorter than its head"))?;
+        if len > 4096 {
+            sidecar.advise(0..len, Advice::Coming);
+        }
         let head = Head::parse(&sidecar.share(0..len)?, entry, &index.columns, index.store)
             .map_err(|problem| damaged(&problem))?;
         sidecar.expect_len((len + head.blocks() * CRC_BYTES) as u64)?;
@@ -117,6 +122,11 @@ impl<'a> Place<'a> {
             match advice {
                 // Damage is reported when its rows are read.
                 Advice::Imminent => drop(file.check(&bytes)),
+                // A block at either end also holds other rows, which may still be wanted.
+                Advice::Finished => {
+                    let Range { start, end } = file.blocks(&bytes);
+                    file.file.advise(file.bytes(start + 1..end.saturating_sub(1)), advice);
+                }
                 _ => file.file.advise(file.bytes(file.blocks(&bytes)), advice),
             }
         }

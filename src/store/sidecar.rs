@@ -14,6 +14,8 @@ const WORDS_PER_COLUMN: usize = 9;
 const ALIGNMENT: usize = 64;
 const BLOCK_SIZES: Range<u32> = 1 << 6..1 << 25;
 const MAX_CHUNK_ROWS: u64 = u32::MAX as u64;
+/// One column of one Parquet row group decodes to no more, which leaves room in a page of 2 GiB.
+pub(super) const MAX_DECODED_BYTES: u64 = 1 << 30;
 
 /// The buffers that a column may have in a chunk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -172,6 +174,12 @@ impl Extents {
         }
     }
 
+    /// The length of all its parts once they are in memory.
+    pub(super) fn decoded_bytes(&self, column: &Column, rows: u64) -> u64 {
+        let len = |part| self.len_of(part, column, rows).unwrap_or(usize::MAX) as u64;
+        Part::ALL.map(len).into_iter().fold(0, u64::saturating_add)
+    }
+
     fn fit(&self, column: &Column, rows: u64, shard_bytes: u64, store: StoreKind) -> bool {
         let part_fits = |(part, range): (Part, &Range<usize>)| {
             let Some(len) = self.len_of(part, column, rows) else { return false };
@@ -183,6 +191,7 @@ impl Extents {
             range.end as u64 <= shard_bytes && (store == StoreKind::Parquet || in_place)
         };
         (column.kind != Kind::Tensor || self.items == rows)
+            && (store == StoreKind::Arrow || self.decoded_bytes(column, rows) <= MAX_DECODED_BYTES)
             && Part::ALL.into_iter().zip(&self.parts).all(part_fits)
     }
 }

@@ -3,6 +3,7 @@
 //! The sidecar says where its pages lie and the index says what they hold, so a shard's footer is
 //! never read.
 
+use std::ops::RangeInclusive;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -27,6 +28,8 @@ use crate::store::sidecar::Part;
 use crate::value::Buffer;
 use crate::value::arrow::Parts;
 
+const DISAGREEMENT: &str = "its pages do not hold what the sidecar says";
+
 /// One buffer for each [`Part`], of the length that the sidecar gives it.
 pub(super) type Decoded = [ArrowBuffer; 4];
 
@@ -43,7 +46,14 @@ impl Place<'_> {
         let leaves = leaves.iter().map(stored).collect::<Result<_>>()?;
 
         // Pages that pass their CRCs can still be forged, and the decoder panics on some.
-        let decode = || buffers(about, rows as usize, self.has_nulls(column), leaves);
+        let decode = || {
+            buffers(
+                about,
+                [rows, extents.items].map(|it| it as usize),
+                self.has_nulls(column),
+                leaves,
+            )
+        };
         let decoded = catch_unwind(AssertUnwindSafe(decode))
             .unwrap_or_else(|_| Err(malformed()))
             .map_err(|problem| self.damaged_chunk(column, problem))?;
@@ -55,7 +65,7 @@ impl Place<'_> {
         if Part::ALL.into_iter().all(fits) {
             return Ok(decoded);
         }
-        Err(self.damaged_chunk(column, "its pages do not hold what the sidecar says"))
+        Err(self.damaged_chunk(column, DISAGREEMENT))
     }
 }
 
@@ -65,17 +75,18 @@ fn malformed() -> ParquetError {
 
 fn buffers(
     column: &Column,
-    rows: usize,
+    [rows, items]: [usize; 2],
     has_nulls: bool,
     leaves: Vec<Bytes>,
 ) -> ParquetResult<Decoded> {
     // The levels of such a column say nothing, and would take most of the time.
     let is_dense = column.kind == Kind::Tensor && !has_nulls;
+    let elements = items * column.item_elements();
     let array = if is_dense {
         let levels = if column.shape.is_empty() { 1 } else { 2 };
-        read(column.dtype.arrow_type(), rows * column.item_elements(), leaves, levels)?
+        read(column.dtype.arrow_type(), elements..=elements, leaves, levels)?
     } else {
-        read(column.arrow_type(), rows, leaves, 0)?
+        read(column.arrow_type(), rows..=rows + elements, leaves, 0)?
     };
     let Parts { offsets, mut values, indices, nulls, .. } = Parts::from_array(column, &array);
     let nulls = nulls.filter(|nulls| nulls.null_count() > 0);
@@ -90,19 +101,22 @@ fn buffers(
         .map(Option::unwrap_or_default))
 }
 
-/// Reads `len` values of this type, after taking `skipped_levels` runs of levels off each page.
+/// Reads an array of this type, after taking `skipped_levels` runs of levels off each page. The
+/// start of `entries` is its length, and each leaf's pages must have a number within them.
 fn read(
     data_type: DataType,
-    len: usize,
+    entries: RangeInclusive<usize>,
     leaves: Vec<Bytes>,
     skipped_levels: usize,
 ) -> ParquetResult<ArrayRef> {
+    let len = *entries.start();
     let schema = Schema::new([Arc::new(Field::new("", data_type, skipped_levels == 0))]);
     let stored = Arc::new(ArrowSchemaConverter::new().convert(&schema)?);
     let levels =
         parquet_to_arrow_field_levels(&stored, ProjectionMask::all(), Some(schema.fields()))?;
     let file = FileMetaData::new(1, len as i64, None, None, stored, None);
-    let group = Group { metadata: ParquetMetaData::new(file, Vec::new()), leaves, skipped_levels };
+    let group =
+        Group { metadata: ParquetMetaData::new(file, Vec::new()), leaves, entries, skipped_levels };
     let batch =
         ParquetRecordBatchReader::try_new_with_row_groups(&levels, &group, len, None)?.next();
     let mut array = batch.ok_or_else(malformed)??.into_parts().1.remove(0);
@@ -115,6 +129,7 @@ struct Group {
     metadata: ParquetMetaData,
     /// The pages of each of the column's leaves.
     leaves: Vec<Bytes>,
+    entries: RangeInclusive<usize>,
     skipped_levels: usize,
 }
 
@@ -130,8 +145,18 @@ impl RowGroups for Group {
             .set_data_page_offset(0)
             .set_total_compressed_size(bytes.len() as i64)
             .build()?;
-        let all = SerializedPageReader::new(bytes.clone().into(), &chunk, self.num_rows(), None)?;
-        let pages = Pages { all, skipped_levels: self.skipped_levels };
+        let open =
+            || SerializedPageReader::new(bytes.clone().into(), &chunk, self.num_rows(), None);
+        // The decoder allocates what it is told to expect, so the pages' headers must agree first.
+        let (mut headers, mut entries) = (open()?, 0);
+        while let Some(header) = headers.peek_next_page()? {
+            entries = header.num_levels.unwrap_or(0).saturating_add(entries);
+            headers.skip_next_page()?;
+        }
+        if !self.entries.contains(&entries) {
+            return Err(ParquetError::General(DISAGREEMENT.into()));
+        }
+        let pages = Pages { all: open()?, skipped_levels: self.skipped_levels };
         Ok(Box::new(OneChunk(Some(Box::new(pages)))))
     }
 
@@ -165,12 +190,19 @@ struct Pages {
 impl PageReader for Pages {
     fn get_next_page(&mut self) -> ParquetResult<Option<Page>> {
         let mut page = self.all.get_next_page()?;
-        if let Some(Page::DataPage { buf, .. }) = &mut page {
-            for _ in 0..self.skipped_levels {
-                let (&len, rest) = buf.split_first_chunk().ok_or_else(malformed)?;
-                let rest = rest.get(u32::from_le_bytes(len) as usize..).ok_or_else(malformed)?;
-                *buf = buf.slice_ref(rest);
+        match &mut page {
+            Some(Page::DictionaryPage { buf, num_values, .. })
+                if *num_values as usize <= buf.len() => {}
+            Some(Page::DataPage { buf, .. }) => {
+                for _ in 0..self.skipped_levels {
+                    let (&len, rest) = buf.split_first_chunk().ok_or_else(malformed)?;
+                    let rest =
+                        rest.get(u32::from_le_bytes(len) as usize..).ok_or_else(malformed)?;
+                    *buf = buf.slice_ref(rest);
+                }
             }
+            Some(_) => return Err(malformed()),
+            None => {}
         }
         Ok(page)
     }

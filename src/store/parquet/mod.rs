@@ -2,7 +2,8 @@
 
 mod cache;
 mod decode;
-#[cfg(all(test, feature = "ingest"))]
+#[cfg(test)]
+#[cfg(feature = "ingest")]
 mod tests;
 
 use std::ops::Range;
@@ -31,8 +32,7 @@ impl Place<'_> {
     /// The size of this chunk of a column once it is decoded.
     fn decoded_bytes(&self, column: usize) -> u64 {
         let (about, rows) = (&self.shard.index.columns[column], self.chunk_rows());
-        let len = |part| self.extents(column).len_of(part, about, rows.end - rows.start);
-        Part::ALL.into_iter().filter_map(len).fold(0, usize::saturating_add) as u64
+        self.extents(column).decoded_bytes(about, rows.end - rows.start)
     }
 
     /// Says what is about to happen to the compressed bytes of this chunk of a column.
@@ -118,8 +118,10 @@ impl Store {
     ) -> Result<()> {
         let groups = self.groups()?;
         match advice {
-            Advice::Coming if groups.find(place.key(column)).is_some() => return Ok(()),
-            Advice::Coming => {}
+            Advice::Coming | Advice::Sweeping if groups.find(place.key(column)).is_some() => {
+                return Ok(());
+            }
+            Advice::Coming | Advice::Sweeping => {}
             Advice::Imminent => {
                 let slot = groups.spare_slot(place.key(column), place.decoded_bytes(column));
                 let slot = slot.filter(|slot| slot.claim());

@@ -12,7 +12,7 @@ use crate::store::{Folder, Name, ShardEntry, StoreKind, os};
 /// One page: a cold random read then checks no more than it had to fetch.
 const BLOCK_SIZE: usize = 4096;
 /// Linux gives a file huge pages when it is written in aligned pieces of this size.
-const PIECE: usize = 2 << 20;
+const PIECE: usize = os::HUGE_PAGE;
 
 pub(super) struct HashedFile {
     file: NamedTempFile,

@@ -16,7 +16,7 @@ use parquet::file::properties::{
 use super::hashed::HashedFile;
 use super::shard::Encoder;
 use crate::schema::{Column, Kind};
-use crate::store::sidecar::{Chunk, Extents};
+use crate::store::sidecar::{Chunk, Extents, MAX_DECODED_BYTES};
 use crate::value::arrow::Parts;
 
 /// Room for all the values of a byte, and little to lose on a column that has many more.
@@ -71,6 +71,12 @@ impl Parquet {
     }
 }
 
+fn items(column: &Column, array: &dyn Array) -> u64 {
+    Parts::from_array(column, array).offsets.map_or(array.len() as u64, |offsets| {
+        (offsets.typed_data::<i64>()[array.len()] - offsets.typed_data::<i64>()[0]) as u64
+    })
+}
+
 /// Each part's extent is the column chunk that it is decoded from.
 fn extents<'a>(
     column: &Column,
@@ -83,13 +89,10 @@ fn extents<'a>(
     };
     let indices = if column.kind == Kind::Sparse { next()? } else { 0..0 };
     let values = next()?;
-    let offsets = Parts::from_array(column, array).offsets;
-    let items = offsets.as_ref().map_or(array.len() as u64, |offsets| {
-        (offsets.typed_data::<i64>()[array.len()] - offsets.typed_data::<i64>()[0]) as u64
-    });
     let only_if = |present: bool| if present { values.clone() } else { 0..0 };
-    let parts = [only_if(array.null_count() > 0), only_if(offsets.is_some()), values, indices];
-    Some(Extents { items, parts })
+    let parts =
+        [only_if(array.null_count() > 0), only_if(column.kind != Kind::Tensor), values, indices];
+    Some(Extents { items: items(column, array), parts })
 }
 
 /// The writer widens all of a list's values, even those outside a slice, so this copies the slice.
@@ -103,6 +106,15 @@ fn compact(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
 
 impl Encoder for Parquet {
     fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
+        for (column, array) in self.columns.iter().zip(batch.columns()) {
+            let extents = Extents { items: items(column, array), ..Extents::default() };
+            if extents.decoded_bytes(column, array.len() as u64) > MAX_DECODED_BYTES {
+                return Err(io::Error::other(format!(
+                    "a row of {:?} reaches the Parquet store's limit of 1 GiB; use --store arrow",
+                    column.name
+                )));
+            }
+        }
         let batch = &compact(batch).map_err(io::Error::other)?;
         self.writer.write(batch).and_then(|()| self.writer.flush()).map_err(io_error)?;
         let columns = match &self.writer.flushed_row_groups()[self.chunks.len()..] {
