@@ -3,8 +3,10 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
+use std::mem::ManuallyDrop;
 
 use zip::ZipWriter;
+use zip::result::ZipError;
 use zip::write::SimpleFileOptions;
 
 use super::Job;
@@ -37,13 +39,21 @@ fn member_name(column: &str) -> String {
     column.chars().map(escape).collect()
 }
 
-struct Archive<'a> {
-    zip: ZipWriter<BufWriter<&'a File>>,
+fn io_error(error: ZipError) -> io::Error {
+    match error {
+        ZipError::Io(error) => error,
+        other => other.into(),
+    }
+}
+
+struct Archive<'a, 'b> {
+    /// Dropped after a failure, it would try to finish the file and complain on stderr.
+    zip: ManuallyDrop<ZipWriter<&'b mut BufWriter<&'a File>>>,
     names: HashSet<String>,
     job: Job<'a>,
 }
 
-impl Archive<'_> {
+impl Archive<'_, '_> {
     /// Begins an array, whose elements [`Self::put`] then adds.
     fn begin(&mut self, name: &str, descr: &str, shape: &[usize]) -> Result<()> {
         if !self.names.insert(name.into()) {
@@ -56,7 +66,7 @@ impl Archive<'_> {
             .compression_method(zip::CompressionMethod::Stored)
             .large_file(true);
         let begun = self.zip.start_file(format!("{name}.npy"), options);
-        begun.map_err(io::Error::from).at(self.job.path)?;
+        begun.map_err(io_error).at(self.job.path)?;
         let shape = String::from_iter(shape.iter().map(|size| format!("{size},")));
         let text = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({shape})}}");
         // With the 10 bytes before it and its newline, the header fills a multiple of 64.
@@ -196,8 +206,10 @@ pub(super) fn write(job: &Job<'_>) -> Result<()> {
     let columns = job.dataset.columns();
     let total = job.dataset.len().saturating_mul(columns.iter().map(scans).sum());
     job.progress.begin("exporting", total);
-    let zip = ZipWriter::new(BufWriter::with_capacity(1 << 20, job.file));
+    let mut file = BufWriter::with_capacity(1 << 20, job.file);
+    let zip = ManuallyDrop::new(ZipWriter::new(&mut file));
     let mut archive = Archive { zip, names: HashSet::new(), job: *job };
     columns.iter().try_for_each(|column| archive.column(column))?;
-    archive.zip.finish().map_err(io::Error::from).and_then(|mut file| file.flush()).at(job.path)
+    let finished = ManuallyDrop::into_inner(archive.zip).finish();
+    finished.map_err(io_error).and_then(|file| file.flush()).at(job.path)
 }
