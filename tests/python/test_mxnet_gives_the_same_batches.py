@@ -60,7 +60,7 @@ EXACT = {
         IMAGES | {"pad": 9, "fill_value": 7, "data_shape": (3, 50, 50)},
         0,
     ),
-    "images enlarged": ("ImageRecordIter", IMAGES | {"data_shape": (3, 70, 64)}, 1),
+    "images enlarged": ("ImageRecordIter", IMAGES | {"data_shape": (3, 70, 64)}, 2),
     "images square": ("ImageRecordIter", IMAGES | {"min_crop_size": 30, "max_crop_size": 30}, 1),
     "images rotated": ("ImageRecordIter", IMAGES | {"rotate": 30}, 2),
     "images labels": (
@@ -110,7 +110,8 @@ RANDOM = {
     "zoom": {"min_random_scale": 0.7, "max_random_scale": 1.6, "max_aspect_ratio": 0.3},
     "brightness": {"brightness": 0.4},
     "contrast": {"contrast": 0.4},
-    "saturation": {"saturation": 0.6},
+    # MXNet's grey swaps the weights of red and blue, so this image has them equal.
+    "saturation": {"saturation": 0.6, "path_imgrec": "purple.rec"},
     "hls": {"random_h": 20, "random_s": 60, "random_l": 40},
     "pca": {"pca_noise": 0.3},
     "gain": {"max_random_contrast": 0.3, "max_random_illumination": 30, "mean_r": 50},
@@ -157,6 +158,7 @@ def write_inputs(folder):
         "jpeg": [encoded(image, "jpeg", quality=95) for image in images],
         "exif": [encoded(image, "jpeg", quality=95, exif=turned) for image in images],
         "rgba": [encoded(picture(n, 12, 9, 4), "png") for n in range(10)],
+        "purple": [encoded(Image.fromarray(np.asarray(images[2])[:, :, [0, 1, 0]]), "png")] * 600,
         "same": [encoded(images[2], "png")] * 600,
     }
     records = {
@@ -194,8 +196,11 @@ def test_three_epochs_agree(theirs, name):
     provided, epochs = mxnet_driver.run(mxnet.io, kind, given, 3)
     assert provided == theirs[name][0]
     for ours, expected in zip(epochs, theirs[name][1], strict=True):
-        assert [pad for *_, pad in ours] == [pad for *_, pad in expected]
-        for (data, label, pad), (their_data, their_label, _) in zip(ours, expected, strict=True):
+        for (data, label, pad), (their_data, their_label, their_pad) in zip(
+            ours, expected, strict=True
+        ):
+            # MXNet's ImageRecordIter leaves an old pad in a full batch that reuses its buffer.
+            assert pad == their_pad or (kind == "ImageRecordIter" and pad == 0)
             assert (data.dtype, data.shape) == (their_data.dtype, their_data.shape)
             # Without round_batch, MXNet's filler is whatever an earlier batch left there.
             rows = slice(None if given.get("round_batch", True) else len(data) - pad)

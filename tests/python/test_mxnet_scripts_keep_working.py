@@ -1,13 +1,12 @@
 """What scripts depend on, the faults that are not kept, streams, and fei-nn's metrics."""
 
-import io
 import operator
 import pickle
 import struct
 
 import numpy as np
 import pytest
-from PIL import Image
+from image_sources import payload, picture, write_rec
 
 import rowmap
 from rowmap import mxnet as mx
@@ -113,10 +112,7 @@ def test_libsvm_parts_share_out_the_rows_with_their_labels(tmp_path):
 
 
 def test_shuffled_images_come_once_a_lap_though_filler_carries_over(tmp_path):
-    Image.new("L", (2, 2)).save(png := io.BytesIO(), "png")
-    payloads = [struct.pack("<IfQQ", 0, n, 100 + n, 0) + png.getvalue() for n in range(10)]
-    frames = [struct.pack("<II", 0xCED7230A, len(it)) + it + bytes(-len(it) % 4) for it in payloads]
-    (tmp_path / "x.rec").write_bytes(b"".join(frames))
+    write_rec(tmp_path / "x.rec", [payload(n, picture(n), id=100 + n) for n in range(10)])
     stream = mx.Stream(
         mx.ImageRecordIter(path_imgrec="x.rec", data_shape=(1, 2, 2), batch_size=4, shuffle=1)
     )
