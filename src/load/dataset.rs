@@ -92,7 +92,7 @@ impl Origin for Arc<Store> {
     }
 
     fn row_bytes(&self, column: usize) -> f64 {
-        self.index.column_bytes(column) / self.index.rows.max(1) as f64
+        self.column_bytes[column] / self.index.rows.max(1) as f64
     }
 
     fn stores(&self, visit: &mut dyn FnMut(&Store)) {

@@ -156,7 +156,7 @@ pub struct Batches {
     delivered: u64,
     jobs: u64,
     ended: bool,
-    running: Option<(Ahead<Result<Batch>>, Option<Readahead>)>,
+    running: Option<Ahead<Result<Batch>>>,
 }
 
 impl Batches {
@@ -170,20 +170,17 @@ impl Batches {
             }
             return None;
         }
-        self.running.take_if(|(ahead, _)| ahead.is_orphaned());
-        let (epoch, start) = self.pass.step(self.next);
-        let (ahead, readahead) = self.running.get_or_insert_with(|| {
+        self.running.take_if(|ahead| ahead.is_orphaned());
+        let ahead = self.running.get_or_insert_with(|| {
             let (pass, plan) = (self.pass.clone(), &self.pass.plan);
+            let readahead = Readahead::new(plan);
             let make = move |job| {
                 let (epoch, start) = pass.step(job);
+                let _window = readahead.as_ref().and_then(|it| it.enter(epoch, start));
                 pass.plan.batch(epoch, start)
             };
-            let readahead = Readahead::start(plan, epoch, start);
-            (Ahead::start(self.next..self.jobs, plan.threads - 1, plan.prefetch, make), readahead)
+            Ahead::start(self.next..self.jobs, plan.threads - 1, plan.prefetch, make)
         });
-        if let Some(readahead) = readahead {
-            readahead.reached(epoch, start);
-        }
         let batch = ahead.next();
         self.next += u64::from(batch.is_ok());
         if batch.is_err() || self.next == self.jobs {

@@ -1,87 +1,223 @@
-//! In block order the future is known, so a thread asks for the coming window and lets the
-//! finished one go.
+//! In block order and in sequential order the future is known. So a pass asks for the coming
+//! window of rows and lets the finished one go.
 
-use std::sync::Arc;
-use std::sync::mpsc::{self, Sender};
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
+use super::footprint::Footprint;
 use super::plan::Plan;
 use crate::order::{BlockOrder, Blocks, Mode};
 use crate::store::{Advice, memory_limit};
 
-/// An epoch, and the number of a window in it.
-type Window = (u64, u64);
+/// Smaller blocks, or windows of fewer steps, gain nothing over asking for each batch's rows.
+const MIN_BLOCK_BYTES: f64 = 16384.0;
+const MIN_WINDOW_STEPS: u64 = 4;
+/// A window of more blocks than this would itself take too much memory to list.
+const MAX_BLOCKS: u64 = 1 << 18;
+/// A sequential pass reads windows of this many blocks of this size.
+const SEQUENTIAL: (u64, f64) = (4, (8 << 20) as f64);
+/// A window counts as warm if this many of its blocks are.
+const WARM_SAMPLES: usize = 16;
 
+/// An epoch, and the number of a window in it.
+type Number = (u64, u64);
+
+/// One pass's reading ahead.
 pub(super) struct Readahead {
+    plan: Arc<Plan>,
+    blocks: Blocks,
     /// Any epoch's order, since windows begin at the same positions in all.
     order: BlockOrder,
-    current: Option<Window>,
-    sender: Option<Sender<Window>>,
-    process: u32,
+    /// How many rows may be in memory at once.
+    room: u64,
+    /// What to say of a coming window, and of a finished one.
+    advice: (Advice, Option<Advice>),
+    current: Mutex<Option<Arc<Window>>>,
+}
+
+/// The rows that this rank draws from in one window. They are let go when it is dropped.
+pub(super) struct Window {
+    plan: Arc<Plan>,
+    number: Number,
+    /// In rising order.
+    runs: Vec<Range<u64>>,
+    rows: u64,
+    is_warm: bool,
+    /// How many of the runs have been asked for, and how many have been prepared.
+    asked: AtomicUsize,
+    prepared: AtomicUsize,
+    farewell: Option<Advice>,
+    next: OnceLock<Arc<Window>>,
+}
+
+/// The memory that rows take. Those of Parquet are there twice: compressed, and decoded.
+fn in_memory(rows: &Footprint) -> f64 {
+    rows.mapped + 2.0 * rows.decoded
 }
 
 impl Readahead {
-    pub(super) fn start(plan: &Arc<Plan>, epoch: u64, position: u64) -> Option<Self> {
-        let Mode::Block(blocks) = plan.mode else { return None };
-        let order = BlockOrder::new(plan.dataset.rows, blocks, plan.seed, epoch);
-        let (sender, receiver) = mpsc::channel();
-        let plan = plan.clone();
-        std::thread::Builder::new()
-            .name("rowmap-readahead".into())
-            .spawn(move || serve(&plan, blocks, &receiver))
-            .ok()?;
-        let mut readahead =
-            Self { order, current: None, sender: Some(sender), process: std::process::id() };
-        readahead.reached(epoch, position);
-        Some(readahead)
-    }
-
-    /// Says which position the consumer is about to take.
-    pub(super) fn reached(&mut self, epoch: u64, position: u64) {
-        let window = (epoch, self.order.window_at(position));
-        if self.current.replace(window) != Some(window)
-            && let Some(sender) = &self.sender
+    pub(super) fn new(plan: &Arc<Plan>) -> Option<Self> {
+        let Plan { dataset, steps, mode, seed, .. } = &**plan;
+        let (row_bytes, is_sequential) = (dataset.row_bytes(), matches!(mode, Mode::Sequential));
+        let blocks = match *mode {
+            Mode::Block(blocks) => blocks,
+            Mode::Sequential => Blocks {
+                window: SEQUENTIAL.0,
+                block_rows: (SEQUENTIAL.1 / row_bytes).ceil() as u64,
+            },
+            Mode::Shuffled | Mode::Weighted(_) => return None,
+        };
+        let order = BlockOrder::new(dataset.rows, blocks, *seed, 0);
+        let hands = order.widest_window().0;
+        let rows = dataset.rows.min(hands * blocks.block_rows);
+        if row_bytes * (rows.min(blocks.block_rows) as f64) < MIN_BLOCK_BYTES
+            || rows < MIN_WINDOW_STEPS * steps.stride()
+            || hands > MAX_BLOCKS
         {
-            let _ = sender.send(window);
+            return None;
+        }
+        let (window, all) = (dataset.footprint(rows, hands), dataset.footprint(dataset.rows, 1));
+        // A view that scatters its rows is read like a shuffle.
+        if is_sequential && in_memory(&window) > 8.0 * row_bytes * rows as f64 {
+            return None;
+        }
+        let memory = 0.75 * memory_limit() as f64;
+        let fits = in_memory(&all) <= memory;
+        let is_shared = is_sequential || !hands.is_multiple_of(steps.world_size);
+        let reads_all = (is_shared || steps.world_size == 1)
+            && all.mapped + all.decoded >= 0.95 * dataset.sum_of_stores(|it| it.decoded_bytes);
+        let greeting = if fits && reads_all { Advice::Sweeping } else { Advice::Coming };
+        // What fits is worth keeping for the next epoch, and what is shared for a slower rank.
+        let farewell = match fits || (is_shared && steps.world_size > 1) {
+            true => (all.decoded > 0.0).then_some(Advice::Passed),
+            false => Some(Advice::Finished),
+        };
+        let room = if fits { u64::MAX } else { (memory / in_memory(&window) * rows as f64) as u64 };
+        let (plan, current) = (plan.clone(), Mutex::default());
+        Some(Self { plan, blocks, order, room, advice: (greeting, farewell), current })
+    }
+
+    /// The window of the step that begins at `position`, to be held while its batch is made.
+    ///
+    /// All of it has been asked for by then: rows that were fetched one by one meanwhile would
+    /// break its large reads into small ones.
+    pub(super) fn enter(&self, epoch: u64, position: u64) -> Option<Arc<Window>> {
+        let number = (epoch, self.order.window_at(position));
+        let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_new = current.as_ref().is_none_or(|window| window.number < number);
+        let mut finished = None;
+        if is_new {
+            let next = current.as_ref().and_then(|window| window.next.get().cloned());
+            let window = next.filter(|next| next.number == number);
+            finished = current.replace(window.unwrap_or_else(|| self.window(number)));
+        }
+        let window = current.clone().filter(|window| window.number == number)?;
+        drop((current, finished));
+        while window.step(self.advice.0, self.room) {}
+        if is_new {
+            self.look_ahead(&window);
+        }
+        self.ask_past_the_end(&window, position);
+        Some(window)
+    }
+
+    /// A step may end in the next window, of which only a part may have been asked for.
+    fn ask_past_the_end(&self, window: &Window, position: u64) {
+        let Plan { dataset, steps, mode, seed, .. } = &*self.plan;
+        let is_past = |&position: &u64| self.order.window_at(position) > window.number.1;
+        if is_past(&(position + steps.stride() - 1))
+            && window.next.get().is_none_or(|next| !next.is_warm)
+        {
+            let mut rows = steps.positions(position);
+            rows.retain(|position| is_past(position) && *position < dataset.rows);
+            mode.order(dataset.rows, *seed, window.number.0).apply(&mut rows);
+            rows.into_iter().for_each(|row| window.advise(&(row..row + 1), self.advice.0));
         }
     }
-}
 
-impl Drop for Readahead {
-    fn drop(&mut self) {
-        if self.process != std::process::id() {
-            // In a forked child the channel's lock may be held for ever.
-            std::mem::forget(self.sender.take());
-        }
-    }
-}
-
-fn serve(plan: &Plan, blocks: Blocks, reached: &mpsc::Receiver<Window>) {
-    let dataset = &plan.dataset;
-    let order = |epoch| BlockOrder::new(dataset.rows, blocks, plan.seed, epoch);
-    let advise = |(epoch, window): Window, advice| {
-        let mut runs = order(epoch).runs(window, plan.steps.rank, plan.steps.world_size);
+    fn window(&self, number @ (epoch, window): Number) -> Arc<Window> {
+        let Plan { dataset, seed, steps, mode, .. } = &*self.plan;
+        let order = BlockOrder::new(dataset.rows, self.blocks, *seed, epoch);
+        let mut runs = match mode {
+            Mode::Sequential => {
+                let (rows, step) = (order.positions(window), self.blocks.block_rows);
+                rows.clone().step_by(step as usize).map(|at| at..rows.end.min(at + step)).collect()
+            }
+            _ => order.runs(window, steps.rank, steps.world_size),
+        };
         runs.sort_unstable_by_key(|rows| rows.start);
-        for rows in runs {
-            // A damaged shard is reported when its rows are read.
-            (0..dataset.columns.len())
-                .for_each(|column| drop(dataset.advise(column, rows.clone(), advice)));
+        let rows = runs.iter().map(|rows| rows.end - rows.start).sum();
+        let is_warm = |rows: &Range<u64>| {
+            let row = rows.start.midpoint(rows.end);
+            (0..dataset.columns.len()).all(|column| {
+                let run = dataset.run(column, row..row + 1);
+                run.is_some_and(|run| run.store.is_warm(run.column, run.rows.start).unwrap_or(true))
+            })
+        };
+        let is_warm = runs.iter().step_by(runs.len().div_ceil(WARM_SAMPLES).max(1)).all(is_warm);
+        let (asked, prepared, next) = Default::default();
+        let (plan, farewell) = (self.plan.clone(), self.advice.1);
+        Arc::new(Window { plan, number, runs, rows, is_warm, asked, prepared, farewell, next })
+    }
+
+    /// Starts a thread that asks for as much of the next window as there is room for, and then
+    /// checks or decodes both windows. It ends by itself once they are dropped.
+    fn look_ahead(&self, window: &Arc<Window>) {
+        let (epoch, after) = (window.number.0, window.number.1 + 1);
+        let goes_on = self.plan.epochs.is_none_or(|epochs| epoch % epochs + 1 < epochs);
+        let next = match after < self.order.windows() {
+            true => Some((epoch, after)),
+            false => goes_on.then_some((epoch.wrapping_add(1), 0)),
+        };
+        let next = next.map(|number| window.next.get_or_init(|| self.window(number)));
+        if window.is_warm && next.is_none_or(|next| next.is_warm) {
+            return;
         }
-    };
-    // Data that fits in memory is worth keeping for the next epoch.
-    let release = dataset.row_bytes() * dataset.rows as f64 > memory_limit() as f64 / 2.0;
-    let mut held: Vec<Window> = Vec::new();
-    while let Ok(window) = reached.recv() {
-        let (epoch, window) = reached.try_iter().last().unwrap_or(window);
-        let wanted: Vec<Window> = (window..order(epoch).windows().min(window + 2))
-            .map(|window| (epoch, window))
-            .collect();
-        held.iter()
-            .filter(|old| release && !wanted.contains(old))
-            .for_each(|&old| advise(old, Advice::Finished));
-        wanted
-            .iter()
-            .filter(|new| !held.contains(new))
-            .for_each(|&new| advise(new, Advice::Coming));
-        held = wanted;
+        let next = next.map_or_else(Weak::new, Arc::downgrade);
+        let spare = self.room.saturating_sub(window.rows);
+        let mut jobs = vec![(next.clone(), self.advice.0, spare)];
+        if self.plan.threads > 1 {
+            let own = (Arc::downgrade(window), Advice::Imminent, self.room);
+            jobs.extend([own, (next, Advice::Imminent, spare)]);
+        }
+        // If the system refuses a thread, each window is read when it is entered.
+        let _ = std::thread::Builder::new().name("rowmap-readahead".into()).spawn(move || {
+            for (window, advice, room) in jobs {
+                while window.upgrade().is_some_and(|window| window.step(advice, room)) {}
+            }
+        });
+    }
+}
+
+impl Window {
+    fn advise(&self, rows: &Range<u64>, advice: Advice) {
+        for column in 0..self.plan.dataset.columns.len() {
+            // A damaged shard is reported when its rows are read.
+            let _ = self.plan.dataset.advise(column, rows.clone(), advice);
+        }
+    }
+
+    /// Gives this advice on the next run that needs it, if that is among the first `room` rows.
+    fn step(&self, advice: Advice, room: u64) -> bool {
+        let done = if advice == Advice::Imminent { &self.prepared } else { &self.asked };
+        let share = if self.is_warm { 0.0 } else { (room as f64 / self.rows as f64).min(1.0) };
+        let end = (self.runs.len() as f64 * share) as usize;
+        let at = done.fetch_update(Relaxed, Relaxed, |at| (at < end).then_some(at + 1));
+        at.map(|at| self.advise(&self.runs[at], advice)).is_ok()
+    }
+
+    fn overlaps(&self, rows: &Range<u64>) -> bool {
+        let first = self.runs.partition_point(|run| run.end <= rows.start);
+        self.runs.get(first).is_some_and(|run| run.start < rows.end)
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        let Some(farewell) = self.farewell else { return };
+        // The next epoch's first window may have some of the same rows.
+        let is_finished = |rows: &&Range<u64>| !self.next.get().is_some_and(|it| it.overlaps(rows));
+        self.runs.iter().filter(is_finished).for_each(|rows| self.advise(rows, farewell));
     }
 }
