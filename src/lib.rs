@@ -1,7 +1,24 @@
 //! A memory-mapped columnar dataset cache for machine learning.
-#![allow(dead_code, unused_imports)] // TEMPORARY
+//!
+//! [`ingest()`] turns files into a cache, [`open`] maps one, and [`Dataset::loader`] draws batches.
+//!
+//! ```
+//! use rowmap::{IngestOptions, LoaderOptions};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let (csv, cache) = (folder.path().join("points.csv"), folder.path().join("points.rowmap"));
+//! std::fs::write(&csv, "x,y,side\n1,2,above\n4,3,below\n5,6,above\n")?;
+//! let dataset = rowmap::ingest([csv], cache, &IngestOptions::default().label("side"))?;
+//! assert_eq!(dataset.classes(), ["above", "below"]);
+//!
+//! for batch in &dataset.loader(&LoaderOptions::new(2).shuffle(true))? {
+//!     let batch = batch?;
+//!     assert_eq!(batch.view::<f32>("data")?.shape(), [batch.len(), 2]);
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
-// What every room uses.
+// What every module uses.
 mod any_path;
 mod cpu;
 mod error;
@@ -11,7 +28,7 @@ mod schema;
 mod threads;
 mod value;
 
-// The rooms. Each imports only from those above it.
+// Each of these imports only from those above it.
 mod decode;
 
 mod order;
@@ -37,12 +54,22 @@ pub mod compat;
 
 pub use error::{Damage, Error, Location, Result, printable};
 #[cfg(feature = "ingest")]
-pub use ingest::*;
+pub use ingest::{
+    Freed, GcOptions, Ingest, Ingested, Part, RepairOptions, Repaired, Rows, SkippedRow, Status,
+    Writer, gc, ingest, repair,
+};
 pub use load::{
     BadRows, Batch, Batches, Dataset, Loader, LoaderOptions, LoaderState, Shuffle, Snapshot,
     concat, mix, open, zip,
 };
-pub use ops::*;
+pub use ops::{
+    Bench, BenchOptions, Checksum, ChecksumOptions, ClassCount, EvalInput, EvalOptions,
+    FlaggedRows, Stats, StatsOptions, Verification, VerifyOptions, eval, verify,
+};
+#[cfg(feature = "ingest")]
+pub use ops::{ExportFormat, ExportOptions, Info, IngestInfo, SheetOptions};
+#[cfg(feature = "get")]
+pub use ops::{GetOptions, Splits, get};
 pub use order::Last;
 pub use progress::Progress;
 pub use schema::{Column, DType, Element, Kind, Layout};

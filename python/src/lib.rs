@@ -1,5 +1,4 @@
 //! The native module behind the `rowmap` package. It converts arguments and results, and no more.
-#![allow(dead_code)] // TEMPORARY
 
 mod arrays;
 mod batch;

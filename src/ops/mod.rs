@@ -16,15 +16,15 @@ mod stats;
 mod verify;
 
 pub use bench::{Bench, BenchOptions};
-pub use checksum::*;
-pub use eval::*;
+pub use checksum::{Checksum, ChecksumOptions};
+pub use eval::{EvalInput, EvalOptions, eval};
 #[cfg(feature = "ingest")]
-pub use export::*;
+pub use export::{ExportFormat, ExportOptions};
 #[cfg(feature = "get")]
-pub use get::*;
+pub use get::{GetOptions, Splits, get};
 #[cfg(feature = "ingest")]
 pub use info::{Info, IngestInfo};
 #[cfg(feature = "ingest")]
-pub use sheet::*;
-pub use stats::*;
-pub use verify::*;
+pub use sheet::SheetOptions;
+pub use stats::{ClassCount, FlaggedRows, Stats, StatsOptions};
+pub use verify::{Verification, VerifyOptions, verify};

@@ -1,0 +1,56 @@
+"""The Python in the README and the manual runs, its links lead somewhere, and the examples learn."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+FASHION = Path(os.environ.get("ROWMAP_FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+
+
+def blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
+def test_a_pages_code_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "__main__"}
+    for block in blocks(page):
+        exec(compile(block, page.name, "exec"), names)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
+    for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", prose):
+        assert (page.parent / link).exists(), link
+
+
+def accuracy(*command):
+    output = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout
+    return float(output.rpartition("test accuracy:")[2])
+
+
+RUST_EXAMPLE = ["cargo", "run", "--quiet", "--release", "--example", "train", "--"]
+
+
+def test_the_rust_example_learns_its_own_sample():
+    assert accuracy(*RUST_EXAMPLE) > 0.9
+
+
+@pytest.mark.skipif(not FASHION.exists(), reason="Fashion-MNIST is not installed")
+def test_both_examples_learn_fashion_mnist(cli, tmp_path):
+    for split in "train", "t10k":
+        images, labels = (
+            FASHION / f"{split}-{it}-ubyte.gz" for it in ("images-idx3", "labels-idx1")
+        )
+        cli("ingest", images, "--labels", labels, "-o", tmp_path / split)
+    for command in RUST_EXAMPLE, [sys.executable, "examples/train.py"]:
+        assert accuracy(*command, tmp_path / "train", tmp_path / "t10k") > 0.8
+    assert accuracy(*RUST_EXAMPLE, FASHION) > 0.8
