@@ -8,7 +8,7 @@ mod convert;
 mod lists;
 mod tensor;
 
-pub(crate) use buffer::{Buffer, Owner, Pool};
+pub(crate) use buffer::{Buffer, Pool};
 pub(crate) use cells::{Cells, INDEX_BYTES, for_each_prefetched};
 pub(crate) use convert::{Misfit, Number, Rounding, convert, convert_all};
 pub use lists::{Blobs, Ragged, Sparse, Text};

@@ -12,7 +12,6 @@ use fearless_simd_macros::simd;
 pub(super) use self::each::{ln_1p, square_roots};
 use self::lanes::{Float, exp, fold, load, narrow, onward, pairs, splat};
 use crate::cpu;
-use crate::value::Number;
 
 /// Exponentials that are computed together, in the first-level cache.
 const GROUP_ELEMENTS: usize = 1024;
