@@ -1,11 +1,14 @@
 //! Copying pixels between layouts, mirrored or not.
 
-use fearless_simd::{Simd, dispatch};
+use fearless_simd::prelude::*;
+use fearless_simd::{dispatch, u8x16};
 use fearless_simd_macros::simd;
 
 use super::{Target, View, room};
 use crate::cpu;
 use crate::schema::Layout;
+
+const PIECE: usize = 16;
 
 /// Copies `from` into `to`, which has the same size and channels.
 pub(crate) fn copy(from: View<'_>, to: Target<'_>) {
@@ -28,11 +31,16 @@ pub(super) fn arranged<'a>(
 }
 
 #[simd]
-fn run<S: Simd>(_: S, from: View<'_>, mut to: Target<'_>) {
+fn run<S: Simd>(simd: S, from: View<'_>, mut to: Target<'_>) {
     match (from.strides.pixel, to.strides.pixel) {
         (1, 1) => {
             for channel in 0..from.channels {
-                rows::<1>(from.channel(channel), &mut to.channel(channel));
+                let (from, mut to) = (from.channel(channel), to.channel(channel));
+                if to.mirrored && from.size.width >= PIECE {
+                    mirrored_plane(simd, from, &mut to);
+                } else {
+                    rows::<1>(from, &mut to);
+                }
             }
         }
         (3, 3) => rows::<3>(from, &mut to),
@@ -58,6 +66,21 @@ fn rows<const N: usize>(from: View<'_>, to: &mut Target<'_>) {
             target.as_chunks_mut().0.iter_mut().zip(pixels).for_each(|(to, from)| *to = *from);
         } else {
             target.copy_from_slice(row);
+        }
+    }
+}
+
+/// The last piece overlaps the one before, or a small image's rows would be mostly scalar tail.
+#[inline(always)]
+fn mirrored_plane<S: Simd>(simd: S, from: View<'_>, to: &mut Target<'_>) {
+    let last = from.size.width - PIECE;
+    for y in 0..from.size.height {
+        let (row, start) = (from.row(y), to.row_start(y));
+        let target = &mut to.data[start..][..row.len()];
+        for piece in 0..row.len().div_ceil(PIECE) {
+            let at = last.min(piece * PIECE);
+            let reversed = u8x16::from_slice(simd, &row[at..][..PIECE]).reverse();
+            reversed.store_slice(&mut target[last - at..][..PIECE]);
         }
     }
 }

@@ -83,17 +83,14 @@ impl<'a> Other<'a> {
             2 => narrow(samples, |sample: u16| (sample >> 8) as u8),
             _ => narrow(samples, |sample: f32| (sample * 255.0).round() as u8),
         }
-        match (&self.relabelled, channels) {
-            (None, _) => {}
-            (Some(samples @ Samples::Palette(_)), 1) | (Some(samples @ Samples::YCbCr), 3) => {
-                channels = 3;
-                samples.colour(&mut pixels[..self.size.area() * channels]);
-            }
-            _ => {
+        if let Some(samples) = &self.relabelled {
+            if channels != samples.channels().0 {
                 return Err(
                     "cannot decode the image: its TIFF channels are of no known kind".into()
                 );
             }
+            channels = samples.channels().1;
+            samples.colour(&mut pixels[..self.size.area() * channels]);
         }
         Ok(View::new(pixels, self.size, channels, Layout::Hwc).crop(part))
     }

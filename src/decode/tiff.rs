@@ -1,4 +1,4 @@
-//! Palette and YCbCr TIFF, which the library can unpack but refuses to colour.
+//! Palette, YCbCr and premultiplied TIFF, which the library can unpack but does not colour.
 //!
 //! A copy of the file is relabelled as grey or RGB, and its samples are coloured afterwards.
 
@@ -6,8 +6,10 @@ const BITS: usize = 258;
 const COMPRESSION: usize = 259;
 const PHOTOMETRIC: usize = 262;
 const COLOR_MAP: usize = 320;
+const EXTRA_SAMPLES: usize = 338;
 const SUBSAMPLING: usize = 530;
 
+const ASSOCIATED_ALPHA: usize = 1;
 const JPEG: usize = 7;
 const GREY: u16 = 1;
 const RGB: u16 = 2;
@@ -18,6 +20,7 @@ const YCBCR: usize = 6;
 pub(super) enum Samples {
     Palette(Vec<[u8; 3]>),
     YCbCr,
+    Premultiplied,
 }
 
 struct File<'a>(&'a [u8]);
@@ -57,6 +60,9 @@ pub(super) fn relabelled(bytes: &[u8]) -> Option<(Vec<u8>, Samples)> {
             (GREY, Samples::Palette(colours.collect::<Option<_>>()?))
         }
         YCBCR if file.short(COMPRESSION)? == JPEG || is_full()? => (RGB, Samples::YCbCr),
+        kind if kind == usize::from(RGB) && file.short(EXTRA_SAMPLES)? == ASSOCIATED_ALPHA => {
+            (RGB, Samples::Premultiplied)
+        }
         _ => return None,
     };
     let label = if file.is_big_endian() { label.to_be_bytes() } else { label.to_le_bytes() };
@@ -66,13 +72,28 @@ pub(super) fn relabelled(bytes: &[u8]) -> Option<(Vec<u8>, Samples)> {
 }
 
 impl Samples {
-    /// Turns the samples at the front of `pixels` into RGB, which fills it.
+    /// How many channels there are before [`Self::colour`], and after it.
+    pub(super) fn channels(&self) -> (usize, usize) {
+        match self {
+            Self::Palette(_) => (1, 3),
+            Self::YCbCr => (3, 3),
+            Self::Premultiplied => (4, 4),
+        }
+    }
+
+    /// Turns the samples at the front of `pixels` into colours, which fill it.
     pub(super) fn colour(&self, pixels: &mut [u8]) {
         match self {
             Self::Palette(colours) => {
                 for at in (0..pixels.len() / 3).rev() {
                     let colour = colours[usize::from(pixels[at])];
                     pixels[3 * at..][..3].copy_from_slice(&colour);
+                }
+            }
+            Self::Premultiplied => {
+                for [colours @ .., alpha] in pixels.as_chunks_mut::<4>().0 {
+                    let plain = |value| (u32::from(value) * 255).checked_div(u32::from(*alpha));
+                    *colours = colours.map(|value| plain(value).unwrap_or(0).min(255) as u8);
                 }
             }
             Self::YCbCr => {
