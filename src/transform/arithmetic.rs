@@ -74,6 +74,61 @@ impl Normalize {
         let std: Vec<f64> = std.iter().map(|&std| if std == 0.0 { 1.0 } else { std }).collect();
         Self { run, mean: pattern(mean), std: pattern(&std), len }
     }
+
+    /// Converts bytes to `f32` in the same pass, so that the divisions overlap the wait for memory.
+    pub(super) fn of_bytes(&self, source: &[u8], to_unit: bool, target: &mut [u8], place: Place) {
+        #[simd]
+        fn run<S: Simd>(
+            _: S,
+            normalize: &Normalize,
+            source: &[u8],
+            to_unit: bool,
+            target: &mut [f32],
+            place: Place,
+        ) {
+            if to_unit {
+                normalize.write(source, target, place, |x, _| unit(x));
+            } else {
+                normalize.write(source, target, place, |x, _| x.into());
+            }
+        }
+        dispatch!(cpu::level(), simd => run(simd, self, source, to_unit, cast_slice_mut(target), place));
+    }
+
+    /// Normalises what `read` makes of each element of `source` and the one that it replaces.
+    #[inline(always)]
+    fn write<X: Copy, T: Float>(
+        &self,
+        source: &[X],
+        target: &mut [T],
+        place: Place,
+        read: impl Fn(X, T) -> T,
+    ) {
+        let &Self { run, len, .. } = self;
+        let (mean, std) =
+            (&cast_slice::<_, T>(&self.mean)[..len], &cast_slice::<_, T>(&self.std)[..len]);
+        let mut done = 0;
+        while done < target.len() {
+            let at = place.first + done;
+            let channel = at / run % len;
+            let count =
+                (target.len() - done).min(if run == 1 { len - channel } else { run - at % run });
+            let pairs = target[done..][..count].iter_mut().zip(&source[done..][..count]);
+            if run == 1 {
+                for ((to, &x), (&mean, &std)) in
+                    pairs.zip(mean[channel..].iter().zip(&std[channel..]))
+                {
+                    *to = (read(x, *to) - mean) / std;
+                }
+            } else {
+                let (mean, std) = (mean[channel], std[channel]);
+                for (to, &x) in pairs {
+                    *to = (read(x, *to) - mean) / std;
+                }
+            }
+            done += count;
+        }
+    }
 }
 
 impl Operation {
@@ -118,28 +173,8 @@ fn run<S: Simd, T: Float>(_: S, operation: &Operation, values: &mut [T], place: 
                 *x = *x * factor - less;
             }
         }
-        Operation::Normalize(Normalize { run, mean, std, len }) => {
-            let (mean, std) = (&cast_slice::<_, T>(mean)[..*len], &cast_slice::<_, T>(std)[..*len]);
-            let mut done = 0;
-            while done < values.len() {
-                let (rest, at) = (&mut values[done..], place.first + done);
-                let channel = at / run % len;
-                if *run == 1 {
-                    for (x, (&mean, &std)) in
-                        rest.iter_mut().zip(mean[channel..].iter().zip(&std[channel..]))
-                    {
-                        *x = (*x - mean) / std;
-                    }
-                    done += len - channel;
-                } else {
-                    let (count, mean, std) =
-                        (rest.len().min(run - at % run), mean[channel], std[channel]);
-                    for x in &mut rest[..count] {
-                        *x = (*x - mean) / std;
-                    }
-                    done += count;
-                }
-            }
+        Operation::Normalize(normalize) => {
+            normalize.write(&vec![(); values.len()], values, place, |(), x| x);
         }
     }
 }
@@ -148,13 +183,18 @@ fn run<S: Simd, T: Float>(_: S, operation: &Operation, values: &mut [T], place: 
 ///
 /// `x * HIGH` is exact, and the error of `x * LOW` is too small to reach a rounding boundary.
 /// Multiplying by the reciprocal alone would be wrong for 126 of the 256 values.
-pub(super) fn bytes_to_unit(source: &[u8], target: &mut [u8]) {
+#[inline(always)]
+fn unit(x: u8) -> f32 {
     const HIGH: f32 = 257.0 / 65536.0;
     const LOW: f32 = (1.0 / 255.0 - HIGH as f64) as f32;
+    f32::from(x) * HIGH + f32::from(x) * LOW
+}
+
+pub(super) fn bytes_to_unit(source: &[u8], target: &mut [u8]) {
     #[simd]
     fn run<S: Simd>(_: S, source: &[u8], target: &mut [f32]) {
         for (to, &x) in target.iter_mut().zip(source) {
-            *to = f32::from(x) * HIGH + f32::from(x) * LOW;
+            *to = unit(x);
         }
     }
     dispatch!(cpu::level(), simd => run(simd, source, cast_slice_mut(target)));

@@ -113,12 +113,16 @@ fn via_tile(
 
 impl Stage {
     fn write(&self, source: &[u8], target: &mut [u8], place: Place) -> Result<(), Misfit> {
-        if self.to_unit {
-            bytes_to_unit(source, target);
-        } else {
-            convert(self.from, source, self.to, target, Rounding::Any)?;
+        let mut rest = &self.operations[..];
+        match (self.from, self.to, rest) {
+            (DType::U8, DType::F32, [Operation::Normalize(normalize), later @ ..]) => {
+                normalize.of_bytes(source, self.to_unit, target, place);
+                rest = later;
+            }
+            _ if self.to_unit => bytes_to_unit(source, target),
+            _ => convert(self.from, source, self.to, target, Rounding::Any)?,
         }
-        self.operations.iter().for_each(|operation| operation.apply(self.to, target, place));
+        rest.iter().for_each(|operation| operation.apply(self.to, target, place));
         Ok(())
     }
 }
