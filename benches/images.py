@@ -1,0 +1,152 @@
+"""Augmented image batches, beside torchvision and FFCV.
+
+    ROWMAP_CORPUS=... ROWMAP_FFCV_PYTHON=.../bin/python python benches/images.py [photos] [cifar]
+
+FFCV needs an environment of its own, and is left out when ROWMAP_FFCV_PYTHON is not set.
+"""
+
+from __future__ import annotations
+
+import os
+import random
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from harness import drain, made, race, report, warm
+from PIL import Image
+from torch.utils.data import DataLoader, Dataset
+from torchvision.io import decode_jpeg
+from torchvision.transforms import v2
+
+import rowmap
+from rowmap import transforms as T
+
+PHOTOS, SMALL = 1280, 50_000
+MEAN, STD = np.array([0.485, 0.456, 0.406]) * 255, np.array([0.229, 0.224, 0.225]) * 255
+CORES = len(os.sched_getaffinity(0))
+FFCV = [os.environ.get("ROWMAP_FFCV_PYTHON", ""), str(Path(__file__).with_name("images_ffcv.py"))]
+
+Contender = Callable[[], object]
+
+
+def write_photos(folder: Path) -> None:
+    """Crops of most of each photograph in the corpus: 500×375, 4:2:0, quality 90."""
+    paths = sorted(Path(os.environ["ROWMAP_CORPUS"]).glob("photos/*/*"))
+    photos, draws = [Image.open(path).convert("RGB") for path in paths], random.Random(0)
+    for index in range(PHOTOS):
+        photo = photos[index % len(photos)]
+        width = min(photo.width, photo.height * 4 / 3) * draws.uniform(0.8, 1)
+        x, y = draws.uniform(0, photo.width - width), draws.uniform(0, photo.height - width * 0.75)
+        crop = photo.resize((500, 375), Image.LANCZOS, (x, y, x + width, y + width * 0.75))
+        (folder / str(index % 10)).mkdir(parents=True, exist_ok=True)
+        crop.save(folder / str(index % 10) / f"{index}.jpg", quality=90, subsampling=2)
+
+
+def ours(name: str, source: Path, size: int, crop: T.Transform, **options) -> Contender:
+    cache = made(f"{name}.rowmap", lambda path: rowmap.ingest(source, path, **options))
+    warm(cache)
+    steps = [crop, T.RandomHorizontalFlip(), T.ChannelsFirst(), T.Normalize(MEAN, STD)]
+    loader = rowmap.open(cache).loader(batch_size=size, shuffle=True, transforms={"data": steps})
+    return lambda: drain(loader)
+
+
+def ffcv(server, workload: str, source: Path, mode: str) -> dict[str, Contender]:
+    if server is None:
+        return {}
+    file = made(
+        f"{workload}-{mode}.beton",
+        lambda path: subprocess.run([*FFCV, "write", source, path, mode], check=True),
+    )
+    warm(file)
+
+    def epoch() -> float:
+        print(workload, file, file=server.stdin, flush=True)
+        return float(server.stdout.readline())
+
+    return {f"FFCV {mode}": epoch}
+
+
+class Photos(Dataset):
+    """The files' bytes are in memory, and are resized as u8, which is torchvision's fast path."""
+
+    def __init__(self, folder: Path) -> None:
+        paths = sorted(folder.glob("*/*.jpg"))
+        self.files = [torch.from_numpy(np.fromfile(path, np.uint8)) for path in paths]
+        self.steps = v2.Compose([v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()])
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
+        return self.steps(decode_jpeg(self.files[index])), index % 10
+
+
+def torchvision(folder: Path) -> Contender:
+    """Workers send u8, to be normalised into one reused batch. Sending floats is far slower."""
+    loader = DataLoader(Photos(folder), 64, True, num_workers=CORES, persistent_workers=True)
+    mean, std = (torch.tensor(it, dtype=torch.float32).view(3, 1, 1) for it in (MEAN, STD))
+    batch = torch.empty(64, 3, 224, 224)
+    torch.set_num_threads(1)
+
+    def epoch() -> None:
+        for images, _ in loader:
+            for target, image in zip(batch, images, strict=True):
+                target.copy_(image).sub_(mean).div_(std)
+
+    return epoch
+
+
+def photos(server) -> None:
+    folder, crop = made("photos", write_photos), T.RandomResizedCrop(224)
+    contenders = {
+        "rowmap": ours("photos", folder, 64, crop),
+        "torchvision": torchvision(folder),
+        **ffcv(server, "photos", folder, "jpg"),
+        "rowmap, stored pixels": ours("pixels", folder, 64, crop, decode=True),
+        **ffcv(server, "photos", folder, "raw"),
+    }
+    seconds = race(contenders, rounds=4)
+
+    def table(title: str, target: float, *names: str) -> None:
+        shown = {name: seconds[name] for name in names if name in seconds}
+        report(title, shown, count=PHOTOS, unit="images", target=target, ours=names[0])
+
+    size = sum(path.stat().st_size for path in folder.glob("*/*.jpg")) / PHOTOS / 1e3
+    title = f"W3: {size:.0f} kB JPEG, random resized crop 224, flip, normalise, batch 64"
+    table(title, 1.5, "rowmap", "torchvision", "FFCV jpg")
+    table("W3d: the same from stored pixels", 6, "rowmap, stored pixels", "torchvision")
+    table("W3d beside FFCV's stored pixels", 3, "rowmap, stored pixels", "FFCV raw")
+
+
+def cifar(server) -> None:
+    draws = np.random.default_rng(0)
+    source = made(
+        "cifar.npy", lambda path: np.save(path, draws.integers(0, 256, (SMALL, 3, 32, 32), "u1"))
+    )
+    labels = made("cifar-labels.npy", lambda path: np.save(path, np.arange(SMALL) % 10))
+    crop = T.RandomCrop(32, padding=4)
+    contenders = {
+        "rowmap": ours("cifar", source, 256, crop, labels=labels, layout="chw"),
+        **ffcv(server, "cifar", source, "raw"),
+    }
+    title = "CIFAR size: pad 4, crop, flip, normalise, batch 256"
+    report(title, race(contenders, rounds=5), count=SMALL, unit="images")
+
+
+def main() -> None:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    server = subprocess.Popen([*FFCV, "serve"], **pipes) if FFCV[0] else None
+    try:
+        for workload in sys.argv[1:] or ["photos", "cifar"]:
+            {"photos": photos, "cifar": cifar}[workload](server)
+    finally:
+        if server is not None:
+            server.terminate()
+
+
+if __name__ == "__main__":
+    main()
