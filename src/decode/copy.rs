@@ -16,7 +16,7 @@ pub(crate) fn copy(from: View<'_>, to: Target<'_>) {
 }
 
 /// The same pixels in `layout`, which are copied into `buffer` only if they have the other.
-pub(super) fn arranged<'a>(
+pub(crate) fn arranged<'a>(
     from: View<'a>,
     layout: Layout,
     buffer: &'a mut Vec<u8>,

@@ -17,7 +17,7 @@ mod view;
 
 pub use color::Color;
 pub(crate) use color::luma;
-pub(crate) use copy::copy;
+pub(crate) use copy::{arranged, copy};
 pub(crate) use file::{Buffers, ImageFile, check, is_image};
 pub(crate) use filter::{Axis, Filter, cubic, sinc};
 pub(crate) use resample::Resampler;

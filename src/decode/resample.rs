@@ -13,6 +13,7 @@ use fearless_simd_macros::simd;
 
 use super::filter::{Axis, PRECISION, Taps};
 use super::lanes::{join, to_bytes, transposed};
+use super::view::padded;
 use super::{Rect, Size, Target, View, room};
 use crate::cpu;
 
@@ -87,7 +88,7 @@ fn to_columns<S: Simd>(simd: S, rows: &[&[u8]; LANES], len: usize, columns: &mut
             if at < whole {
                 (0..BLOCK).for_each(|y| block[y] = pieces[y][at].simd_into(simd));
             } else {
-                let padded = rows.map(|row| padded(&row[at * BLOCK..]));
+                let padded = rows.map(|row| padded::<BLOCK>(&row[at * BLOCK..]));
                 (0..BLOCK).for_each(|y| block[y] = padded[y].simd_into(simd));
             }
             for (line, column) in lines.iter_mut().zip(&transposed(block)) {
@@ -95,12 +96,6 @@ fn to_columns<S: Simd>(simd: S, rows: &[&[u8]; LANES], len: usize, columns: &mut
             }
         }
     }
-}
-
-/// A block's row where the image's memory ends.
-#[cold]
-fn padded(rest: &[u8]) -> [u8; BLOCK] {
-    from_fn(|i| rest.get(i).copied().unwrap_or(0))
 }
 
 #[simd]

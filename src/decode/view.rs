@@ -88,9 +88,11 @@ impl<'a> View<'a> {
         Self { data: &self.data[self.strides.offset(rect)..], size: rect.size, ..self }
     }
 
+    /// An interleaved pixel from `channel` on, lowest byte first. Past its end is what follows it.
     #[inline(always)]
-    pub(crate) fn sample(self, x: usize, y: usize, channel: usize) -> u8 {
-        self.data[x * self.strides.pixel + y * self.strides.row + channel * self.strides.channel]
+    pub(crate) fn four_samples(self, x: usize, y: usize, channel: usize) -> u32 {
+        let rest = &self.data[x * self.strides.pixel + y * self.strides.row + channel..];
+        u32::from_le_bytes(rest.first_chunk().copied().unwrap_or_else(|| padded(rest)))
     }
 
     /// One channel, as an image of its own.
@@ -109,6 +111,12 @@ impl<'a> View<'a> {
     pub(super) fn rest(self, y: usize) -> &'a [u8] {
         &self.data[y * self.strides.row..]
     }
+}
+
+/// The few bytes at the end of an image's memory, and then zeros.
+#[cold]
+pub(super) fn padded<const LEN: usize>(rest: &[u8]) -> [u8; LEN] {
+    std::array::from_fn(|i| rest.get(i).copied().unwrap_or(0))
 }
 
 /// Pixels to write, possibly mirrored.

@@ -9,7 +9,8 @@ use std::ops::Add;
 
 use super::warp::Warp;
 use crate::decode::{
-    Axis, Buffers, Color, Filter, ImageFile, Rect, Resampler, Size, Target, View, copy, room,
+    Axis, Buffers, Color, Filter, ImageFile, Rect, Resampler, Size, Target, View, arranged, copy,
+    room,
 };
 use crate::schema::Layout;
 
@@ -20,6 +21,7 @@ pub(super) struct Scratch {
     resampler: Resampler,
     /// Resampled planes on their way to being interleaved.
     planes: Vec<u8>,
+    interleaved: Vec<u8>,
     /// The pixels of [`Source::Held`].
     held: Vec<u8>,
     spare: Vec<u8>,
@@ -213,7 +215,7 @@ impl<'a> Canvas<'a> {
             paint(to, self.fill, layout);
         }
         let inside = self.unflipped(Rect { left: border.left, top: border.top, size: window.size });
-        let Scratch { decoded, resampler, planes, held, .. } = &mut *self.scratch;
+        let Scratch { decoded, resampler, planes, interleaved, held, .. } = &mut *self.scratch;
         let needed = match &self.pending.resampling {
             // A damaged file is a bad row even when the crop shows none of it.
             _ if window.size.area() == 0 => Size { width: 1, height: 1 }.into(),
@@ -247,7 +249,14 @@ impl<'a> Canvas<'a> {
             Some((_, how)) => {
                 let planes = room(planes, window.size, channels)?;
                 match how {
-                    Resampling::Warp(warp) => warp.run(from, window, self.fill, planes),
+                    Resampling::Warp(warp) => {
+                        warp.run(
+                            arranged(from, Layout::Hwc, interleaved)?,
+                            window,
+                            self.fill,
+                            planes,
+                        );
+                    }
                     Resampling::Resize(..) => {
                         resampler
                             .run(from, Target::new(planes, window.size, channels, Layout::Chw))?;

@@ -46,10 +46,11 @@ fn planes(view: View<'_>, steps: &[Box<dyn Step>], eager: bool, layout: Layout) 
     let size = canvas.size();
     let mut pixels = vec![77; size.area() * view.channels];
     canvas.write(&mut pixels, layout).unwrap();
-    let (result, area) = (View::new(&pixels, size, view.channels, layout), size.area());
-    (0..pixels.len())
-        .map(|i| result.sample(i % size.width, i % area / size.width, i / area))
-        .collect()
+    let (area, channels) = (size.area(), view.channels);
+    match layout {
+        Layout::Chw => pixels,
+        Layout::Hwc => (0..pixels.len()).map(|i| pixels[i % area * channels + i / area]).collect(),
+    }
 }
 
 #[test]

@@ -2,7 +2,12 @@
 
 use std::array::from_fn;
 
-use crate::decode::{Filter, Rect, View, cubic, sinc};
+use fearless_simd::prelude::*;
+use fearless_simd::{dispatch, f32x4, i32x4};
+use fearless_simd_macros::simd;
+
+use crate::cpu;
+use crate::decode::{Filter, Rect, Size, View, cubic, sinc};
 
 /// A position between two pixels is rounded to one of this many.
 const PHASES: usize = 256;
@@ -28,66 +33,76 @@ impl Warp {
         Self { inverse, filter }
     }
 
-    /// Writes the `window` of the result as planes. Whatever is outside `from` has the colour `fill`.
+    /// Writes the `window` of the result as planes. `from` must be interleaved, and whatever is
+    /// outside it has the colour `fill`.
     pub(super) fn run(&self, from: View<'_>, window: Rect, fill: &[u8], to: &mut [u8]) {
+        let job = Job { warp: self, from, window, fill, to };
         match self.filter {
-            Filter::Nearest | Filter::NearestExact => {
-                self.sample(from, window, fill, to, &phases::<1>(|_| 1.0));
-            }
-            Filter::NarrowBicubic => {
-                self.sample(from, window, fill, to, &phases::<4>(|x| cubic(x, -0.75)));
-            }
-            Filter::NarrowLanczos => {
-                self.sample(from, window, fill, to, &phases::<8>(|x| sinc(x) * sinc(x / 4.0)));
-            }
-            _ => self.sample(from, window, fill, to, &phases::<2>(|x| 1.0 - x.abs())),
+            Filter::Nearest | Filter::NearestExact => job.run::<1>(|_| 1.0),
+            Filter::NarrowBicubic => job.run::<4>(|x| cubic(x, -0.75)),
+            Filter::NarrowLanczos => job.run::<8>(|x| sinc(x) * sinc(x / 4.0)),
+            _ => job.run::<2>(|x| 1.0 - x.abs()),
         }
     }
+}
 
-    fn sample<const TAPS: usize>(
-        &self,
-        from: View<'_>,
-        window: Rect,
-        fill: &[u8],
-        to: &mut [u8],
-        weights: &[[f32; TAPS]; PHASES],
-    ) {
-        // Takes a position to its first tap, and rounds it to a phase.
-        let lead = 1.0 - TAPS as f64 / 2.0 + if TAPS == 1 { 0.0 } else { 0.5 / PHASES as f64 };
-        let fixed = |value: f64| (value * f64::from(1 << FRACTION)) as i64;
-        let split = |at: i64| {
-            let phase = (at >> (FRACTION - PHASES.ilog2())) as usize % PHASES;
-            ((at >> FRACTION) as usize, &weights[phase])
-        };
-        let (width, area) = (window.size.width, window.size.area());
-        let steps = self.inverse.map(|[x, _, _]| fixed(x));
-        for row in 0..window.size.height {
-            // Stepping from the row's start, so that a window has the pixels of the whole.
-            let y = (window.top + row) as f64;
-            let mut at = self.inverse.map(|[a, b, c]| {
-                fixed(b * y + c + lead).saturating_add(fixed(a).saturating_mul(window.left as i64))
-            });
-            for place in row * width..(row + 1) * width {
-                // A place before the edge wraps round to one far beyond it.
-                let [(left, across), (top, down)] = at.map(split);
-                let inside = |start: usize, len: usize| start < len.saturating_sub(TAPS - 1);
-                let whole = inside(left, from.size.width) && inside(top, from.size.height);
-                for channel in 0..from.channels {
-                    to[channel * area + place] = if whole {
-                        blend(across, down, |i, j| from.sample(left + i, top + j, channel))
-                    } else {
-                        blend(across, down, |i, j| {
-                            match (left.wrapping_add(i), top.wrapping_add(j)) {
-                                (x, y) if x < from.size.width && y < from.size.height => {
-                                    from.sample(x, y, channel)
-                                }
-                                _ => fill[channel.min(fill.len() - 1)],
-                            }
-                        })
-                    };
-                }
-                at = from_fn(|i| at[i].saturating_add(steps[i]));
+struct Job<'a> {
+    warp: &'a Warp,
+    from: View<'a>,
+    window: Rect,
+    fill: &'a [u8],
+    to: &'a mut [u8],
+}
+
+impl Job<'_> {
+    fn run<const TAPS: usize>(mut self, kernel: impl Fn(f64) -> f64) {
+        let weights = phases::<TAPS>(kernel);
+        for first in (0..self.from.channels).step_by(4) {
+            dispatch!(cpu::level(), simd => four_channels(simd, &mut self, first, &weights));
+        }
+    }
+}
+
+/// Up to four channels from `first`, as the lanes of one vector.
+#[simd]
+fn four_channels<S: Simd, const TAPS: usize>(
+    simd: S,
+    job: &mut Job<'_>,
+    first: usize,
+    weights: &[[f32; TAPS]; PHASES],
+) {
+    let Job { warp, from, window, fill, .. } = *job;
+    let (Size { width, height }, area) = (from.size, window.size.area());
+    let fill = u32::from_le_bytes(from_fn(|i| fill[(first + i).min(fill.len() - 1)]));
+    let (planes, count) = (&mut job.to[first * area..], (from.channels - first).min(4));
+    // Takes a position to its first tap, and rounds it to a phase.
+    let lead = 1.0 - TAPS as f64 / 2.0 + if TAPS == 1 { 0.0 } else { 0.5 / PHASES as f64 };
+    let fixed = |value: f64| (value * f64::from(1 << FRACTION)) as i64;
+    let phase = |at: i64| &weights[(at >> (FRACTION - PHASES.ilog2())) as usize % PHASES];
+    let [step_x, step_y] = warp.inverse.map(|[step, _, _]| fixed(step));
+    for row in 0..window.size.height {
+        // Stepping from the row's start, so that a window has the pixels of the whole.
+        let [mut x, mut y] = warp.inverse.map(|[a, b, c]| {
+            let start = fixed(b * (window.top + row) as f64 + c + lead);
+            start.wrapping_add(fixed(a).wrapping_mul(window.left as i64))
+        });
+        for place in row * window.size.width..(row + 1) * window.size.width {
+            // A place before the edge wraps round to one far beyond it.
+            let (left, top) = ((x >> FRACTION) as usize, (y >> FRACTION) as usize);
+            let pixel = blend(
+                simd,
+                phase(x),
+                phase(y),
+                #[inline(always)]
+                |i, j| {
+                    let (x, y) = (left.wrapping_add(i), top.wrapping_add(j));
+                    if x < width && y < height { from.four_samples(x, y, first) } else { fill }
+                },
+            );
+            for (channel, &sample) in pixel.iter().enumerate().take(count) {
+                planes[channel * area + place] = sample as u8;
             }
+            (x, y) = (x.wrapping_add(step_x), y.wrapping_add(step_y));
         }
     }
 }
@@ -102,14 +117,24 @@ fn phases<const TAPS: usize>(kernel: impl Fn(f64) -> f64) -> [[f32; TAPS]; PHASE
 }
 
 #[inline(always)]
-fn blend<const TAPS: usize>(
+fn blend<S: Simd, const TAPS: usize>(
+    simd: S,
     across: &[f32; TAPS],
     down: &[f32; TAPS],
-    sample: impl Fn(usize, usize) -> u8,
-) -> u8 {
-    if TAPS == 1 {
-        return sample(0, 0);
+    samples: impl Fn(usize, usize) -> u32,
+) -> [i32; 4] {
+    let shifts: i32x4<S> = [0, 8, 16, 24].simd_into(simd);
+    let mut sum = f32x4::splat(simd, 0.5);
+    for (j, &down) in down.iter().enumerate() {
+        let mut row = f32x4::splat(simd, 0.0);
+        for (i, &across) in across.iter().enumerate() {
+            let lanes = (i32x4::splat(simd, samples(i, j).cast_signed()) >> shifts) & 0xff;
+            if TAPS == 1 {
+                return lanes.to_array();
+            }
+            row += lanes.to_float::<f32x4<S>>() * across;
+        }
+        sum += row * down;
     }
-    let row = |j| (0..TAPS).map(|i| across[i] * f32::from(sample(i, j))).sum::<f32>();
-    ((0..TAPS).map(|j| down[j] * row(j)).sum::<f32>() + 0.5) as u8
+    sum.to_int::<i32x4<S>>().max(0).min(255).to_array()
 }
