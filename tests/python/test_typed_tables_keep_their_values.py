@@ -214,6 +214,13 @@ def test_like_and_append_keep_ids_types_and_units(ingest):
         ingest({"t": pa.array([1], pa.timestamp("ms"))}, "arrow", like=seconds.path)
 
 
+def test_fields_in_another_order_follow_the_earlier_cache(ingest):
+    first = ingest({"a": [1], "b": [2], "s": ["s"], "t": ["t"]}, pack=True)
+    second = {"t": ["T"], "b": [4], "s": ["S"], "a": [3]}
+    both = ingest(second, cache=first.path, pack=True, append=True)
+    assert columns_of(both) == {"data": [[1, 2], [3, 4]], "s": ["s", "S"], "t": ["t", "T"]}
+
+
 def test_numbers_that_named_classes_are_not_later_taken_for_ids(ingest):
     first = ingest({"zip": [1, 10, 2]}, categorical="zip")
     assert columns_of(ingest({"zip": [2, 1]}, like=first.path)) == {"zip": [2, 0]}

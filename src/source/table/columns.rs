@@ -1,5 +1,7 @@
 //! Which columns a table's fields become, given the options.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::field::{Field, Holds};
@@ -117,6 +119,16 @@ fn follow(column: &mut Column, like: &Column) {
     }
 }
 
+/// Puts things in the order that an earlier cache has their names in, and new ones last.
+fn follow_order<'a>(
+    things: &mut [usize],
+    earlier: impl IntoIterator<Item = &'a String>,
+    name: impl Fn(&usize) -> &'a String,
+) {
+    let places: HashMap<_, usize> = earlier.into_iter().zip(0..).collect();
+    things.sort_by_key(|thing| places.get(name(thing)).copied().unwrap_or(usize::MAX));
+}
+
 fn reshape(column: &mut Column, shape: &[usize], flag: &str) -> Result<()> {
     let elements = shape.iter().fold(1usize, |all, &size| all.saturating_mul(size));
     match column.kind {
@@ -211,6 +223,7 @@ pub(super) fn plan(
         if packed.is_empty() {
             return Err(at.clone().error("--pack finds no field of single numbers to pack"));
         }
+        follow_order(&mut packed, like_packed, |&number| &fields[number].0.name);
         let mut column = Column::tensor("data", DType::F32, &[packed.len()]);
         column.fields = packed.iter().map(|&number| fields[number].0.name.clone()).collect();
         columns.insert(0, (column, Feed::Packed(packed)));
@@ -228,6 +241,10 @@ pub(super) fn plan(
             follow(column, like);
         }
     }
+    let like_names = request.like.columns.iter().map(|column| &column.name);
+    let mut order = Vec::from_iter(0..columns.len());
+    follow_order(&mut order, like_names, |&at| &columns[at].0.name);
+    let mut columns = Vec::from_iter(order.into_iter().map(|at| columns[at].clone()));
     let fields = Vec::from_iter(fields.iter().map(|(field, _)| field));
     let shaped_images = images::plan(&mut columns, &fields, request)?;
     shape_columns(&mut columns, request, shaped_images)?;
