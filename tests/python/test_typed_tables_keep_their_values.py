@@ -110,6 +110,14 @@ def test_one_row_group_is_cut_into_parts_and_a_gzipped_stream_is_read(tmp_path):
         assert columns_of(dataset) == table.to_pydict()
 
 
+def test_a_wide_row_group_is_read_by_several_threads_in_order(tmp_path):
+    values = np.arange(9 * 500_000).reshape(9, -1)
+    table = pa.table(list(values), names=list("abcdefghi"))
+    path = save(table, tmp_path / "t.parquet", use_dictionary=False, compression="none")
+    dataset = rowmap.ingest(path, tmp_path / "cache", pack=True, dtype="i64", drop="c")
+    np.testing.assert_array_equal(dataset["data"], np.delete(values, 2, 0).T)
+
+
 def test_files_that_polars_writes(tmp_path):
     frame = pl.DataFrame({"s": ["x" * 40, None], "c": ["a", "b"], "v": [[1, 2], [3, 4]]})
     frame = frame.cast({"c": pl.Categorical, "v": pl.Array(pl.Int16, 2)})

@@ -6,15 +6,19 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use arrow_array::RecordBatch;
+use arrow_schema::Schema;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
+    ParquetRecordBatchReaderBuilder,
 };
 use parquet::basic::Type;
 use parquet::column::reader::ColumnReaderImpl;
 use parquet::data_type::Int96Type;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::file::serialized_reader::SerializedPageReader;
+use rayon::prelude::*;
 
 use super::guard::{Problem, guarded};
 use super::{Chunk, Field, Table, Take, describe_each, extend_spans, flatten};
@@ -24,6 +28,13 @@ use crate::source::{BATCH_BYTES, IngestOptions, Probe, Request, SourceFile, Span
 const MAGIC: &[u8] = b"PAR1";
 /// The sizes in a footer can understate what repeated values decode to.
 const MAX_BATCH_ROWS: u64 = 1 << 15;
+
+/// A span has a reader, and so a thread, for each so many bytes.
+const READER_BYTES: u64 = 16 << 20;
+const MAX_READERS: u64 = 8;
+/// Both sides of a cut decode the page that it falls in, so a piece should have several of each
+/// column. Writers make pages of about 1 MiB.
+const PIECE_BYTES_A_COLUMN: u64 = 4 << 20;
 
 pub(super) struct Parquet;
 
@@ -72,7 +83,8 @@ fn spans(file: &SourceFile, metadata: &ArrowReaderMetadata, span_bytes: u64) -> 
     let mut spans = Vec::new();
     for (group, rows) in groups(metadata).filter(|(_, rows)| !rows.is_empty()) {
         let (bytes, count) = (decoded_bytes(group), rows.end - rows.start);
-        let pieces = if is_flat { bytes.div_ceil(span_bytes.max(1)).clamp(1, 64) } else { 1 };
+        let least = group.num_columns() as u64 * PIECE_BYTES_A_COLUMN.min(span_bytes / 4);
+        let pieces = if is_flat { bytes.div_ceil(span_bytes.max(least)).clamp(1, 64) } else { 1 };
         let step = count.div_ceil(pieces);
         for start in rows.clone().step_by(step as usize) {
             let range = start..rows.end.min(start.saturating_add(step));
@@ -129,6 +141,29 @@ fn fields(handle: File, metadata: &ArrowReaderMetadata) -> Result<Vec<Field>, Pr
     Ok(fields)
 }
 
+/// Readers of a span's rows, each for some of the columns. A large span has several.
+fn readers(span: &Span, fields: &[Field]) -> Result<Vec<ParquetRecordBatchReader>, Problem> {
+    let ((_, metadata), Range { start, end }) = (open(&span.file)?, span.range.clone());
+    let overlaps = |rows: &Range<u64>| rows.start < end && start < rows.end;
+    let held = Vec::from_iter(groups(&metadata).enumerate().filter(|it| overlaps(&it.1.1)));
+    let before = held.first().map_or(0, |(_, (_, rows))| start - rows.start);
+    let batch_rows = BATCH_BYTES as u64 / (span.bytes / (end - start)).max(1);
+    let reader = |roots: &[usize]| {
+        // Clones of one handle would share its position.
+        let handle = File::open(&span.file.path)?;
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(handle, metadata.clone())
+            .with_projection(ProjectionMask::roots(metadata.parquet_schema(), roots.to_vec()))
+            .with_row_groups(held.iter().map(|(at, _)| *at).collect())
+            .with_offset(before as usize)
+            .with_limit((end - start) as usize)
+            .with_batch_size(batch_rows.clamp(1, MAX_BATCH_ROWS) as usize);
+        Ok(builder.build()?)
+    };
+    let roots = flatten::roots(metadata.schema(), fields);
+    let count = (span.bytes / READER_BYTES).clamp(1, MAX_READERS) as usize;
+    roots.chunks(roots.len().div_ceil(count)).map(reader).collect()
+}
+
 impl Table for Parquet {
     fn name(&self) -> &'static str {
         "parquet"
@@ -157,28 +192,21 @@ impl Table for Parquet {
         take: &mut Take<'_>,
     ) -> Result<()> {
         let (file, Range { start, end }) = (&span.file, span.range.clone());
-        let mut reader = guarded(file, || {
-            let (handle, metadata) = open(file)?;
-            let overlaps = |rows: &Range<u64>| rows.start < end && start < rows.end;
-            let held = Vec::from_iter(groups(&metadata).enumerate().filter(|it| overlaps(&it.1.1)));
-            let before = held.first().map_or(0, |(_, (_, rows))| start - rows.start);
-            let row_bytes = (span.bytes / (end - start)).max(1);
-            let roots = flatten::roots(metadata.schema(), fields);
-            let reader =
-                ParquetRecordBatchReaderBuilder::new_with_metadata(handle, metadata.clone())
-                    .with_projection(ProjectionMask::roots(metadata.parquet_schema(), roots))
-                    .with_row_groups(held.iter().map(|(at, _)| *at).collect())
-                    .with_offset(before as usize)
-                    .with_limit((end - start) as usize)
-                    .with_batch_size(
-                        (BATCH_BYTES as u64 / row_bytes).clamp(1, MAX_BATCH_ROWS) as usize
-                    );
-            Ok(reader.build()?)
-        })?;
+        let mut readers = guarded(file, || readers(span, fields))?;
         let mut next = start;
         while next < end {
+            let decode = |reader: &mut ParquetRecordBatchReader| {
+                guarded(file, || {
+                    Ok(reader.next().ok_or("it has fewer rows than its footer says")??)
+                })
+            };
+            let batches: Vec<_> = readers.par_iter_mut().map(decode).collect();
+            let batches = batches.into_iter().collect::<Result<Vec<_>>>()?;
             let values = guarded(file, || {
-                let batch = reader.next().ok_or("it has fewer rows than its footer says")??;
+                let names = batches.iter().flat_map(|it| it.schema_ref().fields().iter().cloned());
+                let arrays = batches.iter().flat_map(RecordBatch::columns).cloned().collect();
+                let batch =
+                    RecordBatch::try_new(Schema::new(Vec::from_iter(names)).into(), arrays)?;
                 Ok(flatten::values(&batch, fields)?)
             })?;
             let first = next;
