@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 use bytesize::ByteSize;
 use derive_setters::Setters;
 use serde::{Deserialize, Serialize};
+use walkdir::{DirEntry, WalkDir};
 
 use super::part::RECEIPT;
 use super::provenance::PROVENANCE;
 use crate::error::{At, Result, lossy_path};
 use crate::progress::Progress;
-use crate::store::write::Lock;
-use crate::store::{Folder, Name, StoreKind};
+use crate::store::write::{Lock, TEMPORARY, sync_folder};
+use crate::store::{Folder, Index, Name, StoreKind};
 
 /// The options of [`gc`].
 #[derive(Clone, Debug, Default, Deserialize, Setters)]
@@ -59,9 +60,15 @@ pub fn gc(cache: impl AsRef<Path>, options: &GcOptions) -> Result<Freed> {
     let GcOptions { dry_run, ref progress } = *options;
     let folder = Folder::new(cache.as_ref())?;
     // Taking the lock would make a cache of an empty folder.
-    folder.current()?;
+    let (_, version) = folder.current()?;
+    let mut sizes = temporaries(&folder);
     let _lock = (!dry_run).then(|| Lock::acquire(&folder, progress)).transpose()?;
-    let unused = unused(&folder)?;
+    let (index, current) = folder.current()?;
+    index.check_writable(folder.path())?;
+    // Taking the lock has removed the temporaries, unless they were a writer's that has committed.
+    sizes.retain(|_| current == version);
+    let unused = unused(&folder, &index, current)?;
+    sizes.extend(unused.iter().map(|(_, bytes)| bytes));
     if !dry_run {
         // If the last writer died before its own sync, a power cut could bring the old index back.
         sync_folder(folder.path())?;
@@ -71,18 +78,21 @@ pub fn gc(cache: impl AsRef<Path>, options: &GcOptions) -> Result<Freed> {
             fs::remove_file(path).at(path)?;
         }
     }
-    let bytes = unused.iter().map(|(_, bytes)| bytes).sum();
-    Ok(Freed { path: folder.path().into(), files: unused.len(), bytes, dry_run })
+    Ok(Freed { path: folder.path().into(), files: sizes.len(), bytes: sizes.iter().sum(), dry_run })
 }
 
-pub(super) fn sync_folder(path: &Path) -> Result<()> {
-    fs::File::open(path).and_then(|folder| folder.sync_all()).at(path)
+/// The size of each unfinished file.
+fn temporaries(folder: &Folder) -> Vec<u64> {
+    let is_temporary = |entry: &DirEntry| {
+        entry.depth() != 1 || entry.file_name().as_encoded_bytes().starts_with(TEMPORARY.as_bytes())
+    };
+    let entries = WalkDir::new(folder.meta()).into_iter().filter_entry(is_temporary).flatten();
+    let files = entries.filter_map(|entry| entry.metadata().ok()).filter(fs::Metadata::is_file);
+    files.map(|file| file.len()).collect()
 }
 
 /// Rowmap's own files that the current index does not name, with their sizes.
-fn unused(folder: &Folder) -> Result<Vec<(PathBuf, u64)>> {
-    let (index, version) = folder.current()?;
-    index.check_writable(folder.path())?;
+fn unused(folder: &Folder, index: &Index, version: Name) -> Result<Vec<(PathBuf, u64)>> {
     let mut needed = HashSet::from([folder.meta_file(version, PROVENANCE)]);
     for shard in &index.shards {
         needed.extend([folder.shard(shard.name, index.store), folder.sidecar(shard.sidecar)]);

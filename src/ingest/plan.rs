@@ -180,7 +180,7 @@ fn compare(columns: &[Column], earlier: &[Column]) -> Result<Vec<String>> {
         if let Some(first) = new.first() {
             let (name, count) = (&column.name, new.len());
             warnings.push(format!(
-                "{name:?} has {count} classes that the earlier cache lacks, such as {first:?}; \
+                "{name:?} has classes that the earlier cache lacks ({count}, such as {first:?}); \
                  they come last"
             ));
         }

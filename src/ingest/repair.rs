@@ -8,12 +8,12 @@ use derive_setters::Setters;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::gc::{named_files, sync_folder};
+use super::gc::named_files;
 use super::provenance::{PROVENANCE, Provenance};
 use super::rebuild::rebuild;
 use crate::error::{At, Damage, Error, Result, lossy_path, printable};
 use crate::progress::Progress;
-use crate::store::write::{Lock, publish};
+use crate::store::write::{Lock, publish, sync_folder};
 use crate::store::{Access, Folder, Name, OpenOptions, ShardEntry, Store, sealed};
 use crate::threads;
 

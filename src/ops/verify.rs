@@ -71,8 +71,9 @@ impl Verification {
 /// Damage is listed in the report. An error means that the check could not be made.
 pub fn verify(cache: impl AsRef<Path>, options: &VerifyOptions) -> Result<Verification> {
     let folder = Folder::new(cache.as_ref())?;
-    match Store::open(folder.path(), None, &OpenOptions::default()) {
-        Ok(store) => Dataset::from_store(store).verify(options),
+    let reading = OpenOptions::default().access(options.access.unwrap_or_default());
+    match Store::open(folder.path(), None, &reading) {
+        Ok(store) => check(&store, options),
         Err(error) => {
             let damage = vec![damage_in(error)?];
             Ok(Verification { path: folder.path().into(), damage, ..Verification::default() })
@@ -93,30 +94,34 @@ impl Dataset {
         let open = self.whole_cache("verify")?;
         let reading = open.options.clone().access(options.access.unwrap_or(open.options.access));
         let store = Store::open(open.folder.path(), Some(open.index_bytes.clone()), &reading)?;
-        let Store { folder, index, version, .. } = &store;
-        let bytes = index.shards.iter().fold(0, |bytes, shard| shard.bytes.saturating_add(bytes));
-
-        options.progress.begin("verifying", bytes);
-        let mut damage = threads::install(options.threads, || {
-            let numbers = (0..index.shards.len()).into_par_iter();
-            let found = numbers.map(|number| store.verify_shard(number, &options.progress));
-            Ok(found.collect::<Result<Vec<_>>>()?.concat())
-        })?;
-
-        let (path, mut warnings) = (folder.meta_file(*version, "provenance"), Vec::new());
-        let provenance = sealed::read(&path).and_then(|bytes| {
-            bytes.map(|bytes| sealed::unseal::<IgnoredAny>("provenance", &bytes, &path)).transpose()
-        });
-        if matches!(provenance, Ok(None)) {
-            warnings
-                .push("the cache has no record of its sources, so it cannot be repaired".into());
-        }
-        for error in [folder.current().err(), provenance.err()].into_iter().flatten() {
-            damage.push(damage_in(error)?);
-        }
-        let (path, rows, shards) = (folder.path().into(), index.rows, index.shards.len());
-        Ok(Verification { path, ok: damage.is_empty(), rows, shards, bytes, damage, warnings })
+        let mut found = check(&store, options)?;
+        found.damage.extend(store.folder.current().err().map(damage_in).transpose()?);
+        Ok(Verification { ok: found.damage.is_empty(), ..found })
     }
+}
+
+/// Checks the files that an index names.
+fn check(store: &Store, options: &VerifyOptions) -> Result<Verification> {
+    let Store { folder, index, version, .. } = store;
+    let bytes = index.shards.iter().fold(0, |bytes, shard| shard.bytes.saturating_add(bytes));
+
+    options.progress.begin("verifying", bytes);
+    let mut damage = threads::install(options.threads, || {
+        let numbers = (0..index.shards.len()).into_par_iter();
+        let found = numbers.map(|number| store.verify_shard(number, &options.progress));
+        Ok(found.collect::<Result<Vec<_>>>()?.concat())
+    })?;
+
+    let (path, mut warnings) = (folder.meta_file(*version, "provenance"), Vec::new());
+    let provenance = sealed::read(&path).and_then(|bytes| {
+        bytes.map(|bytes| sealed::unseal::<IgnoredAny>("provenance", &bytes, &path)).transpose()
+    });
+    if matches!(provenance, Ok(None)) {
+        warnings.push("the cache has no record of its sources, so it cannot be repaired".into());
+    }
+    damage.extend(provenance.err().map(damage_in).transpose()?);
+    let (path, rows, shards) = (folder.path().into(), index.rows, index.shards.len());
+    Ok(Verification { path, ok: damage.is_empty(), rows, shards, bytes, damage, warnings })
 }
 
 impl fmt::Display for Verification {
