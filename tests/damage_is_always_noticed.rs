@@ -93,18 +93,16 @@ fn spoil_everywhere(store: &str, spoil: fn(&mut Vec<u8>, usize)) -> usize {
     cases
 }
 
-fn flip(bytes: &mut Vec<u8>, at: usize) {
-    bytes[at] ^= 1 << ((at + at / 8) % 8);
-}
+const FLIP: fn(&mut Vec<u8>, usize) = |bytes, at| bytes[at] ^= 1 << ((at + at / 8) % 8);
 
 #[test]
 fn in_any_flipped_byte_of_an_aligned_cache() {
-    println!("aligned: {} bytes flipped", spoil_everywhere("arrow", flip));
+    println!("aligned: {} bytes flipped", spoil_everywhere("arrow", FLIP));
 }
 
 #[test]
 fn in_any_flipped_byte_of_a_parquet_cache() {
-    println!("Parquet: {} bytes flipped", spoil_everywhere("parquet", flip));
+    println!("Parquet: {} bytes flipped", spoil_everywhere("parquet", FLIP));
 }
 
 #[test]

@@ -64,6 +64,23 @@ class Ragged:
         return Ragged(self.values.pin_memory(), self.offsets.pin_memory())
 
 
+_INDICES = vars(Batch)["indices"]
+
+
+class TensorBatch(Batch):
+    """A batch of tensors. Few loops read `indices`, so it becomes a tensor only when one does."""
+
+    __slots__ = ()
+
+    @property
+    def indices(self) -> torch.Tensor:
+        return torch.as_tensor(_INDICES.__get__(self), device="cpu")
+
+    @indices.setter
+    def indices(self, rows: Any) -> None:
+        _INDICES.__set__(self, rows)
+
+
 def tensors(batch: Batch, convert: Callable[[Array], torch.Tensor] = tensor) -> Batch:
     """Turns a batch's arrays into tensors, in place. `indices` stays on the CPU."""
     for name, values in batch.items():
@@ -76,7 +93,7 @@ def tensors(batch: Batch, convert: Callable[[Array], torch.Tensor] = tensor) -> 
             indices = values.indices.astype(values.indptr.dtype, copy=False)
             parts = map(convert, (values.indptr, indices, values.data))
             batch[name] = torch.sparse_csr_tensor(*parts, values.shape, check_invariants=False)
-    batch.indices = torch.from_numpy(batch.indices)
+    batch.__class__ = TensorBatch
     if batch.nulls:
         batch.nulls = {name: convert(mask) for name, mask in batch.nulls.items()}
     return batch

@@ -9,6 +9,7 @@ use super::current::{Current, inherited_choices};
 use super::part::{self, MAX_RECORDED_SKIPS, Part, RECEIPT, Receipt};
 use super::plan::{Plan, Source};
 use super::provenance::{Inputs, Provenance, Record, Work};
+use super::settle::settle;
 use crate::error::{At, Error, Result};
 use crate::load::Dataset;
 use crate::source::{self, IngestOptions, Like};
@@ -118,6 +119,7 @@ impl Ingest {
         }
         // A source that is not recognised should leave no folder behind.
         Source::new(&unheld.files, options)?;
+        settle(inputs.files.iter().chain(&inputs.label_files));
         Self::locked(Lock::acquire(&folder, &options.progress)?, inputs, like, options)
     }
 

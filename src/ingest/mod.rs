@@ -9,6 +9,7 @@ mod plan;
 mod provenance;
 mod rebuild;
 mod repair;
+mod settle;
 mod writer;
 
 pub use gc::{Freed, GcOptions, gc};

@@ -78,8 +78,7 @@ pub(super) struct Receipt {
 impl Receipt {
     /// The receipt that an earlier run of this part left, if it is whole.
     pub(super) fn find(folder: &Folder, key: Name) -> Option<Self> {
-        let path = folder.meta_file(key, RECEIPT);
-        sealed::unseal(RECEIPT, &sealed::read(&path).ok()??, &path).ok()
+        sealed::load(RECEIPT, &folder.meta_file(key, RECEIPT)).ok()?
     }
 }
 

@@ -56,6 +56,8 @@ impl Source {
         source.options.encoding.clone_from(&of.encoding);
         source.options.na.clone_from(&of.na);
         source.options.header = of.header;
+        source.options.index_base = of.index_base;
+        source.options.sort_indices = of.sort_indices;
         Ok(source)
     }
 

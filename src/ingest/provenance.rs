@@ -96,8 +96,7 @@ pub(crate) struct Provenance {
 impl Provenance {
     /// A version's provenance, or `None` if it has none.
     pub(crate) fn read(folder: &Folder, version: Name) -> Result<Option<Self>> {
-        let path = folder.meta_file(version, PROVENANCE);
-        sealed::read(&path)?.map(|bytes| sealed::unseal(PROVENANCE, &bytes, &path)).transpose()
+        sealed::load(PROVENANCE, &folder.meta_file(version, PROVENANCE))
     }
 
     pub(super) fn write(mut self, folder: &Folder, version: Name, index: &Index) -> Result<()> {

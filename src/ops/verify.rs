@@ -113,9 +113,7 @@ fn check(store: &Store, options: &VerifyOptions) -> Result<Verification> {
     })?;
 
     let (path, mut warnings) = (folder.meta_file(*version, "provenance"), Vec::new());
-    let provenance = sealed::read(&path).and_then(|bytes| {
-        bytes.map(|bytes| sealed::unseal::<IgnoredAny>("provenance", &bytes, &path)).transpose()
-    });
+    let provenance = sealed::load::<IgnoredAny>("provenance", &path);
     if matches!(provenance, Ok(None)) {
         warnings.push("the cache has no record of its sources, so it cannot be repaired".into());
     }

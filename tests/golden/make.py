@@ -11,7 +11,7 @@ import numpy as np
 import rowmap
 
 FOLDER = Path(__file__).parent / "format-1"
-DTYPES = "bool u1 i1 u2 i2 u4 i4 u8 i8 f2 f4 f8".split()
+DTYPES = ["bool", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"]
 
 
 def sparse(rows):

@@ -87,7 +87,7 @@ pub(super) fn fields(
             || was_packed.contains(name)
             || (tally.numbers > 0 && tally.words == 0)
             || (header.is_none() && earlier_data.is_some() && !tally.is_empty());
-        let used = decide(role, earlier, is_numeric, &tally);
+        let used = decide(role, earlier, is_numeric, &tally, || is_varied(rows, at));
         let is_watched = match used {
             Use::Classes | Use::Undecided => true,
             Use::Kept | Use::NumericLabel => earlier.is_none(),
@@ -107,7 +107,13 @@ pub(super) fn fields(
     Ok(fields)
 }
 
-fn decide(role: Role, earlier: Option<&Column>, is_numeric: bool, sample: &Tally) -> Use {
+fn decide(
+    role: Role,
+    earlier: Option<&Column>,
+    is_numeric: bool,
+    sample: &Tally,
+    is_varied: impl Fn() -> bool,
+) -> Use {
     let had_classes = earlier.map(|column| !column.classes.is_empty());
     match earlier.map(|column| column.kind) {
         _ if role.drop => Use::Dropped,
@@ -118,9 +124,15 @@ fn decide(role: Role, earlier: Option<&Column>, is_numeric: bool, sample: &Tally
         Some(_) => Use::Kept,
         None if role.keep => Use::Kept,
         None if is_numeric => Use::Packed,
-        None if sample.numbers == 0 && sample.words >= CONVINCING_WORDS => Use::Text,
+        None if sample.numbers == 0 && sample.words >= CONVINCING_WORDS && is_varied() => Use::Text,
         None => Use::Undecided,
     }
+}
+
+/// Whether a field has two different values. One word alone may only mark numbers as missing.
+fn is_varied(rows: &[&Row], field: usize) -> bool {
+    let mut cells = rows.iter().map(|row| row.cells().get(field)).filter(|cell| !cell.is_empty());
+    cells.next().is_some_and(|first| cells.any(|cell| cell != first))
 }
 
 /// Takes over an earlier cache's label and dropped fields, where the options say nothing else.

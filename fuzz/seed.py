@@ -1,0 +1,109 @@
+"""Writes each fuzz target's first inputs into fuzz/corpus. It needs the tests' Python packages."""
+
+import gzip
+import io
+import json
+import struct
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import scipy.sparse
+
+HERE = Path(__file__).parent
+sys.path.append(str(HERE.parent / "tests/python"))
+from image_sources import frames, payload, picture, write_tar  # noqa: E402
+
+#: First bytes, which choose options.
+CHOICES = [0, 1, 4, 7, 9, 14, 21, 39, 69, 135]
+
+
+def saved(save):
+    file = io.BytesIO()
+    save(file)
+    return file.getvalue()
+
+
+def caches():
+    for choice, store in enumerate(["arrow", "parquet"]):
+        cache = HERE.parent / f"tests/golden/format-1/kinds-{store}"
+        index = (cache / "rowmap.index").read_bytes().splitlines()[1]
+        entry = json.loads(index)["shards"][0]
+        shard = (cache / f"shards/{entry['name']}.{store}").read_bytes()
+        sidecar = (cache / f"meta/{entry['sidecar']}.sidecar").read_bytes()
+        head = sidecar[: 64 + 8 + 72 * len(entry["items"])]
+        for target, content in [("index", index), ("sidecar", head), ("shard", shard)]:
+            yield from ((target, bytes([choice + more]) + content) for more in (0, 2, 14))
+
+
+def sources():
+    numbers = np.arange(24).reshape(4, 3, 2)
+    for code, dtype in [(8, "u1"), (11, ">i2"), (13, ">f4")]:
+        yield "idx", struct.pack(">4B3I", 0, 0, code, 3, 4, 3, 2) + numbers.astype(dtype).tobytes()
+    yield "idx", gzip.compress(b"\0\0\x08\1\0\0\0\2ab")
+    records = np.zeros(3, [("a", "<i4"), ("b", "<f8", 2), ("c", "U2")])
+    words = np.array(["cat", "dog"])
+    for array in [numbers, numbers.astype(">f2").T, numbers > 5, records, words]:
+        yield "npy", saved(lambda file, array=array: np.save(file, array))
+    yield "npz", saved(lambda file: np.savez(file, x=numbers, y=np.arange(4)))
+    yield "npz", saved(lambda file: np.savez_compressed(file, x=numbers))
+    matrix = scipy.sparse.csr_array(np.eye(3))
+    yield "npz", saved(lambda file: scipy.sparse.save_npz(file, matrix, compressed=False))
+    yield "cifar10", b"\3" + bytes(3072)
+    yield "tokens", struct.pack("<3i1012x4H", 20240520, 1, 4, 1, 2, 3, 4)
+    yield "tokens", bytes(range(8))
+
+    yield "csv", b'a,b,"c d",y\n1,2.5,"x,""y""\nz",cat\n-3,NA,,dog\n4,1e3,w,cat\n'
+    yield "csv", "\ufeffTitle\r\n\r\na;b;y\r\n1,5;2;0\r\n;;\r\n3;1.000,5;1\r\n".encode()
+    yield "csv", b"# note\n 1  2.\t3\n4 5 6\n7 8 inf\n"
+    yield "csv", "when\tok\n2024-01-02\ttrue\n2024-01-03\tFALSE\n".encode("utf-16")
+    yield "libsvm", b"# note\n+1 1:0.5 3:2 # more\n-1 2:1e-3\n1\n"
+    yield "libsvm", b"1,2 qid:3 0:1 8:2\n3 qid:4 5:1 2:7\n"
+    rows = [
+        {"a": 1, "b": "é\n", "c": [1, 2], "d": {"e": True, "f": [[0.5, 1], [2, 3]]}, "y": "cat"},
+        {"a": None, "b": "", "c": [], "d": {"e": False, "f": [[4, 5], [6, 7]]}, "y": "dog"},
+    ]
+    yield "jsonl", "\n".join(map(json.dumps, rows * 2)).encode()
+    yield "jsonl", json.dumps(rows).encode()
+    table = pa.Table.from_pylist(rows)
+    yield "parquet", saved(lambda file: pq.write_table(table, file, compression="none"))
+    for writer in (pa.ipc.new_file, pa.ipc.new_stream):
+        with writer(sink := io.BytesIO(), table.schema) as file:
+            file.write(table)
+        yield "arrow", sink.getvalue()
+
+    grey, png = b"P5 2 2 255\nabcd", picture(0, 2, 3)
+    yield "images", grey
+    yield "images", b"P6\n# note\n1 2\n65535\nabcdefghijkl"
+    yield (
+        "images",
+        b"P7\nWIDTH 1\nHEIGHT 2\nDEPTH 2\nMAXVAL 9\nTUPLTYPE GRAYSCALE_ALPHA\nENDHDR\nabcd",
+    )
+    yield from (("images", picture(0, 5, 4, kind)) for kind in ["PNG", "JPEG", "BMP", "GIF"])
+    first = frames(payload(1, grey))
+    split = frames(payload([1, 2], b"P5 2 4 255 \n" + struct.pack("<I", 0xCED7230A) * 2))
+    yield "recordio", first + frames(payload(2, png)) + b"IDX:0\t0\n1\t%d\n" % len(first)
+    yield "recordio", split * 2
+    yield "recordio", frames(payload([2, 3], b"")) + first + frames(payload([1, 2], b""))
+    yield "lst", b"0\t1\ta.pgm\n1\t2.5\ta.pgm\r\n"
+    yield "lst", b"7 1 2 a.pgm\n8 3 4 5 a.pgm\n"
+    members = [("a.pgm", grey), ("a.cls", b"1"), ("b.pgm", grey), ("b.cls", b"2")]
+    others = [
+        ("d/a.json", b'{"x": 1}'),
+        ("d/a.txt.gz", gzip.compress(b"hi")),
+        ("e" * 99 + ".txt", b""),
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        for listed in (members, others):
+            tar = write_tar(Path(folder, "tar"), listed).read_bytes()
+            yield "webdataset", tar[: len(tar.rstrip(b"\0")) + 1536]
+
+
+if __name__ == "__main__":
+    chosen = [(name, bytes([choice]) + it) for name, it in sources() for choice in CHOICES]
+    for number, (target, content) in enumerate([*caches(), *chosen]):
+        (HERE / "corpus" / target).mkdir(parents=True, exist_ok=True)
+        (HERE / "corpus" / target / f"seed-{number}").write_bytes(content)

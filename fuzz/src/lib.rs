@@ -1,0 +1,128 @@
+//! What each fuzz target does with an input, through the public API. The input's first byte
+//! chooses options. An error is a fine answer; a panic, a hang or a disagreement is a finding.
+#![allow(clippy::unwrap_used)]
+
+#[path = "../../tests/forge/mod.rs"]
+mod forge;
+
+use std::fs;
+
+use forge::{Forgery, STORES, read_every_way, scratch};
+use rowmap::transform::{Decode, Transform};
+use rowmap::{ChecksumOptions, DType, IngestOptions, LoaderOptions, OnError, OpenOptions};
+
+/// Lets a panic unwind, as it does outside a fuzzer. One that escapes rowmap still aborts.
+pub fn let_panics_unwind() {
+    drop(std::panic::take_hook());
+}
+
+/// Runs one input of the target with this name.
+pub fn run(target: &str, input: &[u8]) {
+    let Some((&choice, bytes)) = input.split_first() else { return };
+    let bit = |number: u8| choice >> number & 1 == 1;
+    match target {
+        "index" | "sidecar" | "shard" => cache(target, bytes, bit),
+        _ => source(target, bytes, bit),
+    }
+}
+
+/// Forges one part of a golden cache, with every checksum recomputed, and reads it.
+fn cache(part: &str, bytes: &[u8], bit: impl Fn(u8) -> bool) {
+    let mut forgery = Forgery::new(STORES[usize::from(bit(0))]);
+    if part == "index" {
+        forgery.seal("rowmap index 1", bytes);
+    } else {
+        if part == "sidecar" {
+            forgery.head = bytes.into();
+        } else {
+            // The length stays, so that the sidecar's extents still point at what is mutated.
+            forgery.shard.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
+        }
+        if bit(1) {
+            forgery.agree();
+        }
+        forgery.write_shard();
+        forgery.write_index();
+    }
+    let access = if bit(2) { rowmap::Access::Pread } else { rowmap::Access::Mmap };
+    if let Ok(dataset) = OpenOptions::default().verify(!bit(3)).access(access).open(forgery.path())
+    {
+        let _ = dataset.verify(&rowmap::VerifyOptions::default());
+        read_every_way(&dataset);
+    }
+}
+
+fn options(format: &str, bit: impl Fn(u8) -> bool) -> IngestOptions {
+    let mut options = IngestOptions::default();
+    options.format = bit(0).then(|| format.into());
+    options.on_error = if bit(1) { OnError::Skip } else { OnError::Fail };
+    match format {
+        "cifar10" => options.dtype = bit(3).then_some(DType::F16),
+        "tokens" => {
+            (options.dtype, options.shape) = (bit(3).then_some(DType::U16), bit(4).then(|| vec![2]))
+        }
+        "idx" | "npy" | "npz" => {
+            (options.dtype, options.transpose) = (bit(3).then_some(DType::F16), bit(4));
+        }
+        "csv" | "jsonl" | "arrow" | "parquet" => {
+            options.label = bit(3).then(|| "-1".into());
+            options.keep.extend(bit(4).then(|| "0".into()));
+            options.categorical.extend(bit(5).then(|| "1".into()));
+            options.dtype = bit(6).then_some(DType::I16);
+            options.pack = format != "csv" && bit(7);
+            options.header = (format == "csv" && bit(7)).then_some(false);
+        }
+        "libsvm" => {
+            (options.sort_indices, options.width) = (bit(3), bit(4).then_some(9));
+            (options.index_base, options.dtype) =
+                (bit(5).then_some(1), bit(6).then_some(DType::U8));
+        }
+        _ => (options.decode, options.resize) = (bit(3), bit(4).then_some(3)),
+    }
+    options
+}
+
+/// Ingests a file. What is accepted must be readable, and the same when it is cut into parts.
+fn source(format: &str, bytes: &[u8], bit: impl Fn(u8) -> bool) {
+    let (folder, mut bytes) = (scratch(), bytes.to_vec());
+    let extension = match format {
+        "images" => "ppm",
+        "recordio" => "rec",
+        "webdataset" => "tar",
+        "cifar10" | "tokens" => "bin",
+        other => other,
+    };
+    if format == "lst" {
+        // A list names other files, and must not be let out of the folder.
+        bytes.retain(|byte| !b"/\\".contains(byte));
+        fs::write(folder.path().join("a.pgm"), b"P5 2 1 255 ab").unwrap();
+    } else if let Some(at) = bytes.windows(4).position(|it| it == b"IDX:")
+        && format == "recordio"
+    {
+        fs::write(folder.path().join("source.idx"), &bytes.split_off(at)[4..]).unwrap();
+    }
+    let path = folder.path().join(format!("source.{extension}"));
+    fs::write(&path, &bytes).unwrap();
+    // Ingest would wait a moment for a file that has only just been written.
+    fs::File::open(&path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+
+    let options = options(format, &bit);
+    let ingest = |name: &str, options: &IngestOptions| {
+        let dataset = rowmap::ingest([&path], folder.path().join(name), options)?;
+        Ok::<_, rowmap::Error>((dataset.checksum(&ChecksumOptions::default()).unwrap(), dataset))
+    };
+    let whole = ingest("whole", &options);
+    if let Ok((_, dataset)) = &whole
+        && let Some(column) = dataset.columns().iter().find(|column| column.image)
+    {
+        let decode = [Transform::Decode(Decode::default())];
+        let loader =
+            dataset.loader(&LoaderOptions::new(1).threads(1).transform(&column.name, decode));
+        loader.unwrap().iter().take(4).for_each(drop);
+    }
+    // What a small file unpacks to can be too large to cut this finely.
+    if bit(2) && whole.as_ref().is_ok_and(|(_, dataset)| dataset.info().unwrap().bytes < 1 << 16) {
+        let cut = ingest("cut", &options.clone().shard_size(bytes.len() as u64 / 3 + 16));
+        assert_eq!(whole.unwrap().0, cut.unwrap().0);
+    }
+}
