@@ -1,17 +1,27 @@
-"""What the benchmarks share: a folder for their data, interleaved timing, and one table."""
+"""What the benchmarks share: a folder for their data, interleaved timing, and their results."""
 
 from __future__ import annotations
 
+import json
 import mmap
 import os
+import shutil
 import statistics
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 #: Generated inputs and caches stay here between runs. It should be on a real disk.
 DATA = Path(os.environ.get("ROWMAP_BENCH_DATA", Path(__file__).parents[1] / "target/bench-data"))
 FASHION = Path(os.environ.get("ROWMAP_FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+#: Each section's latest results, which publish.py reads.
+RESULTS = DATA / "results"
+CORES = len(os.sched_getaffinity(0))
+
+_results: list[dict[str, Any]] = []
 
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -32,26 +42,71 @@ def made(name: str, make: Callable[[Path], object]) -> Path:
     return path
 
 
+def files(*paths: str | os.PathLike[str]) -> list[Path]:
+    """These files, and those under these folders."""
+    found = (file for path in map(Path, paths) for file in [path, *path.rglob("*")])
+    return sorted(filter(Path.is_file, found))
+
+
+def bytes_in(*paths: str | os.PathLike[str]) -> int:
+    return sum(file.stat().st_size for file in files(*paths))
+
+
+def evict(*paths: str | os.PathLike[str]) -> None:
+    for path in files(*paths):
+        with open(path, "rb") as file:
+            os.fsync(file)
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def warm(*paths: str | os.PathLike[str], huge: bool = True) -> None:
     """Reads files or folders afresh into the page cache, before anything maps them.
 
     Page size alone moves a shuffled gather by up to 2×, and depends on how a file happened to be
     read last. So every contender's files come in the same way: as huge pages, or as small ones.
     """
-    for path in map(Path, paths):
-        for file in [path, *path.rglob("*")]:
-            if file.is_file() and file.stat().st_size:
-                with open(file, "rb") as f, mmap.mmap(f.fileno(), 0, prot=mmap.PROT_READ) as map_:
-                    os.fsync(f)
-                    os.posix_fadvise(f.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-                    map_.madvise(mmap.MADV_HUGEPAGE if huge else mmap.MADV_NOHUGEPAGE)
-                    map_[:: mmap.PAGESIZE]
+    evict(*paths)
+    for path in filter(bytes_in, files(*paths)):
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as map_:
+            map_.madvise(mmap.MADV_HUGEPAGE if huge else mmap.MADV_NOHUGEPAGE)
+            map_[:: mmap.PAGESIZE]
+
+
+def synced(write: Callable[[Path], object]) -> Callable[[], float]:
+    """Times a contender until what it writes, at a path that does not exist yet, is on disk."""
+
+    def sync(path: Path) -> None:
+        descriptor = os.open(path, os.O_RDONLY)
+        os.fsync(descriptor)
+        os.close(descriptor)
+
+    def run() -> float:
+        folder = Path(tempfile.mkdtemp(dir=DATA))
+        start = time.perf_counter()
+        write(folder / "output")
+        for path in [*folder.iterdir(), folder]:
+            sync(path)
+        seconds = time.perf_counter() - start
+        shutil.rmtree(folder)
+        sync(DATA)
+        return seconds
+
+    return run
 
 
 def drain(batches: Iterable[object]) -> None:
     """A consumer that does nothing."""
     for _ in batches:
         pass
+
+
+def for_a_while(batches: Iterable[object], total: float, seconds: float = 0.5) -> float:
+    """The seconds that `total` batches would take, from as many as come in this time."""
+    start, count = time.perf_counter(), 0
+    for count, _ in enumerate(batches, 1):  # noqa: B007
+        if time.perf_counter() > start + seconds:
+            break
+    return (time.perf_counter() - start) / count * total
 
 
 def race(
@@ -87,19 +142,50 @@ def report(
     peers: Iterable[str] | None = None,
     ours: str = "rowmap",
 ) -> None:
-    """Prints a table, and how `ours` stands against the fastest of `peers`.
+    """Prints and records how `ours` stands against each contender, and the fastest of `peers`.
 
     With `count` units of work a round, it shows rates. The peers are by default all contenders
     whose names do not begin with "rowmap" or "limit".
     """
-    print(f"\n### {title}\n\n| Contender | Median | {ours} is |\n|---|---:|---:|")
-    for name, times in seconds.items():
-        median = statistics.median(times)
-        shown = f"{count / median:,.0f} {unit}/s" if count else f"{median * 1e3:,.2f} ms"
-        print(f"| {name} | {shown} | {ratio(seconds, ours, name):.2f}× |")
+    medians = {name: statistics.median(times) for name, times in seconds.items()}
     peers = list(peers or (name for name in seconds if not name.startswith(("rowmap", "limit"))))
-    if target is not None and peers:
-        fastest = min(peers, key=lambda name: statistics.median(seconds[name]))
-        reached = ratio(seconds, ours, fastest)
-        verdict = "met" if reached >= target else "MISSED"
-        print(f"\n{reached:.2f}× {fastest}; the target of {target:g}× is {verdict}.", flush=True)
+    peer = min(peers, key=medians.__getitem__)
+    values = {name: count / it if count else it * 1e3 for name, it in medians.items()}
+    ratios = {name: ratio(seconds, ours, name) for name in seconds}
+    unit = f"{unit}/s" if count else "ms"
+    _results.append(
+        dict(
+            title=title,
+            unit=unit,
+            values=values,
+            ratios=ratios,
+            ours=ours,
+            peer=peer,
+            target=target,
+        )
+    )
+    print(f"\n{title}")
+    for name, value in values.items():
+        print(f"  {name:45} {value:15,.2f} {unit} {ratios[name]:8.2f}×", flush=True)
+    if target is not None:
+        print(f"  {target:g}× {peer} is {'met' if ratios[peer] >= target else 'MISSED'}.")
+
+
+def figure(title: str, found: float, most: float | None = None, detail: str = "") -> None:
+    """Prints and records a figure that is no race, with the most that it should be."""
+    _results.append(dict(title=title, found=found, most=most, detail=detail))
+    verdict = "" if most is None else f"At most {most:g} is {'met' if found <= most else 'MISSED'}."
+    print(f"\n{title}: {found:.3f}. {verdict}\n  {detail}", flush=True)
+
+
+def main(sections: Mapping[str, Callable[[], object]]) -> None:
+    """Runs the sections that the command line names, or all of them, and saves their results."""
+    if unknown := set(sys.argv[1:]) - set(sections):
+        sys.exit(f"{', '.join(unknown)}: the sections are {', '.join(sections)}")
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    for number, (name, section) in enumerate(sections.items()):
+        if name in (sys.argv[1:] or sections):
+            _results.clear()
+            section()
+            saved = {"script": Path(sys.argv[0]).stem, "number": number, "results": _results}
+            (RESULTS / f"{saved['script']}-{name}.json").write_text(json.dumps(saved))

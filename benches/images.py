@@ -1,22 +1,17 @@
-"""Augmented image batches, beside torchvision and FFCV.
-
-    ROWMAP_CORPUS=... ROWMAP_FFCV_PYTHON=.../bin/python python benches/images.py [photos] [cifar]
-
-FFCV needs an environment of its own, and is left out when ROWMAP_FFCV_PYTHON is not set.
-"""
+"""Augmented image batches (W3, W3d), beside torchvision and FFCV."""
 
 from __future__ import annotations
 
 import os
 import random
-import subprocess
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
+import ffcv_client
 import numpy as np
 import torch
-from harness import drain, made, race, report, warm
+from harness import CORES, drain, made, main, race, report, warm
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 from torchvision.io import decode_jpeg
@@ -27,10 +22,9 @@ from rowmap import transforms as T
 
 PHOTOS, SMALL = 1280, 50_000
 MEAN, STD = np.array([0.485, 0.456, 0.406]) * 255, np.array([0.229, 0.224, 0.225]) * 255
-CORES = len(os.sched_getaffinity(0))
-FFCV = [os.environ.get("ROWMAP_FFCV_PYTHON", ""), str(Path(__file__).with_name("images_ffcv.py"))]
 
-Contender = Callable[[], object]
+#: What times an epoch, and the mean of each channel over one.
+Contender = tuple[Callable[[], object], Any]
 
 
 def write_photos(folder: Path) -> None:
@@ -46,28 +40,30 @@ def write_photos(folder: Path) -> None:
         crop.save(folder / str(index % 10) / f"{index}.jpg", quality=90, subsampling=2)
 
 
-def ours(name: str, source: Path, size: int, crop: T.Transform, **options) -> Contender:
+def contender(epoch: Callable[[], Iterable[Any]]) -> Contender:
+    means = [np.asarray(batch).mean(axis=(0, 2, 3), dtype=np.float64) for batch in epoch()]
+    return lambda: drain(epoch()), np.mean(means, axis=0)
+
+
+def ours(name: str, source: Path, size: int, crop: T.Transform, **options: Any) -> Contender:
     cache = made(f"{name}.rowmap", lambda path: rowmap.ingest(source, path, **options))
     warm(cache)
     steps = [crop, T.RandomHorizontalFlip(), T.ChannelsFirst(), T.Normalize(MEAN, STD)]
     loader = rowmap.open(cache).loader(batch_size=size, shuffle=True, transforms={"data": steps})
-    return lambda: drain(loader)
+    return contender(lambda: (batch["data"] for batch in loader))
 
 
-def ffcv(server, workload: str, source: Path, mode: str) -> dict[str, Contender]:
-    if server is None:
-        return {}
-    file = made(
-        f"{workload}-{mode}.beton",
-        lambda path: subprocess.run([*FFCV, "write", source, path, mode], check=True),
-    )
+def ffcv(workload: str, source: Path, mode: str) -> Contender:
+    file = made(f"{workload}-{mode}.beton", lambda to: ffcv_client.write(source, to, mode))
     warm(file)
+    return lambda: ffcv_client.ask("time", workload, file), ffcv_client.ask("mean", workload, file)
 
-    def epoch() -> float:
-        print(workload, file, file=server.stdin, flush=True)
-        return float(server.stdout.readline())
 
-    return {f"FFCV {mode}": epoch}
+def checked_race(contenders: dict[str, Contender], rounds: int) -> dict[str, list[float]]:
+    """Each draws crops of its own, so only their means over an epoch can agree."""
+    for name, (_, means) in contenders.items():
+        np.testing.assert_allclose(means, contenders["rowmap"][1], atol=0.05, err_msg=name)
+    return race({name: epoch for name, (epoch, _) in contenders.items()}, rounds)
 
 
 class Photos(Dataset):
@@ -92,37 +88,38 @@ def torchvision(folder: Path) -> Contender:
     batch = torch.empty(64, 3, 224, 224)
     torch.set_num_threads(1)
 
-    def epoch() -> None:
+    def epoch() -> Iterator[Any]:
         for images, _ in loader:
             for target, image in zip(batch, images, strict=True):
                 target.copy_(image).sub_(mean).div_(std)
+            yield batch
 
-    return epoch
+    return contender(epoch)
 
 
-def photos(server) -> None:
+def photos() -> None:
     folder, crop = made("photos", write_photos), T.RandomResizedCrop(224)
     contenders = {
         "rowmap": ours("photos", folder, 64, crop),
         "torchvision": torchvision(folder),
-        **ffcv(server, "photos", folder, "jpg"),
+        "FFCV": ffcv("photos", folder, "jpg"),
         "rowmap, stored pixels": ours("pixels", folder, 64, crop, decode=True),
-        **ffcv(server, "photos", folder, "raw"),
+        "FFCV raw": ffcv("photos", folder, "raw"),
     }
-    seconds = race(contenders, rounds=4)
+    seconds = checked_race(contenders, 7)
 
     def table(title: str, target: float, *names: str) -> None:
-        shown = {name: seconds[name] for name in names if name in seconds}
+        shown = {name: seconds[name] for name in names}
         report(title, shown, count=PHOTOS, unit="images", target=target, ours=names[0])
 
     size = sum(path.stat().st_size for path in folder.glob("*/*.jpg")) / PHOTOS / 1e3
     title = f"W3: {size:.0f} kB JPEG, random resized crop 224, flip, normalise, batch 64"
-    table(title, 1.5, "rowmap", "torchvision", "FFCV jpg")
+    table(title, 2, "rowmap", "torchvision", "FFCV")
     table("W3d: the same from stored pixels", 6, "rowmap, stored pixels", "torchvision")
     table("W3d beside FFCV's stored pixels", 3, "rowmap, stored pixels", "FFCV raw")
 
 
-def cifar(server) -> None:
+def cifar() -> None:
     draws = np.random.default_rng(0)
     source = made(
         "cifar.npy", lambda path: np.save(path, draws.integers(0, 256, (SMALL, 3, 32, 32), "u1"))
@@ -131,22 +128,11 @@ def cifar(server) -> None:
     crop = T.RandomCrop(32, padding=4)
     contenders = {
         "rowmap": ours("cifar", source, 256, crop, labels=labels, layout="chw"),
-        **ffcv(server, "cifar", source, "raw"),
+        "FFCV": ffcv("cifar", source, "raw"),
     }
     title = "CIFAR size: pad 4, crop, flip, normalise, batch 256"
-    report(title, race(contenders, rounds=5), count=SMALL, unit="images")
-
-
-def main() -> None:
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    server = subprocess.Popen([*FFCV, "serve"], **pipes) if FFCV[0] else None
-    try:
-        for workload in sys.argv[1:] or ["photos", "cifar"]:
-            {"photos": photos, "cifar": cifar}[workload](server)
-    finally:
-        if server is not None:
-            server.terminate()
+    report(title, checked_race(contenders, 7), count=SMALL, unit="images")
 
 
 if __name__ == "__main__":
-    main()
+    main({"photos": photos, "cifar": cifar})

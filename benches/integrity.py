@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import mmap
-import os
-import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from blake3 import blake3
-from harness import drain, race, ratio, report, warm
+from harness import CORES, bytes_in, drain, figure, main, race, ratio, report, warm
+from inputs import fashion, floats
 from isal import isal_zlib
-from loading import fashion, floats
 from zlib_ng import zlib_ng
 
 import rowmap
 from rowmap import transforms as T
 
-POOL = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+POOL = ThreadPoolExecutor(CORES)
 
 
 def bare(shards: list[Path], digest: Callable[[mmap.mmap], object]) -> Callable[[], object]:
@@ -36,21 +34,21 @@ def scans(huge: bool) -> None:
     rowmap.gc(cache)
     warm(cache, huge=huge)
     shards = list(cache.glob("shards/*"))
-    size = dict(count=sum(path.stat().st_size for path in shards) / 1e6, unit="MB")
-    pages = "huge" if huge else "small"
+    size = dict(count=bytes_in(*shards), unit="B")
+    pages = "2 MiB" if huge else "4 KiB"
     contenders = {
         "rowmap": lambda: rowmap.verify(cache),
         "rowmap, pread": lambda: rowmap.verify(cache, access="pread"),
         "ISA-L CRC-32": bare(shards, isal_zlib.crc32),
         "zlib-ng CRC-32": bare(shards, zlib_ng.crc32),
     }
-    report(f"verify 2M × 128 f32, {pages} pages", race(contenders, 9), target=0.8, **size)
+    report(f"`verify` of W2 over {pages} pages", race(contenders, 9), target=0.8, **size)
     if huge:
         contenders = {
             "rowmap": lambda: rowmap.checksum(cache),
             "BLAKE3 of the files": bare(shards, lambda map_: blake3(map_).digest()),
         }
-        report("checksum 2M × 128 f32", race(contenders, 5), **size)
+        report("`checksum` of W2", race(contenders, 5), **size)
 
 
 def read_checks(title: str, ds: rowmap.Dataset, size: int, rounds: int, **options: object) -> None:
@@ -67,24 +65,19 @@ def read_checks(title: str, ds: rowmap.Dataset, size: int, rounds: int, **option
         "unchecked, first epoch": lambda: drain(loader(False)),
     }
     seconds = race(contenders, rounds)
-    report(f"Read checks: {title}", seconds, count=len(ds))
-    later = ratio(seconds, "unchecked", "rowmap") - 1
-    first = ratio(seconds, "unchecked, first epoch", "rowmap, first epoch") - 1
-    verdict = "met" if later < 0.05 else "MISSED"
-    print(f"\nChecks add {first:.1%} to the first epoch and {later:.1%} to later ones;", end=" ")
-    print(f"the target of under 5% is {verdict}.", flush=True)
+    later = 100 * (ratio(seconds, "unchecked", "rowmap") - 1)
+    first = 100 * (ratio(seconds, "unchecked, first epoch", "rowmap, first epoch") - 1)
+    detail = f"{first:.0f}% in the first epoch"
+    figure(f"Per cent that read checks add to a later epoch of {title}", later, 5, detail)
 
 
-WORKLOADS: dict[str, Callable[[], None]] = {
+SECTIONS: dict[str, Callable[[], None]] = {
     "verify": lambda: scans(huge=True),
     "verify-small-pages": lambda: scans(huge=False),
-    "w1": lambda: read_checks(
-        "Fashion-MNIST as f32", fashion()[2], 256, 21, transforms={"data": [T.ZeroToOne()]}
-    ),
-    "w2": lambda: read_checks("2M × 128 f32", floats()[2], 1024, 11),
-    "narrow": lambda: read_checks("2M × 4 f32", floats(width=4)[2], 1024, 21),
+    "w1": lambda: read_checks("W1", fashion()[2], 256, 61, transforms={"data": [T.ZeroToOne()]}),
+    "w2": lambda: read_checks("W2", floats()[2], 1024, 21),
+    "narrow": lambda: read_checks("narrow rows", floats(width=4)[2], 1024, 21),
 }
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or WORKLOADS:
-        WORKLOADS[name]()
+    main(SECTIONS)

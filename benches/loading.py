@@ -1,81 +1,37 @@
-"""Shuffled batches (W1, W2) and the time to the first one (W7), beside NumPy and torch."""
+"""Shuffled batches (W1, W2) and the time to the first one (W7), beside every other loader."""
 
 from __future__ import annotations
 
 import ctypes
-import gzip
-import os
+import multiprocessing
 import subprocess
-import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import field
 import numpy as np
 import torch
-from harness import FASHION, drain, made, race, report, warm
+from harness import CORES, drain, made, main, race, report, warm
+from inputs import W2_ROWS, Stored, as_floats, fashion, floats, mapped, scattered
 
 import rowmap
 from rowmap import transforms as T
 
-CORES = len(os.sched_getaffinity(0))
-W2_ROWS = 2_000_000
-
-
-def stored(name: str, make: Callable[[], tuple[Any, Any]]) -> tuple[Path, Path, rowmap.Dataset]:
-    """The same rows as two .npy files and as a cache."""
-
-    def write(folder: Path) -> None:
-        folder.mkdir(exist_ok=True)
-        for part, array in zip(("data", "label"), make(), strict=True):
-            np.save(folder / part, array)
-
-    folder = made(name, write)
-    data, label = folder / "data.npy", folder / "label.npy"
-    return data, label, rowmap.ingest(data, folder / "cache", labels=label)
-
-
-def fashion() -> tuple[Path, Path, rowmap.Dataset]:
-    def idx(name: str, offset: int) -> Any:
-        return np.frombuffer(gzip.decompress((FASHION / name).read_bytes()), np.uint8, -1, offset)
-
-    def make() -> tuple[Any, Any]:
-        images = idx("train-images-idx3-ubyte.gz", 16).reshape(-1, 28, 28)
-        return images, idx("train-labels-idx1-ubyte.gz", 8).astype(np.int64)
-
-    return stored("fashion", make)
-
-
-def floats(rows: int = W2_ROWS, width: int = 128) -> tuple[Path, Path, rowmap.Dataset]:
-    rng = np.random.default_rng(0)
-    return stored(
-        f"floats-{rows}x{width}",
-        lambda: (rng.random((rows, width), np.float32), rng.integers(0, 10, rows)),
-    )
+warnings.filterwarnings("ignore", "The given NumPy array is not writable")
 
 
 def numpy_epoch(data: Any, label: Any, size: int, order: Any = None) -> Iterator[tuple[Any, Any]]:
-    order = np.random.default_rng().permutation(len(data)) if order is None else order
-    for start in range(0, len(order), size):
-        rows = order[start : start + size]
-        x = data.take(rows, axis=0)
-        if x.dtype == np.uint8:
-            x = x.astype(np.float32)
-            x /= 255
-        yield x, label.take(rows)
+    for rows in scattered(len(data), size) if order is None else [order]:
+        yield as_floats(data.take(rows, axis=0)), label.take(rows)
 
 
 def torch_epoch(data: Any, label: Any, size: int, order: Any = None) -> Iterator[tuple[Any, Any]]:
     for rows in (torch.randperm(len(data)) if order is None else order).split(size):
         x = data.index_select(0, rows)
         yield x.float().div_(255) if x.dtype == torch.uint8 else x, label.index_select(0, rows)
-
-
-def mapped(path: Path) -> Any:
-    # A plain array over the map: NumPy's memmap class adds a cost to every call.
-    return np.asarray(np.load(path, mmap_mode="r"))
 
 
 def bare_loop(data: Any, label: Any, size: int) -> Callable[[], object]:
@@ -91,21 +47,25 @@ def bare_loop(data: Any, label: Any, size: int) -> Callable[[], object]:
     return lambda: epoch(data.ctypes, label.ctypes, order.ctypes, *map(ctypes.c_size_t, sizes))
 
 
+def scaling(data: Any) -> dict[str, list[T.Transform]]:
+    return {"data": [T.ZeroToOne()] if data.dtype == np.uint8 else []}
+
+
 def epochs(
     title: str,
-    files: tuple[Path, Path, rowmap.Dataset],
+    files: Stored,
     size: int,
     target: float | None = None,
     huge: bool = True,
+    with_field: bool = False,
 ) -> None:
+    others = field.contenders(files, size) if with_field else {}
     warm(*files, huge=huge)
     data, label, ds = mapped(files[0]), mapped(files[1]), files[2]
-    with warnings.catch_warnings(action="ignore"):
-        tensors = torch.from_numpy(data), torch.from_numpy(label)
-    transforms = {"data": [T.ZeroToOne()] if data.dtype == np.uint8 else []}
+    tensors = torch.from_numpy(data), torch.from_numpy(label)
 
-    def loader(dataset: rowmap.Dataset = ds, threads: int | None = None) -> rowmap.Loader:
-        return dataset.loader(size, shuffle=True, transforms=transforms, threads=threads)
+    def loader(threads: int | None = None) -> rowmap.Loader:
+        return ds.loader(size, shuffle=True, transforms=scaling(data), threads=threads)
 
     batch = next(iter(loader()))
     rows = torch.from_numpy(batch.indices)
@@ -121,16 +81,47 @@ def epochs(
     contenders = {
         "rowmap": lambda: drain(all_cores),
         "rowmap, 1 thread": lambda: drain(one_core),
-        "rowmap, first epoch after opening": lambda: drain(loader(rowmap.open(ds))),
         "NumPy take": lambda: drain(numpy_epoch(data, label, size)),
         "torch index_select": lambda: on_torch(CORES),
         "torch index_select, 1 thread": lambda: on_torch(1),
         "limit: a bare loop": bare_loop(data, label, size),
     }
-    report(title, race(contenders, 21 if len(ds) < 10**5 else 7), count=len(ds), target=target)
+    seconds = race(contenders, 31 if len(ds) < 10**5 else 11)
+    report(title, seconds, count=len(ds), target=target)
+    if others:
+        seconds = race({"rowmap": contenders["rowmap"], **others}, 3)
+        report(f"{title.partition(':')[0]} beside other stores", seconds, count=len(ds))
 
 
-def first_batch(rows: int) -> None:
+def first_epoch_of(who: str, data: Path, label: Path, cache: Path, size: int) -> float:
+    start = time.perf_counter()
+    if who == "rowmap":
+        ds = rowmap.open(cache)
+        drain(ds.loader(size, shuffle=True, transforms=scaling(ds["data"])))
+    elif who == "NumPy take":
+        drain(numpy_epoch(mapped(data), mapped(label), size))
+    else:
+        torch.set_num_threads(1 if who.endswith("1 thread") else CORES)
+        drain(torch_epoch(torch.from_numpy(mapped(data)), torch.from_numpy(mapped(label)), size))
+    return time.perf_counter() - start
+
+
+def first_epoch(title: str, files: Stored, size: int) -> None:
+    """Each epoch runs in a new process, which has imported its modules and mapped nothing."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["loading"])
+
+    def in_new_process(who: str) -> float:
+        with context.Pool(1) as pool:
+            return pool.apply(first_epoch_of, (who, files[0], files[1], files[2].path, size))
+
+    warm(*files)
+    names = ["rowmap", "NumPy take", "torch index_select", "torch index_select, 1 thread"]
+    seconds = race({name: lambda name=name: in_new_process(name) for name in names}, 7)
+    report(title, seconds, count=len(files[2]))
+
+
+def first_batch(rows: int, target: float | None = None) -> None:
     data, label, ds = floats(rows)
 
     def until_first(begin: Callable[[], Iterator[Any]]) -> float:
@@ -147,19 +138,20 @@ def first_batch(rows: int) -> None:
         "NumPy": lambda: until_first(lambda: numpy_epoch(mapped(data), mapped(label), 1024)),
     }
     warm(data, label, ds)
-    report(f"W7: open {rows:,} rows and get the first batch", race(contenders, 11), target=5)
+    report(f"W7: open {rows:,} rows and get the first batch", race(contenders, 11), target=target)
 
 
-WORKLOADS: dict[str, Callable[[], None]] = {
-    "w1": lambda: epochs("W1: Fashion-MNIST as f32, batches of 256", fashion(), 256, 2),
-    "w2": lambda: epochs("W2: 2M × 128 f32, batches of 1024", floats(), 1024, 2),
-    "w2-small-pages": lambda: epochs("W2 over small pages", floats(), 1024, huge=False),
-    "w7-small": lambda: first_batch(W2_ROWS // 10),
-    "w7": lambda: first_batch(W2_ROWS),
-    "narrow": lambda: epochs("2M × 4 f32, batches of 1024", floats(width=4), 1024),
+SECTIONS: dict[str, Callable[[], None]] = {
+    "w1": lambda: epochs("W1: Fashion-MNIST as f32, batch 256", fashion(), 256, 3, with_field=True),
+    "w2": lambda: epochs("W2: 2M × 128 f32, batch 1024", floats(), 1024, 3, with_field=True),
+    "w2-small-pages": lambda: epochs("W2 over 4 KiB pages", floats(), 1024, huge=False),
+    "narrow": lambda: epochs("Narrow rows: 2M × 4 f32, batch 1024", floats(width=4), 1024),
     "small-batches": lambda: epochs("W1 in batches of 32", fashion(), 32),
+    "w1-first": lambda: first_epoch("W1, first epoch in a new process", fashion(), 256),
+    "w2-first": lambda: first_epoch("W2, first epoch in a new process", floats(), 1024),
+    "w7": lambda: first_batch(W2_ROWS, 5),
+    "w7-small": lambda: first_batch(W2_ROWS // 10),
 }
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or WORKLOADS:
-        WORKLOADS[name]()
+    main(SECTIONS)

@@ -4,14 +4,16 @@ Three in four predictions are right, as a trained model's are. Each peer runs bo
 in chunks that stay in cache. The limit is a bare read of the same bytes on all cores.
 """
 
-import os
 import warnings
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from harness import made, race, report, warm
+from harness import CORES, made, main, race, report, warm
 from torchmetrics.functional.classification import multiclass_accuracy
 
 import rowmap
@@ -19,10 +21,13 @@ from rowmap import metrics
 
 ELEMENTS = 50_000_000
 CHUNK_ELEMENTS = 1_000_000
+POOL = ThreadPoolExecutor(CORES)
+
+Peers = dict[str, Callable[[], float]]
 
 
-def data(classes):
-    def write(folder):
+def data(classes: int) -> tuple[list[Any], list[Any]]:
+    def write(folder: Path) -> None:
         rng, rows = np.random.default_rng(0), ELEMENTS // classes
         logits, labels = (
             rng.standard_normal((rows, classes), "f4"),
@@ -41,14 +46,15 @@ def data(classes):
     return columns, [np.asarray(np.load(file, mmap_mode="r")) for file in files]
 
 
-def run(classes, pool, threads):
+def run(classes: int) -> None:
+    torch.set_num_threads(CORES)
     columns, arrays = data(classes)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # torch warns that the maps are read-only.
         tensors = [torch.from_numpy(array) for array in arrays]
     rows, step = len(arrays[0]), CHUNK_ELEMENTS // classes
 
-    def both(name, total, sides):
+    def both(name: str, total: Callable[..., Any], sides: list[Any]) -> Peers:
         """A peer's mean, from a function that sums over some rows."""
         chunks = [[side[start : start + step] for side in sides] for start in range(0, rows, step)]
         return {
@@ -56,8 +62,8 @@ def run(classes, pool, threads):
             f"{name} in chunks": lambda: sum(float(total(*chunk)) for chunk in chunks) / rows,
         }
 
-    def compare(title, metric, target, peers):
-        def ours():
+    def compare(title: str, metric: metrics.Metric, target: float, peers: Peers) -> None:
+        def ours() -> float:
             metric.reset()
             metric.update(*columns)
             return metric.compute()
@@ -67,12 +73,12 @@ def run(classes, pool, threads):
             np.testing.assert_allclose(value(), ours(), rtol=1e-3, err_msg=name)
         # A returned float would be taken for a contender's own timing.
         timed = {name: lambda value=value: [value()] for name, value in contenders.items()}
-        words = np.array_split(np.asarray(arrays[0]).reshape(-1).view(np.int64), threads)
-        timed["limit: bare read"] = lambda: list(pool.map(np.bitwise_xor.reduce, words))
-        seconds = race(timed, rounds=5, warm_up=False)
-        report(f"W6 {title}, {rows:,} × {classes:,} f32", seconds, target=target)
+        words = np.array_split(np.asarray(arrays[0]).reshape(-1).view(np.int64), CORES)
+        timed["limit: bare read"] = lambda: list(POOL.map(np.bitwise_xor.reduce, words))
+        seconds = race(timed, rounds=7)
+        report(f"W6: {title}, {rows:,} × {classes:,} f32", seconds, target=target)
 
-    def torchmetrics_hits(x, y):
+    def torchmetrics_hits(x: Any, y: Any) -> Any:
         return multiclass_accuracy(x, y, classes, "micro", validate_args=False) * len(y)
 
     accuracy = both("NumPy", lambda x, y: np.count_nonzero(x.argmax(1) == y), arrays)
@@ -80,7 +86,7 @@ def run(classes, pool, threads):
     accuracy |= both("torchmetrics", torchmetrics_hits, tensors)
     compare("accuracy", metrics.Accuracy(), 2.5, accuracy)
 
-    def numpy_loss(x, y):
+    def numpy_loss(x: Any, y: Any) -> Any:
         shifted = x - x.max(1, keepdims=True)
         own = shifted[np.arange(len(y)), y]
         return (np.log(np.exp(shifted, out=shifted).sum(1)) - own).sum()
@@ -96,8 +102,4 @@ def run(classes, pool, threads):
 
 
 if __name__ == "__main__":
-    cores = len(os.sched_getaffinity(0))
-    torch.set_num_threads(cores)
-    with ThreadPoolExecutor(cores) as readers:
-        for width in (1000, 10):
-            run(width, readers, cores)
+    main({"1000": lambda: run(1000), "10": lambda: run(10)})

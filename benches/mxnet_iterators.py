@@ -13,13 +13,12 @@ import struct
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import DATA, FASHION, made, race, report, warm
-
-CORES = len(os.sched_getaffinity(0))
+from harness import CORES, DATA, FASHION, made, main, race, report, warm
 
 
 def epoch(iterator: Any) -> tuple[float, int, float]:
@@ -126,7 +125,7 @@ def compare(kind: str, parameters: dict[str, Any]) -> None:
 
         (_, rows, labels), (_, their_rows, their_labels) = epoch(ours), theirs()
         assert rows == their_rows and (labels == their_labels or kind == "MNISTIter")
-        seconds = race({"rowmap": lambda: epoch(ours)[0], "MXNet": lambda: theirs()[0]}, 5, False)
+        seconds = race({"rowmap": lambda: epoch(ours)[0], "MXNet": lambda: theirs()[0]}, 9, False)
     report(kind, seconds, count=rows, target=2)
 
 
@@ -134,6 +133,4 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["serve"]:
         serve(*sys.argv[2:])
     else:
-        for name, given in workloads().items():
-            if name in sys.argv[1:] or not sys.argv[1:]:
-                compare(name, given)
+        main({kind: partial(compare, kind, given) for kind, given in workloads().items()})

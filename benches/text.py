@@ -1,29 +1,28 @@
-"""Ingesting CSV (W4) and LibSVM (W4s), and shuffled sparse batches (W5).
-
-Every ingest is timed to the point where its output is synced to disk. Name sections to run only
-those: `python benches/text.py csv libsvm sparse`.
-"""
+"""Ingesting CSV (W4) and LibSVM (W4s) until synced to disk, and shuffled sparse batches (W5)."""
 
 from __future__ import annotations
 
-import os
-import shutil
+import subprocess
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
-from harness import DATA, drain, made, race, report, warm
+from harness import DATA, drain, figure, made, main, race, ratio, report, synced, warm
 from sklearn.datasets import load_svmlight_file
 
 import rowmap
 
 FIELDS = [f"x{field}" for field in range(128)]
 SPARSE_ROWS, SPARSE_WIDTH, VALUES_A_ROW = 300_000, 1_000_000, 40
-OUT = DATA / "text-output"
+#: Prints an ingest's peak memory in KiB. A child's own `ru_maxrss` starts at its parent's.
+PEAK = """
+import re, sys, rowmap
+rowmap.ingest(*sys.argv[1:])
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
 
 
 def write_csv(path: Path, rows: int, decimals: int | None) -> None:
@@ -47,54 +46,27 @@ def w4s() -> Path:
     return made("w4s.libsvm", write_libsvm)
 
 
-def clear() -> None:
-    shutil.rmtree(OUT, ignore_errors=True)
-    OUT.mkdir()
-    sync(DATA)
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    os.fsync(descriptor)
-    os.close(descriptor)
-
-
-def synced(write: Callable[[Path], object]) -> Callable[[], float]:
-    """Times a contender that writes to the path that it is given, which does not exist yet."""
-
-    def run() -> float:
-        clear()
-        start = time.perf_counter()
-        write(OUT / "output")
-        for path in [*OUT.iterdir(), OUT]:
-            sync(path)
-        return time.perf_counter() - start
-
-    return run
-
-
 def race_csv(title: str, source: Path, target: float | None) -> None:
     told: dict[str, Any] = {"has_header": False, "schema": dict.fromkeys(FIELDS, pl.Float32)}
 
     writers: dict[str, Callable[[Path], object]] = {
         "rowmap": lambda path: rowmap.ingest(source, path),
-        "rowmap, one thread": lambda path: rowmap.ingest(source, path, threads=1),
+        "rowmap, 1 thread": lambda path: rowmap.ingest(source, path, threads=1),
         "polars, read and write": lambda path: pl.read_csv(source, **told).write_ipc(path),
         "polars, streaming": lambda path: pl.scan_csv(source, **told).sink_ipc(path),
         "limit: writing the output alone": lambda path: path.write_bytes(output),
     }
     warm(source)
-    clear()
-    ours = rowmap.ingest(source, OUT / "check")[:]["data"]
+    ours = rowmap.ingest(source, source.with_suffix(".rowmap"))[:]["data"]
     np.testing.assert_array_equal(ours[::50], pl.read_csv(source, **told)[::50].to_numpy())
     output = ours.tobytes()
     del ours
-    seconds = race({name: synced(write) for name, write in writers.items()}, 5, warm_up=False)
+    seconds = race({name: synced(write) for name, write in writers.items()}, 7)
     report(f"{title}, {source.stat().st_size / 1e6:.0f} MB", seconds, target=target)
 
 
 def csv() -> None:
-    race_csv("W4: ingest a CSV of 250k × 128 with six decimals", w4(), 1.5)
+    race_csv("W4: ingest a CSV of 250k × 128 with six decimals", w4(), 2)
     precise = made("w4-precise.csv", lambda path: write_csv(path, 50_000, None))
     race_csv("Ingest a CSV of 50k × 128 with 17 digits", precise, None)
 
@@ -106,6 +78,9 @@ def libsvm() -> None:
         matrix, labels = load_svmlight_file(source, dtype=np.float32)
         np.savez(path, matrix.data, matrix.indices, matrix.indptr, labels)
 
+    matrix, labels = load_svmlight_file(source, dtype=np.float32)
+    rows = rowmap.ingest(source, DATA / "w5.rowmap").take(np.arange(SPARSE_ROWS))
+    assert (rows["data"].to_scipy() != matrix).nnz == 0 and (rows["label"] == labels).all()
     ours = synced(lambda path: rowmap.ingest(source, path))
     warm(source)
     seconds = race({"rowmap": ours, "scikit-learn": synced(with_scikit_learn)}, 3, warm_up=False)
@@ -136,8 +111,28 @@ def sparse() -> None:
     report("W5: shuffled sparse batches of 1024", seconds, count=SPARSE_ROWS, target=2.5)
 
 
+def tenfold() -> None:
+    def peak(source: Path, output: Path) -> None:
+        command = [sys.executable, "-c", PEAK, str(source), str(output)]
+        peaks[source] = max(peaks.get(source, 0), int(subprocess.check_output(command)) / 1024)
+
+    peaks: dict[Path, float] = {}
+    for name, small in ("W4", w4()), ("W4s", w4s()):
+        large = DATA / f"ten-{small.name}"
+        with open(large, "wb") as file:
+            file.writelines([small.read_bytes()] * 10)
+        warm(small, large)
+        sources = {"small": small, "large": large}
+        runs = {key: synced(lambda to, it=it: rowmap.ingest(it, to)) for key, it in sources.items()}
+        figure(f"{name} at ten times the size: time", ratio(race(runs, 3, False), "small", "large"))
+        for source in sources.values():
+            synced(lambda to, source=source: peak(source, to))()
+        detail = f"{peaks[small]:.0f} MiB, then {peaks[large]:.0f} MiB, with Python's own"
+        figure(
+            f"{name} at ten times the size: peak memory", peaks[large] / peaks[small], detail=detail
+        )
+        large.unlink()
+
+
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in [csv, libsvm, sparse]}
-    for name in sys.argv[1:] or sections:
-        sections[name]()
-    shutil.rmtree(OUT, ignore_errors=True)
+    main({section.__name__: section for section in [csv, libsvm, sparse, tenfold]})

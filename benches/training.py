@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from harness import drain, made, race, ratio, report, warm
-from loading import fashion, floats, mapped
+from harness import drain, made, main, race, report, warm
+from inputs import fashion, floats, mapped
 
 import rowmap
 from rowmap import transforms as T
@@ -27,21 +26,21 @@ def overheads(title: str, ds: rowmap.Dataset, size: int, rounds: int) -> None:
     options: dict[str, Any] = {"shuffle": True, "transforms": transforms}
     train, val = ds.split([0.9, 0.1])
     loaders = {
-        "rowmap": ds.loader(size, **options),
+        "plain loader": ds.loader(size, **options),
         "torch loader": rowmap.torch.Loader(ds, size, **options),
-        "split": train.loader(size, **options),
+        "a split": train.loader(size, **options),
         "concat": rowmap.concat(train, val).loader(size, **options),
         "mix": rowmap.mix([train, val], [1, 1], len(ds)).loader(size, **options),
         "balance": ds.loader(size, balance="label", **options),
     }
     seconds = race({name: lambda it=it: drain(it) for name, it in loaders.items()}, rounds)
     # The split has fewer rows, so each time is scaled to the whole dataset's.
-    seconds["split"] = [each * len(ds) / len(train) for each in seconds["split"]]
-    report(title, seconds, count=len(ds))
-    for name in "torch loader", "split":
-        share = ratio(seconds, name, "rowmap")
-        verdict = "met" if share >= KEPT else "MISSED"
-        print(f"\nThe {name} keeps {share:.2f} of the rate; the target of {KEPT} is {verdict}.")
+    seconds["a split"] = [each * len(ds) / len(train) for each in seconds["a split"]]
+    against: dict[str, Any] = {"count": len(ds), "target": KEPT, "peers": ["plain loader"]}
+    tensors = {name: seconds[name] for name in ("plain loader", "torch loader")}
+    report(f"{title} through the torch loader", tensors, ours="torch loader", **against)
+    del seconds["torch loader"]
+    report(f"{title} over a split", seconds, ours="a split", **against)
 
 
 def dataloader() -> None:
@@ -115,14 +114,13 @@ def windows(size: int, dtype: str, target: float | None) -> None:
     )
 
 
-WORKLOADS: dict[str, Callable[[], None]] = {
-    "w1": lambda: overheads("Views and tensors on W1", fashion()[2], 256, 41),
-    "w2": lambda: overheads("Views and tensors on W2", floats()[2], 1024, 11),
+SECTIONS: dict[str, Callable[[], None]] = {
+    "w1": lambda: overheads("W1", fashion()[2], 256, 41),
+    "w2": lambda: overheads("W2", floats()[2], 1024, 11),
     "dataloader": dataloader,
     "windows": lambda: windows(32, "uint16", 2),
     "windows-i64": lambda: windows(32, "int64", 2),
 }
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or WORKLOADS:
-        WORKLOADS[name]()
+    main(SECTIONS)

@@ -1,4 +1,4 @@
-"""The Python in the README and the manual runs, its links lead somewhere, and the examples learn."""
+"""The code in the README and the manual runs, its links lead somewhere, and the examples learn."""
 
 import os
 import re

@@ -1,0 +1,102 @@
+"""Writes the latest results into docs/benchmarks.md, and draws the main ones."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import matplotlib.pyplot as plt
+from harness import RESULTS
+
+PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
+HEADINGS = {
+    "loading": "Shuffled batches",
+    "images": "Images",
+    "text": "CSV and LibSVM",
+    "tables": "Typed tables",
+    "metrics": "Metrics",
+    "integrity": "Checks",
+    "scale": "Cold and large data",
+    "training": "Views and PyTorch",
+    "mxnet_iterators": "MXNet's iterators, from the second epoch on",
+}
+
+Result = dict[str, Any]
+
+
+def number(value: float) -> str:
+    """Three digits, with a prefix from ten thousand on."""
+    for size, prefix in (1e9, "G"), (1e6, "M"), (1e3, "k"):
+        if value >= max(size, 1e4):
+            return f"{value / size:.3g}{prefix}"
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def race_row(result: Result) -> list[str]:
+    values, ours, peer, target = (result[it] for it in ("values", "ours", "peer", "target"))
+    reached = result["ratios"][peer]
+    verdict = f"{target:g}×{'' if reached >= target else ', **missed**'}" if target else ""
+    others = (f"{name}: {number(it)}" for name, it in values.items() if name not in (ours, peer))
+    return [
+        result["title"],
+        f"{number(values[ours])} {result['unit']}",
+        f"{peer}: {number(values[peer])}",
+        f"{number(reached)}×",
+        verdict,
+        "; ".join(others).replace("limit: ", "limit, "),
+    ]
+
+
+def figure_row(result: Result) -> list[str]:
+    found, most = result["found"], result["most"]
+    verdict = "" if most is None else f"{most:g}{'' if found <= most else ', **missed**'}"
+    return [result["title"], number(found), verdict, result["detail"]]
+
+
+def table(head: list[str], rows: list[list[str]]) -> list[str]:
+    lines = ["| " + " | ".join(row) + " |" for row in [head, ["---"] * len(head), *rows]]
+    return [*lines, ""] if rows else []
+
+
+def chart(results: list[Result]) -> None:
+    """The numbered workloads: a bar for rowmap, and marks for the target and the limit."""
+    shown = [it for it in results if re.match(r"W\d\w?:", it["title"]) and it.get("target")]
+    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "rowmap", "font.size": 9})
+    _, axes = plt.subplots(figsize=(10, 0.36 * len(shown) + 1), layout="constrained")
+    for row, result in enumerate(sorted(shown, key=lambda it: it["title"].partition(":")[0])):
+        reached = result["ratios"][result["peer"]]
+        limits = [reached / it for name, it in result["ratios"].items() if name.startswith("limit")]
+        axes.barh(result["title"], reached - 1, left=1, color="#5b9bd5")
+        axes.plot(result["target"], row, "k|", markersize=16, label="target")
+        axes.plot(limits, [row] * len(limits), "D", color="#c55a11", label="limit")
+        words = f"  {number(reached)}× {result['peer']}"
+        axes.text(max(reached, result["target"], *limits) * 1.03, row, words, va="center")
+    handles, labels = axes.get_legend_handles_labels()
+    axes.legend(handles[:2], labels[:2], loc="upper right")
+    axes.set(xscale="log", xlim=(0.8, 100), xlabel="rowmap's speed over the fastest peer's")
+    axes.set_xticks([1, 2, 3, 5, 10, 20, 50], ["1×", "2×", "3×", "5×", "10×", "20×", "50×"])
+    axes.invert_yaxis()
+    plt.savefig(PAGE.with_suffix(".svg"), metadata={"Date": None, "Creator": None})
+
+
+def publish() -> None:
+    saved = [json.loads(path.read_text()) for path in RESULTS.glob("*.json")]
+    saved.sort(key=lambda section: section["number"])
+    lines, everything = ["", ""], []
+    for script, heading in HEADINGS.items():
+        results = [it for each in saved if each["script"] == script for it in each["results"]]
+        races = [race_row(it) for it in results if "peer" in it]
+        figures = [figure_row(it) for it in results if "found" in it]
+        lines += [f"### {heading} (`{script}`)", ""]
+        lines += table(["Workload", "rowmap", "Fastest peer", "Ratio", "Target", "Others"], races)
+        lines += table(["Figure", "Found", "At most", "Detail"], figures)
+        everything += results
+    before, marker, _ = PAGE.read_text().partition("<!-- benches/publish.py writes the rest. -->")
+    PAGE.write_text(before + marker + "\n".join(lines))
+    chart(everything)
+
+
+if __name__ == "__main__":
+    publish()

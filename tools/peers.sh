@@ -1,0 +1,24 @@
+# Sourced by .ci/run and benches/run, from the repository's root: installs what rowmap is compared with.
+
+[ -x .venv/bin/pip ] || python3 -m venv .venv
+.venv/bin/pip install --quiet uv
+
+as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
+as_root apt-get update -qq
+
+apt_install() {
+  as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "$@" > /dev/null
+}
+
+# Installs packages in target/NAME, for a peer that cannot share an environment with the rest.
+own_environment() {
+  [ -x "target/$1/bin/python" ] || python3 -m venv "target/$1"
+  .venv/bin/uv pip install --quiet --python "target/$1" "${@:2}"
+}
+
+install_mxnet() {
+  apt_install libquadmath0 libgomp1
+  own_environment mxnet 'mxnet==1.9.1' 'numpy<1.24' 'opencv-python-headless<4.10'
+  export ROWMAP_MXNET_PYTHON=$PWD/target/mxnet/bin/python
+}
