@@ -200,6 +200,7 @@ pub(crate) fn lossy_path<S: serde::Serializer>(path: &Path, to: S) -> Result<S::
 }
 
 /// Escapes control and direction characters, so that users' text stays text on a terminal.
+#[doc(hidden)]
 pub fn printable(text: impl Display) -> String {
     let mut shown = String::new();
     for c in text.to_string().chars() {

@@ -52,7 +52,9 @@ mod ops;
 #[cfg(feature = "ingest")]
 pub mod compat;
 
-pub use error::{Damage, Error, Location, Result, printable};
+#[doc(hidden)]
+pub use error::printable;
+pub use error::{Damage, Error, Location, Result};
 #[cfg(feature = "ingest")]
 pub use ingest::{
     Freed, GcOptions, Ingest, Ingested, Part, RepairOptions, Repaired, Rows, SkippedRow, Status,

@@ -17,6 +17,38 @@ from numpy.typing import ArrayLike
 
 from ._dtypes import dtype_name
 
+__all__ = [
+    "Cast",
+    "CenterCrop",
+    "ChannelsFirst",
+    "ChannelsLast",
+    "Clamp",
+    "ColorJitter",
+    "Decode",
+    "FillNaN",
+    "FitCrop",
+    "Flatten",
+    "HlsJitter",
+    "NegOneToOne",
+    "Normalize",
+    "OneHot",
+    "Pad",
+    "PcaNoise",
+    "RandomAffine",
+    "RandomAreaCrop",
+    "RandomCrop",
+    "RandomGain",
+    "RandomHorizontalFlip",
+    "RandomResizedCrop",
+    "RandomSquareCrop",
+    "RandomVerticalFlip",
+    "RandomWarp",
+    "Resize",
+    "ToDense",
+    "Transform",
+    "ZeroToOne",
+]
+
 Ints = int | Sequence[int]
 Floats = float | Sequence[float]
 #: A name in any letter case, or a member of one of torchvision's enums.

@@ -18,4 +18,4 @@ pub use part::{Part, SkippedRow};
 pub use provenance::Status;
 pub(crate) use provenance::{Provenance, Record};
 pub use repair::{RepairOptions, Repaired, repair};
-pub use writer::*;
+pub use writer::{Rows, Writer};

@@ -182,6 +182,7 @@ impl Dataset {
     }
 
     /// The row number for an index that may count back from the end.
+    #[doc(hidden)]
     pub fn row_number(&self, index: i64) -> Result<u64> {
         let row = if index < 0 { self.rows.checked_add_signed(index) } else { Some(index as u64) };
         row.filter(|&row| row < self.rows)

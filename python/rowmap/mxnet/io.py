@@ -13,6 +13,18 @@ from .._dtypes import NUMPY, Array, dtype_name
 from .._errors import warn
 from .._values import Sparse
 
+__all__ = [
+    "CSRNDArray",
+    "CSVIter",
+    "DataBatch",
+    "DataDesc",
+    "DataIter",
+    "ImageRecordIter",
+    "LibSVMIter",
+    "MNISTIter",
+    "NDArray",
+]
+
 # Scripts give these as 0 and 1 too.
 _SWITCHES = {
     *("flat", "mirror", "rand_crop", "rand_mirror", "random_resized_crop"),

@@ -58,6 +58,7 @@ impl Rows<'_> {
 
     /// Reports rows whose values the program could not make, each with the reason. They fail the
     /// write, or are skipped and recorded, as [`on_error`](crate::IngestOptions::on_error) says.
+    #[doc(hidden)]
     #[must_use]
     pub fn with_bad_rows(self, rows: impl IntoIterator<Item = (usize, String)>) -> Self {
         Self { bad: rows.into_iter().collect(), ..self }

@@ -22,6 +22,7 @@ use std::ffi::OsString;
 
 use clap::Parser;
 use output::Failure;
+#[doc(hidden)]
 pub use watch::watch;
 
 /// A memory-mapped columnar dataset cache for machine learning.
