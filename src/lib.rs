@@ -66,7 +66,7 @@ pub use load::{
 };
 pub use ops::{
     Bench, BenchOptions, Checksum, ChecksumOptions, ClassCount, EvalInput, EvalOptions,
-    FlaggedRows, Stats, StatsOptions, Verification, VerifyOptions, eval, verify,
+    FlaggedRows, Stats, StatsOptions, Verification, VerifyOptions, eval, eval_with, verify,
 };
 #[cfg(feature = "ingest")]
 pub use ops::{ExportFormat, ExportOptions, Info, IngestInfo, SheetOptions};

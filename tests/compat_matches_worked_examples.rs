@@ -2,7 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 use ndarray::{Array2, array};
-use rowmap::compat::{CSVIter, Prediction, Preset, Presets, Stream};
+use rowmap::compat::{CSVIter, MetricList, Prediction, Preset, Stream};
 use rowmap::metric::Metric;
 use rowmap::{Tensor, Value};
 
@@ -57,10 +57,10 @@ fn a_norm_is_of_each_whole_batch() {
 #[test]
 fn lists_print_every_member_and_keep_the_first_of_a_name() {
     let accuracy = Preset::accuracy("train", Prediction::Argmax, 0.0);
-    let mut list = Presets(vec![
+    let mut list = MetricList(vec![
         accuracy,
         Preset::norm("train", 1),
-        Preset::cross_entropy("train").named("acc"),
+        Preset::cross_entropy("train").with_name("acc"),
     ]);
     list.update(&p(), &array![0, 1, 1], 0).unwrap();
     list.merge(&list.clone()).unwrap();

@@ -96,7 +96,8 @@ fn eval_gives_the_same_bits_on_any_number_of_threads_and_can_be_cancelled() -> R
     let labels = Array1::from_shape_fn(3000, |i| (i * 7 % 400) as i64);
     let run = |options: EvalOptions| {
         let mut loss = CrossEntropy::default().logits(true);
-        options.eval(&mut loss, (&logits).into(), Some((&labels).into())).map(|()| loss)
+        rowmap::eval_with(&mut loss, (&logits).into(), Some((&labels).into()), &options)
+            .map(|()| loss)
     };
     let alone = run(EvalOptions::default().threads(1))?;
     assert_eq!((alone.count(), &alone), (3000, &run(EvalOptions::default().threads(5))?));

@@ -102,8 +102,8 @@ impl Preset {
         plain(py, &self.0)
     }
 
-    fn named(&self, name: &str) -> Self {
-        Self(self.0.clone().named(name))
+    fn with_name(&self, name: &str) -> Self {
+        Self(self.0.clone().with_name(name))
     }
 
     fn added(

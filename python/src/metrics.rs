@@ -225,7 +225,9 @@ fn feed(
         (Tensor(rows), Some(Tensor(labels))) => {
             Ok(py.detach(|| metric.update(rows, labels, options.pad))?)
         }
-        (rows, labels) => watched(py, &options.progress, || options.eval(metric, rows, labels)),
+        (rows, labels) => {
+            watched(py, &options.progress, || rowmap::eval_with(metric, rows, labels, &options))
+        }
     }
 }
 

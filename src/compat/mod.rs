@@ -24,6 +24,6 @@ mod tables;
 
 pub use images::ImageRecordIter;
 pub use iter::{DataBatch, DataDesc, DataIter};
-pub use presets::{Prediction, Preset, Presets};
+pub use presets::{MetricList, Prediction, Preset};
 pub use stream::Stream;
 pub use tables::{CSVIter, LibSVMIter, MNISTIter};

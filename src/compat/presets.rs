@@ -76,7 +76,7 @@ impl Preset {
 
     /// The same metric as `{phase}_{name}`.
     #[must_use]
-    pub fn named(self, name: &str) -> Self {
+    pub fn with_name(self, name: &str) -> Self {
         Self { name: name.into(), ..self }
     }
 
@@ -150,9 +150,9 @@ impl fmt::Display for Preset {
 
 /// A list of presets that all get the same batches. It prints a space after each.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Presets(pub Vec<Preset>);
+pub struct MetricList(pub Vec<Preset>);
 
-impl Presets {
+impl MetricList {
     /// Changes every member or, on an error, none.
     fn change(&mut self, mut each: impl FnMut(usize, &mut Preset) -> Result<()>) -> Result<()> {
         let mut changed = self.0.clone();
@@ -162,7 +162,7 @@ impl Presets {
     }
 }
 
-impl Metric for Presets {
+impl Metric for MetricList {
     /// Each name's value. Of members with one name, the first counts.
     type Output = Vec<(String, f64)>;
 
@@ -199,7 +199,7 @@ impl Metric for Presets {
     }
 }
 
-impl fmt::Display for Presets {
+impl fmt::Display for MetricList {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().try_for_each(|member| write!(f, "{member} "))
     }

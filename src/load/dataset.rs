@@ -217,14 +217,14 @@ impl Dataset {
         Ok(Batch { columns: self.columns.clone(), values, indices: Indices::Range(rows), pad: 0 })
     }
 
-    /// The first `count` rows, or all if there are fewer.
-    pub fn head(&self, count: u64) -> Result<Batch> {
-        self.slice(0..count.min(self.rows))
+    /// The first `n` rows, or all if there are fewer.
+    pub fn head(&self, n: u64) -> Result<Batch> {
+        self.slice(0..n.min(self.rows))
     }
 
-    /// The first `count` rows of the shuffle with this seed, or all if there are fewer.
-    pub fn sample(&self, count: u64, seed: u64) -> Result<Batch> {
-        let mut rows: Vec<u64> = (0..count.min(self.rows)).collect();
+    /// The first `n` rows of the shuffle with this seed, or all if there are fewer.
+    pub fn sample(&self, n: u64, seed: u64) -> Result<Batch> {
+        let mut rows: Vec<u64> = (0..n.min(self.rows)).collect();
         Permutation::new(self.rows, Stream::new(Purpose::Shuffle, &[seed, 0])).apply(&mut rows);
         self.take(&rows)
     }

@@ -73,10 +73,10 @@ pub fn eval<'a>(
     predictions: impl Into<EvalInput<'a>>,
     labels: impl Into<EvalInput<'a>>,
 ) -> Result<()> {
-    EvalOptions::default().eval(metric, predictions.into(), Some(labels.into()))
+    eval_with(metric, predictions.into(), Some(labels.into()), &EvalOptions::default())
 }
 
-/// The options of [`eval`].
+/// The options of [`eval_with`].
 #[derive(Clone, Debug, Default, Setters)]
 #[setters(strip_option)]
 #[non_exhaustive]
@@ -89,38 +89,35 @@ pub struct EvalOptions {
     pub progress: Progress,
 }
 
-impl EvalOptions {
-    /// Like [`eval`], with these options, and with labels only if the metric needs them.
-    pub fn eval<M: Metric>(
-        &self,
-        metric: &mut M,
-        predictions: EvalInput<'_>,
-        labels: Option<EvalInput<'_>>,
-    ) -> Result<()> {
-        let predictions = predictions.narrowed("data", PREDICTIONS)?;
-        let labels = labels.map(|labels| labels.narrowed("label", LABELS)).transpose()?;
-        let rows = real_rows(predictions.len(), labels.as_ref().map(EvalInput::len), self.pad)?;
-        if let Some((ours, theirs)) =
-            predictions.column().zip(labels.as_ref().and_then(|l| l.column()))
-        {
-            expect_same_classes(ours, theirs)?;
-        }
-        let stretches = stretches([&predictions].into_iter().chain(&labels), rows)?;
-        if stretches.is_empty() {
-            return Ok(());
-        }
-        self.progress.begin("scoring", rows);
-        let part = |at: usize| {
-            let (rows, mut part) = (&stretches[at], metric.empty());
-            let labels = labels.as_ref().map(|labels| labels.read(rows)).transpose()?;
-            add_stretch(&mut part, &predictions.read(rows)?, labels.as_ref())
-                .map_err(|error| renumbered(error, |row| rows.start + row))?;
-            self.progress.advance(rows.end - rows.start).map(|()| part)
-        };
-        let all = || reduce_in_order(stretches.len(), part, M::merge);
-        let total = threads::install(self.threads, all)?;
-        metric.merge(&total)
+/// Like [`eval`], with options, and with labels only if the metric needs them.
+pub fn eval_with<M: Metric>(
+    metric: &mut M,
+    predictions: EvalInput<'_>,
+    labels: Option<EvalInput<'_>>,
+    options: &EvalOptions,
+) -> Result<()> {
+    let predictions = predictions.narrowed("data", PREDICTIONS)?;
+    let labels = labels.map(|labels| labels.narrowed("label", LABELS)).transpose()?;
+    let rows = real_rows(predictions.len(), labels.as_ref().map(EvalInput::len), options.pad)?;
+    if let Some((ours, theirs)) = predictions.column().zip(labels.as_ref().and_then(|l| l.column()))
+    {
+        expect_same_classes(ours, theirs)?;
     }
+    let stretches = stretches([&predictions].into_iter().chain(&labels), rows)?;
+    if stretches.is_empty() {
+        return Ok(());
+    }
+    options.progress.begin("scoring", rows);
+    let part = |at: usize| {
+        let (rows, mut part) = (&stretches[at], metric.empty());
+        let labels = labels.as_ref().map(|labels| labels.read(rows)).transpose()?;
+        add_stretch(&mut part, &predictions.read(rows)?, labels.as_ref())
+            .map_err(|error| renumbered(error, |row| rows.start + row))?;
+        options.progress.advance(rows.end - rows.start).map(|()| part)
+    };
+    let all = || reduce_in_order(stretches.len(), part, M::merge);
+    let total = threads::install(options.threads, all)?;
+    metric.merge(&total)
 }
 
 impl EvalInput<'_> {

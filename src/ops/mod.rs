@@ -17,7 +17,7 @@ mod verify;
 
 pub use bench::{Bench, BenchOptions};
 pub use checksum::{Checksum, ChecksumOptions};
-pub use eval::{EvalInput, EvalOptions, eval};
+pub use eval::{EvalInput, EvalOptions, eval, eval_with};
 #[cfg(feature = "ingest")]
 pub use export::{ExportFormat, ExportOptions};
 #[cfg(feature = "get")]

@@ -22,7 +22,7 @@ class _Running(Metric):
 
 class _Preset(_Running):
     def __init__(self, totals: _native.Preset, name: str | None) -> None:
-        self._totals = totals if name is None else totals.named(name)
+        self._totals = totals if name is None else totals.with_name(name)
         self.name = self._totals.name()
 
     def add(self, predictions: Array, labels: Any) -> None:

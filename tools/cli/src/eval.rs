@@ -122,7 +122,8 @@ pub(crate) fn run(args: Args) -> Result {
     let labels = args.labels.as_deref().map(open).transpose()?;
     let mut options = EvalOptions::default();
     options.threads = args.threads;
-    let job = || options.eval(&mut metrics, (&predictions).into(), labels.as_ref().map(Into::into));
+    let (scores, truth) = ((&predictions).into(), labels.as_ref().map(Into::into));
+    let job = || rowmap::eval_with(&mut metrics, scores, truth, &options);
     watch(&options.progress, job, || ())?;
 
     let wants_matrix = names.iter().any(|name| name == "confusion-matrix");
