@@ -24,6 +24,7 @@ from ._errors import (
     SourceError,
     UsageError,
 )
+from ._eval import eval
 from ._get import get
 from ._ingest import ingest
 from ._integrity import Checksum, checksum, gc, repair, verify
@@ -60,6 +61,7 @@ __all__ = [
     "bfloat16",
     "checksum",
     "concat",
+    "eval",
     "gc",
     "get",
     "ingest",

@@ -154,6 +154,14 @@ def test_the_command_gives_the_librarys_values(cli, caches):
     assert cli("eval", *sides).stdout == f"accuracy  {(LOGITS.argmax(1) == LABELS).mean():.6f}\n"
 
 
+def test_the_function_takes_folders_datasets_and_columns(caches):
+    logits, labels = caches
+    expected = pytest.approx((LOGITS.argmax(1) == LABELS).mean())
+    assert rowmap.eval(M.Accuracy(), logits.path, str(labels.path)) == expected
+    assert rowmap.eval(M.Accuracy(), logits.select("data"), labels["data"]) == expected
+    assert rowmap.eval(Pieces(), logits, pad=1) == len(LOGITS) - 1
+
+
 def test_the_command_prints_a_small_matrix(cli, from_arrays):
     cache = from_arrays(np.float32([0.9, 0.6, 0.2, 0.7]), np.array([1, 0, 0, 1])).path
     cache = cache.rename(cache.with_name("run 12:30"))
