@@ -48,7 +48,7 @@ class IngestOptions(TypedDict, total=False):
     sort_indices: bool
     decode: bool
     resize: int | None
-    exif: bool | None
+    exif: bool | Literal["yes", "no"] | None
     root: Path | None
     like: Path | None
     store: Literal["arrow", "parquet"] | None
@@ -87,6 +87,10 @@ def _shape(value: Any) -> list[Any]:
     return [int(size) for size in value.split(",")] if isinstance(value, str) else _several(value)
 
 
+def _yes_or_no(value: Any) -> Any:
+    return {"yes": True, "no": False}.get(value, value)
+
+
 def _size(value: Any) -> int | str:
     return value if isinstance(value, str) else operator.index(value)
 
@@ -101,9 +105,11 @@ def _transforms(columns: Any) -> dict[str, list[Any]]:
 _SPELLINGS: dict[str, Any] = {
     "cache_size": _size,
     "categorical": _fields,
+    "delimiter": lambda value: {"tab": "\t", "space": " "}.get(value, value),
     "drop": _fields,
     "dtype": dtype_name,
-    "header": lambda value: {"yes": True, "no": False}.get(value, value),
+    "exif": _yes_or_no,
+    "header": _yes_or_no,
     "keep": _fields,
     "label": str,
     "label_shape": _shape,

@@ -14,10 +14,10 @@ use crate::error::Result;
 pub(crate) fn ingest_options(keywords: &Bound<'_, PyDict>) -> PyResult<IngestOptions> {
     // Serde's strings cannot hold every path.
     let rest = keywords.copy()?;
-    let [labels, like] =
-        ["labels", "like"].map(|name| rest.call_method1("pop", (name, None::<()>))?.extract());
+    let [labels, like, root] = ["labels", "like", "root"]
+        .map(|name| rest.call_method1("pop", (name, None::<()>))?.extract());
     let mut options: IngestOptions = options(&rest)?;
-    (options.labels, options.like) = (labels?, like?);
+    (options.labels, options.like, options.root) = (labels?, like?, root?);
     Ok(options)
 }
 
