@@ -19,7 +19,7 @@ pub(crate) struct Args {
     #[arg(long, default_value_t = BenchOptions::default().shuffle)]
     shuffle: Shuffle,
     /// Threads that make batches [default: one a core]
-    #[arg(long)]
+    #[arg(long, value_name = "N")]
     threads: Option<usize>,
     /// How long each of the two measurements may take
     #[arg(long, default_value_t = BenchOptions::default().seconds)]

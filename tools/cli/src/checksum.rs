@@ -16,7 +16,7 @@ pub(crate) struct Args {
     /// Exit with status 1 unless the digest is this
     #[arg(long, value_name = "DIGEST", value_parser = digest)]
     expect: Option<String>,
-    /// [default: one a core]
+    /// How many threads to use [default: one a core]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
     #[command(flatten)]

@@ -53,8 +53,8 @@ pub(crate) struct Args {
     /// Leave out labels that are not at least this
     #[arg(long, value_name = "LABEL")]
     ignore_below: Option<f64>,
-    /// [default: one a core]
-    #[arg(long)]
+    /// How many threads to use [default: one a core]
+    #[arg(long, value_name = "N")]
     threads: Option<usize>,
     #[command(flatten)]
     style: Style,

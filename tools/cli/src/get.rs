@@ -9,6 +9,7 @@ use crate::output::{self, Result, Style};
 
 /// Download a well-known dataset, and ingest it as DIR/train and DIR/test
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  rowmap get fashion-mnist -o fashion")]
 pub(crate) struct Args {
     /// mnist, fashion-mnist, cifar10 or cifar100
     name: String,

@@ -123,7 +123,7 @@ pub(crate) struct Args {
     /// Add the rows to those that the cache has
     #[arg(long, help_heading = CACHE)]
     append: bool,
-    /// [default: one a core]
+    /// How many threads to use [default: one a core]
     #[arg(long, value_name = "N", help_heading = CACHE)]
     threads: Option<usize>,
 }

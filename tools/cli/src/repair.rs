@@ -12,7 +12,7 @@ use crate::output::{self, Result, Style};
 pub(crate) struct Args {
     /// The cache's folder
     cache: PathBuf,
-    /// [default: one a core]
+    /// How many threads to use [default: one a core]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
     #[command(flatten)]

@@ -19,8 +19,8 @@ pub(crate) struct Args {
     /// Count the rows with a value outside this [default: any finite number, or any named class]
     #[arg(long, value_name = "LOW,HIGH", value_parser = range, allow_hyphen_values = true)]
     range: Option<(f64, f64)>,
-    /// [default: one a core]
-    #[arg(long)]
+    /// How many threads to use [default: one a core]
+    #[arg(long, value_name = "N")]
     threads: Option<usize>,
     #[command(flatten)]
     style: Style,

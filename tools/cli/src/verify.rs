@@ -15,7 +15,7 @@ pub(crate) struct Args {
     /// mmap (the default), or pread for a disk that may be failing
     #[arg(long)]
     access: Option<Access>,
-    /// [default: one a core]
+    /// How many threads to use [default: one a core]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
     #[command(flatten)]
