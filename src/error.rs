@@ -121,6 +121,11 @@ impl Error {
     }
 }
 
+/// Fails with `rule` as an [`Error::Usage`] unless it `holds`.
+pub(crate) fn require(holds: bool, rule: &str) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::usage(rule)) }
+}
+
 /// A place in a source.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]

@@ -1,5 +1,7 @@
 //! What most calls share: keyword options in, plain data out, and Ctrl-C meanwhile.
 
+use std::fmt::Display;
+
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 use pythonize::{depythonize, pythonize};
@@ -28,6 +30,16 @@ pub(crate) fn options<T: DeserializeOwned>(keywords: &Bound<'_, PyDict>) -> PyRe
 /// A report as dicts and lists, with the keys that `--json` prints.
 pub(crate) fn plain<'py>(py: Python<'py>, report: &impl Serialize) -> Result<Bound<'py, PyAny>> {
     Ok(pythonize(py, report).map_err(PyErr::from)?)
+}
+
+/// What `--json` prints, and the text.
+pub(crate) type Report<'py> = (Bound<'py, PyAny>, String);
+
+pub(crate) fn report<'py>(
+    py: Python<'py>,
+    report: &(impl Display + Serialize),
+) -> Result<Report<'py>> {
+    Ok((plain(py, report)?, report.to_string()))
 }
 
 /// Runs a long job with the GIL released and a progress bar. Ctrl-C cancels it through `progress`.

@@ -8,7 +8,7 @@ use pyo3::types::PyDict;
 use rowmap::{BenchOptions, OpenOptions, Snapshot};
 
 use crate::batch::batch;
-use crate::call::{options, plain, watched};
+use crate::call::{Report, options, plain, report, watched};
 use crate::error::Result;
 
 #[pyclass(frozen, module = "rowmap._native")]
@@ -146,19 +146,13 @@ impl Dataset {
         Ok(Self(self.0.windows(column, length, stride)?))
     }
 
-    fn info<'py>(&self, py: Python<'py>) -> Result<(Object<'py>, String)> {
-        let info = py.detach(|| self.0.info())?;
-        Ok((plain(py, &info)?, info.to_string()))
+    fn info<'py>(&self, py: Python<'py>) -> Result<Report<'py>> {
+        report(py, &py.detach(|| self.0.info())?)
     }
 
-    fn bench<'py>(
-        &self,
-        py: Python<'py>,
-        keywords: &Bound<'py, PyDict>,
-    ) -> Result<(Object<'py>, String)> {
+    fn bench<'py>(&self, py: Python<'py>, keywords: &Bound<'py, PyDict>) -> Result<Report<'py>> {
         let options: BenchOptions = options(keywords)?;
-        let bench = watched(py, &options.progress, || self.0.bench(&options))?;
-        Ok((plain(py, &bench)?, bench.to_string()))
+        report(py, &watched(py, &options.progress, || self.0.bench(&options))?)
     }
 }
 

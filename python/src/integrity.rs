@@ -1,23 +1,14 @@
 //! Verify, repair, checksum and gc.
 
-use std::fmt::Display;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use rowmap::{ChecksumOptions, GcOptions, RepairOptions, VerifyOptions};
-use serde::Serialize;
 
-use crate::call::{options, plain, watched};
+use crate::call::{Report, options, plain, report, watched};
 use crate::dataset::Dataset;
 use crate::error::Result;
-
-/// What `--json` prints, and the text.
-type Report<'py> = (Bound<'py, PyAny>, String);
-
-fn report<'py>(py: Python<'py>, report: &(impl Display + Serialize)) -> Result<Report<'py>> {
-    Ok((plain(py, report)?, report.to_string()))
-}
 
 /// Returns the report, and the first damage as an exception for the caller to raise.
 #[pyfunction]

@@ -4,7 +4,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use rowmap::StatsOptions;
 
-use crate::call::{options, plain, watched};
+use crate::call::{Report, options, report, watched};
 use crate::dataset::Dataset;
 use crate::error::Result;
 
@@ -14,10 +14,10 @@ fn stats<'py>(
     dataset: &Dataset,
     column: &str,
     keywords: &Bound<'py, PyDict>,
-) -> Result<(Bound<'py, PyAny>, String)> {
+) -> Result<Report<'py>> {
     let options: StatsOptions = options(keywords)?;
     let stats = watched(py, &options.progress, || dataset.0.stats_with(column, &options))?;
-    Ok((plain(py, &stats)?, stats.to_string()))
+    report(py, &stats)
 }
 
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

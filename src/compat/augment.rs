@@ -1,9 +1,8 @@
 //! `ImageRecordIter`'s parameters as a list of ordinary transforms.
 
 use super::ImageRecordIter;
-use super::cached::require;
 use crate::DType;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, require};
 use crate::transform::{
     Color, ColorJitter, Decode, FitCrop, HlsJitter, Interpolation, Pad, PcaNoise, RandomAreaCrop,
     RandomGain, RandomHorizontalFlip, RandomSquareCrop, RandomWarp, Resize, Transform,

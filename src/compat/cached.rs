@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::error::{At, Error, Result};
+use crate::error::{At, Error, Result, require};
 use crate::{Dataset, IngestOptions, Progress};
 
 /// Declares an iterator's parameters, and adds those that all four have.
@@ -73,10 +73,6 @@ macro_rules! parameters {
     };
 }
 pub(super) use parameters;
-
-pub(super) fn require(holds: bool, rule: &str) -> Result<()> {
-    if holds { Ok(()) } else { Err(Error::usage(rule)) }
-}
 
 /// A path, unless it is MXNet's spelling of none.
 pub(super) fn given(path: &Path) -> Option<&Path> {

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::DataIter;
-use super::cached::{Caches, given, parameters, part, require};
+use super::cached::{Caches, given, parameters, part};
 use super::iter::{Ending, Reading};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, require};
 use crate::transform::Transform;
 use crate::{DType, Dataset, IngestOptions};
 

@@ -100,7 +100,7 @@ impl Provenance {
     }
 
     pub(super) fn write(mut self, folder: &Folder, version: Name, index: &Index) -> Result<()> {
-        self.index = String::from_utf8_lossy(&sealed::seal("index", index)?).into();
+        self.index = String::from_utf8_lossy(&sealed::seal(Index::KIND, index)?).into();
         publish(folder, &folder.meta_file(version, PROVENANCE), &sealed::seal(PROVENANCE, &self)?)
     }
 

@@ -65,7 +65,7 @@ impl fmt::Display for Repaired {
 /// names. A dataset that has already read a damaged shard must be opened again.
 pub fn repair(cache: impl AsRef<Path>, options: &RepairOptions) -> Result<Repaired> {
     let (folder, progress) = (Folder::new(cache.as_ref())?, &options.progress);
-    if !folder.index().exists() && !folder.lock().exists() {
+    if !folder.is_cache() {
         // This says why it is no cache, which taking the lock would make of it.
         folder.read_index()?;
     }
@@ -116,7 +116,7 @@ fn find_damage<'a>(
     progress: &Progress,
 ) -> Result<(HashSet<&'a ShardEntry>, Vec<Damage>)> {
     let shards = &store.index.shards;
-    progress.begin("verifying", shards.iter().fold(0, |all, it| it.bytes.saturating_add(all)));
+    progress.begin("verifying", store.index.bytes());
     let found = (0..shards.len()).into_par_iter().map(|at| store.verify_shard(at, progress));
     let found = found.collect::<Result<Vec<_>>>()?;
     let damaged = shards.iter().zip(&found).filter(|(_, damage)| !damage.is_empty());

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_ipc::writer::StreamWriter;
-use arrow_schema::{ArrowError, Field, Metadata, Schema, SchemaRef};
+use arrow_schema::{Field, Metadata, Schema, SchemaRef};
 use tempfile::TempDir;
 
 pub use self::rows::Rows;
@@ -23,7 +23,7 @@ use crate::schema::Column;
 use crate::source::table::{self, FIRST_ROW_KEY, PROGRAM, Union};
 use crate::source::{self, BATCH_BYTES, IngestOptions, OnError};
 use crate::store::Folder;
-use crate::store::write::Lock;
+use crate::store::write::{Lock, arrow_io_error};
 
 /// Makes a cache from rows that a program has.
 ///
@@ -61,13 +61,6 @@ struct Spool {
     path: PathBuf,
     schema: SchemaRef,
     file: StreamWriter<BufWriter<File>>,
-}
-
-fn io_error(error: ArrowError) -> std::io::Error {
-    match error {
-        ArrowError::IoError(_, error) => error,
-        other => std::io::Error::other(other),
-    }
 }
 
 fn spool_path(folder: &TempDir, number: u64) -> PathBuf {
@@ -138,7 +131,9 @@ impl Writer {
         for rows in pieces.filter(|rows| !rows.is_empty()) {
             self.options.progress.advance(0)?;
             if let Some(Spool { path, file, .. }) = &mut self.spool {
-                file.write(&batch.slice(rows.start, rows.len())).map_err(io_error).at(path)?;
+                file.write(&batch.slice(rows.start, rows.len()))
+                    .map_err(arrow_io_error)
+                    .at(path)?;
             }
             self.rows += rows.len() as u64;
         }
@@ -220,7 +215,7 @@ impl Writer {
         let mut marked = Schema::clone(schema);
         marked.metadata.insert(FIRST_ROW_KEY, self.rows.to_string());
         let file = StreamWriter::try_new_buffered(File::create(&path).at(&path)?, &marked);
-        let file = file.map_err(io_error).at(&path)?;
+        let file = file.map_err(arrow_io_error).at(&path)?;
         (self.spool, self.fields) = (Some(Spool { path, schema: schema.clone(), file }), fields);
         self.is_torn = was_torn;
         Ok(())
@@ -228,7 +223,7 @@ impl Writer {
 
     fn end_spool(&mut self) -> Result<()> {
         let Some(Spool { path, mut file, .. }) = self.spool.take() else { return Ok(()) };
-        file.finish().and_then(|()| file.flush()).map_err(io_error).at(&path)
+        file.finish().and_then(|()| file.flush()).map_err(arrow_io_error).at(&path)
     }
 
     /// Writes the shards and makes them the cache's current version.

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::Metric;
 use super::classify::{Classifier, check_threshold};
 use super::labels::{IGNORED, Labels};
-use super::options::{accumulate, metric, require};
+use super::options::{accumulate, metric};
 use super::total::Total;
 use crate::cpu;
-use crate::error::Result;
+use crate::error::{Result, require};
 use crate::value::Tensor;
 
 metric! {

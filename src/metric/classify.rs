@@ -3,10 +3,9 @@
 use std::ops::Range;
 
 use super::labels::{ANY_CLASS, IGNORED, Ignore, Labels, Targets, no_class, read_ids};
-use super::options::require;
 use super::total::{Total, total};
 use super::vectors::{Scratch, Vectors, rounded, squeezed};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, require};
 use crate::value::Tensor;
 
 /// How far from 1 a row of soft targets may sum, which allows for `bf16`.

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::Metric;
 use super::classify::{Classifier, check_threshold};
 use super::labels::{ANY_CLASS, IGNORED, Labels};
-use super::options::{accumulate, metric, require};
+use super::options::{accumulate, metric};
 use super::total::Total;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, require};
 use crate::value::Tensor;
 
 const MAX_CLASSES: usize = 1 << 24;

@@ -5,10 +5,10 @@ use std::f64::consts::E;
 use super::Metric;
 use super::kernels::{Floats, ln_1p};
 use super::labels::{IGNORED, Labels, Targets};
-use super::options::{accumulate, metric, require};
+use super::options::{accumulate, metric};
 use super::total::{Mean, Tiles, total};
 use super::vectors::{Scratch, Vectors};
-use crate::error::Result;
+use crate::error::{Result, require};
 use crate::value::Tensor;
 
 /// Rounding can take a probability this far above 1.

@@ -7,10 +7,9 @@ use bytemuck::cast_slice;
 use fearless_simd::{Simd, dispatch};
 use fearless_simd_macros::simd;
 
-use super::options::require;
 use super::vectors::{Vectors, rounded, squeezed};
 use crate::cpu;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, require};
 use crate::schema::with_number;
 use crate::value::{Number, Tensor};
 

@@ -3,10 +3,10 @@
 use super::Metric;
 use super::kernels::square_roots;
 use super::labels::Labels;
-use super::options::{accumulate, metric, require};
+use super::options::{accumulate, metric};
 use super::total::{Mean, Tiles, total};
 use super::vectors::{Scratch, Vectors, squeezed};
-use crate::error::Result;
+use crate::error::{Result, require};
 use crate::value::Tensor;
 
 metric! {

@@ -101,8 +101,3 @@ pub(super) fn expect_same<T: PartialEq + serde::Serialize>(
     let what = format!("the {option} of a merged metric");
     Err(Error::mismatch(what, serde_json::json!(ours), serde_json::json!(theirs)))
 }
-
-/// Fails with `rule` unless it `holds`.
-pub(super) fn require(holds: bool, rule: &str) -> Result<()> {
-    if holds { Ok(()) } else { Err(Error::usage(rule)) }
-}

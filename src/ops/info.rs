@@ -87,7 +87,7 @@ impl Dataset {
             columns: index.columns.clone(),
             store: index.store,
             shards: index.shards.len(),
-            bytes: index.shards.iter().fold(0, |bytes, shard| shard.bytes.saturating_add(bytes)),
+            bytes: index.bytes(),
             status: provenance.status(),
             ingests: provenance.ingests.into_iter().map(Into::into).collect(),
         })

@@ -103,7 +103,7 @@ impl Dataset {
 /// Checks the files that an index names.
 fn check(store: &Store, options: &VerifyOptions) -> Result<Verification> {
     let Store { folder, index, version, .. } = store;
-    let bytes = index.shards.iter().fold(0, |bytes, shard| shard.bytes.saturating_add(bytes));
+    let bytes = index.bytes();
 
     options.progress.begin("verifying", bytes);
     let mut damage = threads::install(options.threads, || {

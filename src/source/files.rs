@@ -80,8 +80,7 @@ pub(crate) fn list(sources: &[PathBuf], progress: &Progress) -> Result<Vec<Sourc
 }
 
 fn add(path: &Path, files: &mut Vec<SourceFile>, progress: &Progress) -> Result<()> {
-    let is_cache =
-        |path: &Path| Folder::new(path).is_ok_and(|it| it.lock().exists() || it.index().exists());
+    let is_cache = |path: &Path| Folder::new(path).is_ok_and(|it| it.is_cache());
     if !path.is_dir() {
         files.push(SourceFile::stat(path)?);
     } else if is_cache(path) {

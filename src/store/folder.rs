@@ -48,6 +48,12 @@ impl Folder {
         self.meta_file(name, "sidecar")
     }
 
+    /// Whether it holds a cache, finished or not. The lock is a cache's first file.
+    #[cfg(feature = "ingest")]
+    pub(crate) fn is_cache(&self) -> bool {
+        self.lock().exists() || self.index().exists()
+    }
+
     /// The bytes of the current index.
     pub(crate) fn read_index(&self) -> Result<Vec<u8>> {
         let problem = if self.0.is_file() {

@@ -111,12 +111,17 @@ pub(crate) struct Index {
 }
 
 impl Index {
-    pub(super) const KIND: &str = "index";
+    pub(crate) const KIND: &str = "index";
 
     #[cfg(feature = "ingest")]
     pub(crate) fn new(store: StoreKind, columns: Vec<Column>, shards: Vec<ShardEntry>) -> Self {
         let rows = shards.iter().map(|shard| shard.rows).sum();
         Self { features: Features::default(), store, rows, columns, shards }
+    }
+
+    /// The shards' total size.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.shards.iter().fold(0, |bytes, shard| shard.bytes.saturating_add(bytes))
     }
 
     pub(crate) fn parse(bytes: &[u8], path: &Path) -> Result<Self> {

@@ -71,10 +71,7 @@ impl Lock {
         }
         fs::create_dir_all(root).at(root)?;
         // The lock is a cache's first file, so this order of tests is safe beside another writer.
-        if fs::read_dir(root).at(root)?.next().is_some()
-            && !path.exists()
-            && !folder.index().exists()
-        {
+        if fs::read_dir(root).at(root)?.next().is_some() && !folder.is_cache() {
             return Err(Error::cache(
                 root,
                 "this folder is not a rowmap cache and is not empty; choose another",
