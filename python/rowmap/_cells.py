@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._dtypes import NUMPY, Array, as_array
+from ._dtypes import NUMPY, Array, as_array, widened
 from ._values import Ragged, Sparse
 
 #: Below this, every integer is also an f64.
@@ -205,9 +205,7 @@ class Cells:
             common = np.dtype(np.uint64)
         joined = []
         for row, array in rows.items():
-            if array.dtype.names:
-                array = (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
-            joined.append(array.astype(common))
+            joined.append(widened(array).astype(common))
             if array.dtype.kind in "iu" and _differs(joined[-1], array.tolist()):
                 self._bad[row] = f"{common}, which other rows need, cannot hold it exactly"
         return np.concatenate(joined)

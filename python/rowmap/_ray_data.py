@@ -14,7 +14,7 @@ from ray.data.block import BlockMetadata
 from ray.data.extensions import ArrowTensorArray
 
 from ._dataset import Dataset
-from ._dtypes import Array, bfloat16
+from ._dtypes import Array, widened
 from ._values import Batch, Ragged, Sparse
 
 #: Ray Data joins blocks up to its own target size.
@@ -23,16 +23,9 @@ _BLOCK_BYTES = 16 << 20
 _SAMPLE_ROWS = 64
 
 
-def _widened(values: Array) -> Array:
-    """Arrow has no bf16, whose bits are the upper half of a float32."""
-    if values.dtype != bfloat16:
-        return values
-    return (values.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
-
-
 def _items(values: Array) -> Any:
     """Nested lists of a fixed size, one level for each axis after the first."""
-    items = pa.array(_widened(values).ravel())
+    items = pa.array(widened(values).ravel())
     for size in reversed(values.shape[1:]):
         items = pa.FixedSizeListArray.from_arrays(items, size)
     return items
@@ -51,7 +44,7 @@ def _array(values: Any, kind: str, nulls: Array | None) -> Any:
     if nulls is not None:
         # Ray's tensor type cannot hold a null row.
         return _items(values).take(pa.array(np.arange(len(values)), mask=nulls))
-    return _items(values) if values.ndim == 1 else ArrowTensorArray.from_numpy(_widened(values))
+    return _items(values) if values.ndim == 1 else ArrowTensorArray.from_numpy(widened(values))
 
 
 def _table(dataset: Dataset, batch: Batch) -> Any:

@@ -5,10 +5,8 @@ mod known;
 #[cfg(test)]
 mod tests;
 
-use std::fs::{self, File, TryLockError};
-use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::{fs, io};
 
 use derive_setters::Setters;
 
@@ -21,6 +19,7 @@ use crate::progress::Progress;
 use crate::schema::{Column, DType};
 use crate::source::{IngestOptions, SourceFile};
 use crate::store::Folder;
+use crate::store::write::lock_file;
 
 const SPLITS: [&str; 2] = ["train", "test"];
 
@@ -81,7 +80,8 @@ impl Known<'_> {
         }
         let downloads = folder.join(self.downloads());
         fs::create_dir_all(&downloads).at(&downloads)?;
-        let _lock = lock(&downloads.join(".lock"), client.progress)?;
+        let _lock =
+            lock_file(&downloads.join(".lock"), "waiting for another download", client.progress)?;
         let make = |at: usize| {
             let cache = folder.join(SPLITS[at]);
             match self.finished(&cache)? {
@@ -151,20 +151,6 @@ impl Known<'_> {
         let mut writer = Writer::new(cache, &IngestOptions::default())?;
         writer.declare(&[Column { classes, ..Column::tensor("label", DType::I64, &[]) }])?;
         writer.commit().map(drop)
-    }
-}
-
-/// Waits for any other process that is getting the same files.
-fn lock(path: &Path, progress: &Progress) -> Result<File> {
-    let file = File::options().append(true).create(true).open(path).at(path)?;
-    loop {
-        match file.try_lock() {
-            Ok(()) => return Ok(file),
-            Err(TryLockError::Error(error)) => return Err(error).at(path),
-            Err(TryLockError::WouldBlock) => progress.begin("waiting for another download", 0),
-        }
-        progress.advance(0)?;
-        std::thread::sleep(Duration::from_millis(50));
     }
 }
 

@@ -53,6 +53,20 @@ pub(crate) fn sync_folder(path: &Path) -> Result<()> {
     File::open(path).and_then(|folder| folder.sync_all()).at(path)
 }
 
+/// Creates a file if need be, and locks it. While another holds it, the job is in the stage `waiting`.
+pub(crate) fn lock_file(path: &Path, waiting: &'static str, progress: &Progress) -> Result<File> {
+    let file = File::options().append(true).create(true).open(path).at(path)?;
+    while let Err(refusal) = file.try_lock() {
+        if let TryLockError::Error(error) = refusal {
+            return Err(error).at(path);
+        }
+        progress.begin(waiting, 0);
+        progress.advance(0)?;
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    Ok(file)
+}
+
 /// The right to change a cache. The system releases it when its process ends, however that happens.
 pub(crate) struct Lock {
     pub(crate) folder: Folder,
@@ -77,15 +91,7 @@ impl Lock {
                 "this folder is not a rowmap cache and is not empty; choose another",
             ));
         }
-        let file = File::options().append(true).create(true).open(&path).at(&path)?;
-        while let Err(refusal) = file.try_lock() {
-            if let TryLockError::Error(error) = refusal {
-                return Err(error).at(&path);
-            }
-            progress.begin("waiting for another writer", 0);
-            progress.advance(0)?;
-            std::thread::sleep(Duration::from_millis(20));
-        }
+        let file = lock_file(&path, "waiting for another writer", progress)?;
         if !folder.meta().exists() {
             // Without its lock file, what a power cut leaves would not be known for a cache.
             sync_folder(root)?;
