@@ -1,3 +1,4 @@
+import itertools
 import os
 import subprocess
 import sys
@@ -29,6 +30,25 @@ def cli():
         return done
 
     return run
+
+
+@pytest.fixture
+def cache(tmp_path):
+    """Where a cache can be made."""
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Ingests text, through a file whose name says nothing of its format."""
+    numbers = itertools.count()
+
+    def ingest(text, **options):
+        path = tmp_path / f"table{next(numbers)}"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return rowmap.ingest(path, path.with_suffix(".rowmap"), **options)
+
+    return ingest
 
 
 @pytest.fixture

@@ -13,11 +13,6 @@ import rowmap
 DRAW = np.random.default_rng(0)
 
 
-@pytest.fixture
-def cache(tmp_path):
-    return tmp_path / "cache"
-
-
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_each_array_of_an_archive_is_a_column(tmp_path, cache, save):
     arrays = {

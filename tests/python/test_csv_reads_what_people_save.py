@@ -3,7 +3,6 @@
 import csv
 import gzip
 import io
-import itertools
 import json
 import random
 import warnings
@@ -68,18 +67,6 @@ SAVED = {
     "gzip in two members": gzip.compress(CLEAN[:30].encode()) + gzip.compress(CLEAN[30:].encode()),
     "zstd": pa.compress(CLEAN.encode("utf-8-sig"), "zstd", asbytes=True),
 }
-
-
-@pytest.fixture
-def read(tmp_path):
-    numbers = itertools.count()
-
-    def ingest(text, **options):
-        path = tmp_path / f"table{next(numbers)}"
-        path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return rowmap.ingest(path, path.with_suffix(".rowmap"), **options)
-
-    return ingest
 
 
 def choices(dataset):

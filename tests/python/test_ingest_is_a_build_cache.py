@@ -31,11 +31,6 @@ def source(tmp_path):
     return tmp_path / "source"
 
 
-@pytest.fixture
-def cache(tmp_path):
-    return tmp_path / "cache"
-
-
 def written(cache):
     """Each shard, and what tells whether it has been written again."""
     return {(path.name, path.stat().st_ctime_ns) for path in (cache / "shards").iterdir()}

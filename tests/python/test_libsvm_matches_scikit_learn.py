@@ -11,18 +11,6 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 import rowmap
 
 
-@pytest.fixture
-def read(tmp_path):
-    numbers = itertools.count()
-
-    def ingest(text, **options):
-        path = tmp_path / f"rows{next(numbers)}"
-        path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return rowmap.ingest(path, path.with_suffix(".rowmap"), **options)
-
-    return ingest
-
-
 def assert_same(ours, theirs):
     assert ours.shape == theirs.shape
     for part in ["indptr", "indices", "data"]:

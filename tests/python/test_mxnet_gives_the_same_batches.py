@@ -1,6 +1,5 @@
 """The same files and parameters, through MXNet 1.9.1 and through rowmap.mxnet."""
 
-import io
 import os
 import pickle
 import struct
@@ -9,6 +8,7 @@ import subprocess
 import mxnet_driver
 import numpy as np
 import pytest
+from imagery import encoded
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from scipy.stats import ks_2samp
@@ -127,11 +127,6 @@ def picture(seed, height, width, channels=3):
         for plane in coarse.transpose(2, 0, 1)
     ]
     return Image.fromarray(np.stack(planes, axis=2))
-
-
-def encoded(image, kind, **options):
-    image.save(file := io.BytesIO(), kind, **options)
-    return file.getvalue()
 
 
 def write_inputs(folder):

@@ -17,11 +17,6 @@ import rowmap
 from rowmap import _program
 
 
-@pytest.fixture
-def cache(tmp_path):
-    return tmp_path / "cache"
-
-
 @pytest.fixture(params=[1, 8 << 20], ids=["row by row", "at once"])
 def any_pieces(request, monkeypatch):
     monkeypatch.setattr(_program, "_PIECE_BYTES", request.param)
