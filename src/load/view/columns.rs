@@ -19,7 +19,7 @@ impl Dataset {
             .with_columns(chosen.iter().map(|&at| self.columns[at].clone()).collect())
     }
 
-    /// A view in which one column has another name, as [`zip`] may need.
+    /// A view in which one column has another name, as [`zip()`] may need.
     pub fn rename(&self, column: &str, name: &str) -> Result<Self> {
         let mut columns = self.columns.to_vec();
         columns[schema::position(&self.columns, column)?].name = name.into();
