@@ -121,6 +121,11 @@ impl Error {
     }
 }
 
+/// Fails with `rule` as an [`Error::Usage`] unless it `holds`.
+pub(crate) fn require(holds: bool, rule: &str) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::usage(rule)) }
+}
+
 /// A place in a source.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
@@ -200,6 +205,7 @@ pub(crate) fn lossy_path<S: serde::Serializer>(path: &Path, to: S) -> Result<S::
 }
 
 /// Escapes control and direction characters, so that users' text stays text on a terminal.
+#[doc(hidden)]
 pub fn printable(text: impl Display) -> String {
     let mut shown = String::new();
     for c in text.to_string().chars() {

@@ -52,7 +52,9 @@ mod ops;
 #[cfg(feature = "ingest")]
 pub mod compat;
 
-pub use error::{Damage, Error, Location, Result, printable};
+#[doc(hidden)]
+pub use error::printable;
+pub use error::{Damage, Error, Location, Result};
 #[cfg(feature = "ingest")]
 pub use ingest::{
     Freed, GcOptions, Ingest, Ingested, Part, RepairOptions, Repaired, Rows, SkippedRow, Status,
@@ -64,7 +66,7 @@ pub use load::{
 };
 pub use ops::{
     Bench, BenchOptions, Checksum, ChecksumOptions, ClassCount, EvalInput, EvalOptions,
-    FlaggedRows, Stats, StatsOptions, Verification, VerifyOptions, eval, verify,
+    FlaggedRows, Stats, StatsOptions, Verification, VerifyOptions, eval, eval_with, verify,
 };
 #[cfg(feature = "ingest")]
 pub use ops::{ExportFormat, ExportOptions, Info, IngestInfo, SheetOptions};
