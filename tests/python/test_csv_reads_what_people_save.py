@@ -189,6 +189,15 @@ def test_a_field_that_begins_empty_is_typed_by_the_whole_file(read):
     assert (dataset[-1]["note"], dataset[-1]["data"].tolist()) == ("late", [1, 2])
 
 
+@pytest.mark.parametrize("header", ["", "a,b,y\n", "a,b,y,\n"])
+def test_an_index_from_the_end_passes_over_trailing_delimiters(read, header):
+    text = header + "1,2,7,\n3,4,9,\n"
+    train = read(text, label=-1)
+    for rows in [train[:], read(text, like=train.path)[:]]:
+        assert (rows["data"].tolist(), rows["label"].tolist()) == ([[1, 2], [3, 4]], [7, 9])
+    assert read(text, drop=["-1"])[:]["data"].tolist() == [[1, 2], [3, 4]]
+
+
 def test_a_test_split_takes_classes_types_and_roles_from_like(read):
     text = "id,x,note,y\n1,-9,some,b\n2,5,words,a\n"
     train = read(text, label="y", drop=["id"], dtype="f64", na=["-9"])

@@ -43,6 +43,7 @@ def read(tmp_path):
         ("1,2\n3,1.5\n", {"dtype": "i32"}, "does not fit i32"),
         ("1,0\n1,2\n", {"dtype": "bool"}, "does not fit bool"),
         ("1,2\n,4\n", {"dtype": "i64"}, "line 2, field 0: the value is missing"),
+        ("1,2,\n" * 2000 + "1,2,3\n", {"label": -1}, "line 2001: it has 3 fields"),
         ("1,2,3\n4,5\n6,7,8\n", {}, "line 2: it has 2 fields.*most rows have 3"),
         ("1,2\n4,5,6\n7,8,9\n", {}, "line 1: it has 2 fields"),
         ("a,b\n1,2,3\n4,5,6\n", {}, "line 2: it has 3 fields.*the header has 2"),

@@ -45,6 +45,7 @@ pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
     let (header, width, rows) = (first.names.as_deref(), first.width, &rows[first.first_row..]);
     let filled = rows.iter().filter(|row| row.len() == width).map(|row| row.cells().filled());
     let least = filled.chain(header.map(<[_]>::len)).max().unwrap_or(width);
+    let width = if ends_at(request, least) { least.max(1).min(width) } else { width };
     let shape = Shape { delimiter, least, width };
     let rows = Vec::from_iter(rows.iter().filter(|row| row.fits(least, width)));
     let mut fields = uses::fields(request, header, width, &rows, &notation)?;
@@ -76,6 +77,16 @@ pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
         warnings,
         ..Survey::default()
     })
+}
+
+/// Whether delimiters after the first `filled` fields must not count, since an option counts from
+/// the end, or an earlier cache had just that many.
+fn ends_at(request: &Request<'_>, filled: usize) -> bool {
+    let options = request.options;
+    let wanted = [options.label.as_slice(), &options.keep, &options.drop, &options.categorical];
+    let is_from_end = |field: &String| field.trim().parse::<isize>().is_ok_and(|at| at < 0);
+    wanted.into_iter().flatten().any(is_from_end)
+        || request.like.choices.get("fields").is_some_and(|it| *it == filled)
 }
 
 /// The files from the first that holds anything, with its delimiter and its first rows.
