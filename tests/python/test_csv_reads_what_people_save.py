@@ -198,6 +198,14 @@ def test_an_index_from_the_end_passes_over_trailing_delimiters(read, header):
     assert read(text, drop=["-1"])[:]["data"].tolist() == [[1, 2], [3, 4]]
 
 
+def test_like_finds_its_fields_in_any_letter_case(read):
+    rows = "1,5,some,p,b\n2,6,words,q,a\n"
+    train = read("id,x,note,kind,y\n" + rows, label="y", drop=["id"], categorical=["kind"])
+    test = read("ID,X,Note,Kind,Y\n" + rows, like=train.path)
+    assert list(test.columns) == ["data", "label", "note", "kind"]
+    assert test.checksum() == train.checksum()
+
+
 def test_a_test_split_takes_classes_types_and_roles_from_like(read):
     text = "id,x,note,y\n1,-9,some,b\n2,5,words,a\n"
     train = read(text, label="y", drop=["id"], dtype="f64", na=["-9"])

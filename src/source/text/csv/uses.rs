@@ -1,6 +1,6 @@
 //! What each field is wanted for, from the options, an earlier cache and a sample of its values.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::sample::Row;
 use crate::error::Result;
@@ -50,10 +50,11 @@ pub(super) fn fields(
     notation: &Notation,
 ) -> Result<Vec<Field>> {
     let given = |at: usize| header.and_then(|names| names.get(at)).filter(|name| !name.is_empty());
-    let names = Vec::from_iter(
+    let mut names = Vec::from_iter(
         (0..width).map(|at| given(at).cloned().unwrap_or_else(|| format!("field_{at}"))),
     );
     let mut roles = fields::roles(&names, request.options)?;
+    respell(request, &mut names);
     // Names made from places mean the same only in tables of one width.
     let is_alike =
         header.is_some() || request.like.choices.get("fields").is_some_and(|it| *it == width);
@@ -133,6 +134,25 @@ fn decide(
 fn is_varied(rows: &[&Row], field: usize) -> bool {
     let mut cells = rows.iter().map(|row| row.cells().get(field)).filter(|cell| !cell.is_empty());
     cells.next().is_some_and(|first| cells.any(|cell| cell != first))
+}
+
+/// Spells names as an earlier cache does, where they differ only in letter case.
+fn respell(request: &Request<'_>, names: &mut [String]) {
+    let chosen = |option: &str| request.like.choices.get(option);
+    let lists = ["keep", "categorical", "drop"].into_iter().filter_map(|it| chosen(it)?.as_array());
+    let others = lists.flatten().chain(chosen("label")).filter_map(|name| name.as_str());
+    let packed = request.like_column("data").into_iter().flat_map(|data| &data.fields);
+    let earlier: HashSet<_> = packed.map(String::as_str).chain(others).collect();
+    let ours: HashSet<_> = names.iter().map(String::as_str).collect();
+    // Sorted, so that the choice between two that differ only in case is always the same.
+    let mut absent = Vec::from_iter(earlier.iter().copied().filter(|name| !ours.contains(name)));
+    absent.sort_unstable();
+    let mut absent: HashMap<_, _> = absent.into_iter().map(|it| (it.to_lowercase(), it)).collect();
+    for name in names.iter_mut().filter(|name| !earlier.contains(name.as_str())) {
+        if let Some(theirs) = absent.remove(&name.to_lowercase()) {
+            *name = theirs.into();
+        }
+    }
 }
 
 /// Takes over an earlier cache's label and dropped fields, where the options say nothing else.
