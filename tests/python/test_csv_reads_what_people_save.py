@@ -225,6 +225,13 @@ def test_a_test_split_takes_classes_types_and_roles_from_like(read):
         ("label\n7\n9\n7\n", {}, [7, 9, 7]),
         ("dog\ncat\ndog\n", {}, [1, 0, 1]),
         ("id,label\n1,dog\n2,cat\n3,dog\n", {}, [1, 0, 1]),
+        ("Id,kind\n1,dog\n2,cat\n10,dog\n", {"header": True}, [1, 0, 1]),
+        (",target\n0,7\n1,9\n2,7\n", {}, [7, 9, 7]),
+        ("image_id,a,b\n1,1,0\n2,0,1\n3,1,1\n", {}, [[1, 0], [0, 1], [1, 1]]),
+        ("class_id,a\n1,1\n2,0\n1,1\n", {}, [[1, 1], [2, 0], [1, 1]]),
+        ("Trees\nMay\n\ntarget\n7\n9\n7\n", {}, [7, 9, 7]),
+        ("# Trees\n# May\n7\n9\n7\n", {}, [7, 9, 7]),
+        ("dog\n\ncat\ndog\n", {}, [1, 0, 1]),
         ("1,0\n0,1\n1,1\n", {}, [[1, 0], [0, 1], [1, 1]]),
         ("1,0.5,\n0,1,\n1,1,\n", {"label_shape": (1, 2)}, [[[1, 0.5]], [[0, 1]], [[1, 1]]]),
     ],
@@ -232,6 +239,12 @@ def test_a_test_split_takes_classes_types_and_roles_from_like(read):
 def test_a_file_of_labels_is_joined_row_for_row(read, tmp_path, text, options, labels):
     (tmp_path / "labels").write_text(text)
     assert read(CLEAN, labels=tmp_path / "labels", **options)[:]["label"].tolist() == labels
+
+
+def test_labels_whose_keys_are_out_of_order_come_with_a_warning(read, tmp_path):
+    (tmp_path / "labels").write_text("file,target\nc.jpg,7\na.jpg,8\nb.jpg,9\n")
+    with pytest.warns(rowmap.RowmapWarning, match='"file" is not in order'):
+        assert read(CLEAN, labels=tmp_path / "labels")[:]["label"].tolist() == [7, 8, 9]
 
 
 def test_a_folder_is_read_in_order_whichever_files_have_the_header(tmp_path):

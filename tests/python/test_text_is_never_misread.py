@@ -94,6 +94,12 @@ def test_files_whose_headers_differ_are_refused(tmp_path):
         rowmap.ingest(tmp_path / "*.csv", tmp_path / "cache")
 
 
+def test_a_label_file_of_several_fields_says_how_to_name_the_label(read, tmp_path):
+    (tmp_path / "labels").write_text("kind,weight\ncat,1\ndog,2\n")
+    with pytest.raises(rowmap.SourceError, match='line 2, field "kind": .*name it "label"'):
+        read("1,2\n3,4\n", labels=tmp_path / "labels")
+
+
 @pytest.mark.parametrize("labels", ["1\n", "1\n2\n3\n"])
 def test_a_label_file_of_another_length_is_refused(read, tmp_path, labels):
     (tmp_path / "labels").write_text(labels)

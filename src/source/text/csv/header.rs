@@ -30,6 +30,8 @@ pub(super) struct Expectation<'a> {
     pub(super) notation: &'a Notation,
     /// Whether an earlier file or cache had a header, which settles a case of doubt.
     pub(super) had_header: Option<bool>,
+    /// Whether the file is one of labels, whose count will show a row that was taken for a title.
+    pub(super) as_labels: bool,
 }
 
 /// A sample, with what its lower rows say about the table.
@@ -146,6 +148,21 @@ impl<'a> Table<'a> {
             || (row.has_hash() && !self.fits(row))
             || (is_lone && !self.fits(row))
             || (is_lone && self.least > 1 && (row.is_above_gap || is_out_of_place || is_remark))
+            || (is_lone
+                && self.least == 1
+                && self.expected.as_labels
+                && (is_remark || self.is_in_preamble(row)))
+    }
+
+    /// Whether a row is among a few phrases above the only gap, none of which comes again.
+    fn is_in_preamble(&self, row: &Row) -> bool {
+        const MOST: usize = 5;
+        let is_phrase = |at| self.in_any_field(&self.rows[at]) == (0, 1) && !self.recurs(at, 1);
+        self.rows.iter().take(MOST).position(|row| row.is_above_gap).is_some_and(|last| {
+            row.start <= self.rows[last].start
+                && !self.rows[last + 1..].iter().any(|row| row.is_above_gap)
+                && (0..=last).all(is_phrase)
+        })
     }
 
     /// How many of the first rows are titles. One row is always left.

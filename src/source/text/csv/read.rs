@@ -176,6 +176,9 @@ impl Settings {
             (Target::Class | Target::Text, _) => {
                 format!("{value} was not there when the file was surveyed; run the ingest again")
             }
+            (Target::Packed, Reading::Word) if column.name == "label" => format!(
+                "{value} is not a number, and a file of labels with several fields must hold numbers; if one field is the label, name it \"label\" in a header"
+            ),
             (_, Reading::Word) if Notation::could_be_number(cell) => format!(
                 "{value} may hold a decimal mark or a thousands separator; name the decimal mark with --decimal, or give {as_text} {name} if the field is text"
             ),

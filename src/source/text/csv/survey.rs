@@ -29,7 +29,8 @@ pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
     let (files, delimiter, rows) = first_sample(request)?;
     let notation = dialect::notation(&rows, request)?;
     let had_header = request.like.choices.get("header").and_then(|header| header.as_bool());
-    let expected = Expectation { options, delimiter, notation: &notation, had_header };
+    let as_labels = request.as_labels;
+    let expected = Expectation { options, delimiter, notation: &notation, had_header, as_labels };
     let first = top(&files[0], &rows, &expected)?;
     let expected = Expectation { had_header: Some(first.names.is_some()), ..expected };
     let bodies = bodies(files, &rows, &first, &expected)?;
@@ -52,9 +53,11 @@ pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
     let Found { spans, classes, mut warnings } =
         scan(request, &bodies, shape, &notation, &mut fields)?;
 
+    let keys = request.as_labels.then(|| uses::doubt_about_keys(&fields, &rows)).flatten();
     let Plan { columns, runs, least, mut choices, warnings: more } =
         Plan::new(request, fields, classes, least)?;
-    warnings.extend(first.doubt.map(|doubt| format!("{}: {doubt}", files[0].path.display())));
+    let doubts = first.doubt.into_iter().chain(keys);
+    warnings.extend(doubts.map(|doubt| format!("{}: {doubt}", files[0].path.display())));
     warnings.extend(more);
     if notation.mark == b',' && delimiter != b';' && options.decimal.is_none() {
         warnings.push("values such as 1,5 were read as numbers with a decimal comma; if they are lists, give --decimal . and --keep their field".into());

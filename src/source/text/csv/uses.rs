@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::schema::{Column, Kind};
 use crate::source::Request;
 use crate::source::fields::{self, Role};
-use crate::source::text::number::Notation;
+use crate::source::text::number::{Notation, Reading};
 use crate::source::text::tally::Tally;
 
 /// This many words and no number make a field text, with no need to look further.
@@ -69,7 +69,11 @@ pub(super) fn fields(
         let filled = (0..width)
             .rfind(|&at| given(at).is_some() || !tallies[at].is_empty())
             .map_or(1, |at| at + 1);
-        choose_labels(request, &names[..filled], &mut roles);
+        let has_key = header.is_some() && given(0).is_none_or(|it| is_key_name(it)) && {
+            let mut seen = HashSet::new();
+            rows.iter().all(|row| seen.insert(row.cells().get(0)))
+        };
+        choose_labels(request, &names[..filled], has_key, &mut roles);
     }
     let earlier_data = request.like_column("data").filter(|_| is_alike);
     let was_packed: HashSet<_> = earlier_data.iter().flat_map(|data| &data.fields).collect();
@@ -168,14 +172,34 @@ fn inherit(request: &Request<'_>, names: &[String], roles: &mut [Role]) {
     }
 }
 
+/// Whether a field of this name would say which row a label is for.
+fn is_key_name(name: &str) -> bool {
+    ["id", "index", "file", "filename", "path", "image"].contains(&&*name.to_lowercase())
+        || ["_id", "Id", "ID"].iter().any(|end| name.ends_with(end))
+}
+
 /// In a file of labels, the label is the only field or the one named so. Or else all are packed.
-fn choose_labels(request: &Request<'_>, names: &[String], roles: &mut [Role]) {
+/// A first field of keys is no label, unless a shape may count it.
+fn choose_labels(request: &Request<'_>, names: &[String], has_key: bool, roles: &mut [Role]) {
     let named = names.iter().position(|name| name.eq_ignore_ascii_case("label"));
-    let is_single =
-        request.options.shape.as_ref().is_none_or(|shape| shape.iter().all(|&size| size == 1));
-    let only = named.or((names.len() == 1).then_some(0)).filter(|_| is_single);
+    let shape = request.options.shape.as_ref();
+    let is_single = shape.is_none_or(|shape| shape.iter().all(|&size| size == 1));
+    let labels = usize::from(has_key && is_single && names.len() > 1)..names.len();
+    let only = named.or((labels.len() == 1).then_some(labels.start)).filter(|_| is_single);
     for (at, role) in roles.iter_mut().enumerate() {
         role.label = only == Some(at);
-        role.drop = only.map_or(at >= names.len(), |only| only != at);
+        role.drop = only.map_or(!labels.contains(&at), |only| only != at);
     }
+}
+
+/// A warning if a file of labels has keys that are out of order, since nothing is joined by them.
+pub(super) fn doubt_about_keys(fields: &[Field], rows: &[&Row]) -> Option<String> {
+    let Field { name, .. } = fields.first().filter(|field| field.role.drop)?;
+    let keys = Vec::from_iter(rows.iter().map(|row| row.cells().get(0)));
+    let numbers: Option<Vec<_>> = keys.iter().map(|key| Reading::plain(key).whole()).collect();
+    (!keys.is_sorted() && !numbers.is_some_and(|numbers| numbers.is_sorted())).then(|| {
+        format!(
+            "its field {name:?} is not in order, and labels are joined row for row, not by it; make sure that the data has the same order"
+        )
+    })
 }
