@@ -116,6 +116,9 @@ def test_choices_are_stated_and_a_flag_overrides_each(read):
         ("land,2019,2020\nfr,7,9\nde,8,3\n", [2019, 2020], "taken as a row"),
         ("Results\n\n1,2,3\n4,5,6\n", [1, 2, 3], "passed over as a title"),
         ("k,x\na,1\nb,2\nTotal,3\n", [1], "line 4: this looks like a row of totals"),
+        ('k,x\na,1\nb,2\n"Grand Total:",3\n', [1], "line 4: this looks like a row of totals"),
+        ("x;y\n1.250;1\n950;2\n", [1.25, 1], '"1.250" was read with a decimal point'),
+        ("x,a,b\n1,True,False\n2,False,True\n", [1], 'in the field "a" and 1 more'),
         ("x,y\n1,2\n,\n3,4\n", [1, 2], "1 rows of bare delimiters"),
         ('x,y\n"1,5",2\n', [1.5, 2], "decimal comma"),
         ("x,price\n1,$5\n2,$6.50\n", [1], '"price" was read as text'),
@@ -126,6 +129,12 @@ def test_choices_are_stated_and_a_flag_overrides_each(read):
 def test_a_doubtful_choice_comes_with_a_warning(read, text, first, warning):
     with pytest.warns(rowmap.RowmapWarning, match=warning):
         assert read(text)[0]["data"].tolist() == first
+
+
+@pytest.mark.parametrize("other", ["Red oak", "red oak.", "red\N{NO-BREAK SPACE}oak", '"red oak "'])
+def test_classes_that_are_nearly_one_stay_two_with_a_warning(read, other):
+    with pytest.warns(rowmap.RowmapWarning, match='are two classes of "label"'):
+        assert len(read(f"x,y\n1,red oak\n2,{other}\n", label="y").classes) == 2
 
 
 def test_missing_numbers_are_nan_and_words_in_text_stay_words(read):

@@ -129,5 +129,17 @@ def test_what_is_no_table_is_refused_even_when_skipping(ingest, content, problem
         ingest(content, "rows.json", on_error="skip")
 
 
+@pytest.mark.parametrize(
+    "line, warning",
+    [
+        ('{"Mass": 2, "y": "cat"}', '"mass" and "Mass" are two fields'),
+        ('{"mass": 2, "y": "Cat"}', '"Cat" and "cat" are two classes'),
+    ],
+)
+def test_names_that_are_nearly_one_come_with_a_warning(ingest, line, warning):
+    with pytest.warns(rowmap.RowmapWarning, match=warning):
+        ingest('{"mass": 1, "y": "cat"}\n' + line, label="y")
+
+
 def test_another_encoding_can_be_named(ingest):
     assert ingest('{"s": "é"}'.encode("latin1"), encoding="latin1")[0] == {"s": "é"}

@@ -29,6 +29,7 @@ def read(tmp_path):
         ("#DIV/0!,2\n3,4\n5,6\n", {}, "line 1, field 0"),
         ("a,b\n(1.5),2\n(3),4\n5,6\n", {}, 'line 2, field "a"'),
         ("a,b\n" + "1,-\n" * 1100 + "1,2\n" * 2000, {}, 'line 2, field "b": .*--na'),
+        ("a,b\n1,2\n" + "1,-\n1,None\n" * 9, {"header": True}, 'line 3, field "b": .*--na'),
         ("a,b\nmm,kg\n1,2\n3,4\n", {}, 'line 2, field "a"'),
         ("a,b\n1,2\na,b\n3,4\n5,6\n", {}, 'line 3, field "a"'),
         ("a;b\n1,234;2\n5,678;3\n", {}, 'line 2, field "a": .*--decimal'),

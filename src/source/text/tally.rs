@@ -5,6 +5,10 @@ use std::ops::BitOr;
 use super::number::{Notation, Reading};
 use crate::schema::DType;
 
+/// Words that often mark a missing number, but too often mean something else to be read as one.
+const PLACEHOLDERS: [&str; 9] =
+    ["-", "--", "\u{2013}", "\u{2014}", ".", "none", "missing", "#n/a", "\\n"];
+
 /// What sets some numbers apart from small whole ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Traits(u8);
@@ -80,6 +84,10 @@ pub(super) struct Tally {
     pub(super) words: u64,
     /// Words that are a number with a unit, a currency sign or brackets.
     pub(super) dressed: u64,
+    /// Words that are among the [`PLACEHOLDERS`].
+    placeholders: u64,
+    /// Words that are `true` or `false`.
+    pub(super) truths: u64,
     /// Whether a number would lose something as a number: a leading zero, or its notation.
     has_code: bool,
     pub(super) traits: Traits,
@@ -93,6 +101,9 @@ impl Tally {
             Reading::Word if !Notation::could_be_number(cell) => {
                 self.words += 1;
                 self.dressed += u64::from(is_dressed(cell));
+                let is = |word: &&str| word.as_bytes().eq_ignore_ascii_case(cell);
+                self.placeholders += u64::from(PLACEHOLDERS.iter().any(is));
+                self.truths += u64::from(["true", "false"].iter().any(is));
             }
             reading => {
                 self.numbers += 1;
@@ -111,14 +122,17 @@ impl Tally {
         self.numbers += other.numbers;
         self.words += other.words;
         self.dressed += other.dressed;
+        self.placeholders += other.placeholders;
+        self.truths += other.truths;
         self.has_code |= other.has_code;
         self.traits = self.traits | other.traits;
     }
 
     /// A field is text only if most of its values are words. Elsewhere a word is a fault.
     pub(super) fn is_text(&self) -> bool {
-        // Negative numbers in brackets may well outnumber the others.
-        self.words > self.numbers && (self.numbers == 0 || self.dressed < self.words)
+        // Negative numbers in brackets, or dashes for missing ones, may well outnumber the others.
+        self.words > self.numbers
+            && (self.numbers == 0 || self.dressed + self.placeholders < self.words)
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -13,8 +13,8 @@ use super::{Chunk, Fault, Field, OPTIONS, Table, Take};
 use crate::error::Result;
 use crate::source::text::records::{Record, Text};
 use crate::source::text::spans::{self, Body, Scanner};
-use crate::source::text::text_of;
-use crate::source::{BATCH_BYTES, IngestOptions, Probe, Request, SourceFile, Span};
+use crate::source::text::{alike, text_of};
+use crate::source::{BATCH_BYTES, IngestOptions, Probe, Request, SourceFile, Span, Survey};
 
 pub(super) struct JsonLines;
 
@@ -123,6 +123,16 @@ impl Table for JsonLines {
             return Err(unreadable.unwrap_or_else(|| at.error("it has no row with a field")));
         }
         Ok((fields, spans))
+    }
+
+    fn annotate(&self, _: &Request<'_>, survey: &mut Survey) -> Result<()> {
+        let Survey { columns, warnings, .. } = survey;
+        let keys = columns.iter().flat_map(|it| it.fields.iter().chain([&it.name]));
+        warnings.extend(alike::pair(keys).map(|[one, other]| {
+            format!("{one:?} and {other:?} are two fields; if they are one, spell them alike")
+        }));
+        warnings.extend(columns.iter().filter_map(alike::classes));
+        Ok(())
     }
 
     fn read(

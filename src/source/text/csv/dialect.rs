@@ -3,8 +3,9 @@
 use super::sample::{Row, Size, sample, uncommented, usual_width};
 use crate::error::{Error, Result};
 use crate::source::text::cells::SPACES;
-use crate::source::text::number::Notation;
+use crate::source::text::number::{Notation, Reading};
 use crate::source::text::records::Text;
+use crate::source::text::shown;
 use crate::source::{IngestOptions, Request};
 
 /// Each candidate, and how much it counts that it is there at all: tabs and semicolons are rare
@@ -93,4 +94,17 @@ pub(super) fn notation(rows: &[Row], request: &Request<'_>) -> Result<Notation> 
     let markers =
         options.na.clone().or_else(|| serde_json::from_value(earlier.get("na")?.clone()).ok());
     Ok(Notation::new(mark, options.decimal.is_some()).with_markers(markers))
+}
+
+/// A warning if every point in the rows' numbers may as well separate thousands.
+pub(super) fn doubt_about_points(rows: &[&Row]) -> Option<String> {
+    let cells = rows.iter().flat_map(|row| row.iter());
+    let mut pointed = cells.filter(|it| it.contains(&b'.') && Reading::plain(it).is_number());
+    let first = pointed.next().filter(|cell| Notation::mark_shown_by(cell).is_none())?;
+    pointed.all(|cell| Notation::mark_shown_by(&cell).is_none()).then(|| {
+        format!(
+            "{} was read with a decimal point; give --decimal , if points separate thousands, or --decimal . to say that they do not",
+            shown(&first)
+        )
+    })
 }

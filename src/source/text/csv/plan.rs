@@ -8,6 +8,7 @@ use super::read::{Run, Target};
 use super::uses::{Field, Use};
 use crate::error::Result;
 use crate::schema::{Column, DType, Kind};
+use crate::source::text::alike;
 use crate::source::text::number::Notation;
 use crate::source::text::tally::{Tally, Traits};
 use crate::source::{Choices, Request, classes};
@@ -43,9 +44,11 @@ impl Plan {
         if plan.columns.is_empty() {
             return Err(request.files[0].at().error("every field is dropped or empty"));
         }
+        plan.warnings.extend(plan.columns.iter().filter_map(alike::classes));
         if !request.as_labels {
             plan.record(&fields);
             plan.warnings.extend(doubt_about_packing(request, &fields));
+            plan.warnings.extend(doubt_about_truths(request, &fields));
         }
         Ok(plan)
     }
@@ -203,6 +206,24 @@ fn packed_column(request: &Request<'_>, fields: &[Field]) -> Result<Option<Colum
     };
     let layout = options.layout.or(earlier.and_then(|column| column.layout));
     Ok(Some(Column { fields: names, layout, ..Column::tensor(name, dtype, shape) }))
+}
+
+/// A warning if fields of `true` and `false`, as pandas writes dummies, are not among the features.
+fn doubt_about_truths(request: &Request<'_>, fields: &[Field]) -> Option<String> {
+    let mut found = fields.iter().filter(|Field { used, tally, column, .. }| {
+        *used == Use::Text
+            && tally.truths > 0
+            && tally.truths == tally.words
+            && request.like_column(column).is_none()
+    });
+    let name = &found.next()?.name;
+    let others = match found.count() {
+        0 => String::new(),
+        more => format!(" and {more} more"),
+    };
+    Some(format!(
+        "true and false were read as text, in the field {name:?}{others}; write 1 and 0 to have them in data, or give --categorical for ids"
+    ))
 }
 
 /// A warning if a field that is packed with the features seems to be none. One is enough.

@@ -62,6 +62,10 @@ pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
     if notation.mark == b',' && delimiter != b';' && options.decimal.is_none() {
         warnings.push("values such as 1,5 were read as numbers with a decimal comma; if they are lists, give --decimal . and --keep their field".into());
     }
+    // Semicolons are mostly written where the comma is the decimal mark.
+    if notation.mark == b'.' && delimiter == b';' && options.decimal.is_none() {
+        warnings.extend(dialect::doubt_about_points(&rows));
+    }
     let mut dialect = serde_json::Map::from_iter([
         ("delimiter".into(), json!(char::from(delimiter))),
         ("decimal".into(), json!(char::from(notation.mark))),
@@ -220,6 +224,18 @@ fn check_classes(count: usize, file: &SourceFile, field: usize) -> Result<()> {
     Ok(())
 }
 
+/// Whether a record's first field is a word for totals.
+fn is_total(record: &[u8], delimiter: u8) -> bool {
+    let text = record.strip_prefix(b"\"").unwrap_or(record);
+    let begins = |word: &&str| {
+        text.split_at_checked(word.len()).is_some_and(|(start, rest)| {
+            start.eq_ignore_ascii_case(word.as_bytes())
+                && rest.iter().find(|byte| !b"s:\"".contains(byte)) == Some(&delimiter)
+        })
+    };
+    ["total", "grand total", "subtotal"].iter().any(begins)
+}
+
 /// Rows that were read by the rules, but perhaps not as their owner meant. `P` is a place.
 #[derive(Default)]
 struct Oddities<P> {
@@ -244,11 +260,7 @@ struct Watch<'a> {
 impl Scanner for Watch<'_> {
     fn visit(&mut self, record: &Record<'_>) -> Result<bool> {
         let (bytes, shape) = (record.bytes(), self.shape);
-        let is_total = |word: &[u8]| word.eq_ignore_ascii_case(b"total");
-        if bytes
-            .split_at_checked(5)
-            .is_some_and(|(word, rest)| is_total(word) && rest.first() == Some(&shape.delimiter))
-        {
+        if is_total(bytes, shape.delimiter) {
             self.oddities.total.get_or_insert(record.line);
         }
         if record.breaks > 0 && shape.delimiter == b'\t' {
