@@ -85,7 +85,7 @@ def test_lists_are_ragged_unless_a_shape_is_given(ingest):
         ('{"n": 123456789012345678901234}', "field n: .* does not fit i64"),
         ('{"s": "\\ud83d"}', "field s: .*surrogate"),
         ('{"x": 1', "ends where JSON needs a comma or }"),
-        ('{"x": 007}', "where JSON needs a value"),
+        ('{"x": 007}', "where JSON needs a value; .*--on-error skip"),
         ("{'x': 1}", "a key in double quotes"),
         ('{"x": 1}{"x": 2}', "the end of the line"),
         ("7", "it is a number, and a row is an object"),

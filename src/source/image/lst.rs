@@ -15,6 +15,8 @@ use crate::schema::{Column, DType};
 use crate::source::text::shown;
 use crate::source::{Format, OnError, Probe, Recipe, Request, Sink, SourceFile, Span, Survey};
 
+const WAY_OUT: &str = "mend it, or leave such lines out with --on-error skip";
+
 pub(super) struct Lst;
 
 /// One line.
@@ -41,7 +43,9 @@ impl<'a> Entry<'a> {
             .map_err(|_| "it is not UTF-8; name its encoding with --encoding, such as latin1")?;
         let misshapen = || {
             let line = shown(line);
-            format!("expected an id, labels and a path with tabs between them, found {line}")
+            format!(
+                "expected an id, labels and a path with tabs between them, found {line}; {WAY_OUT}"
+            )
         };
         let (mut numbers, path) = split(text);
         let id = numbers.next().and_then(id).ok_or_else(misshapen)?;
@@ -106,8 +110,10 @@ fn label(text: &str) -> Result<f64, String> {
             Err(format!("the label {} is too large to be read exactly; the limit is 2^53", shown()))
         }
         Ok(label) => Ok(label),
-        Err(_) if text.is_empty() => Err("a field is empty".into()),
-        Err(_) => Err(format!("the label {} is not a number such as 3 or 0.25", shown())),
+        Err(_) if text.is_empty() => Err(format!("a field is empty; {WAY_OUT}")),
+        Err(_) => {
+            Err(format!("the label {} is not a number such as 3 or 0.25; {WAY_OUT}", shown()))
+        }
     }
 }
 

@@ -111,9 +111,10 @@ impl Tape {
             (Err(expected), []) => Err(format!(
                 "it ends where JSON needs {expected}; a row is one whole object on one line"
             )),
-            (Err(expected), rest) => {
-                Err(format!("it has {} where JSON needs {expected}", shown(rest)))
-            }
+            (Err(expected), rest) => Err(format!(
+                "it has {} where JSON needs {expected}; mend it, or leave such lines out with --on-error skip",
+                shown(rest)
+            )),
             (Ok(()), _) if self.0[0].kind == Kind::Object => {
                 Ok(Some(Json { line, tokens: &self.0, at: 0 }))
             }
