@@ -103,6 +103,9 @@ def test_choices_are_stated_and_a_flag_overrides_each(read):
         ("land,2019,2020\nfr,7,9\nde,8,3\n", [2019, 2020], "taken as a row"),
         ("Results\n\n1,2,3\n4,5,6\n", [1, 2, 3], "passed over as a title"),
         ("k,x\na,1\nb,2\nTotal,3\n", [1], "line 4: this looks like a row of totals"),
+        ('k,x\na,1\nb,2\n"Grand Total:",3\n', [1], "line 4: this looks like a row of totals"),
+        ("x;y\n1.250;1\n950;2\n", [1.25, 1], '"1.250" was read with a decimal point'),
+        ("x,a,b\n1,True,False\n2,False,True\n", [1], 'in the field "a" and 1 more'),
         ("x,y\n1,2\n,\n3,4\n", [1, 2], "1 rows of bare delimiters"),
         ('x,y\n"1,5",2\n', [1.5, 2], "decimal comma"),
         ("x,price\n1,$5\n2,$6.50\n", [1], '"price" was read as text'),
@@ -113,6 +116,12 @@ def test_choices_are_stated_and_a_flag_overrides_each(read):
 def test_a_doubtful_choice_comes_with_a_warning(read, text, first, warning):
     with pytest.warns(rowmap.RowmapWarning, match=warning):
         assert read(text)[0]["data"].tolist() == first
+
+
+@pytest.mark.parametrize("other", ["Red oak", "red oak.", "red\N{NO-BREAK SPACE}oak", '"red oak "'])
+def test_classes_that_are_nearly_one_stay_two_with_a_warning(read, other):
+    with pytest.warns(rowmap.RowmapWarning, match='are two classes of "label"'):
+        assert len(read(f"x,y\n1,red oak\n2,{other}\n", label="y").classes) == 2
 
 
 def test_missing_numbers_are_nan_and_words_in_text_stay_words(read):
@@ -176,6 +185,23 @@ def test_a_field_that_begins_empty_is_typed_by_the_whole_file(read):
     assert (dataset[-1]["note"], dataset[-1]["data"].tolist()) == ("late", [1, 2])
 
 
+@pytest.mark.parametrize("header", ["", "a,b,y\n", "a,b,y,\n"])
+def test_an_index_from_the_end_passes_over_trailing_delimiters(read, header):
+    text = header + "1,2,7,\n3,4,9,\n"
+    train = read(text, label=-1)
+    for rows in [train[:], read(text, like=train.path)[:]]:
+        assert (rows["data"].tolist(), rows["label"].tolist()) == ([[1, 2], [3, 4]], [7, 9])
+    assert read(text, drop=["-1"])[:]["data"].tolist() == [[1, 2], [3, 4]]
+
+
+def test_like_finds_its_fields_in_any_letter_case(read):
+    rows = "1,5,some,p,b\n2,6,words,q,a\n"
+    train = read("id,x,note,kind,y\n" + rows, label="y", drop=["id"], categorical=["kind"])
+    test = read("ID,X,Note,Kind,Y\n" + rows, like=train.path)
+    assert list(test.columns) == ["data", "label", "note", "kind"]
+    assert test.checksum() == train.checksum()
+
+
 def test_a_test_split_takes_classes_types_and_roles_from_like(read):
     text = "id,x,note,y\n1,-9,some,b\n2,5,words,a\n"
     train = read(text, label="y", drop=["id"], dtype="f64", na=["-9"])
@@ -195,6 +221,13 @@ def test_a_test_split_takes_classes_types_and_roles_from_like(read):
         ("label\n7\n9\n7\n", {}, [7, 9, 7]),
         ("dog\ncat\ndog\n", {}, [1, 0, 1]),
         ("id,label\n1,dog\n2,cat\n3,dog\n", {}, [1, 0, 1]),
+        ("Id,kind\n1,dog\n2,cat\n10,dog\n", {"header": True}, [1, 0, 1]),
+        (",target\n0,7\n1,9\n2,7\n", {}, [7, 9, 7]),
+        ("image_id,a,b\n1,1,0\n2,0,1\n3,1,1\n", {}, [[1, 0], [0, 1], [1, 1]]),
+        ("class_id,a\n1,1\n2,0\n1,1\n", {}, [[1, 1], [2, 0], [1, 1]]),
+        ("Trees\nMay\n\ntarget\n7\n9\n7\n", {}, [7, 9, 7]),
+        ("# Trees\n# May\n7\n9\n7\n", {}, [7, 9, 7]),
+        ("dog\n\ncat\ndog\n", {}, [1, 0, 1]),
         ("1,0\n0,1\n1,1\n", {}, [[1, 0], [0, 1], [1, 1]]),
         ("1,0.5,\n0,1,\n1,1,\n", {"label_shape": (1, 2)}, [[[1, 0.5]], [[0, 1]], [[1, 1]]]),
     ],
@@ -202,6 +235,12 @@ def test_a_test_split_takes_classes_types_and_roles_from_like(read):
 def test_a_file_of_labels_is_joined_row_for_row(read, tmp_path, text, options, labels):
     (tmp_path / "labels").write_text(text)
     assert read(CLEAN, labels=tmp_path / "labels", **options)[:]["label"].tolist() == labels
+
+
+def test_labels_whose_keys_are_out_of_order_come_with_a_warning(read, tmp_path):
+    (tmp_path / "labels").write_text("file,target\nc.jpg,7\na.jpg,8\nb.jpg,9\n")
+    with pytest.warns(rowmap.RowmapWarning, match='"file" is not in order'):
+        assert read(CLEAN, labels=tmp_path / "labels")[:]["label"].tolist() == [7, 8, 9]
 
 
 def test_a_folder_is_read_in_order_whichever_files_have_the_header(tmp_path):

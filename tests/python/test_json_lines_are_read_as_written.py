@@ -85,7 +85,7 @@ def test_lists_are_ragged_unless_a_shape_is_given(ingest):
         ('{"n": 123456789012345678901234}', "field n: .* does not fit i64"),
         ('{"s": "\\ud83d"}', "field s: .*surrogate"),
         ('{"x": 1', "ends where JSON needs a comma or }"),
-        ('{"x": 007}', "where JSON needs a value"),
+        ('{"x": 007}', "where JSON needs a value; .*--on-error skip"),
         ("{'x': 1}", "a key in double quotes"),
         ('{"x": 1}{"x": 2}', "the end of the line"),
         ("7", "it is a number, and a row is an object"),
@@ -127,6 +127,18 @@ def test_the_odd_row_is_the_bad_one_also_when_it_comes_first(ingest):
 def test_what_is_no_table_is_refused_even_when_skipping(ingest, content, problem):
     with pytest.raises(rowmap.SourceError, match=problem):
         ingest(content, "rows.json", on_error="skip")
+
+
+@pytest.mark.parametrize(
+    "line, warning",
+    [
+        ('{"Mass": 2, "y": "cat"}', '"mass" and "Mass" are two fields'),
+        ('{"mass": 2, "y": "Cat"}', '"Cat" and "cat" are two classes'),
+    ],
+)
+def test_names_that_are_nearly_one_come_with_a_warning(ingest, line, warning):
+    with pytest.warns(rowmap.RowmapWarning, match=warning):
+        ingest('{"mass": 1, "y": "cat"}\n' + line, label="y")
 
 
 def test_another_encoding_can_be_named(ingest):

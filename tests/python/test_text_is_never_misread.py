@@ -29,6 +29,7 @@ def read(tmp_path):
         ("#DIV/0!,2\n3,4\n5,6\n", {}, "line 1, field 0"),
         ("a,b\n(1.5),2\n(3),4\n5,6\n", {}, 'line 2, field "a"'),
         ("a,b\n" + "1,-\n" * 1100 + "1,2\n" * 2000, {}, 'line 2, field "b": .*--na'),
+        ("a,b\n1,2\n" + "1,-\n1,None\n" * 9, {"header": True}, 'line 3, field "b": .*--na'),
         ("a,b\nmm,kg\n1,2\n3,4\n", {}, 'line 2, field "a"'),
         ("a,b\n1,2\na,b\n3,4\n5,6\n", {}, 'line 3, field "a"'),
         ("a;b\n1,234;2\n5,678;3\n", {}, 'line 2, field "a": .*--decimal'),
@@ -43,6 +44,7 @@ def read(tmp_path):
         ("1,2\n3,1.5\n", {"dtype": "i32"}, "does not fit i32"),
         ("1,0\n1,2\n", {"dtype": "bool"}, "does not fit bool"),
         ("1,2\n,4\n", {"dtype": "i64"}, "line 2, field 0: the value is missing"),
+        ("1,2,\n" * 2000 + "1,2,3\n", {"label": -1}, "line 2001: it has 3 fields"),
         ("1,2,3\n4,5\n6,7,8\n", {}, "line 2: it has 2 fields.*most rows have 3"),
         ("1,2\n4,5,6\n7,8,9\n", {}, "line 1: it has 2 fields"),
         ("a,b\n1,2,3\n4,5,6\n", {}, "line 2: it has 3 fields.*the header has 2"),
@@ -91,6 +93,12 @@ def test_files_whose_headers_differ_are_refused(tmp_path):
     (tmp_path / "b.csv").write_text("y,x\n3,4\n")
     with pytest.raises(rowmap.SourceError, match='b.csv, line 1, field 0: its header has "y"'):
         rowmap.ingest(tmp_path / "*.csv", tmp_path / "cache")
+
+
+def test_a_label_file_of_several_fields_says_how_to_name_the_label(read, tmp_path):
+    (tmp_path / "labels").write_text("kind,weight\ncat,1\ndog,2\n")
+    with pytest.raises(rowmap.SourceError, match='line 2, field "kind": .*name it "label"'):
+        read("1,2\n3,4\n", labels=tmp_path / "labels")
 
 
 @pytest.mark.parametrize("labels", ["1\n", "1\n2\n3\n"])

@@ -29,7 +29,8 @@ pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
     let (files, delimiter, rows) = first_sample(request)?;
     let notation = dialect::notation(&rows, request)?;
     let had_header = request.like.choices.get("header").and_then(|header| header.as_bool());
-    let expected = Expectation { options, delimiter, notation: &notation, had_header };
+    let as_labels = request.as_labels;
+    let expected = Expectation { options, delimiter, notation: &notation, had_header, as_labels };
     let first = top(&files[0], &rows, &expected)?;
     let expected = Expectation { had_header: Some(first.names.is_some()), ..expected };
     let bodies = bodies(files, &rows, &first, &expected)?;
@@ -45,18 +46,25 @@ pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
     let (header, width, rows) = (first.names.as_deref(), first.width, &rows[first.first_row..]);
     let filled = rows.iter().filter(|row| row.len() == width).map(|row| row.cells().filled());
     let least = filled.chain(header.map(<[_]>::len)).max().unwrap_or(width);
+    let width = if ends_at(request, least) { least.max(1).min(width) } else { width };
     let shape = Shape { delimiter, least, width };
     let rows = Vec::from_iter(rows.iter().filter(|row| row.fits(least, width)));
     let mut fields = uses::fields(request, header, width, &rows, &notation)?;
     let Found { spans, classes, mut warnings } =
         scan(request, &bodies, shape, &notation, &mut fields)?;
 
+    let keys = request.as_labels.then(|| uses::doubt_about_keys(&fields, &rows)).flatten();
     let Plan { columns, runs, least, mut choices, warnings: more } =
         Plan::new(request, fields, classes, least)?;
-    warnings.extend(first.doubt.map(|doubt| format!("{}: {doubt}", files[0].path.display())));
+    let doubts = first.doubt.into_iter().chain(keys);
+    warnings.extend(doubts.map(|doubt| format!("{}: {doubt}", files[0].path.display())));
     warnings.extend(more);
     if notation.mark == b',' && delimiter != b';' && options.decimal.is_none() {
         warnings.push("values such as 1,5 were read as numbers with a decimal comma; if they are lists, give --decimal . and --keep their field".into());
+    }
+    // Semicolons are mostly written where the comma is the decimal mark.
+    if notation.mark == b'.' && delimiter == b';' && options.decimal.is_none() {
+        warnings.extend(dialect::doubt_about_points(&rows));
     }
     let mut dialect = serde_json::Map::from_iter([
         ("delimiter".into(), json!(char::from(delimiter))),
@@ -76,6 +84,16 @@ pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
         warnings,
         ..Survey::default()
     })
+}
+
+/// Whether delimiters after the first `filled` fields must not count, since an option counts from
+/// the end, or an earlier cache had just that many.
+fn ends_at(request: &Request<'_>, filled: usize) -> bool {
+    let options = request.options;
+    let wanted = [options.label.as_slice(), &options.keep, &options.drop, &options.categorical];
+    let is_from_end = |field: &String| field.trim().parse::<isize>().is_ok_and(|at| at < 0);
+    wanted.into_iter().flatten().any(is_from_end)
+        || request.like.choices.get("fields").is_some_and(|it| *it == filled)
 }
 
 /// The files from the first that holds anything, with its delimiter and its first rows.
@@ -206,6 +224,18 @@ fn check_classes(count: usize, file: &SourceFile, field: usize) -> Result<()> {
     Ok(())
 }
 
+/// Whether a record's first field is a word for totals.
+fn is_total(record: &[u8], delimiter: u8) -> bool {
+    let text = record.strip_prefix(b"\"").unwrap_or(record);
+    let begins = |word: &&str| {
+        text.split_at_checked(word.len()).is_some_and(|(start, rest)| {
+            start.eq_ignore_ascii_case(word.as_bytes())
+                && rest.iter().find(|byte| !b"s:\"".contains(byte)) == Some(&delimiter)
+        })
+    };
+    ["total", "grand total", "subtotal"].iter().any(begins)
+}
+
 /// Rows that were read by the rules, but perhaps not as their owner meant. `P` is a place.
 #[derive(Default)]
 struct Oddities<P> {
@@ -230,11 +260,7 @@ struct Watch<'a> {
 impl Scanner for Watch<'_> {
     fn visit(&mut self, record: &Record<'_>) -> Result<bool> {
         let (bytes, shape) = (record.bytes(), self.shape);
-        let is_total = |word: &[u8]| word.eq_ignore_ascii_case(b"total");
-        if bytes
-            .split_at_checked(5)
-            .is_some_and(|(word, rest)| is_total(word) && rest.first() == Some(&shape.delimiter))
-        {
+        if is_total(bytes, shape.delimiter) {
             self.oddities.total.get_or_insert(record.line);
         }
         if record.breaks > 0 && shape.delimiter == b'\t' {

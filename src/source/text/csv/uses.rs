@@ -1,13 +1,13 @@
 //! What each field is wanted for, from the options, an earlier cache and a sample of its values.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::sample::Row;
 use crate::error::Result;
 use crate::schema::{Column, Kind};
 use crate::source::Request;
 use crate::source::fields::{self, Role};
-use crate::source::text::number::Notation;
+use crate::source::text::number::{Notation, Reading};
 use crate::source::text::tally::Tally;
 
 /// This many words and no number make a field text, with no need to look further.
@@ -50,10 +50,11 @@ pub(super) fn fields(
     notation: &Notation,
 ) -> Result<Vec<Field>> {
     let given = |at: usize| header.and_then(|names| names.get(at)).filter(|name| !name.is_empty());
-    let names = Vec::from_iter(
+    let mut names = Vec::from_iter(
         (0..width).map(|at| given(at).cloned().unwrap_or_else(|| format!("field_{at}"))),
     );
     let mut roles = fields::roles(&names, request.options)?;
+    respell(request, &mut names);
     // Names made from places mean the same only in tables of one width.
     let is_alike =
         header.is_some() || request.like.choices.get("fields").is_some_and(|it| *it == width);
@@ -68,7 +69,11 @@ pub(super) fn fields(
         let filled = (0..width)
             .rfind(|&at| given(at).is_some() || !tallies[at].is_empty())
             .map_or(1, |at| at + 1);
-        choose_labels(request, &names[..filled], &mut roles);
+        let has_key = header.is_some() && given(0).is_none_or(|it| is_key_name(it)) && {
+            let mut seen = HashSet::new();
+            rows.iter().all(|row| seen.insert(row.cells().get(0)))
+        };
+        choose_labels(request, &names[..filled], has_key, &mut roles);
     }
     let earlier_data = request.like_column("data").filter(|_| is_alike);
     let was_packed: HashSet<_> = earlier_data.iter().flat_map(|data| &data.fields).collect();
@@ -135,6 +140,25 @@ fn is_varied(rows: &[&Row], field: usize) -> bool {
     cells.next().is_some_and(|first| cells.any(|cell| cell != first))
 }
 
+/// Spells names as an earlier cache does, where they differ only in letter case.
+fn respell(request: &Request<'_>, names: &mut [String]) {
+    let chosen = |option: &str| request.like.choices.get(option);
+    let lists = ["keep", "categorical", "drop"].into_iter().filter_map(|it| chosen(it)?.as_array());
+    let others = lists.flatten().chain(chosen("label")).filter_map(|name| name.as_str());
+    let packed = request.like_column("data").into_iter().flat_map(|data| &data.fields);
+    let earlier: HashSet<_> = packed.map(String::as_str).chain(others).collect();
+    let ours: HashSet<_> = names.iter().map(String::as_str).collect();
+    // Sorted, so that the choice between two that differ only in case is always the same.
+    let mut absent = Vec::from_iter(earlier.iter().copied().filter(|name| !ours.contains(name)));
+    absent.sort_unstable();
+    let mut absent: HashMap<_, _> = absent.into_iter().map(|it| (it.to_lowercase(), it)).collect();
+    for name in names.iter_mut().filter(|name| !earlier.contains(name.as_str())) {
+        if let Some(theirs) = absent.remove(&name.to_lowercase()) {
+            *name = theirs.into();
+        }
+    }
+}
+
 /// Takes over an earlier cache's label and dropped fields, where the options say nothing else.
 fn inherit(request: &Request<'_>, names: &[String], roles: &mut [Role]) {
     let (options, earlier) = (request.options, &request.like.choices);
@@ -148,14 +172,34 @@ fn inherit(request: &Request<'_>, names: &[String], roles: &mut [Role]) {
     }
 }
 
+/// Whether a field of this name would say which row a label is for.
+fn is_key_name(name: &str) -> bool {
+    ["id", "index", "file", "filename", "path", "image"].contains(&&*name.to_lowercase())
+        || ["_id", "Id", "ID"].iter().any(|end| name.ends_with(end))
+}
+
 /// In a file of labels, the label is the only field or the one named so. Or else all are packed.
-fn choose_labels(request: &Request<'_>, names: &[String], roles: &mut [Role]) {
+/// A first field of keys is no label, unless a shape may count it.
+fn choose_labels(request: &Request<'_>, names: &[String], has_key: bool, roles: &mut [Role]) {
     let named = names.iter().position(|name| name.eq_ignore_ascii_case("label"));
-    let is_single =
-        request.options.shape.as_ref().is_none_or(|shape| shape.iter().all(|&size| size == 1));
-    let only = named.or((names.len() == 1).then_some(0)).filter(|_| is_single);
+    let shape = request.options.shape.as_ref();
+    let is_single = shape.is_none_or(|shape| shape.iter().all(|&size| size == 1));
+    let labels = usize::from(has_key && is_single && names.len() > 1)..names.len();
+    let only = named.or((labels.len() == 1).then_some(labels.start)).filter(|_| is_single);
     for (at, role) in roles.iter_mut().enumerate() {
         role.label = only == Some(at);
-        role.drop = only.map_or(at >= names.len(), |only| only != at);
+        role.drop = only.map_or(!labels.contains(&at), |only| only != at);
     }
+}
+
+/// A warning if a file of labels has keys that are out of order, since nothing is joined by them.
+pub(super) fn doubt_about_keys(fields: &[Field], rows: &[&Row]) -> Option<String> {
+    let Field { name, .. } = fields.first().filter(|field| field.role.drop)?;
+    let keys = Vec::from_iter(rows.iter().map(|row| row.cells().get(0)));
+    let numbers: Option<Vec<_>> = keys.iter().map(|key| Reading::plain(key).whole()).collect();
+    (!keys.is_sorted() && !numbers.is_some_and(|numbers| numbers.is_sorted())).then(|| {
+        format!(
+            "its field {name:?} is not in order, and labels are joined row for row, not by it; make sure that the data has the same order"
+        )
+    })
 }
