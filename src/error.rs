@@ -204,12 +204,18 @@ pub(crate) fn lossy_path<S: serde::Serializer>(path: &Path, to: S) -> Result<S::
     to.collect_str(&path.display())
 }
 
+/// Whether a terminal might act on this character, or reorder the text around it.
+#[doc(hidden)]
+pub fn is_unprintable(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Escapes control and direction characters, so that users' text stays text on a terminal.
 #[doc(hidden)]
 pub fn printable(text: impl Display) -> String {
     let mut shown = String::new();
     for c in text.to_string().chars() {
-        if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if is_unprintable(c) {
             shown.extend(c.escape_default());
         } else {
             shown.push(c);

@@ -52,16 +52,16 @@ mod ops;
 #[cfg(feature = "ingest")]
 pub mod compat;
 
-#[doc(hidden)]
-pub use error::printable;
 pub use error::{Damage, Error, Location, Result};
+#[doc(hidden)]
+pub use error::{is_unprintable, printable};
 #[cfg(feature = "ingest")]
 pub use ingest::{
     Freed, GcOptions, Ingest, Ingested, Part, RepairOptions, Repaired, Rows, SkippedRow, Status,
     Writer, gc, ingest, repair,
 };
 pub use load::{
-    BadRows, Batch, Batches, Dataset, Loader, LoaderOptions, LoaderState, Shuffle, Snapshot,
+    Batch, Batches, Dataset, Loader, LoaderOptions, LoaderState, OnBadRow, Shuffle, Snapshot,
     concat, mix, open, zip,
 };
 pub use ops::{

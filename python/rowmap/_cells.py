@@ -75,14 +75,23 @@ def of_arrays(values: Any) -> Piece | None:
         return None
     if array.dtype not in _NUMBERS:
         raise ValueError(f"no column holds {array.dtype}")
-    if not isinstance(values, np.ma.MaskedArray) or not np.ma.getmaskarray(values).any():
+    if array.dtype == bool:
+        # A view of other bytes as bools may hold any value, and a cache holds 0 or 1.
+        array = array.view(np.uint8) != 0
+    if not (isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values)):
         return Piece("tensor", [array])
-    mask = as_array(np.ma.getmaskarray(values))
     if array.ndim == 1:
-        return Piece("tensor", [array], nulls=mask)
-    if array.dtype.kind != "f":
-        raise ValueError(f"some of a row's {array.dtype} are masked; fill them, or use floats")
-    return Piece("tensor", [np.where(mask, np.nan, array).astype(array.dtype)])
+        return Piece("tensor", [array], nulls=as_array(np.ma.getmaskarray(values)))
+    return Piece("tensor", [_unmasked(values)])
+
+
+def _unmasked(values: Any) -> Array:
+    """The elements of rows, with NaN for any that are masked."""
+    if not np.ma.is_masked(values):
+        return as_array(values)
+    if values.dtype.kind != "f":
+        raise ValueError(f"some of a row's {values.dtype} are masked; fill them, or use floats")
+    return as_array(values.filled(np.nan))
 
 
 def _may_have_rounded(array: Array) -> bool:
@@ -117,6 +126,7 @@ def _classify(value: Any) -> tuple[str, Any]:
     if isinstance(value, np.datetime64 | np.timedelta64):
         return f"a {value.dtype}", value
     is_list = isinstance(value, list | tuple | range)
+    value = _unmasked(value) if isinstance(value, np.ma.MaskedArray) else value
     try:
         array = as_array(value)
     except ValueError:
@@ -147,6 +157,7 @@ class Cells:
 
     def add(self, value: Any) -> int:
         """Takes the next row's value, and returns about how many bytes that holds."""
+        value = None if value is np.ma.masked else value
         kind = _SCALARS.get(type(value))
         if value is None or (kind is not None and kind == self._kind):
             self._values.append(value)

@@ -12,7 +12,7 @@ import numpy as np
 
 from . import _native
 from ._dtypes import NUMPY, Array, as_rows
-from ._errors import OutOfRangeError, UsageError
+from ._errors import OptionError, OutOfRangeError, UsageError
 from ._integrity import Checksum, checksum, verify
 from ._loader import Loader
 from ._options import LoaderOptions, OpenOptions, Path, Shuffle, spelt
@@ -160,6 +160,8 @@ class Dataset:
         The fractions add up to 1, or are row counts that add up to all.
         With `stratify`, each class of that column is divided in the same fractions.
         """
+        if not isinstance(fractions, Iterable):
+            raise OptionError(f"give each part's share, such as [0.8, 0.2], not just {fractions}")
         how = (list(fractions), seed, stratify)
         parts = enumerate(self._native.split(*how))
         return [Dataset(part, _split_part, self, number, *how) for number, part in parts]
@@ -275,7 +277,9 @@ class Column:
             values = values.toarray()
         elif self.kind != "tensor":
             values = np.fromiter(values, dtype=object, count=len(self))
-        return np.array(values, dtype) if copy else np.asarray(values, dtype)
+        # Torch would wrap a read-only map as a writable tensor, and a write would end the process.
+        is_own = copy is False or (not copy and values.flags.writeable)
+        return np.asarray(values, dtype) if is_own else np.array(values, dtype)
 
     def __repr__(self) -> str:
         element = "" if self.kind in ("text", "bytes") else f" of {self.dtype}"

@@ -36,6 +36,10 @@ class FileError(Error, OSError):
 
     path: Path
 
+    def __reduce__(self) -> tuple[type[FileError], tuple[object, ...], dict[str, object]]:
+        # `errno` is a slot of OSError, which pickles it only when it is an argument.
+        return type(self), self.args, {**vars(self), "errno": self.errno}
+
 
 class NotFoundError(FileError, FileNotFoundError):
     """A file or folder does not exist."""

@@ -25,6 +25,7 @@ class Dataset(torch.utils.data.Dataset):  # type: ignore[misc]
     A row is a dict of tensors, `str` and `bytes`, with `None` for a null. The default collate
     function gives the same batches as `rowmap.torch.Loader`. Random transforms take their seed
     from torch's generator, so `torch.manual_seed` repeats them and every worker differs.
+    A subclass that has its own `__getitem__` is fetched through that, row by row.
 
     Attributes:
         dataset: The dataset or view that it reads.
@@ -43,9 +44,14 @@ class Dataset(torch.utils.data.Dataset):  # type: ignore[misc]
         return len(self.dataset)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        return self.__getitems__([index])[0]  # type: ignore[no-any-return]
+        return self._fetch([index])[0]
 
-    def __getitems__(self, indices: Sequence[int]) -> Any:
+    def __getitems__(self, indices: Sequence[int]) -> Sequence[Any]:
+        if type(self).__getitem__ is not Dataset.__getitem__:
+            return [self[index] for index in indices]
+        return self._fetch(indices)
+
+    def _fetch(self, indices: Sequence[int]) -> Sequence[_Row]:
         draw = int(torch.randint(1 << 62, (), device="cpu")) if self._is_transformed else 0
         rows = as_rows(indices, len(self))
         return _Rows.of(tensors(self._loader._native.take(self.dataset._native, rows, draw)))

@@ -87,8 +87,18 @@ def _shape(value: Any) -> list[Any]:
     return [int(size) for size in value.split(",")] if isinstance(value, str) else _several(value)
 
 
-def _yes_or_no(value: Any) -> Any:
-    return {"yes": True, "no": False}.get(value, value)
+def _flag(value: Any) -> bool:
+    """The native module would take any string, `"no"` too, for true."""
+    if value not in (True, False):
+        raise TypeError(f"give True or False, not {value!r}")
+    return bool(value)
+
+
+def _yes_or_no(value: Any) -> bool:
+    """A number is refused, since pandas' `header=0` means that there is one."""
+    if type(value) is int:
+        raise TypeError(f"give True or False, not the number {value}")
+    return _flag({"yes": True, "no": False}.get(value, value))
 
 
 def _size(value: Any) -> int | str:
@@ -99,10 +109,16 @@ def _transforms(columns: Any) -> dict[str, list[Any]]:
     try:
         return {name: [step._spec for step in _several(steps)] for name, steps in columns.items()}
     except AttributeError:
-        raise TypeError('give one list a column, such as {"data": [ZeroToOne()]}') from None
+        raise TypeError(
+            'give each column a list from rowmap.transforms, such as {"data": [ZeroToOne()]}; '
+            "apply a function of your own to the batch"
+        ) from None
 
+
+_FLAGS = ("append", "decode", "dry_run", "logits", "pack", "sort_indices", "transpose", "verify")
 
 _SPELLINGS: dict[str, Any] = {
+    **dict.fromkeys(_FLAGS, _flag),
     "cache_size": _size,
     "categorical": _fields,
     "delimiter": lambda value: {"tab": "\t", "space": " "}.get(value, value),

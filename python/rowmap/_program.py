@@ -38,7 +38,12 @@ def _writing(source: Any, dropped: list[str]) -> Callable[[_native.Writer], None
     """Checks what it can of a source before the cache is touched."""
     if isinstance(source, Dataset):
         return lambda writer: writer.write_dataset(source._native)
-    if hasattr(source, "__arrow_c_stream__"):
+    is_series = len(getattr(source, "shape", ())) == 1 or hasattr(source, "chunks")
+    if _has_polars_nulls(source):
+        source = source.to_dict()
+    elif hasattr(source, "__arrow_c_stream__") and is_series:
+        source = {"data": source}
+    elif hasattr(source, "__arrow_c_stream__"):
         return lambda writer: writer.write_stream(source)
     is_array = is_sparse(source) or hasattr(source, "__array__")
     if is_array and getattr(source, "dtype", None) != np.dtype(object):
@@ -55,6 +60,12 @@ def _writing(source: Any, dropped: list[str]) -> Callable[[_native.Writer], None
     except TypeError:
         raise UsageError(f"a source is {_SOURCES}, not {type(source).__name__}") from None
     return lambda writer: _write_rows(writer, rows, dropped)
+
+
+def _has_polars_nulls(frame: Any) -> bool:
+    """polars gives a column of the type Null a buffer, which Arrow's C interface forbids."""
+    polars = sys.modules.get("polars")
+    return polars is not None and isinstance(frame, polars.DataFrame) and polars.Null in frame.dtypes
 
 
 def _members(value: Any) -> Mapping[Any, Any] | None:
@@ -114,7 +125,7 @@ class _Column:
 
     def piece(self, start: int, end: int) -> Piece:
         """These rows."""
-        if self._is_dropped:
+        if self._is_dropped or str(getattr(self._values, "dtype", "")) == "Null":
             return Piece("null", rest=end - start)
         values = _slice(self._values, start, end)
         if hasattr(values, "iloc"):

@@ -80,6 +80,18 @@ class TensorBatch(Batch):
     def indices(self, rows: Any) -> None:
         _INDICES.__set__(self, rows)
 
+    def to(self, device: Any, non_blocking: bool = False) -> TensorBatch:
+        """The same batch on a device. `indices`, text and bytes stay where they are."""
+
+        def move(values: Any) -> Any:
+            is_list = isinstance(values, list)
+            return values if is_list else values.to(device=device, non_blocking=non_blocking)
+
+        moved = TensorBatch({name: move(values) for name, values in self.items()})
+        moved.indices, moved.pad = self.indices, self.pad
+        moved.nulls = {name: move(mask) for name, mask in self.nulls.items()}
+        return moved
+
 
 def tensors(batch: Batch, convert: Callable[[Array], torch.Tensor] = tensor) -> Batch:
     """Turns a batch's arrays into tensors, in place. `indices` stays on the CPU."""

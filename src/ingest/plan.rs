@@ -11,7 +11,7 @@ use super::part::{Part, Shared, Task};
 use crate::error::{Error, Location, Result};
 use crate::schema::Column;
 use crate::source::{
-    self, Choices, Format, IngestOptions, Like, Recipe, Request, SourceFile, Span, Survey,
+    self, Choices, Format, IngestOptions, Like, Recipe, Request, SourceFile, Span, Survey, alike,
 };
 use crate::store::{Folder, Name, StoreKind};
 
@@ -72,6 +72,14 @@ impl Source {
         }
     }
 
+    /// Makes a mismatch with an earlier cache say which source it is in.
+    fn blame(&self, error: Error) -> Error {
+        let Error::Mismatch { what, expected, actual } = error else { return error };
+        let flag = if self.options.append { "--append" } else { "--like" };
+        let path = self.files[0].path.display();
+        Error::mismatch(format!("{path} does not suit {flag}: {what}"), expected, actual)
+    }
+
     fn survey(&self, like: &Like, as_labels: bool) -> Result<(Recipe, Survey)> {
         let Self { format, files, options, warning } = self;
         options.progress.begin("surveying", files.iter().map(|file| file.size).sum());
@@ -120,10 +128,12 @@ impl Plan {
             labels::count_rows(&recipe, &mut survey.spans, progress)?;
             let rows: u64 = survey.spans.iter().filter_map(|span| span.rows).sum();
             if rows != read.rows {
-                let (path, theirs) = (data.files[0].path.display(), read.rows);
+                let (path, count) = (data.files[0].path.display(), read.rows);
+                let doubts = survey.warnings.iter().chain(&theirs.warnings);
+                let doubts = String::from_iter(doubts.map(|doubt| format!(". Note: {doubt}")));
                 let others = if data.files.len() > 1 { " with the other sources" } else { "" };
                 let problem = format!(
-                    "it has {theirs} labels, but {path}{others} has {rows} rows; --labels is joined row for row"
+                    "it has {count} labels, but {path}{others} has {rows} rows; --labels is joined row for row{doubts}"
                 );
                 return Err(Location::file(
                     data.options.labels.as_ref().unwrap_or(&labels.files[0].path),
@@ -136,11 +146,15 @@ impl Plan {
                 survey.choices.insert("labels".into(), theirs.choices.into());
             }
             survey.warnings.extend(theirs.warnings);
+            if labels.files.len() != data.files.len() {
+                survey.warnings.extend(doubt_about_order(&data.files));
+            }
             survey.companions.extend(theirs.companions);
             (spool, spooled) = (Some(read), Some((their_recipe, theirs.spans)));
         }
         let Survey { columns, spans, choices, mut warnings, mut companions, .. } = survey;
-        warnings.extend(compare(&columns, &like.columns)?);
+        warnings.extend(columns.iter().filter_map(alike::classes));
+        warnings.extend(compare(&columns, &like.columns).map_err(|error| data.blame(error))?);
         let requested = std::collections::HashSet::<&PathBuf>::from_iter(
             data.files.iter().map(|file| &file.path),
         );
@@ -167,6 +181,27 @@ impl Like {
             self.columns.iter().filter(|column| column.name == "label").cloned().collect();
         Self { columns, choices: choices.unwrap_or_default() }
     }
+}
+
+/// A warning if files that are joined to labels are numbered, and are not in their numbers' order.
+fn doubt_about_order(files: &[SourceFile]) -> Option<String> {
+    let numbered = |file: &SourceFile| {
+        let stem = file.path.with_extension("").to_string_lossy().into_owned();
+        let end = stem.rfind(|c: char| c.is_ascii_digit())? + 1;
+        let before = stem[..end].trim_end_matches(|c: char| c.is_ascii_digit());
+        Some((before.to_owned(), stem[before.len()..end].parse::<u64>().ok()?))
+    };
+    files.windows(2).find_map(|pair| {
+        let (first, second) = (numbered(&pair[0])?, numbered(&pair[1])?);
+        (first.0 == second.0 && first.1 > second.1).then(|| {
+            format!(
+                "{:?} is read before {:?}, and --labels is joined in that order; if the labels \
+                 follow the numbers, pad them with zeros, or list the files as {{0..N}}",
+                pair[0].name(),
+                pair[1].name()
+            )
+        })
+    })
 }
 
 /// Fails if a column differs from an earlier cache's of that name, and warns of new classes.

@@ -14,6 +14,6 @@ mod view;
 pub use batch::Batch;
 pub use dataset::{Dataset, Snapshot, open};
 pub use loader::{Batches, Loader};
-pub use options::{BadRows, LoaderOptions, Shuffle};
+pub use options::{LoaderOptions, OnBadRow, Shuffle};
 pub use state::LoaderState;
 pub use view::{concat, mix, zip};

@@ -34,7 +34,7 @@ impl From<bool> for Shuffle {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
-pub enum BadRows {
+pub enum OnBadRow {
     /// Stop with an error that names the row.
     #[default]
     Fail,
@@ -77,7 +77,7 @@ pub struct LoaderOptions {
     #[setters(skip)]
     pub transforms: BTreeMap<String, Vec<Transform>>,
     /// What to do with a row that a transform cannot take.
-    pub on_error: BadRows,
+    pub on_error: OnBadRow,
     /// Threads that make batches, counting the caller's, which helps whenever it would wait.
     /// The default is one a core.
     pub threads: Option<usize>,
@@ -100,7 +100,7 @@ impl Default for LoaderOptions {
             weights: None,
             balance: None,
             transforms: BTreeMap::new(),
-            on_error: BadRows::Fail,
+            on_error: OnBadRow::Fail,
             threads: None,
             prefetch: None,
         }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::batch::{Batch, Indices};
-use super::{BadRows, Dataset, LoaderOptions, Shuffle};
-use crate::error::{Error, Result};
+use super::{Dataset, LoaderOptions, OnBadRow, Shuffle};
+use crate::error::{Error, Result, require};
 use crate::order::{Blocks, Mode, Steps, Weights};
 use crate::random::Draws;
 use crate::schema::Column;
@@ -33,12 +33,8 @@ pub(super) struct Plan {
     pub(super) prefetch: usize,
     pub(super) columns: Arc<[Column]>,
     pipelines: Vec<Pipeline>,
-    on_error: BadRows,
+    on_error: OnBadRow,
     pool: Pool,
-}
-
-fn require(holds: bool, rule: &str) -> Result<()> {
-    if holds { Ok(()) } else { Err(Error::usage(rule)) }
 }
 
 fn mode(dataset: &Dataset, options: &LoaderOptions) -> Result<Mode> {
@@ -151,7 +147,7 @@ impl Plan {
                     }
                     Err(bad) => bad,
                 };
-            if self.on_error == BadRows::Fail || filler >= size as u64 + MAX_FILLER_TRIES {
+            if self.on_error == OnBadRow::Fail || filler >= size as u64 + MAX_FILLER_TRIES {
                 return Err(Error::row(&self.columns[column].name, rows[slot], problem));
             }
             positions.remove(slot);

@@ -54,7 +54,7 @@ pub(super) fn probability(p: f64, labels: &Labels<'_>, position: usize) -> Resul
     if (0.0..=MAX_PROBABILITY).contains(&p) || p.is_nan() {
         return Ok(p.clamp(0.0, 1.0));
     }
-    let problem = format!("{p} is not a probability; for logits, set the option logits");
+    let problem = format!("{p} is not a probability; for logits, give logits=True or --logits");
     Err(labels.fault("predictions", position, problem))
 }
 

@@ -1,7 +1,6 @@
 //! From the paths, folders and patterns that a user gives to a list of files.
 
 use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -10,7 +9,7 @@ use walkdir::{DirEntry, WalkDir};
 use crate::any_path;
 use crate::error::{At, Error, Location, Result};
 use crate::progress::Progress;
-use crate::store::Folder;
+use crate::store::{Folder, times};
 
 const MAX_BRACE_PATHS: usize = 1 << 20;
 
@@ -38,13 +37,8 @@ impl SourceFile {
             let problem = "a source is read more than once, so it must be a regular file";
             return Err(Location::file(path).error(problem));
         }
-        Ok(Self {
-            path: path.into(),
-            size: about.len(),
-            modified: (about.mtime(), about.mtime_nsec()),
-            changed: (about.ctime(), about.ctime_nsec()),
-            depth,
-        })
+        let [modified, changed] = times(about);
+        Ok(Self { path: path.into(), size: about.len(), modified, changed, depth })
     }
 
     /// Whether the file is still as it was. Fails if it is gone.

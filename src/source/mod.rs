@@ -1,5 +1,6 @@
 //! The formats that rowmap reads. Each surveys its files once, and then reads any span of them.
 
+pub(crate) mod alike;
 mod array;
 mod cache;
 pub(crate) mod classes;

@@ -114,7 +114,7 @@ impl StoredFile {
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
                 Err(Error::corrupt(&self.path, "it was cut short while it was open"))
             }
-            Err(error) if error.raw_os_error() == Some(libc::EIO) => {
+            Err(error) if os::is_disk_fault(&error) => {
                 Err(Error::corrupt(&self.path, format!("the disk cannot read it: {error}")))
             }
             read => read.at(&self.path),

@@ -25,6 +25,8 @@ pub use index::StoreKind;
 pub(crate) use index::{Index, MAX_ROWS, Name, ShardEntry};
 pub(crate) use locator::Locator;
 pub(crate) use os::{Advice, memory_limit};
+#[cfg(feature = "ingest")]
+pub(crate) use os::{read_at, times};
 pub(crate) use reader::Store;
 pub use reader::{Access, OpenOptions};
 

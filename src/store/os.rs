@@ -30,8 +30,20 @@ pub(super) fn map(file: &File) -> io::Result<Mmap> {
     unsafe { Mmap::map(file) }
 }
 
-pub(super) fn read_at(file: &File, bytes: &mut [u8], offset: u64) -> io::Result<()> {
+pub(crate) fn read_at(file: &File, bytes: &mut [u8], offset: u64) -> io::Result<()> {
     std::os::unix::fs::FileExt::read_exact_at(file, bytes, offset)
+}
+
+/// Whether the disk itself failed, as against a call that was refused.
+pub(super) fn is_disk_fault(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(libc::EIO)
+}
+
+/// When a file's content and its inode last changed, each in seconds and nanoseconds.
+#[cfg(feature = "ingest")]
+pub(crate) fn times(about: &std::fs::Metadata) -> [(i64, i64); 2] {
+    use std::os::unix::fs::MetadataExt;
+    [(about.mtime(), about.mtime_nsec()), (about.ctime(), about.ctime_nsec())]
 }
 
 fn page_size() -> usize {

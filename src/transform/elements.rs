@@ -131,7 +131,7 @@ impl Elements {
         let packed = if wide && self.expansion.is_none() && !self.numbers.is_identity() {
             self.fused(cells, pool)?
         } else {
-            self.staged(cells.pack(&self.input, pool)?, pool)?
+            self.staged(cells, pool)?
         };
         Ok(packed.and_then(|packed| packed.into_value(&self.output)))
     }
@@ -150,8 +150,8 @@ impl Elements {
         Ok(bad.map_or(Ok(Packed { rows, offsets: Vec::new(), values, indices: None }), Err))
     }
 
-    fn staged(&self, mut packed: Packed, pool: &Pool) -> Result<Result<Packed, BadRow>> {
-        let mut dtype = self.input.dtype;
+    fn staged(&self, cells: &Cells<'_>, pool: &Pool) -> Result<Result<Packed, BadRow>> {
+        let (mut packed, mut dtype) = (cells.pack(&self.input, pool)?, self.input.dtype);
         match self.expansion {
             Some(Expansion::OneHot(classes)) => {
                 match one_hot::expand(dtype, &packed.values, classes, pool)? {
@@ -162,6 +162,12 @@ impl Elements {
                             problem,
                         }));
                     }
+                }
+                // A null is stored as 0, but is of no class. A ragged one has no ids at all.
+                if self.input.kind == Kind::Tensor {
+                    let size = self.input.item_elements() * classes * size_of::<f32>();
+                    let rows = packed.values.to_mut().chunks_exact_mut(size).zip(&cells.nulls);
+                    rows.filter(|(_, null)| **null).for_each(|(row, _)| row.fill(0));
                 }
             }
             Some(Expansion::Dense) => match packed.into_value(&self.input) {

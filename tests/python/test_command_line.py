@@ -88,3 +88,10 @@ def test_a_terminal_shows_progress(cache):
     assert child.wait(60) == 0
     assert b"waiting for another writer" in shown
     os.close(ours)
+
+
+def test_json_holds_nothing_that_a_terminal_acts_on(cli, tmp_path):
+    text = "\x1b[2J\x9b2J\x7f\u202e"
+    rowmap.ingest({"text": [text]}, tmp_path / "text")
+    printed = cli("head", tmp_path / "text", "--json").stdout
+    assert printed.strip().isprintable() and json.dumps(text) in json.dumps(json.loads(printed))

@@ -348,3 +348,9 @@ def test_the_spectrum_of_quoting_gives_its_expected_values(corpus, tmp_path):
             nulls = rows.nulls.get(name, [False] * len(expected))
             found = ["" if null else str(cell) for cell, null in zip(column, nulls, strict=True)]
             assert found == [row[name] for row in expected], path
+
+
+@pytest.mark.parametrize("options", [{"header": 0}, {"header": "false"}, {"append": "no"}])
+def test_a_flag_that_could_be_misread_is_refused(read, options):
+    with pytest.raises(rowmap.OptionError, match="True or False"):
+        read(table(), **options)

@@ -277,3 +277,11 @@ def test_a_real_list_is_read_without_its_images(corpus, tmp_path):
     ds, _ = ingest(path, tmp_path / "cache", drop="data", keep="id,path")
     lines = [line.split() for line in path.read_text().splitlines()]
     assert [[str(row[name]) for name in ("id", "label", "path")] for row in ds] == lines
+
+
+@pytest.mark.parametrize(("name", "is_doubtful"), [("{}.png", True), ("{:02}.png", False)])
+def test_labels_for_files_that_sort_against_their_numbers(tmp_path, name, is_doubtful):
+    folder = write_files(tmp_path / "flat", {name.format(at): picture(at) for at in range(11)})
+    np.save(tmp_path / "labels.npy", np.arange(11))
+    _, warned = ingest(folder, tmp_path / "cache", labels=tmp_path / "labels.npy")
+    assert ('"10.png" is read before "2.png"' in warned) == is_doubtful

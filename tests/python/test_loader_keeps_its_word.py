@@ -202,3 +202,23 @@ collections.deque(batches, 0)
             assert child.wait(60) == -signal.SIGINT
         finally:
             child.kill()
+
+
+def test_a_column_as_an_array_is_the_callers_own(from_arrays):
+    ds = from_arrays(DATA)
+    np.asarray(ds["data"])[:] = 0
+    assert_array_equal(ds["data"], DATA)
+
+
+def test_common_slips_name_the_way_out(ds):
+    with pytest.raises(rowmap.OptionError, match=r"\[0.8, 0.2\]"):
+        ds.split(0.8)
+    with pytest.raises(rowmap.OptionError, match="function of your own"):
+        ds.loader(transforms={"data": [lambda x: x]})
+
+
+def test_a_file_error_keeps_its_errno_in_a_pickle(tmp_path):
+    with pytest.raises(FileNotFoundError) as raised:
+        rowmap.ingest(tmp_path / "absent", tmp_path / "cache")
+    copy = pickle.loads(pickle.dumps(raised.value))
+    assert (copy.errno, copy.path, str(copy)) == (2, tmp_path / "absent", str(raised.value))

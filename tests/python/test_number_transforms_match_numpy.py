@@ -69,3 +69,8 @@ def test_a_value_that_does_not_fit_names_its_row_or_becomes_filler(from_arrays, 
         through(ds, step)
     (batch,) = ds.loader(4, transforms={"data": [step]}, on_error="pad")
     assert (batch.indices.tolist(), batch.pad) == ([0, 1, 3, 0], 1)
+
+
+def test_a_null_is_of_no_class(cache):
+    ds = rowmap.ingest({"data": [1, None, 0]}, cache)
+    assert through(ds, T.OneHot(2)).tolist() == [[0, 1], [0, 0], [1, 0]]

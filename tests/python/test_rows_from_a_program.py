@@ -197,3 +197,57 @@ assert len(rowmap.ingest(rows(), cache)) == 24
 assert not {"pyarrow", "pandas", "scipy", "torch"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script, cache], check=True)
+
+
+def test_masked_values_are_missing_row_by_row_too(cache, any_pieces):
+    numbers = np.ma.array([1, 2, 3], mask=[0, 1, 0])
+    pairs = np.ma.array([[1.0, 2], [3, 4], [5, 6]], mask=[[0, 1], [0, 0], [1, 1]])
+    expected = {"n": [1, None, 3], "pair": [[1, "NaN"], [3, 4], ["NaN", "NaN"]]}
+    assert columns_of(rowmap.ingest({"n": numbers, "pair": pairs}, cache)) == expected
+    rows = ({"n": n, "pair": pair} for n, pair in zip(numbers, pairs, strict=True))
+    assert columns_of(rowmap.ingest(rows, cache)) == expected
+    with pytest.raises(rowmap.SourceError, match="masked"):
+        rowmap.ingest([{"row": numbers}], cache)
+
+
+def test_any_true_byte_is_stored_as_one(cache):
+    truths = np.array([0, 1, 2, 255], "u1").view(bool)
+    assert rowmap.ingest(truths, cache)[:]["data"].view("u1").tolist() == [0, 1, 1, 1]
+
+
+@pytest.mark.parametrize("series", [pd.Series, pl.Series, lambda it: pa.chunked_array([it])])
+def test_one_series_is_the_column_data(cache, series):
+    assert columns_of(rowmap.ingest(series([1, 2]), cache)) == {"data": [1, 2]}
+
+
+def test_a_polars_column_of_nulls_alone(cache):
+    frame = pl.DataFrame({"x": [1, 2], "nothing": [None, None]})
+    assert columns_of(rowmap.ingest(frame, cache)) == {"x": [1, 2], "nothing": [None, None]}
+
+
+def test_a_named_pandas_index_is_no_feature(cache, tmp_path):
+    frame = pd.DataFrame({"id": [70, 30, 90], "x": [0.5, 1, 2]}).set_index("id")
+    frame.to_parquet(tmp_path / "frame.parquet")
+    for source in frame, tmp_path / "frame.parquet":
+        ds = rowmap.ingest(source, cache, pack=True)
+        assert (ds["data"].fields, list(ds["id"])) == (["x"], [70, 30, 90])
+
+
+def test_like_reuses_label_drop_keep_and_pack(tmp_path):
+    def rows(*kinds):
+        return [{"x": 1.5, "id": 7, "note": 3, "kind": kind, "y": 2} for kind in kinds]
+
+    options = dict(label="kind", drop="note", keep="id", pack=True)
+    train = rowmap.ingest(rows("cat", "dog"), tmp_path / "train", **options)
+    test = rowmap.ingest(rows("dog"), tmp_path / "test", like=train)
+    assert columns_of(test) == {"data": [[1.5, 2]], "id": [7], "label": [1]}
+    unlabelled = rowmap.ingest([{"y": 2, "x": 1.5}], tmp_path / "new", like=train)
+    assert columns_of(unlabelled) == {"data": [[1.5, 2]]}
+    assert len(rowmap.ingest(rows("cat"), train, append=True)) == 3
+    with pytest.raises(rowmap.MismatchError, match="does not suit --like"):
+        rowmap.ingest([{"x": 1.5}], tmp_path / "narrow", like=train)
+
+
+def test_classes_that_are_spelt_nearly_alike_get_a_warning(cache):
+    with pytest.warns(rowmap.RowmapWarning, match="spell them alike"):
+        rowmap.ingest({"kind": ["cat", "Cat"]}, cache, label="kind")

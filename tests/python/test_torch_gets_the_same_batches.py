@@ -256,3 +256,18 @@ def test_a_datasets_error_names_its_own_row(from_arrays):
     dataset = rowmap.torch.Dataset(from_arrays(np.arange(300)), {"data": T.Cast("u8")})
     with pytest.raises(rowmap.RowError, match="row 299"):
         dataset.__getitems__([1, 299])
+
+
+def test_a_subclass_is_fetched_through_its_own_getitem(ds):
+    class Doubled(rowmap.torch.Dataset):
+        def __getitem__(self, index):
+            return 2 * super().__getitem__(index)["n"]
+
+    assert next(iter(DataLoader(Doubled(ds), 3))).tolist() == [0, 2, 4]
+
+
+def test_a_batch_moves_whole(ds):
+    batch = next(iter(rowmap.torch.Loader(ds.select("n", "tokens", "text", "odd"), 30, last="pad")))
+    moved = batch.to("meta")
+    assert moved["n"].is_meta and moved["tokens"].values.is_meta and moved.nulls["odd"].is_meta
+    assert (moved.pad, moved["text"], moved.indices.is_cpu) == (7, batch["text"], True)

@@ -44,6 +44,9 @@ pub(crate) struct Field {
     pub(super) lengths: Vec<Option<usize>>,
     #[serde(skip)]
     pub(crate) about: About,
+    /// Whether pandas' metadata calls it an index.
+    #[serde(skip)]
+    pub(super) is_index: bool,
     /// Why no column can hold it. That only matters if it is not dropped.
     #[serde(skip)]
     pub(super) refusal: Option<String>,
@@ -82,7 +85,7 @@ impl Field {
 
     /// The index that pandas saves beside a table's own columns.
     pub(super) fn is_pandas_index(&self) -> bool {
-        self.name.starts_with("__index_level_")
+        self.is_index || self.name.starts_with("__index_level_")
     }
 
     /// The field that holds the values of both, if there is one.

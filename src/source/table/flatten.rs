@@ -56,6 +56,7 @@ pub(crate) fn describe(schema: &SchemaRef) -> Result<Vec<Field>, ArrowError> {
         flatten(&empty, &|name| !name.starts_with(FAULTS_OF))?.into_iter().map(|it| it.0),
     );
     metadata::name_classes(schema, &mut fields);
+    metadata::mark_indexes(schema, &mut fields);
     Ok(fields)
 }
 

@@ -1,4 +1,4 @@
-//! What rowmap, Arrow's tensor extension and Hugging Face say of a field in its metadata.
+//! What rowmap, Arrow's tensor extension, pandas and Hugging Face say of a field in its metadata.
 
 use arrow_array::ArrayRef;
 use arrow_schema::{DataType, Field as ArrowField, Fields, Schema, TimeUnit};
@@ -114,12 +114,22 @@ pub(super) fn apply(
     Ok(())
 }
 
+/// What a tool wrote of the whole table, or null.
+fn written_by(tool: &str, schema: &Schema) -> Json {
+    let about = schema.metadata().get(tool);
+    about.and_then(|about| serde_json::from_str(about).ok()).unwrap_or_default()
+}
+
+/// Marks the fields that were a pandas frame's index.
+pub(super) fn mark_indexes(schema: &Schema, fields: &mut [Field]) {
+    let about = written_by("pandas", schema);
+    let names = about["index_columns"].as_array().map_or(&[][..], Vec::as_slice);
+    fields.iter_mut().for_each(|field| field.is_index = names.iter().any(|it| *it == field.name));
+}
+
 /// Gives each `ClassLabel` of a Hugging Face dataset its names.
 pub(super) fn name_classes(schema: &Schema, fields: &mut [Field]) {
-    let about = schema.metadata().get("huggingface");
-    let Some(about) = about.and_then(|about| serde_json::from_str::<Json>(about).ok()) else {
-        return;
-    };
+    let about = written_by("huggingface", schema);
     for field in fields.iter_mut().filter(|field| matches!(field.holds, Holds::Numbers(_))) {
         let feature = &about["info"]["features"][&field.name];
         if feature["_type"] == "ClassLabel" {

@@ -8,6 +8,7 @@ mod field;
 mod flatten;
 mod guard;
 mod images;
+mod inherit;
 mod ipc;
 mod json;
 mod metadata;

@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
@@ -24,6 +23,7 @@ use super::guard::{Problem, guarded};
 use super::{Chunk, Field, Table, Take, describe_each, extend_spans, flatten};
 use crate::error::Result;
 use crate::source::{BATCH_BYTES, IngestOptions, Probe, Request, SourceFile, Span};
+use crate::store::read_at;
 
 const MAGIC: &[u8] = b"PAR1";
 /// The sizes in a footer can understate what repeated values decode to.
@@ -45,7 +45,7 @@ fn open(file: &SourceFile) -> Result<(File, ArrowReaderMetadata), Problem> {
         (_, Some(b"PARE")) => "it is encrypted; decrypt it first",
         (_, Some(MAGIC)) => {
             let mut end = [0; 4];
-            handle.read_exact_at(&mut end, file.size - 4)?;
+            read_at(&handle, &mut end, file.size - 4)?;
             if end != MAGIC {
                 return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
             }

@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 
 use super::columns::{self, Feed};
 use super::field::Field;
-use super::{Chunk, Fault, Flow, Table, convert, images, scan};
+use super::{Chunk, Fault, Flow, Table, convert, images, inherit, scan};
 use crate::error::{Error, Result};
 use crate::schema::Column;
 use crate::source::{
@@ -53,6 +53,8 @@ impl Format for Typed {
             .0
             .describe(&Request { span_bytes: (request.span_bytes / weight).max(1), ..*request })?;
         spans.iter_mut().for_each(|span| span.bytes = span.bytes.saturating_mul(weight));
+        let options = &inherit::options(&all, request)?;
+        let request = &Request { options, ..*request };
         let mut wanted = match request.as_labels {
             true => columns::only_label(&all, &at)?,
             false => columns::wanted(&all, options, &at)?,
@@ -73,7 +75,8 @@ impl Format for Typed {
             *column = classes::column(&column.name, found, request.like_column(&column.name));
         }
 
-        let mut choices = units(&fields, request)?;
+        let mut choices = inherit::choices(&all, options)?;
+        choices.extend(units(&fields, request)?);
         for feed in &feeds {
             if let Feed::Images(_, storing) = feed {
                 choices.extend(storing.survey().choices);

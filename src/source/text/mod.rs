@@ -1,6 +1,5 @@
 //! Delimited text and LibSVM. Both are cut into records, and those into cells of numbers.
 
-pub(super) mod alike;
 mod builder;
 mod cells;
 mod csv;

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use rowmap::{Error, printable};
+use rowmap::{Error, is_unprintable, printable};
 use serde::Serialize;
 
 pub(crate) type Result<T = ()> = std::result::Result<T, Failure>;
@@ -57,9 +57,18 @@ pub(crate) fn print(text: impl Display) -> Result {
     }
 }
 
-/// Writes one line of JSON to stdout.
+/// Writes one line of JSON to stdout. Serde escapes only the control characters below the space.
 pub(crate) fn print_json(value: &impl Serialize) -> Result {
-    print(serde_json::to_string(value).map_err(|problem| Failure::Data(problem.to_string()))?)
+    let json =
+        serde_json::to_string(value).map_err(|problem| Failure::Data(problem.to_string()))?;
+    let mut shown = String::with_capacity(json.len());
+    for c in json.chars() {
+        match is_unprintable(c) {
+            true => shown += &format!("\\u{:04x}", u32::from(c)),
+            false => shown.push(c),
+        }
+    }
+    print(shown)
 }
 
 /// The `--json` flag.

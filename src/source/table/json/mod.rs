@@ -11,9 +11,10 @@ use self::shape::{MAX_KEYS, Shape};
 use self::tape::Tape;
 use super::{Chunk, Fault, Field, OPTIONS, Table, Take};
 use crate::error::Result;
+use crate::source::alike;
 use crate::source::text::records::{Record, Text};
 use crate::source::text::spans::{self, Body, Scanner};
-use crate::source::text::{alike, text_of};
+use crate::source::text::text_of;
 use crate::source::{BATCH_BYTES, IngestOptions, Probe, Request, SourceFile, Span, Survey};
 
 pub(super) struct JsonLines;
@@ -131,7 +132,6 @@ impl Table for JsonLines {
         warnings.extend(alike::pair(keys).map(|[one, other]| {
             format!("{one:?} and {other:?} are two fields; if they are one, spell them alike")
         }));
-        warnings.extend(columns.iter().filter_map(alike::classes));
         Ok(())
     }
 

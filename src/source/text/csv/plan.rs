@@ -8,7 +8,6 @@ use super::read::{Run, Target};
 use super::uses::{Field, Use};
 use crate::error::Result;
 use crate::schema::{Column, DType, Kind};
-use crate::source::text::alike;
 use crate::source::text::number::Notation;
 use crate::source::text::tally::{Tally, Traits};
 use crate::source::{Choices, Request, classes};
@@ -44,7 +43,6 @@ impl Plan {
         if plan.columns.is_empty() {
             return Err(request.files[0].at().error("every field is dropped or empty"));
         }
-        plan.warnings.extend(plan.columns.iter().filter_map(alike::classes));
         if !request.as_labels {
             plan.record(&fields);
             plan.warnings.extend(doubt_about_packing(request, &fields));
