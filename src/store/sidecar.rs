@@ -184,13 +184,14 @@ impl Extents {
         let part_fits = |(part, range): (Part, &Range<usize>)| {
             let Some(len) = self.len_of(part, column, rows) else { return false };
             let sized = match part {
-                Part::Validity => range.is_empty() || (column.nullable && range.len() == len),
+                Part::Validity => range.is_empty() || range.len() == len,
                 _ => range.len() == len,
             };
             let in_place = sized && range.start.is_multiple_of(ALIGNMENT);
             range.end as u64 <= shard_bytes && (store == StoreKind::Parquet || in_place)
         };
         (column.kind != Kind::Tensor || self.items == rows)
+            && (column.nullable || self.parts[Part::Validity as usize].is_empty())
             && (store == StoreKind::Arrow || self.decoded_bytes(column, rows) <= MAX_DECODED_BYTES)
             && Part::ALL.into_iter().zip(&self.parts).all(part_fits)
     }
