@@ -137,7 +137,7 @@ pub struct Location {
     pub line: Option<u64>,
     /// The record of a binary file, counted from 0.
     pub record: Option<u64>,
-    /// The field, column or archive member.
+    /// The field, column or archive member: its name, or its index if it has none.
     pub field: Option<String>,
 }
 
@@ -169,7 +169,11 @@ impl Display for Location {
         write!(f, "{}", self.path.display())?;
         self.line.map_or(Ok(()), |line| write!(f, ", line {line}"))?;
         self.record.map_or(Ok(()), |record| write!(f, ", record {record}"))?;
-        self.field.as_ref().map_or(Ok(()), |field| write!(f, ", field {field}"))
+        match &self.field {
+            Some(index) if index.parse::<u64>().is_ok() => write!(f, ", field {index}"),
+            Some(name) => write!(f, ", field {name:?}"),
+            None => Ok(()),
+        }
     }
 }
 

@@ -49,7 +49,7 @@ fn a_refused_write_adds_nothing_and_a_dropped_writer_changes_nothing() -> Result
     let mut writer = Writer::new(folder.path(), &options)?;
     writer.write([("x", &zeros)])?;
     let error = writer.write([("x", zeros.slice(s![.., ..3]))]).unwrap_err().to_string();
-    assert!(error.contains("field x: it is u8[3] in row 2, but u8[4] before"), "{error}");
+    assert!(error.contains("field \"x\": it is u8[3] in row 2, but u8[4] before"), "{error}");
     assert!(writer.write([("x", zeros.view()), ("y", zeros.t())]).is_err());
     assert_eq!(writer.commit()?.dataset.len(), 2);
 

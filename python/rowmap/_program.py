@@ -65,7 +65,9 @@ def _writing(source: Any, dropped: list[str]) -> Callable[[_native.Writer], None
 def _has_polars_nulls(frame: Any) -> bool:
     """polars gives a column of the type Null a buffer, which Arrow's C interface forbids."""
     polars = sys.modules.get("polars")
-    return polars is not None and isinstance(frame, polars.DataFrame) and polars.Null in frame.dtypes
+    return (
+        polars is not None and isinstance(frame, polars.DataFrame) and polars.Null in frame.dtypes
+    )
 
 
 def _members(value: Any) -> Mapping[Any, Any] | None:

@@ -1,4 +1,5 @@
 //! Image files to pixels, and the two ways of moving pixels about: copying and resampling.
+#![cfg_attr(not(feature = "ingest"), allow(dead_code, unused_imports, reason = "ingest uses them"))]
 
 mod color;
 mod copy;

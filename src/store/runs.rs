@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 
+use super::Locator;
+#[cfg(feature = "parquet")]
+use super::StoreKind;
 use super::gather::{Scratch, scaled};
 use super::os::Advice;
 use super::reader::{OpenShards, Store};
 use super::shard::Place;
 use super::sidecar::{OFFSET_BYTES, Part};
-use super::{Locator, StoreKind};
 use crate::error::Result;
 use crate::schema::Kind;
 use crate::value::{Buffer, INDEX_BYTES, Packed};

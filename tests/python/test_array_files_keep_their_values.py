@@ -36,7 +36,7 @@ def test_arrays_of_other_lengths_and_pickles_must_be_dropped(tmp_path, cache):
         rowmap.SourceError, match='x_test: it has 1 rows, but "x_train" has 2; .*about'
     ):
         rowmap.ingest(path, cache)
-    with pytest.raises(rowmap.SourceError, match="field about: it holds pickled"):
+    with pytest.raises(rowmap.SourceError, match='field "about": it holds pickled'):
         rowmap.ingest(path, cache, drop="x_test")
     dataset = rowmap.ingest(path, cache, drop="x_test,about", label="y_train")
     assert (columns_of(dataset)["x_train"], dataset["label"].dtype) == ([2, 3], np.int64)
@@ -63,8 +63,8 @@ def test_sparse_rows_that_would_be_misread_are_refused(tmp_path, cache):
     np.savez(path, **parts)
     assert columns_of(rowmap.ingest(path, cache)) == {"data": [[2, 0, 1], [0, 3, 0]]}
     for change, problem in [
-        ({"indices": [2, 2, 1]}, "record 0, field data: the index 2 occurs twice"),
-        ({"indices": [2, 0, 3]}, "record 1, field data: the index 3 is outside"),
+        ({"indices": [2, 2, 1]}, 'record 0, field "data": the index 2 occurs twice'),
+        ({"indices": [2, 0, 3]}, 'record 1, field "data": the index 3 is outside'),
         ({"indices": [2, 0, -1]}, "the index -1 is outside"),
         ({"indptr": [0, 3, 2]}, "do not fit together"),
         ({"indptr": [1, 2, 3]}, "do not fit together"),
@@ -135,7 +135,7 @@ def test_cifar100_has_two_labels_and_checks_them(tmp_path, cache):
     np.testing.assert_array_equal(batch["data"].reshape(30, -1), rows[:, 2:])
     rows[29, 1] = 100
     rows.tofile(path)
-    with pytest.raises(rowmap.SourceError, match="record 29, field label: 100 is not one of"):
+    with pytest.raises(rowmap.SourceError, match='record 29, field "label": 100 is not one of'):
         rowmap.ingest(path, cache)
     path.write_bytes(rows.tobytes()[:-1])
     with pytest.raises(rowmap.SourceError, match="cut short"):

@@ -169,7 +169,7 @@ def test_pca_noise_has_imagenets_covariance(flat):
     np.testing.assert_allclose(np.abs(vectors[:, 2]), [0.5675, 0.5808, 0.5836], atol=0.01)
 
 
-@pytest.mark.parametrize(("axis", "name"), enumerate(["hue", "lightness", "saturation"]))
+@pytest.mark.parametrize(("axis", "name"), [(0, "hue"), (1, "lightness"), (2, "saturation")])
 def test_hls_jitter_moves_one_coordinate(flat, axis, name):
     def hls(colours):
         return np.array([colorsys.rgb_to_hls(*it / 255) for it in colours]) * [180, 255, 255]

@@ -76,14 +76,14 @@ def test_lists_are_ragged_unless_a_shape_is_given(ingest):
 @pytest.mark.parametrize(
     "line, problem",
     [
-        ('{"x": "7"}', 'field x: it is text \\("7"\\), where other rows have a number'),
-        ('{"x": [1]}', "field x: it is a list"),
-        ('{"x": true}', "field x: it is a bool"),
-        ('{"x": 1, "x": 2}', "field x: it is given twice"),
-        ('{"x": 9007199254740993}', "field x: .* does not fit f64"),
-        ('{"x": 1e999}', "field x: .* does not fit f64"),
-        ('{"n": 123456789012345678901234}', "field n: .* does not fit i64"),
-        ('{"s": "\\ud83d"}', "field s: .*surrogate"),
+        ('{"x": "7"}', 'field "x": it is text \\("7"\\), where other rows have a number'),
+        ('{"x": [1]}', 'field "x": it is a list'),
+        ('{"x": true}', 'field "x": it is a bool'),
+        ('{"x": 1, "x": 2}', 'field "x": it is given twice'),
+        ('{"x": 9007199254740993}', 'field "x": .* does not fit f64'),
+        ('{"x": 1e999}', 'field "x": .* does not fit f64'),
+        ('{"n": 123456789012345678901234}', 'field "n": .* does not fit i64'),
+        ('{"s": "\\ud83d"}', 'field "s": .*surrogate'),
         ('{"x": 1', "ends where JSON needs a comma or }"),
         ('{"x": 007}', "where JSON needs a value; .*--on-error skip"),
         ("{'x': 1}", "a key in double quotes"),
@@ -107,7 +107,7 @@ def test_a_bad_line_is_named_or_skipped(ingest, line, problem):
 
 
 def test_the_odd_row_is_the_bad_one_also_when_it_comes_first(ingest):
-    with pytest.raises(rowmap.SourceError, match="line 1, field x"):
+    with pytest.raises(rowmap.SourceError, match='line 1, field "x"'):
         ingest('{"x": "n/a"}\n{"x": 1}\n{"x": 2}\n')
 
 
@@ -117,9 +117,9 @@ def test_the_odd_row_is_the_bad_one_also_when_it_comes_first(ingest):
         (json.dumps(ROWS), r"JSON array.*jq -c '\.\[\]'"),
         ('[\n{"x": 1},\n{"x": 2}\n]', "JSON array"),
         (json.dumps(ROWS[0], indent=2), "spread over several lines"),
-        ('{"tags": ["a"]}', "field tags: it holds lists of text.*--drop"),
+        ('{"tags": ["a"]}', 'field "tags": it holds lists of text.*--drop'),
         ("{}\n{}", "no row with a field"),
-        (json.dumps({"map": dict.fromkeys(range(20_000), 1)}), "field map: .*more keys than"),
+        (json.dumps({"map": dict.fromkeys(range(20_000), 1)}), 'field "map": .*more keys than'),
         (json.dumps(dict.fromkeys(range(20_000), 1)), "more keys than the limit of 16384"),
     ],
     ids=lambda value: value[:20],

@@ -130,15 +130,15 @@ def test_a_view_or_a_batch_comes_back_as_it_was(cache, tmp_path):
 @pytest.mark.parametrize(
     "bad, problem",
     [
-        ({"x": "7", "v": [[1]]}, "field x: '7' is text, but the first row has a number"),
-        ({"x": object(), "v": [[1]]}, "field x: no column holds <object"),
-        ({"x": 2**64, "v": [[1]]}, "field x: the integer does not fit"),
-        ({"x": 2**60 + 1, "v": [[1]]}, "field x: .*(cannot hold it exactly|does not fit f64)"),
-        ({"v": [[1]]}, "field x: the row lacks it"),
-        ({"x": 1, "v": [[1]], "z": 1}, "field x: the row also has 'z'"),
-        ({"x": 1, "v": [[1, 2]]}, r"field v: its shape is \(1, 2\)"),
-        ({"x": 1, "v": [[1], [2, 3]]}, "field v: its inner lists differ"),
-        ({"x": 1, "v": [[0.5], [2**60 + 1]]}, "field v: no one type holds"),
+        ({"x": "7", "v": [[1]]}, "field \"x\": '7' is text, but the first row has a number"),
+        ({"x": object(), "v": [[1]]}, 'field "x": no column holds <object'),
+        ({"x": 2**64, "v": [[1]]}, 'field "x": the integer does not fit'),
+        ({"x": 2**60 + 1, "v": [[1]]}, 'field "x": .*(cannot hold it exactly|does not fit f64)'),
+        ({"v": [[1]]}, 'field "x": the row lacks it'),
+        ({"x": 1, "v": [[1]], "z": 1}, "field \"x\": the row also has 'z'"),
+        ({"x": 1, "v": [[1, 2]]}, r'field "v": its shape is \(1, 2\)'),
+        ({"x": 1, "v": [[1], [2, 3]]}, 'field "v": its inner lists differ'),
+        ({"x": 1, "v": [[0.5], [2**60 + 1]]}, 'field "v": no one type holds'),
     ],
 )
 def test_a_bad_row_is_named_or_skipped(cache, any_pieces, bad, problem):
@@ -161,7 +161,7 @@ def test_a_bad_row_is_named_or_skipped(cache, any_pieces, bad, problem):
         ({"x": [1], "y": [1, 2]}, {}, "'y' has 2 rows, but 'x' has 1"),
         ({"x": np.zeros(2, complex)}, {}, "'x': no column holds complex128"),
         ({"x": np.zeros((2, 0))}, {}, "a row holds 1 to"),
-        ({"x": [["a"]]}, {}, r"field x: no column holds \['a'\]"),
+        ({"x": [["a"]]}, {}, r'field "x": no column holds \[.a.\]'),
         ({"x": [1]}, {"label": "y"}, 'no field "y"'),
         ({"x": [1]}, {"delimiter": ";"}, "delimiter does not apply"),
         ({"x": ["a"]}, {"pack": True}, "^the program's rows: --pack finds no"),

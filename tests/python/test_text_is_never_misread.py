@@ -65,9 +65,9 @@ def read(tmp_path):
         ("1 1:1\n0 2:", {}, 'line 2, field "2:"'),
         ("1 1:1\n0 2:0,5\n", {}, '"0,5" is not a number'),
         ("1 1:1\n0 2:25130987\n", {}, "does not fit f32; give --dtype f64"),
-        ("1 1:1\ncat 2:1\n", {}, "line 2, field label"),
-        ("1 1:1\n1:0.5 2:1\n", {}, "line 2, field label: .*weighted"),
-        ("1 qid:1 1:1\n0 qid:x 2:1\n", {}, "line 2, field qid"),
+        ("1 1:1\ncat 2:1\n", {}, 'line 2, field "label"'),
+        ("1 1:1\n1:0.5 2:1\n", {}, 'line 2, field "label": .*weighted'),
+        ("1 qid:1 1:1\n0 qid:x 2:1\n", {}, 'line 2, field "qid"'),
         ("2 9 3\n1 1:1\n0 2:1\n", {}, "line 1.*--skip-rows"),
         ("1 1:1\n0 0:1\n", {"index_base": 1}, "line 2, field 0: .*--index-base 0"),
         ("1 1:1\n0 5:1\n", {"width": 4}, "line 2, field 5: .*--width 5"),
@@ -163,3 +163,9 @@ def test_any_bytes_give_rows_or_an_error(read, form):
         except rowmap.SourceError:
             outcomes.add("refused")
     assert outcomes == {True, "refused"}
+
+
+def test_an_error_holds_the_fields_own_name(read):
+    with pytest.raises(rowmap.SourceError) as raised:
+        read("a,net weight\n1,2\n3,4\n5,oops\n")
+    assert (raised.value.line, raised.value.field) == (4, "net weight")

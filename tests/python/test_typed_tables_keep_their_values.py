@@ -149,21 +149,21 @@ def test_pack_takes_features_and_never_a_label_a_date_or_a_row_number(ingest):
 
 def test_a_number_that_would_change_is_a_bad_row(ingest):
     columns = {"x": [1, 2**24 + 1, 3], "y": [1, 2, None]}
-    with pytest.raises(rowmap.SourceError, match=r"record 1, field x: 16777217 does not fit f32"):
+    with pytest.raises(rowmap.SourceError, match=r'record 1, field "x": 16777217 does not fit f32'):
         ingest(columns, pack=True)
-    with pytest.raises(rowmap.SourceError, match=r"record 2, field y: it is null, which i32"):
+    with pytest.raises(rowmap.SourceError, match=r'record 2, field "y": it is null, which i32'):
         ingest(columns, pack=True, dtype="i32")
     with pytest.warns(rowmap.RowmapWarning, match="2 bad rows"):
         dataset = ingest(columns, pack=True, dtype="u8", on_error="skip")
     assert columns_of(dataset) == {"data": [[1, 1]]}
-    with pytest.raises(rowmap.SourceError, match="record 0, field y: .* does not fit i64"):
+    with pytest.raises(rowmap.SourceError, match='record 0, field "y": .* does not fit i64'):
         ingest({"y": pa.array([2**63], pa.uint64())}, label="y")
 
 
 def test_shape_makes_a_tensor_of_lists_and_checks_each(ingest):
     columns = {"pixels": [[1, 2, 3, 4], [5, 6, 7], None], "y": [[0, 1]] * 3}
     options = dict(shape=(1, 2, 2), layout="chw", dtype="u8", label="y", label_shape=2)
-    with pytest.raises(rowmap.SourceError, match=r"record 1, field pixels: its 3 numbers"):
+    with pytest.raises(rowmap.SourceError, match=r'record 1, field "pixels": its 3 numbers'):
         ingest(columns, **options)
     with pytest.warns(rowmap.RowmapWarning):
         dataset = ingest(columns, on_error="skip", **options)
@@ -180,11 +180,11 @@ def test_what_no_column_holds_is_refused_by_name_and_can_be_dropped(ingest):
         "s": [{"words": [["a"]], "n": 2}],
         "map": pa.array([[("k", 1)]], pa.map_(pa.string(), pa.int8())),
     }
-    with pytest.raises(rowmap.SourceError, match=r'field s\.words: .* --drop, .*\["map"\]'):
+    with pytest.raises(rowmap.SourceError, match=r'field "s\.words": .* --drop, .*\["map"\]'):
         ingest(columns)
     assert list(ingest(columns, drop="s.words,map").columns) == ["x", "s.n"]
     assert list(ingest(columns, drop="s,-1").columns) == ["x"]
-    with pytest.raises(rowmap.SourceError, match="record 1, field p: it holds a list of 1 where"):
+    with pytest.raises(rowmap.SourceError, match='record 1, field "p": it holds a list of 1 where'):
         ingest({"p": [[[1, 2]], [[1, 2], [3]]]})
 
 
@@ -204,10 +204,10 @@ def test_several_files_agree_by_name_and_widen(tmp_path):
         dataset = rowmap.ingest(folder, tmp_path / "cache")
     assert columns_of(dataset) == {"a": [1.0, 0.5], "b": [None, "x"]}
     save(pa.table({"a": ["x"], "b": ["x"]}), folder / "2.parquet")
-    with pytest.raises(rowmap.SourceError, match=r"field a: it is text in .*2\.parquet, but f64"):
+    with pytest.raises(rowmap.SourceError, match=r'field "a": it is text in .*2\.parquet, but f64'):
         rowmap.ingest(folder, tmp_path / "cache")
     save(pa.table({"a": [1]}), folder / "2.parquet")
-    with pytest.raises(rowmap.SourceError, match=r"field b: .* but not in .*2\.parquet"):
+    with pytest.raises(rowmap.SourceError, match=r'field "b": .* but not in .*2\.parquet'):
         rowmap.ingest(folder, tmp_path / "cache")
 
 
@@ -238,7 +238,7 @@ def test_a_legacy_timestamp_that_nanoseconds_cannot_count_is_refused(tmp_path):
     table = pa.table({"n": [1], "until": [datetime.datetime(9999, 12, 31)]})
     options = dict(use_deprecated_int96_timestamps=True, store_schema=False)
     path = save(table, tmp_path / "t.parquet", **options)
-    with pytest.raises(rowmap.SourceError, match="field until: .*1677 to 2262.*--drop"):
+    with pytest.raises(rowmap.SourceError, match='field "until": .*1677 to 2262.*--drop'):
         rowmap.ingest(path, tmp_path / "cache")
     assert list(rowmap.ingest(path, tmp_path / "cache", drop="until").columns) == ["n"]
 
@@ -303,7 +303,7 @@ def test_a_damaged_file_is_an_error_and_never_a_panic(tmp_path, capfd, kind):
 
 def test_a_tables_images_can_be_stored_as_pixels(ingest):
     columns = {"photo": [png(9), None, png(7)[:40], png(5)], "y": [0, 1, 2, 3]}
-    with pytest.raises(rowmap.SourceError, match="record 2, field photo"):
+    with pytest.raises(rowmap.SourceError, match='record 2, field "photo"'):
         ingest(columns, decode=True)
     with pytest.warns(rowmap.RowmapWarning):
         dataset = ingest(

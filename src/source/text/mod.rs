@@ -30,6 +30,11 @@ pub(super) fn shown(value: &[u8]) -> String {
     }
 }
 
+/// A name as a message's place holds it. One that is cut is no name that anybody gave.
+fn clipped(name: &[u8]) -> String {
+    String::from_utf8_lossy(&name[..name.len().min(8 * SHOWN)]).into()
+}
+
 /// Whether these bytes hold too many control characters to be text.
 fn is_binary(bytes: &[u8]) -> bool {
     let is_control = |byte: &&u8| matches!(byte, 0..=8 | 0x0e..=0x19);

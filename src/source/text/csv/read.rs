@@ -16,7 +16,7 @@ use crate::source::text::cells::Cells;
 use crate::source::text::number::{Notation, Reading};
 use crate::source::text::records::{Record, Text};
 use crate::source::text::short::{GROUP, Shorts};
-use crate::source::text::{shown, spans};
+use crate::source::text::{clipped, shown, spans};
 use crate::source::{Recipe, Sink, Span, classes};
 use crate::value::Number;
 
@@ -148,7 +148,7 @@ impl Settings {
     fn name(&self, field: usize) -> String {
         let name =
             self.names.as_ref().and_then(|names| names.get(field)).filter(|name| !name.is_empty());
-        name.map_or_else(|| field.to_string(), |name| shown(name.as_bytes()))
+        name.map_or_else(|| field.to_string(), |name| clipped(name.as_bytes()))
     }
 
     fn wrong_count(&self, count: usize) -> String {
@@ -170,6 +170,7 @@ impl Settings {
         is_first: bool,
     ) -> String {
         let (value, name, dtype) = (shown(cell), self.name(field), column.dtype);
+        let name = if name == field.to_string() { name } else { shown(name.as_bytes()) };
         let as_text = if column.name == "label" { "--categorical" } else { "--keep" };
         match (target, self.notation.read(cell)) {
             _ if str::from_utf8(cell).is_err() => NOT_UTF8.into(),

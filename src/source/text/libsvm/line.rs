@@ -12,7 +12,7 @@ use crate::source::text::builder::{Builder, fit};
 use crate::source::text::cells::{Cells, SPACES, is_padding, unpadded};
 use crate::source::text::number::Reading;
 use crate::source::text::short::{GROUP, Shorts};
-use crate::source::text::shown;
+use crate::source::text::{clipped, shown};
 use crate::value::Number;
 
 /// A row is at most `i32::MAX` wide.
@@ -172,7 +172,7 @@ fn short_index(text: &[u8]) -> Option<(i32, usize)> {
 }
 
 fn read_feature<T: Number>(token: &[u8], dtype: DType) -> Result<(i32, T), Fault> {
-    let fault = |problem: String| Fault { field: shown(token), problem };
+    let fault = |problem: String| Fault { field: clipped(token), problem };
     let Some((_, value)) = halves(token) else {
         return Err(fault(format!(
             "a feature is written index:value; {WAY_OUT}, or pass over a heading with --skip-rows"
