@@ -31,6 +31,7 @@ def write_arrow(folder: Path, to: Path) -> None:
 def write_hf(folder: Path, to: Path) -> None:
     import datasets
 
+    datasets.disable_progress_bars()
     datasets.Dataset(table(folder), fingerprint=folder.name).save_to_disk(to)
 
 
@@ -89,8 +90,8 @@ def read_litdata(path: Path, size: int) -> Epoch:
 
     def epoch() -> Iterator[tuple[Any, Any]]:
         rows = litdata.StreamingDataset(str(path), shuffle=True)
-        loader = litdata.StreamingDataLoader(rows, size, num_workers=CORES, collate_fn=stack)
-        batches = iter(loader)
+        options = {"batch_size": size, "num_workers": CORES, "collate_fn": stack}
+        batches = iter(litdata.StreamingDataLoader(rows, **options))
         next(batches)  # Starting the workers is not timed.
         return ((as_floats(data), label) for data, label in batches)
 

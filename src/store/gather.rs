@@ -139,7 +139,10 @@ impl Store {
                 Some(buffer) => &buffer[range(slot, place)],
                 None => locate(column, part, place, slot, range(slot, place), &mut pending),
             };
-            prefetch_line(cell.as_ptr());
+            // These are read next. Whoever reads values fetches them, nearer to their use.
+            if matches!(part, Part::Offsets | Part::Validity) {
+                prefetch_line(cell.as_ptr());
+            }
         }
         self.request_if_cold(column, part, places, &range);
         settle(column, places, &pending, &mut cells, scratch)?;

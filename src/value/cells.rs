@@ -1,7 +1,7 @@
 //! Rows where they lie, and the copy that lays them end to end.
 
 use super::{Buffer, Packed, Pool};
-use crate::cpu::prefetch;
+use crate::cpu::{prefetch, prefetch_line};
 use crate::error::Result;
 use crate::schema::{Column, Kind};
 
@@ -12,6 +12,8 @@ pub(crate) const INDEX_BYTES: usize = size_of::<i32>();
 const PREFETCH_BYTES: usize = 8192;
 /// Past this many bytes of a row, the processor's own prefetcher has caught on.
 const PREFETCH_ROW_BYTES: usize = 2048;
+/// A row's first line is asked for this many rows early, so that its page is looked up by then.
+const PREFETCH_ROWS: usize = 40;
 
 /// Each row's bytes in one column of a batch. Every slice is aligned for its elements.
 #[derive(Default)]
@@ -51,10 +53,14 @@ pub(crate) fn for_each_prefetched(
     typical: usize,
     mut visit: impl FnMut(usize, &[u8]),
 ) {
-    let ahead = (PREFETCH_BYTES / typical.clamp(1, PREFETCH_ROW_BYTES)).min(32);
+    let ahead = (PREFETCH_BYTES / typical.clamp(1, PREFETCH_ROW_BYTES)).min(12);
+    cells.iter().take(PREFETCH_ROWS).for_each(|cell| prefetch_line(cell.as_ptr()));
     let fetch = |cell: &[u8]| prefetch(&cell[..cell.len().min(PREFETCH_ROW_BYTES)]);
     cells.iter().take(ahead).for_each(|cell| fetch(cell));
     for (slot, cell) in cells.iter().enumerate() {
+        if let Some(later) = cells.get(slot + PREFETCH_ROWS) {
+            prefetch_line(later.as_ptr());
+        }
         if let Some(coming) = cells.get(slot + ahead) {
             fetch(coming);
         }
@@ -63,9 +69,12 @@ pub(crate) fn for_each_prefetched(
 }
 
 fn copy_equal(cells: &[&[u8]], size: usize, to: &mut [u8]) {
-    // A narrow row is one load, and the processor overlaps those by itself.
+    // A narrow row is one load, from one line.
     fn narrow<const SIZE: usize>(cells: &[&[u8]], to: &mut [u8]) {
-        for (to, cell) in to.as_chunks_mut::<SIZE>().0.iter_mut().zip(cells) {
+        for (slot, (to, cell)) in to.as_chunks_mut::<SIZE>().0.iter_mut().zip(cells).enumerate() {
+            if let Some(later) = cells.get(slot + PREFETCH_ROWS) {
+                prefetch_line(later.as_ptr());
+            }
             to.copy_from_slice(&cell[..SIZE]);
         }
     }

@@ -52,7 +52,7 @@ pub(super) fn splat<S: Simd, T: Float>(simd: S, value: f64) -> T::Lanes<S> {
 
 /// Each lane's number.
 #[inline(always)]
-fn numbers<S: Simd, T: Float>(simd: S) -> T::Lanes<S> {
+pub(super) fn numbers<S: Simd, T: Float>(simd: S) -> T::Lanes<S> {
     T::Lanes::from_fn(simd, |lane| T::from(lane as u8))
 }
 

@@ -10,11 +10,13 @@ use fearless_simd::{dispatch, f64x8};
 use fearless_simd_macros::simd;
 
 pub(super) use self::each::{ln_1p, square_roots};
-use self::lanes::{Float, exp, fold, load, narrow, onward, pairs, splat};
+use self::lanes::{Float, exp, fold, load, narrow, numbers, onward, pairs, splat};
 use crate::cpu;
 
 /// Exponentials that are computed together, in the first-level cache.
 const GROUP_ELEMENTS: usize = 1024;
+/// From this many elements on, one pass is faster than three short loops.
+const WIDE: usize = 512;
 /// Larger exponents could overflow a sum.
 const MAX_EXPONENT: f64 = 64.0;
 
@@ -65,7 +67,11 @@ impl Floats<'_> {
     /// Each row's sum of `exp(x - row[id])` over its other elements. A negative id counts as 0.
     /// The sum is NaN where a difference is NaN or large enough to risk overflow.
     pub(super) fn odds_against(self, width: usize, ids: &[i64], sums: &mut [f64]) {
-        run!(self, odds_against(width, ids, sums));
+        if width < WIDE {
+            run!(self, narrow_odds(width, ids, sums));
+        } else {
+            run!(self, wide_odds(width, ids, sums));
+        }
     }
 
     /// Each row's sum of squares, or else of magnitudes, computed in `f64`.
@@ -179,18 +185,62 @@ fn ranks<S: Simd, T: Float>(simd: S, values: &[T], width: usize, ids: &[i64], in
     }
 }
 
-/// Works on a few rows at a time in three short loops, so that the exponentials fill whole vectors
-/// however narrow the rows are.
+/// Below this, an exponential is no normal number, and counts as 0.
+#[inline(always)]
+fn negligible<T: Float>() -> T {
+    T::from_f64((2.0 - T::EXPONENT_BIAS) * LN_2)
+}
+
+/// One pass, on either side of the label. Two rows at once would not fit AVX2's registers.
 #[simd]
-fn odds_against<S: Simd, T: Float>(
+fn wide_odds<S: Simd, T: Float>(
     simd: S,
     values: &[T],
     width: usize,
     ids: &[i64],
     sums: &mut [f64],
 ) {
-    let (len, group) = (T::Lanes::<S>::LEN, (GROUP_ELEMENTS / width).clamp(1, ids.len().max(1)));
-    let negligible = T::from_f64((2.0 - T::EXPONENT_BIAS) * LN_2);
+    let (len, zero) = (T::Lanes::<S>::LEN, splat::<S, T>(simd, 0.0));
+    for (number, (&id, total)) in ids.iter().zip(sums).enumerate() {
+        let (row, id, mut top) = (&values[number * width..], id.max(0) as usize, zero);
+        let logit = row[id];
+        // The label adds nothing, unless it is infinite or NaN.
+        *total = logit.to_f64() * 0.0;
+        for side in [0..id, id + 1..width] {
+            for start in side.clone().step_by(GROUP_ELEMENTS) {
+                let group = &row[start..side.end.min(start + GROUP_ELEMENTS)];
+                let (wholes, rest) = (group.chunks_exact(len), group.len() % len);
+                let inside = numbers::<S, T>(simd).simd_lt(T::from(rest as u8));
+                let last = load(simd, &row[start + group.len() - rest..]) - logit;
+                let last = inside.select(last, splat::<S, T>(simd, f64::NEG_INFINITY));
+                let mut sum = last.simd_lt(negligible::<T>()).select(zero, exp::<S, T>(simd, last));
+                top = top.max(last);
+                for lanes in wholes {
+                    cpu::prefetch_line(lanes.as_ptr().wrapping_add(GROUP_ELEMENTS).cast());
+                    let x = T::Lanes::from_slice(simd, lanes) - logit;
+                    sum += x.simd_lt(negligible::<T>()).select(zero, exp::<S, T>(simd, x));
+                    top = top.max(x);
+                }
+                *total += sum.reduce_sum().to_f64();
+            }
+        }
+        if top.simd_gt(T::from_f64(MAX_EXPONENT)).any_true() {
+            *total = f64::NAN;
+        }
+    }
+}
+
+/// Works on a few rows at a time in three short loops, so that the exponentials fill whole vectors
+/// however narrow the rows are.
+#[simd]
+fn narrow_odds<S: Simd, T: Float>(
+    simd: S,
+    values: &[T],
+    width: usize,
+    ids: &[i64],
+    sums: &mut [f64],
+) {
+    let (len, group) = (T::Lanes::<S>::LEN, (GROUP_ELEMENTS / width).min(ids.len().max(1)));
     let (wholes, mut terms) = ((width - 1) / len * len, vec![T::default(); group * width + len]);
     for (number, (ids, sums)) in ids.chunks(group).zip(sums.chunks_mut(group)).enumerate() {
         let rows = &values[number * group * width..];
@@ -213,15 +263,11 @@ fn odds_against<S: Simd, T: Float>(
             let x = T::Lanes::from_slice(simd, lanes);
             let too_large = x.simd_gt(T::from_f64(MAX_EXPONENT));
             let outside = too_large.select(splat::<S, T>(simd, f64::NAN), splat::<S, T>(simd, 0.0));
-            (too_large | x.simd_lt(negligible))
+            (too_large | x.simd_lt(negligible::<T>()))
                 .select(outside, exp::<S, T>(simd, x))
                 .store_slice(lanes);
         }
-        if width > GROUP_ELEMENTS {
-            magnitudes(simd, &terms, width, false, sums);
-        } else {
-            short_sums(simd, &terms, width, sums);
-        }
+        short_sums(simd, &terms, width, sums);
     }
 }
 

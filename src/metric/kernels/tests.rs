@@ -7,7 +7,7 @@ const ROWS: usize = 5;
 /// Calls `check` with rows as a kernel takes them and as plain numbers, and an id in each row.
 fn at_every_width(value: fn(usize) -> f32, check: impl Fn(Floats<'_>, &[&[f64]], &[i64])) {
     cpu::at_every_level(|| {
-        for width in (1..=50).chain([300, GROUP_ELEMENTS, GROUP_ELEMENTS + 1]) {
+        for width in (1..=50).chain([300, WIDE - 1, WIDE, GROUP_ELEMENTS, GROUP_ELEMENTS + 1]) {
             let narrow: Vec<f32> = (0..ROWS * width).map(|i| value(scramble(i + width))).collect();
             let wide: Vec<f64> = narrow.iter().map(|&x| x.into()).collect();
             let rows: Vec<&[f64]> = wide.chunks(width).collect();
