@@ -37,7 +37,7 @@ def accuracy(*command):
     return float(output.rpartition("test accuracy:")[2])
 
 
-RUST_EXAMPLE = ["cargo", "run", "--quiet", "--release", "--example", "train", "--"]
+RUST_EXAMPLE = ["cargo", "run", "--quiet", "--example", "train", "--"]
 
 
 def test_the_rust_example_learns_its_own_sample():
