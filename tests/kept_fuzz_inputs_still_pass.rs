@@ -1,4 +1,4 @@
-//! Every input that a fuzz target once failed on, kept in fuzz/findings/TARGET.
+//! The inputs in fuzz/kept/TARGET: a seed for each target, and any input that one has failed on.
 #![allow(unreachable_pub, dead_code, clippy::unwrap_used)]
 
 #[path = "../fuzz/src/lib.rs"]
@@ -7,10 +7,10 @@ mod targets;
 use std::fs;
 
 #[test]
-fn no_finding_fails_again() {
+fn none_panics_or_disagrees() {
     let entries = |folder| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let mut count = 0;
-    for folder in entries(concat!(env!("CARGO_MANIFEST_DIR"), "/fuzz/findings").into()) {
+    for folder in entries(concat!(env!("CARGO_MANIFEST_DIR"), "/fuzz/kept").into()) {
         for input in entries(folder.clone()) {
             println!("{}", input.display());
             targets::run(&folder.file_name().unwrap().to_string_lossy(), &fs::read(input).unwrap());
