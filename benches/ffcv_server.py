@@ -8,12 +8,15 @@ import functools
 import json
 import os
 import sys
+import threading
 import time
+import traceback
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
+import torch
 from ffcv import transforms
 from ffcv.fields import IntField, NDArrayField, RGBImageField, decoders
 from ffcv.loader import Loader, OrderOption
@@ -54,6 +57,13 @@ class Rows:
         return self.data[index], int(self.label[index])
 
 
+class ToUnit(torch.nn.Module):
+    """FFCV's own NormalizeImage takes only three channels."""
+
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        return rows.float().div_(255)
+
+
 def write(source: str, file: str, mode: str) -> None:
     if mode == "rows":
         rows = Rows(Path(source))
@@ -71,9 +81,8 @@ def loader(workload: str, file: str) -> Loader:
         transforms.ToTensor(),
         transforms.ToTorchImage(),
     ]
-    to_unit = transforms.NormalizeImage(np.zeros(1), np.full(1, 255.0), np.float32)
     size, steps = {
-        "uint8": (256, [decoders.NDArrayDecoder(), to_unit, transforms.ToTensor()]),
+        "uint8": (256, [decoders.NDArrayDecoder(), transforms.ToTensor(), ToUnit()]),
         "float32": (1024, [decoders.NDArrayDecoder(), transforms.ToTensor()]),
         "cifar": (256, [decoders.SimpleRGBImageDecoder(), transforms.RandomTranslate(4), *finish]),
         "photos": (64, [decoders.RandomResizedCropRGBImageDecoder((224, 224)), *finish]),
@@ -99,7 +108,14 @@ def answer(question: str, workload: str, file: str) -> Any:
     return (times[-1] - times[0]) / (len(times) - 1) * len(batches)
 
 
+def abort(failure: Any) -> None:
+    """A loader whose thread has died would wait for ever."""
+    traceback.print_exception(failure.exc_value)
+    os._exit(1)
+
+
 def serve() -> None:
+    threading.excepthook = abort
     for line in sys.stdin:
         print(json.dumps(answer(*json.loads(line))), flush=True)
 

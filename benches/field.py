@@ -85,12 +85,12 @@ def stack(rows: list[Any]) -> tuple[Any, Any]:
     return np.stack(data), np.array(labels)
 
 
-def read_litdata(path: Path, size: int) -> Epoch:
+def read_litdata(path: Path, size: int, workers: int = 0) -> Epoch:
     import litdata
 
     def epoch() -> Iterator[tuple[Any, Any]]:
         rows = litdata.StreamingDataset(str(path), shuffle=True)
-        options = {"batch_size": size, "num_workers": CORES, "collate_fn": stack}
+        options = {"batch_size": size, "num_workers": workers, "collate_fn": stack}
         batches = iter(litdata.StreamingDataLoader(rows, **options))
         next(batches)  # Starting the workers is not timed.
         return ((as_floats(data), label) for data, label in batches)
@@ -104,6 +104,7 @@ STORES: dict[str, tuple[Callable[[Path, Path], None], Callable[[Path, int], Epoc
     "HF datasets": (write_hf, read_hf),
     "Lance": (write_lance, read_lance),
     "LitData": (write_litdata, read_litdata),
+    "LitData with workers": (write_litdata, functools.partial(read_litdata, workers=CORES)),
     "FFCV": (functools.partial(ffcv_client.write, mode="rows"), None),
 }
 
@@ -126,13 +127,14 @@ def contenders(
     """What times each store's epoch, from its first half second, once its rows are checked."""
     data, label = mapped(stored[0]), mapped(stored[1])
     known, found = fingerprints(as_floats(data), label), {}
-    paths = {name: written(stored, name) for name in names}
+    # A contender must not keep `data`: mapped pages cannot be evicted and read in again.
+    steps, paths = len(data) / size, {name: written(stored, name) for name in names}
     warm(*paths.values())
     for name, path in paths.items():
         if read := STORES[name][1]:
             epoch = read(path, size)
             first = next(epoch())
-            found[name] = lambda epoch=epoch: for_a_while(epoch(), len(data) / size)
+            found[name] = lambda epoch=epoch: for_a_while(epoch(), steps)
         else:
             first = ffcv_client.ask("first", str(data.dtype), path)
             found[name] = functools.partial(ffcv_client.ask, "time", str(data.dtype), path)
