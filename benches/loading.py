@@ -57,9 +57,7 @@ def epochs(
     size: int,
     target: float | None = None,
     huge: bool = True,
-    with_field: bool = False,
 ) -> None:
-    others = field.contenders(files, size) if with_field else {}
     warm(*files, huge=huge)
     data, label, ds = mapped(files[0]), mapped(files[1]), files[2]
     tensors = torch.from_numpy(data), torch.from_numpy(label)
@@ -88,9 +86,14 @@ def epochs(
     }
     seconds = race(contenders, 31 if len(ds) < 10**5 else 11)
     report(title, seconds, count=len(ds), target=target)
-    if others:
-        seconds = race({"rowmap": contenders["rowmap"], **others}, 3)
-        report(f"{title.partition(':')[0]} beside other stores", seconds, count=len(ds))
+
+
+def stores(name: str, files: Stored, size: int) -> None:
+    others, ds = field.contenders(files, size), files[2]
+    warm(ds)
+    loader = ds.loader(size, shuffle=True, transforms=scaling(ds["data"]))
+    seconds = race({"rowmap": lambda: drain(loader), **others}, 3)
+    report(f"{name} beside other stores", seconds, count=len(ds))
 
 
 def first_epoch_of(who: str, data: Path, label: Path, cache: Path, size: int) -> float:
@@ -109,7 +112,7 @@ def first_epoch_of(who: str, data: Path, label: Path, cache: Path, size: int) ->
 def first_epoch(title: str, files: Stored, size: int) -> None:
     """Each epoch runs in a new process, which has imported its modules and mapped nothing."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["loading"])
+    context.set_forkserver_preload(["pyarrow", "rowmap", "torch"])
 
     def in_new_process(who: str) -> float:
         with context.Pool(1) as pool:
@@ -142,8 +145,10 @@ def first_batch(rows: int, target: float | None = None) -> None:
 
 
 SECTIONS: dict[str, Callable[[], None]] = {
-    "w1": lambda: epochs("W1: Fashion-MNIST as f32, batch 256", fashion(), 256, 3, with_field=True),
-    "w2": lambda: epochs("W2: 2M × 128 f32, batch 1024", floats(), 1024, 3, with_field=True),
+    "w1": lambda: epochs("W1: Fashion-MNIST as f32, batch 256", fashion(), 256, 3),
+    "w2": lambda: epochs("W2: 2M × 128 f32, batch 1024", floats(), 1024, 3),
+    "w1-stores": lambda: stores("W1", fashion(), 256),
+    "w2-stores": lambda: stores("W2", floats(), 1024),
     "w2-small-pages": lambda: epochs("W2 over 4 KiB pages", floats(), 1024, huge=False),
     "narrow": lambda: epochs("Narrow rows: 2M × 4 f32, batch 1024", floats(width=4), 1024),
     "small-batches": lambda: epochs("W1 in batches of 32", fashion(), 32),

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import CORES, DATA, FASHION, made, main, race, report, warm
+from harness import CORES, DATA, FASHION, drain, made, main, race, report, warm
 
 
 def epoch(iterator: Any) -> tuple[float, int, float]:
@@ -39,6 +39,8 @@ def serve(kind: str, parameters: str) -> None:
     import mxnet
 
     iterator = getattr(mxnet.io, kind)(**json.loads(parameters))
+    # After a reset in the middle of an epoch, MXNet's CSVIter gives rows too many.
+    drain(iterator)
     for _ in sys.stdin:
         print(json.dumps(epoch(iterator)), flush=True)
 
@@ -114,6 +116,7 @@ def compare(kind: str, parameters: dict[str, Any]) -> None:
     getattr(mxnet, kind)(**parameters, cache_dir=DATA / kind)
     warm(DATA / kind, *(path for path in parameters.values() if isinstance(path, str)))
     ours = getattr(mxnet, kind)(**parameters, cache_dir=DATA / kind)
+    drain(ours)
     command = [os.environ["ROWMAP_MXNET_PYTHON"], __file__, "serve", kind, json.dumps(parameters)]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
@@ -124,7 +127,8 @@ def compare(kind: str, parameters: dict[str, Any]) -> None:
             return json.loads(peer.stdout.readline())
 
         (_, rows, labels), (_, their_rows, their_labels) = epoch(ours), theirs()
-        assert rows == their_rows and (labels == their_labels or kind == "MNISTIter")
+        assert rows == their_rows, (rows, their_rows)
+        assert labels == their_labels or kind == "MNISTIter", (labels, their_labels)
         seconds = race({"rowmap": lambda: epoch(ours)[0], "MXNet": lambda: theirs()[0]}, 9, False)
     report(kind, seconds, count=rows, target=2)
 
