@@ -89,7 +89,7 @@ def publish() -> None:
         results = [it for each in saved if each["script"] == script for it in each["results"]]
         races = [race_row(it) for it in results if "peer" in it]
         figures = [figure_row(it) for it in results if "found" in it]
-        lines += [f"### {heading} (`{script}`)", ""]
+        lines += [f"### {heading} (`{script}`)", ""] if results else []
         lines += table(["Workload", "rowmap", "Fastest peer", "Ratio", "Target", "Others"], races)
         lines += table(["Figure", "Found", "At most", "Detail"], figures)
         everything += results
