@@ -21,7 +21,7 @@ REFUSED = {
     "parquet/list_columns.parquet": ('field "utf8_list": it holds lists of text.*--drop', None),
     "parquet/nested_lists.snappy.parquet": ('field "a": it holds lists of text.*--drop', [0]),
     "npy/example_c64_little_endian_standard.npy": ("complex numbers", None),
-    "npy/compressed.npz": ('floats: it has 2 rows, but "ints" has 4.*--drop', ["floats"]),
+    "npy/compressed.npz": ('floats": it has 2 rows, but "ints" has 4.*--drop', ["floats"]),
     "npy/structured.npy": ("records", None),
 }
 

@@ -113,10 +113,10 @@ def test_a_name_is_never_a_path(tmp_path):
 BAD = {
     "extra dot": ([("x.v2.cls", b"1"), ("x.v2.png", IMAGES[0])], r"x\.v2\.png.*first dot"),
     "no label": ([("x.png", IMAGES[0])], r"no \.cls member"),
-    "twice": ([("x.png", IMAGES[0]), ("x.PNG", IMAGES[0])], r"x\.png: .*twice"),
-    "word": ([("x.png", IMAGES[0]), ("x.cls", b"cat")], r'x\.cls: .*whole number, found "cat"'),
-    "no image": ([("x.png", b"hello"), ("x.cls", b"1")], r"x\.png: .*not a JPEG"),
-    "half an image": ([("x.png", IMAGES[0][:99]), ("x.cls", b"1")], r"x\.png: .*cut short"),
+    "twice": ([("x.png", IMAGES[0]), ("x.PNG", IMAGES[0])], r"x\.png.: .*twice"),
+    "word": ([("x.png", IMAGES[0]), ("x.cls", b"cat")], r'x\.cls.: .*whole number, found "cat"'),
+    "no image": ([("x.png", b"hello"), ("x.cls", b"1")], r"x\.png.: .*not a JPEG"),
+    "half an image": ([("x.png", IMAGES[0][:99]), ("x.cls", b"1")], r"x\.png.: .*cut short"),
     "many fields": ([(f"x.{at}.png", b"") for at in range(300)], "over 256 fields"),
 }
 
