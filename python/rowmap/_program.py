@@ -38,13 +38,13 @@ def _writing(source: Any, dropped: list[str]) -> Callable[[_native.Writer], None
     """Checks what it can of a source before the cache is touched."""
     if isinstance(source, Dataset):
         return lambda writer: writer.write_dataset(source._native)
-    is_series = len(getattr(source, "shape", ())) == 1 or hasattr(source, "chunks")
     if _has_polars_nulls(source):
         source = source.to_dict()
-    elif hasattr(source, "__arrow_c_stream__") and is_series:
-        source = {"data": source}
     elif hasattr(source, "__arrow_c_stream__"):
-        return lambda writer: writer.write_stream(source)
+        is_series = len(getattr(source, "shape", ())) == 1 or hasattr(source, "chunks")
+        if not is_series:
+            return lambda writer: writer.write_stream(source)
+        source = {"data": source}
     is_array = is_sparse(source) or hasattr(source, "__array__")
     if is_array and getattr(source, "dtype", None) != np.dtype(object):
         source = source if _members(source) is not None else {"data": source}
