@@ -2,7 +2,7 @@
 
 use fearless_simd::Level;
 
-const CACHE_LINE: usize = 64;
+pub(crate) const CACHE_LINE: usize = 64;
 
 /// The widest vector instructions that this processor has.
 #[inline]

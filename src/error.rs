@@ -85,16 +85,21 @@ pub enum Error {
         known: Vec<String>,
     },
     /// An option or argument makes no sense.
-    #[error("{}", printable(.0))]
-    Usage(String),
+    #[error("{}", printable(problem))]
+    #[non_exhaustive]
+    Usage {
+        /// What is wrong with it.
+        problem: String,
+    },
     /// The job was cancelled through its [`Progress`](crate::Progress).
     #[error("interrupted")]
     Interrupted,
 }
 
 impl Error {
-    pub(crate) fn usage(problem: impl Display) -> Self {
-        Self::Usage(problem.to_string())
+    /// An [`Error::Usage`].
+    pub fn usage(problem: impl Display) -> Self {
+        Self::Usage { problem: problem.to_string() }
     }
 
     pub(crate) fn cache(path: &Path, problem: impl Display) -> Self {

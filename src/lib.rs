@@ -50,6 +50,7 @@ mod ingest;
 mod ops;
 
 #[cfg(feature = "ingest")]
+#[doc(alias = "mxnet")]
 pub mod compat;
 
 pub use error::{Damage, Error, Location, Result};
@@ -79,3 +80,8 @@ pub use schema::{Column, DType, Element, Kind, Layout};
 pub use source::{IngestOptions, OnError};
 pub use store::{Access, OpenOptions, StoreKind};
 pub use value::{Blobs, Ragged, Sparse, Tensor, Text, Value};
+
+// The crates whose types are in the API. Through these paths their versions always match.
+#[cfg(feature = "arrow")]
+pub use {arrow_array, arrow_schema};
+pub use {half, ndarray, serde_json};

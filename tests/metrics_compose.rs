@@ -39,7 +39,7 @@ fn collection() -> Result<Collection> {
     Collection::new("val")
         .with(Largest(f64::NAN))?
         .with(Accuracy::default())?
-        .with_name("macro", ConfusionMatrix::default())
+        .with_named("macro", ConfusionMatrix::default())
 }
 
 #[test]
@@ -69,7 +69,7 @@ fn a_failure_changes_no_member() -> Result<()> {
     let mut other = Collection::new("val")
         .with(Largest(7.0))?
         .with(Accuracy::default().ignore_index(None))?
-        .with_name("macro", ConfusionMatrix::default())?;
+        .with_named("macro", ConfusionMatrix::default())?;
     assert!(all.merge(&other).unwrap_err().to_string().contains("ignore_index"));
     assert!(other.merge(&Collection::new("val")).is_err());
     assert_eq!(all.compute(), before);

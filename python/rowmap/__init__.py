@@ -31,18 +31,20 @@ from ._integrity import Checksum, checksum, gc, repair, verify
 from ._loader import Loader
 from ._native import __version__
 from ._report import Report
-from ._stats import Stats
+from ._stats import ClassCount, FlaggedRows, Stats
 from ._values import Batch, Ragged, Sparse
 
 __all__ = [
     "Batch",
     "CacheError",
     "Checksum",
+    "ClassCount",
     "Column",
     "CorruptError",
     "Dataset",
     "Error",
     "FileError",
+    "FlaggedRows",
     "Loader",
     "MismatchError",
     "NoColumnError",

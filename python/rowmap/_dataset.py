@@ -12,7 +12,7 @@ import numpy as np
 
 from . import _native
 from ._dtypes import NUMPY, Array, as_rows
-from ._errors import OptionError, OutOfRangeError, UsageError
+from ._errors import OptionError, OutOfRangeError, UsageError, warn
 from ._integrity import Checksum, checksum, verify
 from ._loader import Loader
 from ._options import LoaderOptions, OpenOptions, Path, Shuffle, spelt
@@ -253,7 +253,7 @@ class Column:
         self.nullable: bool = about["nullable"]
 
     @cached_property
-    def dataset(self) -> Dataset:
+    def _view(self) -> Dataset:
         """A view with this column alone."""
         return self._parent.select(self.name)
 
@@ -266,13 +266,16 @@ class Column:
         return len(self._parent)
 
     def __getitem__(self, rows: int | slice | Sequence[int] | Array) -> Any:
-        return self.dataset[rows][self.name]
+        return self._view[rows][self.name]
 
     def __iter__(self) -> Iterator[Any]:
-        return (row[self.name] for row in self.dataset)
+        return (row[self.name] for row in self._view)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        values = self[:]
+        rows = self._view[:]
+        values = rows[self.name]
+        if self.kind == "tensor" and self.nullable and rows.nulls[self.name].any():
+            warn([f"the nulls of {self.name!r} become 0 in an array; ds[:].nulls has their mask"])
         if self.kind == "sparse":
             values = values.toarray()
         elif self.kind != "tensor":

@@ -80,7 +80,11 @@ class RowError(Error, ValueError):
 
 
 class MismatchError(Error, ValueError):
-    """Two things that must agree do not."""
+    """Two things that must agree do not. Where a part is not known, it is `None`."""
+
+    what: str | None = None
+    expected: str | None = None
+    actual: str | None = None
 
 
 class OutOfRangeError(Error, IndexError):

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 def _input(values: Any) -> Array | _native.Dataset:
     if isinstance(values, Column):
-        values = values.dataset
+        values = values._view
     if isinstance(values, Dataset):
         return values._native
     return as_array(values.toarray() if isinstance(values, Sparse) else values)

@@ -115,7 +115,7 @@ def _transforms(columns: Any) -> dict[str, list[Any]]:
         ) from None
 
 
-_FLAGS = ("append", "decode", "dry_run", "logits", "pack", "sort_indices", "transpose", "verify")
+_FLAGS = ("append", "decode", "dry_run", "pack", "sort_indices", "transpose", "verify")
 
 _SPELLINGS: dict[str, Any] = {
     **dict.fromkeys(_FLAGS, _flag),

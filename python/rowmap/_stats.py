@@ -44,7 +44,7 @@ class Stats:
         fields: The channels' or fields' names, if they have any.
         count: How many finite values there are, outside null rows.
         mean, std: Those of the finite values, or 0 if there is none. `std` divides by `count`.
-        classes: By rising id; empty unless the column holds class ids.
+        class_counts: By rising id; empty unless the column holds class ids.
         blank_rows: Rows of several values that are all zero, and rows that are empty.
     """
 
@@ -59,7 +59,7 @@ class Stats:
     max: Array
     mean: Array
     std: Array
-    classes: list[ClassCount]
+    class_counts: list[ClassCount]
     null_rows: FlaggedRows
     blank_rows: FlaggedRows
     out_of_range_rows: FlaggedRows
@@ -74,5 +74,5 @@ def column_stats(dataset: _native.Dataset, column: str, options: dict[str, Any])
     found, text = _native.stats(dataset, column, options)
     found |= {name: np.array(found[name]) for name in _PER_CHANNEL}
     found |= {name: FlaggedRows(**found[name]) for name in found if name.endswith("_rows")}
-    found["classes"] = [ClassCount(**each) for each in found["classes"]]
+    found["class_counts"] = [ClassCount(**each) for each in found["class_counts"]]
     return Stats(**found, _text=text)

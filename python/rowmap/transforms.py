@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._dtypes import dtype_name
+from ._errors import OptionError
 
 __all__ = [
     "Cast",
@@ -112,6 +113,8 @@ class FillNaN(Transform):
     """Replaces NaN by `value`."""
 
     def __init__(self, value: float = 0.0) -> None:
+        if np.ndim(value):
+            raise OptionError("FillNaN takes one number; after Normalize, 0 is each field's mean")
         super().__init__(float(value))
 
 

@@ -90,10 +90,12 @@ fn exception(py: Python<'_>, error: &Error) -> PyResult<PyErr> {
         }
         Error::Cache { path, .. } => with!("CacheError", path = path),
         Error::Row { column, row, .. } => with!("RowError", column = column, row = row),
-        Error::Mismatch { .. } => "MismatchError",
+        Error::Mismatch { what, expected, actual, .. } => {
+            with!("MismatchError", what = what, expected = expected, actual = actual)
+        }
         Error::OutOfRange { .. } => "OutOfRangeError",
         Error::NoColumn { .. } => "NoColumnError",
-        Error::Usage(_) => "UsageError",
+        Error::Usage { .. } => "UsageError",
         Error::Interrupted => return Ok(PyKeyboardInterrupt::new_err(())),
         _ => "Error",
     };

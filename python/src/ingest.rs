@@ -24,10 +24,6 @@ pub(crate) fn ingest_options(keywords: &Bound<'_, PyDict>) -> PyResult<IngestOpt
 #[pyclass(module = "rowmap._native")]
 struct Ingest(Option<rowmap::Ingest>, Progress);
 
-fn usage(problem: impl ToString) -> Error {
-    Error::Usage(problem.to_string())
-}
-
 #[pymethods]
 impl Ingest {
     #[new]
@@ -45,12 +41,12 @@ impl Ingest {
         Ok(parts
             .map(|part| serde_json::to_string(&part))
             .collect::<serde_json::Result<_>>()
-            .map_err(usage)?)
+            .map_err(Error::usage)?)
     }
 
     /// Returns the dataset and the warnings.
     fn commit(&mut self, py: Python<'_>) -> Result<(Dataset, Vec<String>)> {
-        let plan = self.0.take().ok_or_else(|| usage("this ingest is over"))?;
+        let plan = self.0.take().ok_or_else(|| Error::usage("this ingest is over"))?;
         let done = watched(py, &self.1, || plan.commit())?;
         Ok((Dataset(done.dataset), done.warnings))
     }
@@ -63,7 +59,7 @@ impl Ingest {
 
 #[pyfunction]
 fn run_part(py: Python<'_>, part: &str) -> Result<()> {
-    let part: Part = serde_json::from_str(part).map_err(usage)?;
+    let part: Part = serde_json::from_str(part).map_err(Error::usage)?;
     Ok(py.detach(|| part.run())?)
 }
 

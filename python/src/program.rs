@@ -34,7 +34,7 @@ struct Piece<'py> {
 }
 
 fn unreadable(problem: ArrowError) -> Error {
-    Error::Usage(format!("the Arrow stream cannot be read: {problem}"))
+    Error::usage(format!("the Arrow stream cannot be read: {problem}"))
 }
 
 /// Takes over the stream of an object with Arrow's stream interface.
@@ -106,7 +106,7 @@ impl Piece<'_> {
 struct Writer(Mutex<Option<rowmap::Writer>>, Progress);
 
 fn over() -> Error {
-    Error::Usage("this ingest is over".into())
+    Error::usage("this ingest is over")
 }
 
 impl Writer {

@@ -6,12 +6,13 @@ use super::copy::arranged;
 #[cfg(feature = "image")]
 use super::formats::{self, Other};
 #[cfg(feature = "image")]
+use super::header::Header;
+#[cfg(feature = "image")]
 use super::jpeg::{self, Jpeg};
 use super::stored::{self, Stored};
 use super::{Color, Rect, Size, View, color, room};
 use crate::schema::Layout;
 
-pub(super) const CUT_SHORT: &str = "the image file is cut short";
 const UNKNOWN: &str = if cfg!(feature = "image") {
     "it is not a JPEG, PNG, WebP, BMP, GIF, TIFF or binary PGM, PPM or PAM image"
 } else {
@@ -89,17 +90,6 @@ impl<'a> Codec<'a> {
 fn guarded<T>(decode: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(decode))
         .unwrap_or_else(|_| Err("the image file is damaged".into()))
-}
-
-/// What a format's header says.
-#[cfg(feature = "image")]
-pub(super) struct Header {
-    pub(super) size: Size,
-    pub(super) is_grey: bool,
-    /// Whether the file ends as its format says it should.
-    pub(super) is_whole: bool,
-    /// The EXIF tag, 1 to 8.
-    pub(super) orientation: u8,
 }
 
 /// The steps from the stored image to the upright one, in the order in which they are taken.

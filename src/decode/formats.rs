@@ -6,7 +6,7 @@ use std::io::{Cursor, ErrorKind};
 use image::metadata::Orientation;
 use image::{ImageDecoder, ImageError, ImageFormat, ImageReader};
 
-use super::file::{CUT_SHORT, Header};
+use super::header::{CUT_SHORT, Header};
 use super::tiff::{self, Samples};
 use super::{Rect, Size, View, room};
 use crate::schema::Layout;

@@ -7,6 +7,7 @@ mod file;
 mod filter;
 #[cfg(feature = "image")]
 mod formats;
+mod header;
 #[cfg(feature = "image")]
 mod jpeg;
 mod lanes;

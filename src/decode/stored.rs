@@ -1,6 +1,6 @@
 //! Binary PGM, PPM and PAM files: a short text header, then the pixels as they lie in memory.
 
-use super::file::CUT_SHORT;
+use super::header::CUT_SHORT;
 use super::{Rect, Size, View, room};
 use crate::schema::Layout;
 

@@ -18,7 +18,7 @@ fn stored_pixels_come_back_and_are_read_in_place() {
         let (mut file, mut buffers) = (ImageFile::open(&stored, true).unwrap(), Default::default());
         let view = file.read(file.size().into(), color, &mut buffers).unwrap();
         assert_eq!(view.data.as_ptr_range().end, stored.as_ptr_range().end);
-        assert_eq!(check(&stored[..stored.len() - 1]), Err(file::CUT_SHORT.into()));
+        assert_eq!(check(&stored[..stored.len() - 1]), Err(header::CUT_SHORT.into()));
     }
 }
 

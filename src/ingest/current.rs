@@ -1,6 +1,7 @@
 //! The version that an ingest finds in a cache, and what that leaves to do.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 
 use super::part;
 use super::provenance::{Inputs, Provenance};
@@ -48,6 +49,22 @@ impl Current {
             && part::are_present(&self.store.folder, index.store, &index.shards)
     }
 
+    /// A warning if rows were appended to this version that an ingest of `inputs` would lack.
+    pub(super) fn forsaken(&self, inputs: &Inputs) -> Option<String> {
+        let named = HashSet::<&PathBuf>::from_iter(inputs.files.iter().map(|file| &file.path));
+        let lacking = self.provenance.ingests.iter().skip(1).filter(|record| {
+            let files = &record.inputs.files;
+            files.is_empty() || files.iter().any(|file| !named.contains(&file.path))
+        });
+        let rows: u64 = lacking.map(|record| record.rows).sum();
+        (rows > 0).then(|| {
+            format!(
+                "rows that were appended ({rows}) are no longer in the cache, since an ingest \
+                 without --append replaces it; to use a cache as it stands, open it"
+            )
+        })
+    }
+
     /// Takes the files that this version holds out of an append, and says what it took.
     pub(super) fn deduct(&self, inputs: &mut Inputs) -> Vec<String> {
         let records = self.provenance.ingests.iter();
@@ -75,8 +92,8 @@ impl Current {
         }
         if let Some(file) = inputs.files.iter().find(|file| held.contains_key(&file.path)) {
             warnings.push(format!(
-                "{} was ingested before, and its earlier rows stay; \
-                 ingest without --append to replace them",
+                "{} was ingested before, so all its rows were added again beside its earlier ones; \
+                 to replace them, ingest every source without --append",
                 file.path.display()
             ));
         }

@@ -6,12 +6,14 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::current::{Current, inherited_choices};
-use super::part::{self, MAX_RECORDED_SKIPS, Part, RECEIPT, Receipt};
+use super::part::{self, Part, RECEIPT, Receipt};
 use super::plan::{Plan, Source};
 use super::provenance::{Inputs, Provenance, Record, Work};
 use super::settle::settle;
+use super::skipped::MAX_RECORDED_SKIPS;
 use crate::error::{At, Error, Result};
 use crate::load::Dataset;
+use crate::schema::{Column, Kind};
 use crate::source::{self, IngestOptions, Like};
 use crate::store::write::Lock;
 use crate::store::{Folder, Index, Name, OpenOptions, Store};
@@ -138,7 +140,11 @@ impl Ingest {
         let Some(current) = Current::before(folder, options.append)? else {
             return Ok((None, Vec::new(), false));
         };
-        let warnings = if options.append { current.deduct(inputs) } else { Vec::new() };
+        let warnings = if options.append {
+            current.deduct(inputs)
+        } else {
+            Vec::from_iter(current.forsaken(inputs))
+        };
         let fresh =
             if options.append { inputs.files.is_empty() } else { current.is_made_of(inputs) };
         Ok((Some(current), warnings, fresh))
@@ -181,7 +187,7 @@ impl Ingest {
         if plan.shared.recipe.format == "cache" {
             plan.choices.extend(inherited_choices(&inputs.files));
         }
-        let names = |columns: &[crate::schema::Column]| {
+        let names = |columns: &[Column]| {
             format!("{:?}", Vec::from_iter(columns.iter().map(|column| &column.name)))
         };
         if base.is_some() && names(&like.columns) != names(&plan.shared.columns) {
@@ -294,6 +300,13 @@ impl Planned {
                 "{skipped} bad rows were skipped; the first is at {}: {}",
                 first.at, first.problem
             ));
+        }
+        let label =
+            shared.columns.iter().position(|it| it.name == "label" && it.kind == Kind::Tensor);
+        if label.is_some_and(|at| receipts.iter().any(|receipt| receipt.nulls[at])) {
+            let warning = "some rows have no label; a batch gives 0 for those, so leave out the rows \
+                           that its nulls[\"label\"] marks";
+            warnings.push(warning.into());
         }
         let (mut inputs, mut work) = (self.inputs.clone(), String::new());
         if inputs.sources.is_empty() {

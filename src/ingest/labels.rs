@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use super::part::{MAX_RECORDED_SKIPS, SkippedRow};
+use super::skipped::{MAX_RECORDED_SKIPS, SkippedRow};
 use crate::any_path;
 use crate::error::{Error, Result};
 use crate::load::{self, Dataset};

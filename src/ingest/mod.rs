@@ -10,12 +10,14 @@ mod provenance;
 mod rebuild;
 mod repair;
 mod settle;
+mod skipped;
 mod writer;
 
 pub use gc::{Freed, GcOptions, gc};
 pub use job::{Ingest, Ingested, ingest};
-pub use part::{Part, SkippedRow};
+pub use part::Part;
 pub use provenance::Status;
 pub(crate) use provenance::{Provenance, Record};
 pub use repair::{RepairOptions, Repaired, repair};
+pub use skipped::SkippedRow;
 pub use writer::{Rows, Writer};

@@ -9,8 +9,9 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::labels::{Join, Labels};
+use super::skipped::{MAX_RECORDED_SKIPS, SkippedRow};
 use crate::any_path;
-use crate::error::{Error, Location, Result};
+use crate::error::{Error, Result};
 use crate::progress::Progress;
 use crate::schema::Column;
 use crate::source::{self, OnError, Recipe, Sink, Span};
@@ -18,32 +19,7 @@ use crate::store::write::{ShardWriter, publish};
 use crate::store::{Folder, Name, ShardEntry, StoreKind, sealed};
 use crate::threads;
 
-/// Every skipped row is counted, and the places of this many are kept.
-pub(super) const MAX_RECORDED_SKIPS: usize = 10_000;
 pub(super) const RECEIPT: &str = "receipt";
-
-/// A row that `--on-error skip` left out.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct SkippedRow {
-    /// Where it was.
-    #[serde(flatten)]
-    pub at: Location,
-    /// What was wrong with it.
-    pub problem: String,
-}
-
-impl SkippedRow {
-    /// The record of a bad row, or its error if that must stop the ingest.
-    pub(super) fn unless_fatal(error: Error, on_error: OnError) -> Result<Self> {
-        match error {
-            Error::Source { at, problem } if on_error == OnError::Skip => {
-                Ok(Self { at: *at, problem })
-            }
-            error => Err(error),
-        }
-    }
-}
 
 /// What all the parts of one ingest share.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::part::{Receipt, Shared, SkippedRow, Task};
+use super::part::{Receipt, Shared, Task};
+use super::skipped::SkippedRow;
 use crate::any_path;
 use crate::error::{Error, Result, printable};
 use crate::progress::Progress;
@@ -102,6 +103,13 @@ impl Provenance {
     pub(super) fn write(mut self, folder: &Folder, version: Name, index: &Index) -> Result<()> {
         self.index = String::from_utf8_lossy(&sealed::seal(Index::KIND, index)?).into();
         publish(folder, &folder.meta_file(version, PROVENANCE), &sealed::seal(PROVENANCE, &self)?)
+    }
+
+    /// Whether an ingest read the file at this path, by whatever name.
+    pub(crate) fn has_read(&self, path: &Path) -> bool {
+        let Ok(path) = path.canonicalize() else { return false };
+        let mut files = self.ingests.iter().flat_map(Record::files);
+        files.any(|file| file.path.canonicalize().is_ok_and(|source| source == path))
     }
 
     pub(crate) fn status(&self) -> Status {

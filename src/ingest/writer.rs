@@ -206,7 +206,7 @@ impl Writer {
             format!("row {}", self.rows)
         };
         fields.add(&place, table::describe(schema).map_err(|problem| program().error(problem))?);
-        table::wanted(&fields.fields, &self.options, &program())?;
+        table::wanted(&fields.fields, table::roles(&fields.fields, &self.options)?, &program())?;
 
         let was_torn = std::mem::replace(&mut self.is_torn, true);
         self.end_spool()?;

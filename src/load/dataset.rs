@@ -332,7 +332,7 @@ impl Dataset {
         (0..self.columns.len()).map(|column| self.column_bytes(column)).sum::<f64>().max(1.0)
     }
 
-    pub(super) fn stores(&self, visit: &mut dyn FnMut(&Store)) {
+    pub(crate) fn stores(&self, visit: &mut dyn FnMut(&Store)) {
         for group in self.origins.chunk_by(|a, b| Arc::ptr_eq(&a.0, &b.0)) {
             group[0].0.stores(visit);
         }

@@ -82,11 +82,13 @@ impl Loader {
     }
 
     /// The place after the last batch that was delivered.
+    #[doc(alias = "state_dict")]
     pub fn state(&self) -> LoaderState {
         LoaderState::new(&self.plan, self.epoch(), self.cursor.position.load(Relaxed))
     }
 
     /// Makes the next pass begin at a saved place. The data and the order must be the same.
+    #[doc(alias = "load_state_dict")]
     pub fn load_state(&self, state: &LoaderState) -> Result<()> {
         state.check(&self.plan)?;
         self.cursor.set(state.epoch, state.position);

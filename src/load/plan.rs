@@ -52,7 +52,7 @@ fn mode(dataset: &Dataset, options: &LoaderOptions) -> Result<Mode> {
         (Some(weights), None) => Weights::new(weights.iter().copied())?,
         (None, Some(column)) => {
             let mut weights = vec![0.0; dataset.rows as usize];
-            for rows in dataset.rows_by_class(column)? {
+            for rows in dataset.rows_by_class(column, false)? {
                 rows.iter().for_each(|&row| weights[row as usize] = 1.0 / rows.len() as f64);
             }
             Weights::new(weights)?

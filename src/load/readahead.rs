@@ -19,6 +19,8 @@ const MAX_BLOCKS: u64 = 1 << 18;
 const SEQUENTIAL: (u64, f64) = (4, (8 << 20) as f64);
 /// A window counts as warm if this many of its blocks are.
 const WARM_SAMPLES: usize = 16;
+/// The read of a huge page is waited for, so it takes several threads to keep the disk busy.
+const READERS: usize = 4;
 
 /// An epoch, and the number of a window in it.
 type Number = (u64, u64);
@@ -114,10 +116,10 @@ impl Readahead {
         }
         let window = current.clone().filter(|window| window.number == number)?;
         drop((current, finished));
-        while window.step(self.advice.0, self.room) {}
         if is_new {
             self.look_ahead(&window);
         }
+        while window.step(self.advice.0, self.room) {}
         self.ask_past_the_end(&window, position);
         Some(window)
     }
@@ -161,8 +163,8 @@ impl Readahead {
         Arc::new(Window { plan, number, runs, rows, is_warm, asked, prepared, farewell, next })
     }
 
-    /// Starts a thread that asks for as much of the next window as there is room for, and then
-    /// checks or decodes both windows. It ends by itself once they are dropped.
+    /// Starts threads that ask for this window and as much of the next as there is room for, and
+    /// check or decode both. They end by themselves once the windows are dropped.
     fn look_ahead(&self, window: &Arc<Window>) {
         let (epoch, after) = (window.number.0, window.number.1 + 1);
         let goes_on = self.plan.epochs.is_none_or(|epochs| epoch % epochs + 1 < epochs);
@@ -176,17 +178,20 @@ impl Readahead {
         }
         let next = next.map_or_else(Weak::new, Arc::downgrade);
         let spare = self.room.saturating_sub(window.rows);
-        let mut jobs = vec![(next.clone(), self.advice.0, spare)];
-        if self.plan.threads > 1 {
-            let own = (Arc::downgrade(window), Advice::Imminent, self.room);
-            jobs.extend([own, (next, Advice::Imminent, spare)]);
-        }
-        // If the system refuses a thread, each window is read when it is entered.
-        let _ = std::thread::Builder::new().name("rowmap-readahead".into()).spawn(move || {
-            for (window, advice, room) in jobs {
-                while window.upgrade().is_some_and(|window| window.step(advice, room)) {}
+        let own = Arc::downgrade(window);
+        let both = |advice| [(own.clone(), advice, self.room), (next.clone(), advice, spare)];
+        for reader in 0..READERS {
+            let mut jobs = Vec::from(both(self.advice.0));
+            if self.plan.threads > 1 && reader == 0 {
+                jobs.extend(both(Advice::Imminent));
             }
-        });
+            // If the system refuses a thread, each window is read when it is entered.
+            let _ = std::thread::Builder::new().name("rowmap-readahead".into()).spawn(move || {
+                for (window, advice, room) in jobs {
+                    while window.upgrade().is_some_and(|window| window.step(advice, room)) {}
+                }
+            });
+        }
     }
 }
 
@@ -204,7 +209,11 @@ impl Window {
         let share = if self.is_warm { 0.0 } else { (room as f64 / self.rows as f64).min(1.0) };
         let end = (self.runs.len() as f64 * share) as usize;
         let at = done.fetch_update(Relaxed, Relaxed, |at| (at < end).then_some(at + 1));
-        at.map(|at| self.advise(&self.runs[at], advice)).is_ok()
+        // A sweep's readers work far apart, or they would all wait for and check one page.
+        let stretch = if advice == Advice::Sweeping { end / READERS } else { 0 };
+        let run =
+            |at| if at < stretch * READERS { at % READERS * stretch + at / READERS } else { at };
+        at.map(|at| self.advise(&self.runs[run(at)], advice)).is_ok()
     }
 
     fn overlaps(&self, rows: &Range<u64>) -> bool {

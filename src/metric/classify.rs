@@ -58,7 +58,7 @@ impl<'a> Classifier<'a> {
     pub(super) fn top_k(self, k: usize) -> Result<Self> {
         if k > self.vectors.width {
             let expected = format!("scores for at least {k} classes, for top_k");
-            let actual = format!("shape {:?}", self.predictions.shape());
+            let actual = self.vectors.width;
             return Err(Error::mismatch("the predictions", expected, actual));
         }
         Ok(Self { top_k: k, ..self })

@@ -15,7 +15,7 @@ use crate::value::Tensor;
 ///
 /// let mut train = Collection::new("train")
 ///     .with(Accuracy::default())?
-///     .with_name("bits", CrossEntropy::default().base(2.0))?;
+///     .with_named("bits", CrossEntropy::default().base(2.0))?;
 /// train.update(&array![[0.25, 0.75], [0.5, 0.5]], &array![0, 0], 0)?;
 /// assert_eq!(train.to_string(), "train_accuracy=0.5000 train_bits=1.5000");
 /// assert_eq!(format!("{train:.1}"), "train_accuracy=0.5 train_bits=1.5");
@@ -66,7 +66,7 @@ impl Collection {
     }
 
     /// Adds a member under another name, which becomes a prefix if it lists several values.
-    pub fn with_name(self, name: impl Into<String>, metric: impl Metric) -> Result<Self> {
+    pub fn with_named(self, name: impl Into<String>, metric: impl Metric) -> Result<Self> {
         self.push(Some(name.into()), Box::new(metric))
     }
 

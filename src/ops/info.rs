@@ -54,7 +54,7 @@ pub struct IngestInfo {
     pub format: String,
     /// The options that were given.
     pub options: serde_json::Map<String, serde_json::Value>,
-    /// What was chosen, under the name of the option that would override it.
+    /// What was chosen, under the name of the option that would override it, if there is one.
     pub choices: serde_json::Map<String, serde_json::Value>,
     /// What it warned of.
     pub warnings: Vec<String>,

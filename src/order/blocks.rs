@@ -37,6 +37,11 @@ struct Window {
     shifts: Stream,
 }
 
+/// `sum % len` for a sum below twice `len`, without a division.
+fn wrapped(sum: u64, len: u64) -> u64 {
+    sum.min(sum.wrapping_sub(len))
+}
+
 impl BlockOrder {
     /// `rows` is at least 1.
     pub(crate) fn new(
@@ -104,9 +109,8 @@ impl BlockOrder {
                     _ => last_turn.insert((turn, window.turns.get(turn))).1,
                 };
                 let shift = window.shifts.skip(hand).below(window.hand_rows);
-                *at = window.stretch.start
-                    + hand * window.hand_rows
-                    + (drawn + shift) % window.hand_rows;
+                let first = window.stretch.start + hand * window.hand_rows;
+                *at = first + wrapped(drawn + shift, window.hand_rows);
             }
         }
         self.line_to_rows(positions);
@@ -114,15 +118,17 @@ impl BlockOrder {
 
     fn line_to_rows(&self, places: &mut [u64]) {
         let whole = self.rows / self.block_rows;
-        let mut blocks: Vec<u64> =
-            places.iter().map(|at| at / self.block_rows).filter(|&block| block < whole).collect();
-        self.shuffled.apply(&mut blocks);
-        let mut blocks = blocks.into_iter();
-        for at in places {
-            let block = if *at < whole * self.block_rows { blocks.next() } else { None };
-            let row = block.map_or(*at, |block| block * self.block_rows + *at % self.block_rows);
-            *at = (row + self.rotation) % self.rows;
+        let mut blocks = Vec::with_capacity(places.len());
+        let leftovers = whole * self.block_rows;
+        for at in places.iter_mut().filter(|at| **at < leftovers) {
+            blocks.push(*at / self.block_rows);
+            *at %= self.block_rows;
         }
+        self.shuffled.apply(&mut blocks);
+        for (at, block) in places.iter_mut().filter(|at| **at < leftovers).zip(blocks) {
+            *at += block * self.block_rows;
+        }
+        places.iter_mut().for_each(|row| *row = wrapped(*row + self.rotation, self.rows));
     }
 
     /// The runs of rows that one rank draws from in a window.

@@ -1,6 +1,10 @@
 //! What `--label`, `--keep`, `--drop` and `--categorical` ask of each field of a table.
 
-use super::IngestOptions;
+use std::collections::HashSet;
+
+use serde_json::json;
+
+use super::{Choices, IngestOptions, Request};
 use crate::error::{Error, Result};
 
 /// The most names that an error lists.
@@ -60,4 +64,25 @@ pub(crate) fn roles(names: &[String], options: &IngestOptions) -> Result<Vec<Rol
         }
         None => Ok(roles),
     }
+}
+
+/// Takes over an earlier cache's label and dropped fields, where the options say nothing else.
+pub(crate) fn inherit(request: &Request<'_>, names: &[String], roles: &mut [Role]) {
+    let (options, earlier) = (request.options, &request.like.choices);
+    let label =
+        earlier.get("label").filter(|_| options.label.is_none() && options.labels.is_none());
+    let dropped = earlier.get("drop").and_then(|names| names.as_array()).into_iter().flatten();
+    let dropped: HashSet<_> = dropped.filter_map(|name| name.as_str()).collect();
+    for (name, role) in names.iter().zip(roles).filter(|(_, role)| **role == Role::default()) {
+        role.label = label.is_some_and(|label| label == name);
+        role.drop = !role.label && dropped.contains(&name[..]);
+    }
+}
+
+/// What [`inherit`] needs to know later, and cannot tell from the columns.
+pub(crate) fn choices<'a>(fields: impl Iterator<Item = (&'a String, Role)> + Clone) -> Choices {
+    let label = fields.clone().find(|(_, role)| role.label);
+    let dropped = Vec::from_iter(fields.filter(|(_, role)| role.drop).map(|(name, _)| name));
+    let dropped = (!dropped.is_empty()).then(|| ("drop".into(), json!(dropped)));
+    label.map(|(name, _)| ("label".into(), json!(name))).into_iter().chain(dropped).collect()
 }

@@ -10,6 +10,8 @@ use crate::error::Result;
 
 /// Without a map, blocks are read and checked in runs of about this size.
 const RUN_BYTES: usize = 1 << 20;
+/// About as many cache lines as a core can have on their way from memory.
+const CRC_STEP: usize = 13 * 64;
 
 pub(super) struct CheckedFile {
     pub(super) file: StoredFile,
@@ -90,18 +92,16 @@ impl CheckedFile {
                 && (start + 1..end - 1).all(|block| self.has_passed(block)))
     }
 
-    /// Starts bringing in what checking these bytes will read first.
-    pub(super) fn prefetch_check(&self, bytes: &Range<usize>) {
-        if let (Some(file), Some(table)) = (self.file.mapped(), self.sidecar.mapped())
-            && let Some(block) = self.blocks(bytes).find(|&block| !self.has_passed(block))
-        {
-            prefetch(&table[self.table + block * CRC_BYTES..][..CRC_BYTES]);
-            prefetch(&file[self.bytes(block..block + 1)]);
-        }
+    /// The mapped block that checking these bytes will read first. Its CRC is fetched meanwhile.
+    pub(super) fn first_unchecked(&self, bytes: &Range<usize>) -> Option<&[u8]> {
+        let block = self.blocks(bytes).find(|&block| !self.has_passed(block))?;
+        prefetch(&self.sidecar.mapped()?[self.crcs(&(block..block + 1))]);
+        Some(&self.file.mapped()?[self.bytes(block..block + 1)])
     }
 
-    /// Checks the blocks under these bytes, and returns the first that is damaged.
-    pub(super) fn check(&self, bytes: &Range<usize>) -> Result<Option<usize>> {
+    /// Checks the blocks under these bytes, and returns the first that is damaged. `next` is the
+    /// block that the caller will have checked after them, if it knows.
+    pub(super) fn check(&self, bytes: &Range<usize>, next: &[u8]) -> Result<Option<usize>> {
         let Range { start: mut block, end } = self.blocks(bytes);
         while block < end {
             if self.has_passed(block) {
@@ -112,7 +112,7 @@ impl CheckedFile {
             let limit =
                 end.min((block / 64 + 1) * 64).min(block + (RUN_BYTES >> self.shift).max(1));
             let run = block..(block..limit).find(|&block| self.has_passed(block)).unwrap_or(limit);
-            let damaged = self.first_damaged(run.clone())?;
+            let damaged = self.first_damaged(run.clone(), next)?;
             let good = (run.start..damaged.unwrap_or(run.end))
                 .fold(0, |bits, block| bits | 1 << (block % 64));
             self.passed[block / 64].fetch_or(good, Relaxed);
@@ -125,20 +125,13 @@ impl CheckedFile {
     }
 
     /// Compares blocks with their CRCs, whether or not they have passed before.
-    pub(super) fn first_damaged(&self, blocks: Range<usize>) -> Result<Option<usize>> {
+    pub(super) fn first_damaged(&self, blocks: Range<usize>, next: &[u8]) -> Result<Option<usize>> {
         let crcs = self.crcs(&blocks);
         let bytes = self.bytes(blocks.clone());
         let compare = |bytes: &[u8], crcs: &[u8]| {
-            let fresh = crc32fast::Hasher::new();
-            let differs = |(block, &crc): (&[u8], &[u8; CRC_BYTES])| {
-                let mut hasher = fresh.clone();
-                hasher.update(block);
-                hasher.finalize() != u32::from_le_bytes(crc)
-            };
-            bytes
-                .chunks(1 << self.shift)
-                .zip(crcs.as_chunks().0)
-                .position(differs)
+            let each = bytes.chunks(1 << self.shift);
+            let mut all = each.clone().zip(each.skip(1).chain([next])).zip(crcs.as_chunks().0);
+            all.position(|((block, next), &stored)| crc(block, next) != u32::from_le_bytes(stored))
                 .map(|at| blocks.start + at)
         };
         Ok(match (self.file.mapped(), self.sidecar.mapped()) {
@@ -146,4 +139,14 @@ impl CheckedFile {
             _ => compare(&self.file.share(bytes)?, &self.sidecar.share(crcs)?),
         })
     }
+}
+
+/// A block's CRC. The processor's own prefetcher stops at each page, so `next` is fetched meanwhile.
+fn crc(block: &[u8], next: &[u8]) -> u32 {
+    let (mut hasher, mut next) = (crc32fast::Hasher::new(), next.chunks(CRC_STEP));
+    for piece in block.chunks(CRC_STEP) {
+        next.next().into_iter().for_each(prefetch);
+        hasher.update(piece);
+    }
+    hasher.finalize()
 }

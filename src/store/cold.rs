@@ -1,7 +1,7 @@
 //! Noticing that scattered rows are not in memory, and asking the disk for just those.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::os::Advice;
 use super::reader::Store;
@@ -11,19 +11,10 @@ use crate::error::Result;
 
 /// After a cold read, this many more count as cold. A few samples often miss the cold rows of a
 /// half-warm cache, and each of those would then fault and be read around.
-const WARY_READS: u64 = 32;
+const WARY_READS: i64 = 32;
 /// Once this many reads in a row were warm, only one in [`WARM_STRIDE`] asks the kernel again.
-const WARM_STREAK: u64 = WARY_READS + 16;
-const WARM_STRIDE: u64 = 64;
-
-/// How many reads in a row of one buffer of one column have found their pages in memory.
-pub(super) struct Streak(AtomicU64);
-
-impl Default for Streak {
-    fn default() -> Self {
-        Self(AtomicU64::new(WARY_READS))
-    }
-}
+const WARM_STREAK: i64 = 16;
+const WARM_STRIDE: i64 = 64;
 
 impl Store {
     /// If these reads would wait for the disk, asks for all their blocks at once. The disk then
@@ -35,9 +26,9 @@ impl Store {
         places: &[Place<'a>],
         range: &dyn Fn(usize, &Place<'a>) -> Range<usize>,
     ) {
-        let streak = &self.streaks[column][part as usize].0;
+        let streak = &self.streaks[column][part as usize];
         let warm = streak.fetch_add(1, Relaxed);
-        if (warm < WARM_STREAK || warm.is_multiple_of(WARM_STRIDE)) && !places.is_empty() {
+        if (warm < WARM_STREAK || warm % WARM_STRIDE == 0) && !places.is_empty() {
             let wanted = |slot: usize| {
                 let place = &places[slot];
                 (&place.shard.bytes, place.in_file(column, part, range(slot, place)))
@@ -47,9 +38,9 @@ impl Store {
                 !range.is_empty() && bytes.file.is_resident(range.start) == Some(false)
             });
             if is_cold {
-                streak.store(0, Relaxed);
+                streak.store(-WARY_READS, Relaxed);
             }
-            if is_cold || warm < WARY_READS {
+            if is_cold || warm < 0 {
                 let mut wanted = Vec::from_iter((0..places.len()).map(wanted));
                 wanted.retain(|(_, range)| !range.is_empty());
                 // Consecutive rows make one request.

@@ -75,7 +75,7 @@ impl Place<'_> {
     fn rows_holding(&self, column: usize, items: Range<usize>) -> Option<Range<usize>> {
         let extent = self.extents(column).parts[Part::Offsets as usize].clone();
         let bytes = &self.shard.bytes;
-        let sound = bytes.first_damaged(bytes.blocks(&extent)).ok()?.is_none();
+        let sound = bytes.first_damaged(bytes.blocks(&extent), &[]).ok()?.is_none();
         let offsets = sound.then(|| bytes.file.share(extent).ok())??;
         let before =
             |item: usize| offsets.cast::<i64>().partition_point(|&offset| offset < item as i64);
@@ -110,7 +110,7 @@ impl Shard {
     pub(super) fn damage_in(&self, base: u64, mut blocks: Range<usize>) -> Result<Vec<Damage>> {
         let mut runs: Vec<Range<usize>> = Vec::new();
         while !blocks.is_empty()
-            && let Some(block) = self.bytes.first_damaged(blocks.clone())?
+            && let Some(block) = self.bytes.first_damaged(blocks.clone(), &[])?
         {
             match runs.last_mut() {
                 Some(run) if run.end == block => run.end += 1,

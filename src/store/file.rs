@@ -149,13 +149,28 @@ impl StoredFile {
             Advice::Sweeping => start / HUGE_PAGE..end.div_ceil(HUGE_PAGE),
         };
         // These are read through a map, so not where maps are shunned.
-        for page in huge_pages.filter(|_| self.mapping.is_some()) {
-            if !self.shows_residence || self.is_resident(page * HUGE_PAGE) == Some(false) {
-                let _ = self.with_file(|file| os::read_huge_page(file, page * HUGE_PAGE));
+        if self.mapping.is_none() || huge_pages.is_empty() {
+            return self.request(range);
+        }
+        self.request(start..huge_pages.start * HUGE_PAGE);
+        self.request(huge_pages.end * HUGE_PAGE..end);
+        for first in huge_pages.map(|page| page * HUGE_PAGE) {
+            let page = first..self.len.min(first + HUGE_PAGE);
+            let is_there = |at| self.shows_residence && self.is_resident(at) == Some(true);
+            if !is_there(first) {
+                let _ = self.with_file(|file| os::read_huge_page(file, first));
+            }
+            if !is_there(page.end - 1) {
+                self.request(page);
             }
         }
+    }
+
+    /// Asks for these bytes in small pages, without waiting.
+    fn request(&self, Range { start, end }: Range<usize>) {
         // Each call starts a step further, and passes over what the one before did read.
-        self.hint(range.step_by(READ_STEP).map(|at| at..end.min(at + 8 * READ_STEP)), advice);
+        let steps = (start..end).step_by(READ_STEP).map(|at| at..end.min(at + 8 * READ_STEP));
+        self.hint(steps, Advice::Coming);
     }
 
     fn hint(&self, ranges: impl Iterator<Item = Range<usize>> + Clone, advice: Advice) {

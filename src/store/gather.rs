@@ -179,10 +179,9 @@ fn settle<'a>(
     scratch: &'a Scratch,
 ) -> Result<()> {
     for (at, (slot, bytes)) in pending.iter().enumerate() {
-        if let Some((slot, bytes)) = pending.get(at + 1) {
-            places[*slot].shard.bytes.prefetch_check(bytes);
-        }
-        places[*slot].check(column, bytes)?;
+        let next = pending.get(at + 1);
+        let next = next.and_then(|(slot, bytes)| places[*slot].shard.bytes.first_unchecked(bytes));
+        places[*slot].check(column, bytes, next.unwrap_or_default())?;
         let file = &places[*slot].shard.bytes.file;
         if file.mapped().is_none() {
             let room = scratch.room(bytes.len())?;

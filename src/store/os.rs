@@ -14,6 +14,7 @@ pub(crate) enum Advice {
     /// They will be read soon.
     Coming,
     /// They will be read soon, and what lies around them later, with room in memory for all.
+    /// Whatever this brings into a map is checked at once.
     Sweeping,
     /// They have been asked for, and may be checked or decoded now.
     Imminent,
@@ -32,6 +33,12 @@ pub(super) fn map(file: &File) -> io::Result<Mmap> {
 
 pub(crate) fn read_at(file: &File, bytes: &mut [u8], offset: u64) -> io::Result<()> {
     std::os::unix::fs::FileExt::read_exact_at(file, bytes, offset)
+}
+
+/// Makes a folder's entries last through a power cut.
+#[cfg(feature = "ingest")]
+pub(super) fn sync_folder(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
 }
 
 /// Whether the disk itself failed, as against a call that was refused.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 use derive_setters::Setters;
@@ -12,7 +12,6 @@ use once_cell::race::OnceBox;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::cold::Streak;
 use super::shard::{Place, Shard};
 use super::{Folder, Index, Locator, Name, StoreKind, memory_limit};
 use crate::error::{Damage, Error, Result};
@@ -83,8 +82,9 @@ pub(crate) struct Store {
     /// Each entry's slot in [`OpenShards`]. Entries that name the same file share one.
     slots: Vec<u32>,
     pub(super) open: ArcSwap<OpenShards>,
-    /// One for each buffer of each column.
-    pub(super) streaks: Box<[[Streak; 4]]>,
+    /// For each buffer of each column, how many reads in a row have found their pages in memory.
+    /// A cold read sets it below zero.
+    pub(super) streaks: Box<[[AtomicI64; 4]]>,
     /// The size in memory of each column, and of them all.
     pub(crate) column_bytes: Vec<f64>,
     pub(crate) decoded_bytes: u64,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::checked::CheckedFile;
 use super::file::StoredFile;
-use super::os::Advice;
+use super::os::{Advice, HUGE_PAGE};
 use super::sidecar::{CRC_BYTES, Extents, FIXED_BYTES, Head, Part};
 use super::{Access, Folder, Index, Locator, OpenOptions, ShardEntry, StoreKind};
 use crate::error::{Error, Result};
@@ -95,9 +95,9 @@ impl<'a> Place<'a> {
         start + range.start..start + range.end
     }
 
-    /// Checks the blocks under these bytes of the file.
-    pub(super) fn check(&self, column: usize, bytes: &Range<usize>) -> Result<()> {
-        match self.shard.bytes.check(bytes)? {
+    /// Checks the blocks under these bytes of the file, and fetches `next` meanwhile.
+    pub(super) fn check(&self, column: usize, bytes: &Range<usize>, next: &[u8]) -> Result<()> {
+        match self.shard.bytes.check(bytes, next)? {
             Some(block) => Err(self.damaged_block(column, block)),
             None => Ok(()),
         }
@@ -111,7 +111,7 @@ impl<'a> Place<'a> {
         range: Range<usize>,
     ) -> Result<Buffer<'static>> {
         let bytes = self.in_file(column, part, range);
-        self.check(column, &bytes)?;
+        self.check(column, &bytes, &[])?;
         self.shard.bytes.file.share(bytes)
     }
 
@@ -121,7 +121,14 @@ impl<'a> Place<'a> {
             let (file, bytes) = (&self.shard.bytes, self.in_file(column, part, range));
             match advice {
                 // Damage is reported when its rows are read.
-                Advice::Imminent => drop(file.check(&bytes)),
+                Advice::Imminent => drop(file.check(&bytes, &[])),
+                // The cores are idle until the first window has come, and that brings much of the rest.
+                Advice::Sweeping if file.file.mapped().is_some() && !bytes.is_empty() => {
+                    let end = bytes.end.next_multiple_of(HUGE_PAGE).min(file.file.len);
+                    let pages = bytes.start / HUGE_PAGE * HUGE_PAGE..end;
+                    file.file.advise(pages.clone(), advice);
+                    drop(file.check(&pages, &[]));
+                }
                 // A block at either end also holds other rows, which may still be wanted.
                 Advice::Finished => {
                     let Range { start, end } = file.blocks(&bytes);

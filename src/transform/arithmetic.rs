@@ -8,7 +8,7 @@ use fearless_simd_macros::simd;
 
 use crate::cpu;
 use crate::schema::{Channels, DType};
-use crate::value::Number;
+use crate::value::{Number, map_bytes};
 
 /// Interleaved channels' parameters are repeated to at least this length, to fill vectors.
 const PATTERN: usize = 256;
@@ -188,6 +188,15 @@ fn unit(x: u8) -> f32 {
     const HIGH: f32 = 257.0 / 65536.0;
     const LOW: f32 = (1.0 / 255.0 - HIGH as f64) as f32;
     f32::from(x) * HIGH + f32::from(x) * LOW
+}
+
+/// [`bytes_to_unit`] of scattered rows, laid end to end.
+pub(super) fn cells_to_unit(cells: &[&[u8]], target: &mut [u8]) {
+    #[simd]
+    fn run<S: Simd>(_: S, cells: &[&[u8]], target: &mut [f32]) {
+        map_bytes(cells, target, unit);
+    }
+    dispatch!(cpu::level(), simd => run(simd, cells, cast_slice_mut(target)));
 }
 
 pub(super) fn bytes_to_unit(source: &[u8], target: &mut [u8]) {

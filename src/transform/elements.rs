@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::arithmetic::{Normalize, Operation, Place};
+use super::arithmetic::{Normalize, Operation, Place, cells_to_unit};
 use super::numbers::Numbers;
 use super::{Transform, one_hot};
 use crate::error::{Error, Result};
@@ -140,13 +140,17 @@ impl Elements {
         let (rows, size) = (cells.values.len(), self.output.item_bytes());
         let mut values = pool.take(rows.saturating_mul(size))?;
         let (target, mut bad) = (values.to_mut(), None);
-        for_each_prefetched(&cells.values, self.input.item_bytes(), |slot, cell| {
-            if let Err(misfit) =
-                self.numbers.write(cell, &mut target[slot * size..][..size], Place::default())
-            {
-                bad.get_or_insert(BadRow { slot, problem: misfit.to_string() });
-            }
-        });
+        if self.numbers.is_to_unit() {
+            cells_to_unit(&cells.values, target);
+        } else {
+            for_each_prefetched(&cells.values, self.input.item_bytes(), |slot, cell| {
+                if let Err(misfit) =
+                    self.numbers.write(cell, &mut target[slot * size..][..size], Place::default())
+                {
+                    bad.get_or_insert(BadRow { slot, problem: misfit.to_string() });
+                }
+            });
+        }
         Ok(bad.map_or(Ok(Packed { rows, offsets: Vec::new(), values, indices: None }), Err))
     }
 

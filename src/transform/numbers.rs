@@ -31,6 +31,11 @@ impl Numbers {
         self.stages.is_empty()
     }
 
+    /// Whether all that it does is to divide bytes by 255.
+    pub(super) fn is_to_unit(&self) -> bool {
+        matches!(&self.stages[..], [only] if only.to_unit && only.operations.is_empty())
+    }
+
     pub(super) fn output(&self) -> DType {
         self.stages.last().map_or(self.input, |stage| stage.to)
     }
@@ -129,7 +134,7 @@ impl Stage {
 
 #[cfg(test)]
 mod tests {
-    use super::super::arithmetic::Normalize;
+    use super::super::arithmetic::{Normalize, cells_to_unit};
     use super::*;
     use crate::cpu;
     use crate::schema::Channels;
@@ -151,6 +156,9 @@ mod tests {
                 let bytes: Vec<u8> = (0..len).map(|i| i as u8).collect();
                 let exact: Vec<f32> = bytes.iter().map(|&x| f32::from(x) / 255.0).collect();
                 assert_eq!(run(&numbers, &bytes, 0), exact);
+                let mut twice = vec![0f32; 2 * len];
+                cells_to_unit(&[&bytes, &bytes], bytemuck::cast_slice_mut(&mut twice));
+                assert_eq!(twice, exact.repeat(2));
             }
         });
     }

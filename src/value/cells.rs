@@ -1,7 +1,10 @@
 //! Rows where they lie, and the copy that lays them end to end.
 
+use fearless_simd::{Simd, dispatch};
+use fearless_simd_macros::simd;
+
 use super::{Buffer, Packed, Pool};
-use crate::cpu::{prefetch, prefetch_line};
+use crate::cpu::{self, CACHE_LINE, prefetch, prefetch_line};
 use crate::error::Result;
 use crate::schema::{Column, Kind};
 
@@ -14,6 +17,8 @@ const PREFETCH_BYTES: usize = 8192;
 const PREFETCH_ROW_BYTES: usize = 2048;
 /// A row's first line is asked for this many rows early, so that its page is looked up by then.
 const PREFETCH_ROWS: usize = 40;
+/// This many of those are asked for together, so that the processor looks up several pages at once.
+const LOOKUPS: usize = 4;
 
 /// Each row's bytes in one column of a batch. Every slice is aligned for its elements.
 #[derive(Default)]
@@ -46,6 +51,27 @@ impl Cells<'_> {
     }
 }
 
+/// Visits each cell with the start of a later one, which `visit` should fetch.
+#[inline(always)]
+fn for_each_with_later<'a>(
+    cells: &[&'a [u8]],
+    typical: usize,
+    mut visit: impl FnMut(usize, &'a [u8], &'a [u8]),
+) {
+    let ahead = (PREFETCH_BYTES / typical.clamp(1, PREFETCH_ROW_BYTES)).min(12);
+    let start = |cell: &&'a [u8]| &cell[..cell.len().min(PREFETCH_ROW_BYTES)];
+    cells.iter().take(PREFETCH_ROWS).for_each(|cell| prefetch_line(cell.as_ptr()));
+    cells.iter().take(ahead).map(start).for_each(prefetch);
+    for (slot, cell) in cells.iter().enumerate() {
+        if slot % LOOKUPS == 0
+            && let Some(later) = cells.get(slot + PREFETCH_ROWS..slot + PREFETCH_ROWS + LOOKUPS)
+        {
+            later.iter().for_each(|cell| prefetch_line(cell.as_ptr()));
+        }
+        visit(slot, cell, start(cells.get(slot + ahead).unwrap_or(cell)));
+    }
+}
+
 /// Visits each cell while later ones are fetched, which hides most of a shuffle's cache misses.
 #[inline(always)]
 pub(crate) fn for_each_prefetched(
@@ -53,19 +79,57 @@ pub(crate) fn for_each_prefetched(
     typical: usize,
     mut visit: impl FnMut(usize, &[u8]),
 ) {
-    let ahead = (PREFETCH_BYTES / typical.clamp(1, PREFETCH_ROW_BYTES)).min(12);
-    cells.iter().take(PREFETCH_ROWS).for_each(|cell| prefetch_line(cell.as_ptr()));
-    let fetch = |cell: &[u8]| prefetch(&cell[..cell.len().min(PREFETCH_ROW_BYTES)]);
-    cells.iter().take(ahead).for_each(|cell| fetch(cell));
-    for (slot, cell) in cells.iter().enumerate() {
-        if let Some(later) = cells.get(slot + PREFETCH_ROWS) {
-            prefetch_line(later.as_ptr());
-        }
-        if let Some(coming) = cells.get(slot + ahead) {
-            fetch(coming);
-        }
+    for_each_with_later(cells, typical, |slot, cell, later| {
+        prefetch(later);
         visit(slot, cell);
+    });
+}
+
+/// Lays cells end to end in `to`, with one element for each byte.
+///
+/// One line of a later cell is fetched for each line that is written. Fetching a whole row at once
+/// would stall the core until most of it had come.
+#[inline(always)]
+pub(crate) fn map_bytes<T>(cells: &[&[u8]], mut to: &mut [T], map: impl Fn(u8) -> T) {
+    let typical = to.len() / cells.len().max(1);
+    for_each_with_later(
+        cells,
+        typical,
+        #[inline(always)]
+        |_, cell, later| {
+            let row;
+            (row, to) = std::mem::take(&mut to).split_at_mut(cell.len());
+            let mut at = 0;
+            for (to, &line) in
+                row.as_chunks_mut::<CACHE_LINE>().0.iter_mut().zip(cell.as_chunks().0)
+            {
+                prefetch_line(later.as_ptr().wrapping_add(at.min(later.len())));
+                map_line(line, to, &map);
+                at += CACHE_LINE;
+            }
+            prefetch(&later[at.min(later.len().saturating_sub(1))..]);
+            match row.last_chunk_mut().zip(cell.last_chunk()) {
+                Some(_) if at == cell.len() => {}
+                Some((to, &line)) => map_line(line, to, &map),
+                None => row.iter_mut().zip(cell).for_each(|(to, &byte)| *to = map(byte)),
+            }
+        },
+    );
+}
+
+#[inline(always)]
+fn map_line<T>(line: [u8; CACHE_LINE], to: &mut [T; CACHE_LINE], map: &impl Fn(u8) -> T) {
+    for at in 0..CACHE_LINE {
+        to[at] = map(line[at]);
     }
+}
+
+fn copy(cells: &[&[u8]], to: &mut [u8]) {
+    #[simd]
+    fn run<S: Simd>(_: S, cells: &[&[u8]], to: &mut [u8]) {
+        map_bytes(cells, to, |byte| byte);
+    }
+    dispatch!(cpu::level(), simd => run(simd, cells, to));
 }
 
 fn copy_equal(cells: &[&[u8]], size: usize, to: &mut [u8]) {
@@ -84,19 +148,29 @@ fn copy_equal(cells: &[&[u8]], size: usize, to: &mut [u8]) {
         4 => narrow::<4>(cells, to),
         8 => narrow::<8>(cells, to),
         16 => narrow::<16>(cells, to),
-        _ => for_each_prefetched(cells, size, |slot, cell| {
-            to[slot * size..][..size].copy_from_slice(cell);
-        }),
+        _ => copy(cells, to),
     }
 }
 
 fn concatenate(cells: &[&[u8]], pool: &Pool) -> Result<Buffer<'static>> {
-    let len = cells.iter().map(|cell| cell.len()).sum();
-    let mut all = pool.take(len)?;
-    let (to, mut end) = (all.to_mut(), 0);
-    for_each_prefetched(cells, len / cells.len().max(1), |_, cell| {
-        to[end..][..cell.len()].copy_from_slice(cell);
-        end += cell.len();
-    });
+    let mut all = pool.take(cells.iter().map(|cell| cell.len()).sum())?;
+    copy(cells, all.to_mut());
     Ok(all)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_vector_path_lays_cells_of_any_lengths_end_to_end() {
+        let bytes = Vec::from_iter((0..6000).map(|at| (at % 251) as u8));
+        let cells =
+            Vec::from_iter((0..200).chain([5000, 0, 64]).map(|len| &bytes[len % 7..][..len]));
+        cpu::at_every_level(|| {
+            for cells in [&cells[..], &cells[..1], &cells[199..], &[]] {
+                assert_eq!(concatenate(cells, &Pool::default()).unwrap()[..], cells.concat());
+            }
+        });
+    }
 }

@@ -9,7 +9,7 @@ mod lists;
 mod tensor;
 
 pub(crate) use buffer::{Buffer, Pool};
-pub(crate) use cells::{Cells, INDEX_BYTES, for_each_prefetched};
+pub(crate) use cells::{Cells, INDEX_BYTES, for_each_prefetched, map_bytes};
 pub(crate) use convert::{Misfit, Number, Rounding, convert, convert_all};
 pub use lists::{Blobs, Ragged, Sparse, Text};
 pub use tensor::Tensor;

@@ -157,8 +157,12 @@ def test_labels_take_a_type_that_holds_them_all(read, cells, dtype, values):
 
 @pytest.mark.parametrize("labels", [["3", "NA", "4"], ["cat", "", "dog"]])
 def test_a_missing_label_is_null(read, labels):
-    rows = read("x,y\n" + "".join(f"0,{label}\n" for label in labels), label="y")[:]
-    assert rows.nulls["label"].tolist() == [False, True, False]
+    with pytest.warns(rowmap.RowmapWarning, match="some rows have no label"):
+        dataset = read("x,y\n" + "".join(f"0,{label}\n" for label in labels), label="y")
+    assert dataset[:].nulls["label"].tolist() == [False, True, False]
+    with pytest.warns(rowmap.RowmapWarning, match="nulls of 'label' become 0"):
+        assert np.asarray(dataset["label"])[1] == 0
+    assert len(np.asarray(dataset.subset([0, 2])["label"])) == 2
 
 
 def test_fields_are_kept_dropped_shaped_and_turned_into_classes(read):
@@ -241,6 +245,12 @@ def test_labels_whose_keys_are_out_of_order_come_with_a_warning(read, tmp_path):
     (tmp_path / "labels").write_text("file,target\nc.jpg,7\na.jpg,8\nb.jpg,9\n")
     with pytest.warns(rowmap.RowmapWarning, match='"file" is not in order'):
         assert read(CLEAN, labels=tmp_path / "labels")[:]["label"].tolist() == [7, 8, 9]
+
+
+def test_a_wrong_count_of_labels_comes_with_the_doubts_about_their_file(read, tmp_path):
+    (tmp_path / "labels").write_text("file,target\nc.jpg,7\na.jpg,8\n")
+    with pytest.raises(rowmap.SourceError, match='2 labels.*3 rows.*Note:.*"file" is not in order'):
+        read(CLEAN, labels=tmp_path / "labels")
 
 
 def test_a_folder_is_read_in_order_whichever_files_have_the_header(tmp_path):

@@ -171,3 +171,14 @@ def test_refusals_name_the_way_out(ds, tmp_path, cli):
     assert pq.read_metadata(tmp_path / "rows").num_rows == len(
         np.load(tmp_path / "OUT.NPZ")["wide"]
     )
+
+
+def test_a_source_is_never_written_over(tmp_path):
+    source, text = tmp_path / "rows.csv", "id,x\n1,2\n3,4\n"
+    source.write_text(text)
+    (tmp_path / "link").symlink_to(tmp_path)
+    dataset = rowmap.ingest(source, tmp_path / "cache", drop="id")
+    for rows, path in [(dataset, source), (dataset.subset([0]), tmp_path / "link/rows.csv")]:
+        with pytest.raises(rowmap.UsageError, match="is a source of this cache"):
+            rows.export(path)
+    assert source.read_text() == text

@@ -114,6 +114,17 @@ def test_append_adds_each_file_once(source, cache, store):
     assert (len(first), status(cache), dataset.info().store) == (100, "fresh", store)
 
 
+@pytest.mark.filterwarnings("error::rowmap.RowmapWarning")
+def test_an_ingest_that_leaves_appended_rows_out_says_so(source, cache):
+    files = [source / "0.npy", source / "1.npy"]
+    rowmap.ingest(files[0], cache)
+    rowmap.ingest(files[1], cache, append=True)
+    with pytest.warns(rowmap.RowmapWarning, match=r"appended \(100\) are no longer"):
+        assert len(rowmap.ingest(files[0], cache)) == 100
+    rowmap.ingest(files[1], cache, append=True)
+    assert len(rowmap.ingest(files, cache)) == 200
+
+
 def test_append_puts_new_classes_last_and_takes_nulls(cache):
     rowmap.ingest({"x": [1, 2], "y": ["dog", "cat"]}, cache, label="y")
     with pytest.warns(rowmap.RowmapWarning, match="come last"):

@@ -181,3 +181,17 @@ def test_the_command_tells_bad_usage_from_bad_data(cli, caches):
     assert "needs labels" in cli("eval", logits, status=2).stderr
     assert "logits" in cli("eval", logits, labels, "--metric", "cross-entropy", status=1).stderr
     assert "l2_norm" in cli("eval", logits, "--metric", "norm").stdout
+    unused = cli("eval", logits, labels, "--metric", "perplexity", "--base", 2, status=2)
+    assert "--base does not apply to perplexity" in unused.stderr
+
+
+def test_the_command_prints_only_what_was_asked_and_tells_infinity_from_nan(cli, from_arrays):
+    cache = from_arrays(np.float32([[1, 0], [1, 0]]), np.array([0, 1])).path
+    printed = cli("eval", cache, cache, "--metric", "cross-entropy,recall", "--json").stdout
+    assert json.loads(printed) == {"cross_entropy": "inf", "recall": 0.5}
+
+
+def test_a_mismatch_has_its_parts():
+    with pytest.raises(rowmap.MismatchError) as raised:
+        M.Accuracy(top_k=5).update(np.ones((9, 3)), np.zeros(9, int))
+    assert (raised.value.what, raised.value.actual) == ("the predictions", "3")

@@ -74,3 +74,8 @@ def test_a_value_that_does_not_fit_names_its_row_or_becomes_filler(from_arrays, 
 def test_a_null_is_of_no_class(cache):
     ds = rowmap.ingest({"data": [1, None, 0]}, cache)
     assert through(ds, T.OneHot(2)).tolist() == [[0, 1], [0, 0], [1, 0]]
+
+
+def test_fill_nan_refuses_one_number_a_field():
+    with pytest.raises(rowmap.OptionError, match="after Normalize"):
+        T.FillNaN(np.zeros(3))

@@ -98,14 +98,14 @@ def test_blank_and_out_of_range_rows_are_counted_and_listed(from_arrays, rng):
     stats = dataset.stats(range=(0, 200))
     assert stats["data"].blank_rows == (154, list(range(0, 1300, 13)))
     assert stats["data"].out_of_range_rows == (1, [1999])
-    assert (stats["data"].classes, stats["label"].blank_rows.count) == ([], 0)
+    assert (stats["data"].class_counts, stats["label"].blank_rows.count) == ([], 0)
     with pytest.raises(rowmap.UsageError, match="holds nothing"):
         dataset.stats(range=(1, 0))
 
 
 def test_classes_are_counted_only_where_values_are_ids(from_arrays):
     def classes(column, *arrays):
-        return [(it.id, it.count) for it in from_arrays(*arrays).stats(column).classes]
+        return [(it.id, it.count) for it in from_arrays(*arrays).stats(column).class_counts]
 
     assert classes("label", np.zeros(3), np.array([1, -1, 1])) == [(-1, 1), (1, 2)]
     assert classes("label", np.zeros(3), np.array([1, 0.5, 1])) == []
@@ -158,7 +158,7 @@ def test_encoded_images_are_decoded_to_rgb(tmp_path, rng):
     assert stats.fields == ["red", "green", "blue"]
     assert [dataset[row]["label"] for row in stats.blank_rows.first] == [1]
     cats = dataset.subset(np.asarray(dataset["label"]) == 0)
-    assert cats.stats("label").classes == [(0, "cat", 3), (1, "dog", 0)]
+    assert cats.stats("label").class_counts == [(0, "cat", 3), (1, "dog", 0)]
 
 
 def test_the_command_prints_a_table_a_chart_and_json(cli, from_arrays):
@@ -176,9 +176,9 @@ def test_the_command_prints_a_table_a_chart_and_json(cli, from_arrays):
         "out-of-range rows: 1 (at 2)",
     ]
     assert lines[-2:] == ["0 1 33.3% " + "█" * 15, "1 2 66.7% " + "█" * 30]
-    (label,) = json.loads(cli("stats", dataset.path, "--column=label", "--json").stdout)["columns"]
-    assert label["classes"][1] == {"id": 1, "name": None, "count": 2}
-    assert "label" in cli("stats", dataset.path, "--column", "nothing", status=2).stderr
+    (label,) = json.loads(cli("stats", dataset.path, "--select=label", "--json").stdout)["columns"]
+    assert label["class_counts"][1] == {"id": 1, "name": None, "count": 2}
+    assert "label" in cli("stats", dataset.path, "--select", "nothing", status=2).stderr
 
 
 def test_names_from_a_file_cannot_drive_the_terminal(cli, tmp_path):

@@ -209,6 +209,12 @@ def test_balance_draws_each_class_equally_often_within_a_view(numbered):
     assert len(counts) == 3 and np.abs(counts - 10_000).max() < 400
 
 
+def test_balance_never_draws_a_row_without_a_class(cache):
+    dataset = rowmap.ingest({"kind": ["ash", None, "elm", "elm"]}, cache, categorical="kind")
+    batches = dataset.loader(4, balance="kind", epochs=50)
+    assert {row for batch in batches for row in batch.indices} == {0, 2, 3}
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -15,7 +15,7 @@ use libjpeg_turbo_rs::{ColorSpace, ComponentInfo, Decoder, JpegError, PixelForma
 
 pub(super) use part::Memory;
 
-use super::file::{CUT_SHORT, Header};
+use super::header::{CUT_SHORT, Header};
 use super::{Rect, Size, View, room};
 use crate::schema::Layout;
 

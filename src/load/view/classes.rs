@@ -12,9 +12,13 @@ use crate::value::{Text, Value};
 type Classes<K> = BTreeMap<Option<K>, Vec<u64>>;
 
 impl Dataset {
-    /// The rows of each class in `column`, by rising id or in byte order. Null rows come first,
-    /// as one class.
-    pub(in crate::load) fn rows_by_class(&self, column: &str) -> Result<Vec<Vec<u64>>> {
+    /// The rows of each class in `column`, by rising id or in byte order. If null rows are
+    /// wanted they come first, as one class.
+    pub(in crate::load) fn rows_by_class(
+        &self,
+        column: &str,
+        with_nulls: bool,
+    ) -> Result<Vec<Vec<u64>>> {
         let about = self.column(column)?;
         if about.kind != Kind::Text && (about.kind != Kind::Tensor || about.item_elements() != 1) {
             let wanted = "one class id or name a row";
@@ -38,6 +42,10 @@ impl Dataset {
                 other => other,
             })?;
             group(&mut by_id, rows, ids.as_slice::<i64>()?.iter().copied(), nulls);
+        }
+        if !with_nulls {
+            by_id.remove(&None);
+            by_name.remove(&None);
         }
         Ok(by_id.into_values().chain(by_name.into_values()).collect())
     }

@@ -27,7 +27,7 @@ impl Dataset {
                 self.rows
             )));
         }
-        let classes = stratify.map(|column| self.rows_by_class(column)).transpose()?;
+        let classes = stratify.map(|column| self.rows_by_class(column, true)).transpose()?;
         match u32::try_from(self.rows) {
             Ok(_) => self.deal::<u32>(fractions, seed, classes),
             Err(_) => self.deal::<u64>(fractions, seed, classes),

@@ -11,6 +11,7 @@ use derive_setters::Setters;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{At, Error, Result};
+use crate::ingest::Provenance;
 use crate::load::{Batch, Dataset};
 use crate::progress::Progress;
 
@@ -50,7 +51,7 @@ pub struct ExportOptions {
 
 impl Dataset {
     /// Writes the rows, in order, to one file. They are streamed, and the file appears whole or
-    /// not at all, in place of any that had its name.
+    /// not at all, in place of any that had its name, unless that is one of the cache's sources.
     pub fn export(&self, path: impl AsRef<Path>, options: &ExportOptions) -> Result<()> {
         let path = path.as_ref();
         let named = || path.extension()?.to_str()?.to_lowercase().parse().ok();
@@ -61,6 +62,12 @@ impl Dataset {
         if path.metadata().is_ok_and(|about| !about.is_file()) {
             let path = path.display();
             return Err(Error::usage(format!("{path} is not a regular file; choose another name")));
+        }
+        if path.exists() && self.comes_from(path) {
+            let path = path.display();
+            return Err(Error::usage(format!(
+                "{path} is a source of this cache; choose another name"
+            )));
         }
         let absolute = std::path::absolute(path).at(path)?;
         let folder = absolute.parent().unwrap_or(&absolute);
@@ -81,6 +88,15 @@ impl Dataset {
         temporary.as_file().sync_data().at(path)?;
         options.progress.advance(0)?;
         temporary.persist(path).map(drop).map_err(|failed| failed.error).at(path)
+    }
+
+    fn comes_from(&self, path: &Path) -> bool {
+        let mut found = false;
+        self.stores(&mut |store| {
+            let provenance = Provenance::read(&store.folder, store.version);
+            found |= provenance.is_ok_and(|it| it.is_some_and(|it| it.has_read(path)));
+        });
+        found
     }
 }
 

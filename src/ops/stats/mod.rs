@@ -61,7 +61,7 @@ pub struct Stats {
     /// Their standard deviation, dividing by their number; 0 if there is none.
     pub std: Vec<f64>,
     /// The rows of each class, by rising id; empty unless the column holds class ids.
-    pub classes: Vec<ClassCount>,
+    pub class_counts: Vec<ClassCount>,
     /// Rows that are null.
     pub null_rows: FlaggedRows,
     /// Rows of several values that are all zero, and rows that are empty.

@@ -61,7 +61,7 @@ impl Stats {
     }
 
     fn class_chart(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let mut shown = Vec::from_iter(&self.classes);
+        let mut shown = Vec::from_iter(&self.class_counts);
         if shown.len() > SHOWN_CLASSES {
             shown.sort_by_key(|class| Reverse(class.count));
         }
@@ -72,9 +72,9 @@ impl Stats {
         };
         let width = shown.iter().map(|class| name(class).chars().count()).max().unwrap_or(0);
         let most = shown.iter().map(|class| class.count).max().unwrap_or(0).max(1);
-        let all = self.classes.iter().map(|class| class.count).sum::<u64>().max(1);
+        let all = self.class_counts.iter().map(|class| class.count).sum::<u64>().max(1);
         if !shown.is_empty() {
-            write!(f, "\n  classes: {}", self.classes.len())?;
+            write!(f, "\n  classes: {}", self.class_counts.len())?;
         }
         for class in shown {
             let (count, digits) = (class.count, most.to_string().len());

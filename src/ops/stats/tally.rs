@@ -260,7 +260,7 @@ impl<'a> Tally<'a> {
             max: figures(1),
             mean: figures(2),
             std: figures(3),
-            classes: classes.into_iter().map(class).collect(),
+            class_counts: classes.into_iter().map(class).collect(),
             null_rows: self.null,
             blank_rows: self.blank,
             out_of_range_rows: self.out_of_range,

@@ -2,25 +2,12 @@
 
 use std::collections::HashMap;
 
-use serde::{Deserialize, Serialize};
-
 use super::field::{Field, Holds};
-use super::images;
+use super::{Feed, images};
 use crate::error::{Error, Location, Result};
 use crate::schema::{Column, DType, Kind};
 use crate::source::fields::{self, Role};
-use crate::source::image::Storing;
 use crate::source::{IngestOptions, Request};
-
-/// Which of the fields that are read a column is made from.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) enum Feed {
-    Field(usize),
-    /// The field's values name classes.
-    Ids(usize),
-    Packed(Vec<usize>),
-    Images(usize, Storing),
-}
 
 /// Each field's role. The name of a struct stands for all of its members.
 pub(crate) fn roles(fields: &[Field], options: &IngestOptions) -> Result<Vec<Role>> {
@@ -44,10 +31,10 @@ pub(crate) fn roles(fields: &[Field], options: &IngestOptions) -> Result<Vec<Rol
 /// The fields that are not dropped, with their roles. Fails if no column can hold one.
 pub(crate) fn wanted(
     fields: &[Field],
-    options: &IngestOptions,
+    roles: Vec<Role>,
     at: &Location,
 ) -> Result<Vec<(Field, Role)>> {
-    let all = fields.iter().cloned().zip(roles(fields, options)?);
+    let all = fields.iter().cloned().zip(roles);
     let wanted = Vec::from_iter(all.filter(|(_, role)| !role.drop));
     let mut refused = wanted.iter().filter_map(|(it, _)| Some((&it.name, it.refusal.as_ref()?)));
     let Some((name, why)) = refused.next() else { return Ok(wanted) };
@@ -65,8 +52,7 @@ pub(super) fn only_label(fields: &[Field], at: &Location) -> Result<Vec<(Field, 
             at.clone()
                 .error(format!("--labels needs one field, or one named \"label\", not {names:?}"))
         })?;
-    let options = IngestOptions::default().label(&label.name);
-    wanted(std::slice::from_ref(label), &options, at)
+    wanted(std::slice::from_ref(label), vec![Role { label: true, ..Role::default() }], at)
 }
 
 /// The column that a field is when nothing is asked of it.

@@ -2,10 +2,9 @@
 
 use rayon::prelude::*;
 
-use super::Fault;
-use super::columns::Feed;
 use super::field::Field;
 use super::values::Values;
+use super::{Fault, Feed};
 use crate::error::{Error, Result};
 use crate::schema::{Column, Kind};
 use crate::source::image::Storing;

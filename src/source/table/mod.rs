@@ -24,6 +24,9 @@ pub(crate) use ipc::{FIRST_ROW_KEY, PROGRAM};
 pub(crate) use typed::Typed;
 pub(crate) use values::{Level, Values};
 
+use serde::{Deserialize, Serialize};
+
+use super::image::Storing;
 use super::{Format, IngestOptions, Probe, Request, SourceFile, Span, Survey};
 use crate::error::{Location, Result};
 
@@ -125,4 +128,14 @@ fn extend_spans(spans: &mut Vec<Span>, next: Span, span_bytes: u64) {
         }
         _ => spans.push(next),
     }
+}
+
+/// Which of the fields that are read a column is made from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+enum Feed {
+    Field(usize),
+    /// The field's values name classes.
+    Ids(usize),
+    Packed(Vec<usize>),
+    Images(usize, Storing),
 }

@@ -5,13 +5,14 @@ use arrow_select::filter::filter_record_batch;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use super::columns::{self, Feed};
+use super::columns;
 use super::field::Field;
-use super::{Chunk, Fault, Flow, Table, convert, images, inherit, scan};
+use super::{Chunk, Fault, Feed, Flow, Table, convert, images, inherit, scan};
 use crate::error::{Error, Result};
 use crate::schema::Column;
 use crate::source::{
-    Choices, Format, Probe, Recipe, Request, Sink, SourceFile, Span, Survey, classes,
+    Choices, Format, IngestOptions, Probe, Recipe, Request, Sink, SourceFile, Span, Survey,
+    classes, fields,
 };
 use crate::value::arrow::record_batch;
 
@@ -53,11 +54,13 @@ impl Format for Typed {
             .0
             .describe(&Request { span_bytes: (request.span_bytes / weight).max(1), ..*request })?;
         spans.iter_mut().for_each(|span| span.bytes = span.bytes.saturating_mul(weight));
-        let options = &inherit::options(&all, request)?;
+        let (roles, pack) = inherit::roles(&all, request)?;
+        let mut choices = fields::choices(all.iter().map(|it| &it.name).zip(roles.iter().copied()));
+        let options = &IngestOptions { pack, ..options.clone() };
         let request = &Request { options, ..*request };
         let mut wanted = match request.as_labels {
             true => columns::only_label(&all, &at)?,
-            false => columns::wanted(&all, options, &at)?,
+            false => columns::wanted(&all, roles, &at)?,
         };
         scan::settle(self.0, request, &spans, wanted.iter_mut().map(|(field, _)| field))?;
         let (mut columns, feeds): (Vec<_>, Vec<_>) =
@@ -75,7 +78,6 @@ impl Format for Typed {
             *column = classes::column(&column.name, found, request.like_column(&column.name));
         }
 
-        let mut choices = inherit::choices(&all, options)?;
         choices.extend(units(&fields, request)?);
         for feed in &feeds {
             if let Feed::Images(_, storing) = feed {

@@ -31,7 +31,8 @@ impl Builder {
             kind: column.kind,
             item_bytes: column.item_bytes(),
             rows: 0,
-            values: MutableBuffer::with_capacity(capacity),
+            // Arrow's own alignment needs `memalign`, whose freed blocks glibc does not reuse.
+            values: Vec::<u64>::with_capacity(capacity.div_ceil(size_of::<u64>())).into(),
             offsets: vec![0],
             indices: Vec::with_capacity(if is_sparse { capacity / column.dtype.size() } else { 0 }),
             null_rows: Vec::new(),

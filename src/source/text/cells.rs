@@ -6,8 +6,8 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 use fearless_simd::{dispatch, u8x64};
 use fearless_simd_macros::simd;
+use memchr::memchr;
 
-use super::records::closing_quote;
 use crate::cpu;
 
 /// The delimiter that stands for any run of spaces and tabs.
@@ -130,6 +130,17 @@ fn find<S: Simd>(
             from += 64;
         }
         from = quote.end;
+    }
+}
+
+/// The place after the first quote from `at` on that is not doubled.
+pub(super) fn closing_quote(text: &[u8], mut at: usize) -> Option<usize> {
+    loop {
+        at += memchr(b'"', &text[at..])? + 1;
+        if text.get(at) != Some(&b'"') {
+            return Some(at);
+        }
+        at += 1;
     }
 }
 

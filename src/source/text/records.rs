@@ -7,9 +7,9 @@ use std::rc::Rc;
 
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use memchr::{memchr, memchr2, memchr2_iter, memchr3};
+use memchr::{memchr2, memchr2_iter, memchr3};
 
-use super::cells::{SPACES, is_padding};
+use super::cells::{SPACES, closing_quote, is_padding};
 use crate::error::{Error, Result};
 use crate::source::{IngestOptions, Input, SourceFile};
 
@@ -271,17 +271,6 @@ impl Records<'_> {
             }
         }
         Ok(())
-    }
-}
-
-/// The place after the first quote from `at` on that is not doubled.
-pub(super) fn closing_quote(text: &[u8], mut at: usize) -> Option<usize> {
-    loop {
-        at += memchr(b'"', &text[at..])? + 1;
-        if text.get(at) != Some(&b'"') {
-            return Some(at);
-        }
-        at += 1;
     }
 }
 

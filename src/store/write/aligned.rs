@@ -6,8 +6,8 @@ use arrow_array::RecordBatch;
 use arrow_ipc::writer::FileWriter;
 use arrow_schema::ArrowError;
 
+use super::encoder::Encoder;
 use super::hashed::HashedFile;
-use super::shard::Encoder;
 use crate::schema::{Column, Kind};
 use crate::store::sidecar::{Chunk, Extents, Part};
 

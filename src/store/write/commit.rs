@@ -50,7 +50,7 @@ pub(crate) fn publish(folder: &Folder, path: &Path, bytes: &[u8]) -> Result<()> 
 }
 
 pub(crate) fn sync_folder(path: &Path) -> Result<()> {
-    File::open(path).and_then(|folder| folder.sync_all()).at(path)
+    crate::store::os::sync_folder(path).at(path)
 }
 
 /// Creates a file if need be, and locks it. While another holds it, the job is in the stage `waiting`.

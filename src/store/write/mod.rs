@@ -2,6 +2,7 @@
 
 mod aligned;
 mod commit;
+mod encoder;
 mod hashed;
 mod parquet;
 mod shard;

@@ -13,8 +13,8 @@ use parquet::file::properties::{
     EnabledStatistics, WriterProperties, WriterPropertiesBuilder, WriterVersion,
 };
 
+use super::encoder::Encoder;
 use super::hashed::HashedFile;
-use super::shard::Encoder;
 use crate::schema::{Column, Kind};
 use crate::store::sidecar::{Chunk, Extents, MAX_DECODED_BYTES};
 use crate::value::arrow::Parts;

@@ -6,24 +6,17 @@ use arrow_array::RecordBatch;
 use arrow_select::concat::concat_batches;
 
 use super::aligned::Aligned;
+use super::encoder::Encoder;
 use super::hashed::HashedFile;
 use super::parquet::Parquet;
 use crate::error::{At, Error, Result};
 use crate::schema::Column;
-use crate::store::sidecar::Chunk;
 use crate::store::{Folder, ShardEntry, StoreKind};
 use crate::value::INDEX_BYTES;
 use crate::value::arrow::Parts;
 
 /// Copying this many bytes to fill a chunk costs more than a short chunk does.
 const UNCOPIED_BYTES: u64 = 4 << 20;
-
-/// Writes one shard file of one store kind.
-pub(super) trait Encoder {
-    /// Adds a batch of at least one row, as a chunk.
-    fn write(&mut self, batch: &RecordBatch) -> io::Result<()>;
-    fn finish(self: Box<Self>) -> io::Result<(HashedFile, Vec<Chunk>)>;
-}
 
 /// Turns batches of any size into shards. The same batches always give the same shards.
 pub(crate) struct ShardWriter<'a> {

@@ -15,6 +15,8 @@ use crate::watch;
 
 const METRICS: &str = "accuracy, topK-accuracy, cross-entropy, binary-cross-entropy, perplexity, \
     mse, mae, l1-norm, l2-norm (or norm), precision, recall, f1, confusion-matrix";
+/// What a confusion matrix gives, as means over the classes.
+const SCORES: [&str; 3] = ["precision", "recall", "f1"];
 /// A larger matrix is only given as JSON.
 const SHOWN_CLASSES: usize = 32;
 
@@ -61,7 +63,27 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    fn add(&self, all: Collection, name: &str) -> rowmap::Result<Collection> {
+    fn metrics(&self, names: &[String]) -> rowmap::Result<Collection> {
+        let mut used = Vec::new();
+        let all =
+            names.iter().try_fold(Collection::default(), |all, it| self.add(all, it, &mut used))?;
+        let flags = [
+            ("axis", self.axis.is_some()),
+            ("threshold", self.threshold.is_some()),
+            ("base", self.base.is_some()),
+            ("epsilon", self.epsilon.is_some()),
+        ];
+        match flags.iter().find(|(flag, is_given)| *is_given && !used.contains(flag)) {
+            Some((flag, _)) => Err(rowmap::Error::usage(format!(
+                "--{flag} does not apply to {}",
+                names.join(" or ")
+            ))),
+            None => Ok(all),
+        }
+    }
+
+    /// Adds the metric of this name, and notes the flags that it takes.
+    fn add(&self, all: Collection, name: &str, used: &mut Vec<&str>) -> rowmap::Result<Collection> {
         /// Adds a metric with those of its flags that were given.
         macro_rules! with {
             ($metric:expr $(, $flag:ident)*) => { with!(@ $metric $(, $flag)*, ignore_index, ignore_below) };
@@ -69,6 +91,7 @@ impl Args {
                 let mut metric = $metric;
                 $(if let Some(value) = self.$flag {
                     metric = metric.$flag(value);
+                    used.push(stringify!($flag));
                 })*
                 all.with(metric)
             }};
@@ -96,7 +119,7 @@ impl Args {
                 }
                 with!(ConfusionMatrix::default(), axis, threshold)
             }
-            _ => Err(rowmap::Error::Usage(format!(
+            _ => Err(rowmap::Error::usage(format!(
                 "no metric is named {name:?}; there are {METRICS}"
             ))),
         }
@@ -116,8 +139,7 @@ fn open(side: &Path) -> rowmap::Result<Dataset> {
 pub(crate) fn run(args: Args) -> Result {
     // The names that are printed, which have underscores, are taken too.
     let names = Vec::from_iter(args.metric.iter().map(|name| name.trim().replace('_', "-")));
-    let mut metrics =
-        names.iter().try_fold(Collection::default(), |all, name| args.add(all, name))?;
+    let mut metrics = args.metrics(&names)?;
     let predictions = open(&args.predictions)?;
     let labels = args.labels.as_deref().map(open).transpose()?;
     let mut options = EvalOptions::default();
@@ -128,16 +150,16 @@ pub(crate) fn run(args: Args) -> Result {
 
     let wants_matrix = names.iter().any(|name| name == "confusion-matrix");
     let confusion = metrics.members::<ConfusionMatrix>().next().filter(|_| wants_matrix);
+    let mut values = metrics.values();
+    values.retain(|(name, _)| wants_matrix || !SCORES.contains(&&name[..]) || names.contains(name));
     if args.style.json {
-        let mut all =
-            Map::from_iter(metrics.values().into_iter().map(|(name, x)| (name, json!(x))));
+        let mut all = Map::from_iter(values.into_iter().map(|(name, x)| (name, output::float(x))));
         if let Some(confusion) = confusion {
             let rows = Vec::from_iter(confusion.compute()?.outer_iter().map(|row| row.to_vec()));
             all.insert("confusion_matrix".into(), json!(rows));
         }
         return output::print_json(&all);
     }
-    let values = metrics.values();
     let width = values.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
     for (name, value) in values {
         match value == 0.0 || (1e-3..1e9).contains(&value.abs()) {
@@ -162,7 +184,7 @@ fn print_matrix(confusion: &ConfusionMatrix, names: &[String]) -> Result {
     let header = ["label \\ predicted".into()].into_iter().chain(ids);
     let mut table = Table::new();
     table.load_preset(presets::NOTHING);
-    table.set_header(Vec::from_iter(header.chain(["precision", "recall", "f1"].map(String::from))));
+    table.set_header(Vec::from_iter(header.chain(SCORES.map(String::from))));
     for (id, (counts, scores)) in confusion.compute()?.outer_iter().zip(scores).enumerate() {
         let name = names.get(id).map_or(id.to_string(), |name| format!("{} {id}", printable(name)));
         let ratios = [scores.precision, scores.recall, scores.f1].map(|x| format!("{x:.4}"));

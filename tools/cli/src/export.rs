@@ -15,7 +15,7 @@ use crate::watch;
 pub(crate) struct Args {
     /// The cache's folder
     cache: PathBuf,
-    /// The file to write, in place of any that has its name
+    /// The file to write, in place of any that has its name and is no source of the cache
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// parquet, arrow, npz or csv [default: the file's extension]

@@ -32,7 +32,7 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
-            Error::Usage(_) | Error::NoColumn { .. } => Self::Usage(error.to_string()),
+            Error::Usage { .. } | Error::NoColumn { .. } => Self::Usage(error.to_string()),
             _ => Self::Data(error.to_string()),
         }
     }
@@ -69,6 +69,11 @@ pub(crate) fn print_json(value: &impl Serialize) -> Result {
         }
     }
     print(shown)
+}
+
+/// JSON has no NaN or infinity, so those are null and the strings "inf" and "-inf".
+pub(crate) fn float(x: f64) -> serde_json::Value {
+    if x.is_infinite() { x.to_string().into() } else { x.into() }
 }
 
 /// The `--json` flag.

@@ -4,7 +4,7 @@ use comfy_table::{Table, presets};
 use rowmap::{Batch, Column, DType, Tensor, Value, printable};
 use serde_json::{Value as Json, json};
 
-use crate::output::{self, Failure, Result, Style};
+use crate::output::{self, Failure, Result, Style, float};
 
 /// A cell of the table is cut after this many characters.
 const CELL_WIDTH: usize = 60;
@@ -59,12 +59,11 @@ fn cell(batch: &Batch, column: &Column, slot: usize, whole: bool) -> Result<Json
     })
 }
 
-/// Lists of lists. JSON has no NaN or infinity, so those are null and the strings "inf" and "-inf".
+/// Lists of lists.
 fn nested(tensor: &Tensor<'_>) -> Result<Json> {
     fn all<T: rowmap::Element>(tensor: &Tensor<'_>, json: impl Fn(T) -> Json) -> Result<Vec<Json>> {
         Ok(tensor.cast(T::DTYPE)?.as_slice()?.iter().copied().map(json).collect())
     }
-    let float = |x: f64| if x.is_infinite() { x.to_string().into() } else { Json::from(x) };
     let mut items = match tensor.dtype() {
         DType::Bool => all::<bool>(tensor, Json::from)?,
         DType::U64 => all::<u64>(tensor, Json::from)?,

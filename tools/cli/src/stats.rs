@@ -9,13 +9,13 @@ use crate::watch;
 
 /// Show each column's range, mean, deviation, NaNs, class counts and odd rows
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  rowmap stats train.rowmap --column data --range 0,1")]
+#[command(after_help = "Example:\n  rowmap stats train.rowmap --select data --range 0,1")]
 pub(crate) struct Args {
     /// The cache's folder
     cache: PathBuf,
     /// The columns to read [default: all]
-    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
-    column: Vec<String>,
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    select: Vec<String>,
     /// Count the rows with a value outside this [default: any finite number, or any named class]
     #[arg(long, value_name = "LOW,HIGH", value_parser = range, allow_hyphen_values = true)]
     range: Option<(f64, f64)>,
@@ -34,8 +34,8 @@ fn range(text: &str) -> std::result::Result<(f64, f64), &'static str> {
 
 pub(crate) fn run(args: Args) -> Result {
     let mut dataset = rowmap::open(args.cache)?;
-    if !args.column.is_empty() {
-        dataset = dataset.select(&args.column)?;
+    if !args.select.is_empty() {
+        dataset = dataset.select(&args.select)?;
     }
     let mut options = StatsOptions::default();
     (options.range, options.threads) = (args.range, args.threads);

@@ -8,6 +8,7 @@ use super::read::{Run, Target};
 use super::uses::{Field, Use};
 use crate::error::Result;
 use crate::schema::{Column, DType, Kind};
+use crate::source::fields::choices;
 use crate::source::text::number::Notation;
 use crate::source::text::tally::{Tally, Traits};
 use crate::source::{Choices, Request, classes};
@@ -118,13 +119,10 @@ impl Plan {
         let names = |is: &dyn Fn(&Field) -> bool| {
             Vec::from_iter(fields.iter().filter(|it| is(it)).map(|it| &it.name))
         };
-        if let [label] = names(&|field| field.role.label)[..] {
-            self.choices.insert("label".into(), json!(label));
-        }
+        self.choices.extend(choices(fields.iter().map(|field| (&field.name, field.role))));
         for (option, names) in [
             ("keep", names(&|field| matches!(field.used, Use::Kept | Use::Text))),
             ("categorical", names(&|field| field.used == Use::Classes && !field.role.label)),
-            ("drop", names(&|field| field.role.drop)),
             ("empty_fields", names(&|field| field.used == Use::Dropped && !field.role.drop)),
         ] {
             self.choices.extend((!names.is_empty()).then(|| (option.into(), json!(names))));

@@ -98,7 +98,7 @@ pub(super) fn read(recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<
             Some(Fault::Count) => return Err(at().error(settings.wrong_count(cells.len()))),
             Some(Fault::Quote(field)) => {
                 let problem = "a quote opens it, and none closes it at its end; a quote inside a quoted field is written twice";
-                return Err(at().field(settings.name(field)).error(problem));
+                return Err(at().field(settings.name(field, clipped)).error(problem));
             }
             None => {}
         }
@@ -108,7 +108,7 @@ pub(super) fn read(recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<
             {
                 let (cell, column) = (cells.get(field), &recipe.columns[run.column]);
                 let problem = settings.explain(run.target, column, field, &cell, is_first);
-                return Err(at().field(settings.name(field)).error(problem));
+                return Err(at().field(settings.name(field, clipped)).error(problem));
             }
         }
         Ok(true)
@@ -144,11 +144,11 @@ impl Settings {
         Ok(())
     }
 
-    /// What the options and messages call a field.
-    fn name(&self, field: usize) -> String {
+    /// A field's name in the header as `spell` gives it, or else its index.
+    fn name(&self, field: usize, spell: fn(&[u8]) -> String) -> String {
         let name =
             self.names.as_ref().and_then(|names| names.get(field)).filter(|name| !name.is_empty());
-        name.map_or_else(|| field.to_string(), |name| clipped(name.as_bytes()))
+        name.map_or_else(|| field.to_string(), |name| spell(name.as_bytes()))
     }
 
     fn wrong_count(&self, count: usize) -> String {
@@ -169,8 +169,7 @@ impl Settings {
         cell: &[u8],
         is_first: bool,
     ) -> String {
-        let (value, name, dtype) = (shown(cell), self.name(field), column.dtype);
-        let name = if name == field.to_string() { name } else { shown(name.as_bytes()) };
+        let (value, name, dtype) = (shown(cell), self.name(field, shown), column.dtype);
         let as_text = if column.name == "label" { "--categorical" } else { "--keep" };
         match (target, self.notation.read(cell)) {
             _ if str::from_utf8(cell).is_err() => NOT_UTF8.into(),

@@ -59,7 +59,7 @@ pub(super) fn fields(
     let is_alike =
         header.is_some() || request.like.choices.get("fields").is_some_and(|it| *it == width);
     if is_alike && !request.as_labels {
-        inherit(request, &names, &mut roles);
+        fields::inherit(request, &names, &mut roles);
     }
     let mut tallies = vec![Tally::default(); width];
     for row in rows {
@@ -156,19 +156,6 @@ fn respell(request: &Request<'_>, names: &mut [String]) {
         if let Some(theirs) = absent.remove(&name.to_lowercase()) {
             *name = theirs.into();
         }
-    }
-}
-
-/// Takes over an earlier cache's label and dropped fields, where the options say nothing else.
-fn inherit(request: &Request<'_>, names: &[String], roles: &mut [Role]) {
-    let (options, earlier) = (request.options, &request.like.choices);
-    let label =
-        earlier.get("label").filter(|_| options.label.is_none() && options.labels.is_none());
-    let dropped = earlier.get("drop").and_then(|names| names.as_array()).into_iter().flatten();
-    let dropped: HashSet<_> = dropped.filter_map(|name| name.as_str()).collect();
-    for (name, role) in names.iter().zip(roles).filter(|(_, role)| **role == Role::default()) {
-        role.label = label.is_some_and(|label| label == name);
-        role.drop = !role.label && dropped.contains(&name[..]);
     }
 }
 
