@@ -29,7 +29,7 @@ Result = dict[str, Any]
 def number(value: float) -> str:
     """Three digits, with a prefix from ten thousand on."""
     for size, prefix in (1e9, "G"), (1e6, "M"), (1e3, "k"):
-        if value >= max(size, 1e4):
+        if float(f"{value:.3g}") >= max(size, 1e4):
             return f"{value / size:.3g}{prefix}"
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 

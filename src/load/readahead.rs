@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, Weak};
 
 use super::footprint::Footprint;
 use super::plan::Plan;
@@ -49,6 +49,8 @@ pub(super) struct Window {
     /// How many of the runs have been asked for, and how many have been prepared.
     asked: AtomicUsize,
     prepared: AtomicUsize,
+    /// Shared by the threads that are asking for a run.
+    asking: RwLock<()>,
     farewell: Option<Advice>,
     next: OnceLock<Arc<Window>>,
 }
@@ -120,6 +122,7 @@ impl Readahead {
             self.look_ahead(&window);
         }
         while window.step(self.advice.0, self.room) {}
+        window.wait_for_askers();
         self.ask_past_the_end(&window, position);
         Some(window)
     }
@@ -158,9 +161,20 @@ impl Readahead {
             })
         };
         let is_warm = runs.iter().step_by(runs.len().div_ceil(WARM_SAMPLES).max(1)).all(is_warm);
-        let (asked, prepared, next) = Default::default();
+        let (asked, prepared, asking, next) = Default::default();
         let (plan, farewell) = (self.plan.clone(), self.advice.1);
-        Arc::new(Window { plan, number, runs, rows, is_warm, asked, prepared, farewell, next })
+        Arc::new(Window {
+            plan,
+            number,
+            runs,
+            rows,
+            is_warm,
+            asked,
+            prepared,
+            asking,
+            farewell,
+            next,
+        })
     }
 
     /// Starts threads that ask for this window and as much of the next as there is room for, and
@@ -205,8 +219,16 @@ impl Window {
 
     /// Gives this advice on the next run that needs it, if that is among the first `room` rows.
     fn step(&self, advice: Advice, room: u64) -> bool {
-        let done = if advice == Advice::Imminent { &self.prepared } else { &self.asked };
-        let share = if self.is_warm { 0.0 } else { (room as f64 / self.rows as f64).min(1.0) };
+        if self.is_warm {
+            return false;
+        }
+        let (done, _asking) = if advice == Advice::Imminent {
+            self.wait_for_askers();
+            (&self.prepared, None)
+        } else {
+            (&self.asked, Some(self.asking.read()))
+        };
+        let share = (room as f64 / self.rows as f64).min(1.0);
         let end = (self.runs.len() as f64 * share) as usize;
         let at = done.fetch_update(Relaxed, Relaxed, |at| (at < end).then_some(at + 1));
         // A sweep's readers work far apart, or they would all wait for and check one page.
@@ -214,6 +236,11 @@ impl Window {
         let run =
             |at| if at < stretch * READERS { at % READERS * stretch + at / READERS } else { at };
         at.map(|at| self.advise(&self.runs[run(at)], advice)).is_ok()
+    }
+
+    /// Touching a run that another thread is about to ask for would read all around it.
+    fn wait_for_askers(&self) {
+        drop((!self.is_warm).then(|| self.asking.write()));
     }
 
     fn overlaps(&self, rows: &Range<u64>) -> bool {

@@ -16,7 +16,21 @@ const WARY_READS: i64 = 32;
 const WARM_STREAK: i64 = 16;
 const WARM_STRIDE: i64 = 64;
 
+fn must_ask(streak: i64) -> bool {
+    streak < WARM_STREAK || streak % WARM_STRIDE == 0
+}
+
 impl Store {
+    /// Whether the next read of a column's values may go without [`Self::request_if_cold`].
+    pub(super) fn passes_as_warm(&self, column: usize) -> bool {
+        !must_ask(self.streaks[column][Part::Values as usize].load(Relaxed))
+    }
+
+    /// Counts such a read.
+    pub(super) fn count_as_warm(&self, column: usize) {
+        self.streaks[column][Part::Values as usize].fetch_add(1, Relaxed);
+    }
+
     /// If these reads would wait for the disk, asks for all their blocks at once. The disk then
     /// works on many together, and no page fault reads around a row.
     pub(super) fn request_if_cold<'a>(
@@ -28,7 +42,7 @@ impl Store {
     ) {
         let streak = &self.streaks[column][part as usize];
         let warm = streak.fetch_add(1, Relaxed);
-        if (warm < WARM_STREAK || warm % WARM_STRIDE == 0) && !places.is_empty() {
+        if must_ask(warm) && !places.is_empty() {
             let wanted = |slot: usize| {
                 let place = &places[slot];
                 (&place.shard.bytes, place.in_file(column, part, range(slot, place)))

@@ -65,6 +65,9 @@ impl Store {
         let shards_touched =
             || rows.iter().map(|&row| self.shards.find(row).0).collect::<HashSet<_>>().len();
         let open = scratch.hold(self.open_shards(|| shards_touched() * 2 <= rows.len()));
+        if let Some(cells) = self.gather_direct(open, columns, rows) {
+            return Ok(cells);
+        }
         let mut places = Vec::with_capacity(rows.len());
         for &row in rows {
             places.push(self.place(open, row)?);

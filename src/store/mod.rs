@@ -3,6 +3,7 @@
 mod checked;
 mod cold;
 mod damage;
+mod direct;
 mod file;
 mod folder;
 mod gather;

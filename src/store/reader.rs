@@ -60,6 +60,8 @@ impl Default for OpenOptions {
 pub(super) struct OpenShards {
     slots: Box<[OnceBox<Shard>]>,
     opened: AtomicUsize,
+    /// The rows of every shard's chunks, once all the shards are open.
+    pub(super) chunks: OnceBox<Locator>,
 }
 
 impl OpenShards {
@@ -67,6 +69,7 @@ impl OpenShards {
         Arc::new(Self {
             slots: (0..slots).map(|_| OnceBox::new()).collect(),
             opened: AtomicUsize::new(0),
+            chunks: OnceBox::new(),
         })
     }
 }
@@ -152,6 +155,14 @@ impl Store {
                 self.open_shard(number).map(Box::new)
             }),
         }
+    }
+
+    pub(super) fn shard_if_open<'a>(
+        &self,
+        open: &'a OpenShards,
+        number: usize,
+    ) -> Option<&'a Shard> {
+        open.slots[self.slots[number] as usize].get()
     }
 
     #[cold]

@@ -151,7 +151,8 @@ def test_a_cold_shuffle_reads_only_the_pages_of_its_rows(caches, size, access):
 
 def test_a_column_that_is_not_selected_is_not_read(from_arrays):
     cache = from_arrays(np.ones((ROWS, 512), np.uint8), np.arange(ROWS)).path
-    for order in ({}, {"shuffle": "block", "block_rows": 4096, "window": 8}):
+    # Several times, since the threads that read ahead take turns differently each time.
+    for order in [{}, {"shuffle": "block", "block_rows": 4096, "window": 8}] * 5:
         read = read_cold(
             cache, lambda ds, order=order: list(ds.select("label").loader(64, **order))
         )

@@ -175,7 +175,8 @@ def test_rows_from_a_program_cannot_be_rebuilt_but_appended_files_can(tmp_path):
     flip(shard(cache, 0)[0])
     with pytest.raises(rowmap.CacheError, match="no source files are on record"):
         rowmap.repair(cache)
-    assert rowmap.ingest({"data": DATA[:9]}, cache).verify().ok
+    with pytest.warns(rowmap.RowmapWarning, match="no longer in the cache"):
+        assert rowmap.ingest({"data": DATA[:9]}, cache).verify().ok
 
 
 def three_versions(tmp_path):
@@ -246,3 +247,15 @@ def test_what_is_no_cache_is_left_alone(tmp_path, command):
     with pytest.raises(rowmap.NotFoundError):
         command(tmp_path / "absent")
     assert not list(tmp_path.iterdir())
+
+
+def test_many_reads_of_sound_rows_do_not_clear_a_damaged_one(tmp_path):
+    cache = tmp_path / "cache"
+    rowmap.ingest({"x": np.arange(10_000) + 10**9}, cache)
+    path, _ = shard(cache, 0)
+    path.write_bytes(path.read_bytes().replace(np.int64(10**9 + 9000).tobytes(), bytes(8)))
+    dataset = rowmap.open(cache)
+    for _ in range(100):
+        assert dataset.take(np.arange(8000))["x"][-1] == 10**9 + 7999
+    with pytest.raises(rowmap.CorruptError):
+        dataset.take(np.arange(1000, 9001))

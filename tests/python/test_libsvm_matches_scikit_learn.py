@@ -86,6 +86,7 @@ def test_lists_of_labels_may_be_empty(read):
     assert [row.tolist() for row in rows["label"]] == [[3], [], [], [2, 0]]
 
 
+@pytest.mark.filterwarnings("ignore:some rows have no label")
 def test_a_missing_label_or_query_id_is_null(read):
     rows = read("3 qid:4 1:1\n 2:1\nnan qid:5 1:1\n")[:]
     assert rows.nulls["label"].tolist() == [False, True, True]

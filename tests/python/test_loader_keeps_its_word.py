@@ -222,3 +222,14 @@ def test_a_file_error_keeps_its_errno_in_a_pickle(tmp_path):
         rowmap.ingest(tmp_path / "absent", tmp_path / "cache")
     copy = pickle.loads(pickle.dumps(raised.value))
     assert (copy.errno, copy.path, str(copy)) == (2, tmp_path / "absent", str(raised.value))
+
+
+def test_later_epochs_give_the_stored_values_also_from_shards_that_repeat(cache):
+    data = np.arange(700 * 24, dtype=np.float32).reshape(700, 24)
+    for part in data, data[:33], data:
+        rows = {"data": part, "label": part[:, 0].astype(np.int16)}
+        dataset = rowmap.ingest(rows, cache, append=True, shard_size="20KiB")
+    data = np.concatenate([data, data[:33], data])
+    for batch in dataset.select(["label", "data"]).loader(512, shuffle=True, epochs=50):
+        assert np.array_equal(batch["data"], data[batch.indices])
+        assert np.array_equal(batch["label"], data[batch.indices, 0])

@@ -95,6 +95,7 @@ def test_an_error_names_the_datasets_row_and_changes_nothing(caches):
     assert accuracy.count == 0
 
 
+@pytest.mark.filterwarnings("ignore:some rows have no label")
 def test_null_labels_are_left_out_and_null_predictions_are_not(table):
     ds = table(guess=[1, 0, None, 2], label=[1, None, None, 0], full=[1, 1, 1, 1], text=[*"abcd"])
     accuracy = M.Accuracy()

@@ -139,11 +139,12 @@ def test_append_keeps_the_store(aligned, parquet, tmp_path):
 
 def test_joined_caches_keep_what_their_labels_mean(tmp_path):
     names = [["dog", "emu", None], ["ant", "dog"], ["cat", "ant"]]
-    caches = [
-        rowmap.ingest({"x": np.ones(len(it)), "y": it}, tmp_path / str(at), label="y")
-        for at, it in enumerate(names)
-    ]
-    rowmap.ingest(caches[:2], tmp_path / "all")
+    with pytest.warns(rowmap.RowmapWarning, match="no label"):
+        caches = [
+            rowmap.ingest({"x": np.ones(len(it)), "y": it}, tmp_path / str(at), label="y")
+            for at, it in enumerate(names)
+        ]
+        rowmap.ingest(caches[:2], tmp_path / "all")
     with pytest.warns(rowmap.RowmapWarning, match="cat"):
         joined = rowmap.ingest(caches[2], tmp_path / "all", append=True)
     assert joined.classes == ["dog", "emu", "ant", "cat"]

@@ -127,6 +127,7 @@ def test_files_that_polars_writes(tmp_path):
         assert columns_of(dataset) == frame.to_dict(as_series=False)
 
 
+@pytest.mark.filterwarnings("ignore:some rows have no label")
 def test_pack_takes_features_and_never_a_label_a_date_or_a_row_number(ingest):
     columns = {
         "a": [1, None, 3],
