@@ -227,6 +227,7 @@ def billion() -> None:
         source.unlink()
 
     cache = made("billion.rowmap", write)
+    warm(cache)
     for shuffle in (True, "block"):
         result = measure("first", cache, shuffle=shuffle)
         before, took = result["private_before"] / 1e6, result["seconds"] * 1e3

@@ -5,13 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::file::StoredFile;
 use super::sidecar::{CRC_BYTES, Head, Part};
-use crate::cpu::prefetch;
+use crate::cpu::{crc32, prefetch};
 use crate::error::Result;
 
 /// Without a map, blocks are read and checked in runs of about this size.
 const RUN_BYTES: usize = 1 << 20;
-/// About as many cache lines as a core can have on their way from memory.
-const CRC_STEP: usize = 13 * 64;
 
 pub(super) struct CheckedFile {
     pub(super) file: StoredFile,
@@ -131,22 +129,14 @@ impl CheckedFile {
         let compare = |bytes: &[u8], crcs: &[u8]| {
             let each = bytes.chunks(1 << self.shift);
             let mut all = each.clone().zip(each.skip(1).chain([next])).zip(crcs.as_chunks().0);
-            all.position(|((block, next), &stored)| crc(block, next) != u32::from_le_bytes(stored))
-                .map(|at| blocks.start + at)
+            all.position(|((block, next), &stored)| {
+                crc32(block, next) != u32::from_le_bytes(stored)
+            })
+            .map(|at| blocks.start + at)
         };
         Ok(match (self.file.mapped(), self.sidecar.mapped()) {
             (Some(file), Some(table)) => compare(&file[bytes], &table[crcs]),
             _ => compare(&self.file.share(bytes)?, &self.sidecar.share(crcs)?),
         })
     }
-}
-
-/// A block's CRC. The processor's own prefetcher stops at each page, so `next` is fetched meanwhile.
-fn crc(block: &[u8], next: &[u8]) -> u32 {
-    let (mut hasher, mut next) = (crc32fast::Hasher::new(), next.chunks(CRC_STEP));
-    for piece in block.chunks(CRC_STEP) {
-        next.next().into_iter().for_each(prefetch);
-        hasher.update(piece);
-    }
-    hasher.finalize()
 }

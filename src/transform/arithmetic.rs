@@ -75,6 +75,11 @@ impl Normalize {
         Self { run, mean: pattern(mean), std: pattern(&std), len }
     }
 
+    /// The mean and the deviation, applied in `f32`, if all elements share them.
+    pub(super) fn shared(&self) -> Option<[f32; 2]> {
+        (self.len == 1).then(|| [&self.mean, &self.std].map(|words| cast_slice(words)[0]))
+    }
+
     /// Converts bytes to `f32` in the same pass, so that the divisions overlap the wait for memory.
     pub(super) fn of_bytes(&self, source: &[u8], to_unit: bool, target: &mut [u8], place: Place) {
         #[simd]
@@ -190,13 +195,28 @@ fn unit(x: u8) -> f32 {
     f32::from(x) * HIGH + f32::from(x) * LOW
 }
 
-/// [`bytes_to_unit`] of scattered rows, laid end to end.
-pub(super) fn cells_to_unit(cells: &[&[u8]], target: &mut [u8]) {
-    #[simd]
-    fn run<S: Simd>(_: S, cells: &[&[u8]], target: &mut [f32]) {
-        map_bytes(cells, target, unit);
+/// What turns bytes into `f32`, each in the same way wherever it stands.
+#[derive(Clone, Copy)]
+pub(super) struct ByteMap {
+    pub(super) to_unit: bool,
+    /// A mean and a deviation.
+    pub(super) normalize: Option<[f32; 2]>,
+}
+
+impl ByteMap {
+    /// Maps scattered rows, and lays them end to end.
+    pub(super) fn write(self, cells: &[&[u8]], target: &mut [u8]) {
+        #[simd]
+        fn run<S: Simd>(_: S, map: ByteMap, cells: &[&[u8]], to: &mut [f32]) {
+            match (map.to_unit, map.normalize) {
+                (false, None) => map_bytes(cells, to, f32::from),
+                (true, None) => map_bytes(cells, to, unit),
+                (false, Some([mean, std])) => map_bytes(cells, to, |x| (f32::from(x) - mean) / std),
+                (true, Some([mean, std])) => map_bytes(cells, to, |x| (unit(x) - mean) / std),
+            }
+        }
+        dispatch!(cpu::level(), simd => run(simd, self, cells, cast_slice_mut(target)));
     }
-    dispatch!(cpu::level(), simd => run(simd, cells, cast_slice_mut(target)));
 }
 
 pub(super) fn bytes_to_unit(source: &[u8], target: &mut [u8]) {

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::arithmetic::{Normalize, Operation, Place, cells_to_unit};
+use super::arithmetic::{Normalize, Operation, Place};
 use super::numbers::Numbers;
 use super::{Transform, one_hot};
 use crate::error::{Error, Result};
@@ -140,8 +140,8 @@ impl Elements {
         let (rows, size) = (cells.values.len(), self.output.item_bytes());
         let mut values = pool.take(rows.saturating_mul(size))?;
         let (target, mut bad) = (values.to_mut(), None);
-        if self.numbers.is_to_unit() {
-            cells_to_unit(&cells.values, target);
+        if let Some(map) = self.numbers.as_byte_map() {
+            map.write(&cells.values, target);
         } else {
             for_each_prefetched(&cells.values, self.input.item_bytes(), |slot, cell| {
                 if let Err(misfit) =

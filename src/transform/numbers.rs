@@ -1,6 +1,6 @@
 //! A chain of conversions and arithmetic, applied a cache-sized tile at a time.
 
-use super::arithmetic::{Operation, Place, bytes_to_unit};
+use super::arithmetic::{ByteMap, Operation, Place, bytes_to_unit};
 use crate::schema::DType;
 use crate::value::{Misfit, Rounding, convert};
 
@@ -31,9 +31,18 @@ impl Numbers {
         self.stages.is_empty()
     }
 
-    /// Whether all that it does is to divide bytes by 255.
-    pub(super) fn is_to_unit(&self) -> bool {
-        matches!(&self.stages[..], [only] if only.to_unit && only.operations.is_empty())
+    /// All that it does, if that is so simple.
+    pub(super) fn as_byte_map(&self) -> Option<ByteMap> {
+        let [Stage { from: DType::U8, to: DType::F32, to_unit, operations }] = &self.stages[..]
+        else {
+            return None;
+        };
+        let normalize = match &operations[..] {
+            [] => None,
+            [Operation::Normalize(normalize)] => Some(normalize.shared()?),
+            _ => return None,
+        };
+        Some(ByteMap { to_unit: *to_unit, normalize })
     }
 
     pub(super) fn output(&self) -> DType {
@@ -134,7 +143,7 @@ impl Stage {
 
 #[cfg(test)]
 mod tests {
-    use super::super::arithmetic::{Normalize, cells_to_unit};
+    use super::super::arithmetic::Normalize;
     use super::*;
     use crate::cpu;
     use crate::schema::Channels;
@@ -156,11 +165,32 @@ mod tests {
                 let bytes: Vec<u8> = (0..len).map(|i| i as u8).collect();
                 let exact: Vec<f32> = bytes.iter().map(|&x| f32::from(x) / 255.0).collect();
                 assert_eq!(run(&numbers, &bytes, 0), exact);
-                let mut twice = vec![0f32; 2 * len];
-                cells_to_unit(&[&bytes, &bytes], bytemuck::cast_slice_mut(&mut twice));
-                assert_eq!(twice, exact.repeat(2));
             }
         });
+    }
+
+    #[test]
+    fn a_byte_map_gives_what_its_stages_give() {
+        for (to_unit, normalizes) in [(false, false), (false, true), (true, false), (true, true)] {
+            let mut numbers = Numbers::new(DType::U8);
+            numbers.cast(DType::F32);
+            if to_unit {
+                numbers.push(Operation::Scale { divisor: 255.0, offset: 0.0 });
+            }
+            if normalizes {
+                let one = Channels { count: 1, run: 1 };
+                numbers.push(Operation::Normalize(Normalize::new(DType::F32, &[0.3], &[0.7], one)));
+            }
+            cpu::at_every_level(|| {
+                for len in 1..300 {
+                    let (bytes, mut twice) =
+                        (Vec::from_iter((0..len).map(|i| i as u8)), vec![0f32; 2 * len]);
+                    let map = numbers.as_byte_map().unwrap();
+                    map.write(&[&bytes, &bytes], bytemuck::cast_slice_mut(&mut twice));
+                    assert_eq!(twice, run(&numbers, &bytes, 0).repeat(2));
+                }
+            });
+        }
     }
 
     #[test]

@@ -1,5 +1,8 @@
 //! What the processor offers: vector instructions, chosen at run time, and prefetching.
 
+mod crc;
+
+pub(crate) use crc::crc32;
 use fearless_simd::Level;
 
 pub(crate) const CACHE_LINE: usize = 64;
