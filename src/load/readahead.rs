@@ -19,7 +19,7 @@ const MAX_BLOCKS: u64 = 1 << 18;
 const SEQUENTIAL: (u64, f64) = (4, (8 << 20) as f64);
 /// A window counts as warm if this many of its blocks are.
 const WARM_SAMPLES: usize = 16;
-/// The read of a huge page is waited for, so it takes several threads to keep the disk busy.
+/// A sweep waits for each huge page, so it takes several threads to keep the disk busy.
 const READERS: usize = 4;
 
 /// An epoch, and the number of a window in it.
@@ -118,11 +118,16 @@ impl Readahead {
         }
         let window = current.clone().filter(|window| window.number == number)?;
         drop((current, finished));
-        if is_new {
-            self.look_ahead(&window);
+        // Where memory is short, the next window must wait until this one has been asked for.
+        let sweeps = self.advice.0 == Advice::Sweeping;
+        if is_new && sweeps {
+            self.look_ahead(&window, READERS);
         }
         while window.step(self.advice.0, self.room) {}
         window.wait_for_askers();
+        if is_new && !sweeps {
+            self.look_ahead(&window, 1);
+        }
         self.ask_past_the_end(&window, position);
         Some(window)
     }
@@ -179,7 +184,7 @@ impl Readahead {
 
     /// Starts threads that ask for this window and as much of the next as there is room for, and
     /// check or decode both. They end by themselves once the windows are dropped.
-    fn look_ahead(&self, window: &Arc<Window>) {
+    fn look_ahead(&self, window: &Arc<Window>, readers: usize) {
         let (epoch, after) = (window.number.0, window.number.1 + 1);
         let goes_on = self.plan.epochs.is_none_or(|epochs| epoch % epochs + 1 < epochs);
         let next = match after < self.order.windows() {
@@ -194,7 +199,7 @@ impl Readahead {
         let spare = self.room.saturating_sub(window.rows);
         let own = Arc::downgrade(window);
         let both = |advice| [(own.clone(), advice, self.room), (next.clone(), advice, spare)];
-        for reader in 0..READERS {
+        for reader in 0..readers {
             let mut jobs = Vec::from(both(self.advice.0));
             if self.plan.threads > 1 && reader == 0 {
                 jobs.extend(both(Advice::Imminent));
