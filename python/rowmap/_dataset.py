@@ -315,7 +315,8 @@ def open(cache: Path, **options: Unpack[OpenOptions]) -> Dataset:
     Args:
         verify: Check each block the first time that it is read. On by default.
         access: `"pread"` copies from the shards instead of mapping them.
-        cache_size: The most bytes of decoded row groups to keep for a Parquet store.
+        cache_size: The most bytes of rows to keep in the process's own memory: a Parquet store's
+            decoded row groups, or a loader's windows of a cache that is larger than memory.
     """
     return Dataset(_native.Dataset.open(cache, spelt(options)))
 

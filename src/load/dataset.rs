@@ -64,7 +64,7 @@ pub(super) trait Origin: Send + Sync {
     fn run(&self, column: usize, rows: Range<u64>) -> Option<Run<'_>>;
 
     /// Says what is about to happen to these rows.
-    fn advise(&self, column: usize, rows: Range<u64>, advice: Advice) -> Result<()>;
+    fn advise(&self, column: usize, rows: Range<u64>, advice: Advice<'_>) -> Result<()>;
 
     /// The mean size of a row's values, which depends on the rows and not on how they are stored.
     fn row_bytes(&self, column: usize) -> f64;
@@ -87,7 +87,7 @@ impl Origin for Arc<Store> {
         Some(Run { store: self, column, rows })
     }
 
-    fn advise(&self, column: usize, rows: Range<u64>, advice: Advice) -> Result<()> {
+    fn advise(&self, column: usize, rows: Range<u64>, advice: Advice<'_>) -> Result<()> {
         Store::advise(self, column, rows, advice)
     }
 
@@ -317,7 +317,7 @@ impl Dataset {
         origin.run(*column, rows)
     }
 
-    pub(super) fn advise(&self, column: usize, rows: Range<u64>, advice: Advice) -> Result<()> {
+    pub(super) fn advise(&self, column: usize, rows: Range<u64>, advice: Advice<'_>) -> Result<()> {
         let (origin, column) = &self.origins[column];
         origin.advise(*column, rows, advice)
     }

@@ -178,8 +178,8 @@ impl Batches {
             let readahead = Readahead::new(plan);
             let make = move |job| {
                 let (epoch, start) = pass.step(job);
-                let _window = readahead.as_ref().and_then(|it| it.enter(epoch, start));
-                pass.plan.batch(epoch, start)
+                let window = readahead.as_ref().and_then(|it| it.enter(epoch, start));
+                pass.plan.batch(epoch, start, window.as_ref().and_then(|it| it.held()))
             };
             Ahead::start(self.next..self.jobs, plan.threads - 1, plan.prefetch, make)
         });

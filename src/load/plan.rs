@@ -8,7 +8,7 @@ use crate::error::{Error, Result, require};
 use crate::order::{Blocks, Mode, Steps, Weights};
 use crate::random::Draws;
 use crate::schema::Column;
-use crate::store::{MAX_ROWS, Scratch};
+use crate::store::{Held, MAX_ROWS, Scratch};
 use crate::threads;
 use crate::transform::Pipeline;
 use crate::value::{BadRow, Pool};
@@ -124,7 +124,7 @@ impl Plan {
     }
 
     /// This rank's batch in the step that begins at position `start`.
-    pub(super) fn batch(&self, epoch: u64, start: u64) -> Result<Batch> {
+    pub(super) fn batch(&self, epoch: u64, start: u64, held: Option<&Arc<Held>>) -> Result<Batch> {
         let count = self.dataset.rows;
         let order = self.mode.order(count, self.seed, epoch);
         let mut positions = self.steps.positions(start);
@@ -135,18 +135,18 @@ impl Plan {
             let mut rows = positions.clone();
             rows[real..].iter_mut().for_each(|position| *position %= count);
             order.apply(&mut rows);
-            let (column, BadRow { slot, problem }) =
-                match self.build(&rows, Draws { seed: self.seed, epoch, positions: &positions })? {
-                    Ok(values) => {
-                        return Ok(Batch {
-                            columns: self.columns.clone(),
-                            values,
-                            indices: Indices::List(rows),
-                            pad: size - real,
-                        });
-                    }
-                    Err(bad) => bad,
-                };
+            let draws = Draws { seed: self.seed, epoch, positions: &positions };
+            let (column, BadRow { slot, problem }) = match self.build(&rows, draws, held)? {
+                Ok(values) => {
+                    return Ok(Batch {
+                        columns: self.columns.clone(),
+                        values,
+                        indices: Indices::List(rows),
+                        pad: size - real,
+                    });
+                }
+                Err(bad) => bad,
+            };
             if self.on_error == OnBadRow::Fail || filler >= size as u64 + MAX_FILLER_TRIES {
                 return Err(Error::row(&self.columns[column].name, rows[slot], problem));
             }
@@ -159,7 +159,7 @@ impl Plan {
     pub(super) fn take(&self, rows: &[u64], epoch: u64) -> Result<Batch> {
         self.dataset.check_rows(rows.iter().copied())?;
         let positions = &Vec::from_iter(0..rows.len() as u64);
-        let values = self.build(rows, Draws { seed: self.seed, epoch, positions })?.map_err(
+        let values = self.build(rows, Draws { seed: self.seed, epoch, positions }, None)?.map_err(
             |(column, bad)| Error::row(&self.columns[column].name, rows[bad.slot], bad.problem),
         )?;
         let (columns, indices) = (self.columns.clone(), Indices::List(rows.into()));
@@ -171,8 +171,9 @@ impl Plan {
         &self,
         rows: &[u64],
         draws: Draws<'_>,
+        held: Option<&Arc<Held>>,
     ) -> Result<Result<Vec<(crate::value::Value, Vec<bool>)>, (usize, BadRow)>> {
-        let scratch = Scratch::default();
+        let scratch = Scratch::over(held.cloned());
         let all: Vec<usize> = (0..self.pipelines.len()).collect();
         let mut values = Vec::with_capacity(all.len());
         for (column, mut cells) in

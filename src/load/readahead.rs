@@ -1,14 +1,16 @@
 //! In block order and in sequential order the future is known. So a pass asks for the coming
-//! window of rows and lets the finished one go.
+//! window of rows and lets the finished one go. If the rows will not stay in the page cache until
+//! the next epoch, it holds each window itself.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, Weak};
+use std::time::Duration;
 
 use super::footprint::Footprint;
 use super::plan::Plan;
 use crate::order::{BlockOrder, Blocks, Mode};
-use crate::store::{Advice, memory_limit};
+use crate::store::{Advice, Held, Holder, memory_available, memory_limit};
 
 /// Smaller blocks, or windows of fewer steps, gain nothing over asking for each batch's rows.
 const MIN_BLOCK_BYTES: f64 = 16384.0;
@@ -19,7 +21,7 @@ const MAX_BLOCKS: u64 = 1 << 18;
 const SEQUENTIAL: (u64, f64) = (4, (8 << 20) as f64);
 /// A window counts as warm if this many of its blocks are.
 const WARM_SAMPLES: usize = 16;
-/// A sweep waits for each huge page, so it takes several threads to keep the disk busy.
+/// Sweeping and holding wait for each read, so it takes several threads to keep the disk busy.
 const READERS: usize = 4;
 
 /// An epoch, and the number of a window in it.
@@ -34,7 +36,9 @@ pub(super) struct Readahead {
     /// How many rows may be in memory at once.
     room: u64,
     /// What to say of a coming window, and of a finished one.
-    advice: (Advice, Option<Advice>),
+    advice: (Advice<'static>, Option<Advice<'static>>),
+    /// Whether windows are read into the pass's own memory.
+    holds: bool,
     current: Mutex<Option<Arc<Window>>>,
 }
 
@@ -51,13 +55,25 @@ pub(super) struct Window {
     prepared: AtomicUsize,
     /// Shared by the threads that are asking for a run.
     asking: RwLock<()>,
-    farewell: Option<Advice>,
+    holder: Option<Holder>,
+    held: OnceLock<Arc<Held>>,
+    farewell: Option<Advice<'static>>,
     next: OnceLock<Arc<Window>>,
 }
 
 /// The memory that rows take. Those of Parquet are there twice: compressed, and decoded.
 fn in_memory(rows: &Footprint) -> f64 {
     rows.mapped + 2.0 * rows.decoded
+}
+
+/// The bytes in which a rank may hold windows of this size itself, if it should.
+fn room_to_hold(plan: &Plan, window: f64) -> Option<f64> {
+    let mut bound = f64::MAX;
+    plan.dataset.stores(&mut |store| bound = bound.min(store.holding_bound() as f64));
+    // The other ranks may all be on this machine.
+    let free = 0.75 * memory_available() as f64 / plan.steps.world_size as f64;
+    // Under a lower bound, the page cache would read more of the next window ahead.
+    (window <= free && 2.0 * window <= bound).then(|| free.min(bound))
 }
 
 impl Readahead {
@@ -97,9 +113,13 @@ impl Readahead {
             true => (all.decoded > 0.0).then_some(Advice::Passed),
             false => Some(Advice::Finished),
         };
-        let room = if fits { u64::MAX } else { (memory / in_memory(&window) * rows as f64) as u64 };
-        let (plan, current) = (plan.clone(), Mutex::default());
-        Some(Self { plan, blocks, order, room, advice: (greeting, farewell), current })
+        let each = in_memory(&window) / rows as f64;
+        let own = matches!(farewell, Some(Advice::Finished))
+            .then(|| room_to_hold(plan, each * (order.widest_window().1 / steps.world_size) as f64))
+            .flatten();
+        let room = if fits { u64::MAX } else { (own.unwrap_or(memory) / each) as u64 };
+        let (plan, current, holds) = (plan.clone(), Mutex::default(), own.is_some());
+        Some(Self { plan, blocks, order, room, advice: (greeting, farewell), holds, current })
     }
 
     /// The window of the step that begins at `position`, to be held while its batch is made.
@@ -116,16 +136,22 @@ impl Readahead {
             let window = next.filter(|next| next.number == number);
             finished = current.replace(window.unwrap_or_else(|| self.window(number)));
         }
+        // Its memory may be needed for the new one, so the batches that still use it end first.
+        if let Some(finished) = finished.take_if(|_| self.holds) {
+            while Arc::strong_count(&finished) > 1 {
+                std::thread::sleep(Duration::from_micros(100));
+            }
+        }
         let window = current.clone().filter(|window| window.number == number)?;
         drop((current, finished));
-        // Where memory is short, the next window must wait until this one has been asked for.
-        let sweeps = self.advice.0 == Advice::Sweeping;
-        if is_new && sweeps {
+        // Where the page cache is short, the next window must wait until this one has been asked for.
+        let waits = self.holds || matches!(self.advice.0, Advice::Sweeping);
+        if is_new && waits {
             self.look_ahead(&window, READERS);
         }
         while window.step(self.advice.0, self.room) {}
         window.wait_for_askers();
-        if is_new && !sweeps {
+        if is_new && !waits {
             self.look_ahead(&window, 1);
         }
         self.ask_past_the_end(&window, position);
@@ -166,7 +192,7 @@ impl Readahead {
             })
         };
         let is_warm = runs.iter().step_by(runs.len().div_ceil(WARM_SAMPLES).max(1)).all(is_warm);
-        let (asked, prepared, asking, next) = Default::default();
+        let (asked, prepared, asking, held, next) = Default::default();
         let (plan, farewell) = (self.plan.clone(), self.advice.1);
         Arc::new(Window {
             plan,
@@ -177,6 +203,8 @@ impl Readahead {
             asked,
             prepared,
             asking,
+            holder: (self.holds && !is_warm).then(Holder::default),
+            held,
             farewell,
             next,
         })
@@ -201,7 +229,7 @@ impl Readahead {
         let both = |advice| [(own.clone(), advice, self.room), (next.clone(), advice, spare)];
         for reader in 0..readers {
             let mut jobs = Vec::from(both(self.advice.0));
-            if self.plan.threads > 1 && reader == 0 {
+            if self.plan.threads > 1 && reader == 0 && !self.holds {
                 jobs.extend(both(Advice::Imminent));
             }
             // If the system refuses a thread, each window is read when it is entered.
@@ -215,7 +243,12 @@ impl Readahead {
 }
 
 impl Window {
-    fn advise(&self, rows: &Range<u64>, advice: Advice) {
+    /// The rows that it holds itself. It must have been entered.
+    pub(super) fn held(&self) -> Option<&Arc<Held>> {
+        self.holder.as_ref().map(|holder| self.held.get_or_init(|| Arc::new(holder.finish())))
+    }
+
+    fn advise(&self, rows: &Range<u64>, advice: Advice<'_>) {
         for column in 0..self.plan.dataset.columns.len() {
             // A damaged shard is reported when its rows are read.
             let _ = self.plan.dataset.advise(column, rows.clone(), advice);
@@ -223,11 +256,11 @@ impl Window {
     }
 
     /// Gives this advice on the next run that needs it, if that is among the first `room` rows.
-    fn step(&self, advice: Advice, room: u64) -> bool {
+    fn step(&self, advice: Advice<'_>, room: u64) -> bool {
         if self.is_warm {
             return false;
         }
-        let (done, _asking) = if advice == Advice::Imminent {
+        let (done, _asking) = if matches!(advice, Advice::Imminent) {
             self.wait_for_askers();
             (&self.prepared, None)
         } else {
@@ -237,9 +270,10 @@ impl Window {
         let end = (self.runs.len() as f64 * share) as usize;
         let at = done.fetch_update(Relaxed, Relaxed, |at| (at < end).then_some(at + 1));
         // A sweep's readers work far apart, or they would all wait for and check one page.
-        let stretch = if advice == Advice::Sweeping { end / READERS } else { 0 };
+        let stretch = if matches!(advice, Advice::Sweeping) { end / READERS } else { 0 };
         let run =
             |at| if at < stretch * READERS { at % READERS * stretch + at / READERS } else { at };
+        let advice = self.holder.as_ref().map_or(advice, Advice::Holding);
         at.map(|at| self.advise(&self.runs[run(at)], advice)).is_ok()
     }
 

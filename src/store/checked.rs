@@ -76,7 +76,7 @@ impl CheckedFile {
     }
 
     /// Where the CRCs of these blocks lie in the sidecar.
-    pub(super) fn crcs(&self, blocks: &Range<usize>) -> Range<usize> {
+    fn crcs(&self, blocks: &Range<usize>) -> Range<usize> {
         self.table + blocks.start * CRC_BYTES..self.table + blocks.end * CRC_BYTES
     }
 
@@ -124,9 +124,28 @@ impl CheckedFile {
 
     /// Compares blocks with their CRCs, whether or not they have passed before.
     pub(super) fn first_damaged(&self, blocks: Range<usize>, next: &[u8]) -> Result<Option<usize>> {
-        let crcs = self.crcs(&blocks);
         let bytes = self.bytes(blocks.clone());
-        let compare = |bytes: &[u8], crcs: &[u8]| {
+        match self.file.mapped() {
+            Some(file) => self.compare(blocks, &file[bytes], next),
+            None => self.compare(blocks, &self.file.share(bytes)?, next),
+        }
+    }
+
+    /// Whether a copy of these blocks may be used. That says nothing of the map, which is not marked.
+    pub(super) fn vouches_for(&self, blocks: Range<usize>, copy: &[u8]) -> bool {
+        self.passed.is_empty() || matches!(self.compare(blocks, copy, &[]), Ok(None))
+    }
+
+    /// Asks the disk for the CRCs of blocks that are about to be checked.
+    pub(super) fn ask_for_crcs(&self, blocks: &Range<usize>) {
+        if !self.passed.is_empty() {
+            self.sidecar.request(self.crcs(blocks));
+        }
+    }
+
+    /// The first of `blocks` whose CRC is not that of its part of `bytes`.
+    fn compare(&self, blocks: Range<usize>, bytes: &[u8], next: &[u8]) -> Result<Option<usize>> {
+        let against = |crcs: &[u8]| {
             let each = bytes.chunks(1 << self.shift);
             let mut all = each.clone().zip(each.skip(1).chain([next])).zip(crcs.as_chunks().0);
             all.position(|((block, next), &stored)| {
@@ -134,9 +153,9 @@ impl CheckedFile {
             })
             .map(|at| blocks.start + at)
         };
-        Ok(match (self.file.mapped(), self.sidecar.mapped()) {
-            (Some(file), Some(table)) => compare(&file[bytes], &table[crcs]),
-            _ => compare(&self.file.share(bytes)?, &self.sidecar.share(crcs)?),
+        Ok(match self.sidecar.mapped() {
+            Some(table) => against(&table[self.crcs(&blocks)]),
+            None => against(&self.sidecar.share(self.crcs(&blocks))?),
         })
     }
 }

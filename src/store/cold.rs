@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::os::Advice;
 use super::reader::Store;
 use super::shard::Place;
 use super::sidecar::Part;
@@ -67,9 +66,9 @@ impl Store {
                 for (bytes, range) in wanted {
                     let blocks = bytes.blocks(&range);
                     if !bytes.is_clear(&range) {
-                        bytes.sidecar.advise(bytes.crcs(&blocks), Advice::Coming);
+                        bytes.ask_for_crcs(&blocks);
                     }
-                    bytes.file.advise(bytes.bytes(blocks), Advice::Coming);
+                    bytes.file.ask(bytes.bytes(blocks));
                 }
             }
         }

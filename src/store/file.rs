@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use memmap2::Mmap;
 
-use super::os::{self, Advice, HUGE_PAGE};
+use super::os::{self, HUGE_PAGE, Hint};
 use crate::error::{At, Error, Result};
 use crate::value::Buffer;
 
@@ -139,15 +139,11 @@ impl StoredFile {
         }
     }
 
-    pub(super) fn advise(&self, range: Range<usize>, advice: Advice) {
+    /// Asks the disk for these bytes. Whole huge pages among them are read before it returns.
+    pub(super) fn ask(&self, range: Range<usize>) {
         let (start, end) = (range.start, range.end);
-        let huge_pages = match advice {
-            _ if range.is_empty() => return,
-            Advice::Imminent | Advice::Passed => return,
-            Advice::Finished => return self.hint([range].into_iter(), advice),
-            Advice::Coming => start.div_ceil(HUGE_PAGE)..end / HUGE_PAGE,
-            Advice::Sweeping => start / HUGE_PAGE..end.div_ceil(HUGE_PAGE),
-        };
+        let last = if end == self.len { end.div_ceil(HUGE_PAGE) } else { end / HUGE_PAGE };
+        let huge_pages = start.div_ceil(HUGE_PAGE)..last;
         // These are read through a map, so not where maps are shunned.
         if self.mapping.is_none() || huge_pages.is_empty() {
             return self.request(range);
@@ -166,20 +162,29 @@ impl StoredFile {
         }
     }
 
-    /// Asks for these bytes in small pages, without waiting.
-    fn request(&self, Range { start, end }: Range<usize>) {
-        // Each call starts a step further, and passes over what the one before did read.
-        let steps = (start..end).step_by(READ_STEP).map(|at| at..end.min(at + 8 * READ_STEP));
-        self.hint(steps, Advice::Coming);
+    /// Lets these bytes leave the page cache.
+    pub(super) fn release(&self, range: Range<usize>) {
+        if !range.is_empty() {
+            self.hint([range].into_iter(), Hint::NotNeeded);
+        }
     }
 
-    fn hint(&self, ranges: impl Iterator<Item = Range<usize>> + Clone, advice: Advice) {
+    /// Asks for these bytes in small pages, without waiting.
+    pub(super) fn request(&self, Range { start, end }: Range<usize>) {
+        // Each call starts a step further, and passes over what the one before did read.
+        let steps = (start..end).step_by(READ_STEP).map(|at| at..end.min(at + 8 * READ_STEP));
+        if start < end {
+            self.hint(steps, Hint::Needed);
+        }
+    }
+
+    fn hint(&self, ranges: impl Iterator<Item = Range<usize>> + Clone, hint: Hint) {
         if let Some(mapping) = &self.mapping {
-            ranges.clone().for_each(|range| os::advise_map(&mapping.0, range, advice));
+            ranges.clone().for_each(|range| os::hint_map(&mapping.0, range, hint));
         }
         // Dropping a map's pages leaves them in the page cache; only the file can let them go.
-        if self.mapping.is_none() || advice == Advice::Finished {
-            let _ = self.with_file(|file| ranges.for_each(|it| os::advise_file(file, it, advice)));
+        if self.mapping.is_none() || hint == Hint::NotNeeded {
+            let _ = self.with_file(|file| ranges.for_each(|it| os::hint_file(file, it, hint)));
         }
     }
 }

@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use bumpalo::Bump;
 
+use super::held::Held;
 use super::reader::{OpenShards, Store};
-use super::shard::Place;
+use super::shard::{Place, lane};
 use super::sidecar::{OFFSET_BYTES, Part};
 use crate::cpu::prefetch_line;
 use crate::error::{Error, Result};
@@ -22,19 +23,25 @@ const CLEARING_STRIDE: usize = 256;
 #[derive(Default)]
 pub(crate) struct Scratch {
     copies: Bump,
-    held: Held,
+    kept: Kept,
+    held: Option<Arc<Held>>,
 }
 
 #[derive(Default)]
-struct Held(OnceCell<(Arc<OpenShards>, Box<Held>)>);
+struct Kept(OnceCell<(Arc<OpenShards>, Box<Kept>)>);
 
 impl Scratch {
-    pub(super) fn hold(&self, open: Arc<OpenShards>) -> &OpenShards {
-        let mut link = &self.held;
+    /// For a gather that looks for its rows in `held` first.
+    pub(crate) fn over(held: Option<Arc<Held>>) -> Self {
+        Self { held, ..Self::default() }
+    }
+
+    pub(super) fn keep(&self, open: Arc<OpenShards>) -> &OpenShards {
+        let mut link = &self.kept;
         loop {
-            let (held, next) = link.0.get_or_init(|| (open.clone(), Box::default()));
-            if Arc::ptr_eq(held, &open) {
-                return held;
+            let (kept, next) = link.0.get_or_init(|| (open.clone(), Box::default()));
+            if Arc::ptr_eq(kept, &open) {
+                return kept;
             }
             link = next;
         }
@@ -64,8 +71,10 @@ impl Store {
     ) -> Result<Vec<Cells<'a>>> {
         let shards_touched =
             || rows.iter().map(|&row| self.shards.find(row).0).collect::<HashSet<_>>().len();
-        let open = scratch.hold(self.open_shards(|| shards_touched() * 2 <= rows.len()));
-        if let Some(cells) = self.gather_direct(open, columns, rows) {
+        let open = scratch.keep(self.open_shards(|| shards_touched() * 2 <= rows.len()));
+        if scratch.held.is_none()
+            && let Some(cells) = self.gather_direct(open, columns, rows)
+        {
             return Ok(cells);
         }
         let mut places = Vec::with_capacity(rows.len());
@@ -134,6 +143,48 @@ impl Store {
         if self.index.store == super::StoreKind::Parquet {
             return self.fetch_decoded(column, part, places, scratch, &range);
         }
+        match &scratch.held {
+            Some(held) => self.fetch_held(held, column, part, places, scratch, &range),
+            None => self.fetch_stored(column, part, places, scratch, range),
+        }
+    }
+
+    #[inline(never)]
+    fn fetch_held<'a>(
+        &self,
+        held: &'a Held,
+        column: usize,
+        part: Part,
+        places: &[Place<'a>],
+        scratch: &'a Scratch,
+        range: &dyn Fn(usize, &Place<'a>) -> Range<usize>,
+    ) -> Result<Vec<&'a [u8]>> {
+        let Some(find) = held.finder(lane(&self.index, column, part)) else {
+            return self.fetch_stored(column, part, places, scratch, range);
+        };
+        let (mut cells, mut missed) = (vec![&[][..]; places.len()], Vec::new());
+        for (slot, place) in places.iter().enumerate() {
+            match find(place.base, place.in_file(column, part, range(slot, place))) {
+                Some(cell) => cells[slot] = cell,
+                None => missed.push(slot),
+            }
+        }
+        let rest = Vec::from_iter(missed.iter().map(|&slot| places[slot]));
+        let rest =
+            self.fetch_stored(column, part, &rest, scratch, |at, place| range(missed[at], place))?;
+        missed.iter().zip(rest).for_each(|(&slot, cell)| cells[slot] = cell);
+        Ok(cells)
+    }
+
+    #[inline(always)]
+    fn fetch_stored<'a>(
+        &self,
+        column: usize,
+        part: Part,
+        places: &[Place<'a>],
+        scratch: &'a Scratch,
+        range: impl Fn(usize, &Place<'a>) -> Range<usize>,
+    ) -> Result<Vec<&'a [u8]>> {
         // The slots that need a check or a read. After the first epoch over a map there are none.
         let mut pending = Vec::new();
         let mut cells = vec![&[][..]; places.len()];

@@ -1,5 +1,6 @@
 //! A cache on disk: its index, its shards and their checksums. Nothing above this module sees a map.
 
+mod advice;
 mod checked;
 mod cold;
 mod damage;
@@ -7,6 +8,7 @@ mod direct;
 mod file;
 mod folder;
 mod gather;
+mod held;
 mod index;
 mod locator;
 mod os;
@@ -20,12 +22,14 @@ mod sidecar;
 #[cfg(feature = "ingest")]
 pub(crate) mod write;
 
+pub(crate) use advice::Advice;
 pub(crate) use folder::Folder;
 pub(crate) use gather::Scratch;
+pub(crate) use held::{Held, Holder};
 pub use index::StoreKind;
 pub(crate) use index::{Index, MAX_ROWS, Name, ShardEntry};
 pub(crate) use locator::Locator;
-pub(crate) use os::{Advice, memory_limit};
+pub(crate) use os::{memory_available, memory_limit};
 #[cfg(feature = "ingest")]
 pub(crate) use os::{read_at, times};
 pub(crate) use reader::Store;

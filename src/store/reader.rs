@@ -44,8 +44,9 @@ pub struct OpenOptions {
     pub verify: bool,
     /// How shards are read.
     pub access: Access,
-    /// The most bytes of decoded row groups to keep for a Parquet store. 2 GiB by default.
-    /// They never take over three quarters of the memory that the process may use.
+    /// The most bytes of rows to keep in the process's own memory: a Parquet store's decoded row
+    /// groups, or a loader's windows of an aligned store that is larger than memory. 2 GiB by
+    /// default, and never over three quarters of the memory that the process may use.
     #[serde(deserialize_with = "crate::schema::byte_size")]
     pub cache_size: u64,
 }
@@ -138,6 +139,14 @@ impl Store {
     /// The most bytes of decoded row groups that are kept.
     pub(crate) fn cache_bound(&self) -> u64 {
         self.options.cache_size.min(memory_limit() / 4 * 3)
+    }
+
+    /// The most bytes that a pass may read past the page cache, and hold itself.
+    pub(crate) fn holding_bound(&self) -> u64 {
+        match (self.index.store, self.options.access) {
+            (StoreKind::Arrow, Access::Mmap) => self.options.cache_size,
+            _ => 0,
+        }
     }
 
     /// The store's rows that a shard holds.

@@ -5,8 +5,8 @@ use std::ops::Range;
 use super::Locator;
 #[cfg(feature = "parquet")]
 use super::StoreKind;
+use super::advice::Advice;
 use super::gather::{Scratch, scaled};
-use super::os::Advice;
 use super::reader::{OpenShards, Store};
 use super::shard::Place;
 use super::sidecar::{OFFSET_BYTES, Part};
@@ -81,7 +81,12 @@ impl Store {
     }
 
     /// Says what is about to happen to these rows of a column.
-    pub(crate) fn advise(&self, column: usize, mut rows: Range<u64>, advice: Advice) -> Result<()> {
+    pub(crate) fn advise(
+        &self,
+        column: usize,
+        mut rows: Range<u64>,
+        advice: Advice<'_>,
+    ) -> Result<()> {
         let size = self.index.columns[column].item_bytes();
         while !rows.is_empty() {
             rows.start = self.with_place(rows.start, |place| {
@@ -94,7 +99,8 @@ impl Store {
                 }
                 let offsets = || scaled(&(first..last + 1), OFFSET_BYTES);
                 // Reading the offsets unasked would read around them too.
-                let early = if advice == Advice::Sweeping { advice } else { Advice::Coming };
+                let early =
+                    if matches!(advice, Advice::Sweeping) { advice } else { Advice::Coming };
                 place.advise(column, Part::Offsets, offsets(), early);
                 let items = self.items_in_chunk(&place, column, first)?
                     ..self.items_in_chunk(&place, column, last)?;
@@ -160,7 +166,7 @@ impl Store {
         runs: &[Range<u64>],
         scratch: &'a Scratch,
     ) -> Result<Vec<&'a [u8]>> {
-        let open = scratch.hold(self.open_shards(|| false));
+        let open = scratch.keep(self.open_shards(|| false));
         let found = runs.iter().map(|items| self.first_chunk(open, column, shards, items));
         let (places, items): (Vec<_>, Vec<_>) = found.collect::<Result<_>>()?;
         let size = self.index.columns[column].item_bytes();
@@ -173,7 +179,7 @@ impl Store {
         column: usize,
         shards: &Locator,
         mut items: Range<u64>,
-        advice: Advice,
+        advice: Advice<'_>,
     ) -> Result<()> {
         let (open, size) = (self.open_shards(|| true), self.index.columns[column].item_bytes());
         while !items.is_empty() {

@@ -3,9 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::advice::Advice;
 use super::checked::CheckedFile;
 use super::file::StoredFile;
-use super::os::{Advice, HUGE_PAGE};
+use super::held::Lane;
+use super::os::HUGE_PAGE;
 use super::sidecar::{CRC_BYTES, Extents, FIXED_BYTES, Head, Part};
 use super::{Access, Folder, Index, Locator, OpenOptions, ShardEntry, StoreKind};
 use crate::error::{Error, Result};
@@ -29,6 +31,10 @@ pub(super) struct Place<'a> {
     pub(super) row: u32,
 }
 
+pub(super) fn lane(index: &Arc<Index>, column: usize, part: Part) -> Lane {
+    Lane { store: Arc::as_ptr(index).addr(), column, part }
+}
+
 impl Shard {
     pub(super) fn open(
         folder: &Folder,
@@ -43,14 +49,14 @@ impl Shard {
         let damaged = |problem: &str| Error::corrupt(&sidecar.path, problem);
 
         // Unasked, a page fault would read around the head.
-        sidecar.advise(0..FIXED_BYTES.min(sidecar.len), Advice::Coming);
+        sidecar.request(0..FIXED_BYTES.min(sidecar.len));
         let mut fixed = [0; FIXED_BYTES];
         sidecar.read_into(0, &mut fixed[..FIXED_BYTES.min(sidecar.len)])?;
         let len = Head::len_from(&fixed)
             .filter(|&len| len <= sidecar.len)
             .ok_or_else(|| damaged("it is shorter than its head"))?;
         if len > 4096 {
-            sidecar.advise(0..len, Advice::Coming);
+            sidecar.request(0..len);
         }
         let head = Head::parse(&sidecar.share(0..len)?, entry, &index.columns, index.store)
             .map_err(|problem| damaged(&problem))?;
@@ -116,26 +122,41 @@ impl<'a> Place<'a> {
     }
 
     /// Says what is about to happen to `range` of one of the chunk's buffers, if it has that one.
-    pub(super) fn advise(&self, column: usize, part: Part, range: Range<usize>, advice: Advice) {
-        if !self.extents(column).parts[part as usize].is_empty() {
-            let (file, bytes) = (&self.shard.bytes, self.in_file(column, part, range));
-            match advice {
-                // Damage is reported when its rows are read.
-                Advice::Imminent => drop(file.check(&bytes, &[])),
-                // The cores are idle until the first window has come, and that brings much of the rest.
-                Advice::Sweeping if file.file.mapped().is_some() && !bytes.is_empty() => {
-                    let end = bytes.end.next_multiple_of(HUGE_PAGE).min(file.file.len);
-                    let pages = bytes.start / HUGE_PAGE * HUGE_PAGE..end;
-                    file.file.advise(pages.clone(), advice);
-                    drop(file.check(&pages, &[]));
-                }
-                // A block at either end also holds other rows, which may still be wanted.
-                Advice::Finished => {
-                    let Range { start, end } = file.blocks(&bytes);
-                    file.file.advise(file.bytes(start + 1..end.saturating_sub(1)), advice);
-                }
-                _ => file.file.advise(file.bytes(file.blocks(&bytes)), advice),
+    pub(super) fn advise(
+        &self,
+        column: usize,
+        part: Part,
+        range: Range<usize>,
+        advice: Advice<'_>,
+    ) {
+        if range.is_empty() || self.extents(column).parts[part as usize].is_empty() {
+            return;
+        }
+        let (shard, bytes) = (&self.shard.bytes, self.in_file(column, part, range));
+        let (file, blocks) = (&shard.file, shard.blocks(&bytes));
+        match advice {
+            // The cores are idle until the first window has come, and that brings much of the rest.
+            Advice::Sweeping if file.mapped().is_some() => {
+                let end = bytes.end.next_multiple_of(HUGE_PAGE).min(file.len);
+                let pages = bytes.start / HUGE_PAGE * HUGE_PAGE..end;
+                file.ask(pages.clone());
+                drop(shard.check(&pages, &[]));
             }
+            // Offsets are also read through the map, to find the rest.
+            Advice::Holding(holder)
+                if matches!(part, Part::Values | Part::Indices)
+                    && holder.read(
+                        lane(&self.shard.index, column, part),
+                        self.base,
+                        shard,
+                        &bytes,
+                    ) => {}
+            Advice::Coming | Advice::Sweeping | Advice::Holding(_) => file.ask(shard.bytes(blocks)),
+            // Damage is reported when its rows are read.
+            Advice::Imminent => drop(shard.check(&bytes, &[])),
+            Advice::Passed => {}
+            // A block at either end also holds other rows, which may still be wanted.
+            Advice::Finished => file.release(shard.bytes(blocks.start + 1..blocks.end - 1)),
         }
     }
 

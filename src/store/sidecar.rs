@@ -18,7 +18,7 @@ const MAX_CHUNK_ROWS: u64 = u32::MAX as u64;
 pub(super) const MAX_DECODED_BYTES: u64 = 1 << 30;
 
 /// The buffers that a column may have in a chunk.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Part {
     Validity,
     Offsets,

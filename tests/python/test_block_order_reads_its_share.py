@@ -1,12 +1,10 @@
-import gc
 import os
 import sys
-import time
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pytest
+from cold import MEMORY, read_cold
 
 import rowmap
 
@@ -86,40 +84,13 @@ def caches(tmp_path_factory):
 
 
 def test_a_shuffle_of_more_than_memory_warns_and_keeps_its_order(caches):
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    huge = rowmap.concat(rowmap.open(caches["tensor"]) for _ in range(memory // (60 << 20)))
+    huge = rowmap.concat(rowmap.open(caches["tensor"]) for _ in range(MEMORY // (60 << 20)))
     with pytest.warns(rowmap.RowmapWarning, match='of memory.*use shuffle="block"') as warned:
         batch = next(iter(huge.loader(16, shuffle=True, seed=3, threads=1)))
     assert len(warned) == 1
     np.testing.assert_array_equal(batch.indices, huge.sample(16, seed=3).indices)
     huge.loader(16, shuffle="block")
     huge.loader(16)
-
-
-def disk_bytes():
-    lines = Path("/proc/self/io").read_text().splitlines()
-    return int(dict(line.split(": ") for line in lines)["read_bytes"])
-
-
-def read_cold(cache, use, **options):
-    """How many bytes come from the disk while `use` reads the cache, which was evicted."""
-    if not Path("/proc/self/io").exists():
-        pytest.skip("this system does not count a process's reads")
-    # Pages that an earlier test or its threads still map could not be evicted.
-    gc.collect()
-    deadline = time.monotonic() + 30
-    while str(cache) in Path("/proc/self/maps").read_text():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-    for path in cache.rglob("*.*"):
-        with path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    before = disk_bytes()
-    ds = rowmap.open(cache, **options)
-    if disk_bytes() == before:
-        pytest.skip("the temporary folder is not on a disk")
-    use(ds)
-    return disk_bytes() - before
 
 
 @pytest.mark.parametrize("access", ["mmap", "pread"])

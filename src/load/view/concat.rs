@@ -101,7 +101,7 @@ impl Origin for Concat {
         part.run(column, rows)
     }
 
-    fn advise(&self, column: usize, mut rows: Range<u64>, advice: Advice) -> Result<()> {
+    fn advise(&self, column: usize, mut rows: Range<u64>, advice: Advice<'_>) -> Result<()> {
         while !rows.is_empty() {
             let (part, theirs) = self.first_part(&rows);
             rows.start += theirs.end - theirs.start;

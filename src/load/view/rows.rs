@@ -118,7 +118,7 @@ impl<M: RowMap> Origin for Mapped<M> {
         self.parent.run(column, self.map.run(rows))
     }
 
-    fn advise(&self, column: usize, rows: Range<u64>, advice: Advice) -> Result<()> {
+    fn advise(&self, column: usize, rows: Range<u64>, advice: Advice<'_>) -> Result<()> {
         let mut theirs: Vec<u64> = rows.map(|row| self.map.get(row)).collect();
         theirs.sort_unstable();
         let gap = (ADVICE_GAP_BYTES / self.row_bytes(column).max(1.0)) as u64 + 1;

@@ -181,7 +181,7 @@ impl Origin for Windows {
         None
     }
 
-    fn advise(&self, _: usize, rows: Range<u64>, advice: Advice) -> Result<()> {
+    fn advise(&self, _: usize, rows: Range<u64>, advice: Advice<'_>) -> Result<()> {
         let mut tokens = rows.start * self.stride..(rows.end - 1) * self.stride + self.length;
         while !tokens.is_empty() {
             let (tape, items, bytes) = self.first_piece(&tokens);

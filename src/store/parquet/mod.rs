@@ -13,8 +13,8 @@ pub(super) use cache::GroupCache;
 use cache::{Key, Slot};
 use decode::Decoded;
 
+use super::advice::Advice;
 use super::gather::Scratch;
-use super::os::Advice;
 use super::reader::Store;
 use super::shard::Place;
 use super::sidecar::Part;
@@ -36,7 +36,7 @@ impl Place<'_> {
     }
 
     /// Says what is about to happen to the compressed bytes of this chunk of a column.
-    fn advise_pages(&self, column: usize, advice: Advice) {
+    fn advise_pages(&self, column: usize, advice: Advice<'_>) {
         for part in [Part::Indices, Part::Values] {
             self.advise(column, part, 0..self.extents(column).parts[part as usize].len(), advice);
         }
@@ -114,14 +114,15 @@ impl Store {
         &self,
         place: &Place<'_>,
         column: usize,
-        advice: Advice,
+        advice: Advice<'_>,
     ) -> Result<()> {
         let groups = self.groups()?;
         match advice {
-            Advice::Coming | Advice::Sweeping if groups.find(place.key(column)).is_some() => {
-                return Ok(());
+            Advice::Coming | Advice::Sweeping | Advice::Holding(_) => {
+                if groups.find(place.key(column)).is_some() {
+                    return Ok(());
+                }
             }
-            Advice::Coming | Advice::Sweeping => {}
             Advice::Imminent => {
                 let slot = groups.spare_slot(place.key(column), place.decoded_bytes(column));
                 let slot = slot.filter(|slot| slot.claim());

@@ -1,27 +1,22 @@
 //! Every call that differs between operating systems, and the only ones that are unsafe.
 #![allow(unsafe_code)]
 
+mod memory;
+
 use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
 
-use memmap2::Mmap;
+use memmap2::{Mmap, MmapMut};
 
-/// What is about to happen to some bytes of a file.
+pub(crate) use memory::{memory_available, memory_limit};
+
+/// What the page cache is told of some bytes. It may take no notice.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Advice {
-    /// They will be read soon.
-    Coming,
-    /// They will be read soon, and what lies around them later, with room in memory for all.
-    /// Whatever this brings into a map is checked at once.
-    Sweeping,
-    /// They have been asked for, and may be checked or decoded now.
-    Imminent,
-    /// They will not be read again in this epoch, but fit in memory until the next.
-    Passed,
-    /// They will not be read again for a long time.
-    Finished,
+pub(super) enum Hint {
+    Needed,
+    NotNeeded,
 }
 
 pub(super) fn map(file: &File) -> io::Result<Mmap> {
@@ -114,33 +109,53 @@ pub(super) fn is_resident(bytes: &[u8]) -> bool {
     failed || state & 1 == 1
 }
 
-/// Advice is only a hint, so a refusal is ignored.
-pub(super) fn advise_map(map: &Mmap, range: Range<usize>, advice: Advice) {
-    let _ = match advice {
-        Advice::Imminent | Advice::Passed => return,
-        Advice::Coming | Advice::Sweeping => {
-            map.advise_range(memmap2::Advice::WillNeed, range.start, range.len())
-        }
+pub(super) fn hint_map(map: &Mmap, range: Range<usize>, hint: Hint) {
+    let _ = match hint {
+        Hint::Needed => map.advise_range(memmap2::Advice::WillNeed, range.start, range.len()),
         // SAFETY: the map is a read-only view of a file, so a dropped page comes back the same.
-        Advice::Finished => unsafe {
+        Hint::NotNeeded => unsafe {
             map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, range.start, range.len())
         },
     };
 }
 
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
-pub(super) fn advise_file(file: &File, range: Range<usize>, advice: Advice) {
+pub(super) fn hint_file(file: &File, range: Range<usize>, hint: Hint) {
     #[cfg(target_os = "linux")]
     {
-        let advice = match advice {
-            Advice::Imminent | Advice::Passed => return,
-            Advice::Coming | Advice::Sweeping => libc::POSIX_FADV_WILLNEED,
-            Advice::Finished => libc::POSIX_FADV_DONTNEED,
+        let advice = match hint {
+            Hint::Needed => libc::POSIX_FADV_WILLNEED,
+            Hint::NotNeeded => libc::POSIX_FADV_DONTNEED,
         };
         let file = std::os::fd::AsRawFd::as_raw_fd(file);
         // SAFETY: posix_fadvise takes no pointer, and the descriptor is open.
         unsafe { libc::posix_fadvise(file, range.start as _, range.len() as _, advice) };
     }
+}
+
+/// [`read_direct`] may refuse an address, an offset or a length that is no multiple of this.
+pub(super) const DIRECT_ALIGNMENT: usize = 4096;
+
+/// Memory for [`read_direct`], in huge pages if the system will.
+///
+/// A forked child does not get it, since a fork during such a read may lose the bytes. The child
+/// must never drop it.
+pub(super) fn direct_memory(len: usize) -> io::Result<MmapMut> {
+    let memory = MmapMut::map_anon(len)?;
+    #[cfg(target_os = "linux")]
+    {
+        memory.advise(memmap2::Advice::DontFork)?;
+        let _ = memory.advise(memmap2::Advice::HugePage);
+    }
+    Ok(memory)
+}
+
+/// Reads past the page cache, and says how many bytes came.
+pub(super) fn read_direct(path: &Path, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
+    let mut options = File::options();
+    #[cfg(target_os = "linux")]
+    std::os::unix::fs::OpenOptionsExt::custom_flags(&mut options, libc::O_DIRECT);
+    std::os::unix::fs::FileExt::read_at(&options.read(true).open(path)?, bytes, offset)
 }
 
 /// Starts writing these bytes to disk without waiting, so that the final sync has little to do.
@@ -154,55 +169,5 @@ pub(super) fn start_writeback(file: &File, range: Range<u64>) {
         unsafe {
             libc::sync_file_range(file, range.start as _, len as _, libc::SYNC_FILE_RANGE_WRITE)
         };
-    }
-}
-
-/// The memory that this process may use: the machine's, or its control group's limit if lower.
-pub(crate) fn memory_limit() -> u64 {
-    // SAFETY: sysconf takes no pointer and has no precondition.
-    let machine =
-        unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) as u64 }.saturating_mul(page_size() as u64);
-    let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    group_limit(Path::new("/sys/fs/cgroup"), &groups).map_or(machine, |limit| limit.min(machine))
-}
-
-/// The lowest memory limit on these groups, as /proc lists them, and on those that hold them.
-fn group_limit(root: &Path, groups: &str) -> Option<u64> {
-    let lowest = |line: &str| {
-        let (root, group, file) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
-            [_, "", group] => (root.to_owned(), group, "memory.max"),
-            [_, "memory", group] => (root.join("memory"), group, "memory.limit_in_bytes"),
-            _ => return None,
-        };
-        let limit = |group: &Path| -> Option<u64> {
-            let path = root.join(group).join(file);
-            std::fs::read_to_string(path).ok()?.trim().parse().ok()
-        };
-        Path::new(group.trim_start_matches('/')).ancestors().filter_map(limit).min()
-    };
-    groups.lines().filter_map(lowest).min()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_lowest_limit_above_a_control_group_counts() {
-        let root = tempfile::tempdir().unwrap();
-        for (file, limit) in [
-            ("memory.max", "9000\n"),
-            ("job/memory.max", "5000\n"),
-            ("job/step/memory.max", "max\n"),
-            ("memory/pod/memory.limit_in_bytes", "7000\n"),
-        ] {
-            let path = root.path().join(file);
-            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-            std::fs::write(path, limit).unwrap();
-        }
-        assert_eq!(group_limit(root.path(), "0::/job/step\n"), Some(5000));
-        assert_eq!(group_limit(root.path(), "0::/known/only/outside/the/container\n"), Some(9000));
-        assert_eq!(group_limit(root.path(), "5:cpu:/job\n4:memory:/pod\n"), Some(7000));
-        assert_eq!(group_limit(root.path(), "4:memory:/\n"), None);
     }
 }

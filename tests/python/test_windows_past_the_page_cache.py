@@ -1,0 +1,119 @@
+"""A loader holds the windows of data that is larger than memory itself, and no batch shows it."""
+
+import itertools
+import os
+
+import numpy as np
+import pytest
+import scipy.sparse
+from cold import MEMORY, disk_bytes, read_cold
+
+import rowmap
+
+ROWS, WIDTH = 32_768, 256
+BLOCKS = {"shuffle": "block", "block_rows": 256, "window": 8}
+DATA = np.random.default_rng(0).integers(0, 2**31, (ROWS, WIDTH), np.int32)
+
+
+@pytest.fixture(scope="module")
+def caches(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("held")
+    ends = np.append(0, np.sort(np.random.default_rng(1).integers(0, DATA.size, ROWS)))
+    columns = {
+        "tensor": DATA,
+        "nullable": [row if row[0] % 5 else None for row in DATA],
+        "ragged": rowmap.Ragged(DATA.ravel()[: ends[-1]], ends),
+        "sparse": scipy.sparse.csr_matrix(DATA * (DATA % 2)),
+    }
+    return {
+        kind: rowmap.ingest(
+            {"data": data, "label": np.arange(ROWS)}, folder / kind, shard_size="5MiB"
+        ).path
+        for kind, data in columns.items()
+    }
+
+
+def larger_than_memory(cache, **options):
+    return rowmap.concat(rowmap.open(cache, **options) for _ in range(MEMORY // DATA.nbytes + 1))
+
+
+def arrays(batch):
+    data = batch["data"]
+    if isinstance(data, rowmap.Sparse):
+        parts = [data.data, data.indices, data.indptr]
+    else:
+        parts = [data.values, data.offsets] if isinstance(data, rowmap.Ragged) else [data]
+    return [*parts, *batch.nulls.values(), batch.get("label")]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("order", [BLOCKS, {**BLOCKS, "window": 16, "world_size": 2}, {}])
+@pytest.mark.parametrize("kind", ["tensor", "nullable", "ragged", "sparse", "windows"])
+def test_batches_hold_the_rows_that_indexing_gives(caches, kind, order, threads):
+    cache, batches = caches.get(kind, caches["ragged"]), []
+    view = larger_than_memory(cache)
+    view = view.windows("data", 300, 250) if kind == "windows" else view
+    # Steps of this size straddle the ends of windows.
+    loader = view.loader(150, threads=threads, **order)
+    read_cold(cache, lambda _: batches.extend(itertools.islice(loader, 250)))
+    for batch in batches:
+        np.testing.assert_equal(arrays(batch), arrays(view.take(batch.indices)))
+
+
+def test_windows_stay_out_of_the_page_cache_unless_that_is_turned_off(caches):
+    cache = caches["tensor"]
+    try:
+        os.close(os.open(next(cache.glob("shards/*")), os.O_DIRECT))
+    except (AttributeError, OSError):
+        pytest.skip("this file system has no direct reads")
+
+    def left_in_memory(**options):
+        def first_batch(_):
+            view = larger_than_memory(cache, **options)
+            batches = iter(view.loader(64, **{**BLOCKS, "window": 32}))
+            batch = next(batches)
+            np.testing.assert_array_equal(batch["data"], DATA[batch["label"]])
+            before = disk_bytes(of="thread-self")
+            stored = sum(len(path.read_bytes()) for path in cache.glob("shards/*"))
+            shares.append(1 - (disk_bytes(of="thread-self") - before) / stored)
+
+        shares = []
+        read_cold(cache, first_batch)
+        return shares[0]
+
+    assert left_in_memory() < 0.08
+    assert left_in_memory(cache_size=0) > 0.15
+    assert left_in_memory(access="pread") > 0.15
+
+
+def test_damage_in_a_window_is_raised_with_its_rows(cache):
+    rowmap.ingest({"data": DATA}, cache)
+    (path,) = (it for it in cache.glob("shards/*") if DATA[5000].tobytes() in it.read_bytes())
+    content = bytearray(path.read_bytes())
+    content[content.index(DATA[5000].tobytes())] ^= 1
+    with path.open("r+b") as file:
+        file.write(content)
+        os.fsync(file.fileno())
+
+    def until_the_damage(_):
+        with pytest.raises(rowmap.CorruptError) as raised:
+            for batch in larger_than_memory(cache).loader(100):
+                np.testing.assert_array_equal(batch["data"], DATA[batch.indices])
+        assert 5000 in raised.value.rows
+
+    read_cold(cache, until_the_damage)
+
+
+def test_a_forked_child_goes_on_with_the_same_batches(caches):
+    def fork(_):
+        batches = iter(larger_than_memory(caches["tensor"]).loader(150, **BLOCKS))
+        next(batches)
+        child = os.fork()
+        rest = itertools.islice(batches, 40)
+        right = all(np.array_equal(it["data"], DATA[it.indices % ROWS]) for it in rest)
+        if child == 0:
+            del batches, rest
+            os._exit(0 if right else 1)
+        assert right and os.waitpid(child, 0)[1] == 0
+
+    read_cold(caches["tensor"], fork)
