@@ -48,22 +48,37 @@ pub(super) struct Taps {
     exact: Vec<f64>,
 }
 
-pub(crate) fn sinc(x: f64) -> f64 {
+fn sinc(x: f64) -> f64 {
     if x == 0.0 { 1.0 } else { (PI * x).sin() / (PI * x) }
 }
 
 /// Keys' cubic, within two pixels of its centre.
-pub(crate) fn cubic(x: f64, a: f64) -> f64 {
+fn cubic(x: f64, a: f64) -> f64 {
     match x.abs() {
         x @ ..1.0 => ((a + 2.0) * x - (a + 3.0)) * x * x + 1.0,
         x => (((x - 5.0) * x + 8.0) * x - 4.0) * a,
     }
 }
 
+/// The bilinear kernel, within one pixel of its centre.
+pub(crate) fn triangle(x: f64) -> f64 {
+    1.0 - x.abs()
+}
+
+/// OpenCV's bicubic kernel, within two pixels.
+pub(crate) fn narrow_cubic(x: f64) -> f64 {
+    cubic(x, -0.75)
+}
+
+/// OpenCV's Lanczos kernel, within four pixels.
+pub(crate) fn narrow_lanczos(x: f64) -> f64 {
+    sinc(x) * sinc(x / 4.0)
+}
+
 impl Taps {
     pub(super) fn compute(&mut self, axis: &Axis) {
         let scale = axis.from as f64 / axis.to as f64;
-        let (wide, triangle) = (scale.max(1.0), |x: f64| 1.0 - x.abs());
+        let wide = scale.max(1.0);
         match axis.filter {
             // PyTorch's rounding, in single precision, decides which pixel a boundary takes.
             Filter::Nearest => self.pick(axis, |i| (i as f32 * scale as f32) as usize),
@@ -81,8 +96,8 @@ impl Taps {
             Filter::Bicubic => self.weigh(axis, 2.0, wide, |x| cubic(x, -0.5)),
             Filter::Lanczos => self.weigh(axis, 3.0, wide, |x| sinc(x) * sinc(x / 3.0)),
             Filter::NarrowBilinear => self.weigh(axis, 1.0, 1.0, triangle),
-            Filter::NarrowBicubic => self.weigh(axis, 2.0, 1.0, |x| cubic(x, -0.75)),
-            Filter::NarrowLanczos => self.weigh(axis, 4.0, 1.0, |x| sinc(x) * sinc(x / 4.0)),
+            Filter::NarrowBicubic => self.weigh(axis, 2.0, 1.0, narrow_cubic),
+            Filter::NarrowLanczos => self.weigh(axis, 4.0, 1.0, narrow_lanczos),
         }
         let first = self.spans.first().map_or(0, |span| span.start);
         self.needed = first..self.spans.last().map_or(0, |span| span.end);

@@ -30,6 +30,15 @@ fn problem(error: ImageError) -> String {
     }
 }
 
+fn orientation(decoder: &mut impl ImageDecoder) -> Option<Orientation> {
+    // Some writers keep the prefix that EXIF has in a JPEG, which the library does not expect.
+    let exif = decoder.exif_metadata().ok().flatten().unwrap_or_default();
+    match exif.strip_prefix(b"Exif\0\0") {
+        Some(exif) => Orientation::from_exif_chunk(exif),
+        None => decoder.orientation().ok(),
+    }
+}
+
 pub(super) struct Other<'a> {
     /// Reading uses it up.
     decoder: Option<Box<dyn ImageDecoder + 'a>>,
@@ -44,6 +53,10 @@ impl<'a> Other<'a> {
             (ImageFormat::WebP, &[_, _, _, _, a, b, c, d, ref rest @ ..]) => {
                 rest.get(..u32::from_le_bytes([a, b, c, d]) as usize).ok_or(CUT_SHORT)?;
                 true
+            }
+            (ImageFormat::Tiff, _) if tiff::has_reversed_bits(bytes) => {
+                let problem = "a TIFF with FillOrder 2 is not supported; save it again, or as PNG";
+                return Err(problem.into());
             }
             _ => false,
         };
@@ -60,7 +73,7 @@ impl<'a> Other<'a> {
             size,
             is_grey: !decoder.color_type().has_color() && relabelled.is_none(),
             is_whole,
-            orientation: decoder.orientation().map_or(1, Orientation::to_exif),
+            orientation: orientation(&mut decoder).map_or(1, Orientation::to_exif),
         };
         Ok((Self { decoder: Some(Box::new(decoder)), size, relabelled }, header))
     }
@@ -77,6 +90,8 @@ impl<'a> Other<'a> {
         let pixels =
             room(buffer, self.size, if self.relabelled.is_some() { wide.max(3) } else { wide })?;
         let samples = &mut pixels[..self.size.area() * wide];
+        // A decoder may skip pixels, as GIF's does those that its palette has no colour for.
+        samples.fill(0);
         decoder.read_image(samples).map_err(problem)?;
         match wide / channels {
             1 => {}

@@ -21,7 +21,7 @@ pub use color::Color;
 pub(crate) use color::luma;
 pub(crate) use copy::{arranged, copy};
 pub(crate) use file::{Buffers, ImageFile, check, is_image};
-pub(crate) use filter::{Axis, Filter, cubic, sinc};
+pub(crate) use filter::{Axis, Filter, narrow_cubic, narrow_lanczos, triangle};
 pub(crate) use resample::Resampler;
 pub(crate) use view::{Rect, Size, Target, View, room};
 
@@ -41,13 +41,17 @@ pub(crate) struct Pixels {
 
 /// Decodes a file. With no `color`, grey stays one channel and anything else becomes RGB.
 pub(crate) fn pixels(bytes: &[u8], color: Option<Color>, exif: bool) -> Result<Pixels, String> {
-    let mut file = ImageFile::open(bytes, exif)?;
-    let color = color.unwrap_or(if file.is_grey() { Color::Grey } else { Color::Rgb });
-    let mut buffers = Buffers::default();
-    Pixels::of(file.read(file.size().into(), color, &mut buffers)?)
+    Pixels::read(ImageFile::open(bytes, exif)?, color)
 }
 
 impl Pixels {
+    /// Like [`pixels`], for a file that is open or a tensor.
+    pub(crate) fn read(mut file: ImageFile<'_>, color: Option<Color>) -> Result<Self, String> {
+        let color = color.unwrap_or(if file.is_grey() { Color::Grey } else { Color::Rgb });
+        let mut buffers = Buffers::default();
+        Self::of(file.read(file.size().into(), color, &mut buffers)?)
+    }
+
     fn of(view: View<'_>) -> Result<Self, String> {
         let (View { size, channels, .. }, mut data) = (view, Vec::new());
         copy(view, Target::new(room(&mut data, size, channels)?, size, channels, Layout::Hwc));

@@ -5,11 +5,13 @@
 const BITS: usize = 258;
 const COMPRESSION: usize = 259;
 const PHOTOMETRIC: usize = 262;
+const FILL_ORDER: usize = 266;
 const COLOR_MAP: usize = 320;
 const EXTRA_SAMPLES: usize = 338;
 const SUBSAMPLING: usize = 530;
 
 const ASSOCIATED_ALPHA: usize = 1;
+const LOWEST_BIT_FIRST: usize = 2;
 const JPEG: usize = 7;
 const GREY: u16 = 1;
 const RGB: u16 = 2;
@@ -46,6 +48,11 @@ impl File<'_> {
     fn short(&self, tag: usize) -> Option<usize> {
         self.number(self.field(tag)?, 2)
     }
+}
+
+/// Whether each byte's bits are stored backwards, which the library does not notice.
+pub(super) fn has_reversed_bits(bytes: &[u8]) -> bool {
+    File(bytes).short(FILL_ORDER) == Some(LOWEST_BIT_FIRST)
 }
 
 /// `None` for any other TIFF.

@@ -20,6 +20,12 @@ impl Size {
         Self { width: self.height, height: self.width }
     }
 
+    /// The same proportions. The longer side is rounded down, as torchvision and MXNet have it.
+    pub(crate) fn with_shorter_side(self, side: usize) -> Self {
+        let scaled = |len: usize| len.saturating_mul(side) / self.width.min(self.height);
+        Self { width: scaled(self.width), height: scaled(self.height) }
+    }
+
     /// Refuses an image with no pixels or too many.
     pub(crate) fn checked(self) -> Result<Self, String> {
         match self.area() {

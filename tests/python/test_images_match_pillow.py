@@ -1,12 +1,14 @@
 """Decoding and resizing give Pillow's pixels, within the tolerances that the manual states."""
 
 import io
+import struct
 
 import numpy as np
 import pytest
 from imagery import cache_of, corpus_files, each, encoded, gap, noise, pillow
 from PIL import Image, TiffImagePlugin
 
+import rowmap
 from rowmap import transforms as T
 
 MODES = {"rgb": "RGB", "grey": "L", "rgba": "RGBA"}
@@ -99,3 +101,57 @@ def test_what_pillow_writes_decodes_at_any_size(tmp_path, mode, format, options,
     files = [encoded(image.convert(mode), format, **options) for image in images]
     for file, ours in zip(files, each(cache_of(files, tmp_path / "c"), T.Decode()), strict=True):
         assert gap(ours, pillow(file)) <= tolerance
+
+
+def gif(left, width, index):
+    """A screen of 4 × 1 with two colours, and a frame of one palette index on part of it."""
+    screen = b"GIF89a" + struct.pack("<HH3B", 4, 1, 0x80, 0, 0) + bytes([0, 0, 0, 9, 8, 7])
+    # Codes of eight bits: clear, the pixels, end.
+    codes = bytes([128, *[index] * width, 129])
+    frame = b"," + struct.pack("<4H3B", left, 0, width, 1, 0, 7, len(codes)) + codes
+    return screen + frame + b"\0;"
+
+
+def test_what_a_gif_leaves_without_colour_is_black_whatever_came_before(tmp_path):
+    white = encoded(np.full((1, 4, 4), 255, np.uint8))
+    images = cache_of([white, gif(1, 2, 1), white, gif(0, 4, 5)], tmp_path / "cache")
+    (batch,) = images.loader(4, transforms={"data": [T.Decode()]})
+    assert batch["data"][1, 0].tolist() == [[0, 0, 0], [9, 8, 7], [9, 8, 7], [0, 0, 0]]
+    assert not batch["data"][3].any()
+
+
+def test_orientation_is_found_after_a_jpeg_prefix_in_webp(tmp_path):
+    exif, image = Image.Exif(), noise(5, 7, 3)
+    exif[0x0112] = 6
+    # Pillow takes one prefix off as it writes.
+    file = encoded(image, "WEBP", exif=b"Exif\0\0" + exif.tobytes(), lossless=True)
+    assert b"Exif\0\0" in file
+    (ours,) = each(cache_of([file], tmp_path / "cache"), T.Decode())
+    assert gap(ours, np.rot90(image, -1)) == 0
+
+
+@pytest.mark.parametrize(
+    ("mode", "options", "message"),
+    [
+        ("L", {"tiffinfo": {TiffImagePlugin.FILLORDER: 2}}, "FillOrder 2"),
+        ("F", {}, "cannot decode"),
+        ("I", {}, "cannot decode"),
+        ("L", {"big_tiff": True}, "it is not a JPEG"),
+        ("1", {"compression": "group3"}, "cannot decode"),
+        ("L", {"compression": "zstd"}, "cannot decode"),
+    ],
+)
+def test_tiffs_that_the_manual_rules_out_are_refused(tmp_path, mode, options, message):
+    file = encoded(Image.fromarray(noise(8, 8)).convert(mode), "TIFF", **options)
+    with pytest.raises(rowmap.RowError, match=message):
+        each(cache_of([file], tmp_path / "cache"), T.Decode())
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_a_progressive_jpeg_without_its_last_scans_is_smoothed_as_in_pillow(tmp_path, mode):
+    image = Image.fromarray(noise(6, 8, 3)).resize((75, 50), Image.BICUBIC).convert(mode)
+    scans = encoded(image, "JPEG", progressive=True).split(b"\xff\xda")
+    files = [b"\xff\xda".join(scans[:end]) + b"\xff\xd9" for end in range(2, len(scans))]
+    ours = each(cache_of(files, tmp_path / "cache"), T.Decode())
+    gaps = [gap(it, pillow(file)) for it, file in zip(ours, files, strict=True)]
+    assert len(gaps) > 3 and set(gaps) == {0}

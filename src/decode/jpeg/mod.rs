@@ -91,6 +91,8 @@ impl<'a> Jpeg<'a> {
             cmyk::decode(self.bytes, self.size, pixels)?;
         } else {
             self.decoder.set_output_format(format);
+            // As libjpeg does. It only affects a progressive file that lacks its last scans.
+            self.decoder.set_block_smoothing(true);
             self.decoder.decode_image_into(pixels).map_err(problem)?;
         }
         Ok(View::new(pixels, self.size, format.bytes_per_pixel(), Layout::Hwc))

@@ -26,7 +26,7 @@ pub struct RandomAffine {
     /// Degrees of shear along x: `[±]`, `[least, most]`, or that and then the same along y.
     #[setters(into)]
     pub shear: Vec<f64>,
-    /// Nearest by default.
+    /// Nearest by default. Area, box and Hamming act as bilinear.
     pub interpolation: Interpolation,
     /// The colour outside the image: one value, or one for each channel. 0 by default.
     #[setters(into)]
@@ -111,7 +111,7 @@ pub struct RandomWarp {
     pub min_size: usize,
     /// The most that each side of the result may be.
     pub max_size: Option<usize>,
-    /// Bilinear by default.
+    /// Bilinear by default. Area, box and Hamming act as bilinear.
     pub interpolation: Interpolation,
     /// The colour outside the image: one value, or one for each channel. 0 by default.
     #[setters(into)]

@@ -33,16 +33,11 @@ impl Resize {
 
     fn of(&self, from: Size) -> Size {
         let Extent::Side(side) = self.size else { return self.size.size() };
-        if from.width > from.height {
-            return self.of(from.transposed()).transposed();
-        }
-        let height = side.saturating_mul(from.height) / from.width;
-        match self.max_size {
-            Some(most) if height > most => {
-                Size { width: (most * side / height).max(1), height: most }
-            }
-            _ => Size { width: side, height },
-        }
+        let to = from.with_shorter_side(side);
+        let longer = to.width.max(to.height);
+        let Some(most) = self.max_size.filter(|&most| longer > most) else { return to };
+        let upright = Size { width: (most * side / longer).max(1), height: most };
+        if from.width > from.height { upright.transposed() } else { upright }
     }
 }
 

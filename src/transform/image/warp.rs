@@ -7,7 +7,7 @@ use fearless_simd::{dispatch, f32x4, i32x4};
 use fearless_simd_macros::simd;
 
 use crate::cpu;
-use crate::decode::{Filter, Rect, Size, View, cubic, sinc};
+use crate::decode::{Filter, Rect, Size, View, narrow_cubic, narrow_lanczos, triangle};
 
 /// A position between two pixels is rounded to one of this many.
 const PHASES: usize = 256;
@@ -39,9 +39,10 @@ impl Warp {
         let job = Job { warp: self, from, window, fill, to };
         match self.filter {
             Filter::Nearest | Filter::NearestExact => job.run::<1>(|_| 1.0),
-            Filter::NarrowBicubic => job.run::<4>(|x| cubic(x, -0.75)),
-            Filter::NarrowLanczos => job.run::<8>(|x| sinc(x) * sinc(x / 4.0)),
-            _ => job.run::<2>(|x| 1.0 - x.abs()),
+            Filter::NarrowBicubic => job.run::<4>(narrow_cubic),
+            Filter::NarrowLanczos => job.run::<8>(narrow_lanczos),
+            // Area, box and Hamming need a scale to widen by. OpenCV's warp makes area bilinear too.
+            _ => job.run::<2>(triangle),
         }
     }
 }
