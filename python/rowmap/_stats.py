@@ -45,7 +45,7 @@ class Stats:
         count: How many finite values there are, outside null rows.
         mean, std: Those of the finite values, or 0 if there is none. `std` divides by `count`.
         class_counts: By rising id; empty unless the column holds class ids.
-        blank_rows: Rows of several values that are all zero, and rows that are empty.
+        blank_rows: Rows that are empty, or are several zeros that are not class ids.
     """
 
     column: str

@@ -111,7 +111,8 @@ class ConfusionMatrix(BuiltIn):
 class CrossEntropy(BuiltIn):
     """The mean of `-log(p[label])`, or of `-sum(target * log(p))` for soft targets.
 
-    Labels are soft targets when they have the predictions' shape. `ignore_index` is -100.
+    Labels are soft targets when they have the predictions' shape, and one of all zeros is left out.
+    `ignore_index` is -100.
     """
 
     def __init__(

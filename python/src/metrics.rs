@@ -43,6 +43,10 @@ macro_rules! built_in {
                 match self { $(Self::$kind(it) => it.add(rows, labels),)* }
             }
 
+            fn expect_rows_first(&self, axes: usize) -> rowmap::Result<()> {
+                match self { $(Self::$kind(it) => it.expect_rows_first(axes),)* }
+            }
+
             fn values(&self) -> Vec<(String, f64)> {
                 match self { $(Self::$kind(it) => it.values(),)* }
             }
@@ -141,6 +145,10 @@ impl Metric for Group {
 
     fn add(&mut self, rows: &Tensor<'_>, labels: Option<&Tensor<'_>>) -> rowmap::Result<()> {
         self.0.iter_mut().try_for_each(|metric| metric.add(rows, labels))
+    }
+
+    fn expect_rows_first(&self, axes: usize) -> rowmap::Result<()> {
+        self.0.iter().try_for_each(|metric| metric.expect_rows_first(axes))
     }
 
     fn compute(&self) {}

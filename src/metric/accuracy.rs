@@ -43,11 +43,6 @@ impl Total for Hits {
 }
 
 impl Accuracy {
-    /// How many of the counted predictions were right.
-    pub fn correct(&self) -> u64 {
-        self.total.correct
-    }
-
     fn check(&self) -> Result<()> {
         require(self.top_k > 0, "top_k must be at least 1")?;
         require(self.top_k == 1 || self.threshold.is_none(), "give top_k or threshold, not both")?;
@@ -76,7 +71,7 @@ fn count_hits<S: Simd>(_: S, labels: &[i64], chosen: &[i64]) -> Hits {
 impl Metric for Accuracy {
     type Output = f64;
 
-    accumulate!();
+    accumulate!(classes);
 
     fn compute(&self) -> f64 {
         self.total.correct as f64 / self.total.count as f64

@@ -10,6 +10,9 @@ use crate::value::Tensor;
 
 /// How far from 1 a row of soft targets may sum, which allows for `bf16`.
 const SUM_TOLERANCE: f64 = 0.02;
+const IDS_OR_ONE_HOT: &str = "integer predictions with float labels of their shape could be class \
+    ids or one-hot rows; for ids give the labels as integers, for one-hot rows give the predictions \
+    as floats, and for several labels a row set a threshold";
 
 enum Rule<'a> {
     /// The predictions are class ids.
@@ -42,10 +45,12 @@ impl<'a> Classifier<'a> {
         threshold: Option<f64>,
     ) -> Result<Self> {
         let (dtype, shape) = (predictions.dtype(), predictions.shape());
-        let may_be_scores = dtype.is_float() && squeezed(shape).len() > 1;
+        let has_classes = squeezed(shape).len() > 1;
+        let may_be_scores = dtype.is_float() && has_classes;
         let (vectors, rule, classes) = if let Some(threshold) = threshold {
             (labels.for_elements(predictions)?, Rule::Threshold(rounded(threshold, dtype)), 0..2)
         } else if shape.len() < 2 || (labels.has_shape(shape) && !may_be_scores) {
+            require(!(has_classes && labels.tensor.dtype().is_float()), IDS_OR_ONE_HOT)?;
             (labels.for_elements(predictions)?, Rule::Ids, ANY_CLASS)
         } else {
             let (scores, targets) = labels.for_classes(predictions, axis)?;
@@ -134,7 +139,7 @@ impl<'a> Classifier<'a> {
         Ok(())
     }
 
-    /// The class with the largest share of each one-hot or soft target.
+    /// The class with the largest share of each one-hot or soft target. One with no share is ignored.
     fn likeliest(
         &self,
         shares: &Vectors<'_>,
@@ -153,13 +158,13 @@ impl<'a> Classifier<'a> {
                     (best, largest) = (class, share);
                 }
             }
-            let is_ignored = best == IGNORED && sum == 0.0;
+            let is_ignored = sum == 0.0 && lowest >= 0.0;
             if !(is_ignored || ((sum - 1.0).abs() <= SUM_TOLERANCE && lowest >= 0.0)) {
                 let problem = "labels of the predictions' shape are shares that sum to 1; for \
                     several labels a row set a threshold, and give predicted ids as integers";
                 return Err(self.labels.fault("labels", position, problem));
             }
-            ids.push(best);
+            ids.push(if is_ignored { IGNORED } else { best });
         }
         Ok(())
     }

@@ -30,6 +30,7 @@ pub struct Collection {
 /// A [`Metric`] of any type.
 trait Member: Any + Send + Sync {
     fn add_rows(&mut self, predictions: &Tensor<'_>, labels: Option<&Tensor<'_>>) -> Result<()>;
+    fn check_axes(&self, axes: usize) -> Result<()>;
     fn listed(&self) -> Vec<(String, f64)>;
     fn merge_any(&mut self, other: &dyn Any) -> Result<()>;
     fn boxed_empty(&self) -> Box<dyn Member>;
@@ -38,6 +39,10 @@ trait Member: Any + Send + Sync {
 impl<M: Metric> Member for M {
     fn add_rows(&mut self, predictions: &Tensor<'_>, labels: Option<&Tensor<'_>>) -> Result<()> {
         self.add(predictions, labels)
+    }
+
+    fn check_axes(&self, axes: usize) -> Result<()> {
+        self.expect_rows_first(axes)
     }
 
     fn listed(&self) -> Vec<(String, f64)> {
@@ -103,6 +108,10 @@ impl Metric for Collection {
             member.add_rows(predictions, labels)?;
         }
         self.absorb(&batch)
+    }
+
+    fn expect_rows_first(&self, axes: usize) -> Result<()> {
+        self.members.iter().try_for_each(|(_, member)| member.check_axes(axes))
     }
 
     fn compute(&self) -> Self::Output {

@@ -91,6 +91,8 @@ pub enum Average {
     Binary,
 }
 
+crate::schema::named_by_serde!(Average);
+
 /// The scores of one class, or an average of them. A ratio with nothing to divide by is 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -193,7 +195,7 @@ impl Metric for ConfusionMatrix {
     /// A row for each label and a column for each predicted class, for up to 32,768 classes.
     type Output = Result<Array2<u64>>;
 
-    accumulate!();
+    accumulate!(classes);
 
     fn compute(&self) -> Result<Array2<u64>> {
         let classes = self.classes();

@@ -18,6 +18,7 @@ metric! {
     /// The mean of `-log(p[label])`, or of `-sum(target * log(p))` for soft targets.
     ///
     /// Labels are soft targets when they have the predictions' shape, and class ids otherwise.
+    /// A target of all zeros is of no class, and is left out.
     CrossEntropy(Mean, ignore_index = Some(-100)) {
         /// The axis of the classes; the last by default.
         axis: isize = -1,
@@ -113,15 +114,16 @@ impl CrossEntropy {
             let rows = scores.floats(tile.clone(), &mut scratch);
             let targets = shares.doubles(tile.clone(), &mut share_scratch).chunks_exact(width);
             for (row, target) in targets.enumerate() {
-                let kept = || target.iter().enumerate().filter(|x| !labels.ignore.skips(*x.1));
-                if kept().next().is_none() {
+                // A class with no share adds nothing, even if its probability is 0.
+                let counts = |share: f64| share != 0.0 && !labels.ignore.skips(share);
+                let mut kept = target.iter().enumerate().filter(|x| counts(*x.1)).peekable();
+                if kept.peek().is_none() {
                     continue;
                 }
                 let (position, row) = (tile.start + row, rows.skip(row, width));
                 let normaliser = self.logits.then(|| log_sum_exp(row, width));
                 let mut sum = 0.0;
-                // A class with no share adds nothing, even if its probability is 0.
-                for (class, &share) in kept().filter(|(_, share)| **share != 0.0) {
+                for (class, &share) in kept {
                     labels.expect_share(share, position)?;
                     let score = row.get(class);
                     sum += share
@@ -171,7 +173,7 @@ fn far_off(logits: Floats<'_>, width: usize, id: i64) -> f64 {
 impl Metric for CrossEntropy {
     type Output = f64;
 
-    accumulate!();
+    accumulate!(classes);
 
     fn compute(&self) -> f64 {
         self.total.get() / self.base.ln()
@@ -200,7 +202,7 @@ impl Perplexity {
 impl Metric for Perplexity {
     type Output = f64;
 
-    accumulate!();
+    accumulate!(classes);
 
     fn compute(&self) -> f64 {
         self.total.get().exp()

@@ -85,20 +85,25 @@ impl<'a> Labels<'a> {
         axis: isize,
     ) -> Result<(Vectors<'a>, Targets<'a>)> {
         let shape = predictions.shape();
+        let no_classes = || {
+            let expected = "rows and an axis of two or more classes (for one score a label, use a \
+                threshold or binary cross-entropy; for classes on another axis, give axis)";
+            Err(Error::mismatch("the predictions' shape", expected, format!("{shape:?}")))
+        };
         if shape.len() < 2 {
-            let expected = "rows and an axis of classes (for one probability a row, use a \
-                threshold or binary cross-entropy)";
-            return Err(Error::mismatch("the predictions' shape", expected, format!("{shape:?}")));
+            return no_classes();
         }
+        // Last axes of size 1 do not count, unless each score has a label: it may be a binary one.
+        let last = shape.iter().rposition(|&size| size != 1).unwrap_or(0).max(1);
+        let axis = if axis == -1 && !self.has_shape(shape) { last as isize } else { axis };
         let (scores, positions) = Vectors::along(predictions, axis)?;
-        if self.has_shape(&positions) && !(scores.width == 1 && self.tensor.shape() == shape) {
+        if scores.width == 1 {
+            return no_classes();
+        } else if self.has_shape(&positions) {
             return Ok((scores, Targets::Ids));
-        }
-        if !self.has_shape(shape) || scores.width == 1 {
-            return Err(self.wrong_shape(match scores.width {
-                1 => format!("{positions:?} (for one probability a row, use binary cross-entropy)"),
-                _ => format!("{positions:?} for class ids or {shape:?} for soft targets"),
-            }));
+        } else if !self.has_shape(shape) {
+            let expected = format!("{positions:?} for class ids or {shape:?} for soft targets");
+            return Err(self.wrong_shape(expected));
         }
         let Ignore { index, below } = self.ignore;
         require(
@@ -123,10 +128,7 @@ impl<'a> Labels<'a> {
         ids: &mut Vec<i64>,
     ) -> Result<()> {
         read_ids(self.tensor, tile, self.ignore, &classes, ids).map_err(|(position, label)| {
-            let hint = match classes.end {
-                1 => "for one probability a row, use binary cross-entropy",
-                _ => "ignore_index or ignore_below can leave it out",
-            };
+            let hint = advice(label == "-1");
             self.fault("labels", position, format!("{}; {hint}", no_class(label, &classes)))
         })
     }
@@ -137,9 +139,18 @@ impl<'a> Labels<'a> {
         if (0.0..=1.0).contains(&label) {
             return Ok(());
         }
-        let problem =
-            format!("{label} is not from 0 to 1; ignore_index or ignore_below can leave it out");
+        let problem = format!("{label} is not from 0 to 1; {}", advice(label == -1.0));
         Err(self.fault("labels", position, problem))
+    }
+}
+
+/// What to do about a label that is out of range. Leaving out −1 could drop a whole class.
+fn advice(is_minus_one: bool) -> &'static str {
+    if is_minus_one {
+        "if the classes are -1 and +1, make them 0 and 1; only if -1 stands for no label, leave it \
+         out with ignore_index"
+    } else {
+        "if it stands for no label, ignore_index or ignore_below can leave it out"
     }
 }
 

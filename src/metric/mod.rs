@@ -11,7 +11,8 @@
 //! ```
 //!
 //! Counts are integers and sums are `f64`. A metric that has seen nothing valid gives NaN. Each
-//! one serialises with its options and totals, so that other processes' copies can be merged.
+//! built-in one but [`Collection`] serialises with its options and totals, so that other processes'
+//! copies can be merged.
 
 mod accuracy;
 mod classify;
@@ -61,6 +62,13 @@ pub trait Metric: Send + Sync + Sized + 'static {
     /// A metric with the same options that has counted nothing.
     fn empty(&self) -> Self;
 
+    /// Fails if, in predictions with this many axes, it would not take the first for the rows.
+    /// It is asked before they are cut along that axis.
+    #[doc(hidden)]
+    fn expect_rows_first(&self, _axes: usize) -> Result<()> {
+        Ok(())
+    }
+
     /// Counts a batch, except for its last `pad` rows.
     fn update<'p, 'l>(
         &mut self,
@@ -72,6 +80,7 @@ pub trait Metric: Send + Sync + Sized + 'static {
         if pad == 0 {
             return self.add(&predictions, Some(&labels));
         }
+        self.expect_rows_first(predictions.shape().len())?;
         let rows = 0..real_rows(predictions.len() as u64, Some(labels.len() as u64), pad)? as usize;
         self.add(&predictions.rows(rows.clone()), Some(&labels.rows(rows)))
     }
@@ -79,6 +88,9 @@ pub trait Metric: Send + Sync + Sized + 'static {
     /// Like [`Self::update`], for a metric that needs no labels, such as [`Norm`].
     fn update_unlabelled<'p>(&mut self, rows: impl Into<Tensor<'p>>, pad: usize) -> Result<()> {
         let rows = rows.into();
+        if pad > 0 {
+            self.expect_rows_first(rows.shape().len())?;
+        }
         self.add(&rows.rows(0..real_rows(rows.len() as u64, None, pad)? as usize), None)
     }
 

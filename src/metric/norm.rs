@@ -3,7 +3,7 @@
 use super::Metric;
 use super::kernels::square_roots;
 use super::labels::Labels;
-use super::options::{accumulate, metric};
+use super::options::{accumulate, expect_later_axis, metric};
 use super::total::{Mean, Tiles, total};
 use super::vectors::{Scratch, Vectors, squeezed};
 use crate::error::{Result, require};
@@ -93,6 +93,10 @@ impl Metric for Norm {
     type Output = f64;
 
     accumulate!();
+
+    fn expect_rows_first(&self, axes: usize) -> Result<()> {
+        self.axis.map_or(Ok(()), |axis| expect_later_axis(axis, axes))
+    }
 
     fn compute(&self) -> f64 {
         self.total.get()

@@ -1,6 +1,6 @@
 //! What the built-in metrics share: the ignore options, setters, merging and serialising.
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, require};
 
 /// Declares a metric from its options, the type of its totals, and its default `ignore_index`.
 ///
@@ -61,7 +61,17 @@ macro_rules! metric {
 pub(super) use metric;
 
 /// The methods of [`Metric`](super::Metric) that are the same for all that [`metric!`] declares.
+///
+/// `accumulate!(classes)` is for those whose `axis` is that of the classes.
 macro_rules! accumulate {
+    (classes) => {
+        super::options::accumulate!();
+
+        fn expect_rows_first(&self, axes: usize) -> crate::Result<()> {
+            // Predictions with one axis have none of classes, so the last is not the first.
+            super::options::expect_later_axis(self.axis, axes.max(2))
+        }
+    };
     () => {
         fn add(
             &mut self,
@@ -89,6 +99,15 @@ macro_rules! accumulate {
     };
 }
 pub(super) use accumulate;
+
+/// Fails if `axis` is the first of this many.
+pub(super) fn expect_later_axis(axis: isize, axes: usize) -> Result<()> {
+    require(
+        axis != 0 && axes.checked_add_signed(axis) != Some(0),
+        "axis is the first axis, which in a column or with pad is that of the rows; put the rows \
+         first and give a later axis, or give whole arrays without pad",
+    )
+}
 
 pub(super) fn expect_same<T: PartialEq + serde::Serialize>(
     option: &str,

@@ -6,6 +6,7 @@ use std::ops::Range;
 use derive_setters::Setters;
 use ndarray::{ArrayBase, Data, Dimension};
 
+use super::present_runs;
 use crate::error::{Error, Result};
 use crate::load::{Dataset, zip};
 use crate::metric::{Metric, real_rows, reduce_in_order};
@@ -98,6 +99,7 @@ pub fn eval_with<M: Metric>(
 ) -> Result<()> {
     let predictions = predictions.narrowed("data", PREDICTIONS)?;
     let labels = labels.map(|labels| labels.narrowed("label", LABELS)).transpose()?;
+    metric.expect_rows_first(predictions.axes())?;
     let rows = real_rows(predictions.len(), labels.as_ref().map(EvalInput::len), options.pad)?;
     if let Some((ours, theirs)) = predictions.column().zip(labels.as_ref().and_then(|l| l.column()))
     {
@@ -136,6 +138,14 @@ impl EvalInput<'_> {
         match self {
             Self::Tensor(tensor) => tensor.len() as u64,
             Self::Column(dataset) => dataset.len(),
+        }
+    }
+
+    /// How many axes a metric gets, that of the rows included.
+    fn axes(&self) -> usize {
+        match self {
+            Self::Tensor(tensor) => tensor.shape().len(),
+            Self::Column(dataset) => 1 + dataset.columns()[0].shape.len(),
         }
     }
 
@@ -237,17 +247,6 @@ impl Stretch<'_> {
         let after = |offsets: &Vec<i64>| offsets.partition_point(|&start| start as u64 <= item);
         self.offsets.as_ref().map_or(item, |offsets| after(offsets) as u64 - 1)
     }
-
-    /// The runs of rows that are not null.
-    fn present(&self) -> Vec<Range<usize>> {
-        let Some(nulls) = &self.nulls else { return Vec::from_iter(Some(0..self.rows())) };
-        let mut end = 0;
-        let runs = nulls.chunk_by(PartialEq::eq).filter_map(|run| {
-            end += run.len();
-            (!run[0]).then(|| end - run.len()..end)
-        });
-        runs.collect()
-    }
 }
 
 fn add_stretch(
@@ -255,7 +254,8 @@ fn add_stretch(
     predictions: &Stretch<'_>,
     labels: Option<&Stretch<'_>>,
 ) -> Result<()> {
-    for rows in labels.unwrap_or(predictions).present() {
+    let deciding = labels.unwrap_or(predictions);
+    for rows in present_runs(deciding.rows(), deciding.nulls.as_deref()) {
         labels.map_or(Ok(()), |labels| expect_pairs(predictions, labels, rows.clone()))?;
         let items = predictions.items_of(&rows);
         let labels = labels.map(|labels| labels.items.rows(labels.items_of(&rows)));

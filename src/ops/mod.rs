@@ -15,6 +15,8 @@ mod eval;
 mod stats;
 mod verify;
 
+use std::ops::Range;
+
 pub use bench::{Bench, BenchOptions};
 pub use checksum::{Checksum, ChecksumOptions};
 pub use eval::{EvalInput, EvalOptions, eval, eval_with};
@@ -28,3 +30,14 @@ pub use info::{Info, IngestInfo};
 pub use sheet::SheetOptions;
 pub use stats::{ClassCount, FlaggedRows, Stats, StatsOptions};
 pub use verify::{Verification, VerifyOptions, verify};
+
+/// The runs of these rows that are not null.
+fn present_runs(rows: usize, nulls: Option<&[bool]>) -> Vec<Range<usize>> {
+    let Some(nulls) = nulls else { return Vec::from_iter(Some(0..rows)) };
+    let mut end = 0;
+    let runs = nulls.chunk_by(PartialEq::eq).filter_map(|run| {
+        end += run.len();
+        (!run[0]).then(|| end - run.len()..end)
+    });
+    runs.collect()
+}

@@ -159,3 +159,18 @@ def test_an_ignored_label_leaves_its_elements_out_of_a_norm():
 def test_memory_layout_and_byte_order_do_not_matter(rng, layout):
     x, y = rng.normal(size=(50, 4)), rng.integers(4, size=50)
     assert value(M.Accuracy(), layout(x)[::-1], layout(y)[::-1]) == (x.argmax(1) == y).mean()
+
+
+def test_last_axes_of_size_one_do_not_count(rng):
+    x, y = rng.normal(size=(60, 10)), rng.integers(10, size=60)
+    loss = pytest.approx(-log_softmax(x)[range(60), y].mean())
+    for labels in [y, y[:, None, None]]:
+        assert value(M.Accuracy(), x[..., None, None], labels) == (x.argmax(1) == y).mean()
+        assert value(M.CrossEntropy(logits=True), x[..., None, None], labels) == loss
+    assert value(M.CrossEntropy(logits=True, axis=1), x[..., None], np.eye(10)[y]) == loss
+
+
+def test_a_target_of_all_zeros_is_left_out():
+    p, targets = [[0.25, 0.75], [0.5, 0.5]], [[0, 1], [0, 0]]
+    assert value(M.CrossEntropy(), p, targets) == pytest.approx(-np.log(0.75))
+    assert value(M.ConfusionMatrix(), p, targets).tolist() == [[0, 0], [0, 1]]

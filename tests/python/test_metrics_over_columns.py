@@ -196,3 +196,31 @@ def test_a_mismatch_has_its_parts():
     with pytest.raises(rowmap.MismatchError) as raised:
         M.Accuracy(top_k=5).update(np.ones((9, 3)), np.zeros(9, int))
     assert (raised.value.what, raised.value.actual) == ("the predictions", "3")
+
+
+@pytest.mark.parametrize("axis", [0, -2])
+def test_the_axis_of_the_rows_is_no_other_axis(cli, from_arrays, axis):
+    shares = np.full((4, 4), 0.25)
+    ds = from_arrays(shares)
+    for kind in [M.Norm, M.CrossEntropy, M.Perplexity, M.Accuracy, M.ConfusionMatrix]:
+        for sides, pad in [((ds, ds), 0), ((shares, ds), 0), ((shares, shares), 1)]:
+            with pytest.raises(rowmap.UsageError, match="first axis"):
+                M.Collection([kind(axis=axis)]).update(*sides, pad=pad)
+    with pytest.raises(rowmap.UsageError, match="first axis"):
+        M.Norm(axis=-1).update(shares[0], pad=1)
+    assert "first axis" in cli("eval", ds.path, "--metric=norm", "--axis", axis, status=2).stderr
+    assert rowmap.eval(M.Norm(axis=axis), shares) == rowmap.eval(M.Norm(axis=-1), ds) == 0.5
+
+
+def test_the_command_takes_an_average_and_a_number_of_classes(cli, from_arrays):
+    cache = from_arrays(np.array([1, 1, 1, 0]), np.array([1, 0, 0, 0])).path
+
+    def printed(*flags):
+        return json.loads(cli("eval", cache, cache, "--json", "--metric", *flags).stdout)
+
+    assert printed("precision,recall", "--average=binary") == {"precision": 1 / 3, "recall": 1}
+    assert printed("f1", "--average=micro", "--logits") == {"f1": 0.5}
+    matrix = printed("confusion-matrix", "--num-classes=3")["confusion_matrix"]
+    assert matrix == [[1, 2, 0], [0, 1, 0], [0, 0, 0]]
+    for flag, value in [("--num-classes", 3), ("--average", "micro")]:
+        assert f"{flag} does not apply" in cli("eval", cache, cache, flag, value, status=2).stderr

@@ -188,3 +188,18 @@ def test_names_from_a_file_cannot_drive_the_terminal(cli, tmp_path):
     for text in [cli("stats", tmp_path / "cache").stdout, scored]:
         assert "\x1b" not in text
         assert "[31mat" in text
+
+
+def test_json_tells_infinity_from_nan(cli, from_arrays):
+    dataset = from_arrays(np.array([[-np.inf, np.nan, 1], [np.inf, np.nan, 2]]))
+    (data,) = json.loads(cli("stats", dataset.path, "--json").stdout)["columns"]
+    assert (data["min"], data["max"]) == (["-inf", None, 1], ["inf", None, 2])
+
+
+def test_one_zero_is_no_blank_and_nor_are_class_ids(tmp_path):
+    lists = [[0], [0, 0], [], [0, 1]]
+    stats = rowmap.ingest({"data": lists, "label": lists}, tmp_path / "cache").stats()
+    assert [it.blank_rows.first for it in stats.values()] == [[1, 2], [2]]
+    (tmp_path / "rows.svm").write_text("1 1:3\n1\n")
+    narrow = rowmap.ingest(tmp_path / "rows.svm", tmp_path / "sparse")
+    assert (narrow["data"].shape[-1], narrow.stats("data").blank_rows.count) == (1, 0)

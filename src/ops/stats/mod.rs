@@ -64,7 +64,7 @@ pub struct Stats {
     pub class_counts: Vec<ClassCount>,
     /// Rows that are null.
     pub null_rows: FlaggedRows,
-    /// Rows of several values that are all zero, and rows that are empty.
+    /// Rows that are empty, or are several values that are all zero and are not class ids.
     pub blank_rows: FlaggedRows,
     /// Rows with a value outside [`StatsOptions::range`].
     pub out_of_range_rows: FlaggedRows,

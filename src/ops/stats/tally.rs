@@ -7,6 +7,7 @@ use super::{ClassCount, FlaggedRows, Stats};
 use crate::error::{Error, Result};
 use crate::load::Batch;
 use crate::metric::{Moments, add_to_channels};
+use crate::ops::present_runs;
 use crate::schema::{Channels, Column, Kind, with_number};
 use crate::value::{Number, Sparse, Value};
 
@@ -106,20 +107,12 @@ impl<'a> Tally<'a> {
     /// Counts a batch of the one column, which starts at row `first`.
     pub(super) fn add(&mut self, batch: &Batch, first: u64) -> Result<()> {
         let name = &self.plan.column.name;
-        let value = batch.get(name)?;
-        let Some(nulls) = batch.nulls(name)? else {
-            self.add_present(value, 0..batch.len(), first);
-            return Ok(());
-        };
-        let mut end = 0;
-        for run in nulls.chunk_by(PartialEq::eq) {
-            let slots = end..end + run.len();
-            end = slots.end;
-            if run[0] {
-                slots.for_each(|slot| self.null.flag_if(true, first + slot as u64));
-            } else {
-                self.add_present(value, slots, first);
-            }
+        let (value, nulls) = (batch.get(name)?, batch.nulls(name)?);
+        for (row, &is_null) in (first..).zip(nulls.unwrap_or_default()) {
+            self.null.flag_if(is_null, row);
+        }
+        for slots in present_runs(batch.len(), nulls) {
+            self.add_present(value, slots, first);
         }
         Ok(())
     }
@@ -159,13 +152,14 @@ impl<'a> Tally<'a> {
         let Plan { column, channels, .. } = *self.plan;
         let (min, max) = add_to_channels(&mut self.moments, channels, values);
         let some_are_outside = min <= max && (self.plan.excludes(min) || self.plan.excludes(max));
-        // A label of 0 is not a blank.
         let is_scalar = column.item_elements() == 1 && column.kind == Kind::Tensor;
-        let zeros_are_blank = !is_scalar && self.plan.max_classes == 0;
+        // Class ids of 0 are not a blank, and neither is a single 0.
+        let holds_classes = self.plan.max_classes > 0;
         if some_are_outside || !is_scalar {
             for (row, values) in (first..).zip(rows) {
                 let numbers = || values.iter().map(|value| value.to_f64());
-                self.blank.flag_if(numbers().all(|x| x == 0.0 && zeros_are_blank), row);
+                let may_be_blank = values.is_empty() || (values.len() > 1 && !holds_classes);
+                self.blank.flag_if(may_be_blank && numbers().all(|x| x == 0.0), row);
                 let is_outside = some_are_outside && numbers().any(|x| self.plan.excludes(x));
                 self.out_of_range.flag_if(is_outside, row);
             }
@@ -187,7 +181,7 @@ impl<'a> Tally<'a> {
         for (row, slot) in (first..).zip(slots) {
             let entries = sparse.indptr[slot] as usize..sparse.indptr[slot + 1] as usize;
             let mut is_outside = entries.len() < sparse.width && self.plan.excludes(0.0);
-            let mut is_blank = true;
+            let mut is_blank = sparse.width > 1;
             for (&index, value) in indices[entries.clone()].iter().zip(&values[entries]) {
                 let value = value.to_f64();
                 self.moments[last_channel.min(index as usize)].push(value, 1);

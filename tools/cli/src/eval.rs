@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use comfy_table::{CellAlignment, Table, presets};
 use rowmap::metric::{
-    Accuracy, BinaryCrossEntropy, Collection, ConfusionMatrix, CrossEntropy, MeanAbsoluteError,
-    MeanSquaredError, Metric, Norm, Perplexity,
+    Accuracy, Average, BinaryCrossEntropy, Collection, ConfusionMatrix, CrossEntropy,
+    MeanAbsoluteError, MeanSquaredError, Metric, Norm, Perplexity,
 };
 use rowmap::{Dataset, EvalOptions, printable};
 use serde_json::{Map, json};
@@ -43,6 +43,12 @@ pub(crate) struct Args {
     /// Take each prediction alone, as class 1 if it is at least this
     #[arg(long)]
     threshold: Option<f64>,
+    /// The classes of a confusion matrix [default: those of the scores, or the largest id plus one]
+    #[arg(long, value_name = "N")]
+    num_classes: Option<usize>,
+    /// How precision, recall and f1 join the classes: macro, micro, weighted or binary [default: macro]
+    #[arg(long)]
+    average: Option<Average>,
     /// The base of a cross-entropy's logarithm [default: e]
     #[arg(long)]
     base: Option<f64>,
@@ -70,12 +76,15 @@ impl Args {
         let flags = [
             ("axis", self.axis.is_some()),
             ("threshold", self.threshold.is_some()),
+            ("num_classes", self.num_classes.is_some()),
+            ("average", self.average.is_some()),
             ("base", self.base.is_some()),
             ("epsilon", self.epsilon.is_some()),
         ];
         match flags.iter().find(|(flag, is_given)| *is_given && !used.contains(flag)) {
             Some((flag, _)) => Err(rowmap::Error::usage(format!(
-                "--{flag} does not apply to {}",
+                "--{} does not apply to {}",
+                flag.replace('_', "-"),
                 names.join(" or ")
             ))),
             None => Ok(all),
@@ -117,7 +126,8 @@ impl Args {
                 if all.members::<ConfusionMatrix>().next().is_some() {
                     return Ok(all);
                 }
-                with!(ConfusionMatrix::default(), axis, threshold)
+                used.push("average");
+                with!(ConfusionMatrix::default(), axis, threshold, num_classes)
             }
             _ => Err(rowmap::Error::usage(format!(
                 "no metric is named {name:?}; there are {METRICS}"
@@ -149,8 +159,15 @@ pub(crate) fn run(args: Args) -> Result {
     watch(&options.progress, job, || ())?;
 
     let wants_matrix = names.iter().any(|name| name == "confusion-matrix");
-    let confusion = metrics.members::<ConfusionMatrix>().next().filter(|_| wants_matrix);
-    let mut values = metrics.values();
+    let (confusion, mut values) = (metrics.members::<ConfusionMatrix>().next(), metrics.values());
+    if let Some(scores) = confusion.zip(args.average).map(|(it, average)| it.average(average)) {
+        for (name, value) in &mut values {
+            if let Some(at) = SCORES.iter().position(|score| score == name) {
+                *value = [scores.precision, scores.recall, scores.f1][at];
+            }
+        }
+    }
+    let confusion = confusion.filter(|_| wants_matrix);
     values.retain(|(name, _)| wants_matrix || !SCORES.contains(&&name[..]) || names.contains(name));
     if args.style.json {
         let mut all = Map::from_iter(values.into_iter().map(|(name, x)| (name, output::float(x))));

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use rowmap::StatsOptions;
+use rowmap::{Stats, StatsOptions};
+use serde_json::{Value, json};
 
 use crate::output::{self, Result, Style};
 use crate::watch;
@@ -32,6 +33,15 @@ fn range(text: &str) -> std::result::Result<(f64, f64), &'static str> {
     ends.ok_or("give two numbers, such as 0,255")
 }
 
+/// Serde alone would give an infinity as null, like a NaN.
+fn to_json(stats: &Stats) -> Value {
+    let (mut json, Stats { min, max, mean, std, .. }) = (json!(stats), stats);
+    for (name, figures) in [("min", min), ("max", max), ("mean", mean), ("std", std)] {
+        json[name] = figures.iter().copied().map(output::float).collect();
+    }
+    json
+}
+
 pub(crate) fn run(args: Args) -> Result {
     let mut dataset = rowmap::open(args.cache)?;
     if !args.select.is_empty() {
@@ -42,7 +52,7 @@ pub(crate) fn run(args: Args) -> Result {
     let each = dataset.columns().iter().map(|column| dataset.stats_with(&column.name, &options));
     let all: Vec<_> = watch(&options.progress, || each.collect::<rowmap::Result<_>>(), || ())?;
     if args.style.json {
-        return output::print_json(&serde_json::json!({ "columns": all }));
+        return output::print_json(&json!({ "columns": Vec::from_iter(all.iter().map(to_json)) }));
     }
     output::print(Vec::from_iter(all.iter().map(ToString::to_string)).join("\n\n"))
 }
