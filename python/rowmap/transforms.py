@@ -95,11 +95,17 @@ class NegOneToOne(_Plain):
 class Normalize(Transform):
     """`(x - mean) / std`, with one number for all, or one for each channel, field or element.
 
-    A `std` of zero counts as one, so a constant field becomes 0 instead of NaN.
+    A mean image has the shape that rows have at this step. A `std` of zero counts as one, so a
+    constant field becomes 0 instead of NaN.
     """
 
     def __init__(self, mean: ArrayLike, std: ArrayLike) -> None:
         super().__init__({"mean": _numbers(mean), "std": _numbers(std)})
+        self._shapes = [np.shape(mean), np.shape(std)]
+
+    @property
+    def _spec(self) -> Any:
+        return {"NormalizeShaped": self._arguments | {"shapes": self._shapes}}
 
 
 class Cast(Transform):
@@ -134,7 +140,10 @@ class ToDense(_Plain):
 
 
 class Clamp(Transform):
-    """Raises what is below `min` to it, and lowers what is above `max`. NaN stays."""
+    """Raises what is below `min` to it, and lowers what is above `max`. NaN stays.
+
+    Integers keep their type, and so need whole bounds.
+    """
 
     def __init__(self, min: float, max: float) -> None:
         super().__init__({"min": float(min), "max": float(max)})
@@ -286,6 +295,7 @@ class RandomAffine(_OnImages):
         translate: The most shift either way, as fractions of the width and of the height.
         scale: The least and most zoom.
         shear: Degrees along x, as for `degrees`, or `(least, most)` along x and then along y.
+        interpolation: As for `Resize`, but "area", "box" and "hamming" act as "bilinear".
     """
 
     def __init__(
@@ -374,6 +384,7 @@ class RandomWarp(_OnImages):
         ratio: The least and most that height is stretched against width.
         min_size: The least that each side of the result may be.
         max_size: The most.
+        interpolation: As for `RandomAffine`.
     """
 
     def __init__(

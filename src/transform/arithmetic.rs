@@ -1,4 +1,4 @@
-//! Vector kernels that do arithmetic on floats in place.
+//! Vector kernels that do arithmetic in place.
 
 use std::ops::{Div, Mul, Sub};
 
@@ -7,7 +7,7 @@ use fearless_simd::{Simd, dispatch};
 use fearless_simd_macros::simd;
 
 use crate::cpu;
-use crate::schema::{Channels, DType};
+use crate::schema::{Channels, DType, with_number};
 use crate::value::{Number, map_bytes};
 
 /// Interleaved channels' parameters are repeated to at least this length, to fill vectors.
@@ -20,7 +20,7 @@ pub(super) trait Float:
 impl Float for f32 {}
 impl Float for f64 {}
 
-/// One operation on `f32` or `f64` elements.
+/// One operation on `f32` or `f64` elements. A clamp takes integers too.
 pub(super) enum Operation {
     /// `x / divisor - offset`.
     Scale {
@@ -138,8 +138,11 @@ impl Normalize {
 
 impl Operation {
     pub(super) fn apply(&self, dtype: DType, values: &mut [u8], place: Place) {
-        match dtype {
-            DType::F64 => {
+        match (dtype, self) {
+            (_, Self::Clamp(bounds)) if !dtype.is_float() => {
+                with_number!(dtype, T => clamp::<T>(cast_slice_mut(values), *bounds));
+            }
+            (DType::F64, _) => {
                 dispatch!(cpu::level(), simd => run::<_, f64>(simd, self, cast_slice_mut(values), place))
             }
             _ => {
@@ -164,13 +167,7 @@ fn run<S: Simd, T: Float>(_: S, operation: &Operation, values: &mut [T], place: 
                 *x = if T::partial_cmp(x, x).is_none() { fill } else { *x };
             }
         }
-        Operation::Clamp(bounds) => {
-            let [least, most] = bounds.map(T::from_f64);
-            for x in values {
-                let raised = if *x < least { least } else { *x };
-                *x = if raised > most { most } else { raised };
-            }
-        }
+        Operation::Clamp(bounds) => clamp(values, *bounds),
         Operation::Gain => {
             let [factor, offset] = place.gain.unwrap_or([1.0, 0.0]);
             let (factor, less) = (T::from_f64(factor), T::from_f64(-offset));
@@ -181,6 +178,15 @@ fn run<S: Simd, T: Float>(_: S, operation: &Operation, values: &mut [T], place: 
         Operation::Normalize(normalize) => {
             normalize.write(&vec![(); values.len()], values, place, |(), x| x);
         }
+    }
+}
+
+#[inline(always)]
+fn clamp<T: Number>(values: &mut [T], bounds: [f64; 2]) {
+    let [least, most] = bounds.map(T::from_f64);
+    for x in values {
+        let raised = if *x < least { least } else { *x };
+        *x = if raised > most { most } else { raised };
     }
 }
 

@@ -6,8 +6,8 @@ use super::arithmetic::{Normalize, Operation, Place};
 use super::numbers::Numbers;
 use super::{Transform, one_hot};
 use crate::error::{Error, Result};
-use crate::schema::{Channels, Column, DType, Kind};
-use crate::value::{BadRow, Cells, Packed, Pool, Value, for_each_prefetched};
+use crate::schema::{Channels, Column, DType, Kind, with_number};
+use crate::value::{BadRow, Cells, Number, Packed, Pool, Value, for_each_prefetched};
 
 /// Rows this wide are transformed straight from the map. Narrower ones are packed first, so that
 /// the kernels run over whole vectors.
@@ -19,6 +19,8 @@ pub(super) struct Elements {
     input: Column,
     /// A step that changes the number of elements. It runs before `numbers`.
     expansion: Option<Expansion>,
+    /// The shape that `Flatten` took away, which still tells the order of the elements.
+    unflattened: Option<Vec<usize>>,
     pub(super) numbers: Numbers,
     pub(super) output: Column,
 }
@@ -32,8 +34,8 @@ enum Expansion {
 impl Elements {
     pub(super) fn compile(column: &Column, transforms: &[Transform]) -> Result<Self> {
         let numbers = Numbers::new(column.dtype);
-        let mut elements =
-            Self { input: column.clone(), expansion: None, numbers, output: column.clone() };
+        let (input, output) = (column.clone(), column.clone());
+        let mut elements = Self { input, expansion: None, unflattened: None, numbers, output };
         for transform in transforms {
             elements.add(transform).map_err(|problem| transform.refusal(column, &problem))?;
             elements.output.dtype = elements.numbers.output();
@@ -63,6 +65,10 @@ impl Elements {
                 let normalize = Normalize::new(self.numbers.working_type(), mean, std, channels);
                 self.numbers.push(Operation::Normalize(normalize));
             }
+            (Transform::NormalizeShaped { mean, std, shapes }, _) => {
+                self.add(&Transform::Normalize { mean: mean.clone(), std: std.clone() })?;
+                shapes.iter().try_for_each(|shape| self.expect_order_of(shape))?;
+            }
             (Transform::Cast(dtype), _) => self.numbers.cast(*dtype),
             (Transform::FillNaN(fill), _) => {
                 if self.output.dtype.is_float() {
@@ -71,6 +77,7 @@ impl Elements {
                 }
             }
             (Transform::Flatten, Kind::Tensor) => {
+                self.unflattened.get_or_insert_with(|| self.output.shape.clone());
                 (self.output.shape, self.output.layout) = (vec![self.output.item_elements()], None);
             }
             (Transform::Flatten, _) => return Err(format!("it is {kind}, not a tensor")),
@@ -90,7 +97,7 @@ impl Elements {
                 } else if kind == Kind::Sparse && !(min..=max).contains(&0.0) {
                     return Err(CHANGES_ZEROS.into());
                 }
-                self.numbers.push(Operation::Clamp([min, max]));
+                self.numbers.push_in(self.clamped_type(min, max)?, Operation::Clamp([min, max]));
             }
             (Transform::RandomGain(_), _) => self.numbers.push(Operation::Gain),
             _ => return Err("it works on images".into()),
@@ -121,8 +128,45 @@ impl Elements {
             _ if self.output.shape.len() == 3 && self.output.layout.is_none() => {
                 Err("its channel axis is unknown; ingest it with --layout chw or hwc".into())
             }
+            _ if self.output.shape.len() > 1 && self.output.layout.is_none() => Err(format!(
+                "rows of shape {:?} have no axis of channels, so mean and std each need 1 value \
+                 or {elements}, one for each element; repeat a field's value to the rows' shape",
+                self.output.shape
+            )),
+            _ if self.output.layout.is_some() => Err(format!(
+                "mean and std each need 1 value or {}, or else each 1 or a whole image of the \
+                 one size that the list gives",
+                channels.count
+            )),
             _ => Err(format!("mean and std each need 1 value or {}", channels.count)),
         }
+    }
+
+    /// Fails if an array of this shape lays out its elements in another order than the rows do.
+    fn expect_order_of(&self, shape: &[usize]) -> Result<(), String> {
+        let rows = self.unflattened.as_ref().unwrap_or(&self.output.shape);
+        let [ours, theirs] =
+            [&rows[..], shape].map(|shape| Vec::from_iter(shape.iter().filter(|&&len| len != 1)));
+        if ours.len() > 1 && theirs.len() > 1 && ours != theirs {
+            return Err(format!(
+                "its mean or std has the shape {shape:?}, but rows are {rows:?} at that step; \
+                 transpose it, or put ChannelsFirst or ChannelsLast before it"
+            ));
+        }
+        Ok(())
+    }
+
+    /// Integers are clamped in their own type, since a float would round the large ones.
+    fn clamped_type(&self, min: f64, max: f64) -> Result<DType, String> {
+        let dtype = self.output.dtype;
+        if dtype.is_float() || dtype == DType::Bool {
+            return Ok(self.numbers.working_type());
+        }
+        let [least, most] = with_number!(dtype, T => [min, max].map(|x| T::from_f64(x).to_f64()));
+        if min.trunc() == min && max.trunc() == max && least >= min && most <= max {
+            return Ok(dtype);
+        }
+        Err(format!("{dtype} cannot hold what {min} to {max} may give; Cast to a float type first"))
     }
 
     /// Builds the batch's value. The inner error names a row that cannot be transformed.
@@ -133,7 +177,14 @@ impl Elements {
         } else {
             self.staged(cells, pool)?
         };
-        Ok(packed.and_then(|packed| packed.into_value(&self.output)))
+        Ok(packed.and_then(|mut packed| {
+            // A null is stored as zeros, but the steps may have made something else of them.
+            if self.output.kind == Kind::Tensor && cells.nulls.contains(&true) {
+                let rows = packed.values.to_mut().chunks_exact_mut(self.output.item_bytes());
+                rows.zip(&cells.nulls).filter(|(_, null)| **null).for_each(|(row, _)| row.fill(0));
+            }
+            packed.into_value(&self.output)
+        }))
     }
 
     fn fused(&self, cells: &Cells<'_>, pool: &Pool) -> Result<Result<Packed, BadRow>> {
@@ -146,6 +197,7 @@ impl Elements {
             for_each_prefetched(&cells.values, self.input.item_bytes(), |slot, cell| {
                 if let Err(misfit) =
                     self.numbers.write(cell, &mut target[slot * size..][..size], Place::default())
+                    && !is_null(cells, slot)
                 {
                     bad.get_or_insert(BadRow { slot, problem: misfit.to_string() });
                 }
@@ -167,12 +219,6 @@ impl Elements {
                         }));
                     }
                 }
-                // A null is stored as 0, but is of no class. A ragged one has no ids at all.
-                if self.input.kind == Kind::Tensor {
-                    let size = self.input.item_elements() * classes * size_of::<f32>();
-                    let rows = packed.values.to_mut().chunks_exact_mut(size).zip(&cells.nulls);
-                    rows.filter(|(_, null)| **null).for_each(|(row, _)| row.fill(0));
-                }
             }
             Some(Expansion::Dense) => match packed.into_value(&self.input) {
                 Ok(Value::Sparse(sparse)) => {
@@ -188,14 +234,25 @@ impl Elements {
         if !self.numbers.is_identity() {
             let mut values =
                 pool.take(packed.values.len() / dtype.size() * self.output.dtype.size())?;
-            if let Err(misfit) =
-                self.numbers.write(&packed.values, values.to_mut(), Place::default())
-            {
-                let slot = packed.slot_of(misfit.at / self.output.item_elements());
-                return Ok(Err(BadRow { slot, problem: misfit.to_string() }));
+            let (size, mut done) = (self.output.item_elements(), 0);
+            while let Err(misfit) = self.numbers.write(
+                &packed.values[done * dtype.size()..],
+                &mut values.to_mut()[done * self.output.dtype.size()..],
+                Place::default(),
+            ) {
+                let slot = packed.slot_of((done + misfit.at) / size);
+                if !is_null(cells, slot) {
+                    return Ok(Err(BadRow { slot, problem: misfit.to_string() }));
+                }
+                // Only a tensor's null has elements, and what becomes of them is no fault.
+                done = (slot + 1) * size;
             }
             packed.values = values;
         }
         Ok(Ok(packed))
     }
+}
+
+pub(super) fn is_null(cells: &Cells<'_>, slot: usize) -> bool {
+    cells.nulls.get(slot) == Some(&true)
 }

@@ -1,4 +1,4 @@
-//! Transforms, which run inside the gather: each value is read once and written once.
+//! Transforms, which are compiled once for a column and run as each of its batches is made.
 
 mod arithmetic;
 mod elements;
@@ -24,7 +24,7 @@ pub use image::{
 /// One step in a column's list of transforms.
 ///
 /// Arithmetic gives `f64` for an `f64` column and `f32` for any other, bit for bit as NumPy
-/// computes the same expression.
+/// computes the same expression. A null row comes out as zeros, whatever the steps.
 ///
 /// A transform of images has a struct of options, which converts into its variant. In a list, those
 /// that move or recolour pixels come before any arithmetic.
@@ -52,11 +52,15 @@ pub enum Transform {
     NegOneToOne,
     /// `(x - mean) / std`.
     Normalize {
-        /// One number for all elements, or one for each channel or field, or for each element.
+        /// One number for all elements, or one for each channel or field, or for each element in the
+        /// order that rows have at this step.
         mean: Vec<f64>,
         /// Like `mean`. Zero counts as one, so a constant field becomes 0 instead of NaN.
         std: Vec<f64>,
     },
+    /// `Normalize` by arrays, for bindings. Their shapes show a mean image in the wrong layout.
+    #[doc(hidden)]
+    NormalizeShaped { mean: Vec<f64>, std: Vec<f64>, shapes: Vec<Vec<usize>> },
     /// Converts to another element type. Floats round; a value that an integer type cannot hold
     /// is an error.
     Cast(DType),
@@ -69,6 +73,8 @@ pub enum Transform {
     /// Turns sparse rows into a tensor.
     ToDense,
     /// Raises what is below `min` to it, and lowers what is above `max`. NaN stays.
+    ///
+    /// Integers keep their type, and so need whole bounds.
     Clamp {
         /// The least result.
         min: f64,
@@ -154,8 +160,12 @@ impl Transform {
             Self::RandomGain(gain) => Role::Gain(*gain),
             Self::ChannelsFirst => Role::Layout(Layout::Chw),
             Self::ChannelsLast => Role::Layout(Layout::Hwc),
-            Self::Normalize { mean, std } if mean.len().max(std.len()) > channels => Role::Elements,
-            Self::Flatten => Role::Elements,
+            Self::Normalize { mean, std } | Self::NormalizeShaped { mean, std, .. }
+                if mean.len().max(std.len()) > channels =>
+            {
+                Role::Elements
+            }
+            Self::Flatten => Role::Flatten,
             Self::OneHot(_) | Self::ToDense => Role::None,
             _ => self.step().map_or(Role::Numbers, Role::Pixels),
         }
@@ -165,6 +175,7 @@ impl Transform {
         // Its name alone: the options can run to a whole mean image.
         let name: String =
             format!("{self:?}").chars().take_while(char::is_ascii_alphabetic).collect();
+        let name = name.trim_end_matches("Shaped");
         Error::usage(format!("cannot apply {name} to {:?}: {problem}", column.name))
     }
 }

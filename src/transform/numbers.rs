@@ -66,7 +66,12 @@ impl Numbers {
     }
 
     pub(super) fn push(&mut self, operation: Operation) {
-        let (from, to) = (self.output(), self.working_type());
+        self.push_in(self.working_type(), operation);
+    }
+
+    /// Adds an operation that is done in the type `to`. Only a clamp can be done in integers.
+    pub(super) fn push_in(&mut self, to: DType, operation: Operation) {
+        let from = self.output();
         if self.stages.is_empty() || from != to {
             self.stages.push(Stage { from, to, to_unit: false, operations: Vec::new() });
         }

@@ -71,6 +71,25 @@ def test_a_flip_after_a_mean_image_flips_the_difference(from_arrays, layout):
     np.testing.assert_array_equal(ours, np.flip(images - mean, axis))
 
 
+def test_a_flip_is_never_moved_past_a_mean_image(from_arrays):
+    images, mean = from_arrays(IMAGES, layout="hwc"), IMAGES.mean(axis=0, dtype=np.float32)
+    centre, flip = T.Normalize(mean, 1), T.RandomHorizontalFlip(1)
+    np.testing.assert_array_equal(epoch(images, flip, centre), np.flip(IMAGES, 2) - mean)
+    flat = np.flip(IMAGES - mean, 2).reshape(12, -1)
+    np.testing.assert_array_equal(epoch(images, centre, flip, T.Flatten()), flat)
+    for first in [centre, T.Flatten()]:
+        with pytest.raises(rowmap.UsageError, match="put the flip"):
+            epoch(images, first, flip, centre)
+
+
+@pytest.mark.parametrize("name", ["area", "box", "hamming"])
+def test_filters_that_need_a_scale_warp_as_bilinear(files, name):
+    ours, bilinear = (
+        epoch(files, T.RandomAffine(30, interpolation=it)) for it in (name, "bilinear")
+    )
+    np.testing.assert_array_equal(ours, bilinear)
+
+
 def test_draws_depend_on_seed_epoch_and_position_alone(files):
     def loader(**options):
         return files.loader(shuffle=True, transforms={"data": AUGMENT}, **options)

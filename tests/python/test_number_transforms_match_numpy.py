@@ -79,3 +79,55 @@ def test_a_null_is_of_no_class(cache):
 def test_fill_nan_refuses_one_number_a_field():
     with pytest.raises(rowmap.OptionError, match="after Normalize"):
         T.FillNaN(np.zeros(3))
+
+
+def test_a_mean_image_must_have_the_layout_of_the_rows(from_arrays):
+    data = RNG.integers(0, 256, (4, 5, 7, 3), np.uint8)
+    ds, hwc = from_arrays(data, layout="hwc"), data.mean(0, dtype="f4")
+    chw = hwc.transpose(2, 0, 1)
+    for steps in [
+        [T.Normalize(chw, 1)],
+        [T.Normalize(0, chw)],
+        [T.ChannelsFirst(), T.Normalize(hwc, 1)],
+        [T.Flatten(), T.Normalize(chw, 1)],
+    ]:
+        with pytest.raises(rowmap.UsageError, match="Normalize to .* transpose"):
+            through(ds, *steps)
+    assert_array_equal(through(ds, T.Normalize(hwc[None], 1)), data - hwc)
+    assert_array_equal(through(ds, T.Flatten(), T.Normalize(hwc, 1)), (data - hwc).reshape(4, -1))
+
+
+def test_normalize_says_what_rows_of_two_axes_need(from_arrays):
+    ds, mean = from_arrays(np.zeros((2, 5, 3))), np.arange(3)
+    with pytest.raises(rowmap.UsageError, match=r"\[5, 3\] .* 1 value or 15"):
+        through(ds, T.Normalize(mean, 1))
+    assert (through(ds, T.Normalize(np.broadcast_to(mean, (5, 3)), 1)) == -mean).all()
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i4", "u4", "i8", "u8"])
+def test_clamp_keeps_integers_exact(from_arrays, dtype):
+    data = np.array([0, 7, np.iinfo(dtype).max - 2], dtype)
+    ds = from_arrays(data)
+    assert_array_equal(through(ds, T.Clamp(3, np.inf)), data.clip(3), strict=True)
+    assert_array_equal(through(ds, T.Clamp(-9, 5), T.ZeroToOne()), np.float32([0, 5, 5]) / 255)
+    for bounds in [(-0.5, 9), (1e30, np.inf)]:
+        with pytest.raises(rowmap.UsageError, match="Cast"):
+            through(ds, T.Clamp(*bounds))
+    assert through(ds, T.Cast("f64"), T.Clamp(0.5, 9)).tolist() == [0.5, 7, 9]
+
+
+@pytest.mark.parametrize("width", [1, 300])
+@pytest.mark.parametrize(
+    ("steps", "result"),
+    [([T.Normalize(5, 1)], 4), ([T.Normalize(5, 1), T.Cast("u8")], 4), ([T.Clamp(1, 2)], 2)],
+)
+def test_a_null_row_stays_zero_and_is_no_fault(cache, width, steps, result):
+    row = np.full(width, 9, np.uint8)
+    ds = rowmap.ingest(({"data": it} for it in [row, None, row, None, None]), cache)
+    assert through(ds, *steps).tolist() == [[it] * width for it in [result, 0, result, 0, 0]]
+
+
+def test_a_misfit_after_a_null_names_its_own_row(cache):
+    ds = rowmap.ingest({"data": [9, None, 9, 1]}, cache)
+    with pytest.raises(rowmap.RowError, match="row 3 of data"):
+        through(ds, T.Normalize(5, 1), T.Cast("u8"))

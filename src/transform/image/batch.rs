@@ -7,6 +7,7 @@ use crate::error::{Error, Result};
 use crate::random::Draws;
 use crate::schema::Layout;
 use crate::transform::arithmetic::Place;
+use crate::transform::elements::is_null;
 use crate::transform::numbers::Numbers;
 use crate::value::{BadRow, Buffer, Cells, Pool, for_each_prefetched};
 
@@ -39,13 +40,10 @@ impl<'a> Run<'a> {
         Self { images, cells, draws, scratch: Scratch::default() }
     }
 
-    fn is_null(&self, slot: usize) -> bool {
-        self.cells.nulls.get(slot) == Some(&true)
-    }
-
     /// The size of the first row's result, which all the others must share.
     pub(in crate::transform) fn first_size(&mut self) -> Result<Size, BadRow> {
-        let Some(slot) = (0..self.cells.values.len()).find(|&slot| !self.is_null(slot)) else {
+        let Some(slot) = (0..self.cells.values.len()).find(|&slot| !is_null(self.cells, slot))
+        else {
             return Ok(Size { width: 1, height: 1 });
         };
         let size = self.canvas(slot).and_then(|canvas| canvas.size().checked());
@@ -68,7 +66,7 @@ impl<'a> Run<'a> {
         let (rows, pixels, mut fault) = (values.to_mut(), pixels.to_mut(), None);
         for_each_prefetched(cells, samples, |slot, _| {
             let row = &mut rows[slot * row_bytes..][..row_bytes];
-            if self.is_null(slot) {
+            if is_null(self.cells, slot) {
                 row.fill(0);
             } else if fault.is_none() {
                 fault = self.write(slot, size, numbers, pixels, row).err().map(|why| (slot, why));

@@ -20,19 +20,21 @@ pub(in crate::transform) enum Role<'a> {
     Gain(RandomGain),
     /// It treats all pixels alike, so flips and layouts may be moved in front of it.
     Numbers,
-    /// It has a parameter for each element, or takes the axes away.
+    /// It has a parameter for each element.
     Elements,
+    /// It takes the axes away.
+    Flatten,
     /// It makes no sense on images.
     None,
 }
 
 impl Role<'_> {
     pub(in crate::transform) fn needs_images(&self) -> bool {
-        !matches!(self, Self::Numbers | Self::Elements | Self::None)
+        !matches!(self, Self::Numbers | Self::Elements | Self::Flatten | Self::None)
     }
 
     pub(in crate::transform) fn is_on_numbers(&self) -> bool {
-        matches!(self, Self::Numbers | Self::Elements | Self::Gain(_))
+        matches!(self, Self::Numbers | Self::Elements | Self::Flatten | Self::Gain(_))
     }
 }
 
@@ -47,7 +49,7 @@ pub(in crate::transform) struct Images {
     /// Each step comes with its place in the list, which keys its draws.
     pub(super) steps: Vec<(usize, Box<dyn Step>)>,
     pub(super) gain: Option<(usize, RandomGain)>,
-    /// A flip that must wait for a mean image to be taken away.
+    /// A flip that must wait for a mean image to be taken away. It runs last.
     pub(super) late_mirror: Option<(usize, RandomHorizontalFlip)>,
     /// Unknown where it depends on the row.
     size: Option<Size>,
@@ -130,7 +132,10 @@ impl Images {
             }
             Role::None => return Err("it holds images".into()),
             Role::Numbers => self.has_numbers = true,
-            Role::Elements => (self.has_numbers, self.has_elements) = (true, true),
+            Role::Elements if self.late_mirror.is_some() => {
+                return Err("put the flip after it, or before Flatten and every mean image".into());
+            }
+            Role::Elements | Role::Flatten => (self.has_numbers, self.has_elements) = (true, true),
         }
         Ok(())
     }
