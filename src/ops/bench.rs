@@ -55,7 +55,7 @@ pub struct Bench {
     pub rows_per_second: f64,
     /// The same in bytes of values.
     pub bytes_per_second: f64,
-    /// Whether the first epoch was finished in time. If not, both rates are from within it.
+    /// Whether the first epoch was finished in time. If not, the later rate begins within it.
     pub first_epoch_finished: bool,
     /// What the loader warned of.
     pub warnings: Vec<String>,

@@ -32,6 +32,8 @@ def tile(sheet, at, height, width):
         (NOISE, NOISE[0]),
         (NOISE.transpose(0, 3, 1, 2), NOISE[0]),
         (NOISE / 127.5 - 1, NOISE[0]),
+        (np.concatenate([NOISE, NOISE[..., :1]], 3).transpose(0, 3, 1, 2), NOISE[0]),
+        (np.stack([GREY, ~GREY], 3), GREY[0, ..., None]),
         (GREY, GREY[0, ..., None]),
         (GREY.reshape(1, -1).astype(np.float32), GREY[0, ..., None]),
         (GREY[:, None] // 128, GREY[0, ..., None] // 128 * 255),
@@ -76,3 +78,10 @@ def test_what_cannot_be_drawn_says_why(from_arrays, cli, tmp_path):
         with pytest.raises(rowmap.Error, match=said):
             many.contact_sheet(tmp_path / "a.png", **options)
     assert not (tmp_path / "a.png").exists()
+
+
+def test_a_sheet_never_replaces_a_source(tmp_path):
+    ds, _ = ingest(write_files(tmp_path / "in", {"a/0.png": picture(0)}), tmp_path / "cache")
+    with pytest.raises(rowmap.UsageError, match="a source of this cache"):
+        ds.contact_sheet(tmp_path / "in/a/0.png")
+    assert (tmp_path / "in/a/0.png").read_bytes() == picture(0)

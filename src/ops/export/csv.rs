@@ -34,7 +34,7 @@ fn header(column: &Column) -> Result<Vec<String>> {
 /// Spells one element of a column, given its number in the batch.
 type Speller<'a> = Box<dyn Fn(usize, &mut String) + 'a>;
 
-/// `Debug` gives the shortest digits that read back the same, and an exponent when it is shorter.
+/// `Debug` gives digits that read back the same, with an exponent for a very large or small number.
 fn numbers<T: Debug>(numbers: &[T]) -> Speller<'_> {
     Box::new(|at, field| _ = write!(field, "{:?}", numbers[at]))
 }

@@ -63,12 +63,7 @@ impl Dataset {
             let path = path.display();
             return Err(Error::usage(format!("{path} is not a regular file; choose another name")));
         }
-        if path.exists() && self.comes_from(path) {
-            let path = path.display();
-            return Err(Error::usage(format!(
-                "{path} is a source of this cache; choose another name"
-            )));
-        }
+        self.expect_no_source_at(path)?;
         let absolute = std::path::absolute(path).at(path)?;
         let folder = absolute.parent().unwrap_or(&absolute);
         // Unlike a private temporary file, this one gets the permissions of any new file.
@@ -90,13 +85,20 @@ impl Dataset {
         temporary.persist(path).map(drop).map_err(|failed| failed.error).at(path)
     }
 
-    fn comes_from(&self, path: &Path) -> bool {
+    /// Fails if writing to `path` would replace a file that the cache was made from.
+    pub(super) fn expect_no_source_at(&self, path: &Path) -> Result<()> {
         let mut found = false;
-        self.stores(&mut |store| {
-            let provenance = Provenance::read(&store.folder, store.version);
-            found |= provenance.is_ok_and(|it| it.is_some_and(|it| it.has_read(path)));
-        });
-        found
+        if path.exists() {
+            self.stores(&mut |store| {
+                let provenance = Provenance::read(&store.folder, store.version);
+                found |= provenance.is_ok_and(|it| it.is_some_and(|it| it.has_read(path)));
+            });
+        }
+        if found {
+            let problem = format!("{} is a source of this cache", path.display());
+            return Err(Error::usage(problem + "; choose another name"));
+        }
+        Ok(())
     }
 }
 

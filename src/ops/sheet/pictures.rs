@@ -1,6 +1,6 @@
 //! Seeing a column's rows as pictures.
 
-use crate::decode::{self, Pixels};
+use crate::decode::{self, ImageFile, Pixels, Size, View};
 use crate::error::{Error, Result};
 use crate::load::{Batch, Dataset};
 use crate::schema::{Column, DType, Kind, Layout};
@@ -9,8 +9,8 @@ use crate::value::Value;
 /// A shorter flat row is a table's, even if its length is a square.
 const MIN_FLAT_SIDE: usize = 8;
 
-/// The height, width and channels of a tensor's rows, and whether the channels come first.
-fn axes(column: &Column) -> Option<([usize; 3], bool)> {
+/// The height, width and channels of a tensor's rows, and their layout.
+fn axes(column: &Column) -> Option<([usize; 3], Layout)> {
     let is_channels = |size| (1..=4).contains(&size);
     let layout = column.layout.or(match column.shape[..] {
         [a, _, c] if is_channels(a) != is_channels(c) => {
@@ -20,11 +20,11 @@ fn axes(column: &Column) -> Option<([usize; 3], bool)> {
     });
     let found = match (&column.shape[..], layout) {
         (&[all], _) if all.isqrt().pow(2) == all && all.isqrt() >= MIN_FLAT_SIDE => {
-            ([all.isqrt(), all.isqrt(), 1], false)
+            ([all.isqrt(), all.isqrt(), 1], Layout::Hwc)
         }
-        (&[height, width], _) => ([height, width, 1], false),
-        (&[channels, height, width], Some(Layout::Chw)) => ([height, width, channels], true),
-        (&[height, width, channels], Some(Layout::Hwc)) => ([height, width, channels], false),
+        (&[height, width], _) => ([height, width, 1], Layout::Hwc),
+        (&[channels, height, width], Some(Layout::Chw)) => ([height, width, channels], Layout::Chw),
+        (&[height, width, channels], Some(Layout::Hwc)) => ([height, width, channels], Layout::Hwc),
         _ => return None,
     };
     (matches!(column.kind, Kind::Tensor | Kind::Sparse) && is_channels(found.0[2])).then_some(found)
@@ -56,7 +56,7 @@ type Pictures<'a> = Box<dyn Fn(usize) -> Result<Option<Pixels>, String> + 'a>;
 pub(super) fn of<'a>(batch: &'a Batch, column: &Column) -> Result<Pictures<'a>> {
     let nulls = batch.nulls(&column.name)?;
     let is_null = move |slot: usize| nulls.is_some_and(|nulls| nulls[slot]);
-    let (numbers, ([height, width, channels], is_planar)) =
+    let (numbers, ([height, width, channels], layout)) =
         match (batch.get(&column.name)?, axes(column)) {
             (Value::Tensor(tensor), Some(axes)) => (tensor.cast(DType::F32)?, axes),
             (Value::Sparse(sparse), Some(axes)) => (sparse.to_dense()?.cast(DType::F32)?, axes),
@@ -71,14 +71,10 @@ pub(super) fn of<'a>(batch: &'a Batch, column: &Column) -> Result<Pictures<'a>> 
             }
         };
     let levels = levels(numbers.as_slice()?, column.dtype);
-    // Alpha is dropped, as it is from files.
-    let (area, shown) = (height * width, if channels < 3 { 1 } else { 3 });
-    let (pixel, plane) = if is_planar { (1, area) } else { (channels, 1) };
+    let size = Size { width, height };
     Ok(Box::new(move |slot| {
-        let row = &levels[slot * area * channels..];
-        let data =
-            (0..area * shown).map(|at| row[at / shown * pixel + at % shown * plane]).collect();
-        Ok((!is_null(slot)).then_some(Pixels { width, height, channels: shown, data }))
+        let row = View::new(&levels[slot * size.area() * channels..], size, channels, layout);
+        (!is_null(slot)).then(|| Pixels::read(ImageFile::of(row), None)).transpose()
     }))
 }
 
