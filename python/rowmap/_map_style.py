@@ -100,6 +100,20 @@ class _Rows(UserList[_Row]):
         return self.first if self.is_whole and at == 0 else self.data[at]
 
 
+def _stack_sparse(rows: list[torch.Tensor]) -> torch.Tensor:
+    """Sparse rows as one CSR tensor. Torch's own conversion takes no unsigned type but uint8."""
+    if len({row.shape for row in rows}) > 1 or rows[0].dim() != 1:
+        return torch.stack(rows).to_sparse_csr()
+    rows = [row.coalesce() for row in rows]
+    values = [row.values() for row in rows]
+    offsets = torch.tensor([0, *map(len, values)], device=rows[0].device).cumsum(0)
+    indices = torch.cat([row.indices()[0] for row in rows])
+    shape = len(rows), len(rows[0])
+    return torch.sparse_csr_tensor(
+        offsets, indices, torch.cat(values), shape, check_invariants=False
+    )
+
+
 def _collate(rows: Sequence[_Row], *, collate_fn_map: Any) -> Any:
     if isinstance(rows, _Rows) and rows.is_whole:
         return rows.batch
@@ -113,7 +127,7 @@ def _collate(rows: Sequence[_Row], *, collate_fn_map: Any) -> Any:
             offsets = torch.tensor([0, *map(len, values)]).cumsum(0)
             joined[name] = Ragged(torch.cat(values), offsets)  # type: ignore[assignment]
         elif isinstance(first, torch.Tensor) and first.is_sparse:
-            joined[name] = torch.stack(values).to_sparse_csr()
+            joined[name] = _stack_sparse(values)
         else:
             joined[name] = collate(values, collate_fn_map=collate_fn_map)
     return joined

@@ -239,6 +239,17 @@ def test_rows_work_one_by_one_and_with_any_collate_function(ds):
     check(next(iter(DataLoader(dataset, 6, collate_fn=backwards))), [4, 3, 2, 1, 0])
 
 
+@pytest.mark.parametrize("dtype", ["u16", "u64"])
+def test_unsigned_sparse_rows_are_collated_one_by_one(read, dtype):
+    sparse = read("0 1:7 3:60000\n0\n0 2:5\n", format="libsvm").select("data")
+    dataset = rowmap.torch.Dataset(sparse, {"data": T.Cast(dtype)})
+    rows = next(iter(DataLoader(dataset + dataset, 4)))["data"]
+    assert (rows.shape, rows.dtype) == ((4, 3), getattr(torch, f"uint{dtype[1:]}"))
+    assert rows.crow_indices().tolist() == [0, 2, 2, 3, 5]
+    assert rows.col_indices().tolist() == [0, 2, 1, 0, 2]
+    assert rows.values().tolist() == [7, 60000, 5, 7, 60000]
+
+
 def test_random_transforms_follow_torchs_seed(from_arrays):
     images = from_arrays(np.tile(np.arange(4, dtype="u1"), (64, 1, 4, 1)), layout="chw")
     dataset = rowmap.torch.Dataset(images, {"data": [T.RandomHorizontalFlip()]})
