@@ -12,6 +12,7 @@ use crate::error::{Error, Location, Result};
 use crate::schema::Column;
 use crate::source::{
     self, Choices, Format, IngestOptions, Like, Recipe, Request, SourceFile, Span, Survey, alike,
+    paths,
 };
 use crate::store::{Folder, Name, StoreKind};
 
@@ -80,6 +81,25 @@ impl Source {
         Error::mismatch(format!("{path} does not suit {flag}: {what}"), expected, actual)
     }
 
+    /// What any format may have got wrong, given the `choices` that its survey made.
+    fn doubts(&self, like: &Like, choices: &Choices) -> Vec<String> {
+        let mut doubts = Vec::new();
+        // The path of an image names its class, which may well be `train`.
+        if self.format.name() != "images" {
+            doubts.extend(paths::doubt_about_splits(&self.files));
+        }
+        let is_unturned =
+            like.choices.contains_key("transpose") && !choices.contains_key("transpose");
+        if is_unturned && self.format.name() != "cache" {
+            doubts.push(
+                "the earlier cache was made with --transpose, which needs IDX or .npy rows of two \
+                 axes or more; other rows were taken as they are"
+                    .into(),
+            );
+        }
+        doubts
+    }
+
     fn survey(&self, like: &Like, as_labels: bool) -> Result<(Recipe, Survey)> {
         let Self { format, files, options, warning } = self;
         options.progress.begin("surveying", files.iter().map(|file| file.size).sum());
@@ -121,6 +141,7 @@ impl Plan {
     ) -> Result<Self> {
         let progress = &data.options.progress;
         let (recipe, mut survey) = data.survey(like, false)?;
+        survey.warnings.extend(data.doubts(like, &survey.choices));
         let (mut spool, mut spooled) = (None, None);
         if let Some(labels) = labels {
             let (their_recipe, theirs) = labels.survey(&like.of_labels(), true)?;

@@ -10,7 +10,9 @@ mod format;
 mod image;
 mod input;
 mod options;
+pub(crate) mod paths;
 mod recognise;
+mod shape;
 pub(crate) mod table;
 mod text;
 
