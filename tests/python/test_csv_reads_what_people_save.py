@@ -38,6 +38,7 @@ SAVED = {
     "clean": CLEAN,
     "tabs": table("\t"),
     "bars": table("|"),
+    "hive's delimiter": table("\x01"),
     "semicolons": table(";"),
     "decimal commas": table(";", spell=german),
     "runs of spaces": " " + table(" ").replace(" ", " \t  ").replace("elm \t  é", "elm é"),
@@ -91,7 +92,7 @@ def test_choices_are_stated_and_a_flag_overrides_each(read):
     assert list(read("a b\nc d\n", delimiter=" ", header=False)[:]["field_1"]) == ["b", "d"]
     assert read('n\n"1,234"\n', decimal=".")[:]["data"].tolist() == [[1234]]
     assert read("n\n1,250\n2\n", decimal=",")[:]["data"].tolist() == [[1.25], [2]]
-    assert list(read(CLEAN.encode("latin1"), encoding="latin-1")[:]["kind"])[1] == "elm é"
+    assert list(read(CLEAN.encode("latin1"), encoding="latin1")[:]["kind"])[1] == "elm é"
 
 
 @pytest.mark.parametrize(
@@ -101,6 +102,11 @@ def test_choices_are_stated_and_a_flag_overrides_each(read):
         ("0,1,y\n0,7,9\n1,8,3\n", [0, 7, 9], "taken to name the fields"),
         (",x\n0,7\n1,8\n", [0, 7], "give --drop 0"),
         ("land,2019,2020\nfr,7,9\nde,8,3\n", [2019, 2020], "taken as a row"),
+        ("land,1990,2000,2010\nfr,7,9,4\nde,8,3,5\n", [1990, 2000, 2010], "taken as a row"),
+        ("land,2020,2015\nfr,7,9\nde,8,3\n", [2020, 2015], "taken as a row"),
+        ("land,1990,2010\n" + "fr,0.5,1.5\n" * 9, [0.5, 1.5], "taken to name the fields"),
+        ("nm,40,45,50,55\na,7,9,4,1\nb,8,3,5,1\n", [40, 45, 50, 55], "taken as a row"),
+        (gzip.compress(b"x,y\n1,2\n,\n3,4\n", mtime=0), [1, 2], "1 rows of bare delimiters"),
         ("Results\n\n1,2,3\n4,5,6\n", [1, 2, 3], "passed over as a title"),
         ("k,x\na,1\nb,2\nTotal,3\n", [1], "line 4: this looks like a row of totals"),
         ('k,x\na,1\nb,2\n"Grand Total:",3\n', [1], "line 4: this looks like a row of totals"),
@@ -364,3 +370,62 @@ def test_the_spectrum_of_quoting_gives_its_expected_values(corpus, tmp_path):
 def test_a_flag_that_could_be_misread_is_refused(read, options):
     with pytest.raises(rowmap.OptionError, match="True or False"):
         read(table(), **options)
+
+
+def test_a_compressed_row_of_totals_gets_its_warning(read):
+    with pytest.warns(rowmap.RowmapWarning, match="line 4: this looks like a row of totals"):
+        dataset = read(gzip.compress(b"k,x\na,1\nb,2\nTotal,3\n"), drop="k")
+    assert dataset[:]["data"].tolist() == [[1], [2], [3]]
+
+
+def test_a_row_with_more_words_than_the_header_does_not_displace_it(read):
+    text = ",name,score\nr1,ann,absent\nr2,bob,2\nr3,cy,3\nr4,di,4\n"
+    with pytest.raises(rowmap.SourceError, match='line 2, field "score": "absent" is not a number'):
+        read(text)
+    with pytest.warns(rowmap.RowmapWarning, match="1 bad row"):
+        assert list(read(text, on_error="skip")[:]["name"]) == ["bob", "cy", "di"]
+
+
+@pytest.fixture
+def read_two(tmp_path):
+    def ingest(*texts, **options):
+        for name, text in zip("ab", texts, strict=True):
+            (tmp_path / f"{name}.csv").write_text(text)
+        return rowmap.ingest(tmp_path / "*.csv", tmp_path / "cache", **options)
+
+    return ingest
+
+
+def test_a_line_that_is_left_out_of_a_later_file_gets_a_warning(read_two):
+    texts = "ann,1\nbob,2\n", "cy,absent\ndi,4\ned,5\n"
+    with pytest.warns(rowmap.RowmapWarning, match="b.csv: line 1 was left out as a header"):
+        assert list(read_two(*texts)[:]["field_0"]) == ["ann", "bob", "di", "ed"]
+    assert len(read_two(*texts, header=False, na=["absent"])) == 5
+    with pytest.warns(rowmap.RowmapWarning, match='b.csv: line 1, "cy", was passed over'):
+        assert len(read_two(texts[0], "cy\ndi,4\ned,5\n")) == 4
+
+
+def test_a_table_of_text_needs_its_header_in_every_file(read_two):
+    first = "word,kind\nrun,verb\n"
+    with pytest.warns(rowmap.RowmapWarning, match="a.csv: line 1 .* taken to name the fields"):
+        assert list(read_two(first, "word,kind\nword,noun\n")[:]["kind"]) == ["verb", "noun"]
+    with pytest.raises(rowmap.SourceError, match='b.csv, line 1, field 0: its header has "sky"'):
+        read_two(first, "sky,noun\nred,adjective\n")
+
+
+def test_like_takes_a_row_of_text_for_the_header_unasked_only_if_it_has_a_known_name(read):
+    train = read("word,kind\nrun,verb\n", header=True)
+    assert list(read("word,kind\nsky,noun\n", like=train.path)[:]["word"]) == ["sky"]
+    with pytest.warns(rowmap.RowmapWarning, match="taken to name the fields"):
+        assert len(read("sky,noun\nred,adjective\n", like=train.path)) == 1
+
+
+def test_keep_holds_the_leading_zeros_of_any_code(read):
+    rows = read("a,b,c\n008.45,-007,0.5\n250.01,12,-0.25\n", keep="a,b,c")[:]
+    assert (list(rows["a"]), list(rows["b"])) == (["008.45", "250.01"], ["-007", "12"])
+    assert rows["c"].tolist() == [0.5, -0.25]
+
+
+@pytest.mark.parametrize("delimiter, options", [("\x01", {}), ("\x02", {"format": "csv"})])
+def test_a_control_character_may_be_the_delimiter(read, delimiter, options):
+    assert read(table(delimiter), delimiter=delimiter, **options)[:]["data"].tolist() == NUMBERS

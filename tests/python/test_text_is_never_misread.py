@@ -50,6 +50,7 @@ def read(tmp_path):
         ("a,b\n1,2,3\n4,5,6\n", {}, "line 2: it has 3 fields.*the header has 2"),
         ('a,b\n1,x\n2,"cut sho', {}, 'line 3, field "b": a quote opens it'),
         (b"a,b\n1,x\n2,caf\xe9\n", {}, 'line 3, field "b": .*--encoding'),
+        (b"a,b\n1,x\n2,caf\xe9\n", {"encoding": "shift_jis"}, "line 3: .*not Shift_JIS"),
         (b"a,\xe9\n1,2\n", {}, "line 1: .*--encoding"),
         ("1,2,3\n", {"shape": (2, 2)}, r"3 numeric fields, but --shape \[2, 2\] holds 4"),
         ("a,b\n", {}, "holds no rows"),

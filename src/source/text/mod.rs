@@ -12,11 +12,13 @@ mod tally;
 
 use std::io::Read;
 
-use super::{Format, IngestOptions, SourceFile};
-use crate::error::{Error, Result};
+use super::{Format, SourceFile};
 
 /// Nearly any text can be read as delimited, so that is asked last.
 pub(super) const FORMATS: &[&dyn Format] = &[&libsvm::LibSvm, &csv::Csv];
+
+pub(super) const NOT_UTF8: &str =
+    "it is not UTF-8; name the file's encoding with --encoding, such as latin1";
 
 /// The most characters of a value that a message shows.
 const SHOWN: usize = 40;
@@ -35,9 +37,9 @@ fn clipped(name: &[u8]) -> String {
     String::from_utf8_lossy(&name[..name.len().min(8 * SHOWN)]).into()
 }
 
-/// Whether these bytes hold too many control characters to be text.
+/// Whether these bytes hold too many control characters to be text. Byte 1 is Hive's delimiter.
 fn is_binary(bytes: &[u8]) -> bool {
-    let is_control = |byte: &&u8| matches!(byte, 0..=8 | 0x0e..=0x19);
+    let is_control = |byte: &&u8| matches!(byte, 0 | 2..=8 | 0x0e..=0x19);
     bytes.iter().filter(is_control).count() > 1 + bytes.len() / 100
 }
 
@@ -56,12 +58,4 @@ fn may_hold_rows(file: &SourceFile) -> bool {
         "jpg", "bak",
     ];
     !file.name().rsplit_once('.').is_some_and(|(_, extension)| OTHERS.contains(&extension))
-}
-
-/// A label in a row of text is one field, so only a file of labels has a shape to give.
-fn check_label_shape(options: &IngestOptions) -> Result<()> {
-    if options.label_shape.is_some() && options.labels.is_none() {
-        return Err(Error::usage("--label-shape is the shape of the rows of --labels; give both"));
-    }
-    Ok(())
 }

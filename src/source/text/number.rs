@@ -26,14 +26,9 @@ impl Reading {
     pub(super) fn plain(cell: &[u8]) -> Self {
         let digits = cell.strip_prefix(b"-").or(cell.strip_prefix(b"+")).unwrap_or(cell);
         if !digits.is_empty() && digits.iter().all(u8::is_ascii_digit) {
-            let size = digits.iter().try_fold(0i128, |size, digit| match size {
-                0..0x1_0000_0000_0000_0000 => Some(size * 10 + i128::from(digit - b'0')),
-                _ => size.checked_mul(10)?.checked_add((digit - b'0').into()),
-            });
-            return match (size, cell[0]) {
-                (Some(0), b'-') => Self::Decimal(-0.0, -0.0),
-                (Some(size), sign) => Self::Whole(if sign == b'-' { -size } else { size }),
-                (None, _) => Self::Huge,
+            return match str::from_utf8(cell).ok().and_then(|whole| whole.parse().ok()) {
+                Some(0) if cell[0] == b'-' => Self::Decimal(-0.0, -0.0),
+                whole => whole.map_or(Self::Huge, Self::Whole),
             };
         }
         match fast_float2::parse::<f64, _>(cell) {

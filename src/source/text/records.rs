@@ -5,9 +5,9 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::rc::Rc;
 
-use encoding_rs::{Encoding, UTF_8};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use memchr::{memchr2, memchr2_iter, memchr3};
+use memchr::{memchr2, memchr2_iter, memchr3, memmem};
 
 use super::cells::{SPACES, closing_quote, is_padding};
 use crate::error::{Error, Result};
@@ -39,9 +39,7 @@ pub(crate) struct Text<'a> {
 impl<'a> Text<'a> {
     pub(crate) fn open(file: &'a SourceFile, options: &'a IngestOptions) -> Result<Self> {
         let named = options.encoding.as_deref().map(|name| {
-            let spellings = [name.into(), name.replace('-', ""), name.replace('_', "-")];
-            let found = spellings.iter().find_map(|it| Encoding::for_label_no_replacement(it.as_bytes()));
-            found.ok_or_else(|| {
+            Encoding::for_label_no_replacement(name.as_bytes()).ok_or_else(|| {
                 Error::usage(format!(
                     "there is no encoding {name:?}; some are utf-8, utf-16le, latin1, windows-1251, shift_jis and gbk"
                 ))
@@ -53,6 +51,19 @@ impl<'a> Text<'a> {
         let encoding = Some(encoding).filter(|&encoding| encoding != UTF_8);
         let verbatim = (encoding.is_none() && !input.is_compressed()).then_some(mark as u64);
         Ok(Self { file, options, encoding, verbatim, quoting: None })
+    }
+
+    /// Fails if the decoder put U+FFFD for bytes of a record. UTF-16 may hold one of its own.
+    fn check_decoded(&self, record: &[u8], line: u64) -> Result<()> {
+        match self.encoding.filter(|encoding| ![UTF_16LE, UTF_16BE].contains(encoding)) {
+            Some(encoding) if memmem::find(record, "\u{fffd}".as_bytes()).is_some() => {
+                Err(self.file.at().line(line).error(format!(
+                    "it has bytes that are not {}; name the file's own encoding with --encoding",
+                    encoding.name()
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The same text, in which fields that `delimiter` separates may be quoted.
@@ -196,6 +207,7 @@ impl Records<'_> {
             _ => 0,
         };
         let range = self.unread.start..end;
+        self.text.check_decoded(&text[range.clone()], line)?;
         (self.unread.start, self.line) = (end, line + breaks);
         Ok(Some(Record { text, range, quotes: &self.quotes, stray_quote, offset, line, breaks }))
     }

@@ -36,24 +36,25 @@ struct Detail {
 }
 
 impl<'a> Text<'a> {
-    /// The records of a span that [`scan`] or [`Body::whole`] gave.
+    /// The records of a span that [`scan`] gave.
     pub(crate) fn records_of(self, span: &Span) -> Result<Records<'a>> {
         self.records(span.range.clone(), span.detail::<Detail>()?.line)
     }
 }
 
 impl Body<'_> {
-    /// One span of it all, which needs no scan.
-    pub(crate) fn whole(&self) -> Span {
-        self.span(self.start, u64::MAX, None)
-    }
-
-    fn span(&self, (start, line): (u64, u64), end: u64, rows: Option<u64>) -> Span {
+    fn span(&self, (start, line): (u64, u64), end: u64, rows: u64) -> Span {
         let file = self.text.file.clone();
         let bytes = if self.text.len().is_some() { end - start } else { file.size };
         let detail = json!(Detail { line, is_first: start == self.start.0 });
         // A stream is read to its very end, where its checksum is tested.
-        Span { file, range: start..self.text.len().map_or(u64::MAX, |_| end), bytes, rows, detail }
+        Span {
+            file,
+            range: start..self.text.len().map_or(u64::MAX, |_| end),
+            bytes,
+            rows: Some(rows),
+            detail,
+        }
     }
 }
 
@@ -173,7 +174,7 @@ pub(crate) fn scan<S: Scanner>(
                 None => (piece.scan(request, scanner(body), next)?, 0),
             };
             merge(scanned.scanner, body, lines_before)?;
-            spans.push(body.span(next, scanned.range.end, Some(scanned.rows)));
+            spans.push(body.span(next, scanned.range.end, scanned.rows));
             next = (scanned.range.end, next.1 + scanned.lines);
         }
     }

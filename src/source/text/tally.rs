@@ -108,10 +108,11 @@ impl Tally {
             reading => {
                 self.numbers += 1;
                 self.traits = self.traits | Traits::of(reading);
-                self.has_code |= matches!(
-                    (reading, cell),
-                    (Reading::Word, _) | (Reading::Whole(_), [b'0', _, ..])
-                );
+                self.has_code |= reading == Reading::Word
+                    || matches!(
+                        cell,
+                        [b'0', b'0'..=b'9', ..] | [b'+' | b'-', b'0', b'0'..=b'9', ..]
+                    );
             }
         }
     }

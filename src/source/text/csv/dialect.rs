@@ -8,10 +8,10 @@ use crate::source::text::records::Text;
 use crate::source::text::shown;
 use crate::source::{IngestOptions, Request};
 
-/// Each candidate, and how much it counts that it is there at all: tabs and semicolons are rare
-/// inside values, and spaces are common.
-const DELIMITERS: [(u8, f64); 5] =
-    [(b'\t', 0.3), (b';', 0.2), (b',', 0.0), (b'|', -0.05), (SPACES, -0.45)];
+/// Each candidate, and how much it counts that it is there at all: Hive's byte 1, tabs and
+/// semicolons are rare inside values, and spaces are common.
+const DELIMITERS: [(u8, f64); 6] =
+    [(1, 0.4), (b'\t', 0.3), (b';', 0.2), (b',', 0.0), (b'|', -0.05), (SPACES, -0.45)];
 
 pub(super) fn delimiter(text: Text<'_>, start: (u64, u64), options: &IngestOptions) -> Result<u8> {
     let is_usable = |byte: &u8| {

@@ -1,12 +1,13 @@
 //! What stands above the rows: titles, comments, and the names of the fields.
 
 use std::collections::HashSet;
+use std::ops::RangeInclusive;
 
 use super::sample::{Row, uncommented, usual_width};
 use crate::error::Result;
 use crate::source::text::cells::SPACES;
 use crate::source::text::number::{Notation, Reading};
-use crate::source::text::shown;
+use crate::source::text::{NOT_UTF8, shown};
 use crate::source::{IngestOptions, SourceFile};
 
 /// The top of one file.
@@ -30,6 +31,8 @@ pub(super) struct Expectation<'a> {
     pub(super) notation: &'a Notation,
     /// Whether an earlier file or cache had a header, which settles a case of doubt.
     pub(super) had_header: Option<bool>,
+    /// What the first file's header says, if this is a later one.
+    pub(super) names: Option<&'a [String]>,
     /// Whether the file is one of labels, whose count will show a row that was taken for a title.
     pub(super) as_labels: bool,
 }
@@ -71,8 +74,8 @@ pub(super) fn top(file: &SourceFile, rows: &[Row], expected: &Expectation<'_>) -
     let row = &rows[at];
     let mut names = Vec::new();
     for cell in row.iter().take(row.cells().filled()) {
-        let name = str::from_utf8(&cell)
-            .map_err(|_| file.at().line(row.start.1).error(super::read::NOT_UTF8))?;
+        let name =
+            str::from_utf8(&cell).map_err(|_| file.at().line(row.start.1).error(NOT_UTF8))?;
         names.push(name.trim().to_owned());
     }
     // NumPy writes a header as a comment.
@@ -193,6 +196,7 @@ impl<'a> Table<'a> {
             (Some(false), _) => return (None, None),
             (_, Some(at)) => return (Some(at), None),
             (Some(true), None) => return (Some(first), None),
+            (None, None) if self.repeats_names(row) => return (Some(first), None),
             (None, None) if self.numeric.is_empty() => {
                 let (numbers, words) = self.in_any_field(row);
                 let differ = HashSet::<_>::from_iter(row.iter().filter(|cell| !cell.is_empty()))
@@ -203,23 +207,29 @@ impl<'a> Table<'a> {
                 }
                 (true, "is text like the rows below it")
             }
-            (None, None)
-                if self.counts(row)
-                    && !self.rows.get(first + 1).is_none_or(|next| self.counts(next)) =>
-            {
+            (None, None) if self.counts_alone(first) => {
                 let is_named = self.in_numeric_fields(row).1 > 0 || row.cells().get(0).is_empty();
-                (is_named || self.has_only_fractions(first + 1), "counts upwards as a header may")
+                (
+                    is_named || self.has_only_fractions(first + 1),
+                    "has numbers in a sequence, as a header may",
+                )
             }
             (None, None) => return (None, None),
         };
         match had_header {
-            Some(had) => (had.then_some(first), None),
-            None if is_header => (Some(first), Some(as_names(why))),
-            None => (None, Some(as_row(why))),
+            Some(false) => (None, None),
+            had if had.unwrap_or(is_header) => (Some(first), Some(as_names(why))),
+            _ => (None, Some(as_row(why))),
         }
     }
 
-    /// The fullest of the rows above the first number that have a word where numbers belong.
+    fn repeats_names(&self, row: &Row) -> bool {
+        let cells = row.iter().take(row.cells().filled());
+        let cells = cells.map(|cell| String::from_utf8_lossy(&cell).trim().to_lowercase());
+        self.expected.names.is_some_and(|names| cells.eq(names.iter().map(|it| it.to_lowercase())))
+    }
+
+    /// Of the rows above the first number, the first with the most words where numbers belong.
     fn words_above_numbers(&self) -> Option<usize> {
         let is_data = |row: &Row| {
             let (numbers, words) = self.in_any_field(row);
@@ -243,7 +253,7 @@ impl<'a> Table<'a> {
         });
         let rank = |&(at, row): &(usize, &Row)| {
             let is_remark = row.text.starts_with(b"# ");
-            (self.fits(row), !is_remark, self.in_any_field(row).1, std::cmp::Reverse(at))
+            (self.fits(row), !is_remark, self.in_numeric_fields(row).1, std::cmp::Reverse(at))
         };
         candidates.max_by_key(rank).map(|(at, _)| at)
     }
@@ -264,12 +274,32 @@ impl<'a> Table<'a> {
         })
     }
 
-    /// Whether a row's numbers are 0, 1, 2 and so on, as pandas names fields, or are years in turn.
-    fn counts(&self, row: &Row) -> bool {
+    /// Whether a row's numbers run in a way that names do, and the next row's do not.
+    fn counts_alone(&self, at: usize) -> bool {
+        self.rows.get(at + 1).is_some_and(|next| {
+            let mut both = self.sequences(&self.rows[at]).into_iter().zip(self.sequences(next));
+            both.any(|(ours, theirs)| ours && !theirs)
+        })
+    }
+
+    /// Whether a row's numbers count from 0 or a year, are years in order, or go in even steps.
+    fn sequences(&self, row: &Row) -> [bool; 3] {
+        const YEARS: RangeInclusive<i64> = 1800..=2100;
         let readings = self.numeric.iter().map(|&field| Reading::plain(&row.cells().get(field)));
-        let numbers = Vec::from_iter(readings.filter(|reading| reading.is_number()));
-        let [Reading::Whole(first @ (0 | 1800..=2100)), _, ..] = numbers[..] else { return false };
-        numbers.iter().zip(first..).all(|(number, next)| *number == Reading::Whole(next))
+        let whole = |reading| match reading {
+            Reading::Whole(whole) => i32::try_from(whole).ok().map(i64::from),
+            _ => None,
+        };
+        let numbers = readings.filter(|reading| reading.is_number()).map(whole);
+        let numbers = numbers.collect::<Option<Vec<_>>>().unwrap_or_default();
+        let [first, second, ..] = numbers[..] else { return [false; 3] };
+        let (step, mut steps) = (second - first, numbers.windows(2).map(|pair| pair[1] - pair[0]));
+        let is_even = step != 0 && steps.clone().all(|it| it == step);
+        [
+            is_even && step == 1 && (first == 0 || YEARS.contains(&first)),
+            steps.all(|it| it.signum() * step > 0) && numbers.iter().all(|it| YEARS.contains(it)),
+            is_even && numbers.len() >= 4,
+        ]
     }
 
     /// Whether in some field many rows from `at` on are fractions, and none is whole.

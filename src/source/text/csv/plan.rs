@@ -9,6 +9,7 @@ use super::uses::{Field, Use};
 use crate::error::Result;
 use crate::schema::{Column, DType, Kind};
 use crate::source::fields::choices;
+use crate::source::shape::elements;
 use crate::source::text::number::Notation;
 use crate::source::text::tally::{Tally, Traits};
 use crate::source::{Choices, Request, classes};
@@ -149,10 +150,6 @@ fn settle(request: &Request<'_>, fields: &mut [Field]) -> usize {
         (0..start).chain(end..fields.len()).for_each(|at| fields[at].used = Use::Dropped);
     }
     fields[..end].iter().rposition(|field| field.used != Use::Dropped).map_or(0, |last| last + 1)
-}
-
-fn elements(shape: &[usize]) -> usize {
-    shape.iter().fold(1, |all, &size| size.saturating_mul(all))
 }
 
 /// The tensor of the numeric fields, if there are any.

@@ -16,12 +16,9 @@ use crate::source::text::cells::Cells;
 use crate::source::text::number::{Notation, Reading};
 use crate::source::text::records::{Record, Text};
 use crate::source::text::short::{GROUP, Shorts};
-use crate::source::text::{clipped, shown, spans};
+use crate::source::text::{NOT_UTF8, clipped, shown, spans};
 use crate::source::{Recipe, Sink, Span, classes};
 use crate::value::Number;
-
-pub(super) const NOT_UTF8: &str =
-    "it is not UTF-8; name the file's encoding with --encoding, such as latin1";
 
 /// What reading any span needs.
 #[derive(Serialize, Deserialize)]

@@ -85,7 +85,8 @@ pub(super) fn sample(
         && let Some(record) = records.next()?
     {
         let at = || text.file.at().line(record.line);
-        if rows.is_empty() && is_binary(&record.text[..record.text.len().min(4096)]) {
+        let head = record.text.iter().copied().take(4096).filter(|&byte| byte != delimiter);
+        if rows.is_empty() && is_binary(&Vec::from_iter(head)) {
             return Err(
                 at().error("it is not text; if it is UTF-16, give --encoding utf-16le or utf-16be")
             );

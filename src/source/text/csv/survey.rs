@@ -13,13 +13,13 @@ use super::sample::{Row, Size, is_blank, sample};
 use super::uses::{self, Field, Use};
 use crate::error::Result;
 use crate::source::classes::MAX_CLASSES;
+use crate::source::shape::check_label_shape;
 use crate::source::text::cells::Cells;
-use crate::source::text::check_label_shape;
 use crate::source::text::number::Notation;
 use crate::source::text::records::{Record, Text};
 use crate::source::text::spans::{self, Body, Scanner};
 use crate::source::text::tally::Tally;
-use crate::source::{Request, SourceFile, Span, Survey};
+use crate::source::{Like, Request, SourceFile, Span, Survey, paths};
 
 const NO_ROWS: &str = "it holds no rows";
 
@@ -30,10 +30,12 @@ pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
     let notation = dialect::notation(&rows, request)?;
     let had_header = request.like.choices.get("header").and_then(|header| header.as_bool());
     let as_labels = request.as_labels;
-    let expected = Expectation { options, delimiter, notation: &notation, had_header, as_labels };
+    let expected =
+        Expectation { options, delimiter, notation: &notation, had_header, names: None, as_labels };
     let first = top(&files[0], &rows, &expected)?;
-    let expected = Expectation { had_header: Some(first.names.is_some()), ..expected };
-    let bodies = bodies(files, &rows, &first, &expected)?;
+    let header = first.names.as_deref();
+    let expected = Expectation { had_header: Some(header.is_some()), names: header, ..expected };
+    let (bodies, later_doubt) = bodies(files, &rows, &first, &expected)?;
     if bodies.is_empty() {
         let advice = if options.header.is_none() {
             "; give --header no if its last line is one"
@@ -43,7 +45,7 @@ pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
         return Err(files[0].at().error(format!("{NO_ROWS} below its header{advice}")));
     }
 
-    let (header, width, rows) = (first.names.as_deref(), first.width, &rows[first.first_row..]);
+    let (width, rows) = (first.width, &rows[first.first_row..]);
     let filled = rows.iter().filter(|row| row.len() == width).map(|row| row.cells().filled());
     let least = filled.chain(header.map(<[_]>::len)).max().unwrap_or(width);
     let width = if ends_at(request, least) { least.max(1).min(width) } else { width };
@@ -54,11 +56,14 @@ pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
         scan(request, &bodies, shape, &notation, &mut fields)?;
 
     let keys = request.as_labels.then(|| uses::doubt_about_keys(&fields, &rows)).flatten();
+    warnings.extend(paths::doubt_about_partitions(files, fields.iter().map(|field| &field.name)));
     let Plan { columns, runs, least, mut choices, warnings: more } =
         Plan::new(request, fields, classes, least)?;
-    let doubts = first.doubt.into_iter().chain(keys);
+    let is_confirmed =
+        header.is_some_and(|names| had_header == Some(true) && is_known(request, names));
+    let doubts = first.doubt.filter(|_| !is_confirmed).into_iter().chain(keys);
     warnings.extend(doubts.map(|doubt| format!("{}: {doubt}", files[0].path.display())));
-    warnings.extend(more);
+    warnings.extend(later_doubt.into_iter().chain(more));
     if notation.mark == b',' && delimiter != b';' && options.decimal.is_none() {
         warnings.push("values such as 1,5 were read as numbers with a decimal comma; if they are lists, give --decimal . and --keep their field".into());
     }
@@ -86,6 +91,16 @@ pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
     })
 }
 
+/// Whether a header is like the earlier cache's. In a file of labels, their count will show that.
+fn is_known(request: &Request<'_>, names: &[String]) -> bool {
+    let Like { columns, choices } = request.like;
+    let earlier = columns.iter().flat_map(|column| column.fields.iter().chain([&column.name]));
+    let earlier =
+        earlier.map(String::as_str).chain(choices.get("label").and_then(|it| it.as_str()));
+    let earlier = HashSet::<_>::from_iter(earlier.map(str::to_lowercase));
+    request.as_labels || names.iter().any(|name| earlier.contains(&name.to_lowercase()))
+}
+
 /// Whether delimiters after the first `filled` fields must not count, since an option counts from
 /// the end, or an earlier cache had just that many.
 fn ends_at(request: &Request<'_>, filled: usize) -> bool {
@@ -110,18 +125,19 @@ fn first_sample<'a>(request: &Request<'a>) -> Result<(&'a [SourceFile], u8, Vec<
     Err(request.files[0].at().error(NO_ROWS))
 }
 
-/// Where each file's rows begin. Any file may have titles or a header, but headers must agree.
+/// Where each file's rows begin, and the first doubt about a later file's top. Any file may have
+/// titles or a header, but headers must agree.
 fn bodies<'a>(
     files: &'a [SourceFile],
     rows: &[Row],
     first: &Top,
     expected: &Expectation<'a>,
-) -> Result<Vec<Body<'a>>> {
+) -> Result<(Vec<Body<'a>>, Option<String>)> {
     let Expectation { options, delimiter, .. } = *expected;
     let body = |(at, file): (usize, &'a SourceFile)| {
         let text = Text::open(file, options)?.quoted(delimiter);
         // A sample that ends with the header may have been cut short there.
-        let body = |rows: &[Row], top: &Top| {
+        let body = |rows: &[Row], top: &Top| -> Result<_> {
             match (rows.get(top.first_row), rows.last()) {
                 (None, Some(header)) => Ok(sample(text, header.start, delimiter, Size::PAIR)?
                     .get(1)
@@ -131,11 +147,11 @@ fn bodies<'a>(
             .map(|start| start.map(|start| Body { text, start }))
         };
         if at == 0 {
-            return body(rows, first);
+            return Ok((body(rows, first)?, None));
         }
         let rows = sample(text, text.after(options.skip_rows)?, delimiter, Size::GLANCE)?;
         if rows.is_empty() {
-            return Ok(None);
+            return Ok((None, None));
         }
         let top = top(file, &rows, expected)?;
         if let Some((ours, theirs)) = top.names.as_ref().zip(first.names.as_ref()) {
@@ -151,10 +167,20 @@ fn bodies<'a>(
                 )));
             }
         }
-        body(&rows, &top)
+        let doubt = match (&top.names, &first.names) {
+            (Some(_), Some(_)) => None,
+            (Some(_), None) => Some(format!(
+                "line {} was left out as a header, though {} has none; give --header no if it is a row",
+                top.skip_rows + 1,
+                files[0].path.display()
+            )),
+            (None, _) => top.doubt.clone(),
+        };
+        Ok((body(&rows, &top)?, doubt.map(|doubt| format!("{}: {doubt}", file.path.display()))))
     };
-    let bodies: Vec<_> = files.par_iter().enumerate().map(body).collect();
-    bodies.into_iter().filter_map(Result::transpose).collect()
+    let found: Vec<Result<_>> = files.par_iter().enumerate().map(body).collect();
+    let (bodies, doubts): (Vec<_>, Vec<_>) = found.into_iter().collect::<Result<_>>()?;
+    Ok((bodies.into_iter().flatten().collect(), doubts.into_iter().flatten().next()))
 }
 
 /// What the scan found, besides the watched fields' tallies.
@@ -176,12 +202,6 @@ fn scan(
     let watched = fields.iter().enumerate().filter(|(_, field)| field.is_watched);
     let watched = Vec::from_iter(watched.map(|(at, field)| (at, field.used == Use::Classes)));
     let mut found = Found { classes: vec![BTreeSet::new(); fields.len()], ..Found::default() };
-    // A stream cannot be cut, so a matrix in one is not worth decompressing twice.
-    let is_matrix = watched.is_empty() && fields.iter().all(|field| field.used != Use::Text);
-    if is_matrix && bodies.iter().all(|body| body.text.len().is_none()) {
-        found.spans = bodies.iter().map(Body::whole).collect();
-        return Ok(found);
-    }
     watched.iter().for_each(|&(at, _)| fields[at].tally = Tally::default());
     let scanner = |body: &Body<'_>| Watch {
         file: body.text.file.clone(),
