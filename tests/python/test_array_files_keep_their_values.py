@@ -158,3 +158,15 @@ def test_raw_tokens_make_one_stream(tmp_path, cache):
     header = np.pad(np.int32([20240520, 1, len(tokens)]), (0, 253))
     (tmp_path / "llm.bin").write_bytes(header.tobytes() + tokens.tobytes())
     np.testing.assert_array_equal(rowmap.ingest(tmp_path / "llm.bin", cache)["data"], tokens)
+
+
+@pytest.mark.parametrize(
+    "names", [("test_data", "train_data"), ("data", "a_val"), ("test/0", "train/0")], ids=str
+)
+def test_a_folder_of_training_and_held_out_tokens_is_refused(tmp_path, cache, names):
+    for name in names:
+        path = tmp_path / "tokens" / f"{name}.bin"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(bytes(8))
+    with pytest.raises(rowmap.SourceError, match="would be mixed with training rows"):
+        rowmap.ingest(tmp_path / "tokens", cache, format="tokens", dtype="u16")

@@ -67,7 +67,28 @@ def test_rows_are_reshaped_retyped_and_transposed(from_arrays):
     ds = from_arrays(DATA, shape=(1, 4, 3), dtype=np.float32, layout="chw", transpose=True)
     assert_array_equal(ds["data"], DATA.swapaxes(1, 2)[:, None].astype("f4"), strict=True)
     assert ds["data"].layout == "chw"
-    assert from_arrays(DATA.reshape(50, 12), like=ds)["data"].shape == (50, 1, 4, 3)
+    with pytest.warns(rowmap.RowmapWarning, match="made with --transpose"):
+        flat = from_arrays(DATA.reshape(50, 12), like=ds)
+    assert_array_equal(flat["data"], DATA.reshape(50, 1, 4, 3))
+
+
+@pytest.mark.filterwarnings("error::rowmap.RowmapWarning")
+@pytest.mark.parametrize("width", [3, 4])
+def test_like_and_append_transpose_as_the_earlier_cache_did(from_arrays, tmp_path, width):
+    data, labels = DATA[:, :, :width], DATA[:, :2, :2]
+    train = from_arrays(data, labels, transpose=True)
+    test = from_arrays(data, labels, like=train)
+    assert_array_equal(test["data"], data.swapaxes(1, 2))
+    assert_array_equal(test["label"], labels)
+    more = write(tmp_path / "more.idx", idx(data.astype("u1")))
+    both = rowmap.ingest(more, from_arrays(data, like=test).path, append=True)
+    assert_array_equal(both["data"], np.concatenate([data, data]).swapaxes(1, 2))
+
+
+def test_a_file_of_labels_gives_whole_numbers_as_i64_and_floats_as_they_are(from_arrays):
+    for dtype, stored in [("u1", "i8"), ("f4", "f4")]:
+        labels = from_arrays(DATA, np.arange(50, dtype=dtype))["label"]
+        assert_array_equal(labels, np.arange(50, dtype=stored), strict=True)
 
 
 def test_a_value_that_does_not_fit_is_named_or_skipped_with_its_label(from_arrays):

@@ -2,14 +2,14 @@
 
 use std::io::Read;
 
-use crate::error::{At, Result};
+use crate::error::Result;
 use crate::schema::{DType, Layout};
 use crate::source::table::{self, Chunk, Fault, Field, Holds, Level, Table, Take, Values};
-use crate::source::{BATCH_BYTES, IngestOptions, Probe, Request, SourceFile, Span, Survey};
+use crate::source::text::text_of;
+use crate::source::{BATCH_BYTES, IngestOptions, Probe, Request, SourceFile, Span, Survey, paths};
 
 const SHAPE: [usize; 3] = [3, 32, 32];
 const PIXELS: usize = 3 * 32 * 32;
-const MAX_NAMES_BYTES: u64 = 1 << 16;
 
 struct Label {
     field: &'static str,
@@ -53,9 +53,9 @@ impl Label {
     fn field(&self, rows: &SourceFile) -> Result<Field> {
         let mut field = Field::new(self.field, Holds::Numbers(DType::I64), Vec::new());
         let Some(file) = self.names_file(rows) else { return Ok(field) };
-        let mut text = String::new();
-        file.open()?.take(MAX_NAMES_BYTES).read_to_string(&mut text).at(&file.path)?;
-        let names = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+        let text = text_of(&file.probe()?.head).unwrap_or_default();
+        let text = String::from_utf8(text).map_err(|problem| file.at().error(problem))?;
+        let names = text.lines().map(str::trim);
         field.about.classes = names.filter(|name| !name.is_empty()).map(Into::into).collect();
         match field.about.classes.len() {
             found if found == self.classes => Ok(field),
@@ -147,7 +147,7 @@ impl Table for Cifar {
     }
 
     fn annotate(&self, request: &Request<'_>, survey: &mut Survey) -> Result<()> {
-        survey.warnings.extend(super::mixed_splits(request.files)?);
+        paths::refuse_folder_of_splits(request.files)?;
         let names = |file| self.labels.iter().filter_map(move |label| label.names_file(file));
         survey.companions.extend(request.files.iter().flat_map(names));
         Ok(())

@@ -1,23 +1,37 @@
 //! Reading a dense array that follows a header.
 
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::elements::{Array, Elements};
 use crate::error::{Error, Result};
 use crate::schema::{Column, DType, Layout};
+use crate::source::shape::elements;
 use crate::source::{Input, Recipe, Request, Sink, SourceFile, Span, Survey};
 use crate::value::arrow::{Parts, record_batch};
 use crate::value::{Buffer, Rounding, convert};
 
 pub(super) const OPTIONS: &[&str] = &["shape", "dtype", "layout", "transpose"];
 
+#[derive(Serialize, Deserialize)]
+struct Detail {
+    array: Array,
+    is_transposed: bool,
+}
+
 impl Array {
+    /// Whether its rows' last two axes are swapped: as asked, or as the earlier cache's were.
+    fn is_transposed(&self, request: &Request<'_>) -> bool {
+        request.options.transpose
+            || (request.like.choices.contains_key("transpose") && self.shape.len() >= 2)
+    }
+
     /// The column that its rows become.
     fn column(&self, request: &Request<'_>, file: &SourceFile) -> Result<Column> {
         let (options, name) = (request.options, if request.as_labels { "label" } else { "data" });
         let like = request.like_column(name);
         let mut own = self.shape.clone();
-        if options.transpose {
+        if self.is_transposed(request) {
             let [.., height, width] = &mut own[..] else {
                 return Err(Error::usage(format!(
                     "--transpose needs rows of two axes or more, not {own:?}"
@@ -25,8 +39,6 @@ impl Array {
             };
             std::mem::swap(height, width);
         }
-        let elements =
-            |shape: &[usize]| shape.iter().fold(1usize, |all, &size| all.saturating_mul(size));
         // Only a flat row takes another's shape unasked: between any others, axes may be in another order.
         let earlier = like.map(|like| &like.shape).filter(|shape| shape.len().min(own.len()) <= 1);
         let shape = options.shape.as_ref().or(earlier).unwrap_or(&own);
@@ -39,7 +51,7 @@ impl Array {
         let dtype = options.dtype.or(like.map(|like| like.dtype));
         let dtype = dtype.unwrap_or(if whole_labels { DType::I64 } else { self.dtype });
         let layout = options.layout.or(like.and_then(|like| like.layout));
-        if options.transpose && layout == Some(Layout::Hwc) && own.len() > 2 {
+        if self.is_transposed(request) && layout == Some(Layout::Hwc) && own.len() > 2 {
             return Err(Error::usage(
                 "--transpose swaps the last two axes, so it cannot be used with --layout hwc",
             ));
@@ -54,7 +66,7 @@ pub(super) fn survey(
     request: &Request<'_>,
     header: impl Fn(&SourceFile, &mut Input) -> Result<Array>,
 ) -> Result<Survey> {
-    let mut survey = Survey::default();
+    let (mut survey, mut all_transposed) = (Survey::default(), true);
     for file in request.files {
         let mut input = file.open()?;
         let array = header(file, &mut input)?;
@@ -74,24 +86,29 @@ pub(super) fn survey(
         let row_bytes =
             (array.row_bytes() / array.dtype.size() * survey.columns[0].dtype.size()) as u64;
         let step = if compressed { array.rows } else { request.span_bytes / row_bytes }.max(1);
+        let is_transposed = array.is_transposed(request);
+        all_transposed &= is_transposed;
+        let detail = json!(Detail { array: array.clone(), is_transposed });
         // A file of no rows still has a span, so that what follows its header is checked.
         survey.spans.extend((0..array.rows.max(1)).step_by(step as usize).map(|start| {
             let rows = step.min(array.rows - start);
             let (range, bytes) = (start..start + rows, rows.saturating_mul(row_bytes));
-            Span { file: file.clone(), range, bytes, rows: Some(rows), detail: json!(array) }
+            Span { file: file.clone(), range, bytes, rows: Some(rows), detail: detail.clone() }
         }));
         request.advance(file.size)?;
     }
+    survey.choices.extend(all_transposed.then(|| ("transpose".into(), json!(true))));
     Ok(survey)
 }
 
 pub(super) fn read(recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<()> {
-    let (array, file, column) = (span.detail::<Array>()?, &span.file, &recipe.columns[0]);
+    let Detail { array, is_transposed } = span.detail()?;
+    let (file, column) = (&span.file, &recipe.columns[0]);
     let step = (array.batch_bytes() / array.row_bytes().max(column.item_bytes())).max(1);
     let mut elements = Elements::open(file, &array, span.range.start)?;
     for start in span.range.clone().step_by(step) {
         let mut rows = elements.rows(step.min((span.range.end - start) as usize))?;
-        if recipe.options.transpose {
+        if is_transposed {
             transpose(&array, rows.to_mut());
         }
         let mut bad_row = |row: usize, problem: String| {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Location, Result};
 use crate::schema::DType;
-use crate::source::{BATCH_BYTES, Input, SourceFile};
+use crate::source::{BATCH_BYTES, Input, SourceFile, shape};
 use crate::value::Buffer;
 
 const MAX_ROW_BYTES: u64 = 1 << 30;
@@ -29,10 +29,8 @@ pub(super) struct Array {
     /// Where the elements begin.
     pub(super) offset: u64,
     /// Each row is a string, padded with zeros: code points if `u32`, and else bytes.
-    #[serde(default)]
     pub(super) is_string: bool,
     /// The deflated stream that it lies in, if it does.
-    #[serde(default)]
     pub(super) deflated: Option<Deflated>,
 }
 
@@ -51,7 +49,7 @@ impl Array {
     }
 
     pub(super) fn row_bytes(&self) -> usize {
-        self.shape.iter().fold(self.dtype.size(), |bytes, &size| bytes.saturating_mul(size))
+        shape::elements(&self.shape).saturating_mul(self.dtype.size())
     }
 
     /// How many bytes of rows to read at a time.

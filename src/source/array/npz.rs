@@ -8,21 +8,17 @@ use serde_json::json;
 use zip::{CompressionMethod, ZipArchive};
 
 use super::elements::{Array, Deflated, Elements};
-use super::{npy, scipy};
+use super::numpy::{self, Member, names, strings};
+use super::scipy;
 use crate::error::{At, Error, Result};
 use crate::schema::DType;
 use crate::source::table::{self, Chunk, Fault, Field, Holds, Level, Table, Take, Values};
 use crate::source::{IngestOptions, Probe, Request, SourceFile, Span};
-use crate::value::Buffer;
 
 /// Each is read through a file handle of its own.
 const MAX_ARRAYS: usize = 256;
-const MAX_NAMES_BYTES: u64 = 256 << 20;
 
 pub(super) struct Npz;
-
-/// An array and its name, or why it cannot be read.
-pub(super) type Member = (String, Result<Array, String>);
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Detail {
@@ -33,8 +29,8 @@ pub(super) enum Detail {
 /// A lone .npy file counts as an archive of one array, `data`.
 fn members(file: &SourceFile, request: &Request<'_>) -> Result<Vec<Member>> {
     let probe = file.probe()?;
-    if probe.head.starts_with(npy::MAGIC) {
-        let array = npy::header(file, &file.at(), &mut file.open()?)?;
+    if probe.head.starts_with(numpy::MAGIC) {
+        let array = numpy::header(file, &file.at(), &mut file.open()?)?;
         array.check(&file.at(), probe.size, probe.size.is_none())?;
         return Ok(vec![("data".into(), Ok(array))]);
     } else if probe.size.is_none() {
@@ -59,7 +55,7 @@ fn members(file: &SourceFile, request: &Request<'_>) -> Result<Vec<Member>> {
         let (at, start) = (file.at().field(&name), member.data_start().unwrap_or(0));
         let deflated = (member.compression() != CompressionMethod::Stored)
             .then(|| Deflated { start, crc: member.crc32() });
-        let array = npy::header(file, &at, &mut member).and_then(|array| {
+        let array = numpy::header(file, &at, &mut member).and_then(|array| {
             array.check(&at, Some(member.size()), deflated.is_some())?;
             let offset = array.offset + if deflated.is_some() { 0 } else { start };
             Ok(Array { deflated, offset, ..array })
@@ -78,38 +74,6 @@ fn members(file: &SourceFile, request: &Request<'_>) -> Result<Vec<Member>> {
         Ok((name, array))
     };
     (0..count).map(member).collect()
-}
-
-/// Rows of NumPy's strings without their padding.
-pub(super) fn strings(array: &Array, rows: &Buffer<'_>, mut bad: impl FnMut(usize)) -> Values {
-    let (mut bytes, mut offsets) = (Vec::new(), vec![0]);
-    for (number, row) in rows.chunks_exact(array.row_bytes()).enumerate() {
-        let length = row.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
-        let row = &row[..length.next_multiple_of(array.dtype.size())];
-        if array.dtype == DType::U8 {
-            bytes.extend_from_slice(row);
-        } else {
-            let points =
-                row.as_chunks().0.iter().map(|&point| char::from_u32(u32::from_le_bytes(point)));
-            match points.collect::<Option<String>>() {
-                Some(text) => bytes.extend(text.into_bytes()),
-                None => bad(number),
-            }
-        }
-        offsets.push(bytes.len() as i64);
-    }
-    Values::new(offsets.len() - 1, vec![Level::offsets(offsets)], DType::U8, bytes.into())
-}
-
-/// All of a small array of strings.
-pub(super) fn names(file: &SourceFile, array: &Array) -> Result<Vec<String>> {
-    if !array.is_string || array.rows.saturating_mul(array.row_bytes() as u64) > MAX_NAMES_BYTES {
-        return Ok(Vec::new());
-    }
-    let mut elements = Elements::open(file, array, 0)?;
-    let values = strings(array, &elements.rows(array.rows as usize)?, |_| ());
-    let name = |row| String::from_utf8_lossy(values.bytes(row).unwrap_or_default()).into();
-    elements.finish().map(|()| (0..values.rows).map(name).collect())
 }
 
 fn field((name, array): &Member) -> Field {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::elements::{Array, Elements};
-use super::npz::{self, Member};
+use super::numpy::{self, Member};
 use crate::error::{Error, Result};
 use crate::schema::DType;
 use crate::source::table::{Chunk, Field, Holds, Level, Take, Values};
@@ -78,7 +78,7 @@ impl Matrix {
         }
         let (shape, data) = (whole(file, &shape, DType::U64)?, array("data"));
         let (rows, width) = (shape.cast::<u64>()[0], shape.cast::<u64>()[1]);
-        let order = match &npz::names(file, &format)?.concat()[..] {
+        let order = match &numpy::names(file, &format)?.concat()[..] {
             "csr" => Order::Csr { indptr: array("indptr")?, indices: array("indices")? },
             "csc" => Order::Csc { indptr: array("indptr")?, indices: array("indices")? },
             "coo" => Order::Coo { row: array("row")?, col: array("col")? },

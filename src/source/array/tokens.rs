@@ -6,7 +6,7 @@ use super::dense;
 use super::elements::Array;
 use crate::error::{Error, Result};
 use crate::schema::DType;
-use crate::source::{Format, Input, Probe, Recipe, Request, Sink, SourceFile, Span, Survey};
+use crate::source::{Format, Input, Probe, Recipe, Request, Sink, SourceFile, Span, Survey, paths};
 
 const LLM_C_HEADER_BYTES: u64 = 1024;
 
@@ -28,7 +28,7 @@ fn header(request: &Request<'_>, file: &SourceFile, input: &mut Input) -> Result
     input.by_ref().take(12).read_to_end(&mut head).map_err(unreadable)?;
     let (dtype, bytes, offset) = match (llm_c(&head), options.dtype.or(like.map(|it| it.dtype))) {
         (Some((dtype, count)), _) => (dtype, count * dtype.size() as u64, LLM_C_HEADER_BYTES),
-        _ if head.starts_with(super::npy::MAGIC) => {
+        _ if head.starts_with(super::numpy::MAGIC) => {
             return Err(file
                 .at()
                 .error("it is a .npy file, whose header is no tokens; leave out --format"));
@@ -85,9 +85,8 @@ impl Format for Tokens {
     }
 
     fn survey(&self, request: &Request<'_>) -> Result<Survey> {
-        let mut survey = dense::survey(request, |file, input| header(request, file, input))?;
-        survey.warnings.extend(super::mixed_splits(request.files)?);
-        Ok(survey)
+        paths::refuse_folder_of_splits(request.files)?;
+        dense::survey(request, |file, input| header(request, file, input))
     }
 
     fn read(&self, recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<()> {
