@@ -285,3 +285,29 @@ def test_labels_for_files_that_sort_against_their_numbers(tmp_path, name, is_dou
     np.save(tmp_path / "labels.npy", np.arange(11))
     _, warned = ingest(folder, tmp_path / "cache", labels=tmp_path / "labels.npy")
     assert ('"10.png" is read before "2.png"' in warned) == is_doubtful
+
+
+@pytest.mark.parametrize("pattern", ["*", "*/img", "*/img/*.png"])
+def test_class_folders_that_each_have_a_subfolder_of_one_name(tmp_path, pattern):
+    names = ["cats/img/a.png", "cats/img/b.png", "dogs/img/c.png"]
+    folder = write_files(tmp_path / "in", {name: picture(0) for name in names})
+    ds, warned = ingest(folder / pattern, tmp_path / "cache")
+    assert (ds.classes, column(ds, "label"), warned) == (["cats", "dogs"], [0, 0, 1], "")
+
+
+def test_several_folders_of_class_folders_get_a_warning_unless_like_knows_them(pets, tmp_path):
+    names = ["monday/Dog/a.png", "monday/cat/b.png", "sunday/cat/c.png"]
+    days = write_files(tmp_path / "days", {name: picture(0) for name in names})
+    ds, warned = ingest(days / "*", tmp_path / "cache")
+    assert column(ds, "label") == [0, 1, 1] and "subfolders were read as the classes" in warned
+    for at, (pattern, labels) in enumerate([("*", [0, 1, 1]), ("*/cat", [1, 1])]):
+        alike, warned = ingest(days / pattern, tmp_path / f"alike{at}", like=ds.path)
+        assert (alike.classes, column(alike, "label"), warned) == (["Dog", "cat"], labels, "")
+
+
+def test_a_flat_folder_is_one_class_of_an_earlier_cache(pets, tmp_path):
+    train, _ = ingest(pets, tmp_path / "train")
+    flat = write_files(tmp_path / "unsorted", {"x.png": picture(0)})
+    ds, warned = ingest(flat, tmp_path / "a", like=train.path)
+    assert column(ds, "label") == [2] and '"unsorted"' in warned
+    assert list(ingest(flat, tmp_path / "b", like=train.path, drop="label")[0].columns) == ["data"]

@@ -182,3 +182,12 @@ def test_random_damage_gives_the_same_rows_however_the_file_is_cut(tmp_path):
             found.append((list(ds), skipped(ds)))
         assert found[0] == found[1] and len(found[0][0]) >= 3
         assert all(row["data"] == IMAGES[row["label"]] for row in found[0][0])
+
+
+def test_two_members_that_would_be_the_label_are_named(tmp_path):
+    members = [("a.png", IMAGES[0]), ("a.cls", b"3"), ("a.label", b"cat")]
+    path = write_tar(tmp_path / "a.tar", members)
+    with pytest.raises(rowmap.SourceError, match=r"both \.cls and \.label.*--drop"):
+        ingest(path, tmp_path / "cache")
+    assert column(ingest(path, tmp_path / "cache", drop="label")[0], "label") == [3]
+    assert ingest(path, tmp_path / "cache", drop="cls")[0].classes == ["cat"]

@@ -13,24 +13,15 @@ use super::{OPTIONS, chosen, is_image_extension, text_column};
 use crate::decode;
 use crate::error::{Error, Result};
 use crate::schema::Column;
-use crate::source::{Format, Probe, Recipe, Request, Sink, SourceFile, Span, Survey, classes};
+use crate::source::shape::check_label_shape;
+use crate::source::{
+    Format, Probe, Recipe, Request, Sink, SourceFile, Span, Survey, classes, paths,
+};
 
 /// Opening a file takes about as long as copying this many bytes.
 const OPENING_BYTES: u64 = 4 << 10;
 /// What [`decode::is_image`] needs.
 pub(super) const HEAD_BYTES: u64 = 32;
-const SPLITS: &[&str] = &[
-    "train",
-    "training",
-    "trainval",
-    "test",
-    "testing",
-    "val",
-    "valid",
-    "validation",
-    "dev",
-    "eval",
-];
 
 pub(super) struct Images;
 
@@ -87,24 +78,50 @@ fn folder_name(file: &SourceFile, levels: usize) -> Option<String> {
     file.path.ancestors().nth(levels)?.file_name().map(spelt)
 }
 
+/// For each file, the name of its folder in some sense, if it has such a folder.
+type Names = Vec<Option<String>>;
+
+fn vary(names: &Names) -> bool {
+    let mut names = names.iter().flatten();
+    names.next().is_some_and(|first| names.any(|name| name != first))
+}
+
+/// If several folders were given, or their files: the nearest names that tell those apart.
+fn given_names(files: &[SourceFile]) -> Option<Names> {
+    let given = |at: usize| files[at].path.ancestors().nth(files[at].depth.max(1));
+    (1..files.len()).find(|&at| given(at) != given(0))?;
+    let names = |up| Names::from_iter(files.iter().map(|it| folder_name(it, it.depth.max(1) + up)));
+    (0..).map(names).take_while(|names| !names.contains(&None)).find(vary)
+}
+
 /// Each file's class, if there are classes: its folder just below the one that was given. Where
-/// most have no such folder, the class folders themselves may have been given, or their files.
-fn class_names(request: &Request<'_>) -> Option<Vec<Option<String>>> {
-    let files = request.files.iter();
-    let nested = files.clone().filter(|file| file.depth > 1).count();
-    if nested * 2 <= files.len() {
-        let names = Vec::from_iter(files.clone().map(|file| folder_name(file, file.depth.max(1))));
-        let continues = request.like_column("label").is_some_and(|like| !like.classes.is_empty());
-        if (continues && nested == 0) || names.iter().any(|name| *name != names[0]) {
-            return Some(names);
+/// most have no such folder, or all have the same, the class folders themselves may have been given.
+fn class_names(request: &Request<'_>, warnings: &mut Vec<String>) -> Option<Names> {
+    let files = request.files;
+    let nested = files.iter().filter(|file| file.depth > 1).count();
+    let own = |file: &SourceFile| match file.depth {
+        0 | 1 => folder_name(file, 1).filter(|_| nested == 0),
+        depth => folder_name(file, depth - 1),
+    };
+    let (own, is_deep) = (Names::from_iter(files.iter().map(own)), nested * 2 > files.len());
+    let earlier = request.like_column("label").map(classes::ids).unwrap_or_default();
+    let is_known = own.iter().flatten().all(|name| earlier.contains_key(&name[..]));
+    match given_names(files) {
+        _ if is_known && (is_deep || nested == 0) => Some(own),
+        Some(_) if is_deep && vary(&own) => {
+            warnings.push(
+                "several folders were given, and their subfolders were read as the classes; if the \
+                 folders themselves are, give the one that holds them"
+                    .into(),
+            );
+            Some(own)
         }
+        given => given.or((nested > 0 || !earlier.is_empty()).then_some(own)),
     }
-    let below = |file: &SourceFile| folder_name(file, Some(file.depth).filter(|&it| it > 1)? - 1);
-    (nested > 0).then(|| files.map(below).collect())
 }
 
 fn doubts(classes: &[String]) -> Option<String> {
-    let splits = Vec::from_iter(classes.iter().filter(|it| SPLITS.contains(&&*it.to_lowercase())));
+    let splits = Vec::from_iter(classes.iter().filter(|it| paths::is_split(&it.to_lowercase())));
     if !splits.is_empty() {
         return Some(format!(
             "the folders {splits:?} are named like splits, but were read as classes; if they are \
@@ -168,15 +185,12 @@ impl Format for Images {
         let (storing, data) = Storing::new(request)?;
         let (mut survey, chosen) = (storing.survey(), chosen(request, &["path"])?);
         survey.columns.extend(chosen.contains(&"data").then_some(data));
-        let ids = match chosen.contains(&"label").then(|| class_names(request)).flatten() {
+        let names = chosen.contains(&"label").then(|| class_names(request, &mut survey.warnings));
+        let ids = match names.flatten() {
             Some(names) => classify(&mut survey, request, &names)?,
             None => vec![Some(0); request.files.len()],
         };
-        if request.options.label_shape.is_some() && request.options.labels.is_none() {
-            return Err(Error::usage(
-                "a class folder is one label, so --label-shape needs --labels",
-            ));
-        }
+        check_label_shape(request.options)?;
         survey.columns.extend(chosen.contains(&"path").then(|| text_column("path")));
         for (file, id) in request.files.iter().zip(ids) {
             survey.spans.extend(id.map(|id| Span { detail: json!(id), ..span_of(file, storing) }));

@@ -12,7 +12,7 @@ use super::storing::Storing;
 use super::{chosen, folder, text_column};
 use crate::error::{Error, Result};
 use crate::schema::{Column, DType};
-use crate::source::text::shown;
+use crate::source::text::{NOT_UTF8, shown};
 use crate::source::{Format, OnError, Probe, Recipe, Request, Sink, SourceFile, Span, Survey};
 
 const WAY_OUT: &str = "mend it, or leave such lines out with --on-error skip";
@@ -39,8 +39,7 @@ enum Detail {
 
 impl<'a> Entry<'a> {
     fn parse(line: &'a [u8]) -> Result<Self, String> {
-        let text = str::from_utf8(line)
-            .map_err(|_| "it is not UTF-8; name its encoding with --encoding, such as latin1")?;
+        let text = str::from_utf8(line).map_err(|_| NOT_UTF8)?;
         let misshapen = || {
             let line = shown(line);
             format!(

@@ -10,7 +10,8 @@ mod storing;
 mod stream;
 mod webdataset;
 
-pub(super) use self::storing::Storing;
+pub(super) use self::rows::join;
+pub(super) use self::storing::{DECODED_WEIGHT, Storing};
 use super::{Format, Request, fields};
 use crate::error::Result;
 use crate::schema::{Column, DType, Kind};

@@ -121,7 +121,7 @@ impl<'a> Rows<'a> {
 }
 
 /// Lays a column's cells end to end.
-fn join(column: &Column, cells: Vec<Option<Vec<u8>>>) -> Parts {
+pub(in crate::source) fn join(column: &Column, cells: Vec<Option<Vec<u8>>>) -> Parts {
     let (is_tensor, item) = (column.kind == Kind::Tensor, column.item_bytes());
     let nulls = cells.contains(&None).then(|| cells.iter().map(Option::is_some).collect());
     let null = || vec![0; if is_tensor { item } else { 0 }];

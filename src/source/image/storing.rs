@@ -13,7 +13,7 @@ use crate::source::{Request, Survey};
 
 const JPEG_QUALITY: u8 = 95;
 /// About how many times larger a photograph's pixels are than its file.
-const DECODED_WEIGHT: u64 = 8;
+pub(in crate::source) const DECODED_WEIGHT: u64 = 8;
 
 /// The settings of every image source.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

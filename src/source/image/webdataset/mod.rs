@@ -17,6 +17,7 @@ use super::storing::Storing;
 use super::stream::{Cuts, Stream};
 use crate::error::{Error, Location, Result};
 use crate::schema::{Column, DType, Kind};
+use crate::source::shape::check_label_shape;
 use crate::source::text::shown;
 use crate::source::{
     Format, OnError, Probe, Recipe, Request, Sink, SourceFile, Span, Survey, classes,
@@ -164,12 +165,7 @@ impl Format for WebDataset {
     }
 
     fn survey(&self, request: &Request<'_>) -> Result<Survey> {
-        let options = request.options;
-        if options.label_shape.is_some() && options.labels.is_none() {
-            return Err(Error::usage(
-                "a tar's member is one label, so --label-shape needs --labels",
-            ));
-        }
+        check_label_shape(request.options)?;
         let (storing, data) = Storing::new(request)?;
         let (mut survey, mut tally) = (storing.survey(), Tally::default());
         let scans: Vec<_> =

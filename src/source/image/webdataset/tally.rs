@@ -188,6 +188,15 @@ impl Tally {
 
         let images = image_fields(&fields, self.has_pairs);
         fields.retain(|name, _| !images.contains(name));
+        let sources = [("data", images.first()), ("label", label.as_ref().map(|(name, _)| name))];
+        for (column, source) in sources {
+            if let Some((source, field)) = source.zip(fields.get(column)) {
+                return Err(request.files[0].at().field(&field.example).error(format!(
+                    "the samples have both .{source} and .{column}, and each would be the column \
+                     {column:?}; leave one out with --drop"
+                )));
+            }
+        }
         if !images.is_empty() {
             survey.choices.insert("data".into(), json!(images));
             survey.columns.push(data);
