@@ -3,6 +3,7 @@ import json
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 from tables import columns_of
 
@@ -90,7 +91,7 @@ def test_lists_are_ragged_unless_a_shape_is_given(ingest):
         ('{"x": 1}{"x": 2}', "the end of the line"),
         ("7", "it is a number, and a row is an object"),
         ('{"x": ' + "[" * 100_000, "nested deeper than the limit of 64"),
-        (b'{"s": "\xe9"}', "not UTF-8; name its --encoding"),
+        (b'{"s": "\xe9"}', "not UTF-8; .* --encoding"),
     ],
     ids=lambda value: repr(value[:20]),
 )
@@ -143,3 +144,17 @@ def test_names_that_are_nearly_one_come_with_a_warning(ingest, line, warning):
 
 def test_another_encoding_can_be_named(ingest):
     assert ingest('{"s": "é"}'.encode("latin1"), encoding="latin1")[0] == {"s": "é"}
+
+
+@pytest.mark.filterwarnings("error::rowmap.RowmapWarning")
+def test_a_table_that_was_saved_as_one_object_names_the_way_to_save_it(ingest):
+    advice, frame = 'orient="records", lines=True', pd.DataFrame({"x": [1, 2], "y": [3, 4]})
+    for text in [frame.to_json(), frame.to_json(orient="index"), json.dumps(frame.to_dict("list"))]:
+        with pytest.warns(rowmap.RowmapWarning, match=advice):
+            assert len(ingest(text, "rows.json")) == 1
+    for shape in [(20_000, 1), (10_000, 8)]:
+        with pytest.raises(rowmap.SourceError, match=advice):
+            ingest(pd.DataFrame(np.zeros(shape, int)).to_json(), "rows.json")
+    records = ingest(frame.to_json(orient="records", lines=True))
+    assert columns_of(records) == frame.to_dict("list")
+    assert len(ingest('{"x": [1]}\n{"x": [2]}')) == 2

@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import random
+from contextlib import nullcontext
 
 import numpy as np
 import polars as pl
@@ -348,3 +349,65 @@ def test_a_folder_that_hugging_face_saved(tmp_path):
         (folder / name).write_text(json.dumps({"a": 1}, indent=2))
     with pytest.warns(rowmap.RowmapWarning, match="passed over"):
         assert columns_of(rowmap.ingest(folder, tmp_path / "cache")) == {"x": [1]}
+
+
+@pytest.mark.parametrize(
+    "groups",
+    [
+        [[f"{group}-{at}" for at in range(100)] for group in range(3)],
+        [[str(at) for at in range(128)]],
+        [[True, False], [False]],
+    ],
+    ids=["more than keys count", "as many as keys count", "bools"],
+)
+def test_row_groups_may_each_have_a_dictionary_of_their_own(tmp_path, groups):
+    def group(values):
+        coded = pa.DictionaryArray.from_arrays(pa.array(range(len(values)), pa.int8()), values)
+        return pa.table({"c": coded, "s": pa.StructArray.from_arrays([coded], ["c"])})
+
+    with pq.ParquetWriter(tmp_path / "t.parquet", group(groups[0]).schema) as writer:
+        for values in groups:
+            writer.write_table(group(values))
+    values = [value for values in groups for value in values]
+    dataset = rowmap.ingest(tmp_path / "t.parquet", tmp_path / "cache")
+    assert columns_of(dataset) == {"c": values, "s.c": values}
+
+
+@pytest.mark.parametrize("kind", ["parquet", "arrow"])
+def test_a_whole_decimal_past_i64_is_a_bad_row(ingest, kind):
+    whole = pa.decimal128(38, 0)
+    columns = {
+        "n": pa.array([None, 2**63, 2**63 - 1, 4], whole),
+        "list": pa.array([[1, 2], [], [3], [5, -(2**70)]], pa.list_(whole)),
+    }
+    with pytest.raises(rowmap.SourceError, match='record 1, field "n": .* does not fit i64'):
+        ingest(columns, kind)
+    with pytest.raises(rowmap.SourceError, match='record 3, field "list": .* does not fit i64'):
+        ingest(columns, kind, drop="n")
+    with pytest.warns(rowmap.RowmapWarning, match="2 bad rows"):
+        dataset = ingest(columns, kind, on_error="skip")
+    assert columns_of(dataset) == {"n": [None, 2**63 - 1], "list": [[1, 2], [3]]}
+
+
+@pytest.mark.filterwarnings("error::rowmap.RowmapWarning")
+@pytest.mark.parametrize("write", ["write_parquet", "write_csv"])
+@pytest.mark.parametrize(
+    "names, warning",
+    [
+        (["year=2020/part", "year=2021/part"], '"year" is only in the names of folders'),
+        (["test-00000-of-00001", "train-00000-of-00001"], "test-0.* is mixed with training"),
+        (["train/data-0", "validation/data-0"], "validation/data-0.* is mixed with training"),
+        (["x=1/part", "x=2/part"], None),
+        (["test-data-0", "test-data-1"], None),
+    ],
+)
+def test_what_only_the_paths_say_gets_a_warning(tmp_path, write, names, warning):
+    folder = tmp_path / "run=7" / "train"
+    paths = [folder / f"{name}.{write.removeprefix('write_')}" for name in names]
+    for at, path in enumerate(paths):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        getattr(pl.DataFrame({"x": [at + 1]}), write)(path)
+    for at, source in enumerate([folder, paths]):
+        with pytest.warns(rowmap.RowmapWarning, match=warning) if warning else nullcontext():
+            dataset = rowmap.ingest(source, tmp_path / f"cache{at}", label="x")
+        assert columns_of(dataset) == {"label": [1, 2]}

@@ -7,6 +7,7 @@ use super::{Feed, images};
 use crate::error::{Error, Location, Result};
 use crate::schema::{Column, DType, Kind};
 use crate::source::fields::{self, Role};
+use crate::source::shape::elements;
 use crate::source::{IngestOptions, Request};
 
 /// Each field's role. The name of a struct stands for all of its members.
@@ -116,7 +117,7 @@ fn follow_order<'a>(
 }
 
 fn reshape(column: &mut Column, shape: &[usize], flag: &str) -> Result<()> {
-    let elements = shape.iter().fold(1usize, |all, &size| all.saturating_mul(size));
+    let elements = elements(shape);
     match column.kind {
         Kind::Tensor if elements == column.item_elements() => {}
         Kind::Ragged if elements.is_multiple_of(column.item_elements()) => {}

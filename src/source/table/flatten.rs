@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Int32Type, UInt8Type};
+use arrow_array::types::{Int32Type, Int64Type, UInt8Type};
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_buffer::{Buffer, NullBuffer};
 use arrow_cast::{CastOptions, cast_with_options};
@@ -257,11 +257,18 @@ fn fill(
         Boolean => {
             (DType::Bool, cast(array, &UInt8)?.as_primitive::<UInt8Type>().values().inner().clone())
         }
+        Decimal32(_, 0) | Decimal64(_, 0) | Decimal128(_, 0) | Decimal256(_, 0) => {
+            let whole = arrow_cast::cast(array, &Int64)?;
+            let is_there = |at: usize| values.missing.as_ref().is_none_or(|it| it.is_valid(at));
+            values.oversized =
+                (0..whole.len()).filter(|&at| whole.is_null(at) && is_there(at)).collect();
+            values.missing = NullBuffer::union(values.missing.as_ref(), whole.nulls());
+            (DType::I64, whole.as_primitive::<Int64Type>().values().inner().clone())
+        }
         other => {
             let stored = match other {
                 Date32 | Time32(_) => &Int32,
                 Date64 | Time64(_) | Timestamp(..) | Duration(_) => &Int64,
-                Decimal32(_, 0) | Decimal64(_, 0) | Decimal128(_, 0) | Decimal256(_, 0) => &Int64,
                 Decimal32(..) | Decimal64(..) | Decimal128(..) | Decimal256(..) => &Float64,
                 _ => other,
             };

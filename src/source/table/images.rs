@@ -7,7 +7,7 @@ use super::values::Values;
 use super::{Fault, Feed};
 use crate::error::{Error, Result};
 use crate::schema::{Column, Kind};
-use crate::source::image::Storing;
+use crate::source::image::{Storing, join};
 use crate::source::{IngestOptions, Like, Request};
 use crate::value::arrow::Parts;
 
@@ -61,17 +61,8 @@ pub(super) fn column(
 ) -> Parts {
     let store = |row| values.bytes(row).map(|file| storing.store(file.into())).transpose();
     let stored: Vec<_> = (0..values.rows).into_par_iter().map(store).collect();
-    let blank = if column.kind == Kind::Tensor { column.item_bytes() } else { 0 };
-    let (mut bytes, mut offsets, mut valid) = (Vec::new(), vec![0], Vec::new());
-    for (row, stored) in stored.into_iter().enumerate() {
-        let stored = stored.map_err(|problem| faults.push(Fault::new(row, field, problem)));
-        valid.push(matches!(stored, Ok(Some(_))));
-        bytes.extend(stored.ok().flatten().unwrap_or_else(|| vec![0; blank]));
-        offsets.push(bytes.len() as i64);
-    }
-    let parts = match column.kind {
-        Kind::Tensor => Parts::tensor(column, bytes.into()),
-        _ => Parts::list(offsets, bytes.into()),
-    };
-    Parts { nulls: Some(valid.into()), ..parts }
+    let cells = stored.into_iter().enumerate().map(|(row, stored)| {
+        stored.map_err(|problem| faults.push(Fault::new(row, field, problem))).unwrap_or_default()
+    });
+    join(column, cells.collect())
 }

@@ -8,6 +8,7 @@ use serde_json::Value as Json;
 use super::field::{About, Field, Holds};
 use super::values::{Lengths, Level, Values};
 use crate::schema::{Column, DType, Kind};
+use crate::source::shape::elements;
 
 /// What rowmap writes under [`Column::ARROW_KEY`].
 #[derive(Deserialize)]
@@ -68,9 +69,8 @@ pub(super) fn unit(data_type: &DataType) -> Option<String> {
 
 /// Gives the innermost lists this shape, if they have its number of elements.
 fn reshape(levels: &mut Vec<Level>, shape: &[usize]) -> bool {
-    let elements = shape.iter().try_fold(1usize, |all, &size| all.checked_mul(size));
     let fits =
-        |level: &mut Level| matches!(level.lengths, Lengths::Fixed(it) if Some(it) == elements);
+        |level: &mut Level| matches!(level.lengths, Lengths::Fixed(it) if it == elements(shape));
     let Some(flat) = levels.pop_if(|level| shape.len() > 1 && fits(level)) else { return false };
     levels.push(Level { nulls: flat.nulls, ..Level::fixed(shape[0]) });
     levels.extend(shape[1..].iter().copied().map(Level::fixed));

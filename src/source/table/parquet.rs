@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use arrow_schema::Schema;
+use arrow_schema::{DataType, Field as ArrowField, FieldRef, Fields, Schema};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
@@ -50,11 +50,38 @@ fn open(file: &SourceFile) -> Result<(File, ArrowReaderMetadata), Problem> {
                 return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
             }
             let metadata = ArrowReaderMetadata::load(&handle, ArrowReaderOptions::new())?;
-            return Ok((handle, metadata));
+            return Ok((handle, without_dictionaries(metadata)?));
         }
         _ => "it is not Parquet: it does not begin with PAR1",
     };
     Err(file.at().error(problem).into())
+}
+
+/// Has categorical fields read as their values. Each row group has a dictionary of its own, and a
+/// batch that crosses groups may hold more values than the field's keys can count.
+fn without_dictionaries(metadata: ArrowReaderMetadata) -> Result<ArrowReaderMetadata, Problem> {
+    let saved = metadata.schema();
+    let fields = Fields::from_iter(saved.fields().iter().map(decoded));
+    if fields == *saved.fields() {
+        return Ok(metadata);
+    }
+    let schema = Schema::new_with_metadata(fields, saved.metadata().clone());
+    let options = ArrowReaderOptions::new().with_schema(schema.into());
+    Ok(ArrowReaderMetadata::try_new(metadata.metadata().clone(), options)?)
+}
+
+/// A field with the type of its values in place of each dictionary, and no other change.
+fn decoded(field: &FieldRef) -> FieldRef {
+    use DataType::*;
+    let data_type = match field.data_type() {
+        Dictionary(_, values) => DataType::clone(values),
+        List(item) => List(decoded(item)),
+        LargeList(item) => LargeList(decoded(item)),
+        FixedSizeList(item, length) => FixedSizeList(decoded(item), *length),
+        Struct(members) => Struct(members.iter().map(decoded).collect()),
+        _ => return field.clone(),
+    };
+    ArrowField::clone(field).with_data_type(data_type).into()
 }
 
 /// About the size of a row group once it is decoded.

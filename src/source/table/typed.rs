@@ -10,13 +10,12 @@ use super::field::Field;
 use super::{Chunk, Fault, Feed, Flow, Table, convert, images, inherit, scan};
 use crate::error::{Error, Result};
 use crate::schema::Column;
+use crate::source::image::DECODED_WEIGHT;
 use crate::source::{
     Choices, Format, IngestOptions, Probe, Recipe, Request, Sink, SourceFile, Span, Survey,
-    classes, fields,
+    classes, fields, paths,
 };
 use crate::value::arrow::record_batch;
-
-const DECODED_WEIGHT: u64 = 8;
 
 /// A [`Table`] as a source format.
 pub(crate) struct Typed(pub(crate) &'static dyn Table);
@@ -85,8 +84,10 @@ impl Format for Typed {
             }
         }
         let idle = "a typed table keeps all its fields, so --keep does nothing without --pack";
-        let warnings =
+        let mut warnings =
             Vec::from_iter((!options.keep.is_empty() && !options.pack).then(|| idle.into()));
+        warnings
+            .extend(paths::doubt_about_partitions(request.files, all.iter().map(|it| &it.name)));
         let settings = json!(Settings { fields, feeds });
         let mut survey =
             Survey { columns, settings, spans, choices, warnings, ..Survey::default() };
@@ -99,6 +100,10 @@ impl Format for Typed {
         let mut before = 0;
         self.0.read(&recipe.options, span, &fields, &mut |mut chunk| {
             let Chunk { values, faults, .. } = &mut chunk;
+            for (field, values) in fields.iter().zip(values.iter()) {
+                let problem = "its decimal does not fit i64; save the field as text or a float, or leave it out with --drop";
+                faults.extend(values.oversized_rows().map(|row| Fault::new(row, field, problem)));
+            }
             let parts = |((column, feed), ids): ((&Column, &Feed), _)| match feed {
                 &Feed::Field(at) => convert::column(&fields[at], &values[at], column, faults),
                 &Feed::Ids(at) => Ok(convert::ids(&fields[at], &values[at], ids, faults)),

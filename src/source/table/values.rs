@@ -33,6 +33,18 @@ impl Level {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(list))
     }
 
+    /// The list that an item is in, unless that is null or there is none.
+    fn holder(&self, item: usize) -> Option<usize> {
+        let list = match &self.lengths {
+            Lengths::Fixed(length) => item.checked_div(*length),
+            Lengths::Offsets(offsets) => {
+                let next = offsets.partition_point(|&start| start as usize <= item);
+                (1..offsets.len()).contains(&next).then(|| next - 1)
+            }
+        };
+        list.filter(|&list| !self.is_null(list))
+    }
+
     /// The items of some lists.
     pub(super) fn inside(&self, lists: Range<usize>) -> Range<usize> {
         match &self.lengths {
@@ -54,11 +66,20 @@ pub(crate) struct Values {
     pub(crate) missing: Option<NullBuffer>,
     /// Each element's place in its sparse row.
     pub(crate) indices: Option<ScalarBuffer<i32>>,
+    /// The elements that are whole decimals past `i64`. They count as missing too.
+    pub(crate) oversized: Vec<usize>,
 }
 
 impl Values {
     pub(crate) fn new(rows: usize, levels: Vec<Level>, dtype: DType, elements: Buffer) -> Self {
-        Self { rows, levels, dtype, elements, missing: None, indices: None }
+        Self { rows, levels, dtype, elements, missing: None, indices: None, oversized: Vec::new() }
+    }
+
+    /// The row of each oversized element.
+    pub(super) fn oversized_rows(&self) -> impl Iterator<Item = usize> {
+        let row =
+            |&element: &usize| self.levels.iter().rev().try_fold(element, |at, it| it.holder(at));
+        self.oversized.iter().filter_map(row).filter(|&row| row < self.rows)
     }
 
     /// The rows that are null, if any is.

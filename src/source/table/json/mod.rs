@@ -6,9 +6,11 @@ mod tape;
 
 use std::collections::HashSet;
 
+use serde::de::IgnoredAny;
+
 use self::build::Node;
 use self::shape::{MAX_KEYS, Shape};
-use self::tape::Tape;
+use self::tape::{Kind, Tape};
 use super::{Chunk, Fault, Field, OPTIONS, Table, Take};
 use crate::error::Result;
 use crate::source::alike;
@@ -16,6 +18,9 @@ use crate::source::text::records::{Record, Text};
 use crate::source::text::spans::{self, Body, Scanner};
 use crate::source::text::text_of;
 use crate::source::{BATCH_BYTES, IngestOptions, Probe, Request, SourceFile, Span, Survey};
+
+const WHOLE_TABLE: &str = "the file is one object, and so one row; if it is a whole table, save it \
+                           with pandas' to_json(orient=\"records\", lines=True)";
 
 pub(super) struct JsonLines;
 
@@ -50,9 +55,8 @@ fn check_start(text: Text<'_>) -> Result<()> {
             [] => continue,
             [b'[', ..] => ("it is a JSON array", "jq -c '.[]'"),
             [b'{'] | [b'{', .., b',' | b'[' | b'{']
-                if Tape::default()
-                    .parse(record.bytes())
-                    .is_err_and(|it| it.starts_with("it ends")) =>
+                if serde_json::from_slice::<IgnoredAny>(record.bytes())
+                    .is_err_and(|it| it.is_eof()) =>
             {
                 ("its objects are spread over several lines", "jq -c .")
             }
@@ -63,6 +67,23 @@ fn check_start(text: Text<'_>) -> Result<()> {
         return Err(text.file.at().line(record.line).error(problem));
     }
     Ok(())
+}
+
+/// Whether a file is one object of objects or lists, as a table is when it is saved by columns.
+fn may_be_columns(text: Text<'_>) -> Result<bool> {
+    let (mut records, mut tape, mut found) =
+        (text.records(0..u64::MAX, 1)?, Tape::default(), false);
+    let is_column = |kind| matches!(kind, Kind::Object | Kind::List);
+    while let Some(record) = records.next()? {
+        match tape.parse(record.bytes()) {
+            Ok(None) => {}
+            Ok(Some(row)) if !found && row.members().all(|it| is_column(it.1.kind())) => {
+                found = true
+            }
+            _ => return Ok(false),
+        }
+    }
+    Ok(found)
 }
 
 impl Table for JsonLines {
@@ -123,11 +144,24 @@ impl Table for JsonLines {
         if fields.is_empty() {
             return Err(unreadable.unwrap_or_else(|| at.error("it has no row with a field")));
         }
+        // A large table by columns would pass some limit before it came to a warning.
+        if may_be_columns(bodies[0].text)? {
+            if fields.len() > MAX_KEYS {
+                return Err(at.error(format!("it has {} fields: {WHOLE_TABLE}", fields.len())));
+            }
+            for why in fields.iter_mut().filter_map(|field| field.refusal.as_mut()) {
+                *why = format!("{why} ({WHOLE_TABLE})");
+            }
+        }
         Ok((fields, spans))
     }
 
-    fn annotate(&self, _: &Request<'_>, survey: &mut Survey) -> Result<()> {
+    fn annotate(&self, request: &Request<'_>, survey: &mut Survey) -> Result<()> {
         let Survey { columns, warnings, .. } = survey;
+        let first = &request.files[0];
+        if may_be_columns(Text::open(first, request.options)?)? {
+            warnings.push(format!("{}: {WHOLE_TABLE}", first.path.display()));
+        }
         let keys = columns.iter().flat_map(|it| it.fields.iter().chain([&it.name]));
         warnings.extend(alike::pair(keys).map(|[one, other]| {
             format!("{one:?} and {other:?} are two fields; if they are one, spell them alike")

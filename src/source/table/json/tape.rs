@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use memchr::memchr2;
 
-use crate::source::text::shown;
+use crate::source::text::{NOT_UTF8, shown};
 
 pub(super) const MAX_DEPTH: usize = 64;
 
@@ -93,7 +93,7 @@ pub(super) struct Tape(Vec<Token>);
 impl Tape {
     /// The object on a line, or `None` if the line is blank. The error says why it is neither.
     pub(super) fn parse<'a>(&'a mut self, line: &'a [u8]) -> Result<Option<Json<'a>>, String> {
-        let line = str::from_utf8(line).map_err(|_| "it is not UTF-8; name its --encoding")?;
+        let line = str::from_utf8(line).map_err(|_| NOT_UTF8)?;
         // Files that were joined keep their byte-order marks, and old ones end in Ctrl-Z.
         let line =
             line.trim_matches(|c: char| c.is_whitespace() || "\u{feff}\u{1a}\u{1e}".contains(c));
