@@ -37,6 +37,18 @@ def is_sparse(values: Any) -> bool:
     return isinstance(values, Sparse) or hasattr(values, "tocsr")
 
 
+def from_torch(values: Any) -> Any:
+    """A sparse torch tensor of any layout as rowmap's sparse rows. Any other value as it is."""
+    if not str(getattr(values, "layout", "")).startswith("torch.sparse"):
+        return values
+    if values.ndim not in (1, 2) or values.dense_dim():
+        raise ValueError(f"no column holds a sparse tensor of shape {tuple(values.shape)}")
+    entries = values.detach().to_sparse_coo().coalesce()
+    *rows, columns = as_array(entries.indices())
+    ends = np.searchsorted(rows[0], np.arange(len(values) + 1)) if rows else [0, len(columns)]
+    return Sparse(as_array(entries.values()), columns, np.asarray(ends), tuple(values.shape))
+
+
 def _csr(matrix: Any) -> list[Array]:
     if not isinstance(matrix, Sparse):
         matrix = (matrix if len(matrix.shape) == 2 else matrix.reshape(1, -1)).tocsr()
@@ -70,7 +82,8 @@ def of_arrays(values: Any) -> Piece | None:
         return None
     array = as_array(values)
     if array.dtype.kind in "mM" and array.ndim == 1:
-        return _times(array)
+        is_masked = isinstance(values, np.ma.MaskedArray)
+        return _times(as_array(values.filled(array.dtype.type("NaT"))) if is_masked else array)
     if array.dtype.kind in "OSTU":
         return None
     if array.dtype not in _NUMBERS:
@@ -111,6 +124,7 @@ def _classify(value: Any) -> tuple[str, Any]:
         return "text", value
     if isinstance(value, bytes | bytearray | memoryview):
         return "bytes", bytes(value)
+    value = from_torch(value)
     if is_sparse(value):
         if len(value.shape) == 2 and value.shape[0] != 1:
             raise ValueError(f"a sparse row is one row, not {value.shape[0]}")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from ._cells import Cells, Piece, is_sparse, of_arrays
+from ._cells import Cells, Piece, from_torch, is_sparse, of_arrays
 from ._dataset import Dataset
 from ._dtypes import bfloat16
 from ._errors import MismatchError, UsageError
@@ -41,7 +41,7 @@ def _writing(source: Any, dropped: list[str]) -> Callable[[_native.Writer], None
     if _has_polars_nulls(source):
         source = source.to_dict()
     elif hasattr(source, "__arrow_c_stream__"):
-        is_series = len(getattr(source, "shape", ())) == 1 or hasattr(source, "chunks")
+        is_series = len(getattr(source, "shape", ())) == 1 or hasattr(type(source), "chunks")
         if not is_series:
             return lambda writer: writer.write_stream(source)
         source = {"data": source}
@@ -49,8 +49,9 @@ def _writing(source: Any, dropped: list[str]) -> Callable[[_native.Writer], None
     if is_array and getattr(source, "dtype", None) != np.dtype(object):
         source = source if _members(source) is not None else {"data": source}
     if _members(source) is not None:
+        nulls = getattr(source, "nulls", {}) if isinstance(source, Mapping) else {}
         columns = {
-            name: _Column(name, values, name in dropped, getattr(source, "nulls", {}).get(name))
+            name: _Column(name, values, name in dropped, nulls.get(name))
             for name, values in _flat(source).items()
         }
         count = _count(columns)
@@ -65,9 +66,20 @@ def _writing(source: Any, dropped: list[str]) -> Callable[[_native.Writer], None
 def _has_polars_nulls(frame: Any) -> bool:
     """polars gives a column of the type Null a buffer, which Arrow's C interface forbids."""
     polars = sys.modules.get("polars")
-    return (
-        polars is not None and isinstance(frame, polars.DataFrame) and polars.Null in frame.dtypes
-    )
+    is_frame = polars is not None and isinstance(frame, polars.DataFrame)
+    return is_frame and any(_without_nulls(dtype) != dtype for dtype in frame.dtypes)
+
+
+def _without_nulls(dtype: Any, blank: str = "String") -> Any:
+    """A polars type with each Null in it as the type that a field of nulls alone would get."""
+    polars = sys.modules["polars"]
+    if dtype == polars.List:
+        return polars.List(_without_nulls(dtype.inner, "Int64"))
+    if dtype == polars.Array:
+        return polars.Array(_without_nulls(dtype.inner, "Float64"), dtype.size)
+    if dtype == polars.Struct:
+        return polars.Struct({it.name: _without_nulls(it.dtype, blank) for it in dtype.fields})
+    return getattr(polars, blank) if dtype == polars.Null else dtype
 
 
 def _members(value: Any) -> Mapping[Any, Any] | None:
@@ -102,13 +114,17 @@ class _Column:
     """One value of a dict of columns."""
 
     def __init__(self, name: str, values: Any, is_dropped: bool, nulls: Any) -> None:
+        try:
+            values = from_torch(values)
+        except ValueError as problem:
+            raise UsageError(f"{name!r}: {problem}") from None
         shape = getattr(values, "shape", None)
         is_sequence = hasattr(values, "__len__") and hasattr(values, "__getitem__")
         if shape == () or isinstance(values, str | bytes) or not (is_sequence or is_sparse(values)):
             kind = type(values).__name__
             raise UsageError(f"{name!r} must have a value for each row, and is one {kind}")
         self.rows: int = shape[0] if shape else len(values)
-        if hasattr(values, "tocsr") and len(values.shape) != 2:
+        if is_sparse(values) and len(values.shape) != 2:
             raise UsageError(f"{name!r} must be a sparse matrix of rows, not of shape {shape}")
         self._values = values.tocsr() if hasattr(values, "tocsr") else values
         self._name, self._is_dropped, self._nulls, self._cells = name, is_dropped, nulls, Cells()
@@ -160,7 +176,7 @@ def _slice(values: Any, start: int, end: int) -> Any:
 def _one_chunk(values: Any) -> Any:
     """A polars or pyarrow column as a stream of one array."""
     if hasattr(values, "rechunk"):
-        return values.rechunk()
+        return values.cast(_without_nulls(values.dtype)).rechunk()
     pyarrow = sys.modules["pyarrow"]
     return pyarrow.chunked_array([pyarrow.chunked_array(values).combine_chunks()])
 
@@ -194,7 +210,10 @@ def _write_rows(writer: _native.Writer, rows: Iterator[Any], dropped: list[str])
     for number, row in enumerate(rows):
         if type(row) is not dict and hasattr(row, "__arrow_c_stream__"):
             held = flush()
-            writer.write_stream(row)
+            if _has_polars_nulls(row):
+                _writing(row, dropped)(writer)
+            else:
+                writer.write_stream(row)
             continue
         if _members(row) is None:
             raise UsageError(

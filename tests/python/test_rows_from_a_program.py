@@ -251,3 +251,45 @@ def test_like_reuses_label_drop_keep_and_pack(tmp_path):
 def test_classes_that_are_spelt_nearly_alike_get_a_warning(cache):
     with pytest.warns(rowmap.RowmapWarning, match="spell them alike"):
         rowmap.ingest({"kind": ["cat", "Cat"]}, cache, label="kind")
+
+
+@pytest.mark.parametrize("dtype", ["M8[s]", ">M8[s]", "m8[s]"])
+def test_masked_times_are_null(cache, any_pieces, dtype):
+    times = np.ma.array(np.array([1, 2, 3]).astype(dtype), mask=[0, 1, 0])
+    assert columns_of(rowmap.ingest({"t": times}, cache)) == {"t": [1, None, 3]}
+
+
+def test_a_column_may_have_the_name_of_an_attribute(cache):
+    columns = {"chunks": [1, 2], "nulls": [3, 4]}
+    for source in [pd.DataFrame(columns), collections.namedtuple("Columns", columns)(**columns)]:
+        assert columns_of(rowmap.ingest(source, cache)) == columns
+
+
+def test_polars_nulls_inside_lists_and_structs(cache, any_pieces):
+    frame = pl.DataFrame({"list": [[], None], "s": [{"n": 1, "none": None}, None]})
+    frame = frame.with_columns(pair=pl.Series([[None] * 2] * 2, dtype=pl.Array(pl.Null, 2)))
+    assert columns_of(rowmap.ingest(frame, cache)) == {
+        "list": [[], None],
+        "s.n": [1, None],
+        "s.none": [None, None],
+        "pair": [["NaN", "NaN"]] * 2,
+    }
+
+
+def test_an_iterable_of_polars_frames_of_which_some_have_nulls_alone(cache):
+    frames = [pl.DataFrame({"x": [x], "ids": [ids]}) for x, ids in [(None, []), (7, [1, 2])]]
+    for source in [frames, iter(frames)]:
+        assert columns_of(rowmap.ingest(source, cache)) == {"x": [None, 7], "ids": [[], [1, 2]]}
+
+
+@pytest.mark.filterwarnings("ignore:Sparse .* tensor support is in beta")
+@pytest.mark.parametrize("layout", ["coo", "csr", "csc"])
+def test_sparse_torch_tensors(cache, any_pieces, layout):
+    torch = pytest.importorskip("torch")
+    dense = torch.tensor([[0, 1.5, 2], [0, 0, 0], [3, 0, 0], [0, 0, 0]])
+    matrix = getattr(dense, f"to_sparse_{layout}")()
+    for source in [matrix, {"data": matrix}, ({"data": row.to_sparse()} for row in dense)]:
+        dataset = rowmap.ingest(source, cache)
+        assert (dataset["data"].kind, columns_of(dataset)) == ("sparse", {"data": dense.tolist()})
+    with pytest.raises(rowmap.UsageError, match=r"'data': .*sparse tensor of shape \(1, 4, 3\)"):
+        rowmap.ingest(dense[None].to_sparse(), cache)
