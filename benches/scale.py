@@ -70,7 +70,7 @@ def child(job: str, path: str, options: dict[str, Any]) -> dict[str, float]:
         taken = ([array.take(rows, axis=0) for array in arrays] for rows in order)
         whole = for_a_while(taken, COLD_ROWS / BATCH)
     else:
-        batches = iter(rowmap.open(path).loader(BATCH, **options))
+        batches = iter(rowmap.open(path, **options.pop("opening", {})).loader(BATCH, **options))
         if job == "first":
             next(batches)
         elif job == "while":
@@ -114,6 +114,9 @@ def cold_race(title: str, group: Path | None) -> None:
 
     def run(name: str, job: str, path: Path, options: dict[str, Any]) -> float:
         evict(folder)
+        # A virtual machine hands memory that stays free back to its host, and taking it again
+        # triples the time of any cold read. So no contender's time depends on who ran before it.
+        np.ones(3 << 30, np.uint8)
         result = measure(job, path, group, **options)
         read[name] = max(read.get(name, 0), result["read"])
         return result["seconds"]
@@ -124,12 +127,12 @@ def cold_race(title: str, group: Path | None) -> None:
         "NumPy memmap, shuffled, first 0.5 s": ("numpy", folder, {}),
     }
     if group:
-        large = {"shuffle": "block", "block_rows": 32768, "window": 16}
-        jobs["rowmap, 16 blocks of 16 MiB"] = ("epoch", cache, large)
+        through = {"shuffle": "block", "opening": {"cache_size": 0}}
+        jobs["rowmap, through the page cache"] = ("epoch", cache, through)
     else:
         jobs["rowmap, whole shuffle, first 0.5 s"] = ("while", cache, {"shuffle": True})
     runs = {name: functools.partial(run, name, *job) for name, job in jobs.items()}
-    seconds = race(runs, rounds=5, warm_up=False)
+    seconds = race(runs, rounds=7, warm_up=False)
     report(title, seconds, count=COLD_ROWS, target=0.8, peers=["sequential read"])
     speed = bytes_in(cache) / statistics.median(seconds["sequential read"]) / 1e6
     detail = f"the disk gave {speed:,.0f} MB/s"

@@ -58,7 +58,7 @@ impl Pixels {
         Ok(Self { width: size.width, height: size.height, channels, data })
     }
 
-    fn view(&self) -> View<'_> {
+    pub(crate) fn view(&self) -> View<'_> {
         let size = Size { width: self.width, height: self.height };
         View::new(&self.data, size, self.channels, Layout::Hwc)
     }

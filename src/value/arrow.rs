@@ -1,16 +1,17 @@
 //! Values as Arrow arrays of the types that shards store.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
 
-use arrow_array::{Array, ArrayRef, RecordBatch, make_array};
+use arrow_array::{ArrayRef, RecordBatch, make_array};
 use arrow_buffer::{Buffer as ArrowBuffer, NullBuffer};
 use arrow_data::ArrayData;
 use arrow_schema::{ArrowError, DataType};
 
 use super::{Buffer, Packed, Value};
 use crate::error::{Error, Result};
-use crate::schema::{Column, Kind};
+use crate::schema::Column;
+#[cfg(feature = "parquet")]
+use crate::schema::Kind;
 
 /// One column's buffers, in the layout that a shard stores.
 pub(crate) struct Parts {
@@ -25,12 +26,14 @@ pub(crate) struct Parts {
 
 impl Parts {
     /// Rows of a tensor column.
+    #[cfg(feature = "ingest")]
     pub(crate) fn tensor(column: &Column, values: ArrowBuffer) -> Self {
         let rows = values.len() / column.item_bytes();
         Self { rows, offsets: None, values, indices: None, nulls: None }
     }
 
     /// Rows of any other kind of column; a sparse one also needs its `indices`.
+    #[cfg(feature = "ingest")]
     pub(crate) fn list(offsets: Vec<i64>, values: ArrowBuffer) -> Self {
         let rows = offsets.len() - 1;
         Self { rows, offsets: Some(offsets.into()), values, indices: None, nulls: None }
@@ -57,7 +60,8 @@ impl Parts {
     }
 
     /// The buffers of an array of the column's stored type. Its offsets need not start at 0.
-    pub(crate) fn from_array(column: &Column, array: &dyn Array) -> Self {
+    #[cfg(feature = "parquet")]
+    pub(crate) fn from_array(column: &Column, array: &dyn arrow_array::Array) -> Self {
         // Arrow slices a fixed-size list's child along with it, so a leaf starts at its first item.
         fn leaf(data: &ArrayData) -> ArrowBuffer {
             data.child_data().first().map_or_else(|| data.buffers()[0].clone(), leaf)
@@ -144,7 +148,7 @@ pub(crate) fn record_batch(
 }
 
 /// A record batch from arrays that already have the columns' stored types.
-pub(crate) fn batch_of(columns: &[Column], arrays: Vec<Arc<dyn Array>>) -> Result<RecordBatch> {
+pub(crate) fn batch_of(columns: &[Column], arrays: Vec<ArrayRef>) -> Result<RecordBatch> {
     RecordBatch::try_new(Column::arrow_schema(columns), arrays)
         .map_err(|problem| misshapen("a batch", problem))
 }

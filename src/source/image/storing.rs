@@ -6,7 +6,7 @@ use libjpeg_turbo_rs::{PixelFormat, Subsampling};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::decode::{self, Color, ImageFile, Pixels, Size};
+use crate::decode::{self, Color, ImageFile, Pixels, Rect, Size, Target};
 use crate::error::{Error, Result};
 use crate::schema::{Column, DType, Kind, Layout};
 use crate::source::{Request, Survey};
@@ -66,18 +66,11 @@ impl Frame {
 
     /// The middle of `image`, which is at least as large.
     fn cut(self, image: &Pixels) -> Vec<u8> {
-        let Pixels { width, height, channels, ref data } = *image;
-        let (left, top) = ((width - self.width) / 2, (height - self.height) / 2);
-        let rows = data.chunks_exact(width * channels).skip(top).take(self.height);
-        let rows = rows.map(|row| &row[left * channels..][..self.width * channels]);
-        let mut cut = Vec::with_capacity(self.size().area() * channels);
-        if self.layout == Some(Layout::Chw) {
-            for channel in 0..channels {
-                rows.clone().for_each(|row| cut.extend(row[channel..].iter().step_by(channels)));
-            }
-        } else {
-            rows.for_each(|row| cut.extend_from_slice(row));
-        }
+        let (size, channels) = (self.size(), image.channels);
+        let (left, top) = ((image.width - size.width) / 2, (image.height - size.height) / 2);
+        let mut cut = vec![0; size.area() * channels];
+        let target = Target::new(&mut cut, size, channels, self.layout.unwrap_or(Layout::Hwc));
+        decode::copy(image.view().crop(Rect { left, top, size }), target);
         cut
     }
 }
@@ -144,15 +137,9 @@ impl Storing {
         if self.decodes() { DECODED_WEIGHT } else { 1 }
     }
 
-    /// The longer side is rounded down, as torchvision and MXNet have it.
     fn shrunk(self, size: Size) -> Size {
-        let shorter = size.width.min(size.height);
-        match self.resize.filter(|&side| side < shorter) {
-            Some(side) => {
-                Size { width: size.width * side / shorter, height: size.height * side / shorter }
-            }
-            None => size,
-        }
+        let side = self.resize.filter(|&side| side < size.width.min(size.height));
+        side.map_or(size, |side| size.with_shorter_side(side))
     }
 
     /// At most about how many bytes [`Self::store`] adds.
