@@ -34,9 +34,9 @@ fn folded(first: &[u8; CACHE_LINE], rest: &[[u8; CACHE_LINE]], next: &[u8]) -> u
     let powers: __m128i = cast([0x1_5444_2bd4u64, 0x1_c6e4_1596]);
     let mut sums: [__m128i; 4] = cast(*first);
     sums[0] = xor(sums[0], cast([u32::MAX, 0, 0, 0]));
-    super::prefetch_line(next.as_ptr());
+    super::prefetch_stream(next.as_ptr());
     for (at, &line) in (1..).zip(rest) {
-        super::prefetch_line(next.as_ptr().wrapping_add(next.len().min(at * CACHE_LINE)));
+        super::prefetch_stream(next.as_ptr().wrapping_add(next.len().min(at * CACHE_LINE)));
         for (sum, bytes) in sums.iter_mut().zip(cast::<_, [__m128i; 4]>(line)) {
             *sum = xor(xor(bytes, times::<0x00>(*sum, powers)), times::<0x11>(*sum, powers));
         }

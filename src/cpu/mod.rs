@@ -27,13 +27,29 @@ pub(crate) fn prefetch(bytes: &[u8]) {
     prefetch_line(bytes.as_ptr().wrapping_add(bytes.len().saturating_sub(1)));
 }
 
+/// Asks for a scattered line. The second-level cache can wait for more at once than the first.
+#[inline(always)]
+pub(crate) fn prefetch_line(address: *const u8) {
+    prefetch_into::<false>(address);
+}
+
+/// Asks for a line of a stream, which is about to be read, in the first-level cache.
+#[inline(always)]
+pub(crate) fn prefetch_stream(address: *const u8) {
+    prefetch_into::<true>(address);
+}
+
 #[inline(always)]
 #[allow(unsafe_code, unused_variables)]
-pub(crate) fn prefetch_line(address: *const u8) {
+fn prefetch_into<const FIRST_LEVEL: bool>(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch reads nothing and cannot fault, and every x86-64 processor has it.
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        match FIRST_LEVEL {
+            true => _mm_prefetch::<_MM_HINT_T0>(address.cast()),
+            false => _mm_prefetch::<_MM_HINT_T1>(address.cast()),
+        }
     }
     #[cfg(target_arch = "aarch64")]
     // SAFETY: a prefetch reads nothing and cannot fault.

@@ -216,7 +216,7 @@ fn wide_odds<S: Simd, T: Float>(
                 let mut sum = last.simd_lt(negligible::<T>()).select(zero, exp::<S, T>(simd, last));
                 top = top.max(last);
                 for lanes in wholes {
-                    cpu::prefetch_line(lanes.as_ptr().wrapping_add(GROUP_ELEMENTS).cast());
+                    cpu::prefetch_stream(lanes.as_ptr().wrapping_add(GROUP_ELEMENTS).cast());
                     let x = T::Lanes::from_slice(simd, lanes) - logit;
                     sum += x.simd_lt(negligible::<T>()).select(zero, exp::<S, T>(simd, x));
                     top = top.max(x);
@@ -259,7 +259,7 @@ fn narrow_odds<S: Simd, T: Float>(
         let used = (ids.len() * width).next_multiple_of(len);
         for (at, lanes) in terms[..used].chunks_exact_mut(len).enumerate() {
             // The next group arrives while this one is computed.
-            cpu::prefetch_line(rows.as_ptr().wrapping_add(used + at * len).cast());
+            cpu::prefetch_stream(rows.as_ptr().wrapping_add(used + at * len).cast());
             let x = T::Lanes::from_slice(simd, lanes);
             let too_large = x.simd_gt(T::from_f64(MAX_EXPONENT));
             let outside = too_large.select(splat::<S, T>(simd, f64::NAN), splat::<S, T>(simd, 0.0));
