@@ -75,7 +75,7 @@ def run(classes: int) -> None:
         timed = {name: lambda value=value: [value()] for name, value in contenders.items()}
         words = np.array_split(np.asarray(arrays[0]).reshape(-1).view(np.int64), CORES)
         timed["limit: bare read"] = lambda: list(POOL.map(np.bitwise_xor.reduce, words))
-        seconds = race(timed, rounds=7)
+        seconds = race(timed, rounds=21 if classes > 10 else 7)
         report(f"W6: {title}, {rows:,} × {classes:,} f32", seconds, target=target)
 
     def torchmetrics_hits(x: Any, y: Any) -> Any:

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::footprint::Footprint;
 use super::plan::Plan;
 use crate::order::{BlockOrder, Blocks, Mode};
-use crate::store::{Advice, Held, Holder, memory_available, memory_limit};
+use crate::store::{Advice, Held, Holder, Spares, memory_limit, memory_to_spare};
 
 /// Smaller blocks, or windows of fewer steps, gain nothing over asking for each batch's rows.
 const MIN_BLOCK_BYTES: f64 = 16384.0;
@@ -37,8 +37,8 @@ pub(super) struct Readahead {
     room: u64,
     /// What to say of a coming window, and of a finished one.
     advice: (Advice<'static>, Option<Advice<'static>>),
-    /// Whether windows are read into the pass's own memory.
-    holds: bool,
+    /// Set if windows are read into the pass's own memory.
+    memory: Option<Spares>,
     current: Mutex<Option<Arc<Window>>>,
 }
 
@@ -70,8 +70,8 @@ fn in_memory(rows: &Footprint) -> f64 {
 fn room_to_hold(plan: &Plan, window: f64) -> Option<f64> {
     let mut bound = f64::MAX;
     plan.dataset.stores(&mut |store| bound = bound.min(store.holding_bound() as f64));
-    // The other ranks may all be on this machine.
-    let free = 0.75 * memory_available() as f64 / plan.steps.world_size as f64;
+    // Slabs are not filled to the brim, and the other ranks may all be on this machine.
+    let free = 0.95 * memory_to_spare() as f64 / plan.steps.world_size as f64;
     // Under a lower bound, the page cache would read more of the next window ahead.
     (window <= free && 2.0 * window <= bound).then(|| free.min(bound))
 }
@@ -118,8 +118,9 @@ impl Readahead {
             .then(|| room_to_hold(plan, each * (order.widest_window().1 / steps.world_size) as f64))
             .flatten();
         let room = if fits { u64::MAX } else { (own.unwrap_or(memory) / each) as u64 };
-        let (plan, current, holds) = (plan.clone(), Mutex::default(), own.is_some());
-        Some(Self { plan, blocks, order, room, advice: (greeting, farewell), holds, current })
+        let (plan, current, memory) =
+            (plan.clone(), Mutex::default(), own.map(|_| Spares::default()));
+        Some(Self { plan, blocks, order, room, advice: (greeting, farewell), memory, current })
     }
 
     /// The window of the step that begins at `position`, to be held while its batch is made.
@@ -137,7 +138,7 @@ impl Readahead {
             finished = current.replace(window.unwrap_or_else(|| self.window(number)));
         }
         // Its memory may be needed for the new one, so the batches that still use it end first.
-        if let Some(finished) = finished.take_if(|_| self.holds) {
+        if let Some(finished) = finished.take_if(|_| self.memory.is_some()) {
             while Arc::strong_count(&finished) > 1 {
                 std::thread::sleep(Duration::from_micros(100));
             }
@@ -145,7 +146,7 @@ impl Readahead {
         let window = current.clone().filter(|window| window.number == number)?;
         drop((current, finished));
         // Where the page cache is short, the next window must wait until this one has been asked for.
-        let waits = self.holds || matches!(self.advice.0, Advice::Sweeping);
+        let waits = self.memory.is_some() || matches!(self.advice.0, Advice::Sweeping);
         if is_new && waits {
             self.look_ahead(&window, READERS);
         }
@@ -203,7 +204,7 @@ impl Readahead {
             asked,
             prepared,
             asking,
-            holder: (self.holds && !is_warm).then(Holder::default),
+            holder: self.memory.as_ref().filter(|_| !is_warm).map(Spares::holder),
             held,
             farewell,
             next,
@@ -229,7 +230,7 @@ impl Readahead {
         let both = |advice| [(own.clone(), advice, self.room), (next.clone(), advice, spare)];
         for reader in 0..readers {
             let mut jobs = Vec::from(both(self.advice.0));
-            if self.plan.threads > 1 && reader == 0 && !self.holds {
+            if self.plan.threads > 1 && reader == 0 && self.memory.is_none() {
                 jobs.extend(both(Advice::Imminent));
             }
             // If the system refuses a thread, each window is read when it is entered.

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use memmap2::MmapMut;
 
@@ -14,7 +14,7 @@ use super::os::{self, DIRECT_ALIGNMENT, HUGE_PAGE};
 use super::sidecar::Part;
 
 /// Memory is taken this much at a time.
-const SLAB_BYTES: usize = 32 << 20;
+const SLAB_BYTES: usize = 8 << 20;
 /// A read waits for the disk, so shorter ones are left to the page cache, which takes many at once.
 const MIN_PIECE_BYTES: usize = 64 << 10;
 
@@ -29,8 +29,8 @@ pub(super) struct Lane {
 
 /// Bytes of a shard that lie in a slab.
 struct Piece {
-    /// The store's row at which the shard begins, and where the bytes begin in its file.
-    start: (u64, usize),
+    /// The [`position`] of the first.
+    start: u128,
     len: usize,
     slab: usize,
     at: usize,
@@ -42,33 +42,50 @@ struct Slab {
     pieces: Vec<(Lane, Piece)>,
 }
 
+/// The memory of a pass's finished windows. The system would have to zero any new memory.
+#[derive(Clone, Default)]
+pub(crate) struct Spares(Arc<Mutex<Vec<MmapMut>>>);
+
 /// Collects pieces from several threads. Each takes a slab out while it reads into it.
-#[derive(Default)]
-pub(crate) struct Holder(Mutex<Vec<Slab>>);
+pub(crate) struct Holder {
+    slabs: Mutex<Vec<Slab>>,
+    spares: Spares,
+}
 
 /// What a [`Holder`] has collected.
 pub(crate) struct Held {
     slabs: Vec<MmapMut>,
     /// In rising order of their starts.
     pieces: HashMap<Lane, Vec<Piece>>,
+    spares: Spares,
 }
 
-impl Slab {
-    /// The system cannot take this memory back, so an eighth of the limit is always left free.
-    fn new(least: usize) -> Option<Self> {
+/// A byte of the shard that begins at the store's row `base`, as one number that is quick to compare.
+fn position(base: u64, byte: usize) -> u128 {
+    u128::from(base) << 64 | byte as u128
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Spares {
+    /// A holder that takes its memory from here first, and gives it back.
+    pub(crate) fn holder(&self) -> Holder {
+        Holder { slabs: Mutex::default(), spares: self.clone() }
+    }
+
+    fn slab(&self, least: usize) -> Option<Slab> {
         let len = least.max(SLAB_BYTES).next_multiple_of(HUGE_PAGE);
-        if os::memory_available() < len as u64 + os::memory_limit() / 8 {
-            return None;
-        }
-        Some(Self { memory: os::direct_memory(len).ok()?, used: 0, pieces: Vec::new() })
+        let fresh =
+            || (os::memory_to_spare() >= len as u64).then(|| os::direct_memory(len).ok())?;
+        // One that is too small is freed, so that spares never add to the most that is held.
+        let spare = lock(&self.0).pop().filter(|memory| memory.len() >= least);
+        Some(Slab { memory: spare.or_else(fresh)?, used: 0, pieces: Vec::new() })
     }
 }
 
 impl Holder {
-    fn slabs(&self) -> MutexGuard<'_, Vec<Slab>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Reads and checks the blocks under these bytes of the shard that begins at row `base`, and
     /// says whether it now holds them. It turns damage down, to be reported when its rows are read.
     pub(super) fn read(
@@ -88,32 +105,39 @@ impl Holder {
         let blocks = shard.blocks(bytes);
         let bytes = shard.bytes(blocks.clone());
         let room = bytes.len().next_multiple_of(DIRECT_ALIGNMENT);
-        let Some(mut slab) = self.take(room).or_else(|| Slab::new(room)) else { return false };
+        let Some(mut slab) = self.take(room).or_else(|| self.spares.slab(room)) else {
+            return false;
+        };
         shard.ask_for_crcs(&blocks);
         let copy = &mut slab.memory[slab.used..][..room];
         let read = os::read_direct(&shard.file.path, copy, bytes.start as u64);
         let is_held = read.is_ok_and(|len| len >= bytes.len())
             && shard.vouches_for(blocks, &copy[..bytes.len()]);
         if is_held {
-            let piece =
-                Piece { start: (base, bytes.start), len: bytes.len(), slab: 0, at: slab.used };
+            let piece = Piece {
+                start: position(base, bytes.start),
+                len: bytes.len(),
+                slab: 0,
+                at: slab.used,
+            };
             slab.pieces.push((lane, piece));
             slab.used += room;
         }
-        self.slabs().push(slab);
+        lock(&self.slabs).push(slab);
         is_held
     }
 
     fn take(&self, room: usize) -> Option<Slab> {
-        let mut slabs = self.slabs();
+        let mut slabs = lock(&self.slabs);
         let at = slabs.iter().position(|slab| slab.memory.len() - slab.used >= room)?;
         Some(slabs.swap_remove(at))
     }
 
     /// All that has been read. No read may be under way.
     pub(crate) fn finish(&self) -> Held {
-        let mut held = Held { slabs: Vec::new(), pieces: HashMap::new() };
-        for (slab, Slab { memory, pieces, .. }) in self.slabs().drain(..).enumerate() {
+        let mut held =
+            Held { slabs: Vec::new(), pieces: HashMap::new(), spares: self.spares.clone() };
+        for (slab, Slab { memory, pieces, .. }) in lock(&self.slabs).drain(..).enumerate() {
             held.slabs.push(memory);
             for (lane, piece) in pieces {
                 held.pieces.entry(lane).or_default().push(Piece { slab, ..piece });
@@ -132,10 +156,16 @@ impl Held {
     ) -> Option<impl Fn(u64, Range<usize>) -> Option<&'a [u8]>> {
         let pieces = self.pieces.get(&lane)?;
         Some(move |base, bytes: Range<usize>| {
-            let after = pieces.partition_point(|piece| piece.start <= (base, bytes.start));
-            let &Piece { start: (shard, start), len, slab, at } = pieces[..after].last()?;
-            (shard == base && bytes.end <= start + len)
-                .then(|| &self.slabs[slab][at + bytes.start - start..][..bytes.len()])
+            let wanted = position(base, bytes.start);
+            let piece = pieces[..pieces.partition_point(|piece| piece.start <= wanted)].last()?;
+            let skipped = usize::try_from(wanted - piece.start).ok()?;
+            self.slabs[piece.slab][piece.at..][..piece.len].get(skipped..)?.get(..bytes.len())
         })
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        lock(&self.spares.0).append(&mut self.slabs);
     }
 }

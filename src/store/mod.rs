@@ -25,11 +25,11 @@ pub(crate) mod write;
 pub(crate) use advice::Advice;
 pub(crate) use folder::Folder;
 pub(crate) use gather::Scratch;
-pub(crate) use held::{Held, Holder};
+pub(crate) use held::{Held, Holder, Spares};
 pub use index::StoreKind;
 pub(crate) use index::{Index, MAX_ROWS, Name, ShardEntry};
 pub(crate) use locator::Locator;
-pub(crate) use os::{memory_available, memory_limit};
+pub(crate) use os::{memory_limit, memory_to_spare};
 #[cfg(feature = "ingest")]
 pub(crate) use os::{read_at, times};
 pub(crate) use reader::Store;

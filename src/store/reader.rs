@@ -46,7 +46,7 @@ pub struct OpenOptions {
     pub access: Access,
     /// The most bytes of rows to keep in the process's own memory: a Parquet store's decoded row
     /// groups, or a loader's windows of an aligned store that is larger than memory. 2 GiB by
-    /// default, and never over three quarters of the memory that the process may use.
+    /// default, and less where memory is short.
     #[serde(deserialize_with = "crate::schema::byte_size")]
     pub cache_size: u64,
 }

@@ -60,10 +60,12 @@ pub(crate) fn memory_limit() -> u64 {
     own_groups().iter().map(|group| group.limit).fold(machine, u64::min)
 }
 
-/// How much more it can take at the cost of cached files alone. Only Linux tells; elsewhere, 0.
-pub(crate) fn memory_available() -> u64 {
+/// How much more it can take at the cost of cached files alone, and still leave an eighth of its
+/// limit. Only Linux tells; elsewhere it is 0.
+pub(crate) fn memory_to_spare() -> u64 {
     let machine = field(&text("/proc/meminfo"), "MemAvailable:").unwrap_or(0) << 10;
-    own_groups().iter().map(Group::available).fold(machine, u64::min)
+    let available = own_groups().iter().map(Group::available).fold(machine, u64::min);
+    available.saturating_sub(memory_limit() / 8)
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use std::path::Path;
 
 use memmap2::{Mmap, MmapMut};
 
-pub(crate) use memory::{memory_available, memory_limit};
+pub(crate) use memory::{memory_limit, memory_to_spare};
 
 /// What the page cache is told of some bytes. It may take no notice.
 #[derive(Clone, Copy, PartialEq, Eq)]
