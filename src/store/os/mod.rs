@@ -61,12 +61,17 @@ pub(super) fn shows_residence(about: &std::fs::Metadata) -> bool {
 }
 
 /// Whether this byte of a file can be read without waiting, if its file system can tell.
+///
+/// From then on the system reads nothing ahead in `file` unasked. A miss would start it doing so,
+/// into other ranks' rows.
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
 pub(super) fn reads_at_once(file: &File, offset: usize) -> Option<bool> {
     #[cfg(target_os = "linux")]
     {
         let (file, mut byte) = (std::os::fd::AsRawFd::as_raw_fd(file), 0u8);
         let room = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
+        // SAFETY: posix_fadvise takes no pointer, and the descriptor is open.
+        unsafe { libc::posix_fadvise(file, 0, 0, libc::POSIX_FADV_RANDOM) };
         // SAFETY: the one iovec describes one byte that outlives the call.
         if unsafe { libc::preadv2(file, &room, 1, offset as _, libc::RWF_NOWAIT) } >= 0 {
             return Some(true);
