@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { AHEAD = 12, LINE = 64 };
+enum { AHEAD = 12, LINE = 64, SECOND_LEVEL = 2 };
 
 struct job {
     const uint8_t *data;
@@ -21,11 +21,11 @@ static void *gather(void *argument) {
             if (start + slot + AHEAD < job.rows) {
                 int64_t coming = job.order[start + slot + AHEAD];
                 for (size_t at = 0; at < job.row_bytes; at += LINE) {
-                    __builtin_prefetch(job.data + coming * job.row_bytes + at);
+                    __builtin_prefetch(job.data + coming * job.row_bytes + at, 0, SECOND_LEVEL);
                     /* GCC removes a loop that holds only prefetches. */
                     __asm__ volatile("");
                 }
-                __builtin_prefetch(job.labels + coming);
+                __builtin_prefetch(job.labels + coming, 0, SECOND_LEVEL);
             }
             const uint8_t *restrict row = job.data + job.order[start + slot] * job.row_bytes;
             if (job.to_unit) {
