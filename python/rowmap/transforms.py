@@ -101,11 +101,11 @@ class Normalize(Transform):
 
     def __init__(self, mean: ArrayLike, std: ArrayLike) -> None:
         super().__init__({"mean": _numbers(mean), "std": _numbers(std)})
-        self._shapes = [np.shape(mean), np.shape(std)]
+        self._shapes = {"mean_shape": np.shape(mean), "std_shape": np.shape(std)}
 
     @property
     def _spec(self) -> Any:
-        return {"NormalizeShaped": self._arguments | {"shapes": self._shapes}}
+        return {"Normalize": self._arguments | self._shapes}
 
 
 class Cast(Transform):

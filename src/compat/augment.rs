@@ -4,8 +4,9 @@ use super::ImageRecordIter;
 use crate::DType;
 use crate::error::{Error, Result, require};
 use crate::transform::{
-    Color, ColorJitter, Decode, FitCrop, HlsJitter, Interpolation, Pad, PcaNoise, RandomAreaCrop,
-    RandomGain, RandomHorizontalFlip, RandomSquareCrop, RandomWarp, Resize, Transform,
+    Color, ColorJitter, Decode, FitCrop, HlsJitter, Interpolation, Normalize, Pad, PcaNoise,
+    RandomAreaCrop, RandomGain, RandomHorizontalFlip, RandomSquareCrop, RandomWarp, Resize,
+    Transform,
 };
 
 /// No image has a longer side, so a larger `max_img_size` limits nothing.
@@ -149,7 +150,7 @@ pub(super) fn numbers(
         std.iter().all(|std| std.is_finite() && *std > 0.0),
         "scale and each std must be positive",
     )?;
-    let centre = |mean| Transform::Normalize { mean, std: vec![1.0] };
+    let centre = |mean: Vec<f64>| Normalize::new(mean, [1.0]).into();
     let (contrast, illumination) = (given.max_random_contrast, given.max_random_illumination);
     let mut steps = match dtype {
         DType::U8 => Vec::new(),
@@ -158,11 +159,11 @@ pub(super) fn numbers(
             Transform::Clamp { min: -128.0, max: 127.0 },
         ],
         _ if [contrast, illumination] == [0.0; 2] && mean.len() == channels => {
-            vec![Transform::Normalize { mean, std }]
+            vec![Normalize::new(mean, std).into()]
         }
         _ => {
             let gain = RandomGain::default().contrast(contrast).illumination(illumination);
-            vec![centre(mean), gain.into(), Transform::Normalize { mean: vec![0.0], std }]
+            vec![centre(mean), gain.into(), Normalize::new([0.0], std).into()]
         }
     };
     if given.mirror || given.rand_mirror {

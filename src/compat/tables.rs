@@ -6,7 +6,7 @@ use super::DataIter;
 use super::cached::{Caches, given, parameters, part};
 use super::iter::{Ending, Reading};
 use crate::error::{Error, Result, require};
-use crate::transform::Transform;
+use crate::transform::{Normalize, Transform};
 use crate::{DType, Dataset, IngestOptions};
 
 parameters! {
@@ -150,7 +150,7 @@ impl MNISTIter {
         let (rows, first_row) = even_part(&all, self.part_index, self.num_parts)?;
         let shape = Some(if self.flat { vec![height * width] } else { vec![1, height, width] });
         let mut reading = Reading { shape, first_row, ..self.reading(Ending::Drop) };
-        let scale = Transform::Normalize { mean: vec![0.0], std: vec![256.0] };
+        let scale = Transform::from(Normalize::new([0.0], [256.0]));
         reading.loader =
             reading.loader.shuffle(self.shuffle).seed(self.seed).transform("data", [scale]);
         DataIter::new(rows, reading, caches.warnings)

@@ -27,7 +27,7 @@ pub(super) enum Operation {
         divisor: f64,
         offset: f64,
     },
-    Normalize(Normalize),
+    Normalize(Standardizer),
     FillNaN(f64),
     Clamp([f64; 2]),
     /// `x * c + i`, with the two numbers that were drawn for the row.
@@ -44,7 +44,7 @@ pub(super) struct Place {
 }
 
 /// Element `i` takes the parameters at `i / run % len`.
-pub(super) struct Normalize {
+pub(super) struct Standardizer {
     run: usize,
     /// The means and deviations in the type that they are applied in, held in aligned words.
     mean: Vec<u64>,
@@ -52,7 +52,7 @@ pub(super) struct Normalize {
     len: usize,
 }
 
-impl Normalize {
+impl Standardizer {
     /// `mean` and `std` each have one value, or one a channel.
     pub(super) fn new(dtype: DType, mean: &[f64], std: &[f64], channels: Channels) -> Self {
         let Channels { count, run } = channels;
@@ -85,7 +85,7 @@ impl Normalize {
         #[simd]
         fn run<S: Simd>(
             _: S,
-            normalize: &Normalize,
+            normalize: &Standardizer,
             source: &[u8],
             to_unit: bool,
             target: &mut [f32],

@@ -2,9 +2,9 @@
 
 use std::cmp::Ordering;
 
-use super::arithmetic::{Normalize, Operation, Place};
+use super::arithmetic::{Operation, Place, Standardizer};
 use super::numbers::Numbers;
-use super::{Transform, one_hot};
+use super::{Normalize, Transform, one_hot};
 use crate::error::{Error, Result};
 use crate::schema::{Channels, Column, DType, Kind, with_number};
 use crate::value::{BadRow, Cells, Number, Packed, Pool, Value, for_each_prefetched};
@@ -49,7 +49,7 @@ impl Elements {
         match (transform, kind) {
             (_, Kind::Text | Kind::Bytes) => return Err(format!("it holds {kind}, not numbers")),
             (
-                Transform::NegOneToOne | Transform::Normalize { .. } | Transform::OneHot(_),
+                Transform::NegOneToOne | Transform::Normalize(_) | Transform::OneHot(_),
                 Kind::Sparse,
             ) => {
                 return Err(CHANGES_ZEROS.into());
@@ -60,14 +60,12 @@ impl Elements {
             (Transform::NegOneToOne, _) => {
                 self.numbers.push(Operation::Scale { divisor: 127.5, offset: 1.0 })
             }
-            (Transform::Normalize { mean, std }, _) => {
+            (Transform::Normalize(Normalize { mean, std, mean_shape, std_shape }), _) => {
                 let channels = self.channels_for(mean, std)?;
-                let normalize = Normalize::new(self.numbers.working_type(), mean, std, channels);
-                self.numbers.push(Operation::Normalize(normalize));
-            }
-            (Transform::NormalizeShaped { mean, std, shapes }, _) => {
-                self.add(&Transform::Normalize { mean: mean.clone(), std: std.clone() })?;
-                shapes.iter().try_for_each(|shape| self.expect_order_of(shape))?;
+                self.expect_order_of(mean_shape)?;
+                self.expect_order_of(std_shape)?;
+                let by = Standardizer::new(self.numbers.working_type(), mean, std, channels);
+                self.numbers.push(Operation::Normalize(by));
             }
             (Transform::Cast(dtype), _) => self.numbers.cast(*dtype),
             (Transform::FillNaN(fill), _) => {

@@ -3,6 +3,7 @@
 mod arithmetic;
 mod elements;
 mod image;
+mod normalize;
 mod numbers;
 mod one_hot;
 mod pipeline;
@@ -20,14 +21,15 @@ pub use image::{
     PcaNoise, RandomAffine, RandomAreaCrop, RandomCrop, RandomGain, RandomHorizontalFlip,
     RandomResizedCrop, RandomSquareCrop, RandomVerticalFlip, RandomWarp, Resize, Spread,
 };
+pub use normalize::Normalize;
 
 /// One step in a column's list of transforms.
 ///
 /// Arithmetic gives `f64` for an `f64` column and `f32` for any other, bit for bit as NumPy
 /// computes the same expression. A null row comes out as zeros, whatever the steps.
 ///
-/// A transform of images has a struct of options, which converts into its variant. In a list, those
-/// that move or recolour pixels come before any arithmetic.
+/// A transform's struct of options converts into its variant. In a list, those that move or
+/// recolour pixels come before any arithmetic.
 ///
 /// ```
 /// use rowmap::transform::{RandomHorizontalFlip, RandomResizedCrop, Transform};
@@ -51,16 +53,7 @@ pub enum Transform {
     /// `x / 127.5 - 1`, which takes 0 to −1 and 255 to 1.
     NegOneToOne,
     /// `(x - mean) / std`.
-    Normalize {
-        /// One number for all elements, or one for each channel or field, or for each element in the
-        /// order that rows have at this step.
-        mean: Vec<f64>,
-        /// Like `mean`. Zero counts as one, so a constant field becomes 0 instead of NaN.
-        std: Vec<f64>,
-    },
-    /// `Normalize` by arrays, for bindings. Their shapes show a mean image in the wrong layout.
-    #[doc(hidden)]
-    NormalizeShaped { mean: Vec<f64>, std: Vec<f64>, shapes: Vec<Vec<usize>> },
+    Normalize(Normalize),
     /// Converts to another element type. Floats round; a value that an integer type cannot hold
     /// is an error.
     Cast(DType),
@@ -148,7 +141,7 @@ macro_rules! register {
 register! {
     steps: Resize, CenterCrop, RandomCrop, RandomResizedCrop, RandomVerticalFlip, Pad, RandomAffine,
         ColorJitter, FitCrop, RandomAreaCrop, RandomSquareCrop, RandomWarp, HlsJitter, PcaNoise;
-    others: Decode, RandomHorizontalFlip, RandomGain
+    others: Decode, Normalize, RandomHorizontalFlip, RandomGain
 }
 
 impl Transform {
@@ -160,11 +153,7 @@ impl Transform {
             Self::RandomGain(gain) => Role::Gain(*gain),
             Self::ChannelsFirst => Role::Layout(Layout::Chw),
             Self::ChannelsLast => Role::Layout(Layout::Hwc),
-            Self::Normalize { mean, std } | Self::NormalizeShaped { mean, std, .. }
-                if mean.len().max(std.len()) > channels =>
-            {
-                Role::Elements
-            }
+            Self::Normalize(by) if by.mean.len().max(by.std.len()) > channels => Role::Elements,
             Self::Flatten => Role::Flatten,
             Self::OneHot(_) | Self::ToDense => Role::None,
             _ => self.step().map_or(Role::Numbers, Role::Pixels),
@@ -175,7 +164,6 @@ impl Transform {
         // Its name alone: the options can run to a whole mean image.
         let name: String =
             format!("{self:?}").chars().take_while(char::is_ascii_alphabetic).collect();
-        let name = name.trim_end_matches("Shaped");
         Error::usage(format!("cannot apply {name} to {:?}: {problem}", column.name))
     }
 }

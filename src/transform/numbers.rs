@@ -148,7 +148,7 @@ impl Stage {
 
 #[cfg(test)]
 mod tests {
-    use super::super::arithmetic::Normalize;
+    use super::super::arithmetic::Standardizer;
     use super::*;
     use crate::cpu;
     use crate::schema::Channels;
@@ -184,7 +184,12 @@ mod tests {
             }
             if normalizes {
                 let one = Channels { count: 1, run: 1 };
-                numbers.push(Operation::Normalize(Normalize::new(DType::F32, &[0.3], &[0.7], one)));
+                numbers.push(Operation::Normalize(Standardizer::new(
+                    DType::F32,
+                    &[0.3],
+                    &[0.7],
+                    one,
+                )));
             }
             cpu::at_every_level(|| {
                 for len in 1..300 {
@@ -206,7 +211,12 @@ mod tests {
             let mut numbers = Numbers::new(DType::F32);
             numbers.push(Operation::FillNaN(9.0));
             numbers.push(Operation::Scale { divisor: 127.5, offset: 1.0 });
-            numbers.push(Operation::Normalize(Normalize::new(DType::F32, &mean, &std, channels)));
+            numbers.push(Operation::Normalize(Standardizer::new(
+                DType::F32,
+                &mean,
+                &std,
+                channels,
+            )));
             cpu::at_every_level(|| {
                 for len in (0..100).chain([2 * TILE + 3]) {
                     let value = |i| if i % 7 == 0 { f32::NAN } else { i as f32 * 1.37 };

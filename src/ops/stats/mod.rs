@@ -101,10 +101,10 @@ impl Dataset {
     /// Reads a whole column, in place and on all cores. Encoded images are decoded to RGB.
     ///
     /// ```no_run
-    /// use rowmap::transform::Transform;
+    /// use rowmap::transform::Normalize;
     ///
     /// let stats = rowmap::open("train.rowmap")?.stats("data")?;
-    /// let normalize = Transform::Normalize { mean: stats.mean, std: stats.std };
+    /// let normalize = Normalize::new(stats.mean, stats.std);
     /// # Ok::<(), rowmap::Error>(())
     /// ```
     pub fn stats(&self, column: &str) -> Result<Stats> {

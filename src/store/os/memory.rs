@@ -54,18 +54,23 @@ impl Group {
 
 /// The memory that this process may use: the machine's, or its control group's limit if lower.
 pub(crate) fn memory_limit() -> u64 {
+    limit_within(&own_groups())
+}
+
+fn limit_within(groups: &[Group]) -> u64 {
     // SAFETY: sysconf takes no pointer and has no precondition.
     let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) as u64 };
     let machine = pages.saturating_mul(super::page_size() as u64);
-    own_groups().iter().map(|group| group.limit).fold(machine, u64::min)
+    groups.iter().map(|group| group.limit).fold(machine, u64::min)
 }
 
 /// How much more it can take at the cost of cached files alone, and still leave an eighth of its
 /// limit. Only Linux tells; elsewhere it is 0.
 pub(crate) fn memory_to_spare() -> u64 {
     let machine = field(&text("/proc/meminfo"), "MemAvailable:").unwrap_or(0) << 10;
-    let available = own_groups().iter().map(Group::available).fold(machine, u64::min);
-    available.saturating_sub(memory_limit() / 8)
+    let groups = own_groups();
+    let available = groups.iter().map(Group::available).fold(machine, u64::min);
+    available.saturating_sub(limit_within(&groups) / 8)
 }
 
 #[cfg(test)]
