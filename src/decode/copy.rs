@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{dispatch, u8x16};
 use fearless_simd_macros::simd;
 
-use super::{Target, View, room};
+use super::{Target, View, image_buffer};
 use crate::cpu;
 use crate::schema::Layout;
 
@@ -16,7 +16,7 @@ pub(crate) fn copy(from: View<'_>, to: Target<'_>) {
 }
 
 /// The same pixels in `layout`, which are copied into `buffer` only if they have the other.
-pub(crate) fn arranged<'a>(
+pub(crate) fn in_layout<'a>(
     from: View<'a>,
     layout: Layout,
     buffer: &'a mut Vec<u8>,
@@ -25,9 +25,9 @@ pub(crate) fn arranged<'a>(
     if from.strides.pixel == if layout == Layout::Hwc { channels } else { 1 } {
         return Ok(from);
     }
-    let room = room(buffer, size, channels)?;
-    copy(from, Target::new(room, size, channels, layout));
-    Ok(View::new(room, size, channels, layout))
+    let pixels = image_buffer(buffer, size, channels)?;
+    copy(from, Target::new(pixels, size, channels, layout));
+    Ok(View::new(pixels, size, channels, layout))
 }
 
 #[simd]

@@ -2,7 +2,7 @@
 
 use std::mem::swap;
 
-use super::copy::arranged;
+use super::copy::in_layout;
 #[cfg(feature = "image")]
 use super::formats::{self, Other};
 #[cfg(feature = "image")]
@@ -10,7 +10,7 @@ use super::header::Header;
 #[cfg(feature = "image")]
 use super::jpeg::{self, Jpeg};
 use super::stored::{self, Stored};
-use super::{Color, Rect, Size, View, color, room};
+use super::{Color, Rect, Size, View, color, image_buffer};
 use crate::schema::Layout;
 
 const UNKNOWN: &str = if cfg!(feature = "image") {
@@ -129,7 +129,7 @@ impl<'a> ImageFile<'a> {
     }
 
     /// A tensor of up to four channels, for the sake of reading it as another [`Color`].
-    pub(crate) fn of(view: View<'a>) -> Self {
+    pub(crate) fn from_view(view: View<'a>) -> Self {
         Self::plain(view.size, view.channels, Codec::Tensor(view))
     }
 
@@ -172,14 +172,14 @@ impl<'a> ImageFile<'a> {
         if view.channels == channels && self.turn == Turn::default() {
             return Ok(view);
         }
-        view = arranged(view, Layout::Hwc, interleaved)?;
+        view = in_layout(view, Layout::Hwc, interleaved)?;
         if view.channels != channels {
-            let to = room(converted, view.size, channels)?;
+            let to = image_buffer(converted, view.size, channels)?;
             color::convert(view, color, to);
             view = View::new(to, view.size, channels, Layout::Hwc);
         }
         if self.turn != Turn::default() {
-            let to = room(turned, part.size, channels)?;
+            let to = image_buffer(turned, part.size, channels)?;
             match color {
                 Color::Grey => self.turn.apply::<1>(view, to),
                 Color::Rgb => self.turn.apply::<3>(view, to),

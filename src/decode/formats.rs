@@ -8,7 +8,7 @@ use image::{ImageDecoder, ImageError, ImageFormat, ImageReader};
 
 use super::header::{CUT_SHORT, Header};
 use super::tiff::{self, Samples};
-use super::{Rect, Size, View, room};
+use super::{Rect, Size, View, image_buffer};
 use crate::schema::Layout;
 
 const PNG_END: &[u8] = b"IEND\xae\x42\x60\x82";
@@ -87,8 +87,11 @@ impl<'a> Other<'a> {
         let kind = decoder.color_type();
         let (mut channels, wide): (usize, usize) =
             (kind.channel_count().into(), kind.bytes_per_pixel().into());
-        let pixels =
-            room(buffer, self.size, if self.relabelled.is_some() { wide.max(3) } else { wide })?;
+        let pixels = image_buffer(
+            buffer,
+            self.size,
+            if self.relabelled.is_some() { wide.max(3) } else { wide },
+        )?;
         let samples = &mut pixels[..self.size.area() * wide];
         // A decoder may skip pixels, as GIF's does those that its palette has no colour for.
         samples.fill(0);

@@ -19,11 +19,11 @@ mod view;
 
 pub use color::Color;
 pub(crate) use color::luma;
-pub(crate) use copy::{arranged, copy};
+pub(crate) use copy::{copy, in_layout};
 pub(crate) use file::{Buffers, ImageFile, check, is_image};
 pub(crate) use filter::{Axis, Filter, narrow_cubic, narrow_lanczos, triangle};
 pub(crate) use resample::Resampler;
-pub(crate) use view::{Rect, Size, Target, View, room};
+pub(crate) use view::{Rect, Size, Target, View, image_buffer};
 
 use crate::schema::Layout;
 
@@ -54,7 +54,10 @@ impl Pixels {
 
     fn of(view: View<'_>) -> Result<Self, String> {
         let (View { size, channels, .. }, mut data) = (view, Vec::new());
-        copy(view, Target::new(room(&mut data, size, channels)?, size, channels, Layout::Hwc));
+        copy(
+            view,
+            Target::new(image_buffer(&mut data, size, channels)?, size, channels, Layout::Hwc),
+        );
         Ok(Self { width: size.width, height: size.height, channels, data })
     }
 
@@ -66,7 +69,8 @@ impl Pixels {
     /// Resizes with an antialiased bilinear filter, as Pillow does.
     pub(crate) fn resized(&self, width: usize, height: usize) -> Result<Self, String> {
         let (size, channels, mut planes) = (Size { width, height }, self.channels, Vec::new());
-        let target = Target::new(room(&mut planes, size, channels)?, size, channels, Layout::Chw);
+        let target =
+            Target::new(image_buffer(&mut planes, size, channels)?, size, channels, Layout::Chw);
         let axis = |from, to| Axis { filter: Filter::Bilinear, from, to, window: 0..to };
         let mut resampler = Resampler::default();
         let needed = resampler.prepare(&axis(self.width, width), &axis(self.height, height));

@@ -14,7 +14,7 @@ use fearless_simd_macros::simd;
 use super::filter::{Axis, PRECISION, Taps};
 use super::lanes::{join, to_bytes, transposed};
 use super::view::padded;
-use super::{Rect, Size, Target, View, room};
+use super::{Rect, Size, Target, View, image_buffer};
 use crate::cpu;
 
 /// Samples in a vector, and so rows in a strip.
@@ -56,10 +56,11 @@ impl Resampler {
         let run = to.size.width.next_multiple_of(LANES);
         // Taps of zero weight read past the last pixel and the last row.
         let lines = |height| Size { width: LANES, height };
-        let columns = room(&mut self.columns, lines(width + self.across.stride + BLOCK), channels)?;
-        let resized = room(&mut self.resized, lines(run), channels)?;
+        let columns =
+            image_buffer(&mut self.columns, lines(width + self.across.stride + BLOCK), channels)?;
+        let resized = image_buffer(&mut self.resized, lines(run), channels)?;
         let rows = Size { width: run, height: height + self.down.stride + LANES };
-        let between = room(&mut self.between, rows, channels)?;
+        let between = image_buffer(&mut self.between, rows, channels)?;
         let strips = between.chunks_exact_mut(LANES * run * channels);
         for (top, strip) in (0..height).step_by(LANES).zip(strips) {
             let rows: [&[u8]; LANES] = from_fn(|y| from.rest((top + y).min(height - 1)));

@@ -1,7 +1,7 @@
 //! Binary PGM, PPM and PAM files: a short text header, then the pixels as they lie in memory.
 
 use super::header::CUT_SHORT;
-use super::{Rect, Size, View, room};
+use super::{Rect, Size, View, image_buffer};
 use crate::schema::Layout;
 
 pub(super) fn recognises(head: &[u8]) -> bool {
@@ -92,7 +92,7 @@ impl<'a> Stored<'a> {
         let samples = if self.white == 255 {
             self.samples
         } else {
-            let scaled = room(buffer, self.size, self.channels)?;
+            let scaled = image_buffer(buffer, self.size, self.channels)?;
             let samples = self.samples.chunks_exact(self.samples.len() / scaled.len());
             for (to, bytes) in scaled.iter_mut().zip(samples) {
                 let sample = bytes.iter().fold(0, |high, &low| high << 8 | usize::from(low));

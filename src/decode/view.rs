@@ -159,7 +159,11 @@ impl<'a> Target<'a> {
 }
 
 /// Room for an image in a reused buffer, which may still hold an earlier one.
-pub(crate) fn room(buffer: &mut Vec<u8>, size: Size, channels: usize) -> Result<&mut [u8], String> {
+pub(crate) fn image_buffer(
+    buffer: &mut Vec<u8>,
+    size: Size,
+    channels: usize,
+) -> Result<&mut [u8], String> {
     let len = size.checked()?.area() * channels;
     if buffer.len() < len {
         *buffer = bytemuck::try_zeroed_vec(len)

@@ -1,4 +1,4 @@
-//! The share of predictions that are right.
+//! The fraction of predictions that are correct.
 
 use fearless_simd::{Simd, dispatch};
 use fearless_simd_macros::simd;
@@ -36,7 +36,7 @@ struct Hits {
 }
 
 impl Total for Hits {
-    fn absorb(&mut self, other: &Self) {
+    fn merge(&mut self, other: &Self) {
         self.correct += other.correct;
         self.count += other.count;
     }
@@ -52,17 +52,17 @@ impl Accuracy {
     fn score(&self, predictions: &Tensor<'_>, labels: Option<&Tensor<'_>>) -> Result<Hits> {
         let labels = Labels::new(labels, self.ignore())?;
         let classifier = Classifier::new(predictions, labels, self.axis, self.threshold)?;
-        classifier.top_k(self.top_k)?.tally(|hits: &mut Hits, labels, chosen| {
-            hits.absorb(&dispatch!(cpu::level(), simd => count_hits(simd, labels, chosen)));
+        classifier.top_k(self.top_k)?.count_tiles(|hits: &mut Hits, labels, predicted| {
+            hits.merge(&dispatch!(cpu::level(), simd => count_hits(simd, labels, predicted)));
         })
     }
 }
 
 #[simd]
-fn count_hits<S: Simd>(_: S, labels: &[i64], chosen: &[i64]) -> Hits {
+fn count_hits<S: Simd>(_: S, labels: &[i64], predicted: &[i64]) -> Hits {
     let mut hits = Hits::default();
-    for (&label, &chosen) in labels.iter().zip(chosen) {
-        hits.correct += u64::from((label == chosen) & (label != IGNORED));
+    for (&label, &predicted) in labels.iter().zip(predicted) {
+        hits.correct += u64::from((label == predicted) & (label != IGNORED));
         hits.count += u64::from(label != IGNORED);
     }
     hits

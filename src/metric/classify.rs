@@ -1,8 +1,8 @@
-//! From predictions to the classes that they choose, for accuracy and the confusion matrix.
+//! Turns predictions into class ids, for accuracy and the confusion matrix.
 
 use std::ops::Range;
 
-use super::labels::{ANY_CLASS, IGNORED, Ignore, Labels, Targets, no_class, read_ids};
+use super::labels::{ANY_CLASS, IGNORED, Ignore, Labels, Targets, not_a_class_id, read_ids};
 use super::total::{Total, total};
 use super::vectors::{Scratch, Vectors, rounded, squeezed};
 use crate::error::{Error, Result, require};
@@ -17,10 +17,10 @@ const IDS_OR_ONE_HOT: &str = "integer predictions with float labels of their sha
 enum Rule<'a> {
     /// The predictions are class ids.
     Ids,
-    /// Class 1 from this value up.
+    /// Class 1 if the prediction is at least this value, and class 0 otherwise.
     Threshold(f64),
-    /// The highest score.
-    Highest(Targets<'a>),
+    /// The class with the highest score.
+    Argmax(Targets<'a>),
 }
 
 pub(super) struct Classifier<'a> {
@@ -54,12 +54,12 @@ impl<'a> Classifier<'a> {
             (labels.for_elements(predictions)?, Rule::Ids, ANY_CLASS)
         } else {
             let (scores, targets) = labels.for_classes(predictions, axis)?;
-            (scores, Rule::Highest(targets), 0..scores.width as i64)
+            (scores, Rule::Argmax(targets), 0..scores.width as i64)
         };
         Ok(Self { predictions, vectors, labels, rule, classes, top_k: 1 })
     }
 
-    /// Lets a prediction choose the label whenever that is among its `k` highest scores.
+    /// Takes the label as the predicted class whenever it is among the `k` highest scores.
     pub(super) fn top_k(self, k: usize) -> Result<Self> {
         if k > self.vectors.width {
             let expected = format!("scores for at least {k} classes, for top_k");
@@ -69,100 +69,108 @@ impl<'a> Classifier<'a> {
         Ok(Self { top_k: k, ..self })
     }
 
-    /// Totals each tile's labels, some of which are [`IGNORED`], and chosen classes.
-    pub(super) fn tally<T: Total>(
+    /// Calls `count` with each tile's labels, some of which are [`IGNORED`], and its predicted
+    /// classes, and returns the merged total.
+    pub(super) fn count_tiles<T: Total>(
         &self,
         count: impl Fn(&mut T, &[i64], &[i64]) + Sync,
     ) -> Result<T> {
         total(self.vectors.positions(), self.vectors.width, |tiles| {
             let (mut total, mut scratch) = (T::default(), Scratch::new());
-            let (mut labels, mut chosen) = (Vec::new(), Vec::new());
+            let (mut labels, mut predicted) = (Vec::new(), Vec::new());
             for tile in tiles {
                 match &self.rule {
-                    Rule::Highest(Targets::Soft(shares)) => {
-                        self.likeliest(shares, tile.clone(), &mut scratch, &mut labels)?;
+                    Rule::Argmax(Targets::Soft(targets)) => {
+                        self.soft_target_classes(targets, tile.clone(), &mut scratch, &mut labels)?;
                     }
                     _ => self.labels.ids(tile.clone(), self.classes.clone(), &mut labels)?,
                 }
-                chosen.resize(tile.len(), 0);
-                self.choose(tile, &labels, &mut scratch, &mut chosen)?;
-                count(&mut total, &labels, &chosen);
+                predicted.resize(tile.len(), 0);
+                self.predict(tile, &labels, &mut scratch, &mut predicted)?;
+                count(&mut total, &labels, &predicted);
             }
             Ok(total)
         })
     }
 
-    fn choose(
+    fn predict(
         &self,
         tile: Range<usize>,
         labels: &[i64],
         scratch: &mut Scratch,
-        chosen: &mut [i64],
+        predicted: &mut [i64],
     ) -> Result<()> {
         let width = self.vectors.width;
         match self.rule {
-            Rule::Highest(_) if self.top_k == 1 => {
-                self.vectors.floats(tile, scratch).argmax(width, chosen);
+            Rule::Argmax(_) if self.top_k == 1 => {
+                self.vectors.floats(tile, scratch).argmax(width, predicted);
             }
-            Rule::Highest(_) => {
-                self.vectors.floats(tile, scratch).ranks(width, labels, chosen);
-                for (chosen, &label) in chosen.iter_mut().zip(labels) {
-                    *chosen = if *chosen < self.top_k as i64 { label } else { -1 };
+            Rule::Argmax(_) => {
+                self.vectors.floats(tile, scratch).ranks(width, labels, predicted);
+                for (predicted, &label) in predicted.iter_mut().zip(labels) {
+                    *predicted = if *predicted < self.top_k as i64 { label } else { -1 };
                 }
             }
             Rule::Threshold(threshold) => {
-                for (chosen, &value) in chosen.iter_mut().zip(self.vectors.doubles(tile, scratch)) {
-                    *chosen = i64::from(value >= threshold);
+                for (predicted, &value) in
+                    predicted.iter_mut().zip(self.vectors.doubles(tile, scratch))
+                {
+                    *predicted = i64::from(value >= threshold);
                 }
             }
-            Rule::Ids => self.predicted_ids(tile.start, labels, chosen)?,
+            Rule::Ids => self.read_predicted_ids(tile.start, labels, predicted)?,
         }
         Ok(())
     }
 
-    /// Reads the runs of predictions that have a label, since the others may hold anything.
-    fn predicted_ids(&self, first: usize, labels: &[i64], chosen: &mut [i64]) -> Result<()> {
+    /// Reads predicted ids only where the label is not ignored, since the others may be invalid.
+    fn read_predicted_ids(
+        &self,
+        first: usize,
+        labels: &[i64],
+        predicted: &mut [i64],
+    ) -> Result<()> {
         let (mut ids, mut done) = (Vec::new(), 0);
         for run in labels.chunk_by(|a, b| (*a == IGNORED) == (*b == IGNORED)) {
             if run[0] != IGNORED {
                 let run = first + done..first + done + run.len();
                 read_ids(self.predictions, run, Ignore::default(), &self.classes, &mut ids)
                     .map_err(|(position, value)| {
-                        let problem = no_class(value, &self.classes);
+                        let problem = not_a_class_id(value, &self.classes);
                         let hint = "for one score a label, set a threshold";
-                        self.labels.fault("predictions", position, format!("{problem}; {hint}"))
+                        self.labels.row_error("predictions", position, format!("{problem}; {hint}"))
                     })?;
-                chosen[done..][..ids.len()].copy_from_slice(&ids);
+                predicted[done..][..ids.len()].copy_from_slice(&ids);
             }
             done += run.len();
         }
         Ok(())
     }
 
-    /// The class with the largest share of each one-hot or soft target. One with no share is ignored.
-    fn likeliest(
+    /// The argmax of each one-hot or soft target. A target of all zeros is ignored.
+    fn soft_target_classes(
         &self,
-        shares: &Vectors<'_>,
+        targets: &Vectors<'_>,
         tile: Range<usize>,
         scratch: &mut Scratch,
         ids: &mut Vec<i64>,
     ) -> Result<()> {
         ids.clear();
-        let rows = shares.doubles(tile.clone(), scratch).chunks_exact(shares.width);
+        let rows = targets.doubles(tile.clone(), scratch).chunks_exact(targets.width);
         for (position, row) in tile.zip(rows) {
             let (mut best, mut largest, mut sum) = (IGNORED, f64::NEG_INFINITY, 0.0);
             let mut lowest = 0.0f64;
-            for (class, &share) in (0..).zip(row).filter(|x| !self.labels.ignore.skips(*x.1)) {
-                (sum, lowest) = (sum + share, lowest.min(share));
-                if share > largest {
-                    (best, largest) = (class, share);
+            for (class, &weight) in (0..).zip(row).filter(|x| !self.labels.ignore.skips(*x.1)) {
+                (sum, lowest) = (sum + weight, lowest.min(weight));
+                if weight > largest {
+                    (best, largest) = (class, weight);
                 }
             }
             let is_ignored = sum == 0.0 && lowest >= 0.0;
             if !(is_ignored || ((sum - 1.0).abs() <= SUM_TOLERANCE && lowest >= 0.0)) {
                 let problem = "labels of the predictions' shape are shares that sum to 1; for \
                     several labels a row set a threshold, and give predicted ids as integers";
-                return Err(self.labels.fault("labels", position, problem));
+                return Err(self.labels.row_error("labels", position, problem));
             }
             ids.push(if is_ignored { IGNORED } else { best });
         }

@@ -31,7 +31,7 @@ pub struct Collection {
 trait Member: Any + Send + Sync {
     fn add_rows(&mut self, predictions: &Tensor<'_>, labels: Option<&Tensor<'_>>) -> Result<()>;
     fn check_axes(&self, axes: usize) -> Result<()>;
-    fn listed(&self) -> Vec<(String, f64)>;
+    fn named_values(&self) -> Vec<(String, f64)>;
     fn merge_any(&mut self, other: &dyn Any) -> Result<()>;
     fn boxed_empty(&self) -> Box<dyn Member>;
 }
@@ -45,7 +45,7 @@ impl<M: Metric> Member for M {
         self.expect_rows_first(axes)
     }
 
-    fn listed(&self) -> Vec<(String, f64)> {
+    fn named_values(&self) -> Vec<(String, f64)> {
         self.values()
     }
 
@@ -93,7 +93,7 @@ impl Collection {
         self.values().into_iter().map(|(name, _)| name).collect()
     }
 
-    fn absorb(&mut self, other: &Self) -> Result<()> {
+    fn merge_members(&mut self, other: &Self) -> Result<()> {
         let mut pairs = self.members.iter_mut().zip(&other.members);
         pairs.try_for_each(|((_, ours), (_, theirs))| ours.merge_any(&**theirs))
     }
@@ -107,7 +107,7 @@ impl Metric for Collection {
         for (_, member) in &mut batch.members {
             member.add_rows(predictions, labels)?;
         }
-        self.absorb(&batch)
+        self.merge_members(&batch)
     }
 
     fn expect_rows_first(&self, axes: usize) -> Result<()> {
@@ -121,7 +121,7 @@ impl Metric for Collection {
     fn values(&self) -> Vec<(String, f64)> {
         let mut all = Vec::new();
         for (name, member) in &self.members {
-            let values = member.listed();
+            let values = member.named_values();
             for (own, value) in &values {
                 let own = if name.is_some() && values.len() == 1 { "" } else { own };
                 let mut words = vec![&self.phase[..], name.as_deref().unwrap_or(""), own];
@@ -138,9 +138,9 @@ impl Metric for Collection {
             let [ours, theirs] = [&*self, other].map(|all| format!("{:?}", all.names()));
             return Err(Error::mismatch("the names in a merged collection", ours, theirs));
         }
-        // A trial finds members whose options differ before any has changed.
-        self.empty().absorb(&other.empty())?;
-        self.absorb(other)
+        // Merging empty copies first finds differing options before any member has changed.
+        self.empty().merge_members(&other.empty())?;
+        self.merge_members(other)
     }
 
     fn empty(&self) -> Self {

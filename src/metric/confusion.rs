@@ -1,4 +1,4 @@
-//! Which classes are taken for which, and the scores that follow from that.
+//! The confusion matrix, and the precision, recall and F1 derived from it.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +18,7 @@ const MAX_CLASSES: usize = 1 << 24;
 const MAX_MATRIX_CLASSES: usize = 1 << 15;
 
 metric! {
-    /// How often each label met each predicted class, with precision, recall and F1.
+    /// Counts of each pair of label and predicted class, with precision, recall and F1.
     ///
     /// It takes what [`Accuracy`](super::Accuracy) takes. Only pairs that occur use memory.
     ConfusionMatrix(Pairs, ignore_index = Some(-100)) {
@@ -37,14 +37,15 @@ metric! {
 struct Pairs {
     classes: usize,
     count: u64,
-    /// By `label * MAX_CLASSES + predicted class`.
+    /// Counts, keyed by `label * MAX_CLASSES + predicted class`.
     cells: BTreeMap<u64, u64>,
 }
 
 impl Pairs {
-    fn add(&mut self, label: usize, chosen: usize, count: u64) {
-        *self.cells.entry(label as u64 * MAX_CLASSES as u64 + chosen as u64).or_default() += count;
-        self.classes = self.classes.max(label.max(chosen) + 1);
+    fn add(&mut self, label: usize, predicted: usize, count: u64) {
+        *self.cells.entry(label as u64 * MAX_CLASSES as u64 + predicted as u64).or_default() +=
+            count;
+        self.classes = self.classes.max(label.max(predicted) + 1);
         self.count += count;
     }
 
@@ -53,15 +54,16 @@ impl Pairs {
         self.cells.iter().map(move |(at, &n)| ((at / side) as usize, (at % side) as usize, n))
     }
 
-    fn add_tile(&mut self, labels: &[i64], chosen: &[i64]) {
-        let pairs = labels.iter().zip(chosen).filter(|(label, _)| **label != IGNORED);
-        let pairs = pairs.map(|(&label, &chosen)| (label as usize, chosen as usize));
-        let side = pairs.clone().map(|(label, chosen)| label.max(chosen) + 1).max().unwrap_or(0);
+    fn add_tile(&mut self, labels: &[i64], predicted: &[i64]) {
+        let pairs = labels.iter().zip(predicted).filter(|(label, _)| **label != IGNORED);
+        let pairs = pairs.map(|(&label, &predicted)| (label as usize, predicted as usize));
+        let side =
+            pairs.clone().map(|(label, predicted)| label.max(predicted) + 1).max().unwrap_or(0);
         if side.saturating_mul(side) > labels.len() {
-            return pairs.for_each(|(label, chosen)| self.add(label, chosen, 1));
+            return pairs.for_each(|(label, predicted)| self.add(label, predicted, 1));
         }
         let mut dense = vec![0; side * side];
-        pairs.for_each(|(label, chosen)| dense[label * side + chosen] += 1);
+        pairs.for_each(|(label, predicted)| dense[label * side + predicted] += 1);
         for (at, count) in dense.into_iter().enumerate().filter(|(_, count)| *count > 0) {
             self.add(at / side, at % side, count);
         }
@@ -69,9 +71,9 @@ impl Pairs {
 }
 
 impl Total for Pairs {
-    fn absorb(&mut self, other: &Self) {
+    fn merge(&mut self, other: &Self) {
         self.classes = self.classes.max(other.classes);
-        other.iter().for_each(|(label, chosen, count)| self.add(label, chosen, count));
+        other.iter().for_each(|(label, predicted, count)| self.add(label, predicted, count));
     }
 }
 
@@ -108,13 +110,13 @@ pub struct Scores {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Margins {
+struct ClassCounts {
     correct: u64,
     predicted: u64,
     labelled: u64,
 }
 
-impl Margins {
+impl ClassCounts {
     fn scores(self) -> Scores {
         let ratio = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
         Scores {
@@ -129,21 +131,21 @@ impl Margins {
 impl ConfusionMatrix {
     /// Each class's scores.
     pub fn per_class(&self) -> Vec<Scores> {
-        self.margins().into_iter().map(Margins::scores).collect()
+        self.class_counts().into_iter().map(ClassCounts::scores).collect()
     }
 
     /// The scores of all classes as one; NaN if nothing has been counted.
     pub fn average(&self, average: Average) -> Scores {
         let (mut sum, mut weights) = (Scores::default(), 0.0);
-        for (class, margins) in self.margins().into_iter().enumerate() {
-            let mut scores = margins.scores();
+        for (class, counts) in self.class_counts().into_iter().enumerate() {
+            let mut scores = counts.scores();
             let weight = match average {
-                Average::Macro => u64::from(margins.labelled + margins.predicted > 0),
+                Average::Macro => u64::from(counts.labelled + counts.predicted > 0),
                 Average::Binary => u64::from(class == 1),
-                Average::Weighted => margins.labelled,
+                Average::Weighted => counts.labelled,
                 Average::Micro => {
                     (scores.precision, scores.f1) = (scores.recall, scores.recall);
-                    margins.labelled
+                    counts.labelled
                 }
             } as f64;
             sum.precision += weight * scores.precision;
@@ -160,14 +162,14 @@ impl ConfusionMatrix {
         self.total.classes.max(self.num_classes.unwrap_or(0)).min(MAX_CLASSES)
     }
 
-    fn margins(&self) -> Vec<Margins> {
-        let mut margins = vec![Margins::default(); self.classes()];
-        for (label, chosen, count) in self.total.iter() {
-            margins[label].labelled += count;
-            margins[chosen].predicted += count;
-            margins[label].correct += if label == chosen { count } else { 0 };
+    fn class_counts(&self) -> Vec<ClassCounts> {
+        let mut counts = vec![ClassCounts::default(); self.classes()];
+        for (label, predicted, count) in self.total.iter() {
+            counts[label].labelled += count;
+            counts[predicted].predicted += count;
+            counts[label].correct += if label == predicted { count } else { 0 };
         }
-        margins
+        counts
     }
 
     fn check(&self) -> Result<()> {
@@ -185,7 +187,7 @@ impl ConfusionMatrix {
             return Err(Error::mismatch("the number of classes predicted", classes, scored));
         }
         classifier.classes = 0..classes as i64;
-        let pairs = classifier.tally(Pairs::add_tile)?;
+        let pairs = classifier.count_tiles(Pairs::add_tile)?;
         let classes = scored.filter(|_| pairs.count > 0).unwrap_or(pairs.classes);
         Ok(Pairs { classes, ..pairs })
     }
@@ -207,7 +209,7 @@ impl Metric for ConfusionMatrix {
         let zeros = (classes <= MAX_MATRIX_CLASSES)
             .then(|| bytemuck::try_zeroed_vec(classes * classes).ok());
         let mut cells: Vec<u64> = zeros.flatten().ok_or_else(too_large)?;
-        self.total.iter().for_each(|(label, chosen, n)| cells[label * classes + chosen] = n);
+        self.total.iter().for_each(|(label, predicted, n)| cells[label * classes + predicted] = n);
         Array2::from_shape_vec((classes, classes), cells).map_err(Error::usage)
     }
 

@@ -49,17 +49,17 @@ pub(super) fn check_logarithm(logits: bool, base: f64, epsilon: f64) -> Result<(
     require(!logits || epsilon == 0.0, "epsilon is for probabilities; logits need none")
 }
 
-/// Fails unless `p` is a probability or NaN, which goes on to show in the result.
+/// Fails unless `p` is a probability or NaN. A NaN propagates to the result.
 #[inline(always)]
 pub(super) fn probability(p: f64, labels: &Labels<'_>, position: usize) -> Result<f64> {
     if (0.0..=MAX_PROBABILITY).contains(&p) || p.is_nan() {
         return Ok(p.clamp(0.0, 1.0));
     }
     let problem = format!("{p} is not a probability; for logits, give logits=True or --logits");
-    Err(labels.fault("predictions", position, problem))
+    Err(labels.row_error("predictions", position, problem))
 }
 
-/// A row's largest logit, and the logarithm of its sum of exponentials after taking that off.
+/// Returns `(max, ln Σ exp(x - max))` for one row of logits.
 fn log_sum_exp(logits: Floats<'_>, width: usize) -> (f64, f64) {
     let (mut top, mut odds) = ([0], [0.0]);
     logits.argmax(width, &mut top);
@@ -79,7 +79,9 @@ impl CrossEntropy {
         total(scores.positions(), scores.width, |tiles| match &targets {
             Targets::Ids if self.logits => logits_against_ids(&scores, &labels, tiles),
             Targets::Ids => self.probabilities_against_ids(&scores, &labels, tiles),
-            Targets::Soft(shares) => self.against_shares(&scores, shares, &labels, tiles),
+            Targets::Soft(soft_targets) => {
+                self.against_soft_targets(&scores, soft_targets, &labels, tiles)
+            }
         })
     }
 
@@ -101,21 +103,22 @@ impl CrossEntropy {
         Ok(loss)
     }
 
-    fn against_shares(
+    fn against_soft_targets(
         &self,
         scores: &Vectors<'_>,
-        shares: &Vectors<'_>,
+        soft_targets: &Vectors<'_>,
         labels: &Labels<'_>,
         tiles: Tiles,
     ) -> Result<Mean> {
         let (mut loss, width) = (Mean::default(), scores.width);
-        let (mut scratch, mut share_scratch) = (Scratch::new(), Scratch::new());
+        let (mut scratch, mut target_scratch) = (Scratch::new(), Scratch::new());
         for tile in tiles {
             let rows = scores.floats(tile.clone(), &mut scratch);
-            let targets = shares.doubles(tile.clone(), &mut share_scratch).chunks_exact(width);
+            let targets =
+                soft_targets.doubles(tile.clone(), &mut target_scratch).chunks_exact(width);
             for (row, target) in targets.enumerate() {
-                // A class with no share adds nothing, even if its probability is 0.
-                let counts = |share: f64| share != 0.0 && !labels.ignore.skips(share);
+                // A class whose target is 0 adds nothing, even if its probability is 0.
+                let counts = |weight: f64| weight != 0.0 && !labels.ignore.skips(weight);
                 let mut kept = target.iter().enumerate().filter(|x| counts(*x.1)).peekable();
                 if kept.peek().is_none() {
                     continue;
@@ -123,10 +126,10 @@ impl CrossEntropy {
                 let (position, row) = (tile.start + row, rows.skip(row, width));
                 let normaliser = self.logits.then(|| log_sum_exp(row, width));
                 let mut sum = 0.0;
-                for (class, &share) in kept {
-                    labels.expect_share(share, position)?;
+                for (class, &weight) in kept {
+                    labels.expect_unit_interval(weight, position)?;
                     let score = row.get(class);
-                    sum += share
+                    sum += weight
                         * match normaliser {
                             Some((top, rest)) => top - score + rest,
                             None => -(probability(score, labels, position)? + self.epsilon).ln(),
@@ -153,7 +156,7 @@ fn logits_against_ids(scores: &Vectors<'_>, labels: &Labels<'_>, tiles: Tiles) -
         for (row, (&id, &value)) in ids.iter().zip(&losses).enumerate() {
             if id != IGNORED {
                 loss.push(if value.is_nan() {
-                    far_off(rows.skip(row, width), width, id)
+                    loss_by_log_sum_exp(rows.skip(row, width), width, id)
                 } else {
                     value
                 });
@@ -163,9 +166,9 @@ fn logits_against_ids(scores: &Vectors<'_>, labels: &Labels<'_>, tiles: Tiles) -
     Ok(loss)
 }
 
-/// The loss of a row whose odds against its label would overflow, or that holds no numbers.
+/// The slow path, for a row whose odds against its label would overflow or are NaN.
 #[cold]
-fn far_off(logits: Floats<'_>, width: usize, id: i64) -> f64 {
+fn loss_by_log_sum_exp(logits: Floats<'_>, width: usize, id: i64) -> f64 {
     let (top, rest) = log_sum_exp(logits, width);
     top - logits.get(id as usize) + rest
 }

@@ -44,7 +44,7 @@ fn mean_loss(
     loss: impl Fn(f64, f64, usize) -> Result<f64> + Sync,
 ) -> Result<Mean> {
     let elements = labels.for_elements(predictions)?;
-    let targets = elements.of(labels.tensor);
+    let targets = elements.with_data_of(labels.tensor);
     total(elements.positions(), 1, |tiles| {
         let (mut mean, mut ours, mut theirs) = (Mean::default(), Scratch::new(), Scratch::new());
         for tile in tiles {
@@ -69,13 +69,13 @@ fn mean_error(
     mean_loss(predictions, labels, |prediction, label, position| {
         if label.is_nan() {
             let problem = "the label is NaN; any ignore_below leaves such labels out";
-            return Err(labels.fault("labels", position, problem));
+            return Err(labels.row_error("labels", position, problem));
         }
         Ok(loss(prediction - label))
     })
 }
 
-/// `weight * loss()`, where no weight makes even an infinite loss 0.
+/// `weight * loss()`, but 0 for a weight of 0 even if the loss is infinite.
 fn weighted(weight: f64, loss: impl FnOnce() -> f64) -> f64 {
     if weight == 0.0 { 0.0 } else { weight * loss() }
 }
@@ -88,7 +88,7 @@ impl BinaryCrossEntropy {
     fn score(&self, predictions: &Tensor<'_>, labels: Option<&Tensor<'_>>) -> Result<Mean> {
         let labels = Labels::new(labels, self.ignore())?;
         mean_loss(predictions, &labels, |x, label, position| {
-            labels.expect_share(label, position)?;
+            labels.expect_unit_interval(label, position)?;
             if self.logits {
                 let against = if x > 0.0 { 1.0 - label } else { label };
                 return Ok(weighted(against, || x.abs()) + (-x.abs()).exp().ln_1p());

@@ -50,7 +50,7 @@ pub(super) struct Labels<'a> {
 pub(super) enum Targets<'a> {
     /// One class id.
     Ids,
-    /// A share for each class.
+    /// A probability for each class.
     Soft(Vectors<'a>),
 }
 
@@ -93,7 +93,8 @@ impl<'a> Labels<'a> {
         if shape.len() < 2 {
             return no_classes();
         }
-        // Last axes of size 1 do not count, unless each score has a label: it may be a binary one.
+        // Trailing axes of size 1 are skipped, unless the labels have the predictions' shape: each
+        // prediction may then be a binary score.
         let last = shape.iter().rposition(|&size| size != 1).unwrap_or(0).max(1);
         let axis = if axis == -1 && !self.has_shape(shape) { last as isize } else { axis };
         let (scores, positions) = Vectors::along(predictions, axis)?;
@@ -111,12 +112,17 @@ impl<'a> Labels<'a> {
             "with soft targets, ignore_index and ignore_below can only leave out negative ones",
         )?;
         self.per_row = positions[1..].iter().product();
-        Ok((scores, Targets::Soft(scores.of(self.tensor))))
+        Ok((scores, Targets::Soft(scores.with_data_of(self.tensor))))
     }
 
     /// An error in the row of `argument` that holds `position`.
     #[cold]
-    pub(super) fn fault(&self, argument: &str, position: usize, problem: impl Display) -> Error {
+    pub(super) fn row_error(
+        &self,
+        argument: &str,
+        position: usize,
+        problem: impl Display,
+    ) -> Error {
         Error::row(argument, (position / self.per_row) as u64, problem)
     }
 
@@ -128,24 +134,28 @@ impl<'a> Labels<'a> {
         ids: &mut Vec<i64>,
     ) -> Result<()> {
         read_ids(self.tensor, tile, self.ignore, &classes, ids).map_err(|(position, label)| {
-            let hint = advice(label == "-1");
-            self.fault("labels", position, format!("{}; {hint}", no_class(label, &classes)))
+            let hint = out_of_range_hint(label == "-1");
+            self.row_error(
+                "labels",
+                position,
+                format!("{}; {hint}", not_a_class_id(label, &classes)),
+            )
         })
     }
 
     /// Fails unless `label` is from 0 to 1.
     #[inline(always)]
-    pub(super) fn expect_share(&self, label: f64, position: usize) -> Result<()> {
+    pub(super) fn expect_unit_interval(&self, label: f64, position: usize) -> Result<()> {
         if (0.0..=1.0).contains(&label) {
             return Ok(());
         }
-        let problem = format!("{label} is not from 0 to 1; {}", advice(label == -1.0));
-        Err(self.fault("labels", position, problem))
+        let problem = format!("{label} is not from 0 to 1; {}", out_of_range_hint(label == -1.0));
+        Err(self.row_error("labels", position, problem))
     }
 }
 
-/// What to do about a label that is out of range. Leaving out −1 could drop a whole class.
-fn advice(is_minus_one: bool) -> &'static str {
+/// The hint for a label that is out of range. Ignoring −1 could drop a whole class.
+fn out_of_range_hint(is_minus_one: bool) -> &'static str {
     if is_minus_one {
         "if the classes are -1 and +1, make them 0 and 1; only if -1 stands for no label, leave it \
          out with ignore_index"
@@ -154,7 +164,7 @@ fn advice(is_minus_one: bool) -> &'static str {
     }
 }
 
-pub(super) fn no_class(value: String, classes: &Range<i64>) -> String {
+pub(super) fn not_a_class_id(value: String, classes: &Range<i64>) -> String {
     if *classes == ANY_CLASS {
         format!("{value} is not a class id")
     } else {
@@ -162,7 +172,8 @@ pub(super) fn no_class(value: String, classes: &Range<i64>) -> String {
     }
 }
 
-/// Reads whole numbers within `classes`. The error is the first other's position and value.
+/// Reads class ids. The error is the position and value of the first one that is not a whole number
+/// within `classes`.
 pub(super) fn read_ids(
     tensor: &Tensor<'_>,
     tile: Range<usize>,
@@ -194,7 +205,7 @@ fn to_ids<S: Simd, T: Number>(
     const BAD: i64 = i64::MAX;
     let (has_index, index) = (ignore.index.is_some(), ignore.index.unwrap_or(0));
     let lowest = ignore.below.map_or(i64::MIN, |below| below.ceil() as i64);
-    let mut faults = 0u64;
+    let mut invalid = 0u64;
     for (to, value) in ids.iter_mut().zip(values) {
         let (id, skipped) = if T::DTYPE.is_float() {
             let (value, id) = (value.to_f64(), value.to_f64() as i64);
@@ -211,7 +222,7 @@ fn to_ids<S: Simd, T: Number>(
         } else {
             BAD
         };
-        faults += u64::from(!(skipped | is_class));
+        invalid += u64::from(!(skipped | is_class));
     }
-    faults == 0
+    invalid == 0
 }

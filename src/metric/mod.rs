@@ -62,8 +62,8 @@ pub trait Metric: Send + Sync + Sized + 'static {
     /// A metric with the same options that has counted nothing.
     fn empty(&self) -> Self;
 
-    /// Fails if, in predictions with this many axes, it would not take the first for the rows.
-    /// It is asked before they are cut along that axis.
+    /// Fails if the metric's options use the first of `axes` axes for anything but rows. It is
+    /// called before predictions are split along that axis.
     #[doc(hidden)]
     fn expect_rows_first(&self, _axes: usize) -> Result<()> {
         Ok(())
@@ -81,7 +81,8 @@ pub trait Metric: Send + Sync + Sized + 'static {
             return self.add(&predictions, Some(&labels));
         }
         self.expect_rows_first(predictions.shape().len())?;
-        let rows = 0..real_rows(predictions.len() as u64, Some(labels.len() as u64), pad)? as usize;
+        let rows =
+            0..unpadded_rows(predictions.len() as u64, Some(labels.len() as u64), pad)? as usize;
         self.add(&predictions.rows(rows.clone()), Some(&labels.rows(rows)))
     }
 
@@ -91,7 +92,7 @@ pub trait Metric: Send + Sync + Sized + 'static {
         if pad > 0 {
             self.expect_rows_first(rows.shape().len())?;
         }
-        self.add(&rows.rows(0..real_rows(rows.len() as u64, None, pad)? as usize), None)
+        self.add(&rows.rows(0..unpadded_rows(rows.len() as u64, None, pad)? as usize), None)
     }
 
     /// Forgets everything counted.
@@ -101,7 +102,7 @@ pub trait Metric: Send + Sync + Sized + 'static {
 }
 
 /// How many rows come before the filler.
-pub(crate) fn real_rows(predictions: u64, labels: Option<u64>, pad: usize) -> Result<u64> {
+pub(crate) fn unpadded_rows(predictions: u64, labels: Option<u64>, pad: usize) -> Result<u64> {
     if let Some(labels) = labels.filter(|&labels| labels != predictions) {
         let expected = format!("{predictions}, as the predictions have");
         return Err(Error::mismatch("the rows of the labels", expected, labels));

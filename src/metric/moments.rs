@@ -1,4 +1,4 @@
-//! Count, extremes, mean and spread, for each channel of some values.
+//! Count, minimum, maximum, mean and variance for each channel.
 
 use fearless_simd::prelude::*;
 use fearless_simd::{dispatch, f64x8};
@@ -12,7 +12,7 @@ const LANES: usize = 8;
 /// Values in each lane of a tile.
 const DEPTH: usize = 256;
 
-/// The extremes take in infinities. The mean and the spread are those of the finite values.
+/// The minimum and maximum include infinities. The mean and variance are of the finite values.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Moments {
     pub(crate) finite: u64,
@@ -21,14 +21,15 @@ pub(crate) struct Moments {
     pub(crate) min: f64,
     pub(crate) max: f64,
     mean: f64,
-    /// The sum of squared distances from the mean, which a large mean cannot cancel.
-    spread: f64,
+    /// The sum of squared deviations from the mean. Unlike a plain sum of squares, it keeps its
+    /// precision when the mean is large.
+    m2: f64,
 }
 
 impl Default for Moments {
     fn default() -> Self {
         let (min, max) = (f64::INFINITY, f64::NEG_INFINITY);
-        Self { finite: 0, nans: 0, infinite: 0, min, max, mean: 0.0, spread: 0.0 }
+        Self { finite: 0, nans: 0, infinite: 0, min, max, mean: 0.0, m2: 0.0 }
     }
 }
 
@@ -49,10 +50,10 @@ impl Moments {
     #[inline]
     pub(crate) fn merge(&mut self, other: &Self) {
         if other.finite > 0 {
-            let share = other.finite as f64 / (self.finite + other.finite) as f64;
-            let step = other.mean - self.mean;
-            self.spread += other.spread + self.finite as f64 * share * step * step;
-            self.mean += share * step;
+            let weight = other.finite as f64 / (self.finite + other.finite) as f64;
+            let delta = other.mean - self.mean;
+            self.m2 += other.m2 + self.finite as f64 * weight * delta * delta;
+            self.mean += weight * delta;
         }
         self.finite += other.finite;
         self.nans += other.nans;
@@ -63,13 +64,13 @@ impl Moments {
     /// The minimum, maximum, mean and population standard deviation.
     ///
     /// The last two are exact for a constant, and 0 for no values, so `Normalize` always takes them.
-    pub(crate) fn figures(&self) -> [f64; 4] {
+    pub(crate) fn summary(&self) -> [f64; 4] {
         let Self { min, max, .. } = *self;
         match self.finite {
             0 if min > max => [f64::NAN, f64::NAN, 0.0, 0.0],
             0 => [min, max, 0.0, 0.0],
             _ if min == max => [min, max, min, 0.0],
-            count => [min, max, self.mean, (self.spread / count as f64).sqrt()],
+            count => [min, max, self.mean, (self.m2 / count as f64).sqrt()],
         }
     }
 }
@@ -92,7 +93,7 @@ pub(crate) fn add_to_channels<T: Number>(
     extremes
 }
 
-/// Lays the values out in lines of a whole number of rows, so that each lane keeps to one channel.
+/// Splits the values into lines of whole rows, so that each SIMD lane sees only one channel.
 fn add_interleaved<T: Number>(
     moments: &mut [Moments],
     values: &[T],
@@ -135,7 +136,7 @@ fn fill<S: Simd, T: Number>(_: S, values: &[T], line: usize, tile: &mut [[f64; L
 fn summarise<S: Simd>(simd: S, tile: &[[f64; LANES]]) -> [Moments; LANES] {
     let [zero, one, mut min, mut max] =
         [0.0, 1.0, f64::INFINITY, f64::NEG_INFINITY].map(|value| f64x8::splat(simd, value));
-    let (mut finite, mut numbers, mut sum, mut spread) = (zero, zero, zero, zero);
+    let (mut finite, mut numbers, mut sum, mut m2) = (zero, zero, zero, zero);
     for lanes in tile {
         let x = f64x8::load_array_ref(simd, lanes);
         finite += x.is_finite().select(one, zero);
@@ -147,7 +148,7 @@ fn summarise<S: Simd>(simd: S, tile: &[[f64; LANES]]) -> [Moments; LANES] {
     for lanes in tile {
         let x = f64x8::load_array_ref(simd, lanes);
         let distance = x.is_finite().select(x - mean, zero);
-        spread += distance * distance;
+        m2 += distance * distance;
     }
     std::array::from_fn(|lane| Moments {
         finite: finite[lane] as u64,
@@ -156,7 +157,7 @@ fn summarise<S: Simd>(simd: S, tile: &[[f64; LANES]]) -> [Moments; LANES] {
         min: min[lane],
         max: max[lane],
         mean: mean[lane],
-        spread: spread[lane],
+        m2: m2[lane],
     })
 }
 
@@ -182,10 +183,10 @@ mod tests {
                         scalar[i / run % count].push(value, 1);
                     }
                     for (vector, scalar) in vector.into_iter().zip(scalar) {
-                        let Moments { mean, spread, .. } = scalar;
+                        let Moments { mean, m2, .. } = scalar;
                         assert!((vector.mean - mean).abs() <= 1e-13 * mean);
-                        assert!((vector.spread - spread).abs() <= 1e-9 * spread);
-                        assert_eq!(Moments { mean, spread, ..vector }, scalar);
+                        assert!((vector.m2 - m2).abs() <= 1e-9 * m2);
+                        assert_eq!(Moments { mean, m2, ..vector }, scalar);
                     }
                 }
             }

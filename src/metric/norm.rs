@@ -1,9 +1,9 @@
-//! The mean size of the rows.
+//! The mean L1 or L2 norm of the rows.
 
 use super::Metric;
 use super::kernels::square_roots;
 use super::labels::Labels;
-use super::options::{accumulate, expect_later_axis, metric};
+use super::options::{accumulate, expect_not_first_axis, metric};
 use super::total::{Mean, Tiles, total};
 use super::vectors::{Scratch, Vectors, squeezed};
 use crate::error::{Result, require};
@@ -35,27 +35,29 @@ impl Norm {
             None => (Vectors::runs(rows, shape.iter().skip(1).product())?, vec![rows.len()]),
         };
         let labels = labels.map(|labels| Labels::new(Some(labels), self.ignore())).transpose()?;
-        let marks = labels.map(|labels| {
+        let label_vectors = labels.map(|labels| {
             let theirs = squeezed(labels.tensor.shape());
             if labels.has_shape(&positions) {
                 Vectors::runs(labels.tensor, 1)
             } else if labels.has_shape(shape) {
-                Ok(vectors.of(labels.tensor))
+                Ok(vectors.with_data_of(labels.tensor))
             } else if self.axis.is_none() && squeezed(shape).starts_with(&theirs) {
                 Vectors::runs(labels.tensor, theirs[1..].iter().product())
             } else {
                 Err(labels.wrong_shape(format!("{positions:?} or {shape:?}, or no labels")))
             }
         });
-        let marks = labels.zip(marks.transpose()?);
-        total(vectors.positions(), vectors.width, |tiles| Ok(self.mean(&vectors, marks, tiles)))
+        let label_vectors = labels.zip(label_vectors.transpose()?);
+        total(vectors.positions(), vectors.width, |tiles| {
+            Ok(self.mean(&vectors, label_vectors, tiles))
+        })
     }
 
-    /// `marks` has labels for each vector, each of which covers an equal part of it.
+    /// `label_vectors` has labels for each vector, each of which covers an equal part of it.
     fn mean(
         &self,
         vectors: &Vectors<'_>,
-        marks: Option<(Labels<'_>, Vectors<'_>)>,
+        label_vectors: Option<(Labels<'_>, Vectors<'_>)>,
         tiles: Tiles,
     ) -> Mean {
         let squared = self.ord == 2;
@@ -65,8 +67,10 @@ impl Norm {
             let rows = vectors.floats(tile.clone(), &mut scratch);
             sums.resize(tile.len(), 0.0);
             rows.magnitudes(vectors.width, squared, &mut sums);
-            if let Some((Labels { ignore, .. }, marks)) = &marks {
-                let labels = marks.doubles(tile, &mut label_scratch).chunks_exact(marks.width);
+            if let Some((Labels { ignore, .. }, label_vectors)) = &label_vectors {
+                let labels = label_vectors
+                    .doubles(tile, &mut label_scratch)
+                    .chunks_exact(label_vectors.width);
                 let mut labels = labels.enumerate();
                 sums.retain_mut(|sum| {
                     let skips = |label: &f64| ignore.skips(*label);
@@ -95,7 +99,7 @@ impl Metric for Norm {
     accumulate!();
 
     fn expect_rows_first(&self, axes: usize) -> Result<()> {
-        self.axis.map_or(Ok(()), |axis| expect_later_axis(axis, axes))
+        self.axis.map_or(Ok(()), |axis| expect_not_first_axis(axis, axes))
     }
 
     fn compute(&self) -> f64 {

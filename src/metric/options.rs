@@ -4,7 +4,7 @@ use crate::error::{Error, Result, require};
 
 /// Declares a metric from its options, the type of its totals, and its default `ignore_index`.
 ///
-/// The metric then writes `check`, for its options, and `score`, which totals one batch.
+/// The metric must then define `check`, for its options, and `score`, which totals one batch.
 macro_rules! metric {
     (
         $(#[$doc:meta])*
@@ -68,8 +68,9 @@ macro_rules! accumulate {
         super::options::accumulate!();
 
         fn expect_rows_first(&self, axes: usize) -> crate::Result<()> {
-            // Predictions with one axis have none of classes, so the last is not the first.
-            super::options::expect_later_axis(self.axis, axes.max(2))
+            // One-dimensional predictions have no class axis, so the default, -1, must pass for
+            // them.
+            super::options::expect_not_first_axis(self.axis, axes.max(2))
         }
     };
     () => {
@@ -82,14 +83,14 @@ macro_rules! accumulate {
             self.ignore().check()?;
             if !predictions.is_empty() || labels.is_some_and(|labels| !labels.is_empty()) {
                 let total = self.score(predictions, labels)?;
-                super::total::Total::absorb(&mut self.total, &total);
+                super::total::Total::merge(&mut self.total, &total);
             }
             Ok(())
         }
 
         fn merge(&mut self, other: &Self) -> crate::Result<()> {
             self.expect_options_of(other)?;
-            super::total::Total::absorb(&mut self.total, &other.total);
+            super::total::Total::merge(&mut self.total, &other.total);
             Ok(())
         }
 
@@ -100,8 +101,8 @@ macro_rules! accumulate {
 }
 pub(super) use accumulate;
 
-/// Fails if `axis` is the first of this many.
-pub(super) fn expect_later_axis(axis: isize, axes: usize) -> Result<()> {
+/// Fails if `axis` names the first of `axes` axes.
+pub(super) fn expect_not_first_axis(axis: isize, axes: usize) -> Result<()> {
     require(
         axis != 0 && axes.checked_add_signed(axis) != Some(0),
         "axis is the first axis, which in a column or with pad is that of the rows; put the rows \

@@ -1,4 +1,4 @@
-//! Totals, and adding them up on all cores in an order that does not depend on the cores.
+//! Running totals, and a parallel reduction whose result does not depend on the thread count.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -11,20 +11,21 @@ use crate::threads;
 /// A tile's elements stay in cache between a conversion and a kernel.
 const TILE_ELEMENTS: usize = 1 << 16;
 const TILE_POSITIONS: usize = 1 << 10;
-/// One thread's task.
-const PIECE_ELEMENTS: usize = 1 << 18;
-/// A smaller batch is done before other threads would have woken.
+/// Elements in one parallel task.
+const TASK_ELEMENTS: usize = 1 << 18;
+/// Up to this many elements, waking other threads would take longer than the work.
 const PARALLEL_ELEMENTS: usize = 1 << 20;
 
 pub(super) trait Total: Default + Send {
-    fn absorb(&mut self, other: &Self);
+    fn merge(&mut self, other: &Self);
 }
 
-/// Keeps what rounding takes from its sum, so that the order of its values does not show.
+/// A mean over a compensated sum, so that the order of the values does not affect the result.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Mean {
     #[serde(with = "bits")]
     sum: f64,
+    /// The rounding error of `sum`.
     #[serde(with = "bits")]
     lost: f64,
     pub(super) count: u64,
@@ -52,9 +53,9 @@ impl Mean {
 }
 
 impl Total for Mean {
-    fn absorb(&mut self, other: &Self) {
+    fn merge(&mut self, other: &Self) {
         self.add(other.sum);
-        // Adding infinity has lost nothing, though the two-sum says NaN.
+        // An infinite sum has no rounding error, though the two-sum gives NaN for it.
         self.lost = if self.sum.is_finite() { self.lost + other.lost } else { 0.0 };
         self.count += other.count;
     }
@@ -100,14 +101,15 @@ pub(super) fn total<T: Total>(
     if positions * width <= PARALLEL_ELEMENTS {
         return score(Tiles { positions: 0..positions, size });
     }
-    let piece = PIECE_ELEMENTS.div_ceil(width).next_multiple_of(size);
-    let part = |at| score(Tiles { positions: at * piece..positions.min((at + 1) * piece), size });
+    let per_task = TASK_ELEMENTS.div_ceil(width).next_multiple_of(size);
+    let part =
+        |at| score(Tiles { positions: at * per_task..positions.min((at + 1) * per_task), size });
     let merge = |total: &mut T, other: &T| {
-        total.absorb(other);
+        total.merge(other);
         Ok(())
     };
-    let all = || reduce_in_order(positions.div_ceil(piece), part, merge);
-    // A stretch of a column arrives on a pool already, which may have been given fewer threads.
+    let all = || reduce_in_order(positions.div_ceil(per_task), part, merge);
+    // `eval` calls this from its own pool, which may have fewer threads. Stay on that pool.
     if rayon::current_thread_index().is_some() { all() } else { threads::install(None, all) }
 }
 

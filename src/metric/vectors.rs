@@ -9,17 +9,17 @@ use crate::error::{Error, Result};
 use crate::schema::{DType, with_number};
 use crate::value::{Number, Rounding, Tensor, convert};
 
-/// Aligned room for a converted tile.
+/// An aligned buffer for a converted tile.
 pub(super) type Scratch = Vec<u64>;
 
-/// The vectors are numbered by position: their place in the tensor without that axis.
+/// A vector's position is its flat index in the tensor's shape without that axis.
 #[derive(Clone, Copy)]
 pub(super) struct Vectors<'a> {
     dtype: DType,
     bytes: &'a [u8],
     /// Elements in a vector.
     pub(super) width: usize,
-    /// Elements from one of a vector's to the next.
+    /// The distance between consecutive elements of a vector, in elements.
     stride: usize,
 }
 
@@ -44,7 +44,7 @@ impl<'a> Vectors<'a> {
     }
 
     /// The same vectors of another tensor of this shape.
-    pub(super) fn of(&self, tensor: &'a Tensor<'_>) -> Self {
+    pub(super) fn with_data_of(&self, tensor: &'a Tensor<'_>) -> Self {
         Self { dtype: tensor.dtype(), bytes: tensor.as_bytes(), ..*self }
     }
 
@@ -69,14 +69,14 @@ impl<'a> Vectors<'a> {
 
     fn read<'s, T: Number>(&'s self, tile: Range<usize>, scratch: &'s mut Scratch) -> &'s [T] {
         let (size, len) = (self.dtype.size(), tile.len() * self.width);
-        let onward = &self.bytes[tile.start * self.width * size..];
+        let tail = &self.bytes[tile.start * self.width * size..];
         if self.stride == 1 && self.dtype == T::DTYPE {
-            return cast_slice(onward);
+            return cast_slice(tail);
         }
         scratch.resize((len * size_of::<T>()).div_ceil(size_of::<u64>()), 0);
         let target: &mut [T] = &mut cast_slice_mut(scratch)[..len];
         if self.stride == 1 {
-            let source = &onward[..len * size];
+            let source = &tail[..len * size];
             convert(self.dtype, source, T::DTYPE, cast_slice_mut(target), Rounding::Any)
                 .expect("a float type takes any number");
         } else {

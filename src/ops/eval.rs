@@ -9,7 +9,7 @@ use ndarray::{ArrayBase, Data, Dimension};
 use super::present_runs;
 use crate::error::{Error, Result};
 use crate::load::{Dataset, zip};
-use crate::metric::{Metric, real_rows, reduce_in_order};
+use crate::metric::{Metric, reduce_in_order, unpadded_rows};
 use crate::progress::Progress;
 use crate::schema::{Column, Element, Kind};
 use crate::threads;
@@ -100,7 +100,7 @@ pub fn eval_with<M: Metric>(
     let predictions = predictions.narrowed("data", PREDICTIONS)?;
     let labels = labels.map(|labels| labels.narrowed("label", LABELS)).transpose()?;
     metric.expect_rows_first(predictions.axes())?;
-    let rows = real_rows(predictions.len(), labels.as_ref().map(EvalInput::len), options.pad)?;
+    let rows = unpadded_rows(predictions.len(), labels.as_ref().map(EvalInput::len), options.pad)?;
     if let Some((ours, theirs)) = predictions.column().zip(labels.as_ref().and_then(|l| l.column()))
     {
         expect_same_classes(ours, theirs)?;

@@ -34,12 +34,12 @@ pub(super) enum Operation {
     Gain,
 }
 
-/// Where some elements stand, which is all that an operation may depend on.
+/// The position of a run of elements: all that an operation may depend on besides their values.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Place {
-    /// The first one's place in its row.
+pub(super) struct Position {
+    /// The index of the first element in its row.
     pub(super) first: usize,
-    /// The row's numbers for [`Operation::Gain`].
+    /// The row's random factor and offset, for [`Operation::Gain`].
     pub(super) gain: Option<[f64; 2]>,
 }
 
@@ -76,12 +76,18 @@ impl Standardizer {
     }
 
     /// The mean and the deviation, applied in `f32`, if all elements share them.
-    pub(super) fn shared(&self) -> Option<[f32; 2]> {
+    pub(super) fn scalar_parameters(&self) -> Option<[f32; 2]> {
         (self.len == 1).then(|| [&self.mean, &self.std].map(|words| cast_slice(words)[0]))
     }
 
     /// Converts bytes to `f32` in the same pass, so that the divisions overlap the wait for memory.
-    pub(super) fn of_bytes(&self, source: &[u8], to_unit: bool, target: &mut [u8], place: Place) {
+    pub(super) fn normalize_bytes(
+        &self,
+        source: &[u8],
+        to_unit: bool,
+        target: &mut [u8],
+        position: Position,
+    ) {
         #[simd]
         fn run<S: Simd>(
             _: S,
@@ -89,24 +95,24 @@ impl Standardizer {
             source: &[u8],
             to_unit: bool,
             target: &mut [f32],
-            place: Place,
+            position: Position,
         ) {
             if to_unit {
-                normalize.write(source, target, place, |x, _| unit(x));
+                normalize.write(source, target, position, |x, _| div_255(x));
             } else {
-                normalize.write(source, target, place, |x, _| x.into());
+                normalize.write(source, target, position, |x, _| x.into());
             }
         }
-        dispatch!(cpu::level(), simd => run(simd, self, source, to_unit, cast_slice_mut(target), place));
+        dispatch!(cpu::level(), simd => run(simd, self, source, to_unit, cast_slice_mut(target), position));
     }
 
-    /// Normalises what `read` makes of each element of `source` and the one that it replaces.
+    /// Sets each element of `target` to `read(source element, target element)`, normalised.
     #[inline(always)]
     fn write<X: Copy, T: Float>(
         &self,
         source: &[X],
         target: &mut [T],
-        place: Place,
+        position: Position,
         read: impl Fn(X, T) -> T,
     ) {
         let &Self { run, len, .. } = self;
@@ -114,7 +120,7 @@ impl Standardizer {
             (&cast_slice::<_, T>(&self.mean)[..len], &cast_slice::<_, T>(&self.std)[..len]);
         let mut done = 0;
         while done < target.len() {
-            let at = place.first + done;
+            let at = position.first + done;
             let channel = at / run % len;
             let count =
                 (target.len() - done).min(if run == 1 { len - channel } else { run - at % run });
@@ -137,23 +143,23 @@ impl Standardizer {
 }
 
 impl Operation {
-    pub(super) fn apply(&self, dtype: DType, values: &mut [u8], place: Place) {
+    pub(super) fn apply(&self, dtype: DType, values: &mut [u8], position: Position) {
         match (dtype, self) {
             (_, Self::Clamp(bounds)) if !dtype.is_float() => {
                 with_number!(dtype, T => clamp::<T>(cast_slice_mut(values), *bounds));
             }
             (DType::F64, _) => {
-                dispatch!(cpu::level(), simd => run::<_, f64>(simd, self, cast_slice_mut(values), place))
+                dispatch!(cpu::level(), simd => run::<_, f64>(simd, self, cast_slice_mut(values), position))
             }
             _ => {
-                dispatch!(cpu::level(), simd => run::<_, f32>(simd, self, cast_slice_mut(values), place))
+                dispatch!(cpu::level(), simd => run::<_, f32>(simd, self, cast_slice_mut(values), position))
             }
         }
     }
 }
 
 #[simd]
-fn run<S: Simd, T: Float>(_: S, operation: &Operation, values: &mut [T], place: Place) {
+fn run<S: Simd, T: Float>(_: S, operation: &Operation, values: &mut [T], position: Position) {
     match operation {
         Operation::Scale { divisor, offset } => {
             let (divisor, offset) = (T::from_f64(*divisor), T::from_f64(*offset));
@@ -169,14 +175,14 @@ fn run<S: Simd, T: Float>(_: S, operation: &Operation, values: &mut [T], place: 
         }
         Operation::Clamp(bounds) => clamp(values, *bounds),
         Operation::Gain => {
-            let [factor, offset] = place.gain.unwrap_or([1.0, 0.0]);
-            let (factor, less) = (T::from_f64(factor), T::from_f64(-offset));
+            let [factor, offset] = position.gain.unwrap_or([1.0, 0.0]);
+            let (factor, subtrahend) = (T::from_f64(factor), T::from_f64(-offset));
             for x in values {
-                *x = *x * factor - less;
+                *x = *x * factor - subtrahend;
             }
         }
         Operation::Normalize(normalize) => {
-            normalize.write(&vec![(); values.len()], values, place, |(), x| x);
+            normalize.write(&vec![(); values.len()], values, position, |(), x| x);
         }
     }
 }
@@ -195,30 +201,30 @@ fn clamp<T: Number>(values: &mut [T], bounds: [f64; 2]) {
 /// `x * HIGH` is exact, and the error of `x * LOW` is too small to reach a rounding boundary.
 /// Multiplying by the reciprocal alone would be wrong for 126 of the 256 values.
 #[inline(always)]
-fn unit(x: u8) -> f32 {
+fn div_255(x: u8) -> f32 {
     const HIGH: f32 = 257.0 / 65536.0;
     const LOW: f32 = (1.0 / 255.0 - HIGH as f64) as f32;
     f32::from(x) * HIGH + f32::from(x) * LOW
 }
 
-/// What turns bytes into `f32`, each in the same way wherever it stands.
+/// A conversion from `u8` to `f32` that does not depend on an element's position.
 #[derive(Clone, Copy)]
-pub(super) struct ByteMap {
+pub(super) struct ByteKernel {
     pub(super) to_unit: bool,
     /// A mean and a deviation.
     pub(super) normalize: Option<[f32; 2]>,
 }
 
-impl ByteMap {
-    /// Maps scattered rows, and lays them end to end.
+impl ByteKernel {
+    /// Converts scattered rows, and concatenates them in `target`.
     pub(super) fn write(self, cells: &[&[u8]], target: &mut [u8]) {
         #[simd]
-        fn run<S: Simd>(_: S, map: ByteMap, cells: &[&[u8]], to: &mut [f32]) {
+        fn run<S: Simd>(_: S, map: ByteKernel, cells: &[&[u8]], to: &mut [f32]) {
             match (map.to_unit, map.normalize) {
                 (false, None) => map_bytes(cells, to, f32::from),
-                (true, None) => map_bytes(cells, to, unit),
+                (true, None) => map_bytes(cells, to, div_255),
                 (false, Some([mean, std])) => map_bytes(cells, to, |x| (f32::from(x) - mean) / std),
-                (true, Some([mean, std])) => map_bytes(cells, to, |x| (unit(x) - mean) / std),
+                (true, Some([mean, std])) => map_bytes(cells, to, |x| (div_255(x) - mean) / std),
             }
         }
         dispatch!(cpu::level(), simd => run(simd, self, cells, cast_slice_mut(target)));
@@ -229,7 +235,7 @@ pub(super) fn bytes_to_unit(source: &[u8], target: &mut [u8]) {
     #[simd]
     fn run<S: Simd>(_: S, source: &[u8], target: &mut [f32]) {
         for (to, &x) in target.iter_mut().zip(source) {
-            *to = unit(x);
+            *to = div_255(x);
         }
     }
     dispatch!(cpu::level(), simd => run(simd, source, cast_slice_mut(target)));

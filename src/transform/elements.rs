@@ -2,8 +2,8 @@
 
 use std::cmp::Ordering;
 
-use super::arithmetic::{Operation, Place, Standardizer};
-use super::numbers::Numbers;
+use super::arithmetic::{Operation, Position, Standardizer};
+use super::numbers::NumericOps;
 use super::{Normalize, Transform, one_hot};
 use crate::error::{Error, Result};
 use crate::schema::{Channels, Column, DType, Kind, with_number};
@@ -15,13 +15,13 @@ const WIDE_ROW_BYTES: usize = 256;
 const CHANGES_ZEROS: &str = "it would change a sparse row's zeros; put ToDense first";
 
 /// What turns one column's cells into its value in a batch, one element at a time.
-pub(super) struct Elements {
+pub(super) struct ElementPipeline {
     input: Column,
     /// A step that changes the number of elements. It runs before `numbers`.
     expansion: Option<Expansion>,
-    /// The shape that `Flatten` took away, which still tells the order of the elements.
-    unflattened: Option<Vec<usize>>,
-    pub(super) numbers: Numbers,
+    /// The shape before `Flatten`, which still gives the order of the elements.
+    shape_before_flatten: Option<Vec<usize>>,
+    pub(super) numbers: NumericOps,
     pub(super) output: Column,
 }
 
@@ -31,13 +31,14 @@ enum Expansion {
     Dense,
 }
 
-impl Elements {
+impl ElementPipeline {
     pub(super) fn compile(column: &Column, transforms: &[Transform]) -> Result<Self> {
-        let numbers = Numbers::new(column.dtype);
+        let numbers = NumericOps::new(column.dtype);
         let (input, output) = (column.clone(), column.clone());
-        let mut elements = Self { input, expansion: None, unflattened: None, numbers, output };
+        let mut elements =
+            Self { input, expansion: None, shape_before_flatten: None, numbers, output };
         for transform in transforms {
-            elements.add(transform).map_err(|problem| transform.refusal(column, &problem))?;
+            elements.add(transform).map_err(|problem| transform.cannot_apply(column, &problem))?;
             elements.output.dtype = elements.numbers.output();
         }
         Column::check_all(std::slice::from_ref(&elements.output)).map_err(Error::usage)?;
@@ -75,7 +76,7 @@ impl Elements {
                 }
             }
             (Transform::Flatten, Kind::Tensor) => {
-                self.unflattened.get_or_insert_with(|| self.output.shape.clone());
+                self.shape_before_flatten.get_or_insert_with(|| self.output.shape.clone());
                 (self.output.shape, self.output.layout) = (vec![self.output.item_elements()], None);
             }
             (Transform::Flatten, _) => return Err(format!("it is {kind}, not a tensor")),
@@ -107,7 +108,7 @@ impl Elements {
         if self.expansion.is_some() || !self.numbers.is_identity() {
             return Err("it must come first in the list".into());
         }
-        (self.expansion, self.numbers) = (Some(expansion), Numbers::new(dtype));
+        (self.expansion, self.numbers) = (Some(expansion), NumericOps::new(dtype));
         Ok(())
     }
 
@@ -142,7 +143,7 @@ impl Elements {
 
     /// Fails if an array of this shape lays out its elements in another order than the rows do.
     fn expect_order_of(&self, shape: &[usize]) -> Result<(), String> {
-        let rows = self.unflattened.as_ref().unwrap_or(&self.output.shape);
+        let rows = self.shape_before_flatten.as_ref().unwrap_or(&self.output.shape);
         let [ours, theirs] =
             [&rows[..], shape].map(|shape| Vec::from_iter(shape.iter().filter(|&&len| len != 1)));
         if ours.len() > 1 && theirs.len() > 1 && ours != theirs {
@@ -176,7 +177,7 @@ impl Elements {
             self.staged(cells, pool)?
         };
         Ok(packed.and_then(|mut packed| {
-            // A null is stored as zeros, but the steps may have made something else of them.
+            // A null row is stored as zeros and must stay zeros, whatever the steps did to it.
             if self.output.kind == Kind::Tensor && cells.nulls.contains(&true) {
                 let rows = packed.values.to_mut().chunks_exact_mut(self.output.item_bytes());
                 rows.zip(&cells.nulls).filter(|(_, null)| **null).for_each(|(row, _)| row.fill(0));
@@ -189,15 +190,17 @@ impl Elements {
         let (rows, size) = (cells.values.len(), self.output.item_bytes());
         let mut values = pool.take(rows.saturating_mul(size))?;
         let (target, mut bad) = (values.to_mut(), None);
-        if let Some(map) = self.numbers.as_byte_map() {
+        if let Some(map) = self.numbers.as_byte_kernel() {
             map.write(&cells.values, target);
         } else {
             for_each_prefetched(&cells.values, self.input.item_bytes(), |slot, cell| {
-                if let Err(misfit) =
-                    self.numbers.write(cell, &mut target[slot * size..][..size], Place::default())
-                    && !is_null(cells, slot)
+                if let Err(error) = self.numbers.write(
+                    cell,
+                    &mut target[slot * size..][..size],
+                    Position::default(),
+                ) && !is_null(cells, slot)
                 {
-                    bad.get_or_insert(BadRow { slot, problem: misfit.to_string() });
+                    bad.get_or_insert(BadRow { slot, problem: error.to_string() });
                 }
             });
         }
@@ -233,16 +236,17 @@ impl Elements {
             let mut values =
                 pool.take(packed.values.len() / dtype.size() * self.output.dtype.size())?;
             let (size, mut done) = (self.output.item_elements(), 0);
-            while let Err(misfit) = self.numbers.write(
+            while let Err(error) = self.numbers.write(
                 &packed.values[done * dtype.size()..],
                 &mut values.to_mut()[done * self.output.dtype.size()..],
-                Place::default(),
+                Position::default(),
             ) {
-                let slot = packed.slot_of((done + misfit.at) / size);
+                let slot = packed.slot_of((done + error.at) / size);
                 if !is_null(cells, slot) {
-                    return Ok(Err(BadRow { slot, problem: misfit.to_string() }));
+                    return Ok(Err(BadRow { slot, problem: error.to_string() }));
                 }
-                // Only a tensor's null has elements, and what becomes of them is no fault.
+                // A failed cast in a null row is no error, so skip the row. Only a tensor's null
+                // rows have elements.
                 done = (slot + 1) * size;
             }
             packed.values = values;

@@ -145,7 +145,7 @@ register! {
 }
 
 impl Transform {
-    /// Its part in a list for images that have this many channels.
+    /// How it is handled in a list for images that have this many channels.
     fn role(&self, channels: usize) -> Role<'_> {
         match self {
             Self::Decode(decode) => Role::Decode(decode),
@@ -153,15 +153,15 @@ impl Transform {
             Self::RandomGain(gain) => Role::Gain(*gain),
             Self::ChannelsFirst => Role::Layout(Layout::Chw),
             Self::ChannelsLast => Role::Layout(Layout::Hwc),
-            Self::Normalize(by) if by.mean.len().max(by.std.len()) > channels => Role::Elements,
+            Self::Normalize(by) if by.mean.len().max(by.std.len()) > channels => Role::PerElement,
             Self::Flatten => Role::Flatten,
-            Self::OneHot(_) | Self::ToDense => Role::None,
-            _ => self.step().map_or(Role::Numbers, Role::Pixels),
+            Self::OneHot(_) | Self::ToDense => Role::Unsupported,
+            _ => self.step().map_or(Role::Numeric, Role::Pixels),
         }
     }
 
-    fn refusal(&self, column: &Column, problem: &str) -> Error {
-        // Its name alone: the options can run to a whole mean image.
+    fn cannot_apply(&self, column: &Column, problem: &str) -> Error {
+        // Only the name is shown, since the options may hold a whole mean image.
         let name: String =
             format!("{self:?}").chars().take_while(char::is_ascii_alphabetic).collect();
         Error::usage(format!("cannot apply {name} to {:?}: {problem}", column.name))

@@ -1,8 +1,8 @@
 //! A chain of conversions and arithmetic, applied a cache-sized tile at a time.
 
-use super::arithmetic::{ByteMap, Operation, Place, bytes_to_unit};
+use super::arithmetic::{ByteKernel, Operation, Position, bytes_to_unit};
 use crate::schema::DType;
-use crate::value::{Misfit, Rounding, convert};
+use crate::value::{CastError, Rounding, convert};
 
 /// Elements in a tile: small enough to stay in the first-level cache between stages.
 const TILE: usize = 1024;
@@ -17,12 +17,12 @@ struct Stage {
 }
 
 /// Everything that a list of transforms does to single elements.
-pub(super) struct Numbers {
+pub(super) struct NumericOps {
     input: DType,
     stages: Vec<Stage>,
 }
 
-impl Numbers {
+impl NumericOps {
     pub(super) fn new(input: DType) -> Self {
         Self { input, stages: Vec::new() }
     }
@@ -31,18 +31,18 @@ impl Numbers {
         self.stages.is_empty()
     }
 
-    /// All that it does, if that is so simple.
-    pub(super) fn as_byte_map(&self) -> Option<ByteMap> {
+    /// The whole chain as one [`ByteKernel`], if it can be written as one.
+    pub(super) fn as_byte_kernel(&self) -> Option<ByteKernel> {
         let [Stage { from: DType::U8, to: DType::F32, to_unit, operations }] = &self.stages[..]
         else {
             return None;
         };
         let normalize = match &operations[..] {
             [] => None,
-            [Operation::Normalize(normalize)] => Some(normalize.shared()?),
+            [Operation::Normalize(normalize)] => Some(normalize.scalar_parameters()?),
             _ => return None,
         };
-        Some(ByteMap { to_unit: *to_unit, normalize })
+        Some(ByteKernel { to_unit: *to_unit, normalize })
     }
 
     pub(super) fn output(&self) -> DType {
@@ -85,63 +85,68 @@ impl Numbers {
         }
     }
 
-    /// Transforms `source` into `target`. It may run on from `place` through later rows.
+    /// Transforms `source`, which starts at `position` and may span several rows, into `target`.
     pub(super) fn write(
         &self,
         source: &[u8],
         target: &mut [u8],
-        place: Place,
-    ) -> Result<(), Misfit> {
+        position: Position,
+    ) -> Result<(), CastError> {
         let (narrow, wide) = (self.input.size(), self.output().size());
         let tiles = source.chunks(TILE * narrow).zip(target.chunks_mut(TILE * wide));
         for (tile, (source, target)) in tiles.enumerate() {
-            let place = Place { first: place.first + tile * TILE, ..place };
-            through(&self.stages, source, target, place).map_err(|mut misfit| {
-                misfit.at += tile * TILE;
-                misfit
+            let position = Position { first: position.first + tile * TILE, ..position };
+            run_stages(&self.stages, source, target, position).map_err(|mut error| {
+                error.at += tile * TILE;
+                error
             })?;
         }
         Ok(())
     }
 }
 
-fn through(stages: &[Stage], source: &[u8], target: &mut [u8], place: Place) -> Result<(), Misfit> {
+fn run_stages(
+    stages: &[Stage],
+    source: &[u8],
+    target: &mut [u8],
+    position: Position,
+) -> Result<(), CastError> {
     match stages {
         [] => target.copy_from_slice(source),
-        [only] => only.write(source, target, place)?,
-        [stage, later @ ..] => via_tile(stage, later, source, target, place)?,
+        [only] => only.write(source, target, position)?,
+        [stage, later @ ..] => via_tile(stage, later, source, target, position)?,
     }
     Ok(())
 }
 
-/// Apart from [`through`], so that a single stage does not pay for the tile on the stack.
+/// Kept out of [`run_stages`], so that a single stage does not pay for the tile on the stack.
 #[inline(never)]
 fn via_tile(
     stage: &Stage,
     later: &[Stage],
     source: &[u8],
     target: &mut [u8],
-    place: Place,
-) -> Result<(), Misfit> {
+    position: Position,
+) -> Result<(), CastError> {
     let mut words = [0u64; TILE];
     let tile = &mut bytemuck::cast_slice_mut(&mut words)
         [..source.len() / stage.from.size() * stage.to.size()];
-    stage.write(source, tile, place)?;
-    through(later, tile, target, place)
+    stage.write(source, tile, position)?;
+    run_stages(later, tile, target, position)
 }
 
 impl Stage {
-    fn write(&self, source: &[u8], target: &mut [u8], place: Place) -> Result<(), Misfit> {
+    fn write(&self, source: &[u8], target: &mut [u8], position: Position) -> Result<(), CastError> {
         let mut rest = &self.operations[..];
         match (self.from, self.to, rest) {
             (DType::U8, DType::F32, [Operation::Normalize(normalize), later @ ..]) => {
-                normalize.of_bytes(source, self.to_unit, target, place);
+                normalize.normalize_bytes(source, self.to_unit, target, position);
                 rest = later;
             }
             _ if self.to_unit => bytes_to_unit(source, target),
             _ => convert(self.from, source, self.to, target, Rounding::Any)?,
         }
-        rest.iter().for_each(|operation| operation.apply(self.to, target, place));
+        rest.iter().for_each(|operation| operation.apply(self.to, target, position));
         Ok(())
     }
 }
@@ -153,17 +158,17 @@ mod tests {
     use crate::cpu;
     use crate::schema::Channels;
 
-    fn run(numbers: &Numbers, source: &[u8], first: usize) -> Vec<f32> {
+    fn run(numbers: &NumericOps, source: &[u8], first: usize) -> Vec<f32> {
         let mut target = vec![0f32; source.len() / numbers.input.size()];
         numbers
-            .write(source, bytemuck::cast_slice_mut(&mut target), Place { first, gain: None })
+            .write(source, bytemuck::cast_slice_mut(&mut target), Position { first, gain: None })
             .unwrap();
         target
     }
 
     #[test]
     fn every_vector_path_divides_bytes_by_255_exactly() {
-        let mut numbers = Numbers::new(DType::U8);
+        let mut numbers = NumericOps::new(DType::U8);
         numbers.push(Operation::Scale { divisor: 255.0, offset: 0.0 });
         cpu::at_every_level(|| {
             for len in (0..300).chain([TILE + 17]) {
@@ -175,9 +180,9 @@ mod tests {
     }
 
     #[test]
-    fn a_byte_map_gives_what_its_stages_give() {
+    fn a_byte_kernel_gives_what_its_stages_give() {
         for (to_unit, normalizes) in [(false, false), (false, true), (true, false), (true, true)] {
-            let mut numbers = Numbers::new(DType::U8);
+            let mut numbers = NumericOps::new(DType::U8);
             numbers.cast(DType::F32);
             if to_unit {
                 numbers.push(Operation::Scale { divisor: 255.0, offset: 0.0 });
@@ -195,7 +200,7 @@ mod tests {
                 for len in 1..300 {
                     let (bytes, mut twice) =
                         (Vec::from_iter((0..len).map(|i| i as u8)), vec![0f32; 2 * len]);
-                    let map = numbers.as_byte_map().unwrap();
+                    let map = numbers.as_byte_kernel().unwrap();
                     map.write(&[&bytes, &bytes], bytemuck::cast_slice_mut(&mut twice));
                     assert_eq!(twice, run(&numbers, &bytes, 0).repeat(2));
                 }
@@ -208,7 +213,7 @@ mod tests {
         let (mean, std) = ([0.5, -2.0, 7.25], [0.3, 1.5, 11.0]);
         for run_length in [1, 5, 400] {
             let channels = Channels { count: 3, run: run_length };
-            let mut numbers = Numbers::new(DType::F32);
+            let mut numbers = NumericOps::new(DType::F32);
             numbers.push(Operation::FillNaN(9.0));
             numbers.push(Operation::Scale { divisor: 127.5, offset: 1.0 });
             numbers.push(Operation::Normalize(Standardizer::new(

@@ -1,8 +1,8 @@
 //! A column's list of transforms, compiled once and run on each batch.
 
 use super::Transform;
-use super::elements::Elements;
-use super::image::{Images, Run};
+use super::elements::ElementPipeline;
+use super::image::{BatchWriter, ImagePipeline};
 use crate::decode::Size;
 use crate::error::Result;
 use crate::random::Draws;
@@ -15,8 +15,8 @@ const OPEN: usize = 4099;
 /// What turns one column's cells into its value in a batch.
 pub(crate) struct Pipeline {
     /// What comes first on images, and the transforms that are left for `elements`.
-    images: Option<(Images, Vec<Transform>)>,
-    elements: Elements,
+    images: Option<(ImagePipeline, Vec<Transform>)>,
+    elements: ElementPipeline,
     output: Column,
 }
 
@@ -25,18 +25,19 @@ impl Pipeline {
         let needs_images =
             |transform: &&Transform| column.image || transform.role(0).needs_images();
         let Some(first) = transforms.iter().find(needs_images) else {
-            let elements = Elements::compile(column, transforms)?;
+            let elements = ElementPipeline::compile(column, transforms)?;
             return Ok(Self { images: None, output: elements.output.clone(), elements });
         };
-        let mut images = Images::new(column).map_err(|problem| first.refusal(column, &problem))?;
+        let mut images =
+            ImagePipeline::new(column).map_err(|problem| first.cannot_apply(column, &problem))?;
         let mut rest = Vec::new();
-        for (place, transform) in transforms.iter().enumerate() {
+        for (index, transform) in transforms.iter().enumerate() {
             let role = transform.role(images.channels());
-            rest.extend(role.is_on_numbers().then(|| transform.clone()));
-            images.add(place, role).map_err(|problem| transform.refusal(column, &problem))?;
+            rest.extend(role.is_numeric().then(|| transform.clone()));
+            images.add(index, role).map_err(|problem| transform.cannot_apply(column, &problem))?;
         }
         let size = images.size().unwrap_or(Size { width: OPEN, height: OPEN });
-        let elements = Elements::compile(&images.pixels(size), &rest)?;
+        let elements = ElementPipeline::compile(&images.pixels(size), &rest)?;
         let mut output = elements.output.clone();
         if images.size().is_none() {
             output.shape.iter_mut().filter(|len| **len >= OPEN).for_each(|len| *len = 0);
@@ -57,11 +58,11 @@ impl Pipeline {
         pool: &Pool,
     ) -> Result<Result<Value, BadRow>> {
         let Some((images, rest)) = &self.images else { return self.elements.run(cells, pool) };
-        let mut run = Run::new(images, cells, draws);
+        let mut run = BatchWriter::new(images, cells, draws);
         let (size, elements) = match images.size().map_or_else(|| run.first_size(), Ok) {
             Err(bad) => return Ok(Err(bad)),
             Ok(size) if images.size().is_some() => (size, &self.elements),
-            Ok(size) => (size, &Elements::compile(&images.pixels(size), rest)?),
+            Ok(size) => (size, &ElementPipeline::compile(&images.pixels(size), rest)?),
         };
         let values = run.values(&self.output.name, size, &elements.numbers, pool)?;
         Ok(values.and_then(|values| {

@@ -82,20 +82,21 @@ impl Parts {
     /// An array of the column's stored type, after Arrow's own validation.
     pub(crate) fn into_array(self, column: &Column) -> Result<ArrayRef> {
         let build = || {
-            let builder = self.nest(&column.arrow_type(), self.rows, column.item_bytes())?;
+            let builder =
+                self.array_builder(&column.arrow_type(), self.rows, column.item_bytes())?;
             builder.nulls(self.nulls.clone().filter(|nulls| nulls.null_count() > 0)).build()
         };
-        build().map(make_array).map_err(|problem| misshapen(&column.name, problem))
+        build().map(make_array).map_err(|problem| type_mismatch(&column.name, problem))
     }
 
-    fn nest(
+    fn array_builder(
         &self,
         data_type: &DataType,
         len: usize,
         item_bytes: usize,
     ) -> Result<arrow_data::ArrayDataBuilder, ArrowError> {
         let builder = ArrayData::builder(data_type.clone()).len(len).align_buffers(true);
-        let child = |data_type, len| self.nest(data_type, len, item_bytes)?.build();
+        let child = |data_type, len| self.array_builder(data_type, len, item_bytes)?.build();
         Ok(match data_type {
             DataType::LargeUtf8 | DataType::LargeBinary => {
                 builder.buffers(self.offsets.iter().chain([&self.values]).cloned().collect())
@@ -128,13 +129,13 @@ impl From<Packed> for Parts {
 
 impl From<Buffer<'static>> for ArrowBuffer {
     fn from(buffer: Buffer<'static>) -> Self {
-        struct Held(AssertUnwindSafe<Buffer<'static>>);
-        impl AsRef<[u8]> for Held {
+        struct BufferOwner(AssertUnwindSafe<Buffer<'static>>);
+        impl AsRef<[u8]> for BufferOwner {
             fn as_ref(&self) -> &[u8] {
                 &self.0
             }
         }
-        bytes::Bytes::from_owner(Held(AssertUnwindSafe(buffer))).into()
+        bytes::Bytes::from_owner(BufferOwner(AssertUnwindSafe(buffer))).into()
     }
 }
 
@@ -150,9 +151,9 @@ pub(crate) fn record_batch(
 /// A record batch from arrays that already have the columns' stored types.
 pub(crate) fn batch_of(columns: &[Column], arrays: Vec<ArrayRef>) -> Result<RecordBatch> {
     RecordBatch::try_new(Column::arrow_schema(columns), arrays)
-        .map_err(|problem| misshapen("a batch", problem))
+        .map_err(|problem| type_mismatch("a batch", problem))
 }
 
-fn misshapen(what: &str, problem: ArrowError) -> Error {
+fn type_mismatch(what: &str, problem: ArrowError) -> Error {
     Error::mismatch(what, "rows of the declared type", problem)
 }

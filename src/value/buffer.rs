@@ -25,7 +25,7 @@ pub(crate) struct Owned {
     words: Vec<u64>,
     /// Starts on a cache line.
     range: Range<usize>,
-    home: Weak<Shelf>,
+    free_list: Weak<FreeList>,
 }
 
 impl Owned {
@@ -33,17 +33,17 @@ impl Owned {
         len.saturating_add(ALIGNMENT) / WORD
     }
 
-    fn new(words: Vec<u64>, len: usize, home: Weak<Shelf>) -> Self {
+    fn new(words: Vec<u64>, len: usize, free_list: Weak<FreeList>) -> Self {
         let start = words.as_ptr().addr().wrapping_neg() % ALIGNMENT;
-        Self { words, range: start..start + len, home }
+        Self { words, range: start..start + len, free_list }
     }
 }
 
 impl Drop for Owned {
     fn drop(&mut self) {
-        if let Some(shelf) = self.home.upgrade()
-            && let Ok(mut spare) = shelf.spare.try_lock()
-            && spare.len() < shelf.capacity
+        if let Some(free_list) = self.free_list.upgrade()
+            && let Ok(mut spare) = free_list.spare.try_lock()
+            && spare.len() < free_list.capacity
         {
             spare.push(std::mem::take(&mut self.words));
         }
@@ -124,33 +124,34 @@ impl fmt::Debug for Buffer<'_> {
     }
 }
 
-struct Shelf {
+struct FreeList {
     spare: Mutex<Vec<Vec<u64>>>,
     capacity: usize,
 }
 
 /// Hands out buffers that come back when their holder drops them. The default pool keeps none.
 ///
-/// It only ever tries its lock, so a lock that was held across `fork` costs speed, not a hang.
+/// It uses only `try_lock`, so a lock that was held across `fork` costs allocations, not a hang.
 #[derive(Clone, Default)]
-pub(crate) struct Pool(Option<Arc<Shelf>>);
+pub(crate) struct Pool(Option<Arc<FreeList>>);
 
 impl Pool {
     /// A pool that keeps up to `capacity` spare buffers.
     pub(crate) fn new(capacity: usize) -> Self {
-        Self(Some(Arc::new(Shelf { spare: Mutex::default(), capacity })))
+        Self(Some(Arc::new(FreeList { spare: Mutex::default(), capacity })))
     }
 
     /// A buffer of `len` bytes, which may still hold an earlier batch's values.
     pub(crate) fn take(&self, len: usize) -> Result<Buffer<'static>> {
         let needed = Owned::words_for(len);
-        let recycled = self.0.as_ref().and_then(|shelf| {
-            let mut spare = shelf.spare.try_lock().ok()?;
-            // The newest is the likeliest to be in cache. A far larger one is left for its owner.
+        let recycled = self.0.as_ref().and_then(|free_list| {
+            let mut spare = free_list.spare.try_lock().ok()?;
+            // Prefer the newest buffer, which is the likeliest to be in cache. One that is over
+            // twice the size is left for a larger request.
             let fits =
                 |words: &Vec<u64>| (needed..=needed.saturating_mul(2)).contains(&words.len());
             let found = spare.iter().rposition(fits);
-            if found.is_none() && spare.len() == shelf.capacity && !spare.is_empty() {
+            if found.is_none() && spare.len() == free_list.capacity && !spare.is_empty() {
                 spare.remove(0);
             }
             Some(spare.remove(found?))
@@ -165,7 +166,7 @@ impl Pool {
                     })?
             }
         };
-        let home = self.0.as_ref().map_or_else(Weak::new, Arc::downgrade);
-        Ok(Buffer::Owned(Owned::new(words, len, home)))
+        let free_list = self.0.as_ref().map_or_else(Weak::new, Arc::downgrade);
+        Ok(Buffer::Owned(Owned::new(words, len, free_list)))
     }
 }

@@ -1,4 +1,4 @@
-//! Rows where they lie, and the copy that lays them end to end.
+//! Rows as slices of their storage, and the gather that copies them into one buffer.
 
 use fearless_simd::{Simd, dispatch};
 use fearless_simd_macros::simd;
@@ -11,14 +11,14 @@ use crate::schema::{Column, Kind};
 /// The size of a sparse index.
 pub(crate) const INDEX_BYTES: usize = size_of::<i32>();
 
-/// About this many bytes are on their way from memory while a row is copied.
+/// How many bytes are prefetched ahead of the row that is being copied.
 const PREFETCH_BYTES: usize = 8192;
-/// Past this many bytes of a row, the processor's own prefetcher has caught on.
+/// Only this much of a row is prefetched. The hardware prefetcher covers the rest.
 const PREFETCH_ROW_BYTES: usize = 2048;
-/// A row's first line is asked for this many rows early, so that its page is looked up by then.
+/// A row's first cache line is prefetched this many rows early, to hide the TLB miss.
 const PREFETCH_ROWS: usize = 40;
-/// This many of those are asked for together, so that the processor looks up several pages at once.
-const LOOKUPS: usize = 4;
+/// Those prefetches are issued in groups of this many, so that their page walks overlap.
+const TLB_BATCH: usize = 4;
 
 /// Each row's bytes in one column of a batch. Every slice is aligned for its elements.
 #[derive(Default)]
@@ -36,7 +36,7 @@ impl Cells<'_> {
         let (rows, item) = (self.values.len(), column.item_bytes());
         if column.kind == Kind::Tensor {
             let mut values = pool.take(rows.saturating_mul(item))?;
-            copy_equal(&self.values, item, values.to_mut());
+            copy_fixed_size(&self.values, item, values.to_mut());
             return Ok(Packed { rows, offsets: Vec::new(), values, indices: None });
         }
         let mut end = 0;
@@ -51,20 +51,20 @@ impl Cells<'_> {
     }
 }
 
-/// Visits each cell with the start of a later one, which `visit` should fetch.
+/// Visits each cell along with the start of a later one, which `visit` should prefetch.
 #[inline(always)]
-fn for_each_with_later<'a>(
+fn for_each_with_lookahead<'a>(
     cells: &[&'a [u8]],
-    typical: usize,
+    typical_len: usize,
     mut visit: impl FnMut(usize, &'a [u8], &'a [u8]),
 ) {
-    let ahead = (PREFETCH_BYTES / typical.clamp(1, PREFETCH_ROW_BYTES)).min(12);
+    let ahead = (PREFETCH_BYTES / typical_len.clamp(1, PREFETCH_ROW_BYTES)).min(12);
     let start = |cell: &&'a [u8]| &cell[..cell.len().min(PREFETCH_ROW_BYTES)];
     cells.iter().take(PREFETCH_ROWS).for_each(|cell| prefetch_line(cell.as_ptr()));
     cells.iter().take(ahead).map(start).for_each(prefetch);
     for (slot, cell) in cells.iter().enumerate() {
-        if slot % LOOKUPS == 0
-            && let Some(later) = cells.get(slot + PREFETCH_ROWS..slot + PREFETCH_ROWS + LOOKUPS)
+        if slot % TLB_BATCH == 0
+            && let Some(later) = cells.get(slot + PREFETCH_ROWS..slot + PREFETCH_ROWS + TLB_BATCH)
         {
             later.iter().for_each(|cell| prefetch_line(cell.as_ptr()));
         }
@@ -76,25 +76,25 @@ fn for_each_with_later<'a>(
 #[inline(always)]
 pub(crate) fn for_each_prefetched(
     cells: &[&[u8]],
-    typical: usize,
+    typical_len: usize,
     mut visit: impl FnMut(usize, &[u8]),
 ) {
-    for_each_with_later(cells, typical, |slot, cell, later| {
+    for_each_with_lookahead(cells, typical_len, |slot, cell, later| {
         prefetch(later);
         visit(slot, cell);
     });
 }
 
-/// Lays cells end to end in `to`, with one element for each byte.
+/// Concatenates the cells into `to`, mapping each byte to one element.
 ///
-/// One line of a later cell is fetched for each line that is written. Fetching a whole row at once
-/// would stall the core until most of it had come.
+/// One cache line of a later cell is prefetched for each line that is written. Prefetching a whole
+/// row at once would stall the core until most of it had arrived.
 #[inline(always)]
 pub(crate) fn map_bytes<T>(cells: &[&[u8]], mut to: &mut [T], map: impl Fn(u8) -> T) {
-    let typical = to.len() / cells.len().max(1);
-    for_each_with_later(
+    let typical_len = to.len() / cells.len().max(1);
+    for_each_with_lookahead(
         cells,
-        typical,
+        typical_len,
         #[inline(always)]
         |_, cell, later| {
             let row;
@@ -132,8 +132,8 @@ fn copy(cells: &[&[u8]], to: &mut [u8]) {
     dispatch!(cpu::level(), simd => run(simd, cells, to));
 }
 
-fn copy_equal(cells: &[&[u8]], size: usize, to: &mut [u8]) {
-    // A narrow row is one load, from one line.
+fn copy_fixed_size(cells: &[&[u8]], size: usize, to: &mut [u8]) {
+    // A narrow row is a single load from a single cache line.
     fn narrow<const SIZE: usize>(cells: &[&[u8]], to: &mut [u8]) {
         for (slot, (to, cell)) in to.as_chunks_mut::<SIZE>().0.iter_mut().zip(cells).enumerate() {
             if let Some(later) = cells.get(slot + PREFETCH_ROWS) {

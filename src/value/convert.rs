@@ -13,25 +13,26 @@ use crate::cpu;
 use crate::error::Result;
 use crate::schema::{DType, Element, with_number};
 
-/// What a float type may do to a value. An integer type always takes only what it holds.
+/// Which values may be rounded on conversion to a float type. Conversion to an integer type is
+/// always exact, or an error.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Rounding {
     /// Round anything, as IEEE 754 does.
     Any,
     /// Round floats, but refuse an integer that would change and a number that would overflow.
     #[cfg_attr(not(feature = "ingest"), expect(dead_code))]
-    Decimals,
+    FloatsOnly,
 }
 
 /// An element that the new type cannot hold.
 #[derive(Debug)]
-pub(crate) struct Misfit {
+pub(crate) struct CastError {
     pub(crate) at: usize,
     value: String,
     dtype: DType,
 }
 
-impl fmt::Display for Misfit {
+impl fmt::Display for CastError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} does not fit {}", self.value, self.dtype)
     }
@@ -82,7 +83,7 @@ pub(crate) fn convert(
     to: DType,
     target: &mut [u8],
     rounding: Rounding,
-) -> Result<(), Misfit> {
+) -> Result<(), CastError> {
     let narrow = from.size() <= 2;
     match (from, to) {
         _ if source.is_empty() => {}
@@ -105,7 +106,7 @@ pub(crate) fn convert(
         (DType::U32, DType::I64) => widen::<u32>(source, target),
         (DType::I32, DType::I64) => widen::<i32>(source, target),
         _ => with_number!(from, A => with_number!(to, B => {
-            checked::<A, B>(cast_slice(source), cast_slice_mut(target), to, rounding)?
+            convert_checked::<A, B>(cast_slice(source), cast_slice_mut(target), to, rounding)?
         })),
     }
     Ok(())
@@ -117,7 +118,7 @@ pub(crate) fn convert_all(
     source: &[u8],
     to: DType,
     rounding: Rounding,
-) -> Result<Result<Buffer<'static>, Misfit>> {
+) -> Result<Result<Buffer<'static>, CastError>> {
     let mut target = Buffer::zeroed(source.len() / from.size() * to.size())?;
     Ok(convert(from, source, to, target.to_mut(), rounding).map(|()| target))
 }
@@ -139,12 +140,12 @@ fn widen<T: Pod + Into<i64>>(source: &[u8], target: &mut [u8]) {
     dispatch!(cpu::level(), simd => run::<_, T>(simd, cast_slice(source), cast_slice_mut(target)));
 }
 
-fn checked<A: Number, B: Number>(
+fn convert_checked<A: Number, B: Number>(
     source: &[A],
     target: &mut [B],
     dtype: DType,
     rounding: Rounding,
-) -> Result<(), Misfit> {
+) -> Result<(), CastError> {
     for (at, (to, &from)) in target.iter_mut().zip(source).enumerate() {
         let fits = if B::DTYPE.is_float() && (A::DTYPE.is_float() || rounding == Rounding::Any) {
             *to = B::from_f64(from.to_f64());
@@ -156,7 +157,7 @@ fn checked<A: Number, B: Number>(
             })
         };
         if !fits {
-            return Err(Misfit { at, value: from.to_string(), dtype });
+            return Err(CastError { at, value: from.to_string(), dtype });
         }
     }
     Ok(())
@@ -168,7 +169,7 @@ mod tests {
 
     fn cast<A: Number, B: Number>(values: &[A], rounding: Rounding) -> Result<Vec<B>, String> {
         let converted = convert_all(A::DTYPE, cast_slice(values), B::DTYPE, rounding).unwrap();
-        converted.map(|buffer| buffer.cast().to_vec()).map_err(|misfit| misfit.to_string())
+        converted.map(|buffer| buffer.cast().to_vec()).map_err(|error| error.to_string())
     }
 
     #[test]
@@ -182,10 +183,10 @@ mod tests {
     }
 
     #[test]
-    fn decimals_round_but_integers_and_overflows_are_refused() {
-        assert_eq!(cast::<f64, f32>(&[0.1], Rounding::Decimals), Ok(vec![0.1]));
-        assert!(cast::<f64, f32>(&[1e300], Rounding::Decimals).is_err());
-        assert!(cast::<i64, f32>(&[25_130_987], Rounding::Decimals).is_err());
+    fn floats_round_but_integers_and_overflows_are_refused() {
+        assert_eq!(cast::<f64, f32>(&[0.1], Rounding::FloatsOnly), Ok(vec![0.1]));
+        assert!(cast::<f64, f32>(&[1e300], Rounding::FloatsOnly).is_err());
+        assert!(cast::<i64, f32>(&[25_130_987], Rounding::FloatsOnly).is_err());
         assert_eq!(cast::<i64, f32>(&[25_130_987], Rounding::Any), Ok(vec![25_130_988.0]));
     }
 

@@ -55,7 +55,7 @@ impl Ragged {
         let longest = || spans(&self.offsets).map(|items| items.len()).max().unwrap_or(0);
         let length = length.unwrap_or_else(longest);
         let fill = convert_all(DType::F64, bytemuck::bytes_of(&fill), dtype, Rounding::Any)?
-            .map_err(|misfit| Error::usage(format!("the fill value {misfit}")))?;
+            .map_err(|error| Error::usage(format!("the fill value {error}")))?;
         let shape = [&[self.len(), length], self.values.shape().get(1..).unwrap_or(&[])].concat();
         let row_bytes = shape[1..].iter().fold(dtype.size(), |all, &size| all.saturating_mul(size));
         let mut padded = Buffer::zeroed(row_bytes.saturating_mul(self.len()))?;

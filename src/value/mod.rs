@@ -10,7 +10,7 @@ mod tensor;
 
 pub(crate) use buffer::{Buffer, Pool};
 pub(crate) use cells::{Cells, INDEX_BYTES, for_each_prefetched, map_bytes};
-pub(crate) use convert::{Misfit, Number, Rounding, convert, convert_all};
+pub(crate) use convert::{CastError, Number, Rounding, convert, convert_all};
 pub use lists::{Blobs, Ragged, Sparse, Text};
 pub use tensor::Tensor;
 
@@ -40,7 +40,7 @@ pub(crate) struct BadRow {
     pub(crate) problem: String,
 }
 
-/// Rows of one column laid end to end, as a shard stores them, and not yet checked.
+/// Rows of one column, contiguous as a shard stores them, and not yet validated.
 pub(crate) struct Packed {
     pub(crate) rows: usize,
     /// Where each row's items start, and where the last ends. Empty for a tensor column.
@@ -61,7 +61,7 @@ impl Packed {
 
     /// Checks what the types of [`Value`] promise: bools, UTF-8 and sparse indices.
     pub(crate) fn into_value(self, column: &Column) -> Result<Value, BadRow> {
-        if let Some((item, problem)) = self.first_fault(column) {
+        if let Some((item, problem)) = self.first_invalid(column) {
             return Err(BadRow { slot: self.slot_of(item), problem: problem.into() });
         }
         let Self { rows, offsets, values, indices } = self;
@@ -83,7 +83,7 @@ impl Packed {
         })
     }
 
-    fn first_fault(&self, column: &Column) -> Option<(usize, &'static str)> {
+    fn first_invalid(&self, column: &Column) -> Option<(usize, &'static str)> {
         if column.dtype == DType::Bool && self.values.iter().fold(0, |all, byte| all | byte) > 1 {
             let element = self.values.iter().position(|&byte| byte > 1)?;
             return Some((element / column.item_elements(), "a bool is neither 0 nor 1"));

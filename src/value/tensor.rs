@@ -106,7 +106,7 @@ impl<'a> Tensor<'a> {
     pub fn cast(&self, dtype: DType) -> Result<Tensor<'static>> {
         let per_row = self.shape.iter().skip(1).product::<usize>().max(1);
         let buffer = convert_all(self.dtype, &self.buffer, dtype, Rounding::Any)?
-            .map_err(|misfit| Error::row("the tensor", (misfit.at / per_row) as u64, misfit))?;
+            .map_err(|error| Error::row("the tensor", (error.at / per_row) as u64, error))?;
         Ok(Tensor::new(dtype, self.shape.clone(), buffer))
     }
 }

@@ -4,7 +4,7 @@ use libjpeg_turbo_rs::{ColorSpace, Decoder};
 
 use super::problem;
 use crate::decode::color::from_ycbcr;
-use crate::decode::{Axis, Filter, Resampler, Size, Target, View, room};
+use crate::decode::{Axis, Filter, Resampler, Size, Target, View, image_buffer};
 use crate::schema::Layout;
 
 /// Writes interleaved RGB.
@@ -17,7 +17,7 @@ pub(super) fn decode(file: &[u8], size: Size, rgb: &mut [u8]) -> Result<(), Stri
     let raw = decoder.decode_raw().map_err(problem)?;
 
     let (mut resampler, mut inks) = (Resampler::default(), Vec::new());
-    for (ink, full) in room(&mut inks, size, 4)?.chunks_exact_mut(size.area()).enumerate() {
+    for (ink, full) in image_buffer(&mut inks, size, 4)?.chunks_exact_mut(size.area()).enumerate() {
         let axis = |len: usize, factors: &[usize]| {
             let finest = factors.iter().fold(1, |most, &factor| factor.max(most));
             let from = (len * factors[ink]).div_ceil(finest);

@@ -16,7 +16,7 @@ use libjpeg_turbo_rs::{ColorSpace, ComponentInfo, Decoder, JpegError, PixelForma
 pub(super) use part::Memory;
 
 use super::header::{CUT_SHORT, Header};
-use super::{Rect, Size, View, room};
+use super::{Rect, Size, View, image_buffer};
 use crate::schema::Layout;
 
 const END_OF_IMAGE: &[u8] = &[0xff, 0xd9];
@@ -86,7 +86,7 @@ impl<'a> Jpeg<'a> {
 
     fn read_whole<'b>(&mut self, buffer: &'b mut Vec<u8>) -> Result<View<'b>, String> {
         let format = if self.components == 1 { PixelFormat::Grayscale } else { PixelFormat::Rgb };
-        let pixels = room(buffer, self.size, format.bytes_per_pixel())?;
+        let pixels = image_buffer(buffer, self.size, format.bytes_per_pixel())?;
         if self.components == 4 {
             cmyk::decode(self.bytes, self.size, pixels)?;
         } else {

@@ -12,7 +12,7 @@ use super::huffman::{Component, PADDING, Reader};
 use super::segments::Scan;
 use super::{idct, ycbcr};
 use crate::cpu;
-use crate::decode::{Rect, Size, room};
+use crate::decode::{Rect, Size, image_buffer};
 
 const BLOCK: usize = 8;
 /// With fewer units than this to step over, a table for it costs more than it saves.
@@ -84,7 +84,7 @@ pub(super) fn decode(
     let mut components = Vec::with_capacity(scan.components.len());
     for (index, (tables, plane)) in scan.components.iter().zip(&mut memory.planes).enumerate() {
         components.push(Component::new(tables, will_skip)?);
-        room(plane, units.plane(index), 1).ok()?;
+        image_buffer(plane, units.plane(index), 1).ok()?;
     }
     let Memory { bits, planes, wide } = memory;
     dispatch!(cpu::level(), simd => read(simd, &scan, &units, &mut components, bits, planes))?;
@@ -98,7 +98,7 @@ pub(super) fn decode(
     // Colour is widened in pairs.
     let odd = left % luma.width;
     let size = Size { width: (odd + part.size.width).next_multiple_of(ycbcr::RUN), ..part.size };
-    let rgb = room(pixels, size, 3).ok()?;
+    let rgb = image_buffer(pixels, size, 3).ok()?;
     wide.iter_mut().for_each(|row| row.resize(size.width, 0));
     colour(&units, whole, Rect { left: left - odd, top, size }, planes, wide, rgb);
     Some((size, Rect { left: odd, top: 0, ..part }))

@@ -1,4 +1,4 @@
-//! Vectors of `f32` or `f64`, and the ways of walking rows with them.
+//! SIMD vectors of `f32` or `f64`, and loops over rows that use them.
 //!
 //! A row's last vector is read past its end and masked, so no row needs a scalar loop.
 
@@ -50,9 +50,9 @@ pub(super) fn splat<S: Simd, T: Float>(simd: S, value: f64) -> T::Lanes<S> {
     T::Lanes::splat(simd, T::from_f64(value))
 }
 
-/// Each lane's number.
+/// The vector `[0, 1, 2, ..]`.
 #[inline(always)]
-pub(super) fn numbers<S: Simd, T: Float>(simd: S) -> T::Lanes<S> {
+pub(super) fn lane_indices<S: Simd, T: Float>(simd: S) -> T::Lanes<S> {
     T::Lanes::from_fn(simd, |lane| T::from(lane as u8))
 }
 
@@ -71,7 +71,7 @@ pub(super) fn load<S: Simd, T: Float>(simd: S, values: &[T]) -> T::Lanes<S> {
 
 /// Reduces rows that each fit in one vector, with `fill` in the lanes past their ends.
 #[inline(always)]
-pub(super) fn narrow<S: Simd, T: Float, R>(
+pub(super) fn reduce_narrow_rows<S: Simd, T: Float, R>(
     simd: S,
     mut values: &[T],
     width: usize,
@@ -79,48 +79,49 @@ pub(super) fn narrow<S: Simd, T: Float, R>(
     results: &mut [R],
     reduce: impl Fn(T::Lanes<S>) -> R,
 ) {
-    let inside = numbers::<S, T>(simd).simd_lt(T::from(width as u8));
+    let inside = lane_indices::<S, T>(simd).simd_lt(T::from(width as u8));
     for result in results {
         *result = reduce(inside.select(load(simd, values), splat::<S, T>(simd, fill)));
         values = &values[width..];
     }
 }
 
-/// Pairs each row in the first half with one in the second. An odd one out is in two pairs.
+/// Pairs each row in the first half with one in the second. With an odd count, the middle row is in
+/// two pairs..
 ///
 /// Reading two distant rows side by side keeps more of memory's bandwidth busy than reading one.
 #[inline(always)]
-pub(super) fn pairs(rows: usize) -> impl Iterator<Item = [usize; 2]> {
+pub(super) fn row_pairs(rows: usize) -> impl Iterator<Item = [usize; 2]> {
     (0..rows.div_ceil(2)).map(move |row| [row, row + rows / 2])
 }
 
 /// Folds two rows a vector at a time, with `fill` in the lanes past their ends.
 #[inline(always)]
-pub(super) fn fold<S: Simd, T: Float, A>(
+pub(super) fn fold_row_pair<S: Simd, T: Float, A>(
     simd: S,
     [first, second]: [&[T]; 2],
     width: usize,
     fill: f64,
-    [mut ours, mut theirs]: [A; 2],
+    [mut first_state, mut second_state]: [A; 2],
     step: impl Fn(&mut A, T::Lanes<S>),
 ) -> [A; 2] {
     let len = T::Lanes::<S>::LEN;
-    let wholes = (width - 1) / len * len;
-    let ((first, our_last), (second, their_last)) =
-        (first.split_at(wholes), second.split_at(wholes));
+    let full_len = (width - 1) / len * len;
+    let ((first, first_tail), (second, second_tail)) =
+        (first.split_at(full_len), second.split_at(full_len));
     for (first, second) in first.chunks_exact(len).zip(second.chunks_exact(len)) {
-        step(&mut ours, T::Lanes::from_slice(simd, first));
-        step(&mut theirs, T::Lanes::from_slice(simd, second));
+        step(&mut first_state, T::Lanes::from_slice(simd, first));
+        step(&mut second_state, T::Lanes::from_slice(simd, second));
     }
-    let inside = numbers::<S, T>(simd).simd_lt(T::from((width - wholes) as u8));
-    step(&mut ours, inside.select(load(simd, our_last), splat::<S, T>(simd, fill)));
-    step(&mut theirs, inside.select(load(simd, their_last), splat::<S, T>(simd, fill)));
-    [ours, theirs]
+    let inside = lane_indices::<S, T>(simd).simd_lt(T::from((width - full_len) as u8));
+    step(&mut first_state, inside.select(load(simd, first_tail), splat::<S, T>(simd, fill)));
+    step(&mut second_state, inside.select(load(simd, second_tail), splat::<S, T>(simd, fill)));
+    [first_state, second_state]
 }
 
-/// The elements from the start of each row of a pair onward.
+/// For each row of a pair, the slice from its start to the end of `values`.
 #[inline(always)]
-pub(super) fn onward<T>(values: &[T], width: usize, [first, second]: [usize; 2]) -> [&[T]; 2] {
+pub(super) fn row_tails<T>(values: &[T], width: usize, [first, second]: [usize; 2]) -> [&[T]; 2] {
     [&values[first * width..], &values[second * width..]]
 }
 

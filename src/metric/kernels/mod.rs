@@ -1,7 +1,7 @@
 //! Vector kernels that reduce each row of a tile to one number.
 
-mod each;
 mod lanes;
+mod unary;
 
 use std::f64::consts::LN_2;
 
@@ -9,18 +9,20 @@ use fearless_simd::prelude::*;
 use fearless_simd::{dispatch, f64x8};
 use fearless_simd_macros::simd;
 
-pub(super) use self::each::{ln_1p, square_roots};
-use self::lanes::{Float, exp, fold, load, narrow, numbers, onward, pairs, splat};
+use self::lanes::{
+    Float, exp, fold_row_pair, lane_indices, load, reduce_narrow_rows, row_pairs, row_tails, splat,
+};
+pub(super) use self::unary::{ln_1p, square_roots};
 use crate::cpu;
 
-/// Exponentials that are computed together, in the first-level cache.
+/// How many exponentials are computed together. They fit the first-level cache.
 const GROUP_ELEMENTS: usize = 1024;
-/// From this many elements on, one pass is faster than three short loops.
+/// For rows at least this wide, [`wide_odds`] is faster than [`narrow_odds`].
 const WIDE: usize = 512;
 /// Larger exponents could overflow a sum.
 const MAX_EXPONENT: f64 = 64.0;
 
-/// Rows end to end. More elements may follow the last row.
+/// Contiguous rows. More elements may follow the last row.
 #[derive(Clone, Copy)]
 pub(super) enum Floats<'a> {
     F32(&'a [f32]),
@@ -53,9 +55,9 @@ impl Floats<'_> {
         }
     }
 
-    /// The place of each row's first NaN, or else of its first maximum.
-    pub(super) fn argmax(self, width: usize, places: &mut [i64]) {
-        run!(self, argmax(width, places));
+    /// The index of each row's first NaN, or else of its first maximum.
+    pub(super) fn argmax(self, width: usize, indices: &mut [i64]) {
+        run!(self, argmax(width, indices));
     }
 
     /// How many of each row's elements come before the one at its id, in the order of
@@ -85,15 +87,15 @@ fn is_nan<T: Float>(value: &T) -> bool {
 }
 
 #[simd]
-fn argmax<S: Simd, T: Float>(simd: S, values: &[T], width: usize, places: &mut [i64]) {
+fn argmax<S: Simd, T: Float>(simd: S, values: &[T], width: usize, indices: &mut [i64]) {
     let lowest = splat::<S, T>(simd, f64::NEG_INFINITY);
     if width <= T::Lanes::<S>::LEN {
-        return narrow(
+        return reduce_narrow_rows(
             simd,
             values,
             width,
             f64::NEG_INFINITY,
-            places,
+            indices,
             #[inline(always)]
             |lanes| {
                 let nans = lanes.is_nan();
@@ -103,47 +105,48 @@ fn argmax<S: Simd, T: Float>(simd: S, values: &[T], width: usize, places: &mut [
         );
     }
     let zero = splat::<S, T>(simd, 0.0);
-    for pair in pairs(places.len()) {
+    for pair in row_pairs(indices.len()) {
         let start =
-            Highest::<S, T> { values: lowest, steps: zero, step: zero, nans: zero.is_nan() };
-        let rows = onward(values, width, pair);
-        let [first, second] = fold(
+            RunningMax::<S, T> { values: lowest, steps: zero, step: zero, nans: zero.is_nan() };
+        let rows = row_tails(values, width, pair);
+        let [first, second] = fold_row_pair(
             simd,
             rows,
             width,
             f64::NEG_INFINITY,
             [start; 2],
             #[inline(always)]
-            |highest, lanes| {
-                highest.steps = lanes.simd_gt(highest.values).select(highest.step, highest.steps);
-                highest.values = highest.values.max(lanes);
-                highest.step += T::from(1u8);
-                highest.nans |= lanes.is_nan();
+            |running, lanes| {
+                running.steps = lanes.simd_gt(running.values).select(running.step, running.steps);
+                running.values = running.values.max(lanes);
+                running.step += T::from(1u8);
+                running.nans |= lanes.is_nan();
             },
         );
-        (places[pair[0]], places[pair[1]]) =
-            (find(simd, rows[0], first), find(simd, rows[1], second));
+        (indices[pair[0]], indices[pair[1]]) =
+            (find_argmax(simd, rows[0], first), find_argmax(simd, rows[1], second));
     }
 }
 
 /// Each lane's maximum so far, and the step at which it came.
 #[derive(Clone, Copy)]
-struct Highest<S: Simd, T: Float> {
+struct RunningMax<S: Simd, T: Float> {
     values: T::Lanes<S>,
     steps: T::Lanes<S>,
     step: T::Lanes<S>,
     nans: <T::Lanes<S> as SimdBase<S>>::Mask,
 }
 
-/// The place of a row's first NaN or else of its maximum, which comes before any lane past its end.
+/// The index of a row's first NaN, or else of its first maximum. `row` may run past the row's end,
+/// since the match always comes earlier.
 #[inline(always)]
-fn find<S: Simd, T: Float>(simd: S, row: &[T], highest: Highest<S, T>) -> i64 {
-    if highest.nans.any_true() {
+fn find_argmax<S: Simd, T: Float>(simd: S, row: &[T], running: RunningMax<S, T>) -> i64 {
+    if running.nans.any_true() {
         return row.iter().position(is_nan).unwrap_or(0) as i64;
     }
-    let largest = highest.values.reduce_max();
-    let step = highest.values.simd_eq(largest).select(highest.steps, highest.step).reduce_min();
-    // One look is enough, unless the row has more steps than its type can count.
+    let largest = running.values.reduce_max();
+    let step = running.values.simd_eq(largest).select(running.steps, running.step).reduce_min();
+    // The first load finds it, unless the row has more vectors than `T` can count exactly.
     let mut start = step.to_f64() as usize * T::Lanes::<S>::LEN;
     while start < row.len() {
         let found = load(simd, &row[start..]).simd_eq(largest).to_bitmask();
@@ -158,12 +161,13 @@ fn find<S: Simd, T: Float>(simd: S, row: &[T], highest: Highest<S, T>) -> i64 {
 #[simd]
 fn ranks<S: Simd, T: Float>(simd: S, values: &[T], width: usize, ids: &[i64], into: &mut [i64]) {
     let len = T::Lanes::<S>::LEN;
-    for pair in pairs(ids.len()) {
-        let rows = onward(values, width, pair);
+    for pair in row_pairs(ids.len()) {
+        let rows = row_tails(values, width, pair);
         let ids = [ids[pair[0]].max(0) as usize, ids[pair[1]].max(0) as usize];
         let start = [(rows[0][ids[0]], ids[0], width), (rows[1][ids[1]], ids[1], width)];
-        // Taking off the losers makes a NaN win, and leaves out the lanes past the end.
-        let ends = fold(
+        // A rank starts at `width`, and drops by one for each element that ranks after the label's.
+        // So a NaN ranks first, and the NaN fill past the row's end has no effect.
+        let ends = fold_row_pair(
             simd,
             rows,
             width,
@@ -185,13 +189,14 @@ fn ranks<S: Simd, T: Float>(simd: S, values: &[T], width: usize, ids: &[i64], in
     }
 }
 
-/// Below this, an exponential is no normal number, and counts as 0.
+/// Below this argument `exp` would be subnormal, and counts as 0.
 #[inline(always)]
-fn negligible<T: Float>() -> T {
+fn underflow_limit<T: Float>() -> T {
     T::from_f64((2.0 - T::EXPONENT_BIAS) * LN_2)
 }
 
-/// One pass, on either side of the label. Two rows at once would not fit AVX2's registers.
+/// One pass over each row, which skips the label's element. Two rows at once would not fit AVX2's
+/// registers.
 #[simd]
 fn wide_odds<S: Simd, T: Float>(
     simd: S,
@@ -209,16 +214,17 @@ fn wide_odds<S: Simd, T: Float>(
         for side in [0..id, id + 1..width] {
             for start in side.clone().step_by(GROUP_ELEMENTS) {
                 let group = &row[start..side.end.min(start + GROUP_ELEMENTS)];
-                let (wholes, rest) = (group.chunks_exact(len), group.len() % len);
-                let inside = numbers::<S, T>(simd).simd_lt(T::from(rest as u8));
+                let (vectors, rest) = (group.chunks_exact(len), group.len() % len);
+                let inside = lane_indices::<S, T>(simd).simd_lt(T::from(rest as u8));
                 let last = load(simd, &row[start + group.len() - rest..]) - logit;
                 let last = inside.select(last, splat::<S, T>(simd, f64::NEG_INFINITY));
-                let mut sum = last.simd_lt(negligible::<T>()).select(zero, exp::<S, T>(simd, last));
+                let mut sum =
+                    last.simd_lt(underflow_limit::<T>()).select(zero, exp::<S, T>(simd, last));
                 top = top.max(last);
-                for lanes in wholes {
+                for lanes in vectors {
                     cpu::prefetch_stream(lanes.as_ptr().wrapping_add(GROUP_ELEMENTS).cast());
                     let x = T::Lanes::from_slice(simd, lanes) - logit;
-                    sum += x.simd_lt(negligible::<T>()).select(zero, exp::<S, T>(simd, x));
+                    sum += x.simd_lt(underflow_limit::<T>()).select(zero, exp::<S, T>(simd, x));
                     top = top.max(x);
                 }
                 *total += sum.reduce_sum().to_f64();
@@ -241,12 +247,12 @@ fn narrow_odds<S: Simd, T: Float>(
     sums: &mut [f64],
 ) {
     let (len, group) = (T::Lanes::<S>::LEN, (GROUP_ELEMENTS / width).min(ids.len().max(1)));
-    let (wholes, mut terms) = ((width - 1) / len * len, vec![T::default(); group * width + len]);
+    let (full_len, mut terms) = ((width - 1) / len * len, vec![T::default(); group * width + len]);
     for (number, (ids, sums)) in ids.chunks(group).zip(sums.chunks_mut(group)).enumerate() {
         let rows = &values[number * group * width..];
         for (row, &id) in ids.iter().enumerate() {
             let own = row * width + id.max(0) as usize;
-            let (logit, last) = (rows[own], row * width + wholes);
+            let (logit, last) = (rows[own], row * width + full_len);
             let pairs = (terms[row * width..last].chunks_exact_mut(len))
                 .zip(rows[row * width..last].chunks_exact(len));
             for (to, from) in pairs {
@@ -258,12 +264,12 @@ fn narrow_odds<S: Simd, T: Float>(
         }
         let used = (ids.len() * width).next_multiple_of(len);
         for (at, lanes) in terms[..used].chunks_exact_mut(len).enumerate() {
-            // The next group arrives while this one is computed.
+            // Prefetch the next group while this one is computed.
             cpu::prefetch_stream(rows.as_ptr().wrapping_add(used + at * len).cast());
             let x = T::Lanes::from_slice(simd, lanes);
             let too_large = x.simd_gt(T::from_f64(MAX_EXPONENT));
             let outside = too_large.select(splat::<S, T>(simd, f64::NAN), splat::<S, T>(simd, 0.0));
-            (too_large | x.simd_lt(negligible::<T>()))
+            (too_large | x.simd_lt(underflow_limit::<T>()))
                 .select(outside, exp::<S, T>(simd, x))
                 .store_slice(lanes);
         }
@@ -271,11 +277,11 @@ fn narrow_odds<S: Simd, T: Float>(
     }
 }
 
-/// Sums rows that are short enough to lose nothing much in their own type.
+/// Sums each row in `T`. The rows are short, so the rounding error is small.
 #[simd]
 fn short_sums<S: Simd, T: Float>(simd: S, values: &[T], width: usize, sums: &mut [f64]) {
     if width <= T::Lanes::<S>::LEN {
-        return narrow(
+        return reduce_narrow_rows(
             simd,
             values,
             width,
@@ -285,9 +291,9 @@ fn short_sums<S: Simd, T: Float>(simd: S, values: &[T], width: usize, sums: &mut
             |lanes| lanes.reduce_sum().to_f64(),
         );
     }
-    for pair in pairs(sums.len()) {
-        let (rows, start) = (onward(values, width, pair), [splat::<S, T>(simd, 0.0); 2]);
-        let [first, second] = fold(
+    for pair in row_pairs(sums.len()) {
+        let (rows, start) = (row_tails(values, width, pair), [splat::<S, T>(simd, 0.0); 2]);
+        let [first, second] = fold_row_pair(
             simd,
             rows,
             width,
@@ -309,10 +315,10 @@ fn magnitudes<S: Simd, T: Float>(
     squared: bool,
     sums: &mut [f64],
 ) {
-    for pair in pairs(sums.len()) {
-        let (rows, start) = (onward(values, width, pair), [f64x8::splat(simd, 0.0); 2]);
+    for pair in row_pairs(sums.len()) {
+        let (rows, start) = (row_tails(values, width, pair), [f64x8::splat(simd, 0.0); 2]);
         let [first, second] = if squared {
-            fold(
+            fold_row_pair(
                 simd,
                 rows,
                 width,
@@ -325,7 +331,7 @@ fn magnitudes<S: Simd, T: Float>(
                 },
             )
         } else {
-            fold(
+            fold_row_pair(
                 simd,
                 rows,
                 width,

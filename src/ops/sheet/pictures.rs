@@ -74,7 +74,7 @@ pub(super) fn of<'a>(batch: &'a Batch, column: &Column) -> Result<Pictures<'a>> 
     let size = Size { width, height };
     Ok(Box::new(move |slot| {
         let row = View::new(&levels[slot * size.area() * channels..], size, channels, layout);
-        (!is_null(slot)).then(|| Pixels::read(ImageFile::of(row), None)).transpose()
+        (!is_null(slot)).then(|| Pixels::read(ImageFile::from_view(row), None)).transpose()
     }))
 }
 

@@ -235,7 +235,7 @@ impl<'a> Tally<'a> {
         let name = |id| column.classes.get(usize::try_from(id).ok()?).cloned();
         let class = |(id, count)| ClassCount { id, name: name(id), count };
         let counts = |count: fn(&Moments) -> u64| self.moments.iter().map(count).collect();
-        let figures = |at: usize| self.moments.iter().map(|m| m.figures()[at]).collect();
+        let summary = |at: usize| self.moments.iter().map(|m| m.summary()[at]).collect();
         let mut overall = Moments::default();
         self.moments.iter().for_each(|channel| overall.merge(channel));
         Stats {
@@ -250,10 +250,10 @@ impl<'a> Tally<'a> {
             count: counts(|moments| moments.finite),
             nans: counts(|moments| moments.nans),
             infinities: counts(|moments| moments.infinite),
-            min: figures(0),
-            max: figures(1),
-            mean: figures(2),
-            std: figures(3),
+            min: summary(0),
+            max: summary(1),
+            mean: summary(2),
+            std: summary(3),
             class_counts: classes.into_iter().map(class).collect(),
             null_rows: self.null,
             blank_rows: self.blank,

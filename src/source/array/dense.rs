@@ -139,7 +139,8 @@ fn convert_rows(
     while next < count {
         let target = &mut converted.to_mut()[kept * wide..][..(count - next) * wide];
         let good =
-            match convert(from, &rows[next * narrow..], column.dtype, target, Rounding::Decimals) {
+            match convert(from, &rows[next * narrow..], column.dtype, target, Rounding::FloatsOnly)
+            {
                 Ok(()) => count - next,
                 Err(misfit) => {
                     let good = misfit.at / column.item_elements();

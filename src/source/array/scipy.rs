@@ -46,7 +46,7 @@ fn integers(
     if array.dtype == to {
         return Ok(found);
     }
-    convert_all(array.dtype, &found, to, Rounding::Decimals)?.map_err(|_| contradictory(file))
+    convert_all(array.dtype, &found, to, Rounding::FloatsOnly)?.map_err(|_| contradictory(file))
 }
 
 fn whole(file: &SourceFile, array: &Array, to: DType) -> Result<Buffer<'static>> {

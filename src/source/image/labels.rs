@@ -127,7 +127,7 @@ pub(super) fn cell(column: &Column, labels: &[f64]) -> Result<Vec<u8>, String> {
         return Err(format!("the label {label} does not fit f32, which other labels need"));
     }
     let converted =
-        convert_all(DType::F64, bytemuck::cast_slice(labels), column.dtype, Rounding::Decimals);
+        convert_all(DType::F64, bytemuck::cast_slice(labels), column.dtype, Rounding::FloatsOnly);
     let converted = converted.map_err(|error| error.to_string())?;
     converted.map(|cell| cell.to_vec()).map_err(|misfit| format!("the label {misfit}"))
 }

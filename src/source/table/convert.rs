@@ -141,7 +141,7 @@ pub(super) fn column(
             &elements[next * from.size()..],
             to,
             &mut converted.to_mut()[next * to.size()..],
-            Rounding::Decimals,
+            Rounding::FloatsOnly,
         ) {
             let (row, end) = placement.row_of(next + misfit.at);
             converted.to_mut()[(next + misfit.at) * to.size()..end * to.size()].fill(0);

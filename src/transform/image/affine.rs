@@ -9,7 +9,7 @@ use super::{Canvas, Interpolation, Spread, Step};
 use crate::decode::{MAX_PIXELS, Size};
 use crate::random::Stream;
 
-const ANY: [f64; 2] = [-1e9, 1e9];
+const ANY_ANGLE: [f64; 2] = [-1e9, 1e9];
 
 /// Rotates, shifts, zooms and shears about the centre, as torchvision does. The size stays.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Setters)]
@@ -57,8 +57,8 @@ impl RandomAffine {
 }
 
 impl Step for RandomAffine {
-    fn plan(&self, size: Option<Size>, channels: usize) -> Result<Option<Size>, String> {
-        check_range("degrees", self.degrees.offsets(), ANY)?;
+    fn output_size(&self, size: Option<Size>, channels: usize) -> Result<Option<Size>, String> {
+        check_range("degrees", self.degrees.offsets(), ANY_ANGLE)?;
         self.translate.iter().try_for_each(|&most| check_amount("translate", most, 1.0))?;
         check_range("scale", self.scale, RATIOS)?;
         self.shears()?
@@ -147,11 +147,11 @@ fn rounded_down([width, height]: [f64; 2]) -> Size {
 }
 
 impl Step for RandomWarp {
-    fn plan(&self, size: Option<Size>, channels: usize) -> Result<Option<Size>, String> {
+    fn output_size(&self, size: Option<Size>, channels: usize) -> Result<Option<Size>, String> {
         if self.angles.is_empty() {
             return Err("angles needs at least one value".into());
         }
-        self.angles.iter().try_for_each(|&angle| check_range("angles", [angle; 2], ANY))?;
+        self.angles.iter().try_for_each(|&angle| check_range("angles", [angle; 2], ANY_ANGLE))?;
         check_amount("shear", self.shear, RATIOS[1])?;
         check_range("scale", self.scale, RATIOS)?;
         check_range("ratio", self.ratio, [0.0, RATIOS[1]])?;

@@ -1,39 +1,39 @@
 //! Runs a list of image transforms on each row of a batch, straight into the batch's memory.
 
 use super::canvas::{Canvas, Scratch, Source};
-use super::list::{Images, Input};
+use super::list::{ImagePipeline, Input};
 use crate::decode::{ImageFile, Size, View};
 use crate::error::{Error, Result};
 use crate::random::Draws;
 use crate::schema::Layout;
-use crate::transform::arithmetic::Place;
+use crate::transform::arithmetic::Position;
 use crate::transform::elements::is_null;
-use crate::transform::numbers::Numbers;
+use crate::transform::numbers::NumericOps;
 use crate::value::{BadRow, Buffer, Cells, Pool, for_each_prefetched};
 
 /// Why a row was not written.
-enum Fault {
+enum WriteError {
     Bad(String),
     OtherSize(Size),
 }
 
-impl From<String> for Fault {
+impl From<String> for WriteError {
     fn from(problem: String) -> Self {
         Self::Bad(problem)
     }
 }
 
-/// One batch in the making.
-pub(in crate::transform) struct Run<'a> {
-    images: &'a Images,
+/// Transforms the images of one batch.
+pub(in crate::transform) struct BatchWriter<'a> {
+    images: &'a ImagePipeline,
     cells: &'a Cells<'a>,
     draws: Draws<'a>,
     scratch: Scratch,
 }
 
-impl<'a> Run<'a> {
+impl<'a> BatchWriter<'a> {
     pub(in crate::transform) fn new(
-        images: &'a Images,
+        images: &'a ImagePipeline,
         cells: &'a Cells<'a>,
         draws: Draws<'a>,
     ) -> Self {
@@ -55,28 +55,28 @@ impl<'a> Run<'a> {
         &mut self,
         name: &str,
         size: Size,
-        numbers: &Numbers,
+        numbers: &NumericOps,
         pool: &Pool,
     ) -> Result<Result<Buffer<'static>, BadRow>> {
         let (cells, samples) = (&self.cells.values, size.area() * self.images.channels);
         let row_bytes = samples * numbers.output().size();
         let mut values = pool.take(cells.len().saturating_mul(row_bytes))?;
-        // An image is laid out as bytes first, in memory that stays in the cache.
+        // Each image is first rendered as bytes, into a small buffer that stays in the cache.
         let mut pixels = Buffer::zeroed(if numbers.is_identity() { 0 } else { samples })?;
-        let (rows, pixels, mut fault) = (values.to_mut(), pixels.to_mut(), None);
+        let (rows, pixels, mut failure) = (values.to_mut(), pixels.to_mut(), None);
         for_each_prefetched(cells, samples, |slot, _| {
             let row = &mut rows[slot * row_bytes..][..row_bytes];
             if is_null(self.cells, slot) {
                 row.fill(0);
-            } else if fault.is_none() {
-                fault = self.write(slot, size, numbers, pixels, row).err().map(|why| (slot, why));
+            } else if failure.is_none() {
+                failure = self.write(slot, size, numbers, pixels, row).err().map(|why| (slot, why));
             }
         });
-        match fault {
+        match failure {
             None => Ok(Ok(values)),
-            Some((slot, Fault::Bad(problem))) => Ok(Err(BadRow { slot, problem })),
-            // Not a bad row: as filler, it would silently drop every image of another size.
-            Some((_, Fault::OtherSize(other))) => Err(Error::usage(format!(
+            Some((slot, WriteError::Bad(problem))) => Ok(Err(BadRow { slot, problem })),
+            // Not a `BadRow`: skipping it would silently drop every image of another size.
+            Some((_, WriteError::OtherSize(other))) => Err(Error::usage(format!(
                 "column {name:?} has an image {size} and one {other} in the same batch; give them \
                  one size with a crop, such as Resize(256) and CenterCrop(224), or \
                  RandomResizedCrop(224)"
@@ -93,14 +93,14 @@ impl<'a> Run<'a> {
             (Input::Tensor { size, channels, layout }, color) => {
                 let view = View::new(cell, size, channels, layout);
                 match color.filter(|color| color.channels() != channels) {
-                    Some(color) => Source::File(ImageFile::of(view), color),
+                    Some(color) => Source::File(ImageFile::from_view(view), color),
                     None => Source::Tensor(view),
                 }
             }
         };
         let mut canvas = Canvas::new(source, images.channels, &mut self.scratch);
-        for (place, step) in &images.steps {
-            step.apply(&mut canvas, &mut self.draws.stream(slot, *place))?;
+        for (index, step) in &images.steps {
+            step.apply(&mut canvas, &mut self.draws.stream(slot, *index))?;
         }
         Ok(canvas)
     }
@@ -109,25 +109,26 @@ impl<'a> Run<'a> {
         &mut self,
         slot: usize,
         size: Size,
-        numbers: &Numbers,
+        numbers: &NumericOps,
         pixels: &mut [u8],
         row: &mut [u8],
-    ) -> Result<(), Fault> {
-        let (Images { layout, channels, gain, late_mirror, .. }, draws) = (self.images, self.draws);
+    ) -> Result<(), WriteError> {
+        let (ImagePipeline { layout, channels, gain, deferred_flip, .. }, draws) =
+            (self.images, self.draws);
         let layout = layout.unwrap_or(Layout::Chw);
         let mut canvas = self.canvas(slot)?;
         if canvas.size() != size {
-            return Err(Fault::OtherSize(canvas.size()));
+            return Err(WriteError::OtherSize(canvas.size()));
         }
         if numbers.is_identity() {
             canvas.write(row, layout)?;
         } else {
             canvas.write(pixels, layout)?;
-            let gain = gain.map(|(place, gain)| gain.draw(&mut draws.stream(slot, place)));
-            let place = Place { gain, ..Place::default() };
-            numbers.write(pixels, row, place).map_err(|misfit| misfit.to_string())?;
+            let gain = gain.map(|(index, gain)| gain.draw(&mut draws.stream(slot, index)));
+            let position = Position { gain, ..Position::default() };
+            numbers.write(pixels, row, position).map_err(|error| error.to_string())?;
         }
-        if late_mirror.is_some_and(|(place, flip)| flip.happens(&mut draws.stream(slot, place))) {
+        if deferred_flip.is_some_and(|(index, flip)| flip.happens(&mut draws.stream(slot, index))) {
             let pixel = numbers.output().size() * if layout == Layout::Hwc { *channels } else { 1 };
             row.chunks_exact_mut(size.width * pixel).for_each(|line| mirror(line, pixel));
         }

@@ -1,29 +1,30 @@
-//! One image on its way through a list of transforms.
+//! One image while a list of transforms is applied to it.
 //!
-//! Geometry is only noted down, in the fixed order part, resampling, window, border, flips. Pixels
-//! move when the image is written, or when a step does not fit that order. So a crop is never
-//! copied, and what it leaves out is neither decoded nor resized.
+//! Geometric steps are lazy. They are recorded in a fixed order: source crop, resampling, output
+//! crop, border, flips. Pixels are computed only when the image is written, or when a step does not
+//! fit that order. So a crop is never copied, and what it leaves out is neither decoded nor
+//! resized.
 
 use std::mem::{replace, swap, take};
 use std::ops::Add;
 
 use super::warp::Warp;
 use crate::decode::{
-    Axis, Buffers, Color, Filter, ImageFile, Rect, Resampler, Size, Target, View, arranged, copy,
-    room,
+    Axis, Buffers, Color, Filter, ImageFile, Rect, Resampler, Size, Target, View, copy,
+    image_buffer, in_layout,
 };
 use crate::schema::Layout;
 
-/// Memory that one image after another reuses.
+/// Buffers that are reused from image to image.
 #[derive(Default)]
 pub(super) struct Scratch {
     decoded: Buffers,
     resampler: Resampler,
-    /// Resampled planes on their way to being interleaved.
+    /// Resampled planes, before they are interleaved.
     planes: Vec<u8>,
     interleaved: Vec<u8>,
-    /// The pixels of [`Source::Held`].
-    held: Vec<u8>,
+    /// The pixels of [`Source::Rendered`].
+    rendered: Vec<u8>,
     spare: Vec<u8>,
 }
 
@@ -31,7 +32,7 @@ pub(super) enum Source<'a> {
     File(ImageFile<'a>, Color),
     Tensor(View<'a>),
     /// Planes in the scratch memory.
-    Held(Size),
+    Rendered(Size),
 }
 
 enum Resampling {
@@ -82,7 +83,7 @@ pub(in crate::transform) struct Canvas<'a> {
     source: Source<'a>,
     channels: usize,
     pending: Pending,
-    /// The colour of the border, and of what a warp leaves bare.
+    /// The colour of the border, and of the pixels that a warp maps from outside the image.
     fill: &'a [u8],
     scratch: &'a mut Scratch,
 }
@@ -92,7 +93,7 @@ impl<'a> Canvas<'a> {
         let size = match &source {
             Source::File(file, _) => file.size(),
             Source::Tensor(view) => view.size,
-            Source::Held(size) => *size,
+            Source::Rendered(size) => *size,
         };
         let pending = Pending { window: size.into(), ..Pending::default() };
         Self { source, channels, pending, fill: &[0], scratch }
@@ -118,7 +119,8 @@ impl<'a> Canvas<'a> {
     pub(super) fn crop(&mut self, rect: Rect) {
         let Rect { left, top, size } = self.unflipped(rect);
         let Pending { window, border, .. } = &mut self.pending;
-        // Of `len` pixels from `start`: those before the window, its own skipped, its own kept.
+        // Splits `len` pixels from `start` along one axis. Returns how many are border before the
+        // window, how many of the window's pixels are skipped, and how many are kept.
         let cut = |start: usize, len: usize, before: usize, window: usize| {
             let inside = |at: usize| at.saturating_sub(before).min(window);
             let skipped = inside(start);
@@ -133,7 +135,7 @@ impl<'a> Canvas<'a> {
         window.size = Size { width, height };
     }
 
-    /// Where `rect` is on the other side of the flips.
+    /// Maps `rect` between flipped and unflipped coordinates.
     fn unflipped(&self, mut rect: Rect) -> Rect {
         if self.pending.mirrored {
             rect.left = self.size().width - rect.left - rect.size.width;
@@ -152,7 +154,7 @@ impl<'a> Canvas<'a> {
         let filled =
             *border != Border::default() || matches!(resampling, Some((_, Resampling::Warp(_))));
         if filled && fill != self.fill {
-            self.settle()?;
+            self.render()?;
         }
         let Pending { border, mirrored, upside_down, .. } = &mut self.pending;
         if *mirrored {
@@ -180,7 +182,7 @@ impl<'a> Canvas<'a> {
 
     fn resample(&mut self, size: Size, how: Resampling) -> Result<(), String> {
         if !self.pending.only_crops() {
-            self.settle()?;
+            self.render()?;
         }
         self.pending.resampling = Some((self.pending.window, how));
         self.pending.window = size.into();
@@ -189,33 +191,35 @@ impl<'a> Canvas<'a> {
 
     /// The image as it now stands, one channel after another, to be changed in place.
     pub(super) fn planes(&mut self) -> Result<&mut [u8], String> {
-        let whole = matches!(self.source, Source::Held(size) if self.pending.window == size.into());
+        let whole =
+            matches!(self.source, Source::Rendered(size) if self.pending.window == size.into());
         if !(whole && self.pending.only_crops()) {
-            self.settle()?;
+            self.render()?;
         }
         let len = self.size().area() * self.channels;
-        Ok(&mut self.scratch.held[..len])
+        Ok(&mut self.scratch.rendered[..len])
     }
 
-    /// Carries out all that is pending.
-    fn settle(&mut self) -> Result<(), String> {
+    /// Applies the pending steps, and makes the result the new source. It costs one pass over the
+    /// image.
+    fn render(&mut self) -> Result<(), String> {
         let (size, mut planes) = (self.size(), take(&mut self.scratch.spare));
-        self.write(room(&mut planes, size, self.channels)?, Layout::Chw)?;
-        self.scratch.spare = replace(&mut self.scratch.held, planes);
-        self.source = Source::Held(size);
+        self.write(image_buffer(&mut planes, size, self.channels)?, Layout::Chw)?;
+        self.scratch.spare = replace(&mut self.scratch.rendered, planes);
+        self.source = Source::Rendered(size);
         self.pending = Pending { window: size.into(), ..Pending::default() };
         Ok(())
     }
 
-    /// Writes the image into `to`, which has room for exactly that. It may use up the source.
+    /// Writes the image into `to`, which has room for exactly that. It may consume the source.
     pub(super) fn write(&mut self, to: &mut [u8], layout: Layout) -> Result<(), String> {
         let (size, channels) = (self.size(), self.channels);
         let Pending { window, border, mirrored, upside_down, .. } = self.pending;
         if border != Border::default() {
-            paint(to, self.fill, layout);
+            fill_image(to, self.fill, layout);
         }
         let inside = self.unflipped(Rect { left: border.left, top: border.top, size: window.size });
-        let Scratch { decoded, resampler, planes, interleaved, held, .. } = &mut *self.scratch;
+        let Scratch { decoded, resampler, planes, interleaved, rendered, .. } = &mut *self.scratch;
         let needed = match &self.pending.resampling {
             // A damaged file is a bad row even when the crop shows none of it.
             _ if window.size.area() == 0 => Size { width: 1, height: 1 }.into(),
@@ -234,7 +238,9 @@ impl<'a> Canvas<'a> {
         let from = match &mut self.source {
             Source::File(file, color) => file.read(needed, *color, decoded)?,
             Source::Tensor(view) => view.crop(needed),
-            Source::Held(size) => View::new(held, *size, channels, Layout::Chw).crop(needed),
+            Source::Rendered(size) => {
+                View::new(rendered, *size, channels, Layout::Chw).crop(needed)
+            }
         };
         if window.size.area() == 0 {
             return Ok(());
@@ -247,11 +253,11 @@ impl<'a> Canvas<'a> {
                 resampler.run(from, to)?
             }
             Some((_, how)) => {
-                let planes = room(planes, window.size, channels)?;
+                let planes = image_buffer(planes, window.size, channels)?;
                 match how {
                     Resampling::Warp(warp) => {
                         warp.run(
-                            arranged(from, Layout::Hwc, interleaved)?,
+                            in_layout(from, Layout::Hwc, interleaved)?,
                             window,
                             self.fill,
                             planes,
@@ -277,7 +283,7 @@ impl Pending {
 }
 
 /// Fills a whole image with a colour of one value, or one for each channel.
-fn paint(image: &mut [u8], colour: &[u8], layout: Layout) {
+fn fill_image(image: &mut [u8], colour: &[u8], layout: Layout) {
     if layout == Layout::Chw || colour.len() == 1 {
         let planes = image.chunks_exact_mut(image.len() / colour.len());
         planes.zip(colour).for_each(|(plane, &value)| plane.fill(value));

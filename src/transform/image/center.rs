@@ -4,7 +4,7 @@ use derive_setters::Setters;
 use serde::{Deserialize, Serialize};
 
 use super::canvas::Border;
-use super::options::place;
+use super::options::place_crop;
 use super::{Canvas, Extent, Interpolation, Step};
 use crate::decode::{Rect, Size};
 use crate::random::Stream;
@@ -26,8 +26,8 @@ impl CenterCrop {
 }
 
 impl Step for CenterCrop {
-    fn plan(&self, _: Option<Size>, _: usize) -> Result<Option<Size>, String> {
-        self.size.planned()
+    fn output_size(&self, _: Option<Size>, _: usize) -> Result<Option<Size>, String> {
+        self.size.fixed_size()
     }
 
     fn apply(&self, canvas: &mut Canvas<'_>, _: &mut Stream) -> Result<(), String> {
@@ -68,7 +68,7 @@ impl FitCrop {
         Self { size: size.into(), anywhere: false, interpolation, antialias: true }
     }
 
-    pub(super) fn cut(&self, canvas: &mut Canvas<'_>, draws: &mut Stream) -> Result<(), String> {
+    pub(super) fn crop(&self, canvas: &mut Canvas<'_>, draws: &mut Stream) -> Result<(), String> {
         let size = self.size.size();
         let filter = self.interpolation.filter(self.antialias, canvas.size(), size, draws);
         // In single precision, since MXNet's rounding decides the other side.
@@ -83,17 +83,17 @@ impl FitCrop {
         if width < size.width {
             canvas.resize(Size { height: scaled(height, size.width, width), ..size }, filter)?;
         }
-        canvas.crop(place(size, canvas.size(), self.anywhere.then_some(draws)));
+        canvas.crop(place_crop(size, canvas.size(), self.anywhere.then_some(draws)));
         Ok(())
     }
 }
 
 impl Step for FitCrop {
-    fn plan(&self, _: Option<Size>, _: usize) -> Result<Option<Size>, String> {
-        self.size.planned()
+    fn output_size(&self, _: Option<Size>, _: usize) -> Result<Option<Size>, String> {
+        self.size.fixed_size()
     }
 
     fn apply(&self, canvas: &mut Canvas<'_>, draws: &mut Stream) -> Result<(), String> {
-        self.cut(canvas, draws)
+        self.crop(canvas, draws)
     }
 }

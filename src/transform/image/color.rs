@@ -6,9 +6,10 @@ use fearless_simd_macros::simd;
 use crate::cpu;
 use crate::decode::luma;
 
-/// One change. Results are clamped to 0–255 and rounded as in the library that defines each.
+/// One colour adjustment. Results are clamped to 0–255 and rounded as in the library that defines
+/// each.
 #[derive(Clone, Copy)]
-pub(super) enum Change {
+pub(super) enum ColorOp {
     Brightness(f32),
     Contrast(f32),
     Saturation(f32),
@@ -20,7 +21,7 @@ pub(super) enum Change {
     Shift([f32; 3]),
 }
 
-impl Change {
+impl ColorOp {
     /// `planes` is grey, RGB or RGBA. Alpha stays, and grey has no hue or saturation to change.
     pub(super) fn apply(self, planes: &mut [u8], channels: usize) {
         let area = planes.len() / channels;
@@ -30,30 +31,30 @@ impl Change {
 }
 
 #[simd]
-fn run<S: Simd>(_: S, change: Change, planes: &mut [u8], area: usize) {
+fn run<S: Simd>(_: S, op: ColorOp, planes: &mut [u8], area: usize) {
     let is_grey = planes.len() == area;
-    match change {
-        Change::Brightness(factor) => scale(planes, factor, 0.0),
-        Change::Contrast(factor) => {
+    match op {
+        ColorOp::Brightness(factor) => scale(planes, factor, 0.0),
+        ColorOp::Contrast(factor) => {
             let mean = sum_of_luma(planes, area) as f64 / area as f64;
             scale(planes, factor, (1.0 - factor) * mean as f32);
         }
-        Change::Hls([_, lightness, _]) if is_grey => scale(planes, 1.0, lightness),
-        Change::Shift(shifts) => {
+        ColorOp::Hls([_, lightness, _]) if is_grey => scale(planes, 1.0, lightness),
+        ColorOp::Shift(shifts) => {
             for (plane, shift) in planes.chunks_exact_mut(area).zip(shifts) {
                 scale(plane, 1.0, shift);
             }
         }
         _ if is_grey => {}
-        Change::Saturation(factor) => each_pixel(
+        ColorOp::Saturation(factor) => each_pixel(
             planes,
             #[inline(always)]
             |rgb| {
                 let grey = (1.0 - factor) * f32::from(luma(rgb));
-                rgb.map(|value| byte(f32::from(value) * factor + grey))
+                rgb.map(|value| to_byte(f32::from(value) * factor + grey))
             },
         ),
-        Change::Hue(turns) => each_pixel(
+        ColorOp::Hue(turns) => each_pixel(
             planes,
             #[inline(always)]
             |rgb| {
@@ -61,53 +62,54 @@ fn run<S: Simd>(_: S, change: Change, planes: &mut [u8], area: usize) {
                 from_hue(hue + turns * 6.0, least, most)
             },
         ),
-        Change::Hls([more_hue, more_light, more_colour]) => each_pixel(
+        ColorOp::Hls([more_hue, more_light, more_colour]) => each_pixel(
             planes,
             #[inline(always)]
             |rgb| {
                 let (hue, least, most) = to_hue(rgb);
-                let (sum, moved) = (most + least, |value: f32, by: f32| (value + 0.5).floor() + by);
-                let saturation = (most - least) * 255.0 / lesser(sum, 510.0 - sum).max(1.0);
-                let hue = clamp(moved(hue * 30.0, more_hue), 180.0) / 30.0;
-                let light = clamp(moved(sum / 2.0, more_light), 255.0);
-                let saturation = clamp(moved(saturation, more_colour), 255.0) / 255.0;
-                let half = saturation * lesser(light, 255.0 - light);
+                let (sum, round_and_add) =
+                    (most + least, |value: f32, by: f32| (value + 0.5).floor() + by);
+                let saturation = (most - least) * 255.0 / fast_min(sum, 510.0 - sum).max(1.0);
+                let hue = clamp(round_and_add(hue * 30.0, more_hue), 180.0) / 30.0;
+                let light = clamp(round_and_add(sum / 2.0, more_light), 255.0);
+                let saturation = clamp(round_and_add(saturation, more_colour), 255.0) / 255.0;
+                let half = saturation * fast_min(light, 255.0 - light);
                 from_hue(hue, light - half, light + half)
             },
         ),
     }
 }
 
-/// `f32::min` without its care for NaN, which costs two more instructions.
+/// `f32::min` without its NaN handling, which costs two more instructions.
 #[inline(always)]
-fn lesser(a: f32, b: f32) -> f32 {
+fn fast_min(a: f32, b: f32) -> f32 {
     if a < b { a } else { b }
 }
 
 #[inline(always)]
 fn clamp(value: f32, most: f32) -> f32 {
-    lesser(if value > 0.0 { value } else { 0.0 }, most)
+    fast_min(if value > 0.0 { value } else { 0.0 }, most)
 }
 
 /// Clamps and rounds down. `as u8` would do the same, but one element at a time.
 #[inline(always)]
-fn byte(value: f32) -> u8 {
+fn to_byte(value: f32) -> u8 {
     (clamp(value, 255.0).floor() + (1 << 23) as f32).to_bits() as u8
 }
 
 #[inline(always)]
 fn scale(samples: &mut [u8], factor: f32, offset: f32) {
     for sample in samples {
-        *sample = byte(f32::from(*sample) * factor + offset);
+        *sample = to_byte(f32::from(*sample) * factor + offset);
     }
 }
 
 #[inline(always)]
-fn each_pixel(planes: &mut [u8], change: impl Fn([u8; 3]) -> [u8; 3]) {
+fn each_pixel(planes: &mut [u8], op: impl Fn([u8; 3]) -> [u8; 3]) {
     let (red, rest) = planes.split_at_mut(planes.len() / 3);
     let (green, blue) = rest.split_at_mut(red.len());
     for ((red, green), blue) in red.iter_mut().zip(green).zip(blue) {
-        [*red, *green, *blue] = change([*red, *green, *blue]);
+        [*red, *green, *blue] = op([*red, *green, *blue]);
     }
 }
 
@@ -142,7 +144,7 @@ fn from_hue(hue: f32, least: f32, most: f32) -> [u8; 3] {
     let channel = |lead: f32| {
         let at = hue + lead;
         let at = at - 6.0 * (at * (1.0 / 6.0)).floor();
-        byte(most - (most - least) * clamp(lesser(at, 4.0 - at), 1.0) + 0.5)
+        to_byte(most - (most - least) * clamp(fast_min(at, 4.0 - at), 1.0) + 0.5)
     };
     [channel(5.0), channel(3.0), channel(1.0)]
 }
@@ -151,26 +153,26 @@ fn from_hue(hue: f32, least: f32, most: f32) -> [u8; 3] {
 mod tests {
     use super::*;
 
-    fn changed(change: Change, channels: usize) -> Vec<u8> {
+    fn changed(op: ColorOp, channels: usize) -> Vec<u8> {
         let mut planes: Vec<u8> = (0..channels * 333).map(|i| (i * i / 7) as u8).collect();
-        change.apply(&mut planes, channels);
+        op.apply(&mut planes, channels);
         planes
     }
 
     #[test]
     fn every_vector_path_gives_the_same_colours() {
-        use Change::{Brightness, Contrast, Hls, Hue, Saturation, Shift};
+        use ColorOp::{Brightness, Contrast, Hls, Hue, Saturation, Shift};
         let (hls, shift) = (Hls([20.0, -9.0, 40.0]), Shift([3.5, -70.0, 0.0]));
-        for change in [Brightness(1.3), Contrast(0.6), Saturation(1.8), Hue(-0.3), hls, shift] {
+        for op in [Brightness(1.3), Contrast(0.6), Saturation(1.8), Hue(-0.3), hls, shift] {
             for channels in [1, 3, 4] {
-                let expected = changed(change, channels);
-                cpu::at_every_level(|| assert_eq!(changed(change, channels), expected));
+                let expected = changed(op, channels);
+                cpu::at_every_level(|| assert_eq!(changed(op, channels), expected));
             }
         }
     }
 
     #[test]
     fn a_whole_turn_of_hue_changes_nothing() {
-        assert_eq!(changed(Change::Hue(1.0), 3), changed(Change::Brightness(1.0), 3));
+        assert_eq!(changed(ColorOp::Hue(1.0), 3), changed(ColorOp::Brightness(1.0), 3));
     }
 }

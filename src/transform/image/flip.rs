@@ -36,7 +36,7 @@ macro_rules! flip {
         }
 
         impl Step for $name {
-            fn plan(&self, size: Option<Size>, _: usize) -> Result<Option<Size>, String> {
+            fn output_size(&self, size: Option<Size>, _: usize) -> Result<Option<Size>, String> {
                 check_amount("p", self.p, 1.0).map(|()| size)
             }
 

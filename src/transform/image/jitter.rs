@@ -6,14 +6,14 @@ use std::f64::consts::TAU;
 use derive_setters::Setters;
 use serde::{Deserialize, Serialize};
 
-use super::color::Change;
+use super::color::ColorOp;
 use super::options::{check_amount, check_range, uniform, up_to};
 use super::{Canvas, Spread, Step};
 use crate::decode::Size;
 use crate::random::Stream;
 
 /// Beyond any useful amount, and far from overflow in single precision.
-const MOST: f64 = 1e6;
+const MAX_AMOUNT: f64 = 1e6;
 
 fn check_channels(channels: usize) -> Result<(), String> {
     match channels {
@@ -22,9 +22,9 @@ fn check_channels(channels: usize) -> Result<(), String> {
     }
 }
 
-fn change(canvas: &mut Canvas<'_>, change: Change) -> Result<(), String> {
+fn recolor(canvas: &mut Canvas<'_>, op: ColorOp) -> Result<(), String> {
     let channels = canvas.channels();
-    canvas.planes().map(|planes| change.apply(planes, channels))
+    canvas.planes().map(|planes| op.apply(planes, channels))
 }
 
 /// Changes brightness, contrast, saturation and hue in a random order, as torchvision does.
@@ -51,10 +51,10 @@ impl ColorJitter {
 }
 
 impl Step for ColorJitter {
-    fn plan(&self, size: Option<Size>, channels: usize) -> Result<Option<Size>, String> {
+    fn output_size(&self, size: Option<Size>, channels: usize) -> Result<Option<Size>, String> {
         for (name, range) in ["brightness", "contrast", "saturation"].into_iter().zip(self.ranges())
         {
-            check_range(name, range, [0.0, MOST])?;
+            check_range(name, range, [0.0, MAX_AMOUNT])?;
         }
         check_range("hue", self.hue.offsets(), [-0.5, 0.5])?;
         check_channels(channels).map(|()| size)
@@ -64,15 +64,15 @@ impl Step for ColorJitter {
         let [brightness, contrast, saturation, hue] =
             self.ranges().map(|range| uniform(draws, range) as f32);
         let mut changes = [
-            (brightness != 1.0).then_some(Change::Brightness(brightness)),
-            (contrast != 1.0).then_some(Change::Contrast(contrast)),
-            (saturation != 1.0).then_some(Change::Saturation(saturation)),
-            (hue != 0.0).then_some(Change::Hue(hue)),
+            (brightness != 1.0).then_some(ColorOp::Brightness(brightness)),
+            (contrast != 1.0).then_some(ColorOp::Contrast(contrast)),
+            (saturation != 1.0).then_some(ColorOp::Saturation(saturation)),
+            (hue != 0.0).then_some(ColorOp::Hue(hue)),
         ];
         for last in (1..changes.len()).rev() {
             changes.swap(last, up_to(draws, last));
         }
-        changes.into_iter().flatten().try_for_each(|next| change(canvas, next))
+        changes.into_iter().flatten().try_for_each(|next| recolor(canvas, next))
     }
 }
 
@@ -90,20 +90,20 @@ pub struct HlsJitter {
 }
 
 impl Step for HlsJitter {
-    fn plan(&self, size: Option<Size>, channels: usize) -> Result<Option<Size>, String> {
-        check_amount("hue", self.hue, MOST)?;
-        check_amount("lightness", self.lightness, MOST)?;
-        check_amount("saturation", self.saturation, MOST)?;
+    fn output_size(&self, size: Option<Size>, channels: usize) -> Result<Option<Size>, String> {
+        check_amount("hue", self.hue, MAX_AMOUNT)?;
+        check_amount("lightness", self.lightness, MAX_AMOUNT)?;
+        check_amount("saturation", self.saturation, MAX_AMOUNT)?;
         check_channels(channels).map(|()| size)
     }
 
     fn apply(&self, canvas: &mut Canvas<'_>, draws: &mut Stream) -> Result<(), String> {
         let amounts = [self.hue, self.lightness, self.saturation].map(|most| {
-            // A trapezium, which makes the extremes rarer.
+            // A trapezoidal distribution, which makes the extremes rarer.
             let along = (draws.unit() + 4.0 * draws.unit()) / 5.0;
             (most * (2.0 * along - 1.0)).trunc() as f32
         });
-        change(canvas, Change::Hls(amounts))
+        recolor(canvas, ColorOp::Hls(amounts))
     }
 }
 
@@ -129,8 +129,8 @@ impl PcaNoise {
 }
 
 impl Step for PcaNoise {
-    fn plan(&self, size: Option<Size>, channels: usize) -> Result<Option<Size>, String> {
-        check_amount("std", self.std, MOST)?;
+    fn output_size(&self, size: Option<Size>, channels: usize) -> Result<Option<Size>, String> {
+        check_amount("std", self.std, MAX_AMOUNT)?;
         check_channels(channels).map(|()| size)
     }
 
@@ -138,7 +138,7 @@ impl Step for PcaNoise {
         let mut normal = || (-2.0 * (1.0 - draws.unit()).ln()).sqrt() * (TAU * draws.unit()).cos();
         let factors = Self::EIGENVALUES.map(|value| value * self.std * normal());
         let dot = |row: [f64; 3]| row.iter().zip(factors).map(|(a, b)| a * b).sum::<f64>();
-        change(canvas, Change::Shift(from_fn(|channel| dot(Self::EIGENVECTORS[channel]) as f32)))
+        recolor(canvas, ColorOp::Shift(from_fn(|channel| dot(Self::EIGENVECTORS[channel]) as f32)))
     }
 }
 
@@ -157,8 +157,8 @@ pub struct RandomGain {
 
 impl RandomGain {
     pub(super) fn check(self) -> Result<(), String> {
-        check_amount("contrast", self.contrast, MOST)?;
-        check_amount("illumination", self.illumination, MOST)
+        check_amount("contrast", self.contrast, MAX_AMOUNT)?;
+        check_amount("illumination", self.illumination, MAX_AMOUNT)
     }
 
     pub(super) fn draw(self, draws: &mut Stream) -> [f64; 2] {

@@ -11,7 +11,7 @@ pub(super) enum Input {
     Tensor { size: Size, channels: usize, layout: Layout },
 }
 
-/// The part that a transform plays in a list for images.
+/// How a transform is handled in a list that is applied to images.
 pub(in crate::transform) enum Role<'a> {
     Decode(&'a Decode),
     Pixels(Box<dyn Step>),
@@ -19,47 +19,48 @@ pub(in crate::transform) enum Role<'a> {
     Layout(Layout),
     Gain(RandomGain),
     /// It treats all pixels alike, so flips and layouts may be moved in front of it.
-    Numbers,
+    Numeric,
     /// It has a parameter for each element.
-    Elements,
-    /// It takes the axes away.
+    PerElement,
+    /// It removes the image's axes.
     Flatten,
     /// It makes no sense on images.
-    None,
+    Unsupported,
 }
 
 impl Role<'_> {
     pub(in crate::transform) fn needs_images(&self) -> bool {
-        !matches!(self, Self::Numbers | Self::Elements | Self::Flatten | Self::None)
+        !matches!(self, Self::Numeric | Self::PerElement | Self::Flatten | Self::Unsupported)
     }
 
-    pub(in crate::transform) fn is_on_numbers(&self) -> bool {
-        matches!(self, Self::Numbers | Self::Elements | Self::Flatten | Self::Gain(_))
+    pub(in crate::transform) fn is_numeric(&self) -> bool {
+        matches!(self, Self::Numeric | Self::PerElement | Self::Flatten | Self::Gain(_))
     }
 }
 
-/// Everything that a list does to images before they become numbers.
-pub(in crate::transform) struct Images {
+/// The steps of a list that run on `u8` pixels, before any arithmetic.
+pub(in crate::transform) struct ImagePipeline {
     /// The column that is read.
     column: Column,
     pub(super) input: Input,
-    /// The channels that are asked for, unless a tensor's are kept.
+    /// The colour mode to decode to. `None` keeps a tensor's channels.
     pub(super) color: Option<Color>,
     pub(super) channels: usize,
-    /// Each step comes with its place in the list, which keys its draws.
+    /// Each step with its index in the list, which seeds its random draws.
     pub(super) steps: Vec<(usize, Box<dyn Step>)>,
     pub(super) gain: Option<(usize, RandomGain)>,
-    /// A flip that must wait for a mean image to be taken away. It runs last.
-    pub(super) late_mirror: Option<(usize, RandomHorizontalFlip)>,
-    /// Unknown where it depends on the row.
+    /// A flip that follows `Flatten` or a `Normalize` by a mean image, and so cannot be moved
+    /// before it. It runs last.
+    pub(super) deferred_flip: Option<(usize, RandomHorizontalFlip)>,
+    /// The size of the result, or `None` if it depends on the row.
     size: Option<Size>,
     /// `None` keeps a grey tensor's two axes.
     pub(super) layout: Option<Layout>,
-    has_numbers: bool,
-    has_elements: bool,
+    has_numeric_step: bool,
+    has_per_element_step: bool,
 }
 
-impl Images {
+impl ImagePipeline {
     pub(in crate::transform) fn new(column: &Column) -> Result<Self, String> {
         let tensor = |height, width, channels, layout| {
             let size = Size { width, height };
@@ -91,17 +92,17 @@ impl Images {
             channels,
             steps: Vec::new(),
             gain: None,
-            late_mirror: None,
+            deferred_flip: None,
             size,
             layout: if files { Some(Layout::Hwc) } else { column.layout },
-            has_numbers: false,
-            has_elements: false,
+            has_numeric_step: false,
+            has_per_element_step: false,
         })
     }
 
-    pub(in crate::transform) fn add(&mut self, place: usize, role: Role<'_>) -> Result<(), String> {
+    pub(in crate::transform) fn add(&mut self, index: usize, role: Role<'_>) -> Result<(), String> {
         match role {
-            Role::Decode(_) if place > 0 => return Err("it must come first in the list".into()),
+            Role::Decode(_) if index > 0 => return Err("it must come first in the list".into()),
             Role::Decode(_) if self.channels > 4 => {
                 return Err(format!("it has {} channels, and Decode takes up to 4", self.channels));
             }
@@ -112,37 +113,39 @@ impl Images {
                 (self.color, self.channels) = (Some(mode), mode.channels());
                 self.layout = Some(Layout::Hwc);
             }
-            Role::Pixels(_) if self.has_numbers => {
+            Role::Pixels(_) if self.has_numeric_step => {
                 return Err("it works on pixels, so put it before scaling, Cast and Flatten".into());
             }
-            Role::Pixels(step) => self.push(place, step)?,
-            Role::Mirror(flip) if !self.has_elements => self.push(place, Box::new(flip))?,
+            Role::Pixels(step) => self.push(index, step)?,
+            Role::Mirror(flip) if !self.has_per_element_step => self.push(index, Box::new(flip))?,
             Role::Mirror(flip) => {
-                flip.plan(self.size, self.channels)?;
-                once(&mut self.late_mirror, (place, flip))?;
+                flip.output_size(self.size, self.channels)?;
+                set_once(&mut self.deferred_flip, (index, flip))?;
             }
-            Role::Layout(_) if self.has_elements => {
+            Role::Layout(_) if self.has_per_element_step => {
                 return Err("put it before Flatten, and before a Normalize by a mean image".into());
             }
             Role::Layout(layout) => self.layout = Some(layout),
             Role::Gain(gain) => {
                 gain.check()?;
-                once(&mut self.gain, (place, gain))?;
-                self.has_numbers = true;
+                set_once(&mut self.gain, (index, gain))?;
+                self.has_numeric_step = true;
             }
-            Role::None => return Err("it holds images".into()),
-            Role::Numbers => self.has_numbers = true,
-            Role::Elements if self.late_mirror.is_some() => {
+            Role::Unsupported => return Err("it holds images".into()),
+            Role::Numeric => self.has_numeric_step = true,
+            Role::PerElement if self.deferred_flip.is_some() => {
                 return Err("put the flip after it, or before Flatten and every mean image".into());
             }
-            Role::Elements | Role::Flatten => (self.has_numbers, self.has_elements) = (true, true),
+            Role::PerElement | Role::Flatten => {
+                (self.has_numeric_step, self.has_per_element_step) = (true, true)
+            }
         }
         Ok(())
     }
 
-    fn push(&mut self, place: usize, step: Box<dyn Step>) -> Result<(), String> {
-        self.size = step.plan(self.size, self.channels)?;
-        self.steps.push((place, step));
+    fn push(&mut self, index: usize, step: Box<dyn Step>) -> Result<(), String> {
+        self.size = step.output_size(self.size, self.channels)?;
+        self.steps.push((index, step));
         Ok(())
     }
 
@@ -167,6 +170,6 @@ impl Images {
     }
 }
 
-fn once<T>(slot: &mut Option<T>, value: T) -> Result<(), String> {
+fn set_once<T>(slot: &mut Option<T>, value: T) -> Result<(), String> {
     slot.replace(value).map_or(Ok(()), |_| Err("the list already has one there".into()))
 }

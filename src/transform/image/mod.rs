@@ -19,12 +19,12 @@ mod tests;
 mod warp;
 
 pub use affine::{RandomAffine, RandomWarp};
-pub(super) use batch::Run;
+pub(super) use batch::BatchWriter;
 pub use center::{CenterCrop, FitCrop};
 pub use decode::Decode;
 pub use flip::{RandomHorizontalFlip, RandomVerticalFlip};
 pub use jitter::{ColorJitter, HlsJitter, PcaNoise, RandomGain};
-pub(super) use list::{Images, Role};
+pub(super) use list::{ImagePipeline, Role};
 pub use options::{Extent, Interpolation, PaddingMode, Spread};
 pub use pad::Pad;
 pub use random_crop::RandomCrop;
@@ -35,10 +35,10 @@ use crate::decode::Size;
 use crate::random::Stream;
 use canvas::Canvas;
 
-/// A transform that takes pixels to pixels. Errors are problems, without the column or row.
+/// A transform that takes pixels to pixels. An error is a message without the column or row.
 pub(super) trait Step: Send + Sync {
     /// Checks the options, and gives the size of the result if that is the same for every row.
-    fn plan(&self, size: Option<Size>, channels: usize) -> Result<Option<Size>, String>;
+    fn output_size(&self, size: Option<Size>, channels: usize) -> Result<Option<Size>, String>;
 
     /// Applies to one image. The order of the draws is fixed by format-spec.md.
     fn apply<'a>(&'a self, canvas: &mut Canvas<'a>, draws: &mut Stream) -> Result<(), String>;

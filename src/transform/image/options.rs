@@ -36,8 +36,9 @@ impl Extent {
         }
     }
 
-    /// The plan of a step whose result always has this size.
-    pub(super) fn planned(self) -> Result<Option<Size>, String> {
+    /// [`Step::output_size`](super::Step::output_size) for a step whose result always has this
+    /// size.
+    pub(super) fn fixed_size(self) -> Result<Option<Size>, String> {
         self.size().checked().map(Some)
     }
 }
@@ -205,8 +206,9 @@ pub(super) fn up_to(draws: &mut Stream, most: usize) -> usize {
     draws.below(most as u64 + 1) as usize
 }
 
-/// A place for `size` in `whole`, which must hold it: drawn, or else central and rounded down.
-pub(super) fn place(size: Size, whole: Size, draws: Option<&mut Stream>) -> Rect {
+/// Places a crop of `size` in `whole`, which must contain it: at random if there are `draws`, and
+/// else in the centre, rounded down.
+pub(super) fn place_crop(size: Size, whole: Size, draws: Option<&mut Stream>) -> Rect {
     let slack = [whole.height - size.height, whole.width - size.width];
     let [top, left] = match draws {
         Some(draws) => slack.map(|slack| up_to(draws, slack)),

@@ -32,7 +32,7 @@ impl Pad {
 }
 
 impl Step for Pad {
-    fn plan(&self, size: Option<Size>, channels: usize) -> Result<Option<Size>, String> {
+    fn output_size(&self, size: Option<Size>, channels: usize) -> Result<Option<Size>, String> {
         check_fill(&self.fill, channels)?;
         border(&self.padding).map(|border| size.map(|size| border.around(size)))
     }
@@ -68,24 +68,26 @@ pub(super) fn pad<'a>(
     let Size { width, height } = canvas.size();
     let rows = border.top..border.top + inside.height;
     for plane in canvas.planes()?.chunks_exact_mut(width * height) {
-        for (to, from) in copies(mode, border.left, inside.width, width) {
+        for (to, from) in padding_sources(mode, border.left, inside.width, width) {
             rows.clone().for_each(|y| plane[y * width + to] = plane[y * width + from]);
         }
-        for (to, from) in copies(mode, border.top, inside.height, height) {
+        for (to, from) in padding_sources(mode, border.top, inside.height, height) {
             plane.copy_within(from * width..(from + 1) * width, to * width);
         }
     }
     Ok(())
 }
 
-/// For a line of `total` pixels whose image is `len` from `start`: each padded one, and its source.
-fn copies(
+/// Pairs the index of each padding pixel with that of the pixel it copies, in a line of `total`
+/// pixels where the image is `start..start + len`.
+fn padding_sources(
     mode: PaddingMode,
     start: usize,
     len: usize,
     total: usize,
 ) -> impl Iterator<Item = (usize, usize)> {
-    // Counts inwards from an edge for the pixel `out` beyond it, bouncing off the far edge.
+    // How far inside the edge the source is, for the pixel `out` beyond it. The reflection repeats
+    // if the padding is wider than the image.
     let inwards = move |out: usize| {
         let (at, period, twice) = match mode {
             PaddingMode::Reflect if len > 1 => (out, 2 * len - 2, 0),

@@ -4,7 +4,7 @@ use derive_setters::Setters;
 use serde::{Deserialize, Serialize};
 
 use super::canvas::Border;
-use super::options::{check_fill, place};
+use super::options::{check_fill, place_crop};
 use super::pad::{border, pad};
 use super::{Canvas, Extent, PaddingMode, Step};
 use crate::decode::Size;
@@ -59,15 +59,15 @@ impl RandomCrop {
 }
 
 impl Step for RandomCrop {
-    fn plan(&self, size: Option<Size>, channels: usize) -> Result<Option<Size>, String> {
-        let planned = self.size.planned()?;
+    fn output_size(&self, size: Option<Size>, channels: usize) -> Result<Option<Size>, String> {
+        let fixed_size = self.size.fixed_size()?;
         check_fill(&self.fill, channels)?;
-        self.border_for(size.unwrap_or(self.size.size())).map(|_| planned)
+        self.border_for(size.unwrap_or(self.size.size())).map(|_| fixed_size)
     }
 
     fn apply<'a>(&'a self, canvas: &mut Canvas<'a>, draws: &mut Stream) -> Result<(), String> {
         pad(canvas, self.border_for(canvas.size())?, &self.fill, self.padding_mode)?;
-        canvas.crop(place(self.size.size(), canvas.size(), Some(draws)));
+        canvas.crop(place_crop(self.size.size(), canvas.size(), Some(draws)));
         Ok(())
     }
 }

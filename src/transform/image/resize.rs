@@ -31,7 +31,7 @@ impl Resize {
         Self { size: size.into(), interpolation, max_size: None, antialias: true }
     }
 
-    fn of(&self, from: Size) -> Size {
+    fn size_for(&self, from: Size) -> Size {
         let Extent::Side(side) = self.size else { return self.size.size() };
         let to = from.with_shorter_side(side);
         let longer = to.width.max(to.height);
@@ -42,20 +42,20 @@ impl Resize {
 }
 
 impl Step for Resize {
-    fn plan(&self, size: Option<Size>, _: usize) -> Result<Option<Size>, String> {
-        let fixed = self.size.planned()?;
+    fn output_size(&self, size: Option<Size>, _: usize) -> Result<Option<Size>, String> {
+        let fixed = self.size.fixed_size()?;
         match (self.size, self.max_size) {
             (Extent::Exact(_), None) => Ok(fixed),
             (Extent::Exact(_), Some(_)) => Err("max_size needs size to be one number".into()),
             (Extent::Side(side), Some(most)) if most <= side => {
                 Err(format!("max_size must be above size, which is {side}"))
             }
-            _ => Ok(size.map(|size| self.of(size))),
+            _ => Ok(size.map(|size| self.size_for(size))),
         }
     }
 
     fn apply(&self, canvas: &mut Canvas<'_>, draws: &mut Stream) -> Result<(), String> {
-        let (from, to) = (canvas.size(), self.of(canvas.size()));
+        let (from, to) = (canvas.size(), self.size_for(canvas.size()));
         canvas.resize(to, self.interpolation.filter(self.antialias, from, to, draws))
     }
 }

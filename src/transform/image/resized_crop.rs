@@ -3,7 +3,7 @@
 use derive_setters::Setters;
 use serde::{Deserialize, Serialize};
 
-use super::options::{RATIOS, check_range, place, uniform, up_to};
+use super::options::{RATIOS, check_range, place_crop, uniform, up_to};
 use super::{Canvas, Extent, FitCrop, Interpolation, Step};
 use crate::decode::{Rect, Size};
 use crate::random::Stream;
@@ -41,10 +41,10 @@ macro_rules! crop_by_area {
         }
 
         impl Step for $name {
-            fn plan(&self, _: Option<Size>, _: usize) -> Result<Option<Size>, String> {
+            fn output_size(&self, _: Option<Size>, _: usize) -> Result<Option<Size>, String> {
                 check_range("scale", self.scale, [0.0, f64::MAX])?;
                 check_range("ratio", self.ratio, RATIOS)?;
-                self.size.planned()
+                self.size.fixed_size()
             }
 
             fn apply(&self, canvas: &mut Canvas<'_>, draws: &mut Stream) -> Result<(), String> {
@@ -53,11 +53,11 @@ macro_rules! crop_by_area {
                     (1..=whole.width).contains(&size.width)
                         && (1..=whole.height).contains(&size.height)
                 };
-                let rect = match (0..TRIES).map(|_| self.shape(whole, draws)).find(fits) {
-                    Some(size) => place(size, whole, Some(draws)),
+                let rect = match (0..TRIES).map(|_| self.random_size(whole, draws)).find(fits) {
+                    Some(size) => place_crop(size, whole, Some(draws)),
                     None => return self.fall_back(canvas, draws),
                 };
-                cut_to(canvas, rect, self.size, self.interpolation, self.antialias, draws)
+                crop_and_resize(canvas, rect, self.size, self.interpolation, self.antialias, draws)
             }
         }
     };
@@ -79,12 +79,12 @@ crop_by_area! {
     RandomAreaCrop
 }
 
-fn sides(area: f64, ratio: f64) -> Size {
+fn size_from_area(area: f64, ratio: f64) -> Size {
     let [width, height] = [area * ratio, area / ratio].map(|square| square.sqrt().round() as usize);
     Size { width, height }
 }
 
-fn cut_to(
+fn crop_and_resize(
     canvas: &mut Canvas<'_>,
     rect: Rect,
     size: Extent,
@@ -97,9 +97,9 @@ fn cut_to(
 }
 
 impl RandomResizedCrop {
-    fn shape(&self, whole: Size, draws: &mut Stream) -> Size {
+    fn random_size(&self, whole: Size, draws: &mut Stream) -> Size {
         let area = whole.area() as f64 * uniform(draws, self.scale);
-        sides(area, uniform(draws, self.ratio.map(f64::ln)).exp())
+        size_from_area(area, uniform(draws, self.ratio.map(f64::ln)).exp())
     }
 
     fn fall_back(&self, canvas: &mut Canvas<'_>, draws: &mut Stream) -> Result<(), String> {
@@ -107,21 +107,21 @@ impl RandomResizedCrop {
         let at_most = |side: usize, most: f64| side.min(most.round_ties_even() as usize).max(1);
         let width = at_most(whole.width, whole.height as f64 * widest);
         let height = at_most(whole.height, whole.width as f64 / narrowest);
-        let rect = place(Size { width, height }, whole, None);
-        cut_to(canvas, rect, self.size, self.interpolation, self.antialias, draws)
+        let rect = place_crop(Size { width, height }, whole, None);
+        crop_and_resize(canvas, rect, self.size, self.interpolation, self.antialias, draws)
     }
 }
 
 impl RandomAreaCrop {
-    fn shape(&self, whole: Size, draws: &mut Stream) -> Size {
+    fn random_size(&self, whole: Size, draws: &mut Stream) -> Size {
         let area = whole.area() as f64 * uniform(draws, self.scale);
-        let size = sides(area, uniform(draws, self.ratio));
+        let size = size_from_area(area, uniform(draws, self.ratio));
         if draws.unit() < 0.5 { size.transposed() } else { size }
     }
 
     fn fall_back(&self, canvas: &mut Canvas<'_>, draws: &mut Stream) -> Result<(), String> {
         let crop = FitCrop::new(self.size).interpolation(self.interpolation);
-        crop.antialias(self.antialias).cut(canvas, draws)
+        crop.antialias(self.antialias).crop(canvas, draws)
     }
 }
 
@@ -151,7 +151,7 @@ impl RandomSquareCrop {
         Self { size: size.into(), side, anywhere: true, interpolation, antialias: true }
     }
 
-    fn check_room(&self, image: Size) -> Result<(), String> {
+    fn check_fits(&self, image: Size) -> Result<(), String> {
         match self.side[1] {
             most if most <= image.width.min(image.height) => Ok(()),
             most => Err(format!(
@@ -162,16 +162,17 @@ impl RandomSquareCrop {
 }
 
 impl Step for RandomSquareCrop {
-    fn plan(&self, size: Option<Size>, _: usize) -> Result<Option<Size>, String> {
+    fn output_size(&self, size: Option<Size>, _: usize) -> Result<Option<Size>, String> {
         check_range("side", self.side.map(|side| side as f64), [1.0, f64::MAX])?;
-        size.map_or(Ok(()), |size| self.check_room(size))?;
-        self.size.planned()
+        size.map_or(Ok(()), |size| self.check_fits(size))?;
+        self.size.fixed_size()
     }
 
     fn apply(&self, canvas: &mut Canvas<'_>, draws: &mut Stream) -> Result<(), String> {
-        self.check_room(canvas.size())?;
+        self.check_fits(canvas.size())?;
         let side = self.side[0] + up_to(draws, self.side[1] - self.side[0]);
-        let rect = place(Extent::Side(side).size(), canvas.size(), self.anywhere.then_some(draws));
-        cut_to(canvas, rect, self.size, self.interpolation, self.antialias, draws)
+        let rect =
+            place_crop(Extent::Side(side).size(), canvas.size(), self.anywhere.then_some(draws));
+        crop_and_resize(canvas, rect, self.size, self.interpolation, self.antialias, draws)
     }
 }

@@ -1,4 +1,4 @@
-//! Putting work off changes no pixel.
+//! Lazy evaluation gives the same pixels as applying each step at once.
 
 use super::canvas::{Scratch, Source};
 use super::options::up_to;
@@ -35,10 +35,10 @@ fn any_step(draws: &mut Stream) -> Box<dyn Step> {
 fn planes(view: View<'_>, steps: &[Box<dyn Step>], eager: bool, layout: Layout) -> Vec<u8> {
     let mut scratch = Scratch::default();
     let mut canvas = Canvas::new(Source::Tensor(view), view.channels, &mut scratch);
-    for (place, step) in steps.iter().enumerate() {
-        let planned = step.plan(Some(canvas.size()), 3).unwrap();
-        step.apply(&mut canvas, &mut Stream::new(Purpose::Augment, &[place as u64])).unwrap();
-        assert!(planned.is_none_or(|size| size == canvas.size()));
+    for (index, step) in steps.iter().enumerate() {
+        let expected = step.output_size(Some(canvas.size()), 3).unwrap();
+        step.apply(&mut canvas, &mut Stream::new(Purpose::Augment, &[index as u64])).unwrap();
+        assert!(expected.is_none_or(|size| size == canvas.size()));
         if eager {
             canvas.planes().unwrap();
         }

@@ -36,7 +36,7 @@ impl Warp {
     /// Writes the `window` of the result as planes. `from` must be interleaved, and whatever is
     /// outside it has the colour `fill`.
     pub(super) fn run(&self, from: View<'_>, window: Rect, fill: &[u8], to: &mut [u8]) {
-        let job = Job { warp: self, from, window, fill, to };
+        let job = WarpJob { warp: self, from, window, fill, to };
         match self.filter {
             Filter::Nearest | Filter::NearestExact => job.run::<1>(|_| 1.0),
             Filter::NarrowBicubic => job.run::<4>(narrow_cubic),
@@ -47,7 +47,7 @@ impl Warp {
     }
 }
 
-struct Job<'a> {
+struct WarpJob<'a> {
     warp: &'a Warp,
     from: View<'a>,
     window: Rect,
@@ -55,7 +55,7 @@ struct Job<'a> {
     to: &'a mut [u8],
 }
 
-impl Job<'_> {
+impl WarpJob<'_> {
     fn run<const TAPS: usize>(mut self, kernel: impl Fn(f64) -> f64) {
         let weights = phases::<TAPS>(kernel);
         for first in (0..self.from.channels).step_by(4) {
@@ -68,27 +68,27 @@ impl Job<'_> {
 #[simd]
 fn four_channels<S: Simd, const TAPS: usize>(
     simd: S,
-    job: &mut Job<'_>,
+    job: &mut WarpJob<'_>,
     first: usize,
     weights: &[[f32; TAPS]; PHASES],
 ) {
-    let Job { warp, from, window, fill, .. } = *job;
+    let WarpJob { warp, from, window, fill, .. } = *job;
     let (Size { width, height }, area) = (from.size, window.size.area());
     let fill = u32::from_le_bytes(from_fn(|i| fill[(first + i).min(fill.len() - 1)]));
     let (planes, count) = (&mut job.to[first * area..], (from.channels - first).min(4));
-    // Takes a position to its first tap, and rounds it to a phase.
+    // The offset from a position to its first tap, plus half a phase for rounding.
     let lead = 1.0 - TAPS as f64 / 2.0 + if TAPS == 1 { 0.0 } else { 0.5 / PHASES as f64 };
     let fixed = |value: f64| (value * f64::from(1 << FRACTION)) as i64;
     let phase = |at: i64| &weights[(at >> (FRACTION - PHASES.ilog2())) as usize % PHASES];
     let [step_x, step_y] = warp.inverse.map(|[step, _, _]| fixed(step));
     for row in 0..window.size.height {
-        // Stepping from the row's start, so that a window has the pixels of the whole.
+        // Steps are counted from column 0, so a window rounds exactly as the whole image does.
         let [mut x, mut y] = warp.inverse.map(|[a, b, c]| {
             let start = fixed(b * (window.top + row) as f64 + c + lead);
             start.wrapping_add(fixed(a).wrapping_mul(window.left as i64))
         });
         for place in row * window.size.width..(row + 1) * window.size.width {
-            // A place before the edge wraps round to one far beyond it.
+            // A negative coordinate wraps to a huge one, so one comparison checks both edges.
             let (left, top) = ((x >> FRACTION) as usize, (y >> FRACTION) as usize);
             let pixel = blend(
                 simd,

@@ -1,4 +1,4 @@
-//! Functions of single numbers, written without branches so that they vectorise.
+//! Element-wise functions, written without branches so that they vectorise.
 
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2};
 
