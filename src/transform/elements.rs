@@ -31,21 +31,41 @@ enum Expansion {
     Dense,
 }
 
+/// Whether a column's shape is known when its transforms are checked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Shape {
+    Known,
+    /// The rows are images, and only their number of channels is known.
+    AnyImageSize,
+}
+
 impl ElementPipeline {
     pub(super) fn compile(column: &Column, transforms: &[Transform]) -> Result<Self> {
+        let elements = Self::build(column, transforms, Shape::Known)?;
+        Column::check_all(std::slice::from_ref(&elements.output)).map_err(Error::usage)?;
+        Ok(elements)
+    }
+
+    /// Checks that `transforms` suit images of any size, and returns the column that they give.
+    pub(super) fn output_for_any_size(images: &Column, transforms: &[Transform]) -> Result<Column> {
+        Ok(Self::build(images, transforms, Shape::AnyImageSize)?.output)
+    }
+
+    fn build(column: &Column, transforms: &[Transform], shape: Shape) -> Result<Self> {
         let numbers = NumericOps::new(column.dtype);
         let (input, output) = (column.clone(), column.clone());
         let mut elements =
             Self { input, expansion: None, shape_before_flatten: None, numbers, output };
         for transform in transforms {
-            elements.add(transform).map_err(|problem| transform.cannot_apply(column, &problem))?;
+            elements
+                .add(transform, shape)
+                .map_err(|problem| transform.cannot_apply(column, &problem))?;
             elements.output.dtype = elements.numbers.output();
         }
-        Column::check_all(std::slice::from_ref(&elements.output)).map_err(Error::usage)?;
         Ok(elements)
     }
 
-    fn add(&mut self, transform: &Transform) -> Result<(), String> {
+    fn add(&mut self, transform: &Transform, shape: Shape) -> Result<(), String> {
         let kind = self.output.kind;
         match (transform, kind) {
             (_, Kind::Text | Kind::Bytes) => return Err(format!("it holds {kind}, not numbers")),
@@ -62,7 +82,7 @@ impl ElementPipeline {
                 self.numbers.push(Operation::Scale { divisor: 127.5, offset: 1.0 })
             }
             (Transform::Normalize(Normalize { mean, std, mean_shape, std_shape }), _) => {
-                let channels = self.channels_for(mean, std)?;
+                let channels = self.channels_for(mean, std, shape)?;
                 self.expect_order_of(mean_shape)?;
                 self.expect_order_of(std_shape)?;
                 let by = Standardizer::new(self.numbers.working_type(), mean, std, channels);
@@ -112,7 +132,7 @@ impl ElementPipeline {
         Ok(())
     }
 
-    fn channels_for(&self, mean: &[f64], std: &[f64]) -> Result<Channels, String> {
+    fn channels_for(&self, mean: &[f64], std: &[f64], shape: Shape) -> Result<Channels, String> {
         if mean.iter().chain(std).any(|value| !value.is_finite())
             || std.iter().any(|&std| std < 0.0)
         {
@@ -122,8 +142,11 @@ impl ElementPipeline {
         let fit = |count| [mean, std].iter().all(|values| [1, count].contains(&values.len()));
         match (mean.len(), std.len()) {
             (1, 1) => Ok(Channels { count: 1, run: 1 }),
+            _ if shape == Shape::AnyImageSize && self.output.layout.is_none() => {
+                Err("mean and std each need 1 value, since the list gives no one size".into())
+            }
             _ if fit(channels.count) => Ok(channels),
-            _ if fit(elements) => Ok(Channels { count: elements, run: 1 }),
+            _ if shape == Shape::Known && fit(elements) => Ok(Channels { count: elements, run: 1 }),
             _ if self.output.shape.len() == 3 && self.output.layout.is_none() => {
                 Err("its channel axis is unknown; ingest it with --layout chw or hwc".into())
             }

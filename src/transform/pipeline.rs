@@ -9,15 +9,25 @@ use crate::random::Draws;
 use crate::schema::Column;
 use crate::value::{BadRow, Cells, Packed, Pool, Value};
 
-/// Stands for a side that only the rows will tell. It is above any number of decoded channels.
-const OPEN: usize = 4099;
-
 /// What turns one column's cells into its value in a batch.
 pub(crate) struct Pipeline {
-    /// What comes first on images, and the transforms that are left for `elements`.
-    images: Option<(ImagePipeline, Vec<Transform>)>,
-    elements: ElementPipeline,
+    steps: Steps,
     output: Column,
+}
+
+enum Steps {
+    /// No transform treats the column as images.
+    Elements(Box<ElementPipeline>),
+    /// Steps on pixels, and then steps on numbers.
+    Images(Box<ImagePipeline>, ImageSize),
+}
+
+/// The size of the images after the steps on pixels, with the steps on numbers that follow.
+enum ImageSize {
+    /// The list fixes the size, so the steps on numbers are compiled once.
+    Fixed(Size, Box<ElementPipeline>),
+    /// Each batch has the size of its first image, so the steps on numbers are compiled for each.
+    FromRows(Vec<Transform>),
 }
 
 impl Pipeline {
@@ -26,7 +36,8 @@ impl Pipeline {
             |transform: &&Transform| column.image || transform.role(0).needs_images();
         let Some(first) = transforms.iter().find(needs_images) else {
             let elements = ElementPipeline::compile(column, transforms)?;
-            return Ok(Self { images: None, output: elements.output.clone(), elements });
+            let output = elements.output.clone();
+            return Ok(Self { steps: Steps::Elements(Box::new(elements)), output });
         };
         let mut images =
             ImagePipeline::new(column).map_err(|problem| first.cannot_apply(column, &problem))?;
@@ -36,13 +47,17 @@ impl Pipeline {
             rest.extend(role.is_numeric().then(|| transform.clone()));
             images.add(index, role).map_err(|problem| transform.cannot_apply(column, &problem))?;
         }
-        let size = images.size().unwrap_or(Size { width: OPEN, height: OPEN });
-        let elements = ElementPipeline::compile(&images.pixels(size), &rest)?;
-        let mut output = elements.output.clone();
-        if images.size().is_none() {
-            output.shape.iter_mut().filter(|len| **len >= OPEN).for_each(|len| *len = 0);
-        }
-        Ok(Self { images: Some((images, rest)), elements, output })
+        let pixels = images.pixels(images.size());
+        let (output, size) = match images.size() {
+            Some(size) => {
+                let elements = ElementPipeline::compile(&pixels, &rest)?;
+                (elements.output.clone(), ImageSize::Fixed(size, Box::new(elements)))
+            }
+            None => {
+                (ElementPipeline::output_for_any_size(&pixels, &rest)?, ImageSize::FromRows(rest))
+            }
+        };
+        Ok(Self { steps: Steps::Images(Box::new(images), size), output })
     }
 
     /// The column that batches have. An axis whose length depends on the images is given as 0.
@@ -57,14 +72,19 @@ impl Pipeline {
         draws: Draws<'_>,
         pool: &Pool,
     ) -> Result<Result<Value, BadRow>> {
-        let Some((images, rest)) = &self.images else { return self.elements.run(cells, pool) };
-        let mut run = BatchWriter::new(images, cells, draws);
-        let (size, elements) = match images.size().map_or_else(|| run.first_size(), Ok) {
-            Err(bad) => return Ok(Err(bad)),
-            Ok(size) if images.size().is_some() => (size, &self.elements),
-            Ok(size) => (size, &ElementPipeline::compile(&images.pixels(size), rest)?),
+        let (images, size) = match &self.steps {
+            Steps::Elements(elements) => return elements.run(cells, pool),
+            Steps::Images(images, size) => (images, size),
         };
-        let values = run.values(&self.output.name, size, &elements.numbers, pool)?;
+        let mut writer = BatchWriter::new(images, cells, draws);
+        let (size, elements) = match size {
+            ImageSize::Fixed(size, elements) => (*size, &**elements),
+            ImageSize::FromRows(rest) => match writer.first_size() {
+                Ok(size) => (size, &ElementPipeline::compile(&images.pixels(Some(size)), rest)?),
+                Err(bad) => return Ok(Err(bad)),
+            },
+        };
+        let values = writer.values(&self.output.name, size, &elements.numbers, pool)?;
         Ok(values.and_then(|values| {
             let rows = cells.values.len();
             Packed { rows, offsets: Vec::new(), values, indices: None }.into_value(&elements.output)

@@ -158,8 +158,10 @@ impl ImagePipeline {
         self.size
     }
 
-    /// The column of results that have this size, before any work on numbers.
-    pub(in crate::transform) fn pixels(&self, Size { width, height }: Size) -> Column {
+    /// The column of results that have this size, before any work on numbers. With no size, the
+    /// height and width are 0, as a loader reports them.
+    pub(in crate::transform) fn pixels(&self, size: Option<Size>) -> Column {
+        let Size { width, height } = size.unwrap_or_default();
         let shape: &[usize] = match self.layout {
             Some(Layout::Chw) => &[self.channels, height, width],
             Some(Layout::Hwc) => &[height, width, self.channels],
