@@ -87,7 +87,7 @@ pub(super) fn reduce_narrow_rows<S: Simd, T: Float, R>(
 }
 
 /// Pairs each row in the first half with one in the second. With an odd count, the middle row is in
-/// two pairs..
+/// two pairs.
 ///
 /// Reading two distant rows side by side keeps more of memory's bandwidth busy than reading one.
 #[inline(always)]
