@@ -41,7 +41,8 @@ pub(crate) fn luma(rgb: [u8; 3]) -> u8 {
 
 /// The JFIF conversion, rounded as libjpeg does, with 16 bits after the point.
 ///
-/// Whole numbers are taken out of the factors 1.402, 1.772 and −0.71414, so that they fit 16 bits.
+/// The integer parts of the factors 1.402, 1.772 and −0.71414 are applied separately, so that the
+/// rest fits 16 bits.
 #[cfg(feature = "image")]
 #[inline(always)]
 pub(super) fn from_ycbcr([luma, cb, cr]: [u8; 3]) -> [u8; 3] {
@@ -58,7 +59,7 @@ pub(super) fn from_ycbcr([luma, cb, cr]: [u8; 3]) -> [u8; 3] {
 
 /// Converts interleaved grey or RGB, each with or without alpha.
 pub(super) fn convert(from: View<'_>, color: Color, to: &mut [u8]) {
-    fn each<const A: usize, const B: usize>(
+    fn map_pixels<const A: usize, const B: usize>(
         from: View<'_>,
         to: &mut [u8],
         convert: impl Fn([u8; A]) -> [u8; B],
@@ -80,9 +81,9 @@ pub(super) fn convert(from: View<'_>, color: Color, to: &mut [u8]) {
             [red, green, blue]
         };
         match color {
-            Color::Grey => each(from, to, |pixel| [luma(rgb(pixel))]),
-            Color::Rgb => each(from, to, rgb),
-            Color::Rgba => each(from, to, rgba),
+            Color::Grey => map_pixels(from, to, |pixel| [luma(rgb(pixel))]),
+            Color::Rgb => map_pixels(from, to, rgb),
+            Color::Rgba => map_pixels(from, to, rgba),
         }
     }
     match from.channels {

@@ -8,14 +8,14 @@ use super::{Target, View, image_buffer};
 use crate::cpu;
 use crate::schema::Layout;
 
-const PIECE: usize = 16;
+const LANES: usize = 16;
 
 /// Copies `from` into `to`, which has the same size and channels.
 pub(crate) fn copy(from: View<'_>, to: Target<'_>) {
     dispatch!(cpu::level(), simd => run(simd, from, to));
 }
 
-/// The same pixels in `layout`, which are copied into `buffer` only if they have the other.
+/// The same pixels in `layout`. They are copied into `buffer` only if their layout differs.
 pub(crate) fn in_layout<'a>(
     from: View<'a>,
     layout: Layout,
@@ -36,28 +36,28 @@ fn run<S: Simd>(simd: S, from: View<'_>, mut to: Target<'_>) {
         (1, 1) => {
             for channel in 0..from.channels {
                 let (from, mut to) = (from.channel(channel), to.channel(channel));
-                if to.mirrored && from.size.width >= PIECE {
-                    mirrored_plane(simd, from, &mut to);
+                if to.mirrored && from.size.width >= LANES {
+                    mirror_plane(simd, from, &mut to);
                 } else {
-                    rows::<1>(from, &mut to);
+                    copy_rows::<1>(from, &mut to);
                 }
             }
         }
-        (3, 3) => rows::<3>(from, &mut to),
-        (4, 4) => rows::<4>(from, &mut to),
-        (3, 1) => split(from, &mut to),
-        (1, 3) => join(from, &mut to),
+        (3, 3) => copy_rows::<3>(from, &mut to),
+        (4, 4) => copy_rows::<4>(from, &mut to),
+        (3, 1) => deinterleave(from, &mut to),
+        (1, 3) => interleave(from, &mut to),
         _ => {
             for channel in 0..from.channels {
-                samples(from.channel(channel), &mut to.channel(channel));
+                copy_strided(from.channel(channel), &mut to.channel(channel));
             }
         }
     }
 }
 
-/// Rows of pixels that have `N` bytes on both sides.
+/// Copies rows whose pixels have `N` bytes in both source and target.
 #[inline(always)]
-fn rows<const N: usize>(from: View<'_>, to: &mut Target<'_>) {
+fn copy_rows<const N: usize>(from: View<'_>, to: &mut Target<'_>) {
     for y in 0..from.size.height {
         let (row, start) = (from.row(y), to.row_start(y));
         let target = &mut to.data[start..][..row.len()];
@@ -70,24 +70,24 @@ fn rows<const N: usize>(from: View<'_>, to: &mut Target<'_>) {
     }
 }
 
-/// The last piece overlaps the one before, or a small image's rows would be mostly scalar tail.
+/// The last vector of a row overlaps the one before, or narrow rows would be mostly scalar tail.
 #[inline(always)]
-fn mirrored_plane<S: Simd>(simd: S, from: View<'_>, to: &mut Target<'_>) {
-    let last = from.size.width - PIECE;
+fn mirror_plane<S: Simd>(simd: S, from: View<'_>, to: &mut Target<'_>) {
+    let last = from.size.width - LANES;
     for y in 0..from.size.height {
         let (row, start) = (from.row(y), to.row_start(y));
         let target = &mut to.data[start..][..row.len()];
-        for piece in 0..row.len().div_ceil(PIECE) {
-            let at = last.min(piece * PIECE);
-            let reversed = u8x16::from_slice(simd, &row[at..][..PIECE]).reverse();
-            reversed.store_slice(&mut target[last - at..][..PIECE]);
+        for vector in 0..row.len().div_ceil(LANES) {
+            let at = last.min(vector * LANES);
+            let reversed = u8x16::from_slice(simd, &row[at..][..LANES]).reverse();
+            reversed.store_slice(&mut target[last - at..][..LANES]);
         }
     }
 }
 
 /// Interleaved RGB to planes.
 #[inline(always)]
-fn split(from: View<'_>, to: &mut Target<'_>) {
+fn deinterleave(from: View<'_>, to: &mut Target<'_>) {
     let (width, plane) = (from.size.width, to.strides.channel);
     for y in 0..from.size.height {
         let start = to.row_start(y);
@@ -107,7 +107,7 @@ fn split(from: View<'_>, to: &mut Target<'_>) {
 
 /// Planes to interleaved RGB.
 #[inline(always)]
-fn join(from: View<'_>, to: &mut Target<'_>) {
+fn interleave(from: View<'_>, to: &mut Target<'_>) {
     let width = from.size.width;
     for y in 0..from.size.height {
         let row = |channel| &from.channel(channel).row(y)[..width];
@@ -122,15 +122,15 @@ fn join(from: View<'_>, to: &mut Target<'_>) {
     }
 }
 
-/// One channel, at any strides.
+/// Copies one channel sample by sample, at any strides.
 #[inline(always)]
-fn samples(from: View<'_>, to: &mut Target<'_>) {
+fn copy_strided(from: View<'_>, to: &mut Target<'_>) {
     let width = from.size.width;
     for y in 0..from.size.height {
         let (row, start) = (from.rest(y), to.row_start(y));
         for x in 0..width {
-            let place = if to.mirrored { width - 1 - x } else { x };
-            to.data[start + place * to.strides.pixel] = row[x * from.strides.pixel];
+            let to_x = if to.mirrored { width - 1 - x } else { x };
+            to.data[start + to_x * to.strides.pixel] = row[x * from.strides.pixel];
         }
     }
 }

@@ -1,4 +1,4 @@
-//! An image file of any format, of which only the header is read until pixels are wanted.
+//! An image file of any format. Opening reads only its header; pixels are decoded on request.
 
 use std::mem::swap;
 
@@ -13,7 +13,7 @@ use super::stored::{self, Stored};
 use super::{Color, Rect, Size, View, color, image_buffer};
 use crate::schema::Layout;
 
-const UNKNOWN: &str = if cfg!(feature = "image") {
+const UNKNOWN_FORMAT: &str = if cfg!(feature = "image") {
     "it is not a JPEG, PNG, WebP, BMP, GIF, TIFF or binary PGM, PPM or PAM image"
 } else {
     "it is not stored pixels, and decoding needs rowmap's `image` feature"
@@ -28,31 +28,31 @@ pub(crate) fn is_image(head: &[u8]) -> bool {
     stored::recognises(head)
 }
 
-/// Fails unless `bytes` is a supported image, within the pixel limit and not cut short.
+/// Fails unless `bytes` is a supported image, within the pixel limit and not truncated.
 ///
-/// It decodes only a file whose end does not show that it is whole.
+/// The pixels are decoded only if the file's ending does not show that it is complete.
 pub(crate) fn check(bytes: &[u8]) -> Result<(), String> {
     let mut file = ImageFile::open(bytes, false)?;
-    if !file.is_whole {
+    if !file.is_complete {
         file.codec.read(file.size.into(), &mut CodecBuffers::default())?;
     }
     Ok(())
 }
 
-/// Memory that one image after another reuses.
+/// Scratch buffers, reused across images.
 #[derive(Default)]
 pub(crate) struct Buffers {
     codec: CodecBuffers,
     interleaved: Vec<u8>,
     converted: Vec<u8>,
-    turned: Vec<u8>,
+    reoriented: Vec<u8>,
 }
 
 #[derive(Default)]
 struct CodecBuffers {
     pixels: Vec<u8>,
     #[cfg(feature = "image")]
-    jpeg: jpeg::Memory,
+    jpeg: jpeg::Scratch,
 }
 
 enum Codec<'a> {
@@ -76,27 +76,27 @@ impl<'a> Codec<'a> {
             Self::Stored(stored) => stored.read(part, buffer),
             #[cfg(feature = "image")]
             Self::Jpeg(jpeg) => {
-                let memory = &mut buffers.jpeg;
-                guarded(move || jpeg.read(part, memory, buffer))
+                let scratch = &mut buffers.jpeg;
+                catch_panic(move || jpeg.read(part, scratch, buffer))
             }
             #[cfg(feature = "image")]
-            Self::Other(other) => guarded(move || other.read(part, buffer)),
+            Self::Other(other) => catch_panic(move || other.read(part, buffer)),
         }
     }
 }
 
-/// A decoder that panics on a damaged file has met a bad row, and must not end the run.
+/// Turns a decoder's panic on a damaged file into an error, so that it counts as a bad row.
 #[cfg(feature = "image")]
-fn guarded<T>(decode: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
+fn catch_panic<T>(decode: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(decode))
         .unwrap_or_else(|_| Err("the image file is damaged".into()))
 }
 
-/// The steps from the stored image to the upright one, in the order in which they are taken.
+/// The flips and the transposition that an EXIF orientation asks for, in the order applied.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-struct Turn {
-    mirror: bool,
-    invert: bool,
+struct Reorientation {
+    flip_x: bool,
+    flip_y: bool,
     transpose: bool,
 }
 
@@ -105,8 +105,8 @@ pub(crate) struct ImageFile<'a> {
     /// As stored.
     size: Size,
     is_grey: bool,
-    is_whole: bool,
-    turn: Turn,
+    is_complete: bool,
+    reorientation: Reorientation,
 }
 
 impl<'a> ImageFile<'a> {
@@ -115,42 +115,48 @@ impl<'a> ImageFile<'a> {
     pub(crate) fn open(bytes: &'a [u8], exif: bool) -> Result<Self, String> {
         if stored::recognises(bytes) {
             let stored = Stored::open(bytes)?;
-            return Ok(Self::plain(stored.size, stored.channels, Codec::Stored(stored)));
+            return Ok(Self::raw(stored.size, stored.channels, Codec::Stored(stored)));
         }
         #[cfg(feature = "image")]
         if jpeg::recognises(bytes) {
-            let (jpeg, header) = guarded(|| Jpeg::open(bytes))?;
+            let (jpeg, header) = catch_panic(|| Jpeg::open(bytes))?;
             return Self::encoded(Codec::Jpeg(jpeg), &header, exif);
         } else if let Some(format) = formats::recognise(bytes) {
-            let (other, header) = guarded(|| Other::open(bytes, format))?;
+            let (other, header) = catch_panic(|| Other::open(bytes, format))?;
             return Self::encoded(Codec::Other(other), &header, exif);
         }
-        Err(if bytes.is_empty() { "it is empty, not an image" } else { UNKNOWN }.into())
+        Err(if bytes.is_empty() { "it is empty, not an image" } else { UNKNOWN_FORMAT }.into())
     }
 
-    /// A tensor of up to four channels, for the sake of reading it as another [`Color`].
+    /// Wraps a tensor of up to four channels, so that it can be converted to another [`Color`].
     pub(crate) fn from_view(view: View<'a>) -> Self {
-        Self::plain(view.size, view.channels, Codec::Tensor(view))
+        Self::raw(view.size, view.channels, Codec::Tensor(view))
     }
 
-    fn plain(size: Size, channels: usize, codec: Codec<'a>) -> Self {
-        Self { codec, size, is_grey: channels < 3, is_whole: true, turn: Turn::default() }
+    fn raw(size: Size, channels: usize, codec: Codec<'a>) -> Self {
+        Self {
+            codec,
+            size,
+            is_grey: channels < 3,
+            is_complete: true,
+            reorientation: Reorientation::default(),
+        }
     }
 
     #[cfg(feature = "image")]
     fn encoded(codec: Codec<'a>, header: &Header, exif: bool) -> Result<Self, String> {
-        let &Header { size, is_grey, is_whole, orientation } = header;
+        let &Header { size, is_grey, is_complete, orientation } = header;
         let any = |tags: [u8; 4]| exif && tags.contains(&orientation);
-        let turn = Turn {
-            mirror: any([2, 3, 7, 8]),
-            invert: any([3, 4, 6, 7]),
+        let reorientation = Reorientation {
+            flip_x: any([2, 3, 7, 8]),
+            flip_y: any([3, 4, 6, 7]),
             transpose: any([5, 6, 7, 8]),
         };
-        Ok(Self { codec, size: size.checked()?, is_grey, is_whole, turn })
+        Ok(Self { codec, size: size.checked()?, is_grey, is_complete, reorientation })
     }
 
     pub(crate) fn size(&self) -> Size {
-        if self.turn.transpose { self.size.transposed() } else { self.size }
+        if self.reorientation.transpose { self.size.transposed() } else { self.size }
     }
 
     pub(crate) fn is_grey(&self) -> bool {
@@ -162,14 +168,14 @@ impl<'a> ImageFile<'a> {
         &mut self,
         part: Rect,
         color: Color,
-        Buffers { codec, interleaved, converted, turned }: &'b mut Buffers,
+        Buffers { codec, interleaved, converted, reoriented }: &'b mut Buffers,
     ) -> Result<View<'b>, String>
     where
         'a: 'b,
     {
         let channels = color.channels();
-        let mut view = self.codec.read(self.turn.stored_part(part, self.size), codec)?;
-        if view.channels == channels && self.turn == Turn::default() {
+        let mut view = self.codec.read(self.reorientation.stored_part(part, self.size), codec)?;
+        if view.channels == channels && self.reorientation == Reorientation::default() {
             return Ok(view);
         }
         view = in_layout(view, Layout::Hwc, interleaved)?;
@@ -178,12 +184,12 @@ impl<'a> ImageFile<'a> {
             color::convert(view, color, to);
             view = View::new(to, view.size, channels, Layout::Hwc);
         }
-        if self.turn != Turn::default() {
-            let to = image_buffer(turned, part.size, channels)?;
+        if self.reorientation != Reorientation::default() {
+            let to = image_buffer(reoriented, part.size, channels)?;
             match color {
-                Color::Grey => self.turn.apply::<1>(view, to),
-                Color::Rgb => self.turn.apply::<3>(view, to),
-                Color::Rgba => self.turn.apply::<4>(view, to),
+                Color::Grey => self.reorientation.apply::<1>(view, to),
+                Color::Rgb => self.reorientation.apply::<3>(view, to),
+                Color::Rgba => self.reorientation.apply::<4>(view, to),
             }
             view = View::new(to, part.size, channels, Layout::Hwc);
         }
@@ -191,17 +197,17 @@ impl<'a> ImageFile<'a> {
     }
 }
 
-impl Turn {
+impl Reorientation {
     /// Where a part of the upright image lies in the stored one, whose size is `whole`.
     fn stored_part(self, mut part: Rect, whole: Size) -> Rect {
         if self.transpose {
             swap(&mut part.left, &mut part.top);
             part.size = part.size.transposed();
         }
-        if self.mirror {
+        if self.flip_x {
             part.left = whole.width - part.left - part.size.width;
         }
-        if self.invert {
+        if self.flip_y {
             part.top = whole.height - part.top - part.size.height;
         }
         part
@@ -211,9 +217,9 @@ impl Turn {
         let (Size { width, height }, to) = (from.size, to.as_chunks_mut::<CHANNELS>().0);
         let (across, down) = if self.transpose { (height, 1) } else { (1, width) };
         for y in 0..height {
-            let row = from.row(if self.invert { height - 1 - y } else { y }).as_chunks().0;
+            let row = from.row(if self.flip_y { height - 1 - y } else { y }).as_chunks().0;
             for x in 0..width {
-                to[x * across + y * down] = row[if self.mirror { width - 1 - x } else { x }];
+                to[x * across + y * down] = row[if self.flip_x { width - 1 - x } else { x }];
             }
         }
     }

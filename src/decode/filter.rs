@@ -3,7 +3,7 @@
 use std::f64::consts::PI;
 use std::ops::Range;
 
-/// Weights are fixed-point numbers with this many bits after the point.
+/// Weights are fixed-point numbers with this many fractional bits.
 pub(super) const PRECISION: u32 = 14;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +34,7 @@ pub(crate) struct Axis {
     pub(crate) window: Range<usize>,
 }
 
-/// The weights of every pixel in an axis's window.
+/// The filter taps of every output pixel in an axis's window.
 #[derive(Default)]
 pub(super) struct Taps {
     /// The source pixels that have any weight.
@@ -81,30 +81,30 @@ impl Taps {
         let wide = scale.max(1.0);
         match axis.filter {
             // PyTorch's rounding, in single precision, decides which pixel a boundary takes.
-            Filter::Nearest => self.pick(axis, |i| (i as f32 * scale as f32) as usize),
+            Filter::Nearest => self.nearest(axis, |i| (i as f32 * scale as f32) as usize),
             Filter::NearestExact => {
-                self.pick(axis, |i| ((i as f32 + 0.5) * scale as f32) as usize);
+                self.nearest(axis, |i| ((i as f32 + 0.5) * scale as f32) as usize);
             }
-            Filter::Area => self.weigh(axis, (scale + 1.0) / 2.0, 1.0, |x| {
+            Filter::Area => self.convolve(axis, (scale + 1.0) / 2.0, 1.0, |x| {
                 (x + 0.5).min(scale / 2.0) - (x - 0.5).max(-scale / 2.0)
             }),
-            Filter::Box => self.weigh(axis, 0.5, wide, |_| 1.0),
-            Filter::Bilinear => self.weigh(axis, 1.0, wide, triangle),
+            Filter::Box => self.convolve(axis, 0.5, wide, |_| 1.0),
+            Filter::Bilinear => self.convolve(axis, 1.0, wide, triangle),
             Filter::Hamming => {
-                self.weigh(axis, 1.0, wide, |x| sinc(x) * (0.54 + 0.46 * (PI * x).cos()));
+                self.convolve(axis, 1.0, wide, |x| sinc(x) * (0.54 + 0.46 * (PI * x).cos()));
             }
-            Filter::Bicubic => self.weigh(axis, 2.0, wide, |x| cubic(x, -0.5)),
-            Filter::Lanczos => self.weigh(axis, 3.0, wide, |x| sinc(x) * sinc(x / 3.0)),
-            Filter::NarrowBilinear => self.weigh(axis, 1.0, 1.0, triangle),
-            Filter::NarrowBicubic => self.weigh(axis, 2.0, 1.0, narrow_cubic),
-            Filter::NarrowLanczos => self.weigh(axis, 4.0, 1.0, narrow_lanczos),
+            Filter::Bicubic => self.convolve(axis, 2.0, wide, |x| cubic(x, -0.5)),
+            Filter::Lanczos => self.convolve(axis, 3.0, wide, |x| sinc(x) * sinc(x / 3.0)),
+            Filter::NarrowBilinear => self.convolve(axis, 1.0, 1.0, triangle),
+            Filter::NarrowBicubic => self.convolve(axis, 2.0, 1.0, narrow_cubic),
+            Filter::NarrowLanczos => self.convolve(axis, 4.0, 1.0, narrow_lanczos),
         }
         let first = self.spans.first().map_or(0, |span| span.start);
         self.needed = first..self.spans.last().map_or(0, |span| span.end);
         self.spans.iter_mut().for_each(|span| *span = span.start - first..span.end - first);
     }
 
-    fn pick(&mut self, axis: &Axis, source: impl Fn(usize) -> usize) {
+    fn nearest(&mut self, axis: &Axis, source: impl Fn(usize) -> usize) {
         let sources = axis.window.clone().map(|i| source(i).min(axis.from - 1));
         self.spans.clear();
         self.spans.extend(sources.map(|source| source..source + 1));
@@ -112,8 +112,8 @@ impl Taps {
     }
 
     /// `kernel` is zero beyond `radius`, and is stretched over `stretch` times as many pixels.
-    fn weigh(&mut self, axis: &Axis, radius: f64, stretch: f64, kernel: impl Fn(f64) -> f64) {
-        let (scale, reach) = (axis.from as f64 / axis.to as f64, radius * stretch);
+    fn convolve(&mut self, axis: &Axis, radius: f64, stretch: f64, kernel: impl Fn(f64) -> f64) {
+        let (scale, support) = (axis.from as f64 / axis.to as f64, radius * stretch);
         let centre = |i: usize| (i as f64 + 0.5) * scale;
         let (end, per_pixel) = (axis.from as i64, stretch.recip());
         // Past the edge Pillow drops the weights, and OpenCV gives them to the last pixel.
@@ -121,8 +121,8 @@ impl Taps {
         let bound = |at: f64| ((at + 0.5) as i64).clamp(0, end) as usize;
         self.spans.clear();
         self.spans.extend(axis.window.clone().map(|i| {
-            let start = bound(centre(i) - reach).min(axis.from - 1);
-            start..bound(centre(i) + reach).max(start + 1)
+            let start = bound(centre(i) - support).min(axis.from - 1);
+            start..bound(centre(i) + support).max(start + 1)
         }));
         self.stride = self.spans.iter().map(Range::len).fold(1, usize::max).next_multiple_of(2);
         self.weights.clear();
@@ -144,15 +144,16 @@ impl Taps {
     }
 }
 
-/// Rounds running totals, so that the weights sum to exactly one and a flat colour stays as it is.
+/// Converts weights to fixed point. It rounds the running total, so that they sum to exactly one
+/// and a flat colour is unchanged.
 fn quantise(exact: &[f64], weights: &mut [i16]) {
     // Truncation rounds down only above zero, and a total can dip just below it.
-    const LIFT: i32 = 1 << (PRECISION + 1);
+    const BIAS: i32 = 1 << (PRECISION + 1);
     let unit = f64::from(1 << PRECISION) / exact.iter().sum::<f64>();
-    let (mut total, mut given) = (f64::from(LIFT) + 0.5, LIFT);
+    let (mut total, mut assigned) = (f64::from(BIAS) + 0.5, BIAS);
     for (weight, exact) in weights.iter_mut().zip(exact) {
         total += exact * unit;
-        *weight = (total as i32 - given) as i16;
-        given = total as i32;
+        *weight = (total as i32 - assigned) as i16;
+        assigned = total as i32;
     }
 }

@@ -6,7 +6,7 @@ use std::io::{Cursor, ErrorKind};
 use image::metadata::Orientation;
 use image::{ImageDecoder, ImageError, ImageFormat, ImageReader};
 
-use super::header::{CUT_SHORT, Header};
+use super::header::{Header, TRUNCATED};
 use super::tiff::{self, Samples};
 use super::{Rect, Size, View, image_buffer};
 use crate::schema::Layout;
@@ -16,7 +16,7 @@ const PNG_END: &[u8] = b"IEND\xae\x42\x60\x82";
 pub(super) fn recognise(head: &[u8]) -> Option<ImageFormat> {
     use ImageFormat::{Bmp, Gif, Png, Tiff, WebP};
     match image::guess_format(head).ok()? {
-        // Text can begin with "BM" too, but not go on to a header's small length.
+        // Text can begin with "BM" too, so also check that the header's size field is plausible.
         Bmp => matches!(head.get(14..18), Some([12..=124, 0, 0, 0])).then_some(Bmp),
         format @ (Png | WebP | Gif | Tiff) => Some(format),
         _ => None,
@@ -25,7 +25,7 @@ pub(super) fn recognise(head: &[u8]) -> Option<ImageFormat> {
 
 fn problem(error: ImageError) -> String {
     match error {
-        ImageError::IoError(error) if error.kind() == ErrorKind::UnexpectedEof => CUT_SHORT.into(),
+        ImageError::IoError(error) if error.kind() == ErrorKind::UnexpectedEof => TRUNCATED.into(),
         error => format!("cannot decode the image: {error}"),
     }
 }
@@ -40,18 +40,18 @@ fn orientation(decoder: &mut impl ImageDecoder) -> Option<Orientation> {
 }
 
 pub(super) struct Other<'a> {
-    /// Reading uses it up.
+    /// `None` once it has been read.
     decoder: Option<Box<dyn ImageDecoder + 'a>>,
     size: Size,
-    relabelled: Option<Samples>,
+    retagged: Option<Samples>,
 }
 
 impl<'a> Other<'a> {
     pub(super) fn open(bytes: &'a [u8], format: ImageFormat) -> Result<(Self, Header), String> {
-        let is_whole = match (format, bytes) {
+        let is_complete = match (format, bytes) {
             (ImageFormat::Png, _) => bytes.ends_with(PNG_END),
             (ImageFormat::WebP, &[_, _, _, _, a, b, c, d, ref rest @ ..]) => {
-                rest.get(..u32::from_le_bytes([a, b, c, d]) as usize).ok_or(CUT_SHORT)?;
+                rest.get(..u32::from_le_bytes([a, b, c, d]) as usize).ok_or(TRUNCATED)?;
                 true
             }
             (ImageFormat::Tiff, _) if tiff::has_reversed_bits(bytes) => {
@@ -60,8 +60,8 @@ impl<'a> Other<'a> {
             }
             _ => false,
         };
-        let (copy, relabelled) =
-            (format == ImageFormat::Tiff).then(|| tiff::relabelled(bytes)).flatten().unzip();
+        let (copy, retagged) =
+            (format == ImageFormat::Tiff).then(|| tiff::retagged(bytes)).flatten().unzip();
         let reader = ImageReader::with_format(
             Cursor::new(copy.map_or(Cow::Borrowed(bytes), Cow::Owned)),
             format,
@@ -71,11 +71,11 @@ impl<'a> Other<'a> {
         let size = Size { width: width as usize, height: height as usize };
         let header = Header {
             size,
-            is_grey: !decoder.color_type().has_color() && relabelled.is_none(),
-            is_whole,
+            is_grey: !decoder.color_type().has_color() && retagged.is_none(),
+            is_complete,
             orientation: orientation(&mut decoder).map_or(1, Orientation::to_exif),
         };
-        Ok((Self { decoder: Some(Box::new(decoder)), size, relabelled }, header))
+        Ok((Self { decoder: Some(Box::new(decoder)), size, retagged }, header))
     }
 
     pub(super) fn read<'b>(
@@ -85,39 +85,40 @@ impl<'a> Other<'a> {
     ) -> Result<View<'b>, String> {
         let decoder = self.decoder.take().ok_or("the image was read twice")?;
         let kind = decoder.color_type();
-        let (mut channels, wide): (usize, usize) =
+        let (mut channels, pixel_bytes): (usize, usize) =
             (kind.channel_count().into(), kind.bytes_per_pixel().into());
         let pixels = image_buffer(
             buffer,
             self.size,
-            if self.relabelled.is_some() { wide.max(3) } else { wide },
+            if self.retagged.is_some() { pixel_bytes.max(3) } else { pixel_bytes },
         )?;
-        let samples = &mut pixels[..self.size.area() * wide];
+        let samples = &mut pixels[..self.size.area() * pixel_bytes];
         // A decoder may skip pixels, as GIF's does those that its palette has no colour for.
         samples.fill(0);
         decoder.read_image(samples).map_err(problem)?;
-        match wide / channels {
+        match pixel_bytes / channels {
             1 => {}
-            2 => narrow(samples, |sample: u16| (sample >> 8) as u8),
-            _ => narrow(samples, |sample: f32| (sample * 255.0).round() as u8),
+            2 => to_u8_in_place(samples, |sample: u16| (sample >> 8) as u8),
+            _ => to_u8_in_place(samples, |sample: f32| (sample * 255.0).round() as u8),
         }
-        if let Some(samples) = &self.relabelled {
+        if let Some(samples) = &self.retagged {
             if channels != samples.channels().0 {
                 return Err(
                     "cannot decode the image: its TIFF channels are of no known kind".into()
                 );
             }
             channels = samples.channels().1;
-            samples.colour(&mut pixels[..self.size.area() * channels]);
+            samples.convert(&mut pixels[..self.size.area() * channels]);
         }
         Ok(View::new(pixels, self.size, channels, Layout::Hwc).crop(part))
     }
 }
 
-/// Turns each wide sample into a byte, at the front of the same memory.
-fn narrow<T: bytemuck::Pod>(samples: &mut [u8], to_byte: impl Fn(T) -> u8) {
-    let wide = size_of::<T>();
-    for at in 0..samples.len() / wide {
-        samples[at] = to_byte(bytemuck::pod_read_unaligned(&samples[at * wide..][..wide]));
+/// Converts 16-bit or float samples to bytes, packed at the front of the same buffer.
+fn to_u8_in_place<T: bytemuck::Pod>(samples: &mut [u8], to_byte: impl Fn(T) -> u8) {
+    let sample_bytes = size_of::<T>();
+    for at in 0..samples.len() / sample_bytes {
+        samples[at] =
+            to_byte(bytemuck::pod_read_unaligned(&samples[at * sample_bytes..][..sample_bytes]));
     }
 }

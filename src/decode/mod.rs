@@ -1,4 +1,4 @@
-//! Image files to pixels, and the two ways of moving pixels about: copying and resampling.
+//! Decodes image files to pixels, and copies and resamples pixels.
 #![cfg_attr(not(feature = "ingest"), allow(dead_code, unused_imports, reason = "ingest uses them"))]
 
 mod color;

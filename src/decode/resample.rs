@@ -1,8 +1,10 @@
-//! Resizing in two passes, across and then down, rounding to bytes after each as Pillow does.
+//! Resizes in two passes, horizontal and then vertical, rounding to bytes after each as Pillow
+//! does.
 //!
-//! Weighing whole rows together suits vectors, and weighing neighbours in a row does not. So the
-//! pass across transposes a strip of rows, does what the pass down does, and transposes it back.
-//! Splitting the channels and mirroring then cost nothing: they only change where a vector goes.
+//! The vertical pass, a weighted sum of whole rows, vectorises well, and the horizontal pass does
+//! not. So the horizontal pass transposes a strip of rows, works as the vertical pass does, and
+//! transposes it back. Splitting the channels and mirroring then cost nothing: they only change
+//! where a vector is stored.
 
 use std::array::from_fn;
 
@@ -24,27 +26,28 @@ const BLOCK: usize = 16;
 
 type Line = [u8; LANES];
 
-/// Weights and buffers that one image after another reuses.
+/// Weights and scratch buffers, reused across images.
 #[derive(Default)]
 pub(crate) struct Resampler {
-    across: Taps,
-    down: Taps,
+    horizontal: Taps,
+    vertical: Taps,
     /// A strip of the source, with a line for each byte of a row.
     columns: Vec<u8>,
     /// That strip resized, with a line for each pixel of one channel after another.
     resized: Vec<u8>,
-    /// What the pass across makes: in each row, one channel after another, padded to whole lines.
-    between: Vec<u8>,
+    /// The output of the horizontal pass: in each row, one channel after another, padded to whole
+    /// lines.
+    intermediate: Vec<u8>,
 }
 
 impl Resampler {
     /// Works out the weights, and returns the part of the source that they read.
-    pub(crate) fn prepare(&mut self, across: &Axis, down: &Axis) -> Rect {
-        self.across.compute(across);
-        self.down.compute(down);
-        let (across, down) = (&self.across.needed, &self.down.needed);
-        let size = Size { width: across.len(), height: down.len() };
-        Rect { left: across.start, top: down.start, size }
+    pub(crate) fn prepare(&mut self, horizontal: &Axis, vertical: &Axis) -> Rect {
+        self.horizontal.compute(horizontal);
+        self.vertical.compute(vertical);
+        let (horizontal, vertical) = (&self.horizontal.needed, &self.vertical.needed);
+        let size = Size { width: horizontal.len(), height: vertical.len() };
+        Rect { left: horizontal.start, top: vertical.start, size }
     }
 
     /// Resizes the part that [`Self::prepare`] named into the planes of `to`.
@@ -56,23 +59,26 @@ impl Resampler {
         let run = to.size.width.next_multiple_of(LANES);
         // Taps of zero weight read past the last pixel and the last row.
         let lines = |height| Size { width: LANES, height };
-        let columns =
-            image_buffer(&mut self.columns, lines(width + self.across.stride + BLOCK), channels)?;
+        let columns = image_buffer(
+            &mut self.columns,
+            lines(width + self.horizontal.stride + BLOCK),
+            channels,
+        )?;
         let resized = image_buffer(&mut self.resized, lines(run), channels)?;
-        let rows = Size { width: run, height: height + self.down.stride + LANES };
-        let between = image_buffer(&mut self.between, rows, channels)?;
-        let strips = between.chunks_exact_mut(LANES * run * channels);
+        let rows = Size { width: run, height: height + self.vertical.stride + LANES };
+        let intermediate = image_buffer(&mut self.intermediate, rows, channels)?;
+        let strips = intermediate.chunks_exact_mut(LANES * run * channels);
         for (top, strip) in (0..height).step_by(LANES).zip(strips) {
             let rows: [&[u8]; LANES] = from_fn(|y| from.rest((top + y).min(height - 1)));
-            let coming = (top + LANES..height.min(top + 2 * LANES)).map(|y| from.row(y));
+            let next_rows = (top + LANES..height.min(top + 2 * LANES)).map(|y| from.row(y));
             dispatch!(cpu::level(), simd => {
                 to_columns(simd, &rows, width * channels, cast_slice_mut(columns));
                 let (columns, lines) = (cast_slice(columns), cast_slice_mut(resized));
-                across(simd, columns, &self.across, to.mirrored, lines, coming);
+                horizontal_pass(simd, columns, &self.horizontal, to.mirrored, lines, next_rows);
                 to_rows(simd, lines, strip);
             });
         }
-        dispatch!(cpu::level(), simd => down(simd, cast_slice(between), &self.down, to));
+        dispatch!(cpu::level(), simd => vertical_pass(simd, cast_slice(intermediate), &self.vertical, to));
         Ok(())
     }
 }
@@ -117,7 +123,7 @@ fn to_rows<S: Simd>(simd: S, columns: &[Line], strip: &mut [u8]) {
 
 /// The sum of `lines[0]`, `lines[step]` and so on, each times its weight.
 #[inline(always)]
-fn weighed<S: Simd>(simd: S, lines: &[Line], step: usize, weights: &[[i16; 2]]) -> u8x32<S> {
+fn weighted_sum<S: Simd>(simd: S, lines: &[Line], step: usize, weights: &[[i16; 2]]) -> u8x32<S> {
     let mut sums = [i32x8::splat(simd, 1 << (PRECISION - 1)); 4];
     for (pair, &weights) in weights.iter().enumerate() {
         let weights: i16x16<S> = u32x8::splat(simd, bytemuck::cast(weights)).bitcast();
@@ -143,15 +149,16 @@ macro_rules! unrolled {
     };
 }
 
-/// Meanwhile the `coming` rows are fetched, since the processor does not foresee a transposition.
+/// Also prefetches `next_rows`, since the hardware prefetcher does not predict a transposition's
+/// reads.
 #[simd]
-fn across<'a, S: Simd>(
+fn horizontal_pass<'a, S: Simd>(
     simd: S,
     columns: &[Line],
     taps: &Taps,
     mirrored: bool,
     resized: &mut [Line],
-    mut coming: impl Iterator<Item = &'a [u8]>,
+    mut next_rows: impl Iterator<Item = &'a [u8]>,
 ) {
     let (width, run) = (taps.spans.len(), taps.spans.len().next_multiple_of(LANES));
     let channels = resized.len() / run;
@@ -159,10 +166,10 @@ fn across<'a, S: Simd>(
         for (channel, resized) in resized.chunks_exact_mut(run).enumerate() {
             let pixels = taps.spans.iter().zip(taps.weights.as_chunks().0.chunks_exact(pairs));
             for (x, (span, weights)) in pixels.enumerate() {
-                if x % 16 == 0 && let Some(row) = coming.next() {
+                if x % 16 == 0 && let Some(row) = next_rows.next() {
                     cpu::prefetch(row);
                 }
-                let line = weighed(simd, &columns[span.start * channels + channel..], channels, weights);
+                let line = weighted_sum(simd, &columns[span.start * channels + channel..], channels, weights);
                 line.store_array(&mut resized[if mirrored { width - 1 - x } else { x }]);
             }
         }
@@ -170,7 +177,7 @@ fn across<'a, S: Simd>(
 }
 
 #[simd]
-fn down<S: Simd>(simd: S, between: &[Line], taps: &Taps, to: Target<'_>) {
+fn vertical_pass<S: Simd>(simd: S, intermediate: &[Line], taps: &Taps, to: Target<'_>) {
     let (width, run) = (to.size.width, to.size.width.div_ceil(LANES));
     let step = run * to.channels;
     unrolled!(pairs = taps.stride / 2 => {
@@ -179,12 +186,12 @@ fn down<S: Simd>(simd: S, between: &[Line], taps: &Taps, to: Target<'_>) {
             for channel in 0..to.channels {
                 let start = to.row_start(y) + channel * to.strides.channel;
                 let (whole, tail) = to.data[start..][..width].as_chunks_mut();
-                let lines = &between[span.start * step + channel * run..];
+                let lines = &intermediate[span.start * step + channel * run..];
                 for (x, line) in whole.iter_mut().enumerate() {
-                    weighed(simd, &lines[x..], step, weights).store_array(line);
+                    weighted_sum(simd, &lines[x..], step, weights).store_array(line);
                 }
                 if !tail.is_empty() {
-                    let last = weighed(simd, &lines[run - 1..], step, weights);
+                    let last = weighted_sum(simd, &lines[run - 1..], step, weights);
                     tail.copy_from_slice(&last.as_slice()[..tail.len()]);
                 }
             }

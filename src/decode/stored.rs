@@ -1,6 +1,6 @@
 //! Binary PGM, PPM and PAM files: a short text header, then the pixels as they lie in memory.
 
-use super::header::CUT_SHORT;
+use super::header::TRUNCATED;
 use super::{Rect, Size, View, image_buffer};
 use crate::schema::Layout;
 
@@ -23,17 +23,17 @@ pub(super) fn header(Size { width, height }: Size, channels: usize) -> String {
 pub(super) struct Stored<'a> {
     pub(super) size: Size,
     pub(super) channels: usize,
-    /// The sample that stands for full brightness. Above 255, samples have two bytes.
-    white: usize,
+    /// The header's MAXVAL: the sample of full brightness. Above 255, samples have two bytes.
+    max_value: usize,
     samples: &'a [u8],
 }
 
-/// What is left of a header.
-struct Words<'a>(&'a [u8]);
+/// The unread rest of a header, as whitespace-separated tokens.
+struct Tokens<'a>(&'a [u8]);
 
-impl<'a> Words<'a> {
-    /// The next word that is not in a comment. The one space after it goes too.
-    fn word(&mut self) -> Option<&'a [u8]> {
+impl<'a> Tokens<'a> {
+    /// The next token outside a comment. The one space after it is consumed too.
+    fn token(&mut self) -> Option<&'a [u8]> {
         let mut rest = self.0.trim_ascii_start();
         while rest.starts_with(b"#") {
             rest = rest[rest.iter().position(|byte| b"\r\n".contains(byte))?..].trim_ascii_start();
@@ -44,12 +44,12 @@ impl<'a> Words<'a> {
     }
 
     fn number(&mut self) -> Option<usize> {
-        str::from_utf8(self.word()?).ok()?.parse().ok()
+        str::from_utf8(self.token()?).ok()?.parse().ok()
     }
 
-    /// Width, height, channels and white.
+    /// Width, height, channels and MAXVAL.
     fn header(&mut self) -> Option<[usize; 4]> {
-        let channels = match self.word()? {
+        let channels = match self.token()? {
             b"P5" => 1,
             b"P6" => 3,
             _ => return self.named_fields(),
@@ -60,7 +60,7 @@ impl<'a> Words<'a> {
     fn named_fields(&mut self) -> Option<[usize; 4]> {
         let mut fields = [0; 4];
         loop {
-            match self.word()? {
+            match self.token()? {
                 b"WIDTH" => fields[0] = self.number()?,
                 b"HEIGHT" => fields[1] = self.number()?,
                 b"DEPTH" => fields[2] = self.number()?,
@@ -75,13 +75,13 @@ impl<'a> Words<'a> {
 
 impl<'a> Stored<'a> {
     pub(super) fn open(bytes: &'a [u8]) -> Result<Self, String> {
-        let mut words = Words(bytes);
-        let Some([width, height, channels @ 1..=4, white @ 1..=65535]) = words.header() else {
+        let mut tokens = Tokens(bytes);
+        let Some([width, height, channels @ 1..=4, max_value @ 1..=65535]) = tokens.header() else {
             return Err("its PGM, PPM or PAM header is damaged or of an unsupported kind".into());
         };
         let size = Size { width, height }.checked()?;
-        let len = size.area() * channels * if white > 255 { 2 } else { 1 };
-        Ok(Self { size, channels, white, samples: words.0.get(..len).ok_or(CUT_SHORT)? })
+        let len = size.area() * channels * if max_value > 255 { 2 } else { 1 };
+        Ok(Self { size, channels, max_value, samples: tokens.0.get(..len).ok_or(TRUNCATED)? })
     }
 
     /// Samples of 0 to 255 are read in place, and others are scaled into `buffer`.
@@ -89,14 +89,14 @@ impl<'a> Stored<'a> {
     where
         'a: 'b,
     {
-        let samples = if self.white == 255 {
+        let samples = if self.max_value == 255 {
             self.samples
         } else {
             let scaled = image_buffer(buffer, self.size, self.channels)?;
             let samples = self.samples.chunks_exact(self.samples.len() / scaled.len());
             for (to, bytes) in scaled.iter_mut().zip(samples) {
                 let sample = bytes.iter().fold(0, |high, &low| high << 8 | usize::from(low));
-                *to = ((sample * 255 + self.white / 2) / self.white).min(255) as u8;
+                *to = ((sample * 255 + self.max_value / 2) / self.max_value).min(255) as u8;
             }
             scaled
         };

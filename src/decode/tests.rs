@@ -18,12 +18,12 @@ fn stored_pixels_come_back_and_are_read_in_place() {
         let (mut file, mut buffers) = (ImageFile::open(&stored, true).unwrap(), Default::default());
         let view = file.read(file.size().into(), color, &mut buffers).unwrap();
         assert_eq!(view.data.as_ptr_range().end, stored.as_ptr_range().end);
-        assert_eq!(check(&stored[..stored.len() - 1]), Err(header::CUT_SHORT.into()));
+        assert_eq!(check(&stored[..stored.len() - 1]), Err(header::TRUNCATED.into()));
     }
 }
 
 #[test]
-fn a_header_may_have_comments_and_another_white() {
+fn a_header_may_have_comments_and_any_maxval() {
     let image = pixels(b"P5 # by a scanner\n2 1\n#\n1023\n\x03\xff\x02\x00", None, true).unwrap();
     assert_eq!(image.data, [255, 128]);
 }

@@ -1,6 +1,7 @@
-//! Palette, YCbCr and premultiplied TIFF, which the library can unpack but does not colour.
+//! Palette, YCbCr and premultiplied TIFF, which the library can unpack but does not convert to RGB.
 //!
-//! A copy of the file is relabelled as grey or RGB, and its samples are coloured afterwards.
+//! A copy of the file has its photometric tag set to grey or RGB, and its samples are converted
+//! after decoding.
 
 const BITS: usize = 258;
 const COMPRESSION: usize = 259;
@@ -18,7 +19,7 @@ const RGB: u16 = 2;
 const PALETTE: usize = 3;
 const YCBCR: usize = 6;
 
-/// What a relabelled file's samples really are.
+/// What the samples of a retagged file really are.
 pub(super) enum Samples {
     Palette(Vec<[u8; 3]>),
     YCbCr,
@@ -55,31 +56,32 @@ pub(super) fn has_reversed_bits(bytes: &[u8]) -> bool {
     File(bytes).short(FILL_ORDER) == Some(LOWEST_BIT_FIRST)
 }
 
-/// `None` for any other TIFF.
-pub(super) fn relabelled(bytes: &[u8]) -> Option<(Vec<u8>, Samples)> {
+/// A copy that the library can unpack, and what its samples are. `None` for any other TIFF.
+pub(super) fn retagged(bytes: &[u8]) -> Option<(Vec<u8>, Samples)> {
     let file = File(bytes);
-    let is_full = || Some(file.number(file.field(SUBSAMPLING)?, 4)? == 0x0001_0001);
-    let (label, samples) = match file.short(PHOTOMETRIC)? {
+    let is_not_subsampled = || Some(file.number(file.field(SUBSAMPLING)?, 4)? == 0x0001_0001);
+    let (photometric, samples) = match file.short(PHOTOMETRIC)? {
         PALETTE if file.short(BITS)? == 8 => {
             let map = file.number(file.field(COLOR_MAP)?, 4)?;
             let level = |index: usize| Some((file.number(map + 2 * index, 2)? >> 8) as u8);
             let colours = (0..256).map(|i| Some([level(i)?, level(256 + i)?, level(512 + i)?]));
             (GREY, Samples::Palette(colours.collect::<Option<_>>()?))
         }
-        YCBCR if file.short(COMPRESSION)? == JPEG || is_full()? => (RGB, Samples::YCbCr),
+        YCBCR if file.short(COMPRESSION)? == JPEG || is_not_subsampled()? => (RGB, Samples::YCbCr),
         kind if kind == usize::from(RGB) && file.short(EXTRA_SAMPLES)? == ASSOCIATED_ALPHA => {
             (RGB, Samples::Premultiplied)
         }
         _ => return None,
     };
-    let label = if file.is_big_endian() { label.to_be_bytes() } else { label.to_le_bytes() };
+    let photometric =
+        if file.is_big_endian() { photometric.to_be_bytes() } else { photometric.to_le_bytes() };
     let mut copy = bytes.to_vec();
-    copy[file.field(PHOTOMETRIC)?..][..2].copy_from_slice(&label);
+    copy[file.field(PHOTOMETRIC)?..][..2].copy_from_slice(&photometric);
     Some((copy, samples))
 }
 
 impl Samples {
-    /// How many channels there are before [`Self::colour`], and after it.
+    /// How many channels there are before [`Self::convert`], and after it.
     pub(super) fn channels(&self) -> (usize, usize) {
         match self {
             Self::Palette(_) => (1, 3),
@@ -88,8 +90,8 @@ impl Samples {
         }
     }
 
-    /// Turns the samples at the front of `pixels` into colours, which fill it.
-    pub(super) fn colour(&self, pixels: &mut [u8]) {
+    /// Converts the samples at the front of `pixels` to RGB or RGBA, in place.
+    pub(super) fn convert(&self, pixels: &mut [u8]) {
         match self {
             Self::Palette(colours) => {
                 for at in (0..pixels.len() / 3).rev() {

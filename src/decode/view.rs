@@ -1,4 +1,4 @@
-//! Rectangles of pixels in memory that someone else owns.
+//! Borrowed rectangles of pixels.
 
 use std::fmt;
 
@@ -94,7 +94,8 @@ impl<'a> View<'a> {
         Self { data: &self.data[self.strides.offset(rect)..], size: rect.size, ..self }
     }
 
-    /// An interleaved pixel from `channel` on, lowest byte first. Past its end is what follows it.
+    /// Four bytes of an interleaved pixel from `channel` on, little-endian. They may run into the
+    /// next pixel.
     #[inline(always)]
     pub(crate) fn four_samples(self, x: usize, y: usize, channel: usize) -> u32 {
         let rest = &self.data[x * self.strides.pixel + y * self.strides.row + channel..];
@@ -119,7 +120,7 @@ impl<'a> View<'a> {
     }
 }
 
-/// The few bytes at the end of an image's memory, and then zeros.
+/// `rest`, padded with zeros. For the last few bytes of an image's memory.
 #[cold]
 pub(super) fn padded<const LEN: usize>(rest: &[u8]) -> [u8; LEN] {
     std::array::from_fn(|i| rest.get(i).copied().unwrap_or(0))
@@ -158,7 +159,7 @@ impl<'a> Target<'a> {
     }
 }
 
-/// Room for an image in a reused buffer, which may still hold an earlier one.
+/// Space for an image in a reused buffer, which may still hold an earlier one.
 pub(crate) fn image_buffer(
     buffer: &mut Vec<u8>,
     size: Size,

@@ -1,4 +1,4 @@
-//! JPEG of four inks. The library's own conversion fails when black is subsampled.
+//! CMYK and YCCK JPEGs. The library's own conversion fails when black is subsampled.
 
 use libjpeg_turbo_rs::{ColorSpace, Decoder};
 
@@ -19,19 +19,19 @@ pub(super) fn decode(file: &[u8], size: Size, rgb: &mut [u8]) -> Result<(), Stri
     let (mut resampler, mut inks) = (Resampler::default(), Vec::new());
     for (ink, full) in image_buffer(&mut inks, size, 4)?.chunks_exact_mut(size.area()).enumerate() {
         let axis = |len: usize, factors: &[usize]| {
-            let finest = factors.iter().fold(1, |most, &factor| factor.max(most));
-            let from = (len * factors[ink]).div_ceil(finest);
+            let max_factor = factors.iter().fold(1, |most, &factor| factor.max(most));
+            let from = (len * factors[ink]).div_ceil(max_factor);
             Axis {
                 filter: Filter::Bilinear,
                 from,
-                to: from * finest / factors[ink],
+                to: from * max_factor / factors[ink],
                 window: 0..len,
             }
         };
         let needed = resampler.prepare(&axis(size.width, &across), &axis(size.height, &down));
         let plane = Size { width: raw.plane_widths[ink], height: raw.plane_heights[ink] };
-        let coarse = View::new(&raw.planes[ink], plane, 1, Layout::Chw).crop(needed);
-        resampler.run(coarse, Target::new(full, size, 1, Layout::Chw))?;
+        let subsampled = View::new(&raw.planes[ink], plane, 1, Layout::Chw).crop(needed);
+        resampler.run(subsampled, Target::new(full, size, 1, Layout::Chw))?;
     }
     for (at, pixel) in rgb.as_chunks_mut().0.iter_mut().enumerate() {
         let [a, b, c, black] = [0, 1, 2, 3].map(|ink| inks[ink * size.area() + at]);

@@ -1,4 +1,4 @@
-//! The inverse cosine transform of Loeffler, Ligtenberg and Moschytz.
+//! The inverse DCT (IDCT) of Loeffler, Ligtenberg and Moschytz.
 //!
 //! Its constants and its rounding are those of libjpeg's accurate integer method, so that pixels
 //! equal Pillow's and torchvision's.
@@ -9,15 +9,15 @@ use fearless_simd::{i32x8, u8x32, u32x8};
 use super::huffman::Block;
 use crate::decode::lanes::{to_bytes, transposed};
 
-/// The constants have this many bits after the point.
-const BITS: u32 = 13;
-/// This many are kept between the two passes.
-const KEPT: u32 = 2;
+/// The fractional bits of the constants.
+const CONST_BITS: u32 = 13;
+/// The fractional bits that are kept between the two passes.
+const PASS1_BITS: u32 = 2;
 /// The two passes also leave a factor of eight.
-const LAST_SHIFT: u32 = BITS + KEPT + 3;
+const LAST_SHIFT: u32 = CONST_BITS + PASS1_BITS + 3;
 
 const fn fixed(value: f64) -> i32 {
-    (value * (1 << BITS) as f64 + 0.5) as i32
+    (value * (1 << CONST_BITS) as f64 + 0.5) as i32
 }
 
 /// Eight transforms side by side, with `offset` added to every result.
@@ -26,7 +26,8 @@ fn pass<S: Simd>(x: [i32x8<S>; 8], offset: i32) -> [i32x8<S>; 8] {
     let shared = (x[2] + x[6]) * fixed(0.541_196_100);
     let (wide, narrow) =
         (shared + x[2] * fixed(0.765_366_865), shared - x[6] * fixed(1.847_759_065));
-    let (sum, difference) = (((x[0] + x[4]) << BITS) + offset, ((x[0] - x[4]) << BITS) + offset);
+    let (sum, difference) =
+        (((x[0] + x[4]) << CONST_BITS) + offset, ((x[0] - x[4]) << CONST_BITS) + offset);
     let even = [sum + wide, difference + narrow, difference - narrow, sum - wide];
 
     let shared = (x[7] + x[3] + (x[5] + x[1])) * fixed(1.175_875_602);
@@ -48,23 +49,23 @@ fn pass<S: Simd>(x: [i32x8<S>; 8], offset: i32) -> [i32x8<S>; 8] {
     result
 }
 
-/// Writes a block's pixels as eight rows that are `stride` apart.
+/// Dequantises and transforms a block, and writes its pixels as eight rows that are `stride` apart.
 #[inline(always)]
 pub(super) fn write<S: Simd>(
     simd: S,
     block: &Block,
-    steps: &Block,
+    quant_table: &Block,
     to: &mut [[u8; 8]],
     stride: usize,
 ) {
     let mut rows = [i32x8::splat(simd, 0); 8];
     for (y, row) in rows.iter_mut().enumerate() {
         *row = i32x8::from_slice(simd, &block[8 * y..][..8])
-            * i32x8::from_slice(simd, &steps[8 * y..][..8]);
+            * i32x8::from_slice(simd, &quant_table[8 * y..][..8]);
     }
-    rows = pass(rows, 1 << (BITS - KEPT - 1));
+    rows = pass(rows, 1 << (CONST_BITS - PASS1_BITS - 1));
     for row in &mut rows {
-        *row >>= BITS - KEPT;
+        *row >>= CONST_BITS - PASS1_BITS;
     }
     let [a, b, c, d, e, f, g, h] =
         pass(transposed(rows), (128 << LAST_SHIFT) + (1 << (LAST_SHIFT - 1)));

@@ -1,6 +1,7 @@
 //! JPEG, with the arithmetic of libjpeg-turbo, which Pillow and torchvision decode with.
 //!
-//! The library decodes every kind and judges every fault. [`part`] is a short cut to the same pixels.
+//! The library decodes every kind of JPEG and reports every error. [`part`] is a fast path that
+//! gives the same pixels for a crop.
 
 mod cmyk;
 mod huffman;
@@ -13,9 +14,9 @@ mod ycbcr;
 
 use libjpeg_turbo_rs::{ColorSpace, ComponentInfo, Decoder, JpegError, PixelFormat};
 
-pub(super) use part::Memory;
+pub(super) use part::Scratch;
 
-use super::header::{CUT_SHORT, Header};
+use super::header::{Header, TRUNCATED};
 use super::{Rect, Size, View, image_buffer};
 use crate::schema::Layout;
 
@@ -27,7 +28,7 @@ pub(super) fn recognises(head: &[u8]) -> bool {
 
 fn problem(error: JpegError) -> String {
     match error {
-        JpegError::UnexpectedEof => CUT_SHORT.into(),
+        JpegError::UnexpectedEof => TRUNCATED.into(),
         error => format!("cannot decode the JPEG: {error}"),
     }
 }
@@ -48,7 +49,7 @@ impl<'a> Jpeg<'a> {
         let header = Header {
             size,
             is_grey: components == 1,
-            is_whole: bytes.ends_with(END_OF_IMAGE),
+            is_complete: bytes.ends_with(END_OF_IMAGE),
             orientation: decoder.exif_orientation().unwrap_or(1),
         };
         Ok((Self { bytes, decoder, size, components }, header))
@@ -57,11 +58,11 @@ impl<'a> Jpeg<'a> {
     pub(super) fn read<'b>(
         &mut self,
         part: Rect,
-        memory: &mut Memory,
+        scratch: &mut Scratch,
         buffer: &'b mut Vec<u8>,
     ) -> Result<View<'b>, String> {
-        let short_cut = |luma| part::decode(self.bytes, self.size, luma, part, memory, buffer);
-        match self.common_sampling().and_then(short_cut) {
+        let fast_path = |luma| part::decode(self.bytes, self.size, luma, part, scratch, buffer);
+        match self.common_sampling().and_then(fast_path) {
             Some((size, part)) => {
                 Ok(View::new(buffer, size, self.components, Layout::Chw).crop(part))
             }
@@ -69,12 +70,12 @@ impl<'a> Jpeg<'a> {
         }
     }
 
-    /// How much finer luma is than colour, if the file is grey, 4:4:4, 4:2:2 or 4:2:0.
+    /// Luma's sampling factors, if the file is grey, 4:4:4, 4:2:2 or 4:2:0.
     fn common_sampling(&self) -> Option<Size> {
         let factors = |c: &ComponentInfo| [c.horizontal_sampling, c.vertical_sampling];
         let [width, height] = match &self.decoder.header().components[..] {
             [_] => [1, 1],
-            // libjpeg does not smooth colour that is only two samples wide.
+            // libjpeg does not interpolate chroma that is only two samples wide.
             [luma, cb, cr] if self.size.width > 4 && [cb, cr].map(factors) == [[1, 1]; 2] => {
                 (self.decoder.jpeg_color_space() == ColorSpace::YCbCr).then(|| factors(luma))?
             }

@@ -1,4 +1,4 @@
-//! The tables and the coded data of a JPEG that has one scan.
+//! The tables and the entropy-coded data of a JPEG that has one scan.
 
 use std::ops::Range;
 
@@ -10,26 +10,26 @@ const SEARCH: usize = 32;
 /// A Huffman table as the file has it: the number of codes of each length, then their symbols.
 pub(super) type Codes<'a> = (&'a [u8; 16], &'a [u8]);
 
-/// What decodes one component.
+/// The quantisation and Huffman tables of one component.
 pub(super) struct Tables<'a> {
     /// In zigzag order.
-    pub(super) steps: &'a [u8; 64],
+    pub(super) quant_table: &'a [u8; 64],
     pub(super) dc: Codes<'a>,
     pub(super) ac: Codes<'a>,
 }
 
 pub(super) struct Scan<'a> {
     pub(super) components: Vec<Tables<'a>>,
-    /// How many units lie between restart markers; 0 if there are none.
-    pub(super) interval: usize,
+    /// How many MCUs lie between restart markers; 0 if there are none.
+    pub(super) restart_interval: usize,
     coded: &'a [u8],
 }
 
 impl<'a> Scan<'a> {
-    /// `None` unless the file is sequential, Huffman-coded, 8-bit, and without surprises.
+    /// `None` unless the file is sequential, Huffman-coded and 8-bit, with only the usual markers.
     pub(super) fn find(file: &'a [u8]) -> Option<Self> {
-        let (mut steps, mut codes) = ([None; 4], [[None; 4]; 2]);
-        let (mut frame, mut interval, mut rest) = (&[][..], 0, file.get(2..)?);
+        let (mut quant_tables, mut codes) = ([None; 4], [[None; 4]; 2]);
+        let (mut frame, mut restart_interval, mut rest) = (&[][..], 0, file.get(2..)?);
         loop {
             let &[0xff, marker, high, low, ..] = rest else { return None };
             let (segment, after) =
@@ -51,22 +51,23 @@ impl<'a> Scan<'a> {
                 }
                 (0xdb, _) => {
                     while let Some((&id, table)) = body.split_first() {
-                        *steps.get_mut(usize::from(id))? = Some(table.first_chunk()?);
+                        *quant_tables.get_mut(usize::from(id))? = Some(table.first_chunk()?);
                         body = &table[64..];
                     }
                 }
-                (0xdd, &[high, low]) => interval = u16::from_be_bytes([high, low]).into(),
-                (0xda, [_, chosen @ .., 0, 63, 0]) if chosen.len() == 2 * frame.len() => {
-                    let tables = |(&[id, _, step], &[named, ids]): (&[u8; 3], &[u8; 2])| {
-                        (id == named).then_some(Tables {
-                            steps: (*steps.get(usize::from(step))?)?,
-                            dc: (*codes[0].get(usize::from(ids >> 4))?)?,
-                            ac: (*codes[1].get(usize::from(ids & 15))?)?,
-                        })
-                    };
-                    let components = frame.iter().zip(chosen.as_chunks().0).map(tables);
+                (0xdd, &[high, low]) => restart_interval = u16::from_be_bytes([high, low]).into(),
+                (0xda, [_, selectors @ .., 0, 63, 0]) if selectors.len() == 2 * frame.len() => {
+                    let tables =
+                        |(&[id, _, table_id], &[selected_id, ids]): (&[u8; 3], &[u8; 2])| {
+                            (id == selected_id).then_some(Tables {
+                                quant_table: (*quant_tables.get(usize::from(table_id))?)?,
+                                dc: (*codes[0].get(usize::from(ids >> 4))?)?,
+                                ac: (*codes[1].get(usize::from(ids & 15))?)?,
+                            })
+                        };
+                    let components = frame.iter().zip(selectors.as_chunks().0).map(tables);
                     let components = components.collect::<Option<_>>()?;
-                    return Some(Self { components, interval, coded: after });
+                    return Some(Self { components, restart_interval, coded: after });
                 }
                 (0xe0..=0xef | 0xfe, _) => {}
                 _ => return None,
@@ -75,9 +76,11 @@ impl<'a> Scan<'a> {
         }
     }
 
-    /// Copies the coded bits without their stuffing, and returns where each restart interval ends.
+    /// Copies the entropy-coded data without byte stuffing, and returns where each restart interval
+    /// ends.
     ///
-    /// It goes on to the end marker, so that no crop lets a file pass that is cut short.
+    /// It reads up to the end-of-image marker, so that a truncated file is refused whatever the
+    /// crop.
     #[inline(always)]
     pub(super) fn unstuff(&self, bits: &mut Vec<u8>) -> Option<Vec<usize>> {
         let (mut rest, mut ends) = (self.coded, Vec::new());

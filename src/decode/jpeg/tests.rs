@@ -1,4 +1,4 @@
-//! The short cut gives the library's pixels, or gives way to it.
+//! The fast path gives the library's pixels, or falls back to the library.
 
 use libjpeg_turbo_rs::{Encoder, Subsampling};
 
@@ -33,7 +33,7 @@ fn any_part(whole: Size, draws: &mut Stream) -> Rect {
 
 #[test]
 fn every_vector_path_decodes_any_part_as_the_library_does() {
-    let (mut draws, mut memory) = (Stream::new(Purpose::Augment, &[]), Memory::default());
+    let (mut draws, mut scratch) = (Stream::new(Purpose::Augment, &[]), Scratch::default());
     cpu::at_every_level(|| {
         for _ in 0..40 {
             let (file, mut whole, mut planes) = (any_file(&mut draws), Vec::new(), Vec::new());
@@ -42,7 +42,7 @@ fn every_vector_path_decodes_any_part_as_the_library_does() {
                 (jpeg.read_whole(&mut whole).unwrap(), jpeg.common_sampling().unwrap());
             for part in [(); 4].map(|()| any_part(jpeg.size, &mut draws)) {
                 let (size, at) =
-                    part::decode(&file, jpeg.size, luma, part, &mut memory, &mut planes).unwrap();
+                    part::decode(&file, jpeg.size, luma, part, &mut scratch, &mut planes).unwrap();
                 let ours = View::new(&planes, size, whole.channels, Layout::Chw).crop(at);
                 assert!(Pixels::of(ours) == Pixels::of(whole.crop(part)), "{part:?}, {luma:?}");
             }
@@ -51,14 +51,14 @@ fn every_vector_path_decodes_any_part_as_the_library_does() {
 }
 
 #[test]
-fn damage_never_panics_the_short_cut_and_a_cut_file_never_passes_it() {
-    let (mut draws, mut memory) = (Stream::new(Purpose::Augment, &[1]), Memory::default());
+fn the_fast_path_survives_damage_and_refuses_truncated_files() {
+    let (mut draws, mut scratch) = (Stream::new(Purpose::Augment, &[1]), Scratch::default());
     for _ in 0..30 {
         let file = any_file(&mut draws);
         let jpeg = Jpeg::open(&file).unwrap().0;
         let (luma, part) = (jpeg.common_sampling().unwrap(), any_part(jpeg.size, &mut draws));
         let mut passes = |file: &[u8]| {
-            part::decode(file, jpeg.size, luma, part, &mut memory, &mut Vec::new()).is_some()
+            part::decode(file, jpeg.size, luma, part, &mut scratch, &mut Vec::new()).is_some()
         };
         for _ in 0..30 {
             let (mut damaged, at) =

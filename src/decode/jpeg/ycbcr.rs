@@ -1,4 +1,4 @@
-//! From luma and coarser colour to planes of RGB, with libjpeg's smoothing and rounding.
+//! Chroma upsampling and YCbCr to RGB conversion, with libjpeg's interpolation and rounding.
 
 use fearless_simd::Simd;
 use fearless_simd_macros::simd;
@@ -8,11 +8,11 @@ use crate::decode::color::from_ycbcr;
 /// Rows are padded to whole runs, so that no loop ends in a scalar tail.
 pub(super) const RUN: usize = 32;
 
-/// Doubles a row of colour in width, and mixes a quarter of `far` into it.
+/// Upsamples a chroma row to twice its width, weighting `near` by 3/4 and `far` by 1/4.
 ///
 /// Each row has one more sample at either end than `to` has pairs.
 #[simd]
-pub(super) fn widen<S: Simd>(_: S, near: &[u8], far: &[u8], round: [u16; 2], to: &mut [u8]) {
+pub(super) fn upsample<S: Simd>(_: S, near: &[u8], far: &[u8], round: [u16; 2], to: &mut [u8]) {
     for (run, to) in to.as_chunks_mut::<RUN>().0.iter_mut().enumerate() {
         let start = run * RUN / 2;
         let (near, far) = (&near[start..][..RUN / 2 + 2], &far[start..][..RUN / 2 + 2]);
