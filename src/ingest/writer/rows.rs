@@ -11,7 +11,7 @@ use ndarray::{ArrayBase, ArrayView, Data, Dimension};
 
 use crate::error::{Error, Result};
 use crate::schema::{Column, DType, Element, Kind};
-use crate::source::table::FAULTS_OF;
+use crate::source::table::BadRows;
 use crate::value::arrow::Parts;
 use crate::value::{Buffer, Ragged, Sparse, Tensor, Value};
 
@@ -68,8 +68,7 @@ impl Rows<'_> {
     pub(super) fn faults(&self, name: &str, rows: Range<usize>) -> Option<(Field, ArrayRef)> {
         self.bad.range(rows.clone()).next()?;
         let reasons = LargeStringArray::from_iter(rows.map(|row| self.bad.get(&row)));
-        let field = Field::new(format!("{FAULTS_OF}{name}"), reasons.data_type().clone(), true);
-        Some((field, Arc::new(reasons)))
+        Some(BadRows { column: name, reasons }.into_arrow())
     }
 
     pub(super) fn len(&self) -> usize {

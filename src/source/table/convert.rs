@@ -16,8 +16,24 @@ use crate::value::{Buffer, Number, Rounding, convert};
 /// Packing moves this many rows of each field at a time, so that its writes stay in the cache.
 const TILE_ROWS: usize = 64;
 
-/// The name of the column that a field passes through on its way to being packed.
-const PACKED: &str = "\0packed";
+/// Where a field's converted values go. That decides what an error suggests.
+#[derive(Clone, Copy)]
+enum Destination {
+    OwnColumn,
+    Label,
+    Packed,
+}
+
+impl Destination {
+    /// What to do about a value that does not fit the type.
+    fn hint(self) -> &'static str {
+        match self {
+            Self::OwnColumn => "choose another --dtype",
+            Self::Label => "make its values classes with --categorical",
+            Self::Packed => "choose another --dtype, or --keep the field",
+        }
+    }
+}
 
 /// Where the elements of each row lie in the source, and where they go.
 struct Placement {
@@ -117,6 +133,18 @@ pub(super) fn column(
     column: &Column,
     faults: &mut Vec<Fault>,
 ) -> Result<Parts> {
+    let destination =
+        if column.name == "label" { Destination::Label } else { Destination::OwnColumn };
+    convert_field(field, values, column, destination, faults)
+}
+
+fn convert_field(
+    field: &Field,
+    values: &Values,
+    column: &Column,
+    destination: Destination,
+    faults: &mut Vec<Fault>,
+) -> Result<Parts> {
     let fault = &mut reporter(field, faults);
     let placement = Placement::of(field, values, column, fault);
     let (from, to) = (values.dtype, column.dtype);
@@ -145,12 +173,7 @@ pub(super) fn column(
         ) {
             let (row, end) = placement.row_of(next + misfit.at);
             converted.to_mut()[(next + misfit.at) * to.size()..end * to.size()].fill(0);
-            let way_out = match &column.name[..] {
-                PACKED => "choose another --dtype, or --keep the field",
-                "label" => "make its values classes with --categorical",
-                _ => "choose another --dtype",
-            };
-            fault(row, format!("{misfit}; {way_out}"));
+            fault(row, format!("{misfit}; {}", destination.hint()));
             next = end;
         }
         with_number!(to, T => for at in missing {
@@ -220,9 +243,10 @@ pub(super) fn packed<'a>(
     packed: &Column,
     faults: &mut Vec<Fault>,
 ) -> Result<Parts> {
-    let (scalar, mut columns) = (Column::tensor(PACKED, packed.dtype, &[]), Vec::new());
+    let (scalar, mut columns) = (Column::tensor(&packed.name, packed.dtype, &[]), Vec::new());
     for (field, values) in fields {
-        let Parts { values, nulls, .. } = column(field, values, &scalar, faults)?;
+        let Parts { values, nulls, .. } =
+            convert_field(field, values, &scalar, Destination::Packed, faults)?;
         let mut fault = reporter(field, faults);
         for row in nulls.iter().flat_map(|it| (0..it.len()).filter(|&row| it.is_null(row))) {
             let dtype = packed.dtype;

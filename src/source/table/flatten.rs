@@ -12,11 +12,8 @@ use arrow_schema::{ArrowError, DataType, Field as ArrowField, FieldRef, SchemaRe
 
 use super::field::{Field, Holds, listed};
 use super::values::{Lengths, Level, Values};
-use super::{Fault, metadata};
+use super::{BadRows, metadata};
 use crate::schema::DType;
-
-/// Before a column's name, this names the column in which a program says why rows are bad.
-pub(crate) const FAULTS_OF: &str = "\0faults of ";
 
 #[rustfmt::skip]
 const NUMBERS: [DType; 11] = {
@@ -52,9 +49,7 @@ pub(crate) fn cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef, ArrowEr
 /// The fields of a table with this schema.
 pub(crate) fn describe(schema: &SchemaRef) -> Result<Vec<Field>, ArrowError> {
     let empty = RecordBatch::new_empty(schema.clone());
-    let mut fields = Vec::from_iter(
-        flatten(&empty, &|name| !name.starts_with(FAULTS_OF))?.into_iter().map(|it| it.0),
-    );
+    let mut fields = Vec::from_iter(flatten(&empty, &|_| true)?.into_iter().map(|it| it.0));
     metadata::name_classes(schema, &mut fields);
     metadata::mark_indexes(schema, &mut fields);
     Ok(fields)
@@ -74,29 +69,15 @@ pub(super) fn values(batch: &RecordBatch, wanted: &[Field]) -> Result<Vec<Values
     wanted.iter().map(&mut take).collect()
 }
 
-/// The rows that a program reported as bad.
-pub(super) fn faults(batch: &RecordBatch) -> Vec<Fault> {
-    let mut faults = Vec::new();
-    for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-        if let Some((name, reasons)) =
-            field.name().strip_prefix(FAULTS_OF).zip(array.as_string_opt::<i64>())
-        {
-            faults.extend(reasons.iter().enumerate().filter_map(|(row, problem)| {
-                Some(Fault { row, problem: problem?.into(), field: Some(name.into()) })
-            }));
-        }
-    }
-    faults
-}
-
-/// The top-level fields of `schema` that may hold a `wanted` one.
+/// The top-level fields of `schema` that may hold a `wanted` one, and any [`BadRows`].
 pub(super) fn roots(schema: &SchemaRef, wanted: &[Field]) -> Vec<usize> {
     let starts = wanted.iter().flat_map(|Field { name, .. }| {
         name.match_indices('.').map(|(at, _)| &name[..at]).chain([&name[..]])
     });
     let starts: HashSet<_> = starts.collect();
-    let is_needed = |name: &str| starts.contains(name) || name.starts_with(FAULTS_OF);
-    (0..schema.fields().len()).filter(|&at| is_needed(schema.field(at).name())).collect()
+    let is_needed =
+        |field: &ArrowField| starts.contains(&field.name()[..]) || BadRows::is_stored_in(field);
+    (0..schema.fields().len()).filter(|&at| is_needed(schema.field(at))).collect()
 }
 
 type Leaf = (Field, Option<Values>);
@@ -105,7 +86,9 @@ fn flatten(batch: &RecordBatch, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<Lea
     let mut walk =
         Walk { rows: batch.num_rows(), wanted, names: HashSet::new(), leaves: Vec::new() };
     for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-        walk.member(field, array, &Place::default(), None)?;
+        if !BadRows::is_stored_in(field) {
+            walk.member(field, array, &Place::default(), None)?;
+        }
     }
     Ok(walk.leaves)
 }

@@ -15,7 +15,7 @@ use arrow_schema::SchemaRef;
 use serde_json::json;
 
 use super::guard::{Problem, guarded};
-use super::{Chunk, Field, Table, Take, describe_each, extend_spans, flatten};
+use super::{Chunk, Field, Table, Take, bad_rows, describe_each, extend_spans, flatten};
 use crate::error::{Location, Result};
 use crate::source::{IngestOptions, Input, Probe, Request, SourceFile, Span};
 
@@ -222,7 +222,7 @@ impl Table for Ipc {
                         Some(&roots),
                         version,
                     )?;
-                    return Ok(Some((flatten::values(&batch, fields)?, flatten::faults(&batch))));
+                    return Ok(Some((flatten::values(&batch, fields)?, bad_rows::faults(&batch))));
                 }
                 Ok(None)
             })?;

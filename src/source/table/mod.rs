@@ -2,6 +2,7 @@
 //!
 //! A [`Table`] only lists fields and yields their values. [`Typed`] makes columns of them.
 
+mod bad_rows;
 mod columns;
 mod convert;
 mod field;
@@ -17,9 +18,10 @@ mod scan;
 mod typed;
 mod values;
 
+pub(crate) use bad_rows::BadRows;
 pub(crate) use columns::{roles, wanted};
 pub(crate) use field::{Field, Holds, Union};
-pub(crate) use flatten::{FAULTS_OF, cast, describe, plain};
+pub(crate) use flatten::{cast, describe, plain};
 pub(crate) use ipc::{FIRST_ROW_KEY, PROGRAM};
 pub(crate) use typed::Typed;
 pub(crate) use values::{Level, Values};

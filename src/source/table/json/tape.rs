@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use memchr::memchr2;
 
+use self::SyntaxError::{Expected, TooDeep};
 use crate::source::text::{NOT_UTF8, shown};
 
 pub(super) const MAX_DEPTH: usize = 64;
@@ -104,14 +105,14 @@ impl Tape {
         let mut parser = Parser { bytes: line.as_bytes(), at: 0, tokens: &mut self.0 };
         let parsed = parser.value(0).and_then(|()| match parser.peek() {
             None => Ok(()),
-            Some(_) => Err("the end of the line"),
+            Some(_) => Err(Expected("the end of the line")),
         });
         match (parsed, &line.as_bytes()[parser.at..]) {
-            (Err(TOO_DEEP), _) => Err(format!("it is nested deeper than the limit of {MAX_DEPTH}")),
-            (Err(expected), []) => Err(format!(
+            (Err(TooDeep), _) => Err(format!("it is nested deeper than the limit of {MAX_DEPTH}")),
+            (Err(Expected(expected)), []) => Err(format!(
                 "it ends where JSON needs {expected}; a row is one whole object on one line"
             )),
-            (Err(expected), rest) => Err(format!(
+            (Err(Expected(expected)), rest) => Err(format!(
                 "it has {} where JSON needs {expected}; mend it, or leave such lines out with --on-error skip",
                 shown(rest)
             )),
@@ -123,7 +124,11 @@ impl Tape {
     }
 }
 
-const TOO_DEEP: &str = "less nesting";
+enum SyntaxError {
+    /// What JSON needs at the parser's position.
+    Expected(&'static str),
+    TooDeep,
+}
 
 struct Parser<'a> {
     bytes: &'a [u8],
@@ -131,7 +136,6 @@ struct Parser<'a> {
     tokens: &'a mut Vec<Token>,
 }
 
-/// An error is what was expected at the parser's place.
 impl Parser<'_> {
     /// The next byte that is not white space.
     fn peek(&mut self) -> Option<u8> {
@@ -147,12 +151,12 @@ impl Parser<'_> {
         found
     }
 
-    fn value(&mut self, depth: usize) -> Result<(), &'static str> {
+    fn value(&mut self, depth: usize) -> Result<(), SyntaxError> {
         let (first, start, number) = (self.peek(), self.at as u32, self.tokens.len());
         self.tokens.push(Token { kind: Kind::Null, is_plain: false, bytes: 0..0, next: 0 });
         let (kind, is_plain) = match first {
             Some(b'"') => (Kind::Text, self.string()?),
-            Some(b'[' | b'{') if depth == MAX_DEPTH => return Err(TOO_DEEP),
+            Some(b'[' | b'{') if depth == MAX_DEPTH => return Err(TooDeep),
             Some(b'[') => (Kind::List, self.container(b']', depth)?),
             Some(b'{') => (Kind::Object, self.container(b'}', depth)?),
             _ => self.scalar()?,
@@ -162,28 +166,28 @@ impl Parser<'_> {
         Ok(())
     }
 
-    fn container(&mut self, close: u8, depth: usize) -> Result<bool, &'static str> {
+    fn container(&mut self, close: u8, depth: usize) -> Result<bool, SyntaxError> {
         self.at += 1;
         let mut is_closed = self.accept(close);
         while !is_closed {
             if close == b'}' {
                 if self.peek() != Some(b'"') {
-                    return Err("a key in double quotes");
+                    return Err(Expected("a key in double quotes"));
                 }
                 self.value(depth + 1)?;
-                self.accept(b':').then_some(()).ok_or("a colon")?;
+                self.accept(b':').then_some(()).ok_or(Expected("a colon"))?;
             }
             self.value(depth + 1)?;
             is_closed = !self.accept(b',');
             if is_closed && !self.accept(close) {
-                return Err(if close == b'}' { "a comma or }" } else { "a comma or ]" });
+                return Err(Expected(if close == b'}' { "a comma or }" } else { "a comma or ]" }));
             }
         }
         Ok(false)
     }
 
     /// True if it has no escape.
-    fn string(&mut self) -> Result<bool, &'static str> {
+    fn string(&mut self) -> Result<bool, SyntaxError> {
         let (mut from, mut is_plain) = (self.at + 1, true);
         while let Some(found) = self.bytes.get(from..).and_then(|rest| memchr2(b'"', b'\\', rest)) {
             if self.bytes[from + found] == b'"' {
@@ -193,10 +197,10 @@ impl Parser<'_> {
             (from, is_plain) = (from + found + 2, false);
         }
         self.at = self.bytes.len();
-        Err("a closing quote")
+        Err(Expected("a closing quote"))
     }
 
-    fn scalar(&mut self) -> Result<(Kind, bool), &'static str> {
+    fn scalar(&mut self) -> Result<(Kind, bool), SyntaxError> {
         let rest = &self.bytes[self.at..];
         let digits = |from: usize| {
             let count = rest.iter().skip(from).take_while(|byte| byte.is_ascii_digit()).count();
@@ -221,7 +225,7 @@ impl Parser<'_> {
         ];
         let word = || words.iter().find(|(word, _)| rest.starts_with(word.as_bytes()));
         let found = number().or_else(|| word().map(|&(word, kind)| (kind, false, word.len())));
-        let (kind, is_plain, length) = found.ok_or("a value")?;
+        let (kind, is_plain, length) = found.ok_or(Expected("a value"))?;
         self.at += length;
         Ok((kind, is_plain))
     }
