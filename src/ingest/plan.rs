@@ -86,7 +86,7 @@ impl Source {
         let mut doubts = Vec::new();
         // The path of an image names its class, which may well be `train`.
         if self.format.name() != "images" {
-            doubts.extend(paths::doubt_about_splits(&self.files));
+            doubts.extend(paths::mixed_splits_warning(&self.files));
         }
         let is_unturned =
             like.choices.contains_key("transpose") && !choices.contains_key("transpose");

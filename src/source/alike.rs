@@ -1,11 +1,11 @@
-//! Names that were probably meant to be one.
+//! Finds near-duplicate names, which were probably meant to be the same.
 
 use std::collections::HashMap;
 
 use crate::schema::Column;
 
-/// The first two names that differ only in letter case, spacing or a final point.
-/// Single letters are passed over, since `a` and `A` are often meant to differ.
+/// The first two names that differ only in letter case, spacing or a final point. Single letters
+/// are skipped, since `a` and `A` are often meant to differ.
 pub(crate) fn pair<'a>(names: impl IntoIterator<Item = &'a String>) -> Option<[&'a String; 2]> {
     let mut seen = HashMap::new();
     names.into_iter().find_map(|name| {

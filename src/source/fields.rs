@@ -8,7 +8,7 @@ use super::{Choices, IngestOptions, Request};
 use crate::error::{Error, Result};
 
 /// The most names that an error lists.
-const LISTED: usize = 30;
+const MAX_LISTED_NAMES: usize = 30;
 
 /// What is asked of one field.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -40,8 +40,8 @@ pub(crate) fn find(names: &[String], wanted: &str) -> Result<usize> {
     }
     let loose = |name: &str| name.trim().to_lowercase();
     only(&|name| loose(name) == loose(wanted))?.ok_or_else(|| {
-        let (count, shown) = (names.len(), &names[..names.len().min(LISTED)]);
-        let more = if count > LISTED { " and more" } else { "" };
+        let (count, shown) = (names.len(), &names[..names.len().min(MAX_LISTED_NAMES)]);
+        let more = if count > MAX_LISTED_NAMES { " and more" } else { "" };
         Error::usage(format!(
             "there is no field {wanted:?}; the {count} fields, counted from 0, are {shown:?}{more}"
         ))
@@ -66,7 +66,7 @@ pub(crate) fn roles(names: &[String], options: &IngestOptions) -> Result<Vec<Rol
     }
 }
 
-/// Takes over an earlier cache's label and dropped fields, where the options say nothing else.
+/// Inherits an earlier cache's label and dropped fields, where the options say nothing else.
 pub(crate) fn inherit(request: &Request<'_>, names: &[String], roles: &mut [Role]) {
     let (options, earlier) = (request.options, &request.like.choices);
     let label =
@@ -79,7 +79,7 @@ pub(crate) fn inherit(request: &Request<'_>, names: &[String], roles: &mut [Role
     }
 }
 
-/// What [`inherit`] needs to know later, and cannot tell from the columns.
+/// The choices that [`inherit`] needs later, and cannot tell from the columns.
 pub(crate) fn choices<'a>(fields: impl Iterator<Item = (&'a String, Role)> + Clone) -> Choices {
     let label = fields.clone().find(|(_, role)| role.label);
     let dropped = Vec::from_iter(fields.filter(|(_, role)| role.drop).map(|(name, _)| name));

@@ -1,4 +1,4 @@
-//! What the paths of a source's files say about their rows.
+//! Detects splits and partitions from the paths of a source's files.
 
 use std::borrow::Cow;
 
@@ -14,7 +14,7 @@ pub(super) fn is_split(word: &str) -> bool {
     TRAINING.contains(&word) || HELD_OUT.contains(&word)
 }
 
-/// Each file, with the parts of its path that were not given for all the files alike.
+/// Each file, with the components of its path after the prefix that was given for all the files.
 fn own_parts(files: &[SourceFile]) -> impl Iterator<Item = (&SourceFile, Vec<Cow<'_, str>>)> {
     let shared = |file: &SourceFile| {
         file.path.iter().zip(&files[0].path).take_while(|(ours, theirs)| ours == theirs).count()
@@ -44,7 +44,7 @@ fn splits(files: &[SourceFile]) -> Option<(&SourceFile, &SourceFile)> {
 }
 
 /// A warning if training rows and held-out ones are read together.
-pub(crate) fn doubt_about_splits(files: &[SourceFile]) -> Option<String> {
+pub(crate) fn mixed_splits_warning(files: &[SourceFile]) -> Option<String> {
     splits(files).map(|(held_out, training)| {
         format!(
             "{} is mixed with training rows, such as {}; to keep them apart, name the files of one split",
@@ -54,7 +54,7 @@ pub(crate) fn doubt_about_splits(files: &[SourceFile]) -> Option<String> {
     })
 }
 
-/// For a format whose folders always keep training rows beside held-out ones.
+/// Fails for a folder that mixes splits. For formats whose folders always hold both.
 pub(super) fn refuse_folder_of_splits(files: &[SourceFile]) -> Result<()> {
     match splits(files) {
         Some((held_out, training)) if held_out.depth > 0 => Err(held_out.at().error(format!(
@@ -66,7 +66,7 @@ pub(super) fn refuse_folder_of_splits(files: &[SourceFile]) -> Result<()> {
 }
 
 /// A warning if a field is only in the names of folders, as Hive and Spark partition a table.
-pub(super) fn doubt_about_partitions<'a>(
+pub(super) fn partition_warning<'a>(
     files: &[SourceFile],
     fields: impl Iterator<Item = &'a String> + Clone,
 ) -> Option<String> {

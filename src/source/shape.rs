@@ -8,7 +8,7 @@ pub(super) fn elements(shape: &[usize]) -> usize {
     shape.iter().fold(1, |all, &size| all.saturating_mul(size))
 }
 
-/// For a format whose own labels have no shape to give.
+/// Refuses `--label-shape` without `--labels`, for formats whose own labels cannot be reshaped.
 pub(super) fn check_label_shape(options: &IngestOptions) -> Result<()> {
     if options.label_shape.is_some() && options.labels.is_none() {
         return Err(Error::usage(

@@ -5,7 +5,7 @@ use std::io::Read;
 use crate::error::Result;
 use crate::schema::{DType, Layout};
 use crate::source::table::{self, Chunk, Fault, Field, Holds, Level, Table, Take, Values};
-use crate::source::text::text_of;
+use crate::source::text::decode_head;
 use crate::source::{BATCH_BYTES, IngestOptions, Probe, Request, SourceFile, Span, Survey, paths};
 
 const SHAPE: [usize; 3] = [3, 32, 32];
@@ -28,14 +28,14 @@ pub(super) struct Cifar {
     labels: &'static [Label],
 }
 
-pub(super) const TEN: Cifar = Cifar {
+pub(super) const CIFAR10: Cifar = Cifar {
     name: "cifar10",
     archive: "cifar-10-",
     files: ["data_batch_", "test_batch"],
     labels: &[Label { field: "label", classes: 10, names: "batches.meta.txt" }],
 };
 
-pub(super) const HUNDRED: Cifar = Cifar {
+pub(super) const CIFAR100: Cifar = Cifar {
     name: "cifar100",
     archive: "cifar-100-",
     files: ["train.bin", "test.bin"],
@@ -53,7 +53,7 @@ impl Label {
     fn field(&self, rows: &SourceFile) -> Result<Field> {
         let mut field = Field::new(self.field, Holds::Numbers(DType::I64), Vec::new());
         let Some(file) = self.names_file(rows) else { return Ok(field) };
-        let text = text_of(&file.probe()?.head).unwrap_or_default();
+        let text = decode_head(&file.probe()?.head).unwrap_or_default();
         let text = String::from_utf8(text).map_err(|problem| file.at().error(problem))?;
         let names = text.lines().map(str::trim);
         field.about.classes = names.filter(|name| !name.is_empty()).map(Into::into).collect();
@@ -71,8 +71,8 @@ impl Cifar {
         self.labels.len() + PIXELS
     }
 
-    /// What to do about a file of this dataset that is not one of its binary files.
-    fn other_form(&self, probe: &Probe) -> Option<String> {
+    /// The error for a file of this dataset that is not one of its binary files.
+    fn wrong_version_problem(&self, probe: &Probe) -> Option<String> {
         let is_pickle = probe.head.starts_with(&[0x80, 2, b'}']);
         let is_tar = probe.head.get(257..262) == Some(b"ustar");
         let get = format!("run `rowmap get {}`", self.name);
@@ -91,7 +91,8 @@ impl Cifar {
 
     fn describe_file(&self, file: &SourceFile, span_bytes: u64) -> Result<(Vec<Field>, Vec<Span>)> {
         let (probe, row_bytes) = (file.probe()?, self.row_bytes() as u64);
-        self.other_form(&probe).map_or(Ok(()), |problem| Err(file.at().error(problem)))?;
+        self.wrong_version_problem(&probe)
+            .map_or(Ok(()), |problem| Err(file.at().error(problem)))?;
         let spans = match probe.size {
             None => vec![Span { range: 0..u64::MAX, ..Span::whole(file) }],
             Some(size) if size % row_bytes != 0 => {
@@ -125,7 +126,8 @@ impl Table for Cifar {
         &["label", "drop", "shape", "dtype"]
     }
 
-    /// There is no magic, so it goes by the name or the size, and by labels that are in range.
+    /// There is no magic number, so it uses the name or the size, and checks that labels are in
+    /// range.
     fn recognises(&self, probe: &Probe) -> bool {
         let is_named = self.files.iter().any(|name| probe.name.starts_with(name));
         let is_sized = probe.size.is_some_and(|size| size % self.row_bytes() as u64 == 0);
@@ -133,7 +135,7 @@ impl Table for Cifar {
             |row: &[u8]| self.labels.iter().zip(row).all(|(it, &id)| usize::from(id) < it.classes);
         let has_rows =
             probe.head.len() >= self.row_bytes() && probe.head.chunks(self.row_bytes()).all(is_row);
-        self.other_form(probe).is_some()
+        self.wrong_version_problem(probe).is_some()
             || (probe.name.ends_with(".bin") && (is_named || is_sized) && has_rows)
     }
 

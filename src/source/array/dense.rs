@@ -39,7 +39,8 @@ impl Array {
             };
             std::mem::swap(height, width);
         }
-        // Only a flat row takes another's shape unasked: between any others, axes may be in another order.
+        // An earlier cache's shape is inherited only if one of the two is flat: otherwise their
+        // axes may be in different orders.
         let earlier = like.map(|like| &like.shape).filter(|shape| shape.len().min(own.len()) <= 1);
         let shape = options.shape.as_ref().or(earlier).unwrap_or(&own);
         if elements(shape) != elements(&own) {
@@ -122,7 +123,7 @@ pub(super) fn read(recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<
     elements.finish()
 }
 
-/// Converts rows to the column's type, leaving out each that `bad_row` is told about.
+/// Converts rows to the column's type. Those that do not fit go to `bad_row`, and are left out.
 fn convert_rows(
     from: DType,
     rows: Buffer<'static>,
@@ -132,25 +133,31 @@ fn convert_rows(
     if from == column.dtype {
         return Ok(rows.into());
     }
-    let (narrow, wide) = (column.item_elements() * from.size(), column.item_bytes());
-    let count = rows.len() / narrow;
-    let mut converted = Buffer::zeroed(count * wide)?;
+    let (from_row_bytes, to_row_bytes) =
+        (column.item_elements() * from.size(), column.item_bytes());
+    let count = rows.len() / from_row_bytes;
+    let mut converted = Buffer::zeroed(count * to_row_bytes)?;
     let (mut next, mut kept) = (0, 0);
     while next < count {
-        let target = &mut converted.to_mut()[kept * wide..][..(count - next) * wide];
-        let good =
-            match convert(from, &rows[next * narrow..], column.dtype, target, Rounding::FloatsOnly)
-            {
-                Ok(()) => count - next,
-                Err(misfit) => {
-                    let good = misfit.at / column.item_elements();
-                    bad_row(next + good, format!("{misfit}; choose another --dtype"))?;
-                    good
-                }
-            };
+        let target =
+            &mut converted.to_mut()[kept * to_row_bytes..][..(count - next) * to_row_bytes];
+        let good = match convert(
+            from,
+            &rows[next * from_row_bytes..],
+            column.dtype,
+            target,
+            Rounding::FloatsOnly,
+        ) {
+            Ok(()) => count - next,
+            Err(misfit) => {
+                let good = misfit.at / column.item_elements();
+                bad_row(next + good, format!("{misfit}; choose another --dtype"))?;
+                good
+            }
+        };
         (next, kept) = (next + good + 1, kept + good);
     }
-    Ok(arrow_buffer::Buffer::from(converted).slice_with_length(0, kept * wide))
+    Ok(arrow_buffer::Buffer::from(converted).slice_with_length(0, kept * to_row_bytes))
 }
 
 /// Swaps the last two axes.

@@ -16,7 +16,7 @@ const MAX_ROW_BYTES: u64 = 1 << 30;
 const FORTRAN_BATCH_BYTES: usize = 32 << 20;
 const MAX_COMPRESSED_FORTRAN_BYTES: u64 = 512 << 20;
 
-/// What a header says of the array that follows it.
+/// The fields of an array's header.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Array {
     pub(super) dtype: DType,
@@ -145,22 +145,22 @@ impl<'a> Elements<'a> {
         Ok(rows)
     }
 
-    /// In the file, each element's values for all rows lie together.
+    /// Reads from Fortran order, in which each element's values for all rows are contiguous.
     fn read_fortran(&mut self, rows: &mut [u8]) -> io::Result<()> {
         let Self { array, stream, next, .. } = self;
         let (size, row_bytes) = (array.dtype.size(), array.row_bytes());
         let mut run = vec![0; rows.len() / row_bytes * size];
         let (before, all) = (*next * size as u64, array.rows * size as u64);
         for element in 0..row_bytes / size {
-            let (mut place, mut rest) = (0, element);
+            let (mut index, mut rest) = (0, element);
             for &length in &array.shape {
-                (place, rest) = (place * length + rest % length, rest / length);
+                (index, rest) = (index * length + rest % length, rest / length);
             }
             stream.skip(before)?;
             stream.reader().read_exact(&mut run)?;
             stream.skip(all - before - run.len() as u64)?;
             for (row, value) in rows.chunks_exact_mut(row_bytes).zip(run.chunks_exact(size)) {
-                row[place * size..][..size].copy_from_slice(value);
+                row[index * size..][..size].copy_from_slice(value);
             }
         }
         Ok(())

@@ -10,7 +10,7 @@ use crate::source::{Format, Input, Probe, Recipe, Request, Sink, SourceFile, Spa
 
 pub(super) struct Idx;
 
-/// The element type and the number of axes that a file's first four bytes give.
+/// The element type and the number of axes, from a file's first four bytes.
 fn magic(head: &[u8]) -> Option<(DType, usize)> {
     let &[0, 0, code, axes @ 1..=17, ..] = head else { return None };
     let dtype = match code {

@@ -18,7 +18,7 @@ pub(super) const FORMATS: &[&dyn Format] = &[
     &Typed(&npz::Npz),
     &tokens::Tokens,
     // A row of CIFAR can begin with the bytes that IDX does.
-    &Typed(&cifar::TEN),
-    &Typed(&cifar::HUNDRED),
+    &Typed(&cifar::CIFAR10),
+    &Typed(&cifar::CIFAR100),
     &idx::Idx,
 ];

@@ -37,7 +37,7 @@ impl Format for Npy {
     }
 
     fn read(&self, recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<()> {
-        // Only a table, as an array of strings is, has settings.
+        // An array of strings was surveyed as a table, and only tables have settings.
         match recipe.settings.is_null() {
             true => dense::read(recipe, span, sink),
             false => Typed(&Npz).read(recipe, span, sink),

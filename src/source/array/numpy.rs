@@ -16,8 +16,8 @@ const MAX_NAMES_BYTES: u64 = 256 << 20;
 /// An array and its name, or why it cannot be read.
 pub(super) type Member = (String, Result<Array, String>);
 
-/// What follows a key in the header, which is a Python dict.
-fn after<'a>(header: &'a str, key: &str) -> Option<&'a str> {
+/// The text after a key in the header, which is a Python dict.
+fn value_of<'a>(header: &'a str, key: &str) -> Option<&'a str> {
     let (_, rest) = header.split_once(key)?;
     Some(rest.strip_prefix(['\'', '"'])?.trim_start().strip_prefix(':')?.trim_start())
 }
@@ -43,7 +43,7 @@ fn element(descr: &str) -> Result<Array, String> {
         "f4" => DType::F32,
         "f8" => DType::F64,
         other => {
-            let (what, way_out) = match other.as_bytes().first() {
+            let (what, hint) = match other.as_bytes().first() {
                 Some(b'O') => (
                     "pickled Python objects, which are unsafe to load",
                     "save it with a numeric dtype",
@@ -57,7 +57,7 @@ fn element(descr: &str) -> Result<Array, String> {
                 }
                 _ => ("a type that no column has", "convert it to a bool, integer or float dtype"),
             };
-            return Err(format!("it holds {what} ({name:.20}); {way_out}"));
+            return Err(format!("it holds {what} ({name:.20}); {hint}"));
         }
     };
     let (big_endian, is_string) = (name.starts_with('>'), length.is_some());
@@ -83,11 +83,12 @@ pub(super) fn header(file: &SourceFile, at: &Location, input: &mut dyn Read) -> 
     }
     let text = String::from_utf8_lossy(&read(len)?).into_owned();
     let damaged = || wrong("its header is damaged: it needs a descr, a fortran_order and a shape");
-    let element = element(after(&text, "descr").ok_or_else(damaged)?).map_err(|it| wrong(&it))?;
-    let order = after(&text, "fortran_order")
+    let element =
+        element(value_of(&text, "descr").ok_or_else(damaged)?).map_err(|it| wrong(&it))?;
+    let order = value_of(&text, "fortran_order")
         .filter(|it| it.starts_with("True") || it.starts_with("False"));
     let fortran = order.ok_or_else(damaged)?.starts_with("True");
-    let sizes = after(&text, "shape")
+    let sizes = value_of(&text, "shape")
         .and_then(|it| it.strip_prefix('(')?.split_once(')'))
         .ok_or_else(damaged)?
         .0;

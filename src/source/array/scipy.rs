@@ -10,7 +10,7 @@ use crate::source::table::{Chunk, Field, Holds, Level, Take, Values};
 use crate::source::{BATCH_BYTES, SourceFile};
 use crate::value::{Buffer, Rounding, convert_all};
 
-/// CSC and COO are put in the order of their rows in memory, at up to 40 bytes a value.
+/// CSC and COO are sorted by row in memory, at up to 40 bytes a value.
 const MAX_UNORDERED_VALUES: u64 = 1 << 26;
 const MAX_BATCH_ROWS: u64 = 1 << 16;
 /// What a stored value takes, at most, with its index.
@@ -31,7 +31,7 @@ pub(super) struct Matrix {
     order: Order,
 }
 
-fn contradictory(file: &SourceFile) -> Error {
+fn inconsistent(file: &SourceFile) -> Error {
     file.unreadable(std::io::Error::other("the arrays of its sparse matrix do not fit together"))
 }
 
@@ -46,10 +46,10 @@ fn integers(
     if array.dtype == to {
         return Ok(found);
     }
-    convert_all(array.dtype, &found, to, Rounding::FloatsOnly)?.map_err(|_| contradictory(file))
+    convert_all(array.dtype, &found, to, Rounding::FloatsOnly)?.map_err(|_| inconsistent(file))
 }
 
-fn whole(file: &SourceFile, array: &Array, to: DType) -> Result<Buffer<'static>> {
+fn read_all(file: &SourceFile, array: &Array, to: DType) -> Result<Buffer<'static>> {
     let mut elements = Elements::open(file, array, 0)?;
     let all = integers(file, (array, &mut elements), array.rows as usize, to)?;
     elements.finish().map(|()| all)
@@ -61,7 +61,7 @@ impl Matrix {
         let array = |name: &str| match members.iter().find(|member| member.0 == name) {
             Some((_, Ok(array))) if array.shape.is_empty() || name == "format" => Ok(array.clone()),
             Some((_, Err(why))) => Err(file.at().field(name).error(why)),
-            _ => Err(contradictory(file)),
+            _ => Err(inconsistent(file)),
         };
         let (Ok(format @ Array { is_string: true, rows: 1, .. }), Ok(shape)) =
             (array("format"), array("shape"))
@@ -76,7 +76,7 @@ impl Matrix {
         if shape.rows != 2 {
             return refuse(format!("a sparse array of {} dimensions", shape.rows));
         }
-        let (shape, data) = (whole(file, &shape, DType::U64)?, array("data"));
+        let (shape, data) = (read_all(file, &shape, DType::U64)?, array("data"));
         let (rows, width) = (shape.cast::<u64>()[0], shape.cast::<u64>()[1]);
         let order = match &numpy::names(file, &format)?.concat()[..] {
             "csr" => Order::Csr { indptr: array("indptr")?, indices: array("indices")? },
@@ -94,14 +94,14 @@ impl Matrix {
             }
             Order::Coo { row, col } => (row.rows, col.rows) == (data.rows, data.rows),
         };
-        let held = match &order {
+        let in_memory = match &order {
             Order::Csr { .. } => 0,
             Order::Csc { .. } => data.rows.max(rows).max(width),
             Order::Coo { .. } => data.rows.max(rows),
         };
         if !fits {
-            return Err(contradictory(file));
-        } else if held > MAX_UNORDERED_VALUES {
+            return Err(inconsistent(file));
+        } else if in_memory > MAX_UNORDERED_VALUES {
             return refuse(format!(
                 "not CSR, and past the limit of {MAX_UNORDERED_VALUES} values or rows for that"
             ));
@@ -117,26 +117,26 @@ impl Matrix {
         let (rows, columns) = match &self.order {
             Order::Csr { indptr, indices } => return self.read_csr(file, indptr, indices, take),
             Order::Coo { row, col } => {
-                (whole(file, row, DType::U32)?, whole(file, col, DType::I32)?)
+                (read_all(file, row, DType::U32)?, read_all(file, col, DType::I32)?)
             }
             Order::Csc { indptr, indices } => {
-                let ends = whole(file, indptr, DType::U32)?;
+                let ends = read_all(file, indptr, DType::U32)?;
                 let ends = ends.cast::<u32>();
                 if !ends.is_sorted() || (ends[0], ends[self.width]) != (0, self.data.rows as u32) {
-                    return Err(contradictory(file));
+                    return Err(inconsistent(file));
                 }
                 let mut columns = Buffer::zeroed(self.data.rows as usize * size_of::<i32>())?;
                 for (column, ends) in (0..).zip(ends.windows(2)) {
                     columns.cast_mut::<i32>()[ends[0] as usize..ends[1] as usize].fill(column);
                 }
-                (whole(file, indices, DType::U32)?, columns)
+                (read_all(file, indices, DType::U32)?, columns)
             }
         };
         let (rows, columns) = (rows.cast::<u32>(), columns.cast::<i32>());
         if rows.iter().any(|&row| u64::from(row) >= self.rows) {
-            return Err(contradictory(file));
+            return Err(inconsistent(file));
         }
-        let (data, size) = (whole(file, &self.data, self.data.dtype)?, self.data.dtype.size());
+        let (data, size) = (read_all(file, &self.data, self.data.dtype)?, self.data.dtype.size());
         let mut order = Vec::from_iter(0..rows.len() as u32);
         order.sort_by_key(|&entry| rows[entry as usize]);
         let (mut next_row, mut end, mut left) = (0, 0, &order[..]);
@@ -169,9 +169,9 @@ impl Matrix {
         indices: &Array,
         take: &mut Take<'_>,
     ) -> Result<()> {
-        let [ends, places, data] =
+        let [ends, columns, data] =
             [indptr, indices, &self.data].map(|it| Elements::open(file, it, 0));
-        let (mut ends, mut places, mut data) = (ends?, places?, data?);
+        let (mut ends, mut columns, mut data) = (ends?, columns?, data?);
         self.batches(
             file,
             take,
@@ -179,14 +179,14 @@ impl Matrix {
                 Ok(integers(file, (indptr, &mut ends), count, DType::I64)?.cast().to_vec())
             },
             &mut |count| {
-                Ok((data.rows(count)?, integers(file, (indices, &mut places), count, DType::I32)?))
+                Ok((data.rows(count)?, integers(file, (indices, &mut columns), count, DType::I32)?))
             },
         )?;
-        [ends, places, data].into_iter().try_for_each(Elements::finish)
+        [ends, columns, data].into_iter().try_for_each(Elements::finish)
     }
 
-    /// Cuts batches from CSR arrays. `ends` gives the next of `indptr`, and `entries` the next
-    /// values and indices.
+    /// Splits CSR arrays into batches. `ends` reads the next values of `indptr`, and `entries` the
+    /// next values and indices.
     fn batches(
         &self,
         file: &SourceFile,
@@ -201,11 +201,11 @@ impl Matrix {
                 let is_within =
                     known.is_sorted() && known[known.len() - 1] as u64 <= self.data.rows;
                 if !is_within || (first == 0 && known[0] != 0) {
-                    return Err(contradictory(file));
+                    return Err(inconsistent(file));
                 }
             }
-            let room = known[0] + (BATCH_BYTES / ENTRY_BYTES) as i64;
-            let rows = (known.partition_point(|&end| end <= room) - 1).max(1);
+            let limit = known[0] + (BATCH_BYTES / ENTRY_BYTES) as i64;
+            let rows = (known.partition_point(|&end| end <= limit) - 1).max(1);
             let offsets = Vec::from_iter(known[..=rows].iter().map(|end| end - known[0]));
             let (data, indices) = entries(offsets[rows] as usize)?;
             let mut values =
@@ -220,6 +220,6 @@ impl Matrix {
             known.drain(..rows);
             first += rows as u64;
         }
-        if known[0] as u64 == self.data.rows { Ok(()) } else { Err(contradictory(file)) }
+        if known[0] as u64 == self.data.rows { Ok(()) } else { Err(inconsistent(file)) }
     }
 }

@@ -12,7 +12,7 @@ const LLM_C_HEADER_BYTES: u64 = 1024;
 
 pub(super) struct Tokens;
 
-/// The type and the number of tokens that llm.c's header gives, after its magic and version.
+/// The type and the number of tokens, from llm.c's header.
 fn llm_c(head: &[u8]) -> Option<(DType, u64)> {
     let words = head.as_chunks().0.first_chunk::<3>()?.map(u32::from_le_bytes);
     match words {
@@ -78,7 +78,7 @@ impl Format for Tokens {
         llm_c(&probe.head).is_some()
     }
 
-    /// Any bytes read as tokens, so the usual companions must be known by name.
+    /// Any bytes can be read as tokens, so the usual companion files are excluded by extension.
     fn wants(&self, file: &SourceFile) -> bool {
         let others = ["idx", "json", "pkl", "txt", "py", "md", "yaml", "yml", "csv", "model"];
         !file.name().rsplit_once('.').is_some_and(|(_, extension)| others.contains(&extension))

@@ -1,4 +1,4 @@
-//! Image files, each a row, whose folders are their classes.
+//! A folder of image files. Each file is a row, and its folder is its class.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::rows::{MAX_ROW_BYTES, Row, Rows};
-use super::storing::Storing;
-use super::{OPTIONS, chosen, is_image_extension, text_column};
+use super::storing::ImageEncoding;
+use super::{OPTIONS, chosen_columns, is_image_extension, text_column};
 use crate::decode;
 use crate::error::{Error, Result};
 use crate::schema::Column;
@@ -19,7 +19,7 @@ use crate::source::{
 };
 
 /// Opening a file takes about as long as copying this many bytes.
-const OPENING_BYTES: u64 = 4 << 10;
+const OPEN_COST_BYTES: u64 = 4 << 10;
 /// What [`decode::is_image`] needs.
 pub(super) const HEAD_BYTES: u64 = 32;
 
@@ -29,7 +29,7 @@ fn has_image_name(name: &str) -> bool {
     name.rsplit_once('.').is_some_and(|(_, extension)| is_image_extension(extension))
 }
 
-/// A file's first bytes, and the rest if those are an image's and `whole` is set.
+/// A file's first bytes, and the rest too if `whole` is set and they begin an image.
 fn read_image(file: &SourceFile, whole: bool) -> Result<Vec<u8>> {
     let (mut input, mut bytes) = (file.open()?, Vec::new());
     let unreadable = |error| file.unreadable(error);
@@ -47,8 +47,8 @@ fn read_image(file: &SourceFile, whole: bool) -> Result<Vec<u8>> {
 }
 
 /// The span that is one image file.
-pub(super) fn span_of(file: &SourceFile, storing: Storing) -> Span {
-    let bytes = file.size.saturating_add(OPENING_BYTES).saturating_mul(storing.weight());
+pub(super) fn span_of(file: &SourceFile, storing: ImageEncoding) -> Span {
+    let bytes = file.size.saturating_add(OPEN_COST_BYTES).saturating_mul(storing.weight());
     Span { bytes, rows: Some(1), ..Span::whole(file) }
 }
 
@@ -68,34 +68,35 @@ pub(super) fn row_of(
     Row::new(file.at(), columns, |it| image.take_if(|_| is_data(it)).map_or_else(|| cell(it), Ok))
 }
 
-/// Text for a name, which keeps apart names that are not UTF-8.
-fn spelt(name: &OsStr) -> String {
+/// A name as text. One that is not UTF-8 is escaped, so that different names stay different.
+fn to_text(name: &OsStr) -> String {
     name.to_str().map_or_else(|| name.as_encoded_bytes().escape_ascii().to_string(), Into::into)
 }
 
 /// The name of the folder that is `levels` above a file.
 fn folder_name(file: &SourceFile, levels: usize) -> Option<String> {
-    file.path.ancestors().nth(levels)?.file_name().map(spelt)
+    file.path.ancestors().nth(levels)?.file_name().map(to_text)
 }
 
-/// For each file, the name of its folder in some sense, if it has such a folder.
+/// For each file, the name of one of its ancestor folders, if it has such a folder.
 type Names = Vec<Option<String>>;
 
-fn vary(names: &Names) -> bool {
+fn differ(names: &Names) -> bool {
     let mut names = names.iter().flatten();
     names.next().is_some_and(|first| names.any(|name| name != first))
 }
 
-/// If several folders were given, or their files: the nearest names that tell those apart.
+/// If several folders (or their files) were given: the nearest ancestors' names that differ.
 fn given_names(files: &[SourceFile]) -> Option<Names> {
     let given = |at: usize| files[at].path.ancestors().nth(files[at].depth.max(1));
     (1..files.len()).find(|&at| given(at) != given(0))?;
     let names = |up| Names::from_iter(files.iter().map(|it| folder_name(it, it.depth.max(1) + up)));
-    (0..).map(names).take_while(|names| !names.contains(&None)).find(vary)
+    (0..).map(names).take_while(|names| !names.contains(&None)).find(differ)
 }
 
-/// Each file's class, if there are classes: its folder just below the one that was given. Where
-/// most have no such folder, or all have the same, the class folders themselves may have been given.
+/// Each file's class, if there are classes: its folder just below the one that was given. If most
+/// files have no such folder, or all have the same, the class folders themselves may have been
+/// given.
 fn class_names(request: &Request<'_>, warnings: &mut Vec<String>) -> Option<Names> {
     let files = request.files;
     let nested = files.iter().filter(|file| file.depth > 1).count();
@@ -108,7 +109,7 @@ fn class_names(request: &Request<'_>, warnings: &mut Vec<String>) -> Option<Name
     let is_known = own.iter().flatten().all(|name| earlier.contains_key(&name[..]));
     match given_names(files) {
         _ if is_known && (is_deep || nested == 0) => Some(own),
-        Some(_) if is_deep && vary(&own) => {
+        Some(_) if is_deep && differ(&own) => {
             warnings.push(
                 "several folders were given, and their subfolders were read as the classes; if the \
                  folders themselves are, give the one that holds them"
@@ -120,7 +121,7 @@ fn class_names(request: &Request<'_>, warnings: &mut Vec<String>) -> Option<Name
     }
 }
 
-fn doubts(classes: &[String]) -> Option<String> {
+fn class_name_warning(classes: &[String]) -> Option<String> {
     let splits = Vec::from_iter(classes.iter().filter(|it| paths::is_split(&it.to_lowercase())));
     if !splits.is_empty() {
         return Some(format!(
@@ -138,7 +139,7 @@ fn doubts(classes: &[String]) -> Option<String> {
     ))
 }
 
-/// Adds the column `label`, and gives each file's id there, or `None` if it is in no class.
+/// Adds the column `label`, and returns each file's class id, or `None` if it is in no class.
 fn classify(
     survey: &mut Survey,
     request: &Request<'_>,
@@ -147,16 +148,16 @@ fn classify(
     let strays = names.iter().filter(|name| name.is_none()).count();
     if let Some(first) = names.iter().position(Option::is_none).map(|at| &request.files[at]) {
         let problem = format!("{strays} of the {} images are in no class folder", names.len());
-        let way_out = "--drop label takes every image, with no classes";
+        let hint = "--drop label takes every image, with no classes";
         if strays * 2 > names.len() {
-            return Err(first.at().error(format!("{problem}, like this one; {way_out}")));
+            return Err(first.at().error(format!("{problem}, like this one; {hint}")));
         }
         let path = first.path.display();
-        survey.warnings.push(format!("{problem} and were left out, such as {path}; {way_out}"));
+        survey.warnings.push(format!("{problem} and were left out, such as {path}; {hint}"));
     }
     let found = BTreeSet::from_iter(names.iter().flatten().cloned());
     let column = classes::column("label", found, request.like_column("label"));
-    survey.warnings.extend(doubts(&column.classes));
+    survey.warnings.extend(class_name_warning(&column.classes));
     let ids = classes::ids(&column);
     let ids = names.iter().map(|name| name.as_deref().map(|name| ids[name])).collect();
     survey.columns.push(column);
@@ -182,8 +183,8 @@ impl Format for Images {
     }
 
     fn survey(&self, request: &Request<'_>) -> Result<Survey> {
-        let (storing, data) = Storing::new(request)?;
-        let (mut survey, chosen) = (storing.survey(), chosen(request, &["path"])?);
+        let (storing, data) = ImageEncoding::new(request)?;
+        let (mut survey, chosen) = (storing.survey(), chosen_columns(request, &["path"])?);
         survey.columns.extend(chosen.contains(&"data").then_some(data));
         let names = chosen.contains(&"label").then(|| class_names(request, &mut survey.warnings));
         let ids = match names.flatten() {
@@ -206,8 +207,8 @@ impl Format for Images {
                 return Ok(id.to_le_bytes().into());
             }
             let above = file.path.iter().count().saturating_sub(file.depth.max(1));
-            Ok(spelt(PathBuf::from_iter(file.path.iter().skip(above)).as_os_str()).into())
+            Ok(to_text(PathBuf::from_iter(file.path.iter().skip(above)).as_os_str()).into())
         };
-        Rows::new(recipe, sink)?.only(row_of(file, &recipe.columns, cell))
+        Rows::new(recipe, sink)?.write_one(row_of(file, &recipe.columns, cell))
     }
 }

@@ -1,4 +1,4 @@
-//! MXNet's labels: any count of numbers for each image, which may spell out boxes.
+//! MXNet's labels: any number of values for each image, which may encode bounding boxes.
 
 use crate::schema::{Column, DType, Kind};
 use crate::source::{Request, Survey};
@@ -6,17 +6,17 @@ use crate::value::{Rounding, convert_all};
 
 /// The most labels that one image may have.
 pub(super) const MAX_LABELS: usize = 1 << 20;
-/// The column for what a detection label has between its two lengths and its objects.
+/// The column for the values of a detection label's header after its two lengths.
 const HEADER: &str = "label_header";
 
-/// The lengths that begin a detection label: of its header, and of each object after that.
+/// The two lengths that begin a detection label: of its header, and of each object after that.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Boxes {
+struct DetectionLayout {
     header: usize,
     width: usize,
 }
 
-impl Boxes {
+impl DetectionLayout {
     fn of(labels: &[f64]) -> Option<Self> {
         let length = |at: usize, least: f64| {
             let fits = |it: &&f64| it.fract() == 0.0 && (least..MAX_LABELS as f64).contains(it);
@@ -27,18 +27,18 @@ impl Boxes {
     }
 }
 
-/// What some images' labels have in common.
+/// A summary of some images' labels.
 #[derive(Clone, Copy)]
-pub(super) struct Seen {
+pub(super) struct LabelSummary {
     fewest: usize,
     most: usize,
     are_whole: bool,
     /// The greatest magnitude.
     largest: f64,
-    boxes: Option<Boxes>,
+    boxes: Option<DetectionLayout>,
 }
 
-impl Seen {
+impl LabelSummary {
     pub(super) fn of(labels: &[f64]) -> Self {
         let largest = labels.iter().fold(0.0, |largest, label| label.abs().max(largest));
         Self {
@@ -46,11 +46,11 @@ impl Seen {
             most: labels.len(),
             are_whole: labels.iter().all(|label| label.fract() == 0.0) && largest < i64::MAX as f64,
             largest,
-            boxes: Boxes::of(labels),
+            boxes: DetectionLayout::of(labels),
         }
     }
 
-    pub(super) fn add_to(self, seen: &mut Option<Self>) {
+    pub(super) fn merge_into(self, seen: &mut Option<Self>) {
         let other = seen.unwrap_or(self);
         *seen = Some(Self {
             fewest: self.fewest.min(other.fewest),
@@ -61,16 +61,17 @@ impl Seen {
         });
     }
 
-    /// The largest label, if they are whole numbers and f32 has gaps between those of that size.
+    /// The largest label, if all are whole numbers and it is past the range that f32 holds exactly.
     pub(super) fn too_large_for_f32(self) -> Option<f64> {
         Some(self.largest)
             .filter(|&it| self.are_whole && it >= f64::from(1 << f32::MANTISSA_DIGITS))
     }
 }
 
-/// Adds the columns that hold labels like those seen.
-pub(super) fn add_columns(survey: &mut Survey, seen: Option<Seen>, request: &Request<'_>) {
-    let Seen { fewest, most, are_whole, boxes, .. } = seen.unwrap_or(Seen::of(&[0.0]));
+/// Adds the columns that can hold the labels that were seen.
+pub(super) fn add_columns(survey: &mut Survey, seen: Option<LabelSummary>, request: &Request<'_>) {
+    let LabelSummary { fewest, most, are_whole, boxes, .. } =
+        seen.unwrap_or(LabelSummary::of(&[0.0]));
     let options = request.options;
     let shape = if request.as_labels { &options.shape } else { &options.label_shape };
     let like =
@@ -111,9 +112,9 @@ pub(super) fn add_columns(survey: &mut Survey, seen: Option<Seen>, request: &Req
 /// One image's cell in a column that [`add_columns`] made.
 pub(super) fn cell(column: &Column, labels: &[f64]) -> Result<Vec<u8>, String> {
     let (count, wanted) = (labels.len(), column.item_elements());
-    let boxes = |fits: &dyn Fn(&Boxes) -> bool| {
+    let boxes = |fits: &dyn Fn(&DetectionLayout) -> bool| {
         let problem = "its labels are not laid out as the other images' detection labels are";
-        Boxes::of(labels).filter(fits).ok_or(problem)
+        DetectionLayout::of(labels).filter(fits).ok_or(problem)
     };
     let labels = match column.kind {
         _ if column.name == HEADER => &labels[2..boxes(&|it| it.header == wanted + 2)?.header],

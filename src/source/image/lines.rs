@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::source::text::records::Text;
 use crate::source::{IngestOptions, SourceFile};
 
-/// Gives `take` each line that is not blank, trimmed, with its number.
+/// Calls `take` with the number and the trimmed text of each line that is not blank.
 pub(super) fn each_line(
     file: &SourceFile,
     options: &IngestOptions,

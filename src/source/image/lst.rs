@@ -5,17 +5,17 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::labels::{self, MAX_LABELS, Seen};
+use super::labels::{self, LabelSummary, MAX_LABELS};
 use super::lines::each_line;
 use super::rows::{Row, Rows};
-use super::storing::Storing;
-use super::{chosen, folder, text_column};
+use super::storing::ImageEncoding;
+use super::{chosen_columns, folder, text_column};
 use crate::error::{Error, Result};
 use crate::schema::{Column, DType};
-use crate::source::text::{NOT_UTF8, shown};
+use crate::source::text::{NOT_UTF8, preview};
 use crate::source::{Format, OnError, Probe, Recipe, Request, Sink, SourceFile, Span, Survey};
 
-const WAY_OUT: &str = "mend it, or leave such lines out with --on-error skip";
+const FIX_OR_SKIP: &str = "mend it, or leave such lines out with --on-error skip";
 
 pub(super) struct Lst;
 
@@ -26,7 +26,7 @@ struct Entry<'a> {
     path: &'a str,
 }
 
-/// What a span is.
+/// What a span holds.
 #[derive(Serialize, Deserialize)]
 enum Detail {
     /// A whole list, whose images are not wanted.
@@ -40,17 +40,17 @@ enum Detail {
 impl<'a> Entry<'a> {
     fn parse(line: &'a [u8]) -> Result<Self, String> {
         let text = str::from_utf8(line).map_err(|_| NOT_UTF8)?;
-        let misshapen = || {
-            let line = shown(line);
+        let malformed = || {
+            let line = preview(line);
             format!(
-                "expected an id, labels and a path with tabs between them, found {line}; {WAY_OUT}"
+                "expected an id, labels and a path with tabs between them, found {line}; {FIX_OR_SKIP}"
             )
         };
         let (mut numbers, path) = split(text);
-        let id = numbers.next().and_then(id).ok_or_else(misshapen)?;
+        let id = numbers.next().and_then(id).ok_or_else(malformed)?;
         let labels = numbers.take(MAX_LABELS + 1).map(label).collect::<Result<Vec<_>, _>>()?;
         match labels.len() {
-            0 => Err(misshapen()),
+            0 => Err(malformed()),
             1..=MAX_LABELS => Ok(Self { id, labels, path }),
             _ => Err(format!("it has more than {MAX_LABELS} labels")),
         }
@@ -79,7 +79,7 @@ impl<'a> Entry<'a> {
 /// number, or else is the last.
 fn split(text: &str) -> (Box<dyn Iterator<Item = &str> + '_>, &str) {
     if let Some((numbers, path)) = text.rsplit_once('\t') {
-        return (Box::new(numbers.split('\t').map(bare)), bare(path));
+        return (Box::new(numbers.split('\t').map(unquoted)), unquoted(path));
     }
     let mut path = text;
     while let Some((word, after)) = path.split_once(' ')
@@ -91,7 +91,7 @@ fn split(text: &str) -> (Box<dyn Iterator<Item = &str> + '_>, &str) {
 }
 
 /// A field without the spaces or quotes that a spreadsheet puts round it.
-fn bare(field: &str) -> &str {
+fn unquoted(field: &str) -> &str {
     let field = field.trim();
     field.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(field)
 }
@@ -103,15 +103,18 @@ fn id(text: &str) -> Option<u64> {
 }
 
 fn label(text: &str) -> Result<f64, String> {
-    let shown = || shown(text.as_bytes());
+    let preview = || preview(text.as_bytes());
     match text.parse::<f64>() {
         Ok(label) if label.is_finite() && label.abs() >= (1u64 << f64::MANTISSA_DIGITS) as f64 => {
-            Err(format!("the label {} is too large to be read exactly; the limit is 2^53", shown()))
+            Err(format!(
+                "the label {} is too large to be read exactly; the limit is 2^53",
+                preview()
+            ))
         }
         Ok(label) => Ok(label),
-        Err(_) if text.is_empty() => Err(format!("a field is empty; {WAY_OUT}")),
+        Err(_) if text.is_empty() => Err(format!("a field is empty; {FIX_OR_SKIP}")),
         Err(_) => {
-            Err(format!("the label {} is not a number such as 3 or 0.25; {WAY_OUT}", shown()))
+            Err(format!("the label {} is not a number such as 3 or 0.25; {FIX_OR_SKIP}", preview()))
         }
     }
 }
@@ -134,8 +137,8 @@ impl Format for Lst {
     }
 
     fn survey(&self, request: &Request<'_>) -> Result<Survey> {
-        let ((storing, data), options) = (Storing::new(request)?, request.options);
-        let (mut survey, chosen) = (storing.survey(), chosen(request, &["id", "path"])?);
+        let ((storing, data), options) = (ImageEncoding::new(request)?, request.options);
+        let (mut survey, chosen) = (storing.survey(), chosen_columns(request, &["id", "path"])?);
         let (has_images, mut seen) = (chosen.contains(&"data"), None);
         for list in request.files {
             let root = options.root.as_deref().or(list.path.parent()).unwrap_or(&list.path);
@@ -143,7 +146,7 @@ impl Format for Lst {
             each_line(list, options, |number, line| {
                 let image = Entry::parse(line).and_then(|entry| {
                     let image = has_images.then(|| entry.image(root)).transpose()?;
-                    Seen::of(&entry.labels).add_to(&mut seen);
+                    LabelSummary::of(&entry.labels).merge_into(&mut seen);
                     Ok(image)
                 });
                 rows += 1;
@@ -185,10 +188,10 @@ impl Format for Lst {
     fn read(&self, recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<()> {
         let (file, columns, mut rows) = (&span.file, &recipe.columns, Rows::new(recipe, sink)?);
         match span.detail()? {
-            Detail::Bad(line, problem) => rows.only(Err(file.at().line(line).error(problem))),
+            Detail::Bad(line, problem) => rows.write_one(Err(file.at().line(line).error(problem))),
             Detail::Image(line) => {
                 let entry = Entry::parse(line.as_bytes()).map_err(Error::usage)?;
-                rows.only(folder::row_of(file, columns, |column| entry.cell(column)))
+                rows.write_one(folder::row_of(file, columns, |column| entry.cell(column)))
             }
             Detail::List => {
                 let mut bytes = 0;

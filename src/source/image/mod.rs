@@ -11,7 +11,7 @@ mod stream;
 mod webdataset;
 
 pub(super) use self::rows::join;
-pub(super) use self::storing::{DECODED_WEIGHT, Storing};
+pub(super) use self::storing::{DECODED_WEIGHT, ImageEncoding};
 use super::{Format, Request, fields};
 use crate::error::Result;
 use crate::schema::{Column, DType, Kind};
@@ -22,8 +22,8 @@ pub(super) const FORMATS: &[&dyn Format] =
 
 const OPTIONS: &[&str] = &["decode", "resize", "exif", "shape", "layout", "keep", "drop"];
 
-/// Whether a name with this extension, in lower case, promises an image. One of a format that
-/// cannot be decoded should be reported, and not passed over.
+/// Whether this extension, in lower case, is an image's. Formats that cannot be decoded are
+/// included, so that their files are reported and not silently skipped.
 fn is_image_extension(extension: &str) -> bool {
     [
         "jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm",
@@ -34,7 +34,7 @@ fn is_image_extension(extension: &str) -> bool {
 
 /// The fields that become columns: `data` and `label` unless they are dropped, and any of `extra`
 /// that are kept, now or in the earlier cache.
-fn chosen(request: &Request<'_>, extra: &[&'static str]) -> Result<Vec<&'static str>> {
+fn chosen_columns(request: &Request<'_>, extra: &[&'static str]) -> Result<Vec<&'static str>> {
     if request.as_labels {
         return Ok(vec!["label"]);
     }

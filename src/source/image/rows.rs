@@ -1,8 +1,8 @@
-//! From single rows to record batches, with their images checked or decoded on the way.
+//! Collects rows into record batches, and checks or decodes their images on the way.
 
 use rayon::prelude::*;
 
-use super::storing::Storing;
+use super::storing::ImageEncoding;
 use crate::decode;
 use crate::error::{Location, Result};
 use crate::schema::{Column, Kind};
@@ -13,10 +13,10 @@ use crate::value::arrow::{Parts, record_batch};
 pub(super) const MAX_ROW_BYTES: u64 = 1 << 30;
 /// Enough decoded photographs to share between many threads.
 const DECODED_BATCH_BYTES: usize = 32 << 20;
-/// About what a waiting row takes, besides its values.
-const ROW_BYTES: usize = 256;
+/// About the overhead of a pending row, besides its values.
+const ROW_OVERHEAD_BYTES: usize = 256;
 
-/// One row as a source has it.
+/// One row in its source's form.
 pub(super) struct Row {
     pub(super) at: Location,
     /// Each column's little-endian values, or `None` for a null. An image is still a file.
@@ -37,57 +37,59 @@ impl Row {
     }
 }
 
-/// Takes the rows of one span in order.
+/// Takes the rows of one span in order, and writes them to the sink in batches.
 pub(super) struct Rows<'a> {
     columns: &'a [Column],
-    storing: Storing,
-    /// The place of the column that `storing` applies to. Other images are stored as they are.
+    storing: ImageEncoding,
+    /// The index of the column that `storing` applies to. Other images are stored as they are.
     data: Option<usize>,
     sink: &'a mut dyn Sink,
-    waiting: Vec<Result<Row>>,
-    waiting_bytes: usize,
-    handed_on: u64,
+    pending: Vec<Result<Row>>,
+    pending_bytes: usize,
+    rows_flushed: u64,
 }
 
 impl<'a> Rows<'a> {
     pub(super) fn new(recipe: &'a Recipe, sink: &'a mut dyn Sink) -> Result<Self> {
-        let (columns, storing, waiting) = (&recipe.columns[..], recipe.settings()?, Vec::new());
+        let (columns, storing, pending) = (&recipe.columns[..], recipe.settings()?, Vec::new());
         let is_data = |it: &Column| it.name == "data" && (it.image || it.kind == Kind::Tensor);
         let data = columns.iter().position(is_data);
-        Ok(Self { columns, storing, data, sink, waiting, waiting_bytes: 0, handed_on: 0 })
+        Ok(Self { columns, storing, data, sink, pending, pending_bytes: 0, rows_flushed: 0 })
     }
 
-    /// Takes a row, or the reason why there is none. `reached` tells how much of the span is read.
+    /// Adds a row, or the error of a bad one. `reached` gives the fraction of the span that is
+    /// read.
     pub(super) fn push(&mut self, row: Result<Row>, reached: impl FnOnce() -> f64) -> Result<()> {
         if let Ok(Row { cells, .. }) = &row {
             let image = self.data.and_then(|data| cells[data].as_deref());
-            self.waiting_bytes += cells.iter().flatten().map(Vec::len).sum::<usize>()
+            self.pending_bytes += cells.iter().flatten().map(Vec::len).sum::<usize>()
                 + image.map_or(0, |image| self.storing.growth(image));
         }
-        self.waiting_bytes += ROW_BYTES;
-        self.waiting.push(row);
+        self.pending_bytes += ROW_OVERHEAD_BYTES;
+        self.pending.push(row);
         let full = if self.storing.decodes() { DECODED_BATCH_BYTES } else { BATCH_BYTES };
-        if self.waiting_bytes >= full {
+        if self.pending_bytes >= full {
             self.flush()?;
             self.sink.reached(reached())?;
         }
         Ok(())
     }
 
-    /// Hands on a span that has one row.
-    pub(super) fn only(mut self, row: Result<Row>) -> Result<()> {
-        self.waiting.push(row);
+    /// Writes a span that has one row.
+    pub(super) fn write_one(mut self, row: Result<Row>) -> Result<()> {
+        self.pending.push(row);
         self.flush()
     }
 
-    /// Hands on the rows that wait. Idle threads help, since a compressed file is only one part.
+    /// Writes the pending rows. They are decoded in parallel, since a compressed file is only one
+    /// part.
     pub(super) fn flush(&mut self) -> Result<()> {
         let (columns, storing, data) = (self.columns, self.storing, self.data);
         let store = |row: Result<Row>| {
             let Row { at, mut cells } = row?;
-            for (place, (cell, column)) in cells.iter_mut().zip(columns).enumerate() {
+            for (index, (cell, column)) in cells.iter_mut().zip(columns).enumerate() {
                 *cell = match cell.take() {
-                    Some(file) if Some(place) == data => match storing.store(file) {
+                    Some(file) if Some(index) == data => match storing.store(file) {
                         Ok(stored) => Some(stored),
                         Err(problem) => return Err(at.error(problem)),
                     },
@@ -100,27 +102,27 @@ impl<'a> Rows<'a> {
             }
             Ok(cells)
         };
-        let stored: Vec<_> = std::mem::take(&mut self.waiting).into_par_iter().map(store).collect();
-        self.waiting_bytes = 0;
+        let stored: Vec<_> = std::mem::take(&mut self.pending).into_par_iter().map(store).collect();
+        self.pending_bytes = 0;
         let mut good = Vec::with_capacity(stored.len());
         for row in stored {
             match row {
                 Ok(cells) => good.push(cells),
-                Err(error) => self.sink.bad_row(self.handed_on, error)?,
+                Err(error) => self.sink.bad_row(self.rows_flushed, error)?,
             }
-            self.handed_on += 1;
+            self.rows_flushed += 1;
         }
         if good.is_empty() {
             return Ok(());
         }
-        let parts = columns.iter().enumerate().map(|(place, column)| {
-            join(column, good.iter_mut().map(|cells| cells[place].take()).collect())
+        let parts = columns.iter().enumerate().map(|(index, column)| {
+            join(column, good.iter_mut().map(|cells| cells[index].take()).collect())
         });
         self.sink.rows(record_batch(columns, parts)?)
     }
 }
 
-/// Lays a column's cells end to end.
+/// Concatenates a column's cells.
 pub(in crate::source) fn join(column: &Column, cells: Vec<Option<Vec<u8>>>) -> Parts {
     let (is_tensor, item) = (column.kind == Kind::Tensor, column.item_bytes());
     let nulls = cells.contains(&None).then(|| cells.iter().map(Option::is_some).collect());

@@ -17,23 +17,23 @@ pub(in crate::source) const DECODED_WEIGHT: u64 = 8;
 
 /// The settings of every image source.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(in crate::source) struct Storing {
+pub(in crate::source) struct ImageEncoding {
     decode: bool,
     resize: Option<usize>,
     exif: bool,
-    tensor: Option<Frame>,
+    tensor: Option<TensorImage>,
 }
 
-/// The image that a tensor's row holds.
+/// The size, colour and layout of the image in a tensor's row.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct Frame {
+struct TensorImage {
     height: usize,
     width: usize,
     color: Color,
     layout: Option<Layout>,
 }
 
-impl Frame {
+impl TensorImage {
     fn of(shape: &[usize], layout: Option<Layout>) -> Result<Self> {
         let color = |channels| {
             [Color::Grey, Color::Rgb, Color::Rgba].into_iter().find(|it| it.channels() == channels)
@@ -41,14 +41,14 @@ impl Frame {
         let frame = |height, width, channels, layout| {
             color(channels).map(|color| Self { height, width, color, layout })
         };
-        let readings = match *shape {
+        let candidates = match *shape {
             [height, width] => vec![frame(height, width, 1, None)],
             [a, b, c] => vec![frame(b, c, a, Some(Layout::Chw)), frame(a, b, c, Some(Layout::Hwc))],
             _ => Vec::new(),
         };
-        let mut readings =
-            readings.into_iter().flatten().filter(|it| layout.is_none() || it.layout == layout);
-        match (readings.next(), readings.next()) {
+        let mut candidates =
+            candidates.into_iter().flatten().filter(|it| layout.is_none() || it.layout == layout);
+        match (candidates.next(), candidates.next()) {
             (Some(only), None) => only.size().checked().map(|_| only).map_err(Error::usage),
             (Some(_), _) => Err(Error::usage(format!(
                 "either end of --shape {shape:?} could be the channels; add --layout chw or hwc"
@@ -64,14 +64,14 @@ impl Frame {
         Size { width: self.width, height: self.height }
     }
 
-    /// The middle of `image`, which is at least as large.
-    fn cut(self, image: &Pixels) -> Vec<u8> {
+    /// The centre crop of `image`, which is at least as large.
+    fn centre_crop(self, image: &Pixels) -> Vec<u8> {
         let (size, channels) = (self.size(), image.channels);
         let (left, top) = ((image.width - size.width) / 2, (image.height - size.height) / 2);
-        let mut cut = vec![0; size.area() * channels];
-        let target = Target::new(&mut cut, size, channels, self.layout.unwrap_or(Layout::Hwc));
+        let mut cropped = vec![0; size.area() * channels];
+        let target = Target::new(&mut cropped, size, channels, self.layout.unwrap_or(Layout::Hwc));
         decode::copy(image.view().crop(Rect { left, top, size }), target);
-        cut
+        cropped
     }
 }
 
@@ -79,8 +79,9 @@ pub(super) fn image_column(name: &str) -> Column {
     Column { image: true, ..Column::new(name, Kind::Bytes, DType::U8, &[]) }
 }
 
-impl Storing {
-    /// Reads the options, or else an earlier cache's, and gives the column `data` with them.
+impl ImageEncoding {
+    /// The settings from the options, or else from an earlier cache, and the column `data` that
+    /// they give.
     pub(in crate::source) fn new(request: &Request<'_>) -> Result<(Self, Column)> {
         let options = request.options;
         let earlier = |name: &str| request.like.choices.get(name);
@@ -89,7 +90,7 @@ impl Storing {
         let shape = options.shape.as_ref().or(like.map(|like| &like.shape));
         let shape = shape.filter(|_| !request.as_labels);
         let layout = options.layout.or(like.and_then(|like| like.layout));
-        let tensor = shape.map(|shape| Frame::of(shape, layout)).transpose()?;
+        let tensor = shape.map(|shape| TensorImage::of(shape, layout)).transpose()?;
         let resize = options.resize.map(u64::from).or(earlier("resize").and_then(|it| it.as_u64()));
         let storing = Self {
             decode: options.decode || tensor.is_some() || earlier("decode").is_some(),
@@ -109,7 +110,7 @@ impl Storing {
             ));
         }
         let column = match (shape, tensor) {
-            (Some(shape), Some(Frame { layout, .. })) => {
+            (Some(shape), Some(TensorImage { layout, .. })) => {
                 Column { layout, ..Column::tensor("data", DType::U8, shape) }
             }
             _ => image_column("data"),
@@ -132,7 +133,7 @@ impl Storing {
         self.decode || self.resize.is_some()
     }
 
-    /// What a byte of a source counts for when spans are cut and grouped.
+    /// How many bytes a source's byte counts as when spans are cut and grouped.
     pub(in crate::source) fn weight(self) -> u64 {
         if self.decodes() { DECODED_WEIGHT } else { 1 }
     }
@@ -142,7 +143,7 @@ impl Storing {
         side.map_or(size, |side| size.with_shorter_side(side))
     }
 
-    /// At most about how many bytes [`Self::store`] adds.
+    /// A rough upper bound on the bytes that [`Self::store`] adds.
     pub(in crate::source) fn growth(self, file: &[u8]) -> usize {
         let opened = self.decodes().then(|| ImageFile::open(file, false).ok()).flatten();
         opened.map_or(0, |image| self.shrunk(image.size()).area() * 3)
@@ -161,7 +162,7 @@ impl Storing {
             pixels = pixels.resized(size.width, size.height)?;
         }
         match self.tensor {
-            Some(frame) => Ok(frame.cut(&pixels)),
+            Some(frame) => Ok(frame.centre_crop(&pixels)),
             None if self.decode => Ok(pixels.to_stored()),
             None => encode(&pixels, file.starts_with(&[0xff, 0xd8])),
         }
@@ -169,7 +170,7 @@ impl Storing {
 
     fn check_fit(self, own: Size, shrunk: Size, wanted: Size) -> Result<(), String> {
         let covers = |size: Size| size.width >= wanted.width && size.height >= wanted.height;
-        let way_out = match self.resize {
+        let hint = match self.resize {
             None if own == wanted => return Ok(()),
             Some(_) if covers(shrunk) => return Ok(()),
             _ if !covers(own) => {
@@ -178,7 +179,7 @@ impl Storing {
             Some(_) => "--resize makes it smaller than that, so give a larger one",
             None => "add --resize N to shrink its shorter side to N and keep the middle",
         };
-        Err(format!("the image is {own}, but --shape is {wanted}; {way_out}"))
+        Err(format!("the image is {own}, but --shape is {wanted}; {hint}"))
     }
 }
 

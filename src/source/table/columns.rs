@@ -1,9 +1,9 @@
-//! Which columns a table's fields become, given the options.
+//! Decides which columns a table's fields become, given the options.
 
 use std::collections::HashMap;
 
 use super::field::{Field, Holds};
-use super::{Feed, images};
+use super::{ColumnSource, images};
 use crate::error::{Error, Location, Result};
 use crate::schema::{Column, DType, Kind};
 use crate::source::fields::{self, Role};
@@ -56,8 +56,8 @@ pub(super) fn only_label(fields: &[Field], at: &Location) -> Result<Vec<(Field, 
     wanted(std::slice::from_ref(label), vec![Role { label: true, ..Role::default() }], at)
 }
 
-/// The column that a field is when nothing is asked of it.
-fn natural(field: &Field, like: Option<&Column>) -> Column {
+/// The column that a field becomes when no option applies to it.
+fn default_column(field: &Field, like: Option<&Column>) -> Column {
     let (name, about) = (&field.name, field.about.clone());
     let is_ragged = field.lengths.first() == Some(&None);
     let shape = Vec::from_iter(field.lengths[is_ragged.into()..].iter().map(|it| it.unwrap_or(1)));
@@ -82,8 +82,9 @@ fn holds_numbers(column: &Column) -> bool {
     !matches!(column.kind, Kind::Text | Kind::Bytes)
 }
 
-/// Takes over what an earlier cache settled and the rows can be checked against.
-fn follow(column: &mut Column, like: &Column) {
+/// Takes the type, shape, layout and classes of an earlier cache's column, where the rows can be
+/// checked against them.
+fn inherit_from(column: &mut Column, like: &Column) {
     column.image = if column.kind == like.kind { like.image } else { column.image };
     if !holds_numbers(column) || !holds_numbers(like) {
         return;
@@ -106,14 +107,14 @@ fn follow(column: &mut Column, like: &Column) {
     }
 }
 
-/// Puts things in the order that an earlier cache has their names in, and new ones last.
-fn follow_order<'a>(
-    things: &mut [usize],
+/// Sorts items into the order that their names have in an earlier cache, with new ones last.
+fn sort_as_earlier<'a>(
+    items: &mut [usize],
     earlier: impl IntoIterator<Item = &'a String>,
     name: impl Fn(&usize) -> &'a String,
 ) {
-    let places: HashMap<_, usize> = earlier.into_iter().zip(0..).collect();
-    things.sort_by_key(|thing| places.get(name(thing)).copied().unwrap_or(usize::MAX));
+    let positions: HashMap<_, usize> = earlier.into_iter().zip(0..).collect();
+    items.sort_by_key(|item| positions.get(name(item)).copied().unwrap_or(usize::MAX));
 }
 
 fn reshape(column: &mut Column, shape: &[usize], flag: &str) -> Result<()> {
@@ -133,12 +134,12 @@ fn reshape(column: &mut Column, shape: &[usize], flag: &str) -> Result<()> {
     Ok(())
 }
 
-/// The column that `--shape`, `--dtype` and `--layout` describe.
-fn data(columns: &mut [(Column, Feed)]) -> Result<&mut Column> {
+/// The column that `--shape`, `--dtype` and `--layout` apply to.
+fn data_column(columns: &mut [(Column, ColumnSource)]) -> Result<&mut Column> {
     let candidates = |test: fn(&Column) -> bool| {
-        let is_data = |(column, feed): &(Column, Feed)| {
+        let is_data = |(column, source): &(Column, ColumnSource)| {
             holds_numbers(column)
-                && matches!(feed, Feed::Field(_) | Feed::Packed(_))
+                && matches!(source, ColumnSource::Field(_) | ColumnSource::Packed(_))
                 && test(column)
         };
         Some(Vec::from_iter((0..columns.len()).filter(|&at| is_data(&columns[at]))))
@@ -160,37 +161,39 @@ fn data(columns: &mut [(Column, Feed)]) -> Result<&mut Column> {
     }
 }
 
-/// The columns. Those of class ids do not have their classes yet.
+/// The columns, each with its source. Those of class ids do not have their classes yet.
 pub(super) fn plan(
     fields: &[(Field, Role)],
     request: &Request<'_>,
     at: &Location,
-) -> Result<Vec<(Column, Feed)>> {
+) -> Result<Vec<(Column, ColumnSource)>> {
     let options = request.options;
     let (mut columns, mut packed) = (Vec::new(), Vec::new());
     let like_packed = request.like_column("data").map_or(&[][..], |like| &like.fields);
     for (number, (field, role)) in fields.iter().enumerate() {
         let name = if role.label { "label" } else { &field.name };
         let like = request.like_column(name);
-        let mut column = Column { name: name.into(), ..natural(field, like) };
+        let mut column = Column { name: name.into(), ..default_column(field, like) };
         let is_scalar = field.lengths.is_empty() && !matches!(field.holds, Holds::Sparse(..));
         let had_classes = like.is_some_and(|like| !like.classes.is_empty());
         if role.categorical && !is_scalar {
             let problem = format!("it is {field}, and --categorical needs one value a row");
             return Err(at.clone().field(&field.name).error(problem));
         }
-        // Classes that are spelt as numbers were made of such numbers, which are not yet ids.
-        let is_spelt = |name: &String| name.parse::<f64>().is_ok() || name.parse::<bool>().is_ok();
+        // Class names that parse as numbers came from numbers, so such values are names and not
+        // ids.
+        let is_numeric_name =
+            |name: &String| name.parse::<f64>().is_ok() || name.parse::<bool>().is_ok();
         let were_numbers = had_classes
             && is_scalar
             && matches!(field.holds, Holds::Numbers(_))
-            && like.is_some_and(|like| like.classes.iter().all(is_spelt));
+            && like.is_some_and(|like| like.classes.iter().all(is_numeric_name));
         let is_named = (role.categorical || were_numbers) && field.about.classes.is_empty();
         if is_named || (field.holds == Holds::Text && (role.label || had_classes)) {
-            columns.push((Column::tensor(name, DType::I64, &[]), Feed::Ids(number)));
+            columns.push((Column::tensor(name, DType::I64, &[]), ColumnSource::Ids(number)));
             continue;
         }
-        // A label or a row number among the features would spoil a model without a sign.
+        // A label or a row number among the features would silently spoil a model.
         let is_feature =
             is_scalar && *role == Role::default() && name != "label" && !field.is_pandas_index();
         let is_number = match field.holds {
@@ -204,16 +207,16 @@ pub(super) fn plan(
         if role.label && holds_numbers(&column) && !column.dtype.is_float() {
             column.dtype = DType::I64;
         }
-        columns.push((column, Feed::Field(number)));
+        columns.push((column, ColumnSource::Field(number)));
     }
     if options.pack {
         if packed.is_empty() {
             return Err(at.clone().error("--pack finds no field of single numbers to pack"));
         }
-        follow_order(&mut packed, like_packed, |&number| &fields[number].0.name);
+        sort_as_earlier(&mut packed, like_packed, |&number| &fields[number].0.name);
         let mut column = Column::tensor("data", DType::F32, &[packed.len()]);
         column.fields = packed.iter().map(|&number| fields[number].0.name.clone()).collect();
-        columns.insert(0, (column, Feed::Packed(packed)));
+        columns.insert(0, (column, ColumnSource::Packed(packed)));
     }
     for (taken, flag) in [("data", "--pack"), ("label", "--label")] {
         if columns.iter().filter(|(column, _)| column.name == taken).count() > 1 {
@@ -221,16 +224,16 @@ pub(super) fn plan(
             return Err(at.clone().field(taken).error(problem));
         }
     }
-    for (column, feed) in &mut columns {
+    for (column, source) in &mut columns {
         if let Some(like) = request.like_column(&column.name)
-            && !matches!(feed, Feed::Ids(_))
+            && !matches!(source, ColumnSource::Ids(_))
         {
-            follow(column, like);
+            inherit_from(column, like);
         }
     }
     let like_names = request.like.columns.iter().map(|column| &column.name);
     let mut order = Vec::from_iter(0..columns.len());
-    follow_order(&mut order, like_names, |&at| &columns[at].0.name);
+    sort_as_earlier(&mut order, like_names, |&at| &columns[at].0.name);
     let mut columns = Vec::from_iter(order.into_iter().map(|at| columns[at].clone()));
     let fields = Vec::from_iter(fields.iter().map(|(field, _)| field));
     let shaped_images = images::plan(&mut columns, &fields, request)?;
@@ -239,7 +242,7 @@ pub(super) fn plan(
 }
 
 fn shape_columns(
-    columns: &mut [(Column, Feed)],
+    columns: &mut [(Column, ColumnSource)],
     request: &Request<'_>,
     shaped_images: bool,
 ) -> Result<()> {
@@ -248,15 +251,16 @@ fn shape_columns(
         if request.as_labels { (&None, shape) } else { (shape, label_shape) };
     let (shape, layout) = if shaped_images { (&None, &None) } else { (shape, layout) };
     if shape.is_some() || dtype.is_some() || layout.is_some() {
-        let column = data(columns)?;
+        let column = data_column(columns)?;
         shape.iter().try_for_each(|shape| reshape(column, shape, "--shape"))?;
         (column.dtype, column.layout) = (dtype.unwrap_or(column.dtype), layout.or(column.layout));
     }
     if let Some(shape) = label_shape.as_ref().filter(|_| labels.is_none()) {
-        let label =
-            columns.iter_mut().find(|it| it.0.name == "label" && matches!(it.1, Feed::Field(_)));
-        let lacking = || Error::usage("--label-shape needs a --label field of numbers");
-        reshape(&mut label.ok_or_else(lacking)?.0, shape, "--label-shape")?;
+        let label = columns
+            .iter_mut()
+            .find(|it| it.0.name == "label" && matches!(it.1, ColumnSource::Field(_)));
+        let missing = || Error::usage("--label-shape needs a --label field of numbers");
+        reshape(&mut label.ok_or_else(missing)?.0, shape, "--label-shape")?;
     }
     Ok(())
 }

@@ -1,4 +1,5 @@
-//! From a field's values to a column's rows. A row that cannot be had is noted and left blank.
+//! Converts a field's values to a column's rows. A row that cannot be converted is reported and
+//! left blank.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -47,10 +48,10 @@ struct Placement {
 }
 
 impl Placement {
-    fn of(field: &Field, values: &Values, column: &Column, fault: &mut impl Report) -> Self {
+    fn of(field: &Field, values: &Values, column: &Column, report: &mut impl ReportError) -> Self {
         let (item, is_tensor) = (column.item_elements(), column.kind == Kind::Tensor);
         let mut all = Self { runs: Vec::new(), offsets: Vec::new(), item, total: 0 };
-        if is_tensor && values.regular_length() == Some(item) {
+        if is_tensor && values.fixed_row_length() == Some(item) {
             all.total = values.rows * item;
             all.runs.push((0..all.total, 0));
             return all;
@@ -66,7 +67,7 @@ impl Placement {
                 true => Ok(0..0),
                 false => values.row(row, &field.lengths).and_then(fitting),
             };
-            let elements = found.map_err(|problem| fault(row, problem)).unwrap_or_default();
+            let elements = found.map_err(|problem| report(row, problem)).unwrap_or_default();
             match all.runs.last_mut() {
                 _ if elements.is_empty() => {}
                 Some((run, at)) if run.end == elements.start && *at + run.len() == all.total => {
@@ -88,7 +89,7 @@ impl Placement {
         }
     }
 
-    /// The elements in their places, with zeros between the runs and at `blanks`.
+    /// Copies the elements to their positions, with zeros between the runs and at `blanks`.
     fn gather(&self, source: &ArrowBuffer, size: usize, blanks: &[usize]) -> Result<ArrowBuffer> {
         if let ([(run, 0)], []) = (&self.runs[..], blanks)
             && run.len() == self.total
@@ -105,7 +106,7 @@ impl Placement {
         Ok(gathered.into())
     }
 
-    /// The column's elements that are null in a row that is not.
+    /// The positions in the column of null elements whose row is not null.
     fn missing(&self, values: &Values) -> Vec<usize> {
         let Some(nulls) = values.missing.as_ref().filter(|_| !values.levels.is_empty()) else {
             return Vec::new();
@@ -118,11 +119,11 @@ impl Placement {
     }
 }
 
-/// Is told of a row and what is wrong with it.
-trait Report: FnMut(usize, String) {}
-impl<F: FnMut(usize, String)> Report for F {}
+/// A callback that takes a bad row and its message.
+trait ReportError: FnMut(usize, String) {}
+impl<F: FnMut(usize, String)> ReportError for F {}
 
-fn reporter<'a>(field: &'a Field, faults: &'a mut Vec<Fault>) -> impl Report + 'a {
+fn reporter<'a>(field: &'a Field, faults: &'a mut Vec<Fault>) -> impl ReportError + 'a {
     |row, problem| faults.push(Fault::new(row, field, problem))
 }
 
@@ -145,8 +146,8 @@ fn convert_field(
     destination: Destination,
     faults: &mut Vec<Fault>,
 ) -> Result<Parts> {
-    let fault = &mut reporter(field, faults);
-    let placement = Placement::of(field, values, column, fault);
+    let report = &mut reporter(field, faults);
+    let placement = Placement::of(field, values, column, report);
     let (from, to) = (values.dtype, column.dtype);
     let (mut missing, mut nulls) = (placement.missing(values), values.nulls().cloned());
     let mut elements = placement.gather(&values.elements, from.size(), &missing)?;
@@ -154,7 +155,7 @@ fn convert_field(
         let problem = format!(
             "its list holds a null, which {to} cannot; choose a float --dtype, or leave it out with --drop"
         );
-        missing.drain(..).for_each(|at| fault(placement.row_of(at).0, problem.clone()));
+        missing.drain(..).for_each(|at| report(placement.row_of(at).0, problem.clone()));
     } else if column.kind == Kind::Tensor && column.shape.is_empty() {
         missing
             .extend(nulls.take().iter().flat_map(|it| (0..it.len()).filter(|&at| it.is_null(at))));
@@ -173,7 +174,7 @@ fn convert_field(
         ) {
             let (row, end) = placement.row_of(next + misfit.at);
             converted.to_mut()[(next + misfit.at) * to.size()..end * to.size()].fill(0);
-            fault(row, format!("{misfit}; {}", destination.hint()));
+            report(row, format!("{misfit}; {}", destination.hint()));
             next = end;
         }
         with_number!(to, T => for at in missing {
@@ -187,7 +188,7 @@ fn convert_field(
         None => Some(Vec::<i32>::new().into()),
     };
     if let Some(indices) = &indices {
-        check_indices(indices.typed_data(), &placement.offsets, column.shape[0], fault);
+        check_indices(indices.typed_data(), &placement.offsets, column.shape[0], report);
     }
     let Placement { mut offsets, item, .. } = placement;
     if item > 1 {
@@ -197,7 +198,7 @@ fn convert_field(
     Ok(Parts { rows: values.rows, offsets, values: elements, indices, nulls })
 }
 
-fn check_indices(indices: &[i32], offsets: &[i64], width: usize, fault: &mut impl Report) {
+fn check_indices(indices: &[i32], offsets: &[i64], width: usize, report: &mut impl ReportError) {
     let mut sorted = Vec::new();
     for (row, ends) in offsets.windows(2).enumerate() {
         let mut indices = &indices[ends[0] as usize..ends[1] as usize];
@@ -208,9 +209,9 @@ fn check_indices(indices: &[i32], offsets: &[i64], width: usize, fault: &mut imp
         }
         let mut ends = indices.first().into_iter().chain(indices.last());
         if let Some(index) = ends.find(|&&index| index as usize >= width) {
-            fault(row, format!("the index {index} is outside the width of {width}"));
+            report(row, format!("the index {index} is outside the width of {width}"));
         } else if let Some(pair) = indices.windows(2).find(|pair| pair[0] == pair[1]) {
-            fault(row, format!("the index {} occurs twice; sum the duplicates first", pair[0]));
+            report(row, format!("the index {} occurs twice; sum the duplicates first", pair[0]));
         }
     }
 }
@@ -222,12 +223,12 @@ pub(super) fn ids(
     ids: &HashMap<&str, i64>,
     faults: &mut Vec<Fault>,
 ) -> Parts {
-    let (mut fault, mut spelt) = (reporter(field, faults), String::new());
+    let (mut report, mut formatted) = (reporter(field, faults), String::new());
     let id = |row| {
-        let name = values.class(row, &mut spelt)?;
+        let name = values.class(row, &mut formatted)?;
         let id = str::from_utf8(name).ok().and_then(|name| ids.get(name).copied());
         if id.is_none() {
-            fault(row, "it cannot name a class, since it is not UTF-8".into());
+            report(row, "it cannot name a class, since it is not UTF-8".into());
         }
         id
     };
@@ -247,10 +248,10 @@ pub(super) fn packed<'a>(
     for (field, values) in fields {
         let Parts { values, nulls, .. } =
             convert_field(field, values, &scalar, Destination::Packed, faults)?;
-        let mut fault = reporter(field, faults);
+        let mut report = reporter(field, faults);
         for row in nulls.iter().flat_map(|it| (0..it.len()).filter(|&row| it.is_null(row))) {
             let dtype = packed.dtype;
-            fault(
+            report(
                 row,
                 format!(
                     "it is null, which {dtype} cannot be; choose a float --dtype, or --keep it"

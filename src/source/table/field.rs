@@ -1,4 +1,4 @@
-//! One field of a typed table, and the type that holds its values from several files.
+//! One field of a typed table, and how its types in several files are merged.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::schema::{DType, Layout};
 
-/// What lies inside all of a field's lists.
+/// The type of a field's innermost values.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Holds {
-    /// Only nulls or empty lists, which go with any type.
+    /// Only nulls or empty lists, which are compatible with any type.
     #[default]
     Nothing,
     Numbers(DType),
@@ -20,15 +20,15 @@ pub(crate) enum Holds {
     Bytes,
 }
 
-/// What a source says of a field besides its type.
+/// A field's metadata: what a source says of it besides its type.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
-pub(crate) struct About {
+pub(crate) struct FieldMetadata {
     pub(crate) layout: Option<Layout>,
     pub(super) image: bool,
     pub(crate) classes: Vec<String>,
     pub(crate) fields: Vec<String>,
-    /// What the integers of a date, a time or a duration count.
+    /// The unit of a date, a time or a duration.
     #[serde(skip)]
     pub(super) unit: Option<String>,
 }
@@ -37,13 +37,13 @@ pub(crate) struct About {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Field {
     pub(crate) name: String,
-    /// The members that lead to it from the row, with `None` for each list on the way.
+    /// The struct members that lead to it from the row, with `None` for each level of lists.
     pub(super) path: Vec<Option<String>>,
     pub(super) holds: Holds,
     /// The length of each level of lists, outermost first, where all rows agree on it.
     pub(super) lengths: Vec<Option<usize>>,
     #[serde(skip)]
-    pub(crate) about: About,
+    pub(crate) about: FieldMetadata,
     /// Whether pandas' metadata calls it an index.
     #[serde(skip)]
     pub(super) is_index: bool,
@@ -67,8 +67,8 @@ impl Field {
         Self { refusal: Some(why.to_string()), ..self }
     }
 
-    /// Numbers its name if that is taken: the second `x` becomes `x.1`.
-    pub(super) fn name_apart(&mut self, taken: &mut HashSet<String>) {
+    /// Adds a suffix to its name if that is taken: the second `x` becomes `x.1`.
+    pub(super) fn make_name_unique(&mut self, taken: &mut HashSet<String>) {
         let own = self.name.clone();
         for repeat in 1.. {
             if taken.insert(self.name.clone()) {
@@ -95,9 +95,11 @@ impl Field {
             (_, Holds::Nothing) if other.lengths.len() <= self.lengths.len() => self.holds,
             _ if self.lengths.len() != other.lengths.len() => return None,
             _ if self.about != other.about => return None,
-            (Holds::Numbers(ours), Holds::Numbers(theirs)) => Holds::Numbers(wider(ours, theirs)?),
+            (Holds::Numbers(ours), Holds::Numbers(theirs)) => {
+                Holds::Numbers(promote(ours, theirs)?)
+            }
             (Holds::Sparse(ours, width), Holds::Sparse(theirs, same)) if width == same => {
-                Holds::Sparse(wider(ours, theirs)?, width)
+                Holds::Sparse(promote(ours, theirs)?, width)
             }
             (ours, theirs) => Some(ours).filter(|_| ours == theirs)?,
         };
@@ -115,12 +117,12 @@ impl Field {
 }
 
 /// Why a field that has lists of `what` is refused.
-pub(super) fn listed(what: impl fmt::Display) -> String {
+pub(super) fn non_numeric_list_problem(what: impl fmt::Display) -> String {
     format!("it holds lists of {what}, and a list may hold only numbers")
 }
 
-/// The type for the numbers of two. Each number is still checked as it is converted.
-fn wider(a: DType, b: DType) -> Option<DType> {
+/// The type to which two are promoted. Each number is still checked as it is converted.
+fn promote(a: DType, b: DType) -> Option<DType> {
     let is_signed = |dtype| matches!(dtype, DType::I8 | DType::I16 | DType::I32 | DType::I64);
     let (small, large) = if a.size() <= b.size() { (a, b) } else { (b, a) };
     Some(match (a.is_float(), b.is_float()) {
@@ -135,16 +137,16 @@ fn wider(a: DType, b: DType) -> Option<DType> {
     })
 }
 
-/// The fields of several files, or of several stretches of a program's rows, matched by name.
+/// The merged fields of several files, or of several batches of a program's rows, matched by name.
 #[derive(Clone, Default)]
 pub(crate) struct Union {
     pub(crate) fields: Vec<Field>,
-    /// What to call the place where the first fields were found.
+    /// Where the first fields were found, for messages.
     first: Option<String>,
 }
 
 impl Union {
-    /// Takes in the fields that were found in `place`. One that disagrees is marked as refused.
+    /// Merges the fields that were found in `place`. One that disagrees is marked as refused.
     pub(crate) fn add(&mut self, place: &str, fields: Vec<Field>) {
         let Some(first) = &self.first else {
             (self.fields, self.first) = (fields, Some(place.into()));

@@ -1,4 +1,4 @@
-//! From Arrow arrays of any type to fields and their values.
+//! Flattens Arrow arrays of any type into fields and their values.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use arrow_buffer::{Buffer, NullBuffer};
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{ArrowError, DataType, Field as ArrowField, FieldRef, SchemaRef};
 
-use super::field::{Field, Holds, listed};
+use super::field::{Field, Holds, non_numeric_list_problem};
 use super::values::{Lengths, Level, Values};
 use super::{BadRows, metadata};
 use crate::schema::DType;
@@ -21,7 +21,7 @@ const NUMBERS: [DType; 11] = {
     [U8, I8, U16, I16, U32, I32, U64, I64, F16, F32, F64]
 };
 
-/// The type with the same values, and with no dictionary, view, run or short offset in it.
+/// The type with the same values, but no dictionary, view, run-end encoding or 32-bit offset.
 pub(crate) fn plain(data_type: &DataType) -> DataType {
     use DataType::*;
     let inner = |field: &FieldRef| {
@@ -63,8 +63,8 @@ pub(super) fn values(batch: &RecordBatch, wanted: &[Field]) -> Result<Vec<Values
         .map(|(field, values)| (field.name, values))
         .collect();
     let mut take = |field: &Field| {
-        let lacking = || ArrowError::SchemaError(format!("{:?} is not there", field.name));
-        found.remove(&field.name).flatten().ok_or_else(lacking)
+        let missing = || ArrowError::SchemaError(format!("{:?} is not there", field.name));
+        found.remove(&field.name).flatten().ok_or_else(missing)
     };
     wanted.iter().map(&mut take).collect()
 }
@@ -87,15 +87,15 @@ fn flatten(batch: &RecordBatch, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<Lea
         Walk { rows: batch.num_rows(), wanted, names: HashSet::new(), leaves: Vec::new() };
     for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
         if !BadRows::is_stored_in(field) {
-            walk.member(field, array, &Place::default(), None)?;
+            walk.member(field, array, &Position::default(), None)?;
         }
     }
     Ok(walk.leaves)
 }
 
-/// The way from a row to an array inside it.
+/// The path from a row to an array inside it.
 #[derive(Clone, Default)]
-struct Place {
+struct Position {
     path: Vec<Option<String>>,
     levels: Vec<Level>,
 }
@@ -112,12 +112,12 @@ impl Walk<'_> {
         &mut self,
         field: &ArrowField,
         array: &ArrayRef,
-        within: &Place,
+        within: &Position,
         nulls: Option<&NullBuffer>,
     ) -> Result<(), ArrowError> {
-        let mut place = within.clone();
-        place.path.push(Some(field.name().clone()));
-        self.visit(field, array, place, nulls)
+        let mut position = within.clone();
+        position.path.push(Some(field.name().clone()));
+        self.visit(field, array, position, nulls)
     }
 
     /// `member` is the nearest named field, and `nulls` are those of the structs since the last list.
@@ -125,7 +125,7 @@ impl Walk<'_> {
         &mut self,
         member: &ArrowField,
         array: &ArrayRef,
-        mut place: Place,
+        mut position: Position,
         nulls: Option<&NullBuffer>,
     ) -> Result<(), ArrowError> {
         let array = match array.data_type() {
@@ -141,9 +141,9 @@ impl Walk<'_> {
                 for (field, child) in members.iter().zip(array.as_struct().columns()) {
                     // Hugging Face keeps a file as `bytes` and `path`, and the file is the field.
                     if metadata::is_file(members) && field.name() == "bytes" {
-                        self.visit(field, child, place.clone(), nulls.as_ref())?;
+                        self.visit(field, child, position.clone(), nulls.as_ref())?;
                     } else {
-                        self.member(field, child, &place, nulls.as_ref())?;
+                        self.member(field, child, &position, nulls.as_ref())?;
                     }
                 }
                 return Ok(());
@@ -155,30 +155,30 @@ impl Walk<'_> {
                 let lists = array.as_list::<i64>();
                 (Lengths::Offsets(lists.offsets().inner().clone()), lists.values())
             }
-            _ => return self.leaf(member, array, place, nulls),
+            _ => return self.leaf(member, array, position, nulls),
         };
-        place.path.push(None);
-        place.levels.push(Level { lengths, nulls });
-        self.visit(member, items, place, None)
+        position.path.push(None);
+        position.levels.push(Level { lengths, nulls });
+        self.visit(member, items, position, None)
     }
 
     fn leaf(
         &mut self,
         member: &ArrowField,
         array: &ArrayRef,
-        Place { path, levels }: Place,
+        Position { path, levels }: Position,
         nulls: Option<NullBuffer>,
     ) -> Result<(), ArrowError> {
         let mut field = Field::at(path);
-        field.name_apart(&mut self.names);
+        field.make_name_unique(&mut self.names);
         if !(self.wanted)(&field.name) {
             return Ok(());
         }
         let mut values = Values::new(self.rows, levels, DType::U8, Buffer::default());
         values.missing = nulls;
-        let held = fill(&mut field, &mut values, member, array)?;
+        let filled = fill(&mut field, &mut values, member, array)?;
         self.leaves.push(
-            match held.and_then(|()| metadata::apply(member, &mut field, &mut values)) {
+            match filled.and_then(|()| metadata::apply(member, &mut field, &mut values)) {
                 Ok(()) => (field, Some(values)),
                 Err(why) => (field.refused(why), None),
             },
@@ -193,7 +193,7 @@ fn numbers(array: &dyn Array) -> Option<(DType, Buffer)> {
     Some((dtype, array.to_data().buffers()[0].clone()))
 }
 
-/// Gives a field and its values what `array` holds. The inner error is why no column can.
+/// Fills a field's type and its values from `array`. The inner error is why no column can hold it.
 fn fill(
     field: &mut Field,
     values: &mut Values,
@@ -201,7 +201,8 @@ fn fill(
     array: &ArrayRef,
 ) -> Result<Result<(), String>, ArrowError> {
     use DataType::*;
-    let unheld = || Ok(Err(format!("it is of type {}, which no column holds", array.data_type())));
+    let unsupported =
+        || Ok(Err(format!("it is of type {}, which no column holds", array.data_type())));
     field.about.unit = metadata::unit(array.data_type());
     (values.dtype, values.elements) = match array.data_type() {
         Null => {
@@ -211,7 +212,7 @@ fn fill(
         LargeUtf8 | LargeBinary => {
             field.holds = if array.data_type() == &LargeUtf8 { Holds::Text } else { Holds::Bytes };
             if !values.levels.is_empty() {
-                return Ok(Err(listed(field)));
+                return Ok(Err(non_numeric_list_problem(field)));
             }
             let bytes = cast(array, &LargeBinary)?;
             let bytes = bytes.as_binary::<i64>();
@@ -229,7 +230,7 @@ fn fill(
             let (Some((dtype, elements)), Some(width), [_]) =
                 (numbers(stored), width, &values.levels[..])
             else {
-                return unheld();
+                return unsupported();
             };
             values.indices = Some(entries.column(0).as_primitive::<Int32Type>().values().clone());
             values.missing = NullBuffer::union(values.missing.as_ref(), stored.nulls());
@@ -255,7 +256,7 @@ fn fill(
                 Decimal32(..) | Decimal64(..) | Decimal128(..) | Decimal256(..) => &Float64,
                 _ => other,
             };
-            let Some(numbers) = numbers(&cast(array, stored)?) else { return unheld() };
+            let Some(numbers) = numbers(&cast(array, stored)?) else { return unsupported() };
             numbers
         }
     };

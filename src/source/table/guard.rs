@@ -1,4 +1,4 @@
-//! Calling decoders that may panic on a damaged file.
+//! Calls decoders that may panic on a damaged file.
 
 use std::cell::Cell;
 use std::error::Error as StdError;
@@ -15,7 +15,7 @@ thread_local! {
     static IS_GUARDED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Runs a decoder over `file`. Its error or its panic says that the file cannot be read.
+/// Runs a decoder over `file`, and turns its error or panic into an error that names the file.
 pub(super) fn guarded<T>(
     file: &SourceFile,
     decode: impl FnOnce() -> Result<T, Problem>,

@@ -4,17 +4,17 @@ use rayon::prelude::*;
 
 use super::field::Field;
 use super::values::Values;
-use super::{Fault, Feed};
+use super::{ColumnSource, Fault};
 use crate::error::{Error, Result};
 use crate::schema::{Column, Kind};
-use crate::source::image::{Storing, join};
+use crate::source::image::{ImageEncoding, join};
 use crate::source::{IngestOptions, Like, Request};
 use crate::value::arrow::Parts;
 
-/// Gives each column of images, other than a label, the way of storing that the options or an
-/// earlier cache ask for. True if `--shape` and `--layout` went to them, for want of an array.
+/// Sets how each column of images, other than a label, is stored, from the options or an earlier
+/// cache. True if `--shape` and `--layout` were applied to them, because the table has no array.
 pub(super) fn plan(
-    columns: &mut [(Column, Feed)],
+    columns: &mut [(Column, ColumnSource)],
     fields: &[&Field],
     request: &Request<'_>,
 ) -> Result<bool> {
@@ -26,8 +26,8 @@ pub(super) fn plan(
         (options.shape, options.layout) = (None, None);
     }
     let mut found = false;
-    for (column, feed) in columns.iter_mut().filter(|(column, _)| column.name != "label") {
-        let &mut Feed::Field(at) = feed else { continue };
+    for (column, source) in columns.iter_mut().filter(|(column, _)| column.name != "label") {
+        let &mut ColumnSource::Field(at) = source else { continue };
         if !fields[at].about.image && !column.image {
             continue;
         }
@@ -36,10 +36,11 @@ pub(super) fn plan(
             .map(|it| Column { name: "data".into(), ..it.clone() });
         let like =
             &Like { columns: like.into_iter().collect(), choices: request.like.choices.clone() };
-        let (storing, stored) = Storing::new(&Request { options: &options, like, ..*request })?;
+        let (storing, stored) =
+            ImageEncoding::new(&Request { options: &options, like, ..*request })?;
         if storing.decodes() {
-            (*column, *feed) =
-                (Column { name: column.name.clone(), ..stored }, Feed::Images(at, storing));
+            (*column, *source) =
+                (Column { name: column.name.clone(), ..stored }, ColumnSource::Images(at, storing));
         }
         found = true;
     }
@@ -52,11 +53,11 @@ pub(super) fn plan(
     Ok(found && !has_array)
 }
 
-/// A field of image files as `storing` has them.
+/// Converts a field of image files to their stored form.
 pub(super) fn column(
     field: &Field,
     values: &Values,
-    (column, storing): (&Column, Storing),
+    (column, storing): (&Column, ImageEncoding),
     faults: &mut Vec<Fault>,
 ) -> Parts {
     let store = |row| values.bytes(row).map(|file| storing.store(file.into())).transpose();

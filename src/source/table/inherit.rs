@@ -1,4 +1,4 @@
-//! The roles that a typed table takes over from an earlier cache.
+//! The roles that a typed table's fields inherit from an earlier cache.
 
 use std::collections::HashSet;
 
@@ -18,9 +18,10 @@ pub(super) fn roles(fields: &[Field], request: &Request<'_>) -> Result<(Vec<Role
     let packed = request.like_column("data").map_or(&[][..], |data| &data.fields);
     let was_packed = !ours.contains("data") && packed.iter().any(|name| ours.contains(&name[..]));
     if was_packed {
-        let apart = HashSet::<&String>::from_iter(request.like.columns.iter().map(|it| &it.name));
+        let own_columns =
+            HashSet::<&String>::from_iter(request.like.columns.iter().map(|it| &it.name));
         for (name, role) in names.iter().zip(&mut roles) {
-            role.keep |= *role == Role::default() && apart.contains(name);
+            role.keep |= *role == Role::default() && own_columns.contains(name);
         }
     }
     Ok((roles, request.options.pack || was_packed))

@@ -19,9 +19,9 @@ use super::{Chunk, Field, Table, Take, bad_rows, describe_each, extend_spans, fl
 use crate::error::{Location, Result};
 use crate::source::{IngestOptions, Input, Probe, Request, SourceFile, Span};
 
-/// In the schema of a file of a program's rows, the number of its first.
+/// The key, in a spool file's schema, of the number of its first row.
 pub(crate) const FIRST_ROW_KEY: &str = "rowmap.first_row";
-/// What stands for the path of such a file in a [`Location`].
+/// What a [`Location`] shows in place of a spool file's path.
 pub(crate) const PROGRAM: &str = "the program's rows";
 
 const MAGIC: &[u8] = b"ARROW1";
@@ -34,8 +34,9 @@ struct Reader<'a> {
     file: &'a SourceFile,
     input: Input,
     position: u64,
-    /// Where a file's messages that are still to come begin, last first. A stream's just follow.
-    listed: Option<Vec<u64>>,
+    /// The offsets of a file's remaining messages, last first. `None` for a stream, which is read
+    /// in order.
+    footer_offsets: Option<Vec<u64>>,
 }
 
 impl<'a> Reader<'a> {
@@ -48,7 +49,7 @@ impl<'a> Reader<'a> {
             Some(_) => refuse("it is big-endian; read it with pyarrow and save it again"),
             None => refuse("it is not an Arrow file or stream: it does not begin with a schema"),
         };
-        let mut reader = Self { file, input: file.open()?, position: 0, listed: None };
+        let mut reader = Self { file, input: file.open()?, position: 0, footer_offsets: None };
         let head = reader.bytes(MAGIC.len() as u64)?;
         reader.seek(0)?;
         let schema = if head.starts_with(b"FEA1") {
@@ -59,15 +60,16 @@ impl<'a> Reader<'a> {
         } else if reader.input.is_compressed() {
             refuse("an Arrow file is read out of order; undo the compression around it first")?
         } else {
-            let cut_short = || io::Error::from(io::ErrorKind::UnexpectedEof);
+            let truncated = || io::Error::from(io::ErrorKind::UnexpectedEof);
             reader.seek(file.size.saturating_sub(10))?;
             let length = read_footer_length(reader.bytes(10)?.as_chunks().0[0]);
-            let length = length.map_err(|_| cut_short())? as u64;
-            reader.seek(file.size.checked_sub(10 + length).ok_or_else(cut_short)?)?;
+            let length = length.map_err(|_| truncated())? as u64;
+            reader.seek(file.size.checked_sub(10 + length).ok_or_else(truncated)?)?;
             let footer = reader.bytes(length)?;
             let footer = root_as_footer(&footer).map_err(|_| "its footer cannot be read")?;
             let blocks = footer.dictionaries().into_iter().chain(footer.recordBatches()).flatten();
-            reader.listed = Some(blocks.map(|block: &Block| block.offset() as u64).rev().collect());
+            reader.footer_offsets =
+                Some(blocks.map(|block: &Block| block.offset() as u64).rev().collect());
             schema(footer.schema())?
         };
         Ok((reader, schema))
@@ -82,24 +84,29 @@ impl<'a> Reader<'a> {
         Ok(self.input.skip(position - std::mem::replace(&mut self.position, position))?)
     }
 
-    /// Memory grows with the bytes that are there, whatever `length` claims.
+    /// Reads `length` bytes. The allocation is bounded by the data, since a damaged `length` may be
+    /// huge.
     fn bytes(&mut self, length: u64) -> Result<Vec<u8>, Problem> {
         let mut bytes = Vec::with_capacity(length.min(self.file.size) as usize);
         self.position += self.input.by_ref().take(length).read_to_end(&mut bytes)? as u64;
-        let is_whole = bytes.len() as u64 == length;
-        if is_whole { Ok(bytes) } else { Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()) }
+        let is_complete = bytes.len() as u64 == length;
+        if is_complete {
+            Ok(bytes)
+        } else {
+            Err(io::Error::from(io::ErrorKind::UnexpectedEof).into())
+        }
     }
 
-    /// The next message's metadata. Its body is then to be read or passed over.
+    /// The next message's metadata. The caller must then read or skip its body.
     fn next(&mut self) -> Result<Option<Vec<u8>>, Problem> {
-        match self.listed.as_mut().map(Vec::pop) {
+        match self.footer_offsets.as_mut().map(Vec::pop) {
             Some(Some(position)) => self.seek(position)?,
             Some(None) => return Ok(None),
             None => {}
         }
         let mut word = [0; 4];
         // A stream may simply stop, without the marker of its end.
-        if self.input.read(&mut word[..1])? == 0 && self.listed.is_none() {
+        if self.input.read(&mut word[..1])? == 0 && self.footer_offsets.is_none() {
             return Ok(None);
         }
         self.position += 1;
@@ -108,7 +115,9 @@ impl<'a> Reader<'a> {
             word.copy_from_slice(&self.bytes(4)?);
         }
         match u32::from_le_bytes(word) {
-            0 if self.listed.is_some() => Err("its footer lists a batch that is not there".into()),
+            0 if self.footer_offsets.is_some() => {
+                Err("its footer lists a batch that is not there".into())
+            }
             0 if self.input.read(&mut word)? > 0 => {
                 let problem =
                     "more follows the end of its stream; keep each stream in a file of its own";
@@ -123,7 +132,7 @@ impl<'a> Reader<'a> {
         self.bytes(message.bodyLength().try_into()?).map(Buffer::from)
     }
 
-    fn pass_over(&mut self, message: &Message<'_>) -> Result<(), Problem> {
+    fn skip_body(&mut self, message: &Message<'_>) -> Result<(), Problem> {
         self.seek(self.position.saturating_add(message.bodyLength().try_into()?))
     }
 }
@@ -145,7 +154,7 @@ fn describe(file: &SourceFile, request: &Request<'_>) -> Result<(Vec<Field>, Vec
     let (mut spans, mut batches, mut first_row) = (Vec::new(), 0, 0u64);
     while let Some(metadata) = reader.next()? {
         let message = parse(&metadata)?;
-        reader.pass_over(&message)?;
+        reader.skip_body(&message)?;
         if let Some(batch) = message.header_as_record_batch() {
             let (rows, bytes) = (u64::try_from(batch.length())?, message.bodyLength() as u64);
             let (range, detail) = (batches..batches + 1, json!(first_row));
@@ -167,7 +176,7 @@ impl Table for Ipc {
 
     fn recognises(&self, probe: &Probe) -> bool {
         let head = &probe.head[..];
-        // Before Arrow 0.15 a stream began with no marker, and so has only its name to go by.
+        // Before Arrow 0.15 a stream began with no marker, so only its extension identifies it.
         let is_named = [".arrow", ".arrows"].iter().any(|end| probe.name.ends_with(end));
         is_named
             || [b"ARROW1\0\0", &b"FEA1\0"[..]].iter().any(|magic| head.starts_with(magic))
@@ -208,7 +217,7 @@ impl Table for Ipc {
                     }
                     batches += 1;
                     if batches <= span.range.start {
-                        reader.pass_over(&message)?;
+                        reader.skip_body(&message)?;
                         continue;
                     }
                     let batch = message.header_as_record_batch().ok_or("a batch is not one")?;

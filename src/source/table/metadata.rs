@@ -1,26 +1,26 @@
-//! What rowmap, Arrow's tensor extension, pandas and Hugging Face say of a field in its metadata.
+//! Reads the field metadata of rowmap, Arrow's tensor extension, pandas and Hugging Face.
 
 use arrow_array::ArrayRef;
 use arrow_schema::{DataType, Field as ArrowField, Fields, Schema, TimeUnit};
 use serde::Deserialize;
 use serde_json::Value as Json;
 
-use super::field::{About, Field, Holds};
+use super::field::{Field, FieldMetadata, Holds};
 use super::values::{Lengths, Level, Values};
 use crate::schema::{Column, DType, Kind};
 use crate::source::shape::elements;
 
 /// What rowmap writes under [`Column::ARROW_KEY`].
 #[derive(Deserialize)]
-struct Own {
+struct RowmapMetadata {
     kind: Kind,
     dtype: DType,
     shape: Vec<usize>,
     #[serde(flatten)]
-    about: About,
+    about: FieldMetadata,
 }
 
-impl Own {
+impl RowmapMetadata {
     fn of(field: &ArrowField) -> Option<Self> {
         serde_json::from_str(field.metadata().get(Column::ARROW_KEY)?).ok()
     }
@@ -33,10 +33,10 @@ struct FixedShape {
     permutation: Option<Vec<usize>>,
 }
 
-/// The width of the sparse column whose entries these are, if they are.
+/// The width of the sparse column, if these are the entries of one.
 pub(super) fn sparse_width(member: &ArrowField, entries: &ArrayRef) -> Option<usize> {
     let DataType::Struct(members) = entries.data_type() else { return None };
-    let own = Own::of(member).filter(|own| own.kind == Kind::Sparse)?;
+    let own = RowmapMetadata::of(member).filter(|own| own.kind == Kind::Sparse)?;
     match (&members[..], &own.shape[..]) {
         ([index, _], &[width]) if *index.data_type() == DataType::Int32 => Some(width),
         _ => None,
@@ -48,7 +48,7 @@ pub(super) fn is_file(members: &Fields) -> bool {
     members.len() == 2 && members.find("bytes").is_some() && members.find("path").is_some()
 }
 
-/// What the integers of a date, a time or a duration count.
+/// The unit of a date, a time or a duration.
 pub(super) fn unit(data_type: &DataType) -> Option<String> {
     let name = |unit: &TimeUnit| match unit {
         TimeUnit::Second => "seconds",
@@ -77,20 +77,21 @@ fn reshape(levels: &mut Vec<Level>, shape: &[usize]) -> bool {
     true
 }
 
-/// Settles a field's shape, and takes in what its metadata says. Metadata that does not fit the
-/// type, as after another tool has changed the column, is passed over.
+/// Sets a field's shape, and applies its metadata. Metadata that does not fit the type, as after
+/// another tool has changed the column, is ignored.
 pub(super) fn apply(
     member: &ArrowField,
     field: &mut Field,
     values: &mut Values,
 ) -> Result<(), String> {
-    if let Some(own) = Own::of(member) {
+    if let Some(own) = RowmapMetadata::of(member) {
         let is_stored = |dtype: DType| dtype.arrow_type() == own.dtype.arrow_type();
         match &mut field.holds {
             Holds::Numbers(dtype) | Holds::Sparse(dtype, _) if is_stored(*dtype) => {
                 (*dtype, values.dtype) = (own.dtype, own.dtype);
                 let reshaped = reshape(&mut values.levels, &own.shape);
-                field.about = About { layout: own.about.layout.filter(|_| reshaped), ..own.about };
+                field.about =
+                    FieldMetadata { layout: own.about.layout.filter(|_| reshaped), ..own.about };
             }
             Holds::Bytes => field.about.image = own.about.image,
             _ => {}
@@ -114,22 +115,22 @@ pub(super) fn apply(
     Ok(())
 }
 
-/// What a tool wrote of the whole table, or null.
-fn written_by(tool: &str, schema: &Schema) -> Json {
+/// The JSON that a tool put in the schema's metadata, or null.
+fn schema_metadata(tool: &str, schema: &Schema) -> Json {
     let about = schema.metadata().get(tool);
     about.and_then(|about| serde_json::from_str(about).ok()).unwrap_or_default()
 }
 
 /// Marks the fields that were a pandas frame's index.
 pub(super) fn mark_indexes(schema: &Schema, fields: &mut [Field]) {
-    let about = written_by("pandas", schema);
+    let about = schema_metadata("pandas", schema);
     let names = about["index_columns"].as_array().map_or(&[][..], Vec::as_slice);
     fields.iter_mut().for_each(|field| field.is_index = names.iter().any(|it| *it == field.name));
 }
 
 /// Gives each `ClassLabel` of a Hugging Face dataset its names.
 pub(super) fn name_classes(schema: &Schema, fields: &mut [Field]) {
-    let about = written_by("huggingface", schema);
+    let about = schema_metadata("huggingface", schema);
     for field in fields.iter_mut().filter(|field| matches!(field.holds, Holds::Numbers(_))) {
         let feature = &about["info"]["features"][&field.name];
         if feature["_type"] == "ClassLabel" {

@@ -28,7 +28,7 @@ pub(crate) use values::{Level, Values};
 
 use serde::{Deserialize, Serialize};
 
-use super::image::Storing;
+use super::image::ImageEncoding;
 use super::{Format, IngestOptions, Probe, Request, SourceFile, Span, Survey};
 use crate::error::{Location, Result};
 
@@ -55,7 +55,8 @@ pub(crate) trait Table: Sync {
 
     fn recognises(&self, probe: &Probe) -> bool;
 
-    /// In a folder, a file that is recognised or that cannot be read, so that damage is reported.
+    /// Takes a file that is recognised, and also one that cannot be read, so that damage is
+    /// reported.
     fn wants(&self, file: &SourceFile) -> bool {
         let is_named = file.name().rsplit('.').next() == Some(self.name());
         is_named || file.probe().map_or(true, |probe| self.recognises(&probe))
@@ -69,7 +70,7 @@ pub(crate) trait Table: Sync {
         Ok(())
     }
 
-    /// Hands `take` the values that a span has for `fields`, of which there is at least one.
+    /// Calls `take` with a span's values for `fields`, of which there is at least one.
     fn read(
         &self,
         options: &IngestOptions,
@@ -85,7 +86,7 @@ pub(crate) type Take<'a> = dyn FnMut(Chunk<'_>) -> Result<Flow> + 'a;
 pub(crate) struct Chunk<'a> {
     /// One for each field that was asked for.
     pub(crate) values: Vec<Values>,
-    /// Rows that could not be read. They still have a place in `values`.
+    /// Rows that could not be read. They still have an entry in `values`.
     pub(crate) faults: Vec<Fault>,
     /// Where in the source a row of this chunk is.
     pub(crate) place: &'a dyn Fn(usize) -> Location,
@@ -121,7 +122,7 @@ pub(crate) fn describe_each(
     Ok((union.fields, all))
 }
 
-/// Adds the next stretch of a file to its spans. A span grows until it has `span_bytes`.
+/// Adds the next range of a file to its spans. A span grows until it has `span_bytes`.
 fn extend_spans(spans: &mut Vec<Span>, next: Span, span_bytes: u64) {
     match spans.last_mut() {
         Some(last) if last.bytes.saturating_add(next.bytes) <= span_bytes => {
@@ -132,12 +133,12 @@ fn extend_spans(spans: &mut Vec<Span>, next: Span, span_bytes: u64) {
     }
 }
 
-/// Which of the fields that are read a column is made from.
+/// How a column is made, by index into the fields that are read.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-enum Feed {
+enum ColumnSource {
     Field(usize),
     /// The field's values name classes.
     Ids(usize),
     Packed(Vec<usize>),
-    Images(usize, Storing),
+    Images(usize, ImageEncoding),
 }

@@ -1,4 +1,4 @@
-//! What a survey can learn only from a table's values. It reads no field that it need not.
+//! The parts of a survey that need a table's values. Only the fields concerned are read.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -12,18 +12,19 @@ use crate::error::Result;
 use crate::source::classes::MAX_CLASSES;
 use crate::source::{Request, Span};
 
-/// Bytes are taken for images if this many of the first values are.
+/// How many of a field's first values are sampled to decide whether it holds images.
 const SAMPLED_IMAGES: usize = 16;
 
-fn is_unsettled(field: &Field) -> bool {
+fn needs_values(field: &Field) -> bool {
     match field.holds {
         Holds::Bytes => !field.about.image,
         _ => field.lengths.iter().skip(1).any(Option::is_none),
     }
 }
 
-/// Takes from these rows what the field lacks. False if they do not tell.
-fn learn(field: &mut Field, values: &Values) -> bool {
+/// Infers from these rows the field's inner list lengths, or whether it holds images. False if the
+/// rows do not show that.
+fn infer(field: &mut Field, values: &Values) -> bool {
     if field.holds == Holds::Bytes {
         let found =
             (0..values.rows).filter_map(|row| values.bytes(row)).filter(|it| !it.is_empty());
@@ -35,36 +36,38 @@ fn learn(field: &mut Field, values: &Values) -> bool {
     }
     let mut lists = 0..values.rows;
     for (depth, (level, length)) in values.levels.iter().zip(&mut field.lengths).enumerate() {
-        let lengths = lists.clone().map(|list| level.inside(list..list + 1).len());
+        let lengths = lists.clone().map(|list| level.item_range(list..list + 1).len());
         *length = length.or_else(|| lengths.take_while(|_| depth > 0).find(|&length| length > 0));
-        lists = level.inside(lists);
+        lists = level.item_range(lists);
     }
-    !is_unsettled(field)
+    !needs_values(field)
 }
 
 /// Finds the lengths of inner lists, and which bytes are images, from the first rows that have any.
-pub(super) fn settle<'a>(
+pub(super) fn infer_from_values<'a>(
     table: &dyn Table,
     request: &Request<'_>,
     spans: &[Span],
     fields: impl Iterator<Item = &'a mut Field>,
 ) -> Result<()> {
-    let mut open = Vec::from_iter(fields.filter(|field| is_unsettled(field)));
+    let mut pending = Vec::from_iter(fields.filter(|field| needs_values(field)));
     for span in spans {
-        if open.is_empty() {
+        if pending.is_empty() {
             break;
         }
-        let wanted = Vec::from_iter(open.iter().map(|field| Field::clone(field)));
-        let mut settled = vec![false; open.len()];
+        let wanted = Vec::from_iter(pending.iter().map(|field| Field::clone(field)));
+        let mut resolved = vec![false; pending.len()];
         table.read(request.options, span, &wanted, &mut |chunk| {
-            for ((field, values), settled) in open.iter_mut().zip(&chunk.values).zip(&mut settled) {
-                *settled = *settled || learn(field, values);
+            for ((field, values), resolved) in
+                pending.iter_mut().zip(&chunk.values).zip(&mut resolved)
+            {
+                *resolved = *resolved || infer(field, values);
             }
             request.advance(0)?;
-            Ok(if settled.contains(&false) { Flow::Continue(()) } else { Flow::Break(()) })
+            Ok(if resolved.contains(&false) { Flow::Continue(()) } else { Flow::Break(()) })
         })?;
-        let mut settled = settled.into_iter();
-        open.retain(|_| settled.next() == Some(false));
+        let mut resolved = resolved.into_iter();
+        pending.retain(|_| resolved.next() == Some(false));
     }
     Ok(())
 }
@@ -78,19 +81,20 @@ pub(super) fn classes(
 ) -> Result<Vec<BTreeSet<String>>> {
     let none = || vec![HashSet::<String>::new(); fields.len()];
     let within_limit = |found: &[HashSet<String>]| {
-        let crowded = found.iter().position(|names| names.len() > MAX_CLASSES);
+        let too_many = found.iter().position(|names| names.len() > MAX_CLASSES);
         let problem =
             format!("it has more than {MAX_CLASSES} distinct values, too many for classes");
-        crowded
+        too_many
             .map_or(Ok(()), |at| Err(request.files[0].at().field(&fields[at].name).error(problem)))
     };
     let of_span = |span: &Span| {
-        let (mut found, mut spelt) = (none(), String::new());
+        let (mut found, mut formatted) = (none(), String::new());
         table.read(request.options, span, fields, &mut |chunk| {
             let bad: HashSet<_> = chunk.faults.iter().map(|fault| fault.row).collect();
             for (names, values) in found.iter_mut().zip(&chunk.values) {
                 for row in (0..values.rows).filter(|row| !bad.contains(row)) {
-                    let name = values.class(row, &mut spelt).and_then(|it| str::from_utf8(it).ok());
+                    let name =
+                        values.class(row, &mut formatted).and_then(|it| str::from_utf8(it).ok());
                     if let Some(name) = name.filter(|&name| !names.contains(name)) {
                         names.insert(name.into());
                     }

@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 
 use super::columns;
 use super::field::Field;
-use super::{Chunk, Fault, Feed, Flow, Table, convert, images, inherit, scan};
+use super::{Chunk, ColumnSource, Fault, Flow, Table, convert, images, inherit, scan};
 use crate::error::{Error, Result};
 use crate::schema::Column;
 use crate::source::image::DECODED_WEIGHT;
@@ -24,8 +24,8 @@ pub(crate) struct Typed(pub(crate) &'static dyn Table);
 struct Settings {
     /// The fields that are read.
     fields: Vec<Field>,
-    /// One a column.
-    feeds: Vec<Feed>,
+    /// One for each column.
+    feeds: Vec<ColumnSource>,
 }
 
 impl Format for Typed {
@@ -47,7 +47,8 @@ impl Format for Typed {
 
     fn survey(&self, request: &Request<'_>) -> Result<Survey> {
         let (options, at) = (request.options, request.files[0].at());
-        // Decoded images outgrow their files, so their spans, and with them the batches, are smaller.
+        // Decoded images are larger than their files, so their spans, and with them the batches,
+        // are made smaller.
         let weight = if options.decode || options.resize.is_some() { DECODED_WEIGHT } else { 1 };
         let (all, mut spans) = self
             .0
@@ -61,14 +62,19 @@ impl Format for Typed {
             true => columns::only_label(&all, &at)?,
             false => columns::wanted(&all, roles, &at)?,
         };
-        scan::settle(self.0, request, &spans, wanted.iter_mut().map(|(field, _)| field))?;
+        scan::infer_from_values(
+            self.0,
+            request,
+            &spans,
+            wanted.iter_mut().map(|(field, _)| field),
+        )?;
         let (mut columns, feeds): (Vec<_>, Vec<_>) =
             columns::plan(&wanted, request, &at)?.into_iter().unzip();
         let fields = Vec::from_iter(wanted.into_iter().map(|(field, _)| field));
 
         let (of_ids, named): (Vec<_>, Vec<_>) = (columns.iter_mut().zip(&feeds))
-            .filter_map(|(column, feed)| match feed {
-                Feed::Ids(field) => Some((column, fields[*field].clone())),
+            .filter_map(|(column, source)| match source {
+                ColumnSource::Ids(field) => Some((column, fields[*field].clone())),
                 _ => None,
             })
             .unzip();
@@ -78,16 +84,17 @@ impl Format for Typed {
         }
 
         choices.extend(units(&fields, request)?);
-        for feed in &feeds {
-            if let Feed::Images(_, storing) = feed {
+        for source in &feeds {
+            if let ColumnSource::Images(_, storing) = source {
                 choices.extend(storing.survey().choices);
             }
         }
-        let idle = "a typed table keeps all its fields, so --keep does nothing without --pack";
-        let mut warnings =
-            Vec::from_iter((!options.keep.is_empty() && !options.pack).then(|| idle.into()));
-        warnings
-            .extend(paths::doubt_about_partitions(request.files, all.iter().map(|it| &it.name)));
+        let keep_warning =
+            "a typed table keeps all its fields, so --keep does nothing without --pack";
+        let mut warnings = Vec::from_iter(
+            (!options.keep.is_empty() && !options.pack).then(|| keep_warning.into()),
+        );
+        warnings.extend(paths::partition_warning(request.files, all.iter().map(|it| &it.name)));
         let settings = json!(Settings { fields, feeds });
         let mut survey =
             Survey { columns, settings, spans, choices, warnings, ..Survey::default() };
@@ -104,13 +111,13 @@ impl Format for Typed {
                 let problem = "its decimal does not fit i64; save the field as text or a float, or leave it out with --drop";
                 faults.extend(values.oversized_rows().map(|row| Fault::new(row, field, problem)));
             }
-            let parts = |((column, feed), ids): ((&Column, &Feed), _)| match feed {
-                &Feed::Field(at) => convert::column(&fields[at], &values[at], column, faults),
-                &Feed::Ids(at) => Ok(convert::ids(&fields[at], &values[at], ids, faults)),
-                &Feed::Images(at, storing) => {
+            let parts = |((column, source), ids): ((&Column, &ColumnSource), _)| match source {
+                &ColumnSource::Field(at) => convert::column(&fields[at], &values[at], column, faults),
+                &ColumnSource::Ids(at) => Ok(convert::ids(&fields[at], &values[at], ids, faults)),
+                &ColumnSource::Images(at, storing) => {
                     Ok(images::column(&fields[at], &values[at], (column, storing), faults))
                 }
-                Feed::Packed(all) => convert::packed(
+                ColumnSource::Packed(all) => convert::packed(
                     all.iter().map(|&at| (&fields[at], &values[at])),
                     column,
                     faults,
@@ -138,7 +145,7 @@ impl Format for Typed {
     }
 }
 
-/// Records what dates and times count. An earlier cache must have counted the same.
+/// Records the units of dates and times. They must match an earlier cache's.
 fn units(fields: &[Field], request: &Request<'_>) -> Result<Choices> {
     let mut units = Choices::new();
     for Field { name, about, .. } in fields {

@@ -1,4 +1,4 @@
-//! Some rows of one field as its source has them, before they become a column's.
+//! Some rows of one field in their source's form, before conversion to a column.
 
 use std::ops::Range;
 
@@ -33,8 +33,8 @@ impl Level {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(list))
     }
 
-    /// The list that an item is in, unless that is null or there is none.
-    fn holder(&self, item: usize) -> Option<usize> {
+    /// The list that holds an item, unless that is null or there is none.
+    fn parent_list(&self, item: usize) -> Option<usize> {
         let list = match &self.lengths {
             Lengths::Fixed(length) => item.checked_div(*length),
             Lengths::Offsets(offsets) => {
@@ -46,7 +46,7 @@ impl Level {
     }
 
     /// The items of some lists.
-    pub(super) fn inside(&self, lists: Range<usize>) -> Range<usize> {
+    pub(super) fn item_range(&self, lists: Range<usize>) -> Range<usize> {
         match &self.lengths {
             Lengths::Fixed(length) => lists.start * length..lists.end * length,
             Lengths::Offsets(offsets) => offsets[lists.start] as usize..offsets[lists.end] as usize,
@@ -64,7 +64,7 @@ pub(crate) struct Values {
     pub(crate) elements: Buffer,
     /// The elements that are null.
     pub(crate) missing: Option<NullBuffer>,
-    /// Each element's place in its sparse row.
+    /// Each element's index in its sparse row.
     pub(crate) indices: Option<ScalarBuffer<i32>>,
     /// The elements that are whole decimals past `i64`. They count as missing too.
     pub(crate) oversized: Vec<usize>,
@@ -77,8 +77,9 @@ impl Values {
 
     /// The row of each oversized element.
     pub(super) fn oversized_rows(&self) -> impl Iterator<Item = usize> {
-        let row =
-            |&element: &usize| self.levels.iter().rev().try_fold(element, |at, it| it.holder(at));
+        let row = |&element: &usize| {
+            self.levels.iter().rev().try_fold(element, |at, it| it.parent_list(at))
+        };
         self.oversized.iter().filter_map(row).filter(|&row| row < self.rows)
     }
 
@@ -88,8 +89,8 @@ impl Values {
         nulls.as_ref().filter(|nulls| nulls.null_count() > 0)
     }
 
-    /// The elements in a row, if every level is of a fixed length and has no null.
-    pub(super) fn regular_length(&self) -> Option<usize> {
+    /// The number of elements in a row, if every level has a fixed length and no null.
+    pub(super) fn fixed_row_length(&self) -> Option<usize> {
         let length = |level: &Level| match level.lengths {
             Lengths::Fixed(length) if level.nulls.is_none() => Some(length),
             _ => None,
@@ -108,7 +109,7 @@ impl Values {
             let expected = lengths.get(depth).copied().flatten();
             let is_plain = level.nulls.is_none() && matches!(level.lengths, Lengths::Fixed(_));
             for list in lists.clone().take(if is_plain { 1 } else { usize::MAX }) {
-                let length = level.inside(list..list + 1).len();
+                let length = level.item_range(list..list + 1).len();
                 if level.is_null(list) {
                     return Err("it holds a null in place of a list".into());
                 } else if let Some(expected) = expected.filter(|&expected| expected != length) {
@@ -118,7 +119,7 @@ impl Values {
                     ));
                 }
             }
-            lists = level.inside(lists);
+            lists = level.item_range(lists);
         }
         Ok(lists)
     }
@@ -126,22 +127,22 @@ impl Values {
     /// The bytes of a row of text or bytes, unless it is null.
     pub(crate) fn bytes(&self, row: usize) -> Option<&[u8]> {
         let level = self.levels.first().filter(|level| !level.is_null(row))?;
-        Some(&self.elements[level.inside(row..row + 1)])
+        Some(&self.elements[level.item_range(row..row + 1)])
     }
 
     /// The name of the class that a row of text or of scalars stands for. NaN counts as null.
-    pub(super) fn class<'a>(&'a self, row: usize, spelt: &'a mut String) -> Option<&'a [u8]> {
+    pub(super) fn class<'a>(&'a self, row: usize, formatted: &'a mut String) -> Option<&'a [u8]> {
         if !self.levels.is_empty() {
             return self.bytes(row);
         } else if self.nulls().is_some_and(|nulls| nulls.is_null(row)) {
             return None;
         }
-        *spelt = match self.dtype {
+        *formatted = match self.dtype {
             DType::Bool => (self.elements[row] != 0).to_string(),
             dtype => with_number!(dtype, T => {
                 bytemuck::cast_slice::<u8, T>(&self.elements)[row].to_string()
             }),
         };
-        Some(spelt.as_bytes()).filter(|&name| name != b"NaN")
+        Some(formatted.as_bytes()).filter(|&name| name != b"NaN")
     }
 }

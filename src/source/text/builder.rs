@@ -4,7 +4,7 @@ use std::mem::{replace, take};
 
 use arrow_buffer::{MutableBuffer, NullBuffer};
 
-use super::number::Reading;
+use super::number::Parsed;
 use crate::schema::{Column, DType, Kind, with_number};
 use crate::value::arrow::Parts;
 use crate::value::{INDEX_BYTES, Number};
@@ -13,7 +13,7 @@ pub(super) struct Builder {
     pub(super) dtype: DType,
     kind: Kind,
     item_bytes: usize,
-    /// How many rows are finished. Anything after theirs belongs to the present row.
+    /// How many rows are finished. Any data after theirs belongs to the current row.
     rows: usize,
     values: MutableBuffer,
     /// Where each finished row's items end, for every kind but tensors.
@@ -39,13 +39,13 @@ impl Builder {
         }
     }
 
-    /// Adds `count` elements, and lends them to be filled. `T` is the element type.
+    /// Appends `count` zero elements, and returns them to be filled. `T` is the element type.
     #[inline]
     pub(super) fn grow<T: Number>(&mut self, count: usize) -> &mut [T] {
         grow(&mut self.values, count)
     }
 
-    /// Adds `count` entries to a sparse row, and lends their indices and values to be filled.
+    /// Appends `count` entries to a sparse row, and returns their indices and values to be filled.
     pub(super) fn grow_sparse<T: Number>(&mut self, count: usize) -> (&mut [i32], &mut [T]) {
         let start = self.indices.len();
         self.indices.resize(start + count, 0);
@@ -58,12 +58,12 @@ impl Builder {
     }
 
     /// Adds one element if it fits. A missing integer makes the row null.
-    pub(super) fn push(&mut self, reading: Reading) -> Option<()> {
-        if reading == Reading::Missing && self.kind == Kind::Tensor && !self.dtype.is_float() {
+    pub(super) fn push(&mut self, parsed: Parsed) -> Option<()> {
+        if parsed == Parsed::Missing && self.kind == Kind::Tensor && !self.dtype.is_float() {
             self.push_null();
             return Some(());
         }
-        with_number!(self.dtype, T => self.grow::<T>(1)[0] = fit(reading, self.dtype)?);
+        with_number!(self.dtype, T => self.grow::<T>(1)[0] = fit(parsed, self.dtype)?);
         Some(())
     }
 
@@ -85,7 +85,7 @@ impl Builder {
         }
     }
 
-    /// Forgets whatever was added since the last finished row.
+    /// Discards whatever was added since the last finished row.
     pub(super) fn abandon_row(&mut self) {
         let items = self.offsets.get(self.rows).filter(|_| self.kind != Kind::Tensor);
         let items = items.map_or(self.rows, |&end| end as usize);
@@ -99,7 +99,7 @@ impl Builder {
         self.values.len() + self.indices.len() * INDEX_BYTES + words * size_of::<u64>()
     }
 
-    /// Gives up the finished rows.
+    /// Returns the finished rows, and leaves the builder empty.
     pub(super) fn finish(&mut self) -> Parts {
         let (rows, null_rows) = (take(&mut self.rows), take(&mut self.null_rows));
         let nulls = (!null_rows.is_empty()).then(|| {
@@ -124,7 +124,7 @@ fn grow<T: Number>(values: &mut MutableBuffer, count: usize) -> &mut [T] {
     bytemuck::cast_slice_mut(&mut values.as_slice_mut()[start..])
 }
 
-/// A reading as an element of `dtype`, whose Rust type is `T`.
-pub(super) fn fit<T: Number>(reading: Reading, dtype: DType) -> Option<T> {
-    reading.fit::<T>().filter(|element| dtype != DType::Bool || element.to_f64() <= 1.0)
+/// Converts a parsed cell to an element of `dtype`, whose Rust type is `T`.
+pub(super) fn fit<T: Number>(parsed: Parsed, dtype: DType) -> Option<T> {
+    parsed.fit::<T>().filter(|element| dtype != DType::Bool || element.to_f64() <= 1.0)
 }

@@ -1,4 +1,4 @@
-//! A record's cells, found 64 bytes at a time.
+//! Splits a record into cells, finding delimiters 64 bytes at a time.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -13,7 +13,7 @@ use crate::cpu;
 /// The delimiter that stands for any run of spaces and tabs.
 pub(super) const SPACES: u8 = b' ';
 
-/// Whether this byte is no part of the cell that it begins or ends.
+/// Whether this byte is trimmed from the ends of a cell.
 pub(super) fn is_padding(byte: u8, delimiter: u8) -> bool {
     byte == b' ' || (byte == b'\t' && delimiter != b'\t')
 }
@@ -36,11 +36,11 @@ impl<'a> Cells<'a> {
         starts: &'a mut Vec<u32>,
     ) -> Self {
         if delimiter == SPACES {
-            range = unpadded(text, range);
+            range = trim_padding(text, range);
         }
         starts.clear();
         starts.push(range.start as u32);
-        dispatch!(cpu::level(), simd => find(simd, text, range.clone(), quotes, delimiter, starts));
+        dispatch!(cpu::level(), simd => find_delimiters(simd, text, range.clone(), quotes, delimiter, starts));
         starts.push(range.end as u32 + 1);
         Self { text, starts }
     }
@@ -51,7 +51,7 @@ impl<'a> Cells<'a> {
 
     /// Where a cell lies, without its padding.
     pub(super) fn range(&self, at: usize) -> Range<usize> {
-        unpadded(self.text, self.starts[at] as usize..self.starts[at + 1] as usize - 1)
+        trim_padding(self.text, self.starts[at] as usize..self.starts[at + 1] as usize - 1)
     }
 
     /// A cell's text, without its padding and quotes. Past the last cell it is empty.
@@ -71,14 +71,17 @@ impl<'a> Cells<'a> {
         }
     }
 
-    /// How many cells there are up to the last that holds anything.
-    pub(super) fn filled(&self) -> usize {
+    /// The number of cells up to and including the last that is not empty.
+    pub(super) fn trimmed_len(&self) -> usize {
         (0..self.len()).rfind(|&at| !self.get(at).is_empty()).map_or(0, |last| last + 1)
     }
 }
 
 /// A range of `text` without the spaces and tabs at its ends.
-pub(super) fn unpadded(text: &[u8], Range { mut start, mut end }: Range<usize>) -> Range<usize> {
+pub(super) fn trim_padding(
+    text: &[u8],
+    Range { mut start, mut end }: Range<usize>,
+) -> Range<usize> {
     while start < end && is_padding(text[start], SPACES) {
         start += 1;
     }
@@ -88,9 +91,9 @@ pub(super) fn unpadded(text: &[u8], Range { mut start, mut end }: Range<usize>) 
     start..end
 }
 
-/// Appends the place after each delimiter, or after the first of each run of spaces and tabs.
+/// Appends the offset after each delimiter, or after the first of each run of spaces and tabs.
 #[simd]
-fn find<S: Simd>(
+fn find_delimiters<S: Simd>(
     simd: S,
     text: &[u8],
     range: Range<usize>,
@@ -116,7 +119,8 @@ fn find<S: Simd>(
                 (found, after_space) = (spaces & !(spaces << 1 | after_space), spaces >> 63);
             }
             found &= u64::MAX >> (64 - (quote.start - from).min(64));
-            // Eight at a time, needed or not: a loop over each would often be mispredicted.
+            // Eight offsets are written at a time, needed or not: a loop over each would often be
+            // mispredicted.
             let count = starts.len() + found.count_ones() as usize;
             while found != 0 {
                 let mut eight = [from as u32 + 1; 8];
@@ -133,7 +137,7 @@ fn find<S: Simd>(
     }
 }
 
-/// The place after the first quote from `at` on that is not doubled.
+/// The offset just after the first quote from `at` on that is not doubled.
 pub(super) fn closing_quote(text: &[u8], mut at: usize) -> Option<usize> {
     loop {
         at += memchr(b'"', &text[at..])? + 1;

@@ -1,40 +1,40 @@
-//! Delimited text and LibSVM. Both are cut into records, and those into cells of numbers.
+//! Delimited text and LibSVM. Both are split into records, and those into cells of numbers.
 
 mod builder;
 mod cells;
+mod counts;
 mod csv;
+mod fast_number;
 mod libsvm;
 mod number;
 pub(super) mod records;
-mod short;
 pub(super) mod spans;
-mod tally;
 
 use std::io::Read;
 
 use super::{Format, SourceFile};
 
-/// Nearly any text can be read as delimited, so that is asked last.
+/// Nearly any text can be read as delimited, so that is tried last.
 pub(super) const FORMATS: &[&dyn Format] = &[&libsvm::LibSvm, &csv::Csv];
 
 pub(super) const NOT_UTF8: &str =
     "it is not UTF-8; name the file's encoding with --encoding, such as latin1";
 
 /// The most characters of a value that a message shows.
-const SHOWN: usize = 40;
+const PREVIEW_CHARS: usize = 40;
 
-/// A value as a message shows it.
-pub(super) fn shown(value: &[u8]) -> String {
-    let text = String::from_utf8_lossy(&value[..value.len().min(4 * SHOWN + 4)]);
-    match text.char_indices().nth(SHOWN) {
+/// A value for a message: quoted, and truncated if it is long.
+pub(super) fn preview(value: &[u8]) -> String {
+    let text = String::from_utf8_lossy(&value[..value.len().min(4 * PREVIEW_CHARS + 4)]);
+    match text.char_indices().nth(PREVIEW_CHARS) {
         Some((end, _)) => format!("{:?}…", &text[..end]),
         None => format!("{text:?}"),
     }
 }
 
-/// A name as a message's place holds it. One that is cut is no name that anybody gave.
-fn clipped(name: &[u8]) -> String {
-    String::from_utf8_lossy(&name[..name.len().min(8 * SHOWN)]).into()
+/// A field's name for an error's location. The limit is far above any real name's length.
+fn truncated_name(name: &[u8]) -> String {
+    String::from_utf8_lossy(&name[..name.len().min(8 * PREVIEW_CHARS)]).into()
 }
 
 /// Whether these bytes hold too many control characters to be text. Byte 1 is Hive's delimiter.
@@ -44,7 +44,7 @@ fn is_binary(bytes: &[u8]) -> bool {
 }
 
 /// The text of a file's first bytes, unless they are binary.
-pub(super) fn text_of(head: &[u8]) -> Option<Vec<u8>> {
+pub(super) fn decode_head(head: &[u8]) -> Option<Vec<u8>> {
     let mut text = Vec::new();
     records::decoder(head, None).read_to_end(&mut text).ok()?;
     (!text.is_empty() && !is_binary(&text)).then_some(text)

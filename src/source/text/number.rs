@@ -1,40 +1,41 @@
-//! What any cell says as a number, and whether an element type can hold that.
+//! Parses a cell as a number, and checks that an element type can hold it.
 
 use serde::{Deserialize, Serialize};
 
 use crate::schema::DType;
 use crate::value::Number;
 
-/// In any letter case. An empty cell and `NaN` are missing whatever else is.
-const USUAL_MARKERS: [&str; 5] = ["NA", "N/A", "NaN", "null", "?"];
+/// The default markers of a missing value, in any letter case. An empty cell and `NaN` are missing
+/// even with other markers.
+const DEFAULT_MARKERS: [&str; 5] = ["NA", "N/A", "NaN", "null", "?"];
 
-/// A cell, read as a number.
+/// The result of parsing a cell as a number.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Reading {
+pub(super) enum Parsed {
     /// Written with digits alone.
     Whole(i128),
-    /// Rounded once to each width.
+    /// Correctly rounded to both `f64` and `f32`.
     Decimal(f64, f32),
     /// Too large for any type.
-    Huge,
+    TooLarge,
     Missing,
-    Word,
+    NotNumber,
 }
 
-impl Reading {
-    /// Reads a number that has no decoration but a sign, a point and an exponent.
+impl Parsed {
+    /// Parses a number that has only a sign, digits, a point and an exponent.
     pub(super) fn plain(cell: &[u8]) -> Self {
         let digits = cell.strip_prefix(b"-").or(cell.strip_prefix(b"+")).unwrap_or(cell);
         if !digits.is_empty() && digits.iter().all(u8::is_ascii_digit) {
             return match str::from_utf8(cell).ok().and_then(|whole| whole.parse().ok()) {
                 Some(0) if cell[0] == b'-' => Self::Decimal(-0.0, -0.0),
-                whole => whole.map_or(Self::Huge, Self::Whole),
+                whole => whole.map_or(Self::TooLarge, Self::Whole),
             };
         }
         match fast_float2::parse::<f64, _>(cell) {
-            Err(_) => Self::Word,
+            Err(_) => Self::NotNumber,
             Ok(wide) if wide.is_nan() => Self::Missing,
-            Ok(wide) if wide.is_infinite() && cell.iter().any(u8::is_ascii_digit) => Self::Huge,
+            Ok(wide) if wide.is_infinite() && cell.iter().any(u8::is_ascii_digit) => Self::TooLarge,
             Ok(wide) if is_f32_tie(wide) || wide.abs() < f32::MIN_POSITIVE.into() => {
                 Self::Decimal(wide, fast_float2::parse(cell).unwrap_or(wide as f32))
             }
@@ -43,7 +44,7 @@ impl Reading {
     }
 
     pub(super) fn is_number(self) -> bool {
-        !matches!(self, Self::Missing | Self::Word)
+        !matches!(self, Self::Missing | Self::NotNumber)
     }
 
     /// Its value if that is certainly whole, as that of `3.0` is.
@@ -66,7 +67,8 @@ impl Reading {
         }
     }
 
-    /// As an element. Decimals round to a float type, and nothing else may change.
+    /// Converts to `T`. A decimal may be rounded to a float type; any other conversion must be
+    /// exact.
     pub(super) fn fit<T: Number>(self) -> Option<T> {
         match self {
             Self::Missing if T::DTYPE.is_float() => Some(T::from_f64(f64::NAN)),
@@ -91,7 +93,7 @@ fn is_f32_tie(wide: f64) -> bool {
     wide.to_bits() & 0x1fff_ffff == 0x1000_0000
 }
 
-/// An `f32` that rounds to a 16-bit float just as `wide` itself would.
+/// Rounds to odd, so that a second rounding to a 16-bit float gives what rounding `wide` would.
 fn rounded_to_odd(wide: f64) -> f32 {
     let near = wide as f32;
     let towards_zero = near.to_bits() - u32::from(f64::from(near).abs() > wide.abs());
@@ -103,9 +105,9 @@ fn rounded_to_odd(wide: f64) -> f32 {
 pub(super) struct Notation {
     /// The decimal mark.
     pub(super) mark: u8,
-    /// The user named the mark, so the other one can only separate thousands.
+    /// The user gave the mark, so the other one can only be a thousands separator.
     is_certain: bool,
-    /// The spellings of a missing value, if they are not the usual ones.
+    /// The markers of a missing value, if they are not the default ones.
     markers: Option<Vec<String>>,
     /// The markers that are numbers, such as -999, which match however they are written.
     marker_values: Vec<f64>,
@@ -118,7 +120,9 @@ impl Notation {
 
     pub(super) fn with_markers(self, markers: Option<Vec<String>>) -> Self {
         let value = |marker: &String| {
-            self.spelt(marker.as_bytes()).value().or(Reading::plain(marker.as_bytes()).value())
+            self.parse_number(marker.as_bytes())
+                .value()
+                .or(Parsed::plain(marker.as_bytes()).value())
         };
         let values = markers.iter().flatten().filter_map(value).filter(|value| value.is_finite());
         Self { marker_values: values.collect(), markers, ..self }
@@ -133,40 +137,41 @@ impl Notation {
         &self.marker_values
     }
 
-    /// Whether the user named this as a missing value, which makes it one in text too.
-    pub(super) fn is_named_marker(&self, cell: &[u8]) -> bool {
+    /// Whether the user gave this as a marker of a missing value. Such markers apply to text too.
+    pub(super) fn is_custom_marker(&self, cell: &[u8]) -> bool {
         self.markers.iter().flatten().any(|marker| marker.as_bytes() == cell)
     }
 
-    pub(super) fn is_usual_marker(cell: &[u8]) -> bool {
-        USUAL_MARKERS.iter().any(|marker| marker.as_bytes().eq_ignore_ascii_case(cell))
+    pub(super) fn is_default_marker(cell: &[u8]) -> bool {
+        DEFAULT_MARKERS.iter().any(|marker| marker.as_bytes().eq_ignore_ascii_case(cell))
     }
 
-    pub(super) fn read(&self, cell: &[u8]) -> Reading {
+    pub(super) fn read(&self, cell: &[u8]) -> Parsed {
         let cell = cell.trim_ascii();
-        if cell.is_empty() || self.is_named_marker(cell) {
-            return Reading::Missing;
+        if cell.is_empty() || self.is_custom_marker(cell) {
+            return Parsed::Missing;
         }
-        let reading = self.spelt(cell);
-        let is_missing = match reading {
-            Reading::Word => self.markers.is_none() && Self::is_usual_marker(cell),
-            _ => self.marker_values.iter().any(|&value| Some(value) == reading.value()),
+        let parsed = self.parse_number(cell);
+        let is_missing = match parsed {
+            Parsed::NotNumber => self.markers.is_none() && Self::is_default_marker(cell),
+            _ => self.marker_values.iter().any(|&value| Some(value) == parsed.value()),
         };
-        if is_missing { Reading::Missing } else { reading }
+        if is_missing { Parsed::Missing } else { parsed }
     }
 
-    fn spelt(&self, cell: &[u8]) -> Reading {
+    fn parse_number(&self, cell: &[u8]) -> Parsed {
         let may_be_plain = self.mark == b'.' || !cell.contains(&b'.');
-        match if may_be_plain { Reading::plain(cell) } else { Reading::Word } {
-            Reading::Word => {
-                self.respell(cell).map_or(Reading::Word, |it| Reading::plain(it.as_bytes()))
+        match if may_be_plain { Parsed::plain(cell) } else { Parsed::NotNumber } {
+            Parsed::NotNumber => {
+                self.normalise(cell).map_or(Parsed::NotNumber, |it| Parsed::plain(it.as_bytes()))
             }
-            reading => reading,
+            parsed => parsed,
         }
     }
 
-    /// Rewrites a decimal comma, groups of thousands and a typeset minus, where they are unambiguous.
-    fn respell(&self, cell: &[u8]) -> Option<String> {
+    /// Rewrites a decimal comma, thousands separators and a Unicode minus as a plain number, where
+    /// they are unambiguous.
+    fn normalise(&self, cell: &[u8]) -> Option<String> {
         let cell = str::from_utf8(cell).ok()?.trim();
         let unsigned = cell.strip_prefix(['-', '\u{2212}']);
         let (sign, cell) =
@@ -177,16 +182,17 @@ impl Notation {
         }
         let (whole, fraction) = cell.split_once(mark).map_or((cell, None), |(a, b)| (a, Some(b)));
         let mut whole = whole.to_owned();
-        let doubtful = [other, ' '];
+        let ambiguous = [other, ' '];
         let is_separator =
-            |c: &char| doubtful.contains(c) || "\u{a0}\u{202f}'\u{2019}".contains(*c);
+            |c: &char| ambiguous.contains(c) || "\u{a0}\u{202f}'\u{2019}".contains(*c);
         if let Some(separator) = whole.chars().find(is_separator) {
             let is_group = |(at, group): (usize, &str)| {
                 let fits = if at == 0 { (1..=3).contains(&group.len()) } else { group.len() == 3 };
                 fits && group.bytes().all(|byte| byte.is_ascii_digit())
             };
-            let is_clear = self.is_certain || fraction.is_some() || !doubtful.contains(&separator);
-            if !is_clear
+            let is_unambiguous =
+                self.is_certain || fraction.is_some() || !ambiguous.contains(&separator);
+            if !is_unambiguous
                 || whole.starts_with('0')
                 || !whole.split(separator).enumerate().all(is_group)
             {
@@ -202,12 +208,12 @@ impl Notation {
 
     /// Whether this is a number under either decimal mark.
     pub(super) fn could_be_number(cell: &[u8]) -> bool {
-        [b'.', b','].iter().any(|&mark| Self::new(mark, true).spelt(cell).is_number())
+        [b'.', b','].iter().any(|&mark| Self::new(mark, true).parse_number(cell).is_number())
     }
 
-    /// The decimal mark that this cell can only be read with, if it needs one.
-    pub(super) fn mark_shown_by(cell: &[u8]) -> Option<u8> {
-        let reads = |mark, is_certain| Self::new(mark, is_certain).spelt(cell).is_number();
+    /// The decimal mark that this cell implies, if it parses under only one.
+    pub(super) fn implied_mark(cell: &[u8]) -> Option<u8> {
+        let reads = |mark, is_certain| Self::new(mark, is_certain).parse_number(cell).is_number();
         let needs = |&(mark, other): &(u8, u8)| {
             cell.contains(&mark) && reads(mark, false) && !reads(other, true)
         };
@@ -224,8 +230,8 @@ mod tests {
     #[test]
     fn a_decimal_is_rounded_once() {
         // Each lies just above a tie of its type, and on the tie once it is rounded to a wider one.
-        assert_eq!(Reading::plain(b"1.00000005960464477540").fit(), Some(1.0 + f32::EPSILON));
-        assert_eq!(Reading::plain(b"1.0004882813").fit(), Some(f16::ONE + f16::EPSILON));
+        assert_eq!(Parsed::plain(b"1.00000005960464477540").fit(), Some(1.0 + f32::EPSILON));
+        assert_eq!(Parsed::plain(b"1.0004882813").fit(), Some(f16::ONE + f16::EPSILON));
     }
 
     #[test]

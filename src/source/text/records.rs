@@ -1,4 +1,4 @@
-//! A file's text as records: lines, except where a quoted field holds a line end.
+//! Splits a text file into records: lines, except where a quoted field holds a line end.
 
 use std::cell::Cell;
 use std::io::{self, Read};
@@ -30,8 +30,8 @@ pub(crate) struct Text<'a> {
     pub(crate) file: &'a SourceFile,
     options: &'a IngestOptions,
     encoding: Option<&'static Encoding>,
-    /// Where the text begins in the file, if it lies there as it is and so can be entered anywhere.
-    verbatim: Option<u64>,
+    /// Where the text begins in the file, if it is uncompressed UTF-8 and so allows seeking.
+    seekable_start: Option<u64>,
     /// The delimiter, if fields may be quoted.
     pub(super) quoting: Option<u8>,
 }
@@ -49,11 +49,12 @@ impl<'a> Text<'a> {
         input.by_ref().take(3).read_to_end(&mut head).map_err(|error| file.unreadable(error))?;
         let (encoding, mark) = Encoding::for_bom(&head).unwrap_or((named.unwrap_or(UTF_8), 0));
         let encoding = Some(encoding).filter(|&encoding| encoding != UTF_8);
-        let verbatim = (encoding.is_none() && !input.is_compressed()).then_some(mark as u64);
-        Ok(Self { file, options, encoding, verbatim, quoting: None })
+        let seekable_start = (encoding.is_none() && !input.is_compressed()).then_some(mark as u64);
+        Ok(Self { file, options, encoding, seekable_start, quoting: None })
     }
 
-    /// Fails if the decoder put U+FFFD for bytes of a record. UTF-16 may hold one of its own.
+    /// Fails if the decoder replaced invalid bytes with U+FFFD. UTF-16 is exempt, as it may hold a
+    /// real one.
     fn check_decoded(&self, record: &[u8], line: u64) -> Result<()> {
         match self.encoding.filter(|encoding| ![UTF_16LE, UTF_16BE].contains(encoding)) {
             Some(encoding) if memmem::find(record, "\u{fffd}".as_bytes()).is_some() => {
@@ -71,18 +72,19 @@ impl<'a> Text<'a> {
         Self { quoting: Some(delimiter), ..self }
     }
 
-    /// Its length, if it can be entered anywhere.
+    /// Its length, if it allows seeking.
     pub(crate) fn len(&self) -> Option<u64> {
-        self.verbatim.map(|start| self.file.size.saturating_sub(start))
+        self.seekable_start.map(|start| self.file.size.saturating_sub(start))
     }
 
     /// The records that begin within `range`, whose start is that of line number `line`.
     pub(crate) fn records(self, range: Range<u64>, line: u64) -> Result<Records<'a>> {
-        let (mut input, taken) = (self.file.open()?, Rc::new(Cell::new(0)));
-        let input: io::Result<Box<dyn Read>> = match self.verbatim {
+        let (mut input, file_position) = (self.file.open()?, Rc::new(Cell::new(0)));
+        let input: io::Result<Box<dyn Read>> = match self.seekable_start {
             Some(start) => input.skip(start + range.start).map(|()| Box::new(input) as _),
             None => {
-                let mut text = decoder(Watched(input, taken.clone()), self.encoding);
+                let mut text =
+                    decoder(PositionTracker(input, file_position.clone()), self.encoding);
                 let skipped = io::copy(&mut text.by_ref().take(range.start), &mut io::sink());
                 skipped.map(|_| Box::new(text) as _)
             }
@@ -92,7 +94,7 @@ impl<'a> Text<'a> {
         Ok(Records {
             input: input.map_err(|error| self.file.unreadable(error))?,
             text: self,
-            taken,
+            file_position,
             buffer: vec![0; expected.saturating_add(MIN_BLOCK_BYTES).min(BLOCK_BYTES) as usize],
             unread: 0..0,
             offset: range.start,
@@ -104,7 +106,7 @@ impl<'a> Text<'a> {
     }
 
     /// Where the first record after `lines` lines begins, and the number of its line.
-    pub(super) fn after(self, lines: Option<u64>) -> Result<(u64, u64)> {
+    pub(super) fn start_after(self, lines: Option<u64>) -> Result<(u64, u64)> {
         let Some(lines) = lines else { return Ok((0, 1)) };
         let mut records = Self { quoting: None, ..self }.records(0..u64::MAX, 1)?;
         while let Some(record) = records.next()? {
@@ -116,10 +118,10 @@ impl<'a> Text<'a> {
     }
 }
 
-/// Tells how much of a file has been taken by the decoder that owns it.
-struct Watched(Input, Rc<Cell<u64>>);
+/// Publishes the file position of an input that a decoder owns.
+struct PositionTracker(Input, Rc<Cell<u64>>);
 
-impl Read for Watched {
+impl Read for PositionTracker {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         self.0.read(bytes).inspect(|_| self.1.set(self.0.file_position()))
     }
@@ -127,7 +129,7 @@ impl Read for Watched {
 
 /// One record, which is not empty.
 pub(crate) struct Record<'a> {
-    /// The record and its surroundings, which let it be loaded in whole words.
+    /// The buffer around the record, so that SIMD loads may run past its end.
     pub(super) text: &'a [u8],
     /// Where it lies in `text`, without its line end.
     pub(super) range: Range<usize>,
@@ -138,7 +140,7 @@ pub(crate) struct Record<'a> {
     pub(crate) offset: u64,
     pub(crate) line: u64,
     /// How many line ends lie inside it.
-    pub(super) breaks: u64,
+    pub(super) inner_line_ends: u64,
 }
 
 impl Record<'_> {
@@ -147,11 +149,11 @@ impl Record<'_> {
     }
 }
 
-/// Reads records in blocks. Empty lines are passed over, and a line ends with LF, CRLF or CR.
+/// Reads records in blocks. Empty lines are skipped, and a line ends with LF, CRLF or CR.
 pub(crate) struct Records<'a> {
     text: Text<'a>,
     input: Box<dyn Read>,
-    taken: Rc<Cell<u64>>,
+    file_position: Rc<Cell<u64>>,
     buffer: Vec<u8>,
     unread: Range<usize>,
     /// The offset of the buffer's first byte.
@@ -162,8 +164,8 @@ pub(crate) struct Records<'a> {
     quotes: Vec<Range<usize>>,
 }
 
-/// The buffer ended before the answer was known.
-struct NeedsMore;
+/// The buffer ended before the record did.
+struct Incomplete;
 
 impl Records<'_> {
     /// The offset and line that reading has reached: after the last record, those of the next.
@@ -173,12 +175,12 @@ impl Records<'_> {
 
     /// About what fraction of the range has been read.
     pub(crate) fn fraction(&self) -> f64 {
-        let (done, all) = match self.text.verbatim {
+        let (done, all) = match self.text.seekable_start {
             Some(_) => (
                 self.position().0 - self.range.start,
                 self.range.end.saturating_sub(self.range.start),
             ),
-            None => (self.taken.get(), self.text.file.size),
+            None => (self.file_position.get(), self.text.file.size),
         };
         (done as f64 / all.max(1) as f64).min(1.0)
     }
@@ -193,7 +195,7 @@ impl Records<'_> {
                 _ if self.position().0 >= self.range.end => return Ok(None),
                 _ => match self.find_end() {
                     Ok(found) => break found,
-                    Err(NeedsMore) => 0,
+                    Err(Incomplete) => 0,
                 },
             };
             match line_end {
@@ -202,27 +204,36 @@ impl Records<'_> {
             }
         };
         let (text, (offset, line)) = (&self.buffer[..self.unread.end], self.position());
-        let breaks = match (self.quotes.first(), self.quotes.last()) {
+        let inner_line_ends = match (self.quotes.first(), self.quotes.last()) {
             (Some(first), Some(last)) => line_ends(&text[first.start..last.end]),
             _ => 0,
         };
         let range = self.unread.start..end;
         self.text.check_decoded(&text[range.clone()], line)?;
-        (self.unread.start, self.line) = (end, line + breaks);
-        Ok(Some(Record { text, range, quotes: &self.quotes, stray_quote, offset, line, breaks }))
+        (self.unread.start, self.line) = (end, line + inner_line_ends);
+        Ok(Some(Record {
+            text,
+            range,
+            quotes: &self.quotes,
+            stray_quote,
+            offset,
+            line,
+            inner_line_ends,
+        }))
     }
 
     /// Where the next record ends, and its first stray quote. A quote only opens a whole field.
-    fn find_end(&mut self) -> Result<(usize, Option<usize>), NeedsMore> {
+    fn find_end(&mut self) -> Result<(usize, Option<usize>), Incomplete> {
         let (text, start) = (&self.buffer[..self.unread.end], self.unread.start);
-        let at_end = || if self.is_exhausted { Ok(text.len()) } else { Err(NeedsMore) };
+        let at_end = || if self.is_exhausted { Ok(text.len()) } else { Err(Incomplete) };
         let Some(delimiter) = self.text.quoting else {
             let end =
                 memchr2(b'\n', b'\r', &text[start..]).map_or_else(at_end, |at| Ok(start + at));
             return Ok((end?, None));
         };
-        // Whether these bytes, which lead away from a quote, reach the edge of a field first.
-        let is_edge = |mut bytes: &mut dyn Iterator<Item = &u8>| {
+        // Whether these bytes, which lead away from a quote, reach a field boundary before any
+        // content.
+        let is_boundary = |mut bytes: &mut dyn Iterator<Item = &u8>| {
             let byte =
                 (&mut bytes).find(|&&byte| delimiter == SPACES || !is_padding(byte, delimiter))?;
             Some([delimiter, b'\n', b'\r'].contains(byte) || is_padding(*byte, delimiter))
@@ -238,11 +249,11 @@ impl Records<'_> {
                 return Ok((found, stray));
             }
             at = found + 1;
-            if is_edge(&mut text[start..found].iter().rev()) == Some(false) {
+            if is_boundary(&mut text[start..found].iter().rev()) == Some(false) {
                 continue;
             }
             let end = closing_quote(text, at);
-            let closes = match end.and_then(|end| is_edge(&mut text[end..].iter())) {
+            let closes = match end.and_then(|end| is_boundary(&mut text[end..].iter())) {
                 Some(closes) => closes,
                 None => at_end().map(|_| end.is_some())?,
             };

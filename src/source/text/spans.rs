@@ -1,4 +1,4 @@
-//! Cutting text into spans on all cores, and reading one span into batches.
+//! Splits text into spans in parallel, and reads one span into batches.
 
 use std::ops::Range;
 
@@ -13,11 +13,11 @@ use crate::source::{BATCH_BYTES, Recipe, Request, Sink, Span};
 use crate::value::arrow::record_batch;
 
 const MIN_SPAN_BYTES: u64 = 256;
-/// A thread's share of the pieces that are scanned before their findings are merged.
-const PIECES_A_THREAD: usize = 16;
-/// How many records a scan passes over in search of one that is surely not inside a quote.
-const MAX_DOUBTFUL_RECORDS: usize = 1000;
-/// Progress and the size of the batch are looked at after this much text.
+/// How many pieces each thread scans before the results are merged.
+const PIECES_PER_THREAD: usize = 16;
+/// How many records a scan skips in search of one that does not seem to be inside a quoted field.
+const MAX_IMPLAUSIBLE_RECORDS: usize = 1000;
+/// Progress is reported, and the batch's size checked, after this much text.
 const STEP_BYTES: u64 = 64 << 10;
 
 /// The part of a file that holds rows.
@@ -60,7 +60,7 @@ impl Body<'_> {
 
 /// What a format looks for in one piece of a file.
 pub(crate) trait Scanner: Send {
-    /// Looks at a record, and says whether it is a row, good or bad.
+    /// Scans a record, and says whether it counts as a row, good or bad.
     fn visit(&mut self, record: &Record<'_>) -> Result<bool>;
 
     /// Whether this looks like a row, and not like lines from inside a quoted field.
@@ -116,7 +116,7 @@ impl Piece<'_> {
         let start = cut.position().0;
         if self.body.text.quoting.is_some() {
             let mut records = self.body.text.records(start..self.range.end, 0).ok()?;
-            for _ in 0..MAX_DOUBTFUL_RECORDS {
+            for _ in 0..MAX_IMPLAUSIBLE_RECORDS {
                 match records.next().ok()? {
                     Some(record) if scanner.is_plausible(&record) => return Some(record.offset),
                     Some(_) => {}
@@ -148,15 +148,16 @@ pub(crate) fn scan<S: Scanner>(
     let (mut spans, mut next) = (Vec::new(), (0, 0));
     loop {
         let wave =
-            Vec::from_iter(pieces.by_ref().take(PIECES_A_THREAD * rayon::current_num_threads()));
+            Vec::from_iter(pieces.by_ref().take(PIECES_PER_THREAD * rayon::current_num_threads()));
         let Some(first) = wave.first() else { return Ok(spans) };
-        let is_passed = |piece: &Piece<'_>| {
-            let goes_on =
+        let is_covered = |piece: &Piece<'_>| {
+            let continues_body =
                 first.range.start != first.body.start.0 && std::ptr::eq(piece.body, first.body);
-            goes_on && piece.range.end <= next.0
+            continues_body && piece.range.end <= next.0
         };
         let guess = |piece: &Piece<'_>| {
-            let mut scanner = Some(piece).filter(|it| !is_passed(it)).map(|it| scanner(it.body))?;
+            let mut scanner =
+                Some(piece).filter(|it| !is_covered(it)).map(|it| scanner(it.body))?;
             let start = piece.guess_start(&mut scanner)?;
             piece.scan(request, scanner, (start, 0)).ok()
         };
@@ -190,18 +191,18 @@ pub(super) fn read(
     mut add: impl FnMut(&Record<'_>, bool, &mut [Builder]) -> Result<bool>,
 ) -> Result<()> {
     let (mut records, is_first) = (text.records_of(span)?, span.detail::<Detail>()?.is_first);
-    // The first column is `data`, if there is one. Room that stays unused is never touched.
-    let room = span.bytes.saturating_mul(2).min(BATCH_BYTES as u64 / 8 * 9) as usize;
+    // The first column is `data`, if there is one. Capacity that stays unused is never paged in.
+    let capacity = span.bytes.saturating_mul(2).min(BATCH_BYTES as u64 / 8 * 9) as usize;
     let fresh = || {
         let columns = recipe.columns.iter().enumerate();
         Vec::from_iter(
-            columns.map(|(at, column)| Builder::new(column, if at == 0 { room } else { 0 })),
+            columns.map(|(at, column)| Builder::new(column, if at == 0 { capacity } else { 0 })),
         )
     };
     let batch = |builders: &mut [Builder]| {
         record_batch(&recipe.columns, builders.iter_mut().map(Builder::finish))
     };
-    let (mut builders, mut row, mut looked_at) = (fresh(), 0, span.range.start);
+    let (mut builders, mut row, mut last_check) = (fresh(), 0, span.range.start);
     while let Some(record) = records.next()? {
         let offset = record.offset + record.range.len() as u64;
         match add(&record, is_first && row == 0, &mut builders) {
@@ -213,8 +214,8 @@ pub(super) fn read(
             }
         }
         row += 1;
-        if offset - looked_at >= STEP_BYTES {
-            looked_at = offset;
+        if offset - last_check >= STEP_BYTES {
+            last_check = offset;
             sink.reached(records.fraction())?;
             if builders.iter().map(Builder::bytes).sum::<usize>() >= BATCH_BYTES {
                 sink.rows(batch(&mut builders)?)?;

@@ -7,7 +7,7 @@ pub(super) const MAGIC: [u8; 4] = 0xced7_230a_u32.to_le_bytes();
 const HEAD_BYTES: usize = 8;
 const LENGTH_BITS: u32 = 29;
 
-/// What a frame's head says.
+/// The fields of a frame's header.
 #[derive(Clone, Copy)]
 struct Frame {
     is_first: bool,
@@ -23,17 +23,17 @@ pub(super) struct Record {
     pub(super) damage: Option<String>,
 }
 
-/// Reads records in order. After damage it goes on at the next record that it finds.
+/// Reads records in order. After damage it resynchronises at the next record that it finds.
 pub(super) struct Frames<'a> {
     pub(super) stream: Stream<'a>,
-    /// What has been read of the next frame's head.
+    /// What has been read of the next frame's header.
     head: Vec<u8>,
-    is_lost: bool,
+    needs_resync: bool,
 }
 
 impl<'a> Frames<'a> {
     pub(super) fn new(stream: Stream<'a>) -> Self {
-        Self { stream, head: Vec::new(), is_lost: false }
+        Self { stream, head: Vec::new(), needs_resync: false }
     }
 
     fn position(&self) -> u64 {
@@ -63,14 +63,14 @@ impl<'a> Frames<'a> {
         Ok(())
     }
 
-    /// The next record. Its payload is read until it is as long as `wanted` says, given what
-    /// there is so far, and the rest is passed over.
+    /// The next record. `wanted` gets the payload so far and returns how much of it is needed. The
+    /// rest is skipped.
     pub(super) fn next(
         &mut self,
         payload: &mut Vec<u8>,
         wanted: impl Fn(&[u8]) -> usize,
     ) -> Result<Option<Record>> {
-        if std::mem::take(&mut self.is_lost) {
+        if std::mem::take(&mut self.needs_resync) {
             self.find_record()?;
         }
         self.peek()?;
@@ -80,26 +80,26 @@ impl<'a> Frames<'a> {
         }
         payload.clear();
         let mut record = Record { start, damage: None };
-        if let Some(problem) = self.parts(&mut record, payload, wanted)? {
-            (self.is_lost, record.damage) = (true, Some(problem));
+        if let Some(problem) = self.join_frames(&mut record, payload, wanted)? {
+            (self.needs_resync, record.damage) = (true, Some(problem));
         }
         Ok(Some(record))
     }
 
-    /// Joins a record's frames. What it returns is damage that leaves the next record's place unknown.
-    fn parts(
+    /// Joins a record's frames. Returns any damage that leaves the next record's offset unknown.
+    fn join_frames(
         &mut self,
         record: &mut Record,
         payload: &mut Vec<u8>,
         wanted: impl Fn(&[u8]) -> usize,
     ) -> Result<Option<String>> {
         let start = record.start;
-        let cut_short = || Some(format!("the file is cut short in the record at byte {start}"));
+        let truncated = || Some(format!("the file is cut short in the record at byte {start}"));
         loop {
             let (at, frame) = (self.position(), self.peek()?);
             let frame = match frame {
                 Some(frame) if frame.is_first == (at == start) => frame,
-                None if self.head.len() < HEAD_BYTES => return Ok(cut_short()),
+                None if self.head.len() < HEAD_BYTES => return Ok(truncated()),
                 None => {
                     return Ok(Some(format!(
                         "no RecordIO frame begins at byte {at}, where the bytes are {:02x?}",
@@ -114,11 +114,11 @@ impl<'a> Frames<'a> {
             self.head.clear();
             let padded = frame.length.next_multiple_of(4);
             if self.stream.left().is_some_and(|left| left < padded) {
-                return Ok(cut_short());
+                return Ok(truncated());
             } else if (at - start + frame.length) >> (LENGTH_BITS + 1) > 0 {
                 return Ok(Some(format!("the record at byte {start} is over 1 GiB long")));
             }
-            // The writer ended the part before at a magic number, which it left out.
+            // The writer splits a payload at each magic number in it, and leaves that number out.
             if at > start && payload.len() < wanted(payload) {
                 payload.extend(MAGIC);
             }
@@ -127,7 +127,7 @@ impl<'a> Frames<'a> {
                 .min(end - self.stream.position)
             {
                 if !self.stream.read(more, payload)? {
-                    return Ok(cut_short());
+                    return Ok(truncated());
                 }
             }
             if memchr::memmem::find_iter(&payload[before..], &MAGIC).any(|at| at % 4 == 0) {
@@ -136,7 +136,7 @@ impl<'a> Frames<'a> {
                 ));
             }
             if !self.stream.skip(end - self.stream.position + padded - frame.length)? {
-                return Ok(cut_short());
+                return Ok(truncated());
             } else if frame.is_last {
                 return Ok(None);
             }

@@ -10,11 +10,11 @@ use serde_json::json;
 use self::frames::{Frames, MAGIC};
 use self::index::Index;
 use super::folder::HEAD_BYTES;
-use super::labels::{self, MAX_LABELS, Seen};
+use super::labels::{self, LabelSummary, MAX_LABELS};
 use super::rows::{Row, Rows};
-use super::storing::Storing;
+use super::storing::ImageEncoding;
 use super::stream::{Cuts, Stream};
-use super::{OPTIONS, chosen};
+use super::{OPTIONS, chosen_columns};
 use crate::decode;
 use crate::error::Result;
 use crate::schema::{Column, DType};
@@ -25,7 +25,7 @@ const FIXED_BYTES: usize = 24;
 
 pub(super) struct RecordIo;
 
-/// What stands before the image in a record.
+/// The fields before the image in a record.
 struct Header {
     labels: Vec<f64>,
     id: u64,
@@ -39,14 +39,14 @@ impl Header {
         payload.first_chunk().map_or(0, |count| u32::from_le_bytes(*count) as usize)
     }
 
-    /// How much of a payload shows its header, and whether an image follows.
-    fn with_head(payload: &[u8]) -> usize {
+    /// How many bytes of a payload hold its header and enough to recognise an image.
+    fn bytes_for_survey(payload: &[u8]) -> usize {
         FIXED_BYTES + Self::count(payload).min(MAX_LABELS) * size_of::<f32>() + HEAD_BYTES as usize
     }
 
-    /// All of a payload, unless it turns out to hold no image.
-    fn with_image(payload: &[u8]) -> usize {
-        let least = Self::with_head(payload);
+    /// The whole payload, unless its first bytes show that it holds no image.
+    fn bytes_for_read(payload: &[u8]) -> usize {
+        let least = Self::bytes_for_survey(payload);
         let head = payload.get(least - HEAD_BYTES as usize..least);
         if head.is_some_and(decode::is_image) { usize::MAX } else { least }
     }
@@ -84,7 +84,7 @@ struct Detail {
 #[derive(Default)]
 struct Scan {
     spans: Vec<Span>,
-    seen: Option<Seen>,
+    seen: Option<LabelSummary>,
     warnings: Vec<String>,
     index: Option<SourceFile>,
 }
@@ -95,22 +95,23 @@ fn scan(request: &Request<'_>, file: &SourceFile, weight: u64) -> Result<Scan> {
         index::sibling(file, "idx").map(|it| Index::read(it, request.options)).transpose()?;
     let (mut frames, mut cuts) = (Frames::new(Stream::whole(file)?), Cuts::new(request, weight));
     let (mut all_labels, mut first_labels, mut payload) = (None, None, Vec::new());
-    // The span of each range, and the number of images that InsightFace's header gives.
-    let (mut ranges, mut promised) = (Vec::new(), None);
-    while let Some(record) = frames.next(&mut payload, Header::with_head)? {
+    // The span of each range record, and the number of images that InsightFace's header gives.
+    let (mut ranges, mut declared_images) = (Vec::new(), None);
+    while let Some(record) = frames.next(&mut payload, Header::bytes_for_survey)? {
         let (number, span) = (cuts.records(), cuts.add(record.start, &frames.stream)?);
-        index.iter_mut().for_each(|index| index.meet(record.start));
+        index.iter_mut().for_each(|index| index.match_record(record.start));
         match record.damage.map_or_else(|| Header::parse(&payload), Err) {
             Ok(header) if header.is_range(&payload) => {
                 ranges.push(span);
-                if header.id == 0 || index.as_ref().is_some_and(|it| it.zero == Some(record.start))
+                if header.id == 0
+                    || index.as_ref().is_some_and(|it| it.offset_of_key_zero == Some(record.start))
                 {
-                    promised = promised.or(Some(header.labels[0] - 1.0));
+                    declared_images = declared_images.or(Some(header.labels[0] - 1.0));
                 }
             }
             Ok(header) if decode::is_image(&payload[header.bytes..]) => {
-                Seen::of(&header.labels).add_to(&mut all_labels);
-                Seen::of(&header.labels[..1]).add_to(&mut first_labels);
+                LabelSummary::of(&header.labels).merge_into(&mut all_labels);
+                LabelSummary::of(&header.labels[..1]).merge_into(&mut first_labels);
             }
             Err(problem) if on_error == OnError::Fail => {
                 return Err(file.at().record(number).error(problem));
@@ -119,17 +120,17 @@ fn scan(request: &Request<'_>, file: &SourceFile, weight: u64) -> Result<Scan> {
             _ => {}
         }
     }
-    let (records, faces) = (cuts.records(), promised.is_some());
+    let (records, faces) = (cuts.records(), declared_images.is_some());
     if records == 0 {
         return Err(file.at().error("it is empty"));
     }
     let mut scan = Scan {
         spans: cuts.spans(file, |first_record| json!(Detail { first_record, faces }))?,
         seen: if faces { first_labels } else { all_labels },
-        warnings: Vec::from_iter(index.as_ref().map_or(Ok(None), |it| it.verdict(file, on_error))?),
+        warnings: Vec::from_iter(index.as_ref().map_or(Ok(None), |it| it.check(file, on_error))?),
         index: index.map(|index| index.file),
     };
-    if let Some(promised) = promised {
+    if let Some(declared_images) = declared_images {
         for &span in &ranges {
             scan.spans[span].rows = scan.spans[span].rows.map(|rows| rows - 1);
         }
@@ -140,9 +141,9 @@ fn scan(request: &Request<'_>, file: &SourceFile, weight: u64) -> Result<Scan> {
             ranges.len() - 1
         ));
         // The header is rounded to f32.
-        if (images + 1) as f32 != (promised + 1.0) as f32 {
+        if (images + 1) as f32 != (declared_images + 1.0) as f32 {
             scan.warnings
-                .push(format!("{path} has {images} images, but its header says {promised}"));
+                .push(format!("{path} has {images} images, but its header says {declared_images}"));
         }
     }
     Ok(scan)
@@ -181,15 +182,15 @@ impl Format for RecordIo {
     }
 
     fn survey(&self, request: &Request<'_>) -> Result<Survey> {
-        let (storing, data) = Storing::new(request)?;
-        let (mut survey, chosen) = (storing.survey(), chosen(request, &["id", "id2"])?);
+        let (storing, data) = ImageEncoding::new(request)?;
+        let (mut survey, chosen) = (storing.survey(), chosen_columns(request, &["id", "id2"])?);
         let files = record_files(request.files)?;
         let scans: Vec<_> =
             files.par_iter().map(|it| scan(request, it, storing.weight())).collect();
         let mut seen = None;
         for scan in scans {
             let scan = scan?;
-            scan.seen.iter().for_each(|theirs| theirs.add_to(&mut seen));
+            scan.seen.iter().for_each(|theirs| theirs.merge_into(&mut seen));
             survey.spans.extend(scan.spans);
             survey.warnings.extend(scan.warnings);
             survey.companions.extend(scan.index);
@@ -197,7 +198,7 @@ impl Format for RecordIo {
         survey.columns.extend(chosen.contains(&"data").then_some(data));
         if chosen.contains(&"label") {
             labels::add_columns(&mut survey, seen, request);
-            survey.warnings.extend(seen.and_then(Seen::too_large_for_f32).map(|largest| {
+            survey.warnings.extend(seen.and_then(LabelSummary::too_large_for_f32).map(|largest| {
                 format!(
                     "labels reach {largest}, but RecordIO holds them as f32, which rounds whole \
                      numbers above 16777216; take exact ones from the .lst file with --labels"
@@ -214,7 +215,7 @@ impl Format for RecordIo {
         let (mut frames, mut rows) = (Frames::new(Stream::of(span)?), Rows::new(recipe, sink)?);
         let mut payload = Vec::new();
         for number in first_record.. {
-            let Some(record) = frames.next(&mut payload, Header::with_image)? else { break };
+            let Some(record) = frames.next(&mut payload, Header::bytes_for_read)? else { break };
             let at = span.file.at().record(number);
             let row = match record.damage.map_or_else(|| Header::parse(&payload), Err) {
                 Ok(header) if faces && header.is_range(&payload) => continue,

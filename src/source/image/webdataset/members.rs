@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::source::image::stream::Stream;
 
 const BLOCK_BYTES: u64 = 512;
-/// The most that the records which describe one member may hold, each.
+/// The limit on each extended header: a GNU long name or PAX records.
 const MAX_EXTENSION_BYTES: u64 = 1 << 20;
 const MAX_NAME_BYTES: usize = 4096;
 
@@ -17,7 +17,7 @@ pub(super) struct Member {
     pub(super) kind: EntryType,
 }
 
-/// A member, or the damage that stands in its place.
+/// A member, or the damage that was found in its place.
 pub(super) struct Entry {
     /// Where its first header begins.
     pub(super) start: u64,
@@ -32,23 +32,29 @@ pub(super) fn header(block: &[u8]) -> Option<&Header> {
     (header.cksum().ok()? == summed.cksum().ok()?).then_some(header)
 }
 
-/// Reads members in order. After damage it goes on at the next header that it finds.
+/// Reads members in order. After damage it resynchronises at the next header that it finds.
 pub(super) struct Members<'a> {
     pub(super) stream: Stream<'a>,
     /// Where the next header is.
     next: u64,
     block: Vec<u8>,
-    is_lost: bool,
+    needs_resync: bool,
     /// Whether the last block was zeros. Those end an archive, but another may follow after `cat`.
     may_end: bool,
 }
 
 impl<'a> Members<'a> {
     pub(super) fn new(stream: Stream<'a>) -> Self {
-        Self { next: stream.position, stream, block: Vec::new(), is_lost: false, may_end: false }
+        Self {
+            next: stream.position,
+            stream,
+            block: Vec::new(),
+            needs_resync: false,
+            may_end: false,
+        }
     }
 
-    /// The next entry. What was not read of the last one's content is passed over.
+    /// The next entry. Any unread content of the last one is skipped.
     pub(super) fn next(&mut self) -> Result<Option<Entry>> {
         let (mut start, mut name, mut size) = (None, None, None);
         let problem = loop {
@@ -58,29 +64,29 @@ impl<'a> Members<'a> {
                 return Ok(None);
             }
             self.block.clear();
-            let is_whole = self.stream.read(BLOCK_BYTES, &mut self.block)?;
+            let is_complete = self.stream.read(BLOCK_BYTES, &mut self.block)?;
             let is_zero = self.block.iter().all(|&byte| byte == 0);
-            if !is_whole && start.is_none() && (self.is_lost || self.may_end && is_zero) {
+            if !is_complete && start.is_none() && (self.needs_resync || self.may_end && is_zero) {
                 return Ok(None);
-            } else if !is_whole {
+            } else if !is_complete {
                 start.get_or_insert(at);
                 break format!("the tar is cut short at byte {}", self.stream.position);
             }
             self.may_end = is_zero;
             let found = (!is_zero).then(|| header(&self.block)).flatten();
             let Some((header, Ok(own_size))) = found.map(|it| (it, it.entry_size())) else {
-                if start.is_none() && (is_zero || self.is_lost) {
+                if start.is_none() && (is_zero || self.needs_resync) {
                     continue;
                 }
                 start.get_or_insert(at);
                 break format!("the tar's header at byte {at} is damaged");
             };
             let (kind, start) = (header.entry_type(), *start.get_or_insert(at));
-            let describes = b"LKxg".contains(&kind.as_byte());
-            let bytes = if describes { own_size } else { size.unwrap_or(own_size) };
+            let is_extension = b"LKxg".contains(&kind.as_byte());
+            let bytes = if is_extension { own_size } else { size.unwrap_or(own_size) };
             let padded = bytes.checked_next_multiple_of(BLOCK_BYTES).unwrap_or(u64::MAX);
-            (self.next, self.is_lost) = (self.stream.position.saturating_add(padded), false);
-            if !describes {
+            (self.next, self.needs_resync) = (self.stream.position.saturating_add(padded), false);
+            if !is_extension {
                 let name: Vec<u8> = name.unwrap_or_else(|| header.path_bytes().into());
                 if name.len() > MAX_NAME_BYTES {
                     break format!(
@@ -105,13 +111,13 @@ impl<'a> Members<'a> {
                 }
             }
         };
-        self.is_lost = true;
+        self.needs_resync = true;
         Ok(Some(Entry { start: start.unwrap_or(self.stream.position), member: Err(problem) }))
     }
 
-    /// Passes over the rest of the last member, and says whether all of it was there.
+    /// Skips the rest of the last member, and says whether all of it was there.
     pub(super) fn finish_member(&mut self) -> Result<bool> {
-        self.is_lost = !self.stream.skip(self.next.saturating_sub(self.stream.position))?;
-        Ok(!self.is_lost)
+        self.needs_resync = !self.stream.skip(self.next.saturating_sub(self.stream.position))?;
+        Ok(!self.needs_resync)
     }
 }

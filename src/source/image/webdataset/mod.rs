@@ -1,24 +1,24 @@
 //! WebDataset: tar files in which adjacent members that share a name make one row.
 
+mod fields;
 mod members;
 mod samples;
-mod tally;
 
 use std::collections::HashMap;
 
 use rayon::prelude::*;
 use serde_json::json;
 
-use self::samples::{NAMING, Sample, Samples, Wanted};
-use self::tally::{KEY, Sources, Tally};
+use self::fields::{FieldSurvey, KEY, Sources};
+use self::samples::{ReadAmount, SAMPLE_NAMING, Sample, Samples};
 use super::labels;
 use super::rows::{Row, Rows};
-use super::storing::Storing;
+use super::storing::ImageEncoding;
 use super::stream::{Cuts, Stream};
 use crate::error::{Error, Location, Result};
 use crate::schema::{Column, DType, Kind};
 use crate::source::shape::check_label_shape;
-use crate::source::text::shown;
+use crate::source::text::preview;
 use crate::source::{
     Format, OnError, Probe, Recipe, Request, Sink, SourceFile, Span, Survey, classes,
 };
@@ -34,16 +34,16 @@ fn scan(
     request: &Request<'_>,
     file: &SourceFile,
     weight: u64,
-) -> Result<(Tally, Vec<Span>, Option<String>)> {
-    let label = tally::label_field(request);
+) -> Result<(FieldSurvey, Vec<Span>, Option<String>)> {
+    let label = fields::label_field(request);
     let wanted = |field: &str| {
-        if tally::may_be_number(field, label) { Wanted::Word } else { Wanted::Nothing }
+        if fields::may_be_number(field, label) { ReadAmount::Word } else { ReadAmount::Nothing }
     };
     let (mut samples, mut cuts) = (Samples::new(Stream::whole(file)?), Cuts::new(request, weight));
-    let mut tally = Tally::default();
+    let mut found = FieldSurvey::default();
     while let Some(sample) = samples.next(&wanted)? {
         match &sample.damage {
-            None => tally.add(&sample, label),
+            None => found.add(&sample, label),
             Some((field, problem)) if request.options.on_error == OnError::Fail => {
                 return Err(sample
                     .at(file.at().record(cuts.records()), field.as_deref())
@@ -53,13 +53,13 @@ fn scan(
         }
         cuts.add(sample.start, samples.stream())?;
     }
-    let warning = samples.passed_over.map(|(count, first)| {
+    let warning = samples.skipped.map(|(count, first)| {
         format!(
             "{} has {count} members that are links or have no extension, such as {first:?}; they were passed over",
             file.path.display()
         )
     });
-    Ok((tally, cuts.spans(file, |first| json!(first))?, warning))
+    Ok((found, cuts.spans(file, |first| json!(first))?, warning))
 }
 
 /// Turns samples into rows.
@@ -70,7 +70,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// The place of the column that a field goes to.
+    /// The index of the column that a field goes to.
     fn column_of(&self, field: &str) -> Option<usize> {
         let name = match field {
             _ if self.sources.data.iter().any(|data| data == field) => "data",
@@ -83,12 +83,12 @@ impl Reader<'_> {
         self.columns.iter().position(|column| column.name == name)
     }
 
-    fn wanted(&self, field: &str) -> Wanted {
-        match self.column_of(field).map(|place| &self.columns[place]) {
-            None => Wanted::Nothing,
-            Some(column) if column.image || column.shape.len() > 1 => Wanted::Image,
-            Some(column) if column.kind == Kind::Tensor => Wanted::Word,
-            Some(_) => Wanted::All,
+    fn wanted(&self, field: &str) -> ReadAmount {
+        match self.column_of(field).map(|index| &self.columns[index]) {
+            None => ReadAmount::Nothing,
+            Some(column) if column.image || column.shape.len() > 1 => ReadAmount::Image,
+            Some(column) if column.kind == Kind::Tensor => ReadAmount::Word,
+            Some(_) => ReadAmount::All,
         }
     }
 
@@ -98,8 +98,8 @@ impl Reader<'_> {
                 .map(Into::into)
                 .map_err(|_| "it is not UTF-8 text".into()),
             Kind::Tensor if column.shape.is_empty() => {
-                let word = tally::word(&content).unwrap_or_default();
-                let wrong = |what| format!("expected {what}, found {}", shown(&content));
+                let word = fields::word(&content).unwrap_or_default();
+                let wrong = |what| format!("expected {what}, found {}", preview(&content));
                 if column.dtype == DType::F32 {
                     return labels::cell(column, &[word.parse().map_err(|_| wrong("a number"))?]);
                 }
@@ -120,14 +120,15 @@ impl Reader<'_> {
         }
         let image = sample.names().find(|name| self.sources.data.iter().any(|data| data == name));
         let has_label = |label: &&String| sample.names().any(|name| name == *label);
-        let lacking = match self.sources.label.as_ref().filter(|label| !has_label(label)) {
+        let missing = match self.sources.label.as_ref().filter(|label| !has_label(label)) {
             _ if image.is_none() && !self.sources.data.is_empty() => self.sources.data.first(),
             label => label,
         };
-        if let Some(field) = lacking {
+        if let Some(field) = missing {
             let key = String::from_utf8_lossy(&sample.key);
             let members = Vec::from_iter(sample.names().map(|name| format!("{key}.{name}")));
-            let problem = format!("the sample has no .{field} member, only {members:?}; {NAMING}");
+            let problem =
+                format!("the sample has no .{field} member, only {members:?}; {SAMPLE_NAMING}");
             return Err(sample.at(record, None).error(problem));
         }
         let key = |it: &Column| {
@@ -138,9 +139,9 @@ impl Reader<'_> {
             cells: self.columns.iter().map(key).collect(),
         };
         for (field, content) in std::mem::take(&mut sample.fields) {
-            let Some(place) = self.column_of(&field) else { continue };
-            let cell = self.cell(&self.columns[place], content);
-            row.cells[place] =
+            let Some(index) = self.column_of(&field) else { continue };
+            let cell = self.cell(&self.columns[index], content);
+            row.cells[index] =
                 Some(cell.map_err(|it| sample.at(record.clone(), Some(&field)).error(it))?);
         }
         Ok(row)
@@ -166,26 +167,28 @@ impl Format for WebDataset {
 
     fn survey(&self, request: &Request<'_>) -> Result<Survey> {
         check_label_shape(request.options)?;
-        let (storing, data) = Storing::new(request)?;
-        let (mut survey, mut tally) = (storing.survey(), Tally::default());
+        let (storing, data) = ImageEncoding::new(request)?;
+        let (mut survey, mut found) = (storing.survey(), FieldSurvey::default());
         let scans: Vec<_> =
             request.files.par_iter().map(|it| scan(request, it, storing.weight())).collect();
         let mut warnings = Vec::new();
         for scan in scans {
             let (theirs, spans, warning) = scan?;
-            tally.absorb(theirs);
+            found.merge(theirs);
             survey.spans.extend(spans);
             warnings.extend(warning);
         }
-        // Shards are alike, so one's warning speaks for all.
+        // Shards are alike, so only the first warning is given in full.
         let more = warnings.len().saturating_sub(1);
         let others =
             if more > 0 { format!(", as were those of {more} more tars") } else { String::new() };
         survey.warnings.extend(warnings.first().map(|first| format!("{first}{others}")));
         if survey.spans.iter().all(|span| span.rows == Some(0)) {
-            return Err(request.files[0].at().error(format!("it holds no sample; {NAMING}")));
+            return Err(request.files[0]
+                .at()
+                .error(format!("it holds no sample; {SAMPLE_NAMING}")));
         }
-        survey.settings["sources"] = json!(tally.settle(request, data, &mut survey)?);
+        survey.settings["sources"] = json!(found.add_columns(request, data, &mut survey)?);
         Ok(survey)
     }
 

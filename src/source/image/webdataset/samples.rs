@@ -1,4 +1,5 @@
-//! Grouping a tar's members into samples. A name is only ever text here, and never a path.
+//! Groups a tar's members into samples. A member's name is only ever text here, never a path to
+//! open.
 
 use tar::EntryType;
 
@@ -10,16 +11,16 @@ use crate::source::image::rows::MAX_ROW_BYTES;
 use crate::source::image::stream::Stream;
 
 pub(super) const MAX_FIELDS: usize = 256;
-pub(super) const NAMING: &str =
+pub(super) const SAMPLE_NAMING: &str =
     "a sample is the adjacent members whose names agree up to the first dot";
 
 /// How much of a member's content is needed.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Wanted {
+pub(super) enum ReadAmount {
     Nothing,
     /// Enough for a number or the name of a class.
     Word,
-    /// All of it, unless it turns out to be no image.
+    /// All of it, unless its first bytes show that it is not an image.
     Image,
     All,
 }
@@ -68,30 +69,30 @@ fn split(name: &[u8]) -> Option<(&[u8], String)> {
 pub(super) struct Samples<'a> {
     members: Members<'a>,
     /// The first member of the next sample, whose content has not been read.
-    held: Option<Entry>,
-    /// How many links and files with no dot in their names were passed over, and the first.
-    pub(super) passed_over: Option<(u64, String)>,
+    peeked: Option<Entry>,
+    /// How many links and files with no dot in their names were skipped, and the first one's name.
+    pub(super) skipped: Option<(u64, String)>,
 }
 
 impl<'a> Samples<'a> {
     pub(super) fn new(stream: Stream<'a>) -> Self {
-        Self { members: Members::new(stream), held: None, passed_over: None }
+        Self { members: Members::new(stream), peeked: None, skipped: None }
     }
 
     pub(super) fn stream(&self) -> &Stream<'a> {
         &self.members.stream
     }
 
-    pub(super) fn next(&mut self, wanted: &dyn Fn(&str) -> Wanted) -> Result<Option<Sample>> {
+    pub(super) fn next(&mut self, wanted: &dyn Fn(&str) -> ReadAmount) -> Result<Option<Sample>> {
         let mut sample: Option<Sample> = None;
         while let Some(entry) =
-            self.held.take().map_or_else(|| self.members.next(), |it| Ok(Some(it)))?
+            self.peeked.take().map_or_else(|| self.members.next(), |it| Ok(Some(it)))?
         {
             let start = entry.start;
             let member = match entry.member {
                 Ok(member) => member,
                 Err(problem) => {
-                    // What is lost may have been one of this sample's members.
+                    // The damaged entry may have been one of this sample's members.
                     let mut sample = sample.unwrap_or(Sample { start, ..Sample::default() });
                     sample.damage.get_or_insert((None, problem));
                     return Ok(Some(sample));
@@ -99,12 +100,12 @@ impl<'a> Samples<'a> {
             };
             let is_file = matches!(member.kind, EntryType::Regular | EntryType::Continuous);
             let Some((key, field)) = split(&member.name).filter(|_| is_file) else {
-                self.pass_over(&member, is_file);
+                self.skip_member(&member, is_file);
                 continue;
             };
             let sample = match &mut sample {
                 Some(sample) if sample.key != key => {
-                    self.held = Some(Entry { start, member: Ok(member) });
+                    self.peeked = Some(Entry { start, member: Ok(member) });
                     break;
                 }
                 none => none.get_or_insert_with(|| Sample {
@@ -120,11 +121,11 @@ impl<'a> Samples<'a> {
         Ok(sample)
     }
 
-    fn pass_over(&mut self, member: &Member, is_file: bool) {
+    fn skip_member(&mut self, member: &Member, is_file: bool) {
         let name = String::from_utf8_lossy(&member.name);
         let has_no_dot = name.rsplit('/').next().is_some_and(|base| !base.contains('.'));
         if if is_file { has_no_dot } else { !member.kind.is_dir() } {
-            self.passed_over.get_or_insert_with(|| (0, name.into())).0 += 1;
+            self.skipped.get_or_insert_with(|| (0, name.into())).0 += 1;
         }
     }
 
@@ -134,31 +135,31 @@ impl<'a> Samples<'a> {
         sample: &mut Sample,
         field: &str,
         size: u64,
-        wanted: Wanted,
+        wanted: ReadAmount,
     ) -> Result<Option<String>> {
         sample.bytes = sample.bytes.saturating_add(size);
         let problem = if sample.names().any(|name| name == field) {
             Some("the sample has this field twice".into())
         } else if sample.fields.len() == MAX_FIELDS {
-            Some(format!("the sample has over {MAX_FIELDS} fields; {NAMING}"))
+            Some(format!("the sample has over {MAX_FIELDS} fields; {SAMPLE_NAMING}"))
         } else if sample.bytes > MAX_ROW_BYTES {
             Some("the sample is over 1 GiB, the limit for a row".into())
         } else {
             let (stream, mut content) = (&mut self.members.stream, Vec::new());
             let first = match wanted {
-                Wanted::Nothing => 0,
-                Wanted::Word => MAX_WORD_BYTES as u64 + 1,
-                Wanted::Image => HEAD_BYTES,
-                Wanted::All => size,
+                ReadAmount::Nothing => 0,
+                ReadAmount::Word => MAX_WORD_BYTES as u64 + 1,
+                ReadAmount::Image => HEAD_BYTES,
+                ReadAmount::All => size,
             };
             stream.read(first.min(size), &mut content)?;
-            if wanted == Wanted::Image && decode::is_image(&content) {
+            if wanted == ReadAmount::Image && decode::is_image(&content) {
                 stream.read(size - content.len() as u64, &mut content)?;
             }
             sample.fields.push((field.into(), content));
             None
         };
-        let is_whole = self.members.finish_member()?;
-        Ok(if is_whole { problem } else { Some("the tar is cut short in this member".into()) })
+        let is_complete = self.members.finish_member()?;
+        Ok(if is_complete { problem } else { Some("the tar is cut short in this member".into()) })
     }
 }

@@ -1,4 +1,5 @@
-//! Collecting the values of JSON rows by field. A value of the wrong type leaves a null and a fault.
+//! Collects the values of JSON rows by field. A value of the wrong type becomes a null, and is
+//! reported.
 
 use arrow_buffer::{MutableBuffer, NullBufferBuilder};
 
@@ -7,19 +8,19 @@ use super::tape::{Json, Kind};
 use crate::schema::DType;
 use crate::source::table::values::{Lengths, Level};
 use crate::source::table::{Field, Holds, Values};
-use crate::source::text::shown;
+use crate::source::text::preview;
 
-/// The values at one place of the rows.
+/// The builder for the values at one path in the rows.
 pub(super) struct Node {
-    /// The dotted name of the place.
+    /// The path, with dots.
     name: String,
     valid: NullBufferBuilder,
     /// Where each list or string ends.
     offsets: Vec<i64>,
-    inside: Inside,
+    content: Content,
 }
 
-enum Inside {
+enum Content {
     Members(Members<Node>),
     Items(Box<Node>),
     /// The values of the field with this number.
@@ -28,61 +29,61 @@ enum Inside {
 
 impl Default for Node {
     fn default() -> Self {
-        let (valid, inside) = (NullBufferBuilder::new(0), Inside::Members(Members::default()));
-        Self { name: String::new(), valid, offsets: vec![0], inside }
+        let (valid, content) = (NullBufferBuilder::new(0), Content::Members(Members::default()));
+        Self { name: String::new(), valid, offsets: vec![0], content }
     }
 }
 
-/// The first thing that is wrong with a row: where, and what.
-pub(super) type Problem = Option<(String, String)>;
+/// The first error in a row: the field's name, and the message.
+pub(super) type FirstError = Option<(String, String)>;
 
 impl Node {
-    /// The node for whole rows, which collects these fields and passes over any other.
-    pub(super) fn of(fields: &[Field]) -> Self {
+    /// The root node, which collects these fields and ignores any other.
+    pub(super) fn for_fields(fields: &[Field]) -> Self {
         let mut root = Self::default();
         for (number, field) in fields.iter().enumerate() {
             let mut node = &mut root;
             for (depth, step) in field.path.iter().enumerate() {
-                if step.is_none() && !matches!(node.inside, Inside::Items(_)) {
-                    node.inside = Inside::Items(Box::default());
+                if step.is_none() && !matches!(node.content, Content::Items(_)) {
+                    node.content = Content::Items(Box::default());
                 }
-                node = match (&mut node.inside, step) {
-                    (Inside::Members(members), Some(key)) => members.insert(key),
-                    (Inside::Items(item), None) => item,
+                node = match (&mut node.content, step) {
+                    (Content::Members(members), Some(key)) => members.insert(key),
+                    (Content::Items(item), None) => item,
                     _ => unreachable!("the survey gives each place one kind"),
                 };
                 node.name = Field::at(field.path[..=depth].to_vec()).name;
             }
-            node.inside = Inside::Elements(number, field.holds, MutableBuffer::new(0));
+            node.content = Content::Elements(number, field.holds, MutableBuffer::new(0));
         }
         root
     }
 
     pub(super) fn add_null(&mut self) {
         self.valid.append_null();
-        match &mut self.inside {
-            Inside::Members(members) => members.all.iter_mut().for_each(|(_, it)| it.add_null()),
-            Inside::Items(item) => self.offsets.push(item.valid.len() as i64),
-            Inside::Elements(_, Holds::Text, bytes) => self.offsets.push(bytes.len() as i64),
-            Inside::Elements(_, holds, elements) => elements.extend_zeros(dtype(*holds).size()),
+        match &mut self.content {
+            Content::Members(members) => members.all.iter_mut().for_each(|(_, it)| it.add_null()),
+            Content::Items(item) => self.offsets.push(item.valid.len() as i64),
+            Content::Elements(_, Holds::Text, bytes) => self.offsets.push(bytes.len() as i64),
+            Content::Elements(_, holds, elements) => elements.extend_zeros(dtype(*holds).size()),
         }
     }
 
-    pub(super) fn add(&mut self, value: Json<'_>, problem: &mut Problem) {
-        let expected = match &self.inside {
-            Inside::Members(_) => Kind::Object,
-            Inside::Items(_) => Kind::List,
-            Inside::Elements(_, Holds::Text, _) => Kind::Text,
-            Inside::Elements(_, Holds::Numbers(DType::Bool), _) => Kind::Bool,
-            Inside::Elements(..) => Kind::Number,
+    pub(super) fn add(&mut self, value: Json<'_>, problem: &mut FirstError) {
+        let expected = match &self.content {
+            Content::Members(_) => Kind::Object,
+            Content::Items(_) => Kind::List,
+            Content::Elements(_, Holds::Text, _) => Kind::Text,
+            Content::Elements(_, Holds::Numbers(DType::Bool), _) => Kind::Bool,
+            Content::Elements(..) => Kind::Number,
         };
         let added = match value.kind() {
             Kind::Null => return self.add_null(),
-            kind if kind == expected => self.add_inside(value, problem),
+            kind if kind == expected => self.add_content(value, problem),
             kind => Err(format!(
                 "it is {} ({}), where other rows have {}; mend it, or use --on-error skip or --drop",
                 kind.name(),
-                shown(value.raw().trim_matches('"').as_bytes()),
+                preview(value.raw().trim_matches('"').as_bytes()),
                 expected.name()
             )),
         };
@@ -96,9 +97,9 @@ impl Node {
     }
 
     /// Fails only before it has added anything.
-    fn add_inside(&mut self, value: Json<'_>, problem: &mut Problem) -> Result<(), String> {
-        match &mut self.inside {
-            Inside::Members(members) => {
+    fn add_content(&mut self, value: Json<'_>, problem: &mut FirstError) -> Result<(), String> {
+        match &mut self.content {
+            Content::Members(members) => {
                 let before = self.valid.len();
                 for (key, value) in value.members() {
                     match key.text().map(|key| members.get(&key)) {
@@ -118,17 +119,17 @@ impl Node {
                     members.all.iter_mut().filter(|(_, member)| member.valid.len() == before);
                 absent.for_each(|(_, member)| member.add_null());
             }
-            Inside::Items(item) => {
+            Content::Items(item) => {
                 value.items().for_each(|value| item.add(value, problem));
                 self.offsets.push(item.valid.len() as i64);
             }
-            Inside::Elements(_, Holds::Text, bytes) => {
+            Content::Elements(_, Holds::Text, bytes) => {
                 bytes.extend_from_slice(value.text()?.as_bytes());
                 self.offsets.push(bytes.len() as i64);
             }
-            Inside::Elements(_, holds, elements) => {
+            Content::Elements(_, holds, elements) => {
                 let (raw, dtype) = (value.raw(), dtype(*holds));
-                let misfit = || format!("{} does not fit {dtype}", shown(raw.as_bytes()));
+                let misfit = || format!("{} does not fit {dtype}", preview(raw.as_bytes()));
                 match dtype {
                     DType::I64 => elements.push(raw.parse::<i64>().map_err(|_| misfit())?),
                     DType::U64 => elements.push(raw.parse::<u64>().map_err(|_| misfit())?),
@@ -150,18 +151,18 @@ impl Node {
 
     fn collect(mut self, rows: usize, mut levels: Vec<Level>, all: &mut Vec<(usize, Values)>) {
         let mut nulls = self.valid.finish();
-        if matches!(self.inside, Inside::Items(_) | Inside::Elements(_, Holds::Text, _)) {
+        if matches!(self.content, Content::Items(_) | Content::Elements(_, Holds::Text, _)) {
             levels.push(Level {
                 lengths: Lengths::Offsets(self.offsets.into()),
                 nulls: nulls.take(),
             });
         }
-        match self.inside {
-            Inside::Members(members) => {
+        match self.content {
+            Content::Members(members) => {
                 members.all.into_iter().for_each(|(_, it)| it.collect(rows, levels.clone(), all));
             }
-            Inside::Items(item) => item.collect(rows, levels, all),
-            Inside::Elements(number, holds, elements) => {
+            Content::Items(item) => item.collect(rows, levels, all),
+            Content::Elements(number, holds, elements) => {
                 let values = Values::new(rows, levels, dtype(holds), elements.into());
                 all.push((number, Values { missing: nulls, ..values }));
             }

@@ -14,25 +14,25 @@ use self::tape::{Kind, Tape};
 use super::{Chunk, Fault, Field, OPTIONS, Table, Take};
 use crate::error::Result;
 use crate::source::alike;
+use crate::source::text::decode_head;
 use crate::source::text::records::{Record, Text};
 use crate::source::text::spans::{self, Body, Scanner};
-use crate::source::text::text_of;
 use crate::source::{BATCH_BYTES, IngestOptions, Probe, Request, SourceFile, Span, Survey};
 
-const WHOLE_TABLE: &str = "the file is one object, and so one row; if it is a whole table, save it \
+const WHOLE_TABLE_HINT: &str = "the file is one object, and so one row; if it is a whole table, save it \
                            with pandas' to_json(orient=\"records\", lines=True)";
 
 pub(super) struct JsonLines;
 
 #[derive(Default)]
-struct Surveyor {
+struct ShapeScanner {
     tape: Tape,
     shape: Shape,
-    /// The first line that is no row, and why.
+    /// The first line that cannot be parsed, and why.
     unreadable: Option<(u64, String)>,
 }
 
-impl Scanner for Surveyor {
+impl Scanner for ShapeScanner {
     fn visit(&mut self, record: &Record<'_>) -> Result<bool> {
         match self.tape.parse(record.bytes()) {
             Ok(Some(row)) => self.shape.add(row),
@@ -47,11 +47,11 @@ fn has_own_extension(name: &str) -> bool {
     [".jsonl", ".ndjson", ".jsonlines"].iter().any(|end| name.ends_with(end))
 }
 
-/// Fails for a file that is one JSON document, of which single lines might pass for rows.
+/// Fails for a file that is one JSON document, since single lines of it might parse as rows.
 fn check_start(text: Text<'_>) -> Result<()> {
     let mut records = text.records(0..u64::MAX, 1)?;
     while let Some(record) = records.next()? {
-        let (what, way_out) = match record.bytes().trim_ascii() {
+        let (what, command) = match record.bytes().trim_ascii() {
             [] => continue,
             [b'[', ..] => ("it is a JSON array", "jq -c '.[]'"),
             [b'{'] | [b'{', .., b',' | b'[' | b'{']
@@ -63,14 +63,14 @@ fn check_start(text: Text<'_>) -> Result<()> {
             _ => break,
         };
         let problem =
-            format!("{what}, and JSON Lines has one object a line; convert it with `{way_out}`");
+            format!("{what}, and JSON Lines has one object a line; convert it with `{command}`");
         return Err(text.file.at().line(record.line).error(problem));
     }
     Ok(())
 }
 
 /// Whether a file is one object of objects or lists, as a table is when it is saved by columns.
-fn may_be_columns(text: Text<'_>) -> Result<bool> {
+fn may_be_column_oriented(text: Text<'_>) -> Result<bool> {
     let (mut records, mut tape, mut found) =
         (text.records(0..u64::MAX, 1)?, Tape::default(), false);
     let is_column = |kind| matches!(kind, Kind::Object | Kind::List);
@@ -96,17 +96,17 @@ impl Table for JsonLines {
     }
 
     fn recognises(&self, probe: &Probe) -> bool {
-        let Some(text) = text_of(&probe.head) else { return false };
+        let Some(text) = decode_head(&probe.head) else { return false };
         let start = Vec::from_iter(text.into_iter().filter(|it| !it.is_ascii_whitespace()).take(3));
         has_own_extension(&probe.name)
             || matches!(start[..], [b'{', b'"' | b'}', ..] | [b'[', b'{', b'"'])
             || (probe.name.ends_with(".json") && matches!(start[..], [b'[' | b'{', ..]))
     }
 
-    /// A lone object in a folder describes the data or an image, and is not a row.
+    /// A file of one object in a folder is metadata for the dataset or an image, and is not a row.
     fn wants(&self, file: &SourceFile) -> bool {
         let has_rows = |probe: Probe| {
-            let text = text_of(&probe.head).unwrap_or_default();
+            let text = decode_head(&probe.head).unwrap_or_default();
             text.split(|&byte| byte == b'\n').filter(|line| line.starts_with(b"{")).nth(1).is_some()
         };
         let name = file.name();
@@ -121,13 +121,13 @@ impl Table for JsonLines {
         };
         let bodies = request.files.iter().map(body).collect::<Result<Vec<_>>>()?;
         let (mut shape, mut unreadable, at) = (Shape::default(), None, request.files[0].at());
-        let merge = |found: Surveyor, body: &Body<'_>, lines_before: u64| {
+        let merge = |found: ShapeScanner, body: &Body<'_>, lines_before: u64| {
             shape.merge(found.shape);
             if let Some((line, problem)) = found.unreadable {
                 unreadable
                     .get_or_insert(body.text.file.at().line(line + lines_before).error(problem));
             }
-            if shape.is_crowded() {
+            if shape.has_too_many_keys() {
                 return Err(body
                     .text
                     .file
@@ -136,21 +136,21 @@ impl Table for JsonLines {
             }
             Ok(())
         };
-        let spans = spans::scan(request, &bodies, |_| Surveyor::default(), merge)?;
+        let spans = spans::scan(request, &bodies, |_| ShapeScanner::default(), merge)?;
         let (mut fields, mut names) = (Vec::new(), HashSet::new());
         shape.fields(Vec::new(), &mut fields);
         fields.retain(|field| !field.path.is_empty());
-        fields.iter_mut().for_each(|field| field.name_apart(&mut names));
+        fields.iter_mut().for_each(|field| field.make_name_unique(&mut names));
         if fields.is_empty() {
             return Err(unreadable.unwrap_or_else(|| at.error("it has no row with a field")));
         }
-        // A large table by columns would pass some limit before it came to a warning.
-        if may_be_columns(bodies[0].text)? {
+        // A large column-oriented table would exceed a limit before `annotate` could warn of it.
+        if may_be_column_oriented(bodies[0].text)? {
             if fields.len() > MAX_KEYS {
-                return Err(at.error(format!("it has {} fields: {WHOLE_TABLE}", fields.len())));
+                return Err(at.error(format!("it has {} fields: {WHOLE_TABLE_HINT}", fields.len())));
             }
             for why in fields.iter_mut().filter_map(|field| field.refusal.as_mut()) {
-                *why = format!("{why} ({WHOLE_TABLE})");
+                *why = format!("{why} ({WHOLE_TABLE_HINT})");
             }
         }
         Ok((fields, spans))
@@ -159,8 +159,8 @@ impl Table for JsonLines {
     fn annotate(&self, request: &Request<'_>, survey: &mut Survey) -> Result<()> {
         let Survey { columns, warnings, .. } = survey;
         let first = &request.files[0];
-        if may_be_columns(Text::open(first, request.options)?)? {
-            warnings.push(format!("{}: {WHOLE_TABLE}", first.path.display()));
+        if may_be_column_oriented(Text::open(first, request.options)?)? {
+            warnings.push(format!("{}: {WHOLE_TABLE_HINT}", first.path.display()));
         }
         let keys = columns.iter().flat_map(|it| it.fields.iter().chain([&it.name]));
         warnings.extend(alike::pair(keys).map(|[one, other]| {
@@ -180,7 +180,7 @@ impl Table for JsonLines {
         let mut tape = Tape::default();
         loop {
             let (mut root, mut lines, mut faults, mut bytes) =
-                (Node::of(fields), Vec::new(), Vec::new(), 0);
+                (Node::for_fields(fields), Vec::new(), Vec::new(), 0);
             while bytes < BATCH_BYTES
                 && let Some(record) = records.next()?
             {
@@ -199,7 +199,7 @@ impl Table for JsonLines {
                     problem,
                 }));
                 lines.push(record.line);
-                // A field that a row lacks still takes room.
+                // A field that a row lacks still takes memory.
                 bytes += record.bytes().len() + fields.len() * size_of::<u64>();
             }
             let (place, reached) =

@@ -1,38 +1,39 @@
-//! Finding the fields of JSON rows. Where rows disagree on a type, most of them are right.
+//! Infers the fields of JSON rows. Where rows disagree on a type, the majority wins.
 
 use std::collections::HashMap;
 
 use super::tape::{Json, Kind};
 use crate::schema::DType;
-use crate::source::table::field::{Field, Holds, listed};
+use crate::source::table::field::{Field, Holds, non_numeric_list_problem};
 
 /// An object with more keys than this is a map, and not a record.
 pub(super) const MAX_KEYS: usize = 1 << 14;
 
-/// Something for each key of an object, in the order in which the keys first came.
+/// A map from an object's keys to `T`, in insertion order.
 pub(super) struct Members<T> {
     pub(super) all: Vec<(String, T)>,
-    places: HashMap<String, usize>,
-    /// Rows mostly repeat the order of their keys, which saves a look-up.
+    indices: HashMap<String, usize>,
+    /// The index of the key that is expected next. Rows mostly repeat their keys' order, which
+    /// saves a hash lookup.
     next: usize,
 }
 
 impl<T> Default for Members<T> {
     fn default() -> Self {
-        Self { all: Vec::new(), places: HashMap::new(), next: 0 }
+        Self { all: Vec::new(), indices: HashMap::new(), next: 0 }
     }
 }
 
 impl<T: Default> Members<T> {
     pub(super) fn get(&mut self, key: &str) -> Option<&mut T> {
         let is_next = self.all.get(self.next).is_some_and(|(next, _)| next == key);
-        let at = if is_next { self.next } else { *self.places.get(key)? };
+        let at = if is_next { self.next } else { *self.indices.get(key)? };
         self.next = if at + 1 == self.all.len() { 0 } else { at + 1 };
         Some(&mut self.all[at].1)
     }
 
     pub(super) fn insert(&mut self, key: &str) -> &mut T {
-        let at = *self.places.entry(key.into()).or_insert(self.all.len());
+        let at = *self.indices.entry(key.into()).or_insert(self.all.len());
         if at == self.all.len() {
             self.all.push((key.into(), T::default()));
         }
@@ -40,7 +41,7 @@ impl<T: Default> Members<T> {
     }
 }
 
-/// All the values that were seen in one place of the rows.
+/// The types of all the values that were seen at one path in the rows.
 #[derive(Default)]
 pub(super) struct Shape {
     /// By [`Kind`].
@@ -72,7 +73,7 @@ impl Shape {
                     let Ok(key) = key.text() else { continue };
                     if let Some(member) = self.members.get(&key) {
                         member.add(value);
-                    } else if !self.is_crowded() {
+                    } else if !self.has_too_many_keys() {
                         self.members.insert(&key).add(value);
                     }
                 }
@@ -81,11 +82,11 @@ impl Shape {
         }
     }
 
-    pub(super) fn is_crowded(&self) -> bool {
+    pub(super) fn has_too_many_keys(&self) -> bool {
         self.members.all.len() > MAX_KEYS
     }
 
-    /// Takes in what was seen in later rows.
+    /// Merges what was seen in later rows.
     pub(super) fn merge(&mut self, later: Self) {
         self.counts.iter_mut().zip(later.counts).for_each(|(ours, theirs)| *ours += theirs);
         self.first = self.first.or(later.first);
@@ -93,13 +94,13 @@ impl Shape {
         self.exceeds_i64 |= later.exceeds_i64;
         later.item.into_iter().for_each(|item| self.item.get_or_insert_default().merge(*item));
         for (key, member) in later.members.all {
-            if !self.is_crowded() {
+            if !self.has_too_many_keys() {
                 self.members.insert(&key).merge(member);
             }
         }
     }
 
-    /// Adds the fields at this place, which `path` leads to.
+    /// Adds the fields at `path`, which is this shape's.
     pub(super) fn fields(&self, path: Vec<Option<String>>, fields: &mut Vec<Field>) {
         let kinds = Kind::ALL.into_iter().skip(1).filter(|&kind| self.counts[kind as usize] > 0);
         let kind = kinds.max_by_key(|&kind| (self.counts[kind as usize], Some(kind) == self.first));
@@ -112,11 +113,11 @@ impl Shape {
             Kind::Number if self.has_fraction => Holds::Numbers(DType::F64),
             Kind::Number => Holds::Numbers(if self.exceeds_i64 { DType::U64 } else { DType::I64 }),
             Kind::Text if field.lengths.is_empty() => Holds::Text,
-            Kind::Text => return fields.push(field.refused(listed("text"))),
+            Kind::Text => return fields.push(field.refused(non_numeric_list_problem("text"))),
             Kind::List => {
                 return self.item.iter().for_each(|item| item.fields(inside(None), fields));
             }
-            Kind::Object if self.is_crowded() => {
+            Kind::Object if self.has_too_many_keys() => {
                 return fields
                     .push(field.refused(format!("it has more keys than the limit of {MAX_KEYS}")));
             }

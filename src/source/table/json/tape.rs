@@ -1,14 +1,14 @@
 //! One line of JSON as a flat list of tokens.
 //!
-//! Serde's parser will not do here: Python writes `NaN` and `Infinity`, and an integer past
-//! 64 bits must not become a float unseen.
+//! Serde's parser cannot be used: Python writes `NaN` and `Infinity`, and an integer past 64 bits
+//! must not silently become a float.
 
 use std::ops::Range;
 
 use memchr::memchr2;
 
 use self::SyntaxError::{Expected, TooDeep};
-use crate::source::text::{NOT_UTF8, shown};
+use crate::source::text::{NOT_UTF8, preview};
 
 pub(super) const MAX_DEPTH: usize = 64;
 
@@ -37,7 +37,7 @@ struct Token {
     /// A number with no fraction or exponent, or text with no escape.
     is_plain: bool,
     bytes: Range<u32>,
-    /// The token after all of those inside this one.
+    /// The index of the token after this one's children.
     next: u32,
 }
 
@@ -75,7 +75,7 @@ impl<'a> Json<'a> {
         })
     }
 
-    /// A list's items, or an object's keys and values by turns.
+    /// A list's items, or an object's keys and values, alternating.
     pub(super) fn items(self) -> impl Iterator<Item = Self> {
         let end = self.tokens[self.at].next as usize;
         let inside = move |at: usize| (at < end).then_some(Self { at, ..self });
@@ -87,7 +87,7 @@ impl<'a> Json<'a> {
     }
 }
 
-/// Keeps its memory from line to line.
+/// The tokens of a line. Its allocation is reused from line to line.
 #[derive(Default)]
 pub(super) struct Tape(Vec<Token>);
 
@@ -95,7 +95,7 @@ impl Tape {
     /// The object on a line, or `None` if the line is blank. The error says why it is neither.
     pub(super) fn parse<'a>(&'a mut self, line: &'a [u8]) -> Result<Option<Json<'a>>, String> {
         let line = str::from_utf8(line).map_err(|_| NOT_UTF8)?;
-        // Files that were joined keep their byte-order marks, and old ones end in Ctrl-Z.
+        // Concatenated files keep their byte-order marks, and old ones end in Ctrl-Z.
         let line =
             line.trim_matches(|c: char| c.is_whitespace() || "\u{feff}\u{1a}\u{1e}".contains(c));
         if line.is_empty() {
@@ -114,7 +114,7 @@ impl Tape {
             )),
             (Err(Expected(expected)), rest) => Err(format!(
                 "it has {} where JSON needs {expected}; mend it, or leave such lines out with --on-error skip",
-                shown(rest)
+                preview(rest)
             )),
             (Ok(()), _) if self.0[0].kind == Kind::Object => {
                 Ok(Some(Json { line, tokens: &self.0, at: 0 }))

@@ -1,15 +1,15 @@
-//! Finding the delimiter and the decimal mark.
+//! Detects the delimiter and the decimal mark.
 
-use super::sample::{Row, Size, sample, uncommented, usual_width};
+use super::sample::{Row, SampleSize, sample, uncommented, usual_width};
 use crate::error::{Error, Result};
 use crate::source::text::cells::SPACES;
-use crate::source::text::number::{Notation, Reading};
+use crate::source::text::number::{Notation, Parsed};
+use crate::source::text::preview;
 use crate::source::text::records::Text;
-use crate::source::text::shown;
 use crate::source::{IngestOptions, Request};
 
-/// Each candidate, and how much it counts that it is there at all: Hive's byte 1, tabs and
-/// semicolons are rare inside values, and spaces are common.
+/// Each candidate delimiter, and the bias added to its score: Hive's byte 1, tabs and semicolons
+/// are rare inside values, and spaces are common.
 const DELIMITERS: [(u8, f64); 6] =
     [(1, 0.4), (b'\t', 0.3), (b';', 0.2), (b',', 0.0), (b'|', -0.05), (SPACES, -0.45)];
 
@@ -25,8 +25,8 @@ pub(super) fn delimiter(text: Text<'_>, start: (u64, u64), options: &IngestOptio
     let has_decimal_commas = options.decimal == Some(',');
     let mut best = (f64::MIN, if has_decimal_commas { b';' } else { b',' });
     for (delimiter, bias) in DELIMITERS {
-        // What fails here fails again with the delimiter that is chosen, if it matters.
-        let rows = sample(text, start, delimiter, Size::GLANCE).unwrap_or_default();
+        // Errors are ignored here. One that matters recurs with the delimiter that is chosen.
+        let rows = sample(text, start, delimiter, SampleSize::SMALL).unwrap_or_default();
         if let Some(named) = rows.first().and_then(Row::named_delimiter).filter(is_usable) {
             return Ok(named);
         }
@@ -67,7 +67,8 @@ fn score(rows: &[&Row], delimiter: u8) -> Option<f64> {
     (delimiter != SPACES || !is_prose).then_some(2.0 * evenness + numeric + top_fits / 2.0)
 }
 
-/// How the sampled rows write numbers. Where none shows its decimal mark, that is a point.
+/// Detects how the sampled rows write numbers. The decimal mark is a point unless they imply a
+/// comma.
 pub(super) fn notation(rows: &[Row], request: &Request<'_>) -> Result<Notation> {
     let (options, earlier) = (request.options, &request.like.choices);
     let mark = match options.decimal {
@@ -82,7 +83,7 @@ pub(super) fn notation(rows: &[Row], request: &Request<'_>) -> Result<Notation> 
             let cells = || rows.iter().flat_map(Row::iter);
             let showing = |mark| {
                 cells().filter(move |cell| {
-                    cell.contains(&mark) && Notation::mark_shown_by(cell) == Some(mark)
+                    cell.contains(&mark) && Notation::implied_mark(cell) == Some(mark)
                 })
             };
             let (commas, had_commas) =
@@ -96,15 +97,15 @@ pub(super) fn notation(rows: &[Row], request: &Request<'_>) -> Result<Notation> 
     Ok(Notation::new(mark, options.decimal.is_some()).with_markers(markers))
 }
 
-/// A warning if every point in the rows' numbers may as well separate thousands.
-pub(super) fn doubt_about_points(rows: &[&Row]) -> Option<String> {
+/// A warning if every point in the rows' numbers could equally be a thousands separator.
+pub(super) fn ambiguous_point_warning(rows: &[&Row]) -> Option<String> {
     let cells = rows.iter().flat_map(|row| row.iter());
-    let mut pointed = cells.filter(|it| it.contains(&b'.') && Reading::plain(it).is_number());
-    let first = pointed.next().filter(|cell| Notation::mark_shown_by(cell).is_none())?;
-    pointed.all(|cell| Notation::mark_shown_by(&cell).is_none()).then(|| {
+    let mut pointed = cells.filter(|it| it.contains(&b'.') && Parsed::plain(it).is_number());
+    let first = pointed.next().filter(|cell| Notation::implied_mark(cell).is_none())?;
+    pointed.all(|cell| Notation::implied_mark(&cell).is_none()).then(|| {
         format!(
             "{} was read with a decimal point; give --decimal , if points separate thousands, or --decimal . to say that they do not",
-            shown(&first)
+            preview(&first)
         )
     })
 }

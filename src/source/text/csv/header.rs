@@ -1,4 +1,4 @@
-//! What stands above the rows: titles, comments, and the names of the fields.
+//! Detects the preamble above the data: titles, comments and the header.
 
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
@@ -6,13 +6,13 @@ use std::ops::RangeInclusive;
 use super::sample::{Row, uncommented, usual_width};
 use crate::error::Result;
 use crate::source::text::cells::SPACES;
-use crate::source::text::number::{Notation, Reading};
-use crate::source::text::{NOT_UTF8, shown};
+use crate::source::text::number::{Notation, Parsed};
+use crate::source::text::{NOT_UTF8, preview};
 use crate::source::{IngestOptions, SourceFile};
 
-/// The top of one file.
-pub(super) struct Top {
-    /// What the header says, without empty names at its end.
+/// What precedes the data in one file.
+pub(super) struct Preamble {
+    /// The header's field names, without trailing empty ones.
     pub(super) names: Option<Vec<String>>,
     /// The number of fields in a row.
     pub(super) width: usize,
@@ -20,27 +20,27 @@ pub(super) struct Top {
     pub(super) skip_rows: u64,
     /// The first of the sample's rows that is data.
     pub(super) first_row: usize,
-    /// Why the user should look at what was chosen.
-    pub(super) doubt: Option<String>,
+    /// A warning, if the guess about the header or a title is uncertain.
+    pub(super) warning: Option<String>,
 }
 
-/// What is known before a file is looked at.
-pub(super) struct Expectation<'a> {
+/// What is known before a file is read.
+pub(super) struct HeaderHints<'a> {
     pub(super) options: &'a IngestOptions,
     pub(super) delimiter: u8,
     pub(super) notation: &'a Notation,
-    /// Whether an earlier file or cache had a header, which settles a case of doubt.
+    /// Whether an earlier file or cache had a header, which decides an ambiguous case.
     pub(super) had_header: Option<bool>,
     /// What the first file's header says, if this is a later one.
     pub(super) names: Option<&'a [String]>,
-    /// Whether the file is one of labels, whose count will show a row that was taken for a title.
+    /// Whether the file is `--labels`. There a row mistaken for a title is caught by the row count.
     pub(super) as_labels: bool,
 }
 
-/// A sample, with what its lower rows say about the table.
-struct Table<'a> {
+/// A sample, with the table's width and numeric fields as inferred from its lower rows.
+struct Detector<'a> {
     rows: &'a [Row],
-    expected: &'a Expectation<'a>,
+    hints: &'a HeaderHints<'a>,
     width: usize,
     /// The width without the fields at the end that are always empty.
     least: usize,
@@ -48,71 +48,81 @@ struct Table<'a> {
     numeric: Vec<usize>,
 }
 
-/// Reads the top of a sample, which has a row.
-pub(super) fn top(file: &SourceFile, rows: &[Row], expected: &Expectation<'_>) -> Result<Top> {
-    let table = Table::new(rows, expected);
-    let (header, mut doubt) = table.header();
+/// Detects the preamble of a sample, which must not be empty.
+pub(super) fn detect_preamble(
+    file: &SourceFile,
+    rows: &[Row],
+    hints: &HeaderHints<'_>,
+) -> Result<Preamble> {
+    let detector = Detector::new(rows, hints);
+    let (header, mut warning) = detector.header();
     let Some(at) = header else {
-        let first_row = table.titles();
+        let first_row = detector.title_count();
         if let Some(title) = rows[..first_row]
             .last()
             .filter(|row| !row.has_hash() && row.named_delimiter().is_none())
         {
-            if table.could_be_decimals(title) {
+            if detector.could_be_decimals(title) {
                 return Err(file.at().line(title.start.1).error(
                     "one name stands above rows such as 1,5; give --decimal , if each is one number, or --delimiter , if two",
                 ));
             }
-            let (line, text) = (title.start.1, shown(&title.text));
-            doubt = Some(format!(
+            let (line, text) = (title.start.1, preview(&title.text));
+            warning = Some(format!(
                 "line {line}, {text}, was passed over as a title; --skip-rows says how many lines to pass over"
             ));
         }
         let skip_rows = rows[first_row].start.1 - 1;
-        return Ok(Top { names: None, width: table.width, skip_rows, first_row, doubt });
+        return Ok(Preamble { names: None, width: detector.width, skip_rows, first_row, warning });
     };
     let row = &rows[at];
     let mut names = Vec::new();
-    for cell in row.iter().take(row.cells().filled()) {
+    for cell in row.iter().take(row.cells().trimmed_len()) {
         let name =
             str::from_utf8(&cell).map_err(|_| file.at().line(row.start.1).error(NOT_UTF8))?;
         names.push(name.trim().to_owned());
     }
     // NumPy writes a header as a comment.
-    if table.is_hashed_header(row) {
+    if detector.is_hashed_header(row) {
         names.remove(0);
     } else if let Some(first) = names.first_mut()
         && let Some(name) = first.strip_prefix("# ")
     {
         *first = name.trim().into();
     }
-    let width = if table.fits(row) { table.width } else { row.len() };
-    Ok(Top { names: Some(names), width, skip_rows: row.start.1 - 1, first_row: at + 1, doubt })
+    let width = if detector.fits(row) { detector.width } else { row.len() };
+    Ok(Preamble {
+        names: Some(names),
+        width,
+        skip_rows: row.start.1 - 1,
+        first_row: at + 1,
+        warning,
+    })
 }
 
-impl<'a> Table<'a> {
-    fn new(rows: &'a [Row], expected: &'a Expectation<'a>) -> Self {
+impl<'a> Detector<'a> {
+    fn new(rows: &'a [Row], hints: &'a HeaderHints<'a>) -> Self {
         let mut lower = uncommented(rows);
         let (width, _) = usual_width(&lower);
         lower.retain(|row| row.len() == width);
-        let least = lower.iter().map(|row| row.cells().filled()).max().unwrap_or(0).max(1);
+        let least = lower.iter().map(|row| row.cells().trimmed_len()).max().unwrap_or(0).max(1);
         let lower = &lower[(lower.len() / 2).max(lower.len().saturating_sub(30))..];
-        let mut table = Self { rows, expected, width, least, numeric: Vec::new() };
+        let mut detector = Self { rows, hints, width, least, numeric: Vec::new() };
         let is_numeric = |&field: &usize| {
-            let (numbers, words) = table.count(lower.iter().map(|row| (*row, field)));
+            let (numbers, words) = detector.count(lower.iter().map(|row| (*row, field)));
             numbers > 0 && numbers >= words
         };
-        table.numeric = (0..width).filter(is_numeric).collect();
-        table
+        detector.numeric = (0..width).filter(is_numeric).collect();
+        detector
     }
 
     /// How many of these cells are numbers, and how many are words.
     fn count<'r>(&self, cells: impl Iterator<Item = (&'r Row, usize)>) -> (usize, usize) {
         cells.fold((0, 0), |(numbers, words), (row, field)| {
             let cell = row.cells().get(field);
-            match self.expected.notation.read(&cell) {
-                Reading::Missing => (numbers, words),
-                Reading::Word if !Notation::could_be_number(&cell) => (numbers, words + 1),
+            match self.hints.notation.read(&cell) {
+                Parsed::Missing => (numbers, words),
+                Parsed::NotNumber if !Notation::could_be_number(&cell) => (numbers, words + 1),
                 _ => (numbers + 1, words),
             }
         })
@@ -127,7 +137,7 @@ impl<'a> Table<'a> {
     }
 
     fn is_hashed_header(&self, row: &Row) -> bool {
-        self.expected.delimiter == SPACES
+        self.hints.delimiter == SPACES
             && row.len() == self.width + 1
             && *row.cells().get(0) == *b"#"
     }
@@ -136,7 +146,8 @@ impl<'a> Table<'a> {
         row.fits(self.least, self.width) || self.is_hashed_header(row)
     }
 
-    /// Whether a row that has the table's width is a comment all the same. `#DIV/0!` begins none.
+    /// Whether a row is a comment even though it has the table's width. `#DIV/0!` does not begin
+    /// one.
     fn is_comment(&self, row: &Row) -> bool {
         let (numbers, words) = self.in_numeric_fields(row);
         row.has_hash() && words > 0 && (numbers == 0 || row.text.starts_with(b"# "))
@@ -144,43 +155,42 @@ impl<'a> Table<'a> {
 
     /// Whether a row is a note or a lone phrase, and so is neither names nor values.
     fn is_title(&self, row: &Row) -> bool {
-        let is_lone = row.cells().filled() == 1 && self.in_any_field(row) == (0, 1);
+        let is_lone = row.cells().trimmed_len() == 1 && self.in_any_field(row) == (0, 1);
         let is_out_of_place = self.numeric.first() == Some(&0) && self.least > 2;
-        let is_remark = row.text.starts_with(b"# ") && row.cells().filled() == 1;
+        let is_remark = row.text.starts_with(b"# ") && row.cells().trimmed_len() == 1;
         row.named_delimiter().is_some()
             || (row.has_hash() && !self.fits(row))
             || (is_lone && !self.fits(row))
-            || (is_lone && self.least > 1 && (row.is_above_gap || is_out_of_place || is_remark))
+            || (is_lone && self.least > 1 && (row.is_above_blank || is_out_of_place || is_remark))
             || (is_lone
                 && self.least == 1
-                && self.expected.as_labels
+                && self.hints.as_labels
                 && (is_remark || self.is_in_preamble(row)))
     }
 
-    /// Whether a row is among a few phrases above the only gap, none of which comes again.
+    /// Whether a row is one of a few phrases above the only blank line, none of which recurs.
     fn is_in_preamble(&self, row: &Row) -> bool {
         const MOST: usize = 5;
         let is_phrase = |at| self.in_any_field(&self.rows[at]) == (0, 1) && !self.recurs(at, 1);
-        self.rows.iter().take(MOST).position(|row| row.is_above_gap).is_some_and(|last| {
+        self.rows.iter().take(MOST).position(|row| row.is_above_blank).is_some_and(|last| {
             row.start <= self.rows[last].start
-                && !self.rows[last + 1..].iter().any(|row| row.is_above_gap)
+                && !self.rows[last + 1..].iter().any(|row| row.is_above_blank)
                 && (0..=last).all(is_phrase)
         })
     }
 
     /// How many of the first rows are titles. One row is always left.
-    fn titles(&self) -> usize {
+    fn title_count(&self) -> usize {
         let above_last = &self.rows[..self.rows.len() - 1];
         let is_title = |row: &&Row| {
-            self.expected.options.skip_rows.is_none()
-                && (self.is_title(row) || self.is_comment(row))
+            self.hints.options.skip_rows.is_none() && (self.is_title(row) || self.is_comment(row))
         };
         above_last.iter().take_while(is_title).count()
     }
 
-    /// The row that names the fields, and any doubt about it.
+    /// The index of the header row, and a warning if the guess is uncertain.
     fn header(&self) -> (Option<usize>, Option<String>) {
-        let (first, had_header) = (self.titles(), self.expected.had_header);
+        let (first, had_header) = (self.title_count(), self.hints.had_header);
         let (row, line) = (&self.rows[first], self.rows[first].start.1);
         let as_names = |why| {
             format!(
@@ -192,7 +202,7 @@ impl<'a> Table<'a> {
                 "line {line} {why}, and was taken as a row; give --header yes if it names the fields"
             )
         };
-        let (is_header, why) = match (self.expected.options.header, self.words_above_numbers()) {
+        let (is_header, why) = match (self.hints.options.header, self.words_above_numbers()) {
             (Some(false), _) => return (None, None),
             (_, Some(at)) => return (Some(at), None),
             (Some(true), None) => return (Some(first), None),
@@ -207,7 +217,7 @@ impl<'a> Table<'a> {
                 }
                 (true, "is text like the rows below it")
             }
-            (None, None) if self.counts_alone(first) => {
+            (None, None) if self.is_sequence_unlike_next(first) => {
                 let is_named = self.in_numeric_fields(row).1 > 0 || row.cells().get(0).is_empty();
                 (
                     is_named || self.has_only_fractions(first + 1),
@@ -224,9 +234,9 @@ impl<'a> Table<'a> {
     }
 
     fn repeats_names(&self, row: &Row) -> bool {
-        let cells = row.iter().take(row.cells().filled());
+        let cells = row.iter().take(row.cells().trimmed_len());
         let cells = cells.map(|cell| String::from_utf8_lossy(&cell).trim().to_lowercase());
-        self.expected.names.is_some_and(|names| cells.eq(names.iter().map(|it| it.to_lowercase())))
+        self.hints.names.is_some_and(|names| cells.eq(names.iter().map(|it| it.to_lowercase())))
     }
 
     /// Of the rows above the first number, the first with the most words where numbers belong.
@@ -239,11 +249,11 @@ impl<'a> Table<'a> {
                 numbers > 0 && words == 0
             }
         };
-        let reach = if self.expected.options.skip_rows.is_some() { 1 } else { self.rows.len() };
+        let reach = if self.hints.options.skip_rows.is_some() { 1 } else { self.rows.len() };
         let above = self.rows[..reach].iter().enumerate().take_while(|(_, row)| !is_data(row));
         let candidates = above.filter(|&(at, row)| {
             let (numbers, words) = self.in_numeric_fields(row);
-            // Names of the wrong number are still names: the rows then fail, and say why.
+            // A header of the wrong width is still a header: the rows then fail, and say why.
             let is_wordy = if self.fits(row) {
                 words > 0 && numbers == 0
             } else {
@@ -258,10 +268,11 @@ impl<'a> Table<'a> {
         candidates.max_by_key(rank).map(|(at, _)| at)
     }
 
-    /// Whether a word of this row is in its text field in `times` lower rows, as a value would be.
+    /// Whether a text cell of this row recurs in the same field of `times` lower rows, as data
+    /// would.
     fn recurs(&self, at: usize, times: usize) -> bool {
         let row = &self.rows[at];
-        // Files that were joined end to end repeat their header.
+        // Concatenated files repeat their header.
         let lower = || {
             self.rows[at + 1..]
                 .iter()
@@ -274,8 +285,8 @@ impl<'a> Table<'a> {
         })
     }
 
-    /// Whether a row's numbers run in a way that names do, and the next row's do not.
-    fn counts_alone(&self, at: usize) -> bool {
+    /// Whether a row's numbers form a sequence, as numeric names do, and the next row's do not.
+    fn is_sequence_unlike_next(&self, at: usize) -> bool {
         self.rows.get(at + 1).is_some_and(|next| {
             let mut both = self.sequences(&self.rows[at]).into_iter().zip(self.sequences(next));
             both.any(|(ours, theirs)| ours && !theirs)
@@ -285,12 +296,12 @@ impl<'a> Table<'a> {
     /// Whether a row's numbers count from 0 or a year, are years in order, or go in even steps.
     fn sequences(&self, row: &Row) -> [bool; 3] {
         const YEARS: RangeInclusive<i64> = 1800..=2100;
-        let readings = self.numeric.iter().map(|&field| Reading::plain(&row.cells().get(field)));
-        let whole = |reading| match reading {
-            Reading::Whole(whole) => i32::try_from(whole).ok().map(i64::from),
+        let parsed = self.numeric.iter().map(|&field| Parsed::plain(&row.cells().get(field)));
+        let whole = |parsed| match parsed {
+            Parsed::Whole(whole) => i32::try_from(whole).ok().map(i64::from),
             _ => None,
         };
-        let numbers = readings.filter(|reading| reading.is_number()).map(whole);
+        let numbers = parsed.filter(|parsed| parsed.is_number()).map(whole);
         let numbers = numbers.collect::<Option<Vec<_>>>().unwrap_or_default();
         let [first, second, ..] = numbers[..] else { return [false; 3] };
         let (step, mut steps) = (second - first, numbers.windows(2).map(|pair| pair[1] - pair[0]));
@@ -305,8 +316,8 @@ impl<'a> Table<'a> {
     /// Whether in some field many rows from `at` on are fractions, and none is whole.
     fn has_only_fractions(&self, at: usize) -> bool {
         let is_fraction = |row: &Row, field| {
-            let reading = self.expected.notation.read(&row.cells().get(field));
-            reading.is_number() && reading.whole().is_none()
+            let parsed = self.hints.notation.read(&row.cells().get(field));
+            parsed.is_number() && parsed.whole().is_none()
         };
         let lower = &self.rows[at..self.rows.len().min(at + 20)];
         let fields =
@@ -316,10 +327,10 @@ impl<'a> Table<'a> {
 
     /// Whether `title` may be the name of a single field of numbers with decimal commas.
     fn could_be_decimals(&self, title: &Row) -> bool {
-        let options = self.expected.options;
+        let options = self.hints.options;
         let mut lower = self.rows.iter().filter(|row| row.start > title.start);
-        (self.expected.delimiter, options.delimiter, options.decimal) == (b',', None, None)
-            && !title.is_above_gap
+        (self.hints.delimiter, options.delimiter, options.decimal) == (b',', None, None)
+            && !title.is_above_blank
             && lower.all(|row| Notation::could_be_number(&row.text))
     }
 }

@@ -1,7 +1,7 @@
 //! CSV, TSV and other delimited text.
 //!
-//! A sample of the first file settles the dialect and most fields' types. A scan of every file
-//! then finds the records, and looks only at the fields whose type or classes are still open.
+//! A sample of the first file decides the dialect and most fields' types. A scan of every file then
+//! finds the records, and parses only the fields whose type or classes are still unknown.
 
 mod dialect;
 mod header;
@@ -9,13 +9,14 @@ mod plan;
 mod read;
 mod sample;
 mod survey;
-mod uses;
+mod usage;
 
-use super::{may_hold_rows, text_of};
+use super::{decode_head, may_hold_rows};
 use crate::error::Result;
 use crate::source::{Format, Probe, Recipe, Request, Sink, SourceFile, Span, Survey};
 
-/// How documents begin that are text but no table. A failed download is often one of them.
+/// The first bytes of documents that are text but not tables. A failed download is often one of
+/// them.
 const OTHER_TEXT: [&str; 8] =
     ["<!doctype", "<html", "<?xml", "%pdf-", "{\"", "[{", "[\n", "version https://git-lfs"];
 
@@ -45,7 +46,7 @@ impl Format for Csv {
     }
 
     fn recognises(&self, probe: &Probe) -> bool {
-        text_of(&probe.head).is_some_and(|text| {
+        decode_head(&probe.head).is_some_and(|text| {
             let text = text.trim_ascii_start().to_ascii_lowercase();
             !OTHER_TEXT.iter().any(|start| text.starts_with(start.as_bytes()))
         })

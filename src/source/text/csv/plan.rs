@@ -1,21 +1,21 @@
-//! From surveyed fields to columns.
+//! Decides which columns the surveyed fields become.
 
 use std::collections::BTreeSet;
 
 use serde_json::json;
 
 use super::read::{Run, Target};
-use super::uses::{Field, Use};
+use super::usage::{Field, Usage};
 use crate::error::Result;
 use crate::schema::{Column, DType, Kind};
 use crate::source::fields::choices;
 use crate::source::shape::elements;
+use crate::source::text::counts::{CellCounts, NumberFlags};
 use crate::source::text::number::Notation;
-use crate::source::text::tally::{Tally, Traits};
 use crate::source::{Choices, Request, classes};
 
 /// The columns, and how rows are read into them.
-pub(super) struct Plan {
+pub(super) struct ColumnPlan {
     pub(super) columns: Vec<Column>,
     pub(super) runs: Vec<Run>,
     /// The fields that a row must have. Any others were empty throughout.
@@ -24,7 +24,7 @@ pub(super) struct Plan {
     pub(super) warnings: Vec<String>,
 }
 
-impl Plan {
+impl ColumnPlan {
     /// `classes` has a set for each field. The sample's rows had `least` fields or more.
     pub(super) fn new(
         request: &Request<'_>,
@@ -32,7 +32,7 @@ impl Plan {
         classes: Vec<BTreeSet<String>>,
         least: usize,
     ) -> Result<Self> {
-        let least = least.max(settle(request, &mut fields));
+        let least = least.max(resolve_undecided(request, &mut fields));
         let (columns, runs, warnings) =
             (Vec::from_iter(packed_column(request, &fields)?), Vec::new(), Vec::new());
         let mut plan = Self { columns, runs, least, choices: Choices::new(), warnings };
@@ -46,9 +46,9 @@ impl Plan {
             return Err(request.files[0].at().error("every field is dropped or empty"));
         }
         if !request.as_labels {
-            plan.record(&fields);
-            plan.warnings.extend(doubt_about_packing(request, &fields));
-            plan.warnings.extend(doubt_about_truths(request, &fields));
+            plan.record_choices(&fields);
+            plan.warnings.extend(packing_warning(request, &fields));
+            plan.warnings.extend(boolean_warning(request, &fields));
         }
         Ok(plan)
     }
@@ -58,9 +58,9 @@ impl Plan {
         let scalar =
             |dtype| Column::tensor(name, earlier.map_or(dtype, |column| column.dtype), &[]);
         let text = || (Column::new(name, Kind::Text, DType::U8, &[]), Target::Text);
-        let (mut column, target) = match field.used {
-            Use::Dropped | Use::Undecided => return,
-            Use::Packed => {
+        let (mut column, target) = match field.usage {
+            Usage::Dropped | Usage::Undecided => return,
+            Usage::Packed => {
                 return match self.runs.last_mut() {
                     Some(run) if (run.target, run.fields.end) == (Target::Packed, at) => {
                         run.fields.end += 1
@@ -72,17 +72,17 @@ impl Plan {
                     }),
                 };
             }
-            Use::NumericLabel => {
-                (scalar(field.tally.traits.label(request.options.dtype)), Target::Number)
+            Usage::NumericLabel => {
+                (scalar(field.counts.flags.label(request.options.dtype)), Target::Number)
             }
-            Use::Kept if !field.is_watched => (scalar(DType::F64), Target::Number),
-            Use::Kept => {
-                field.tally.exact_type().map_or_else(text, |dtype| (scalar(dtype), Target::Number))
+            Usage::Kept if !field.is_scanned => (scalar(DType::F64), Target::Number),
+            Usage::Kept => {
+                field.counts.exact_type().map_or_else(text, |dtype| (scalar(dtype), Target::Number))
             }
-            Use::Text => text(),
-            Use::Classes => {
+            Usage::Text => text(),
+            Usage::Classes => {
                 if let Some(class) =
-                    classes.iter().find(|class| Notation::is_usual_marker(class.as_bytes()))
+                    classes.iter().find(|class| Notation::is_default_marker(class.as_bytes()))
                 {
                     let field = &field.name;
                     self.warnings.push(format!("{class:?} is a class of the field {field:?}; if it marks a missing value, name it with --na"));
@@ -90,13 +90,13 @@ impl Plan {
                 (classes::column(name, classes, earlier), Target::Class)
             }
         };
-        let Tally { numbers, words, dressed, .. } = field.tally;
-        let is_unasked =
+        let CellCounts { numbers, words, decorated, .. } = field.counts;
+        let is_inferred_text =
             target == Target::Text || (target == Target::Class && !field.role.categorical);
-        if is_unasked
+        if is_inferred_text
             && earlier.is_none()
             && words > 0
-            && (numbers + dressed) * 4 >= numbers + words
+            && (numbers + decorated) * 4 >= numbers + words
         {
             let field = &field.name;
             self.warnings.push(format!(
@@ -116,46 +116,48 @@ impl Plan {
         self.columns.push(column);
     }
 
-    fn record(&mut self, fields: &[Field]) {
+    fn record_choices(&mut self, fields: &[Field]) {
         let names = |is: &dyn Fn(&Field) -> bool| {
             Vec::from_iter(fields.iter().filter(|it| is(it)).map(|it| &it.name))
         };
         self.choices.extend(choices(fields.iter().map(|field| (&field.name, field.role))));
         for (option, names) in [
-            ("keep", names(&|field| matches!(field.used, Use::Kept | Use::Text))),
-            ("categorical", names(&|field| field.used == Use::Classes && !field.role.label)),
-            ("empty_fields", names(&|field| field.used == Use::Dropped && !field.role.drop)),
+            ("keep", names(&|field| matches!(field.usage, Usage::Kept | Usage::Text))),
+            ("categorical", names(&|field| field.usage == Usage::Classes && !field.role.label)),
+            ("empty_fields", names(&|field| field.usage == Usage::Dropped && !field.role.drop)),
         ] {
             self.choices.extend((!names.is_empty()).then(|| (option.into(), json!(names))));
         }
     }
 }
 
-/// Decides the undecided fields, and says how many fields reach to the last that holds anything.
+/// Makes each undecided field text or packed, and returns the number of fields up to the last that
+/// is kept.
 ///
 /// Nameless empty fields at either end of the rows come from stray delimiters, and are dropped
 /// unless the shape counts them.
-fn settle(request: &Request<'_>, fields: &mut [Field]) -> usize {
-    let is_stray =
-        |field: &&Field| field.used == Use::Undecided && !field.is_named && field.tally.is_empty();
+fn resolve_undecided(request: &Request<'_>, fields: &mut [Field]) -> usize {
+    let is_stray = |field: &&Field| {
+        field.usage == Usage::Undecided && !field.is_named && field.counts.is_empty()
+    };
     let end = fields.len() - fields.iter().rev().take_while(is_stray).count();
     let start = fields[..end].iter().take_while(is_stray).count();
-    for field in fields.iter_mut().filter(|field| field.used == Use::Undecided) {
-        field.used = if field.tally.is_text() { Use::Text } else { Use::Packed };
+    for field in fields.iter_mut().filter(|field| field.usage == Usage::Undecided) {
+        field.usage = if field.counts.is_text() { Usage::Text } else { Usage::Packed };
     }
-    let packed = fields.iter().filter(|field| field.used == Use::Packed).count();
+    let packed = fields.iter().filter(|field| field.usage == Usage::Packed).count();
     let shape =
         request.options.shape.as_ref().or(request.like_column("data").map(|data| &data.shape));
     if shape.is_none_or(|shape| elements(shape) != packed) {
-        (0..start).chain(end..fields.len()).for_each(|at| fields[at].used = Use::Dropped);
+        (0..start).chain(end..fields.len()).for_each(|at| fields[at].usage = Usage::Dropped);
     }
-    fields[..end].iter().rposition(|field| field.used != Use::Dropped).map_or(0, |last| last + 1)
+    fields[..end].iter().rposition(|field| field.usage != Usage::Dropped).map_or(0, |last| last + 1)
 }
 
 /// The tensor of the numeric fields, if there are any.
 fn packed_column(request: &Request<'_>, fields: &[Field]) -> Result<Option<Column>> {
     let (options, name) = (request.options, if request.as_labels { "label" } else { "data" });
-    let packed = Vec::from_iter(fields.iter().filter(|field| field.used == Use::Packed));
+    let packed = Vec::from_iter(fields.iter().filter(|field| field.usage == Usage::Packed));
     if packed.is_empty() && (request.as_labels || options.shape.is_none()) {
         return Ok(None);
     }
@@ -177,11 +179,12 @@ fn packed_column(request: &Request<'_>, fields: &[Field]) -> Result<Option<Colum
         return Err(request.files[0].at().error(problem));
     }
     let dtype = options.dtype.or(earlier.map(|column| column.dtype)).unwrap_or_else(|| {
-        let traits = packed.iter().fold(Traits::default(), |all, field| all | field.tally.traits);
-        match packed.iter().any(|field| field.tally.markers + field.tally.empties > 0) {
+        let flags =
+            packed.iter().fold(NumberFlags::default(), |all, field| all | field.counts.flags);
+        match packed.iter().any(|field| field.counts.markers + field.counts.empties > 0) {
             _ if !request.as_labels => DType::F32,
-            true => traits.float(None),
-            false => traits.label(None),
+            true => flags.float(None),
+            false => flags.label(None),
         }
     });
     let names = Vec::from_iter(packed.iter().map(|field| field.name.clone()));
@@ -202,11 +205,11 @@ fn packed_column(request: &Request<'_>, fields: &[Field]) -> Result<Option<Colum
 }
 
 /// A warning if fields of `true` and `false`, as pandas writes dummies, are not among the features.
-fn doubt_about_truths(request: &Request<'_>, fields: &[Field]) -> Option<String> {
-    let mut found = fields.iter().filter(|Field { used, tally, column, .. }| {
-        *used == Use::Text
-            && tally.truths > 0
-            && tally.truths == tally.words
+fn boolean_warning(request: &Request<'_>, fields: &[Field]) -> Option<String> {
+    let mut found = fields.iter().filter(|Field { usage, counts, column, .. }| {
+        *usage == Usage::Text
+            && counts.booleans > 0
+            && counts.booleans == counts.words
             && request.like_column(column).is_none()
     });
     let name = &found.next()?.name;
@@ -219,13 +222,13 @@ fn doubt_about_truths(request: &Request<'_>, fields: &[Field]) -> Option<String>
     ))
 }
 
-/// A warning if a field that is packed with the features seems to be none. One is enough.
-fn doubt_about_packing(request: &Request<'_>, fields: &[Field]) -> Option<String> {
+/// A warning for the first packed field that does not seem to be a feature.
+fn packing_warning(request: &Request<'_>, fields: &[Field]) -> Option<String> {
     let options = request.options;
     let has_label = options.labels.is_some() || fields.iter().any(|field| field.role.label);
-    let mut packed = fields.iter().enumerate().filter(|(_, field)| field.used == Use::Packed);
+    let mut packed = fields.iter().enumerate().filter(|(_, field)| field.usage == Usage::Packed);
     packed.find_map(|(at, field @ Field { name, .. })| {
-        let advice = if field.is_watched && field.tally.is_empty() {
+        let advice = if field.is_scanned && field.counts.is_empty() {
             format!("it has no values, so is NaN throughout; --drop {at} leaves it out")
         } else if !has_label && name.eq_ignore_ascii_case("label") {
             format!("give --label {at} if it is the label")

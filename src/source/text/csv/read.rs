@@ -13,10 +13,10 @@ use crate::error::Result;
 use crate::schema::{Column, DType, with_number};
 use crate::source::text::builder::{Builder, fit};
 use crate::source::text::cells::Cells;
-use crate::source::text::number::{Notation, Reading};
+use crate::source::text::fast_number::{BATCH_CELLS, NumberBatch};
+use crate::source::text::number::{Notation, Parsed};
 use crate::source::text::records::{Record, Text};
-use crate::source::text::short::{GROUP, Shorts};
-use crate::source::text::{NOT_UTF8, clipped, shown, spans};
+use crate::source::text::{NOT_UTF8, preview, spans, truncated_name};
 use crate::source::{Recipe, Sink, Span, classes};
 use crate::value::Number;
 
@@ -31,7 +31,7 @@ pub(super) struct Settings {
     pub(super) runs: Vec<Run>,
 }
 
-/// How a record divides into fields.
+/// How a record splits into fields.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Shape {
     pub(super) delimiter: u8,
@@ -57,7 +57,7 @@ pub(super) enum Target {
 }
 
 /// Why a record cannot be divided into a row's fields.
-pub(super) enum Fault {
+pub(super) enum SplitError {
     Count,
     /// In this field.
     Quote(usize),
@@ -68,22 +68,22 @@ impl Shape {
         Cells::split(record.text, record.range.clone(), record.quotes, self.delimiter, starts)
     }
 
-    pub(super) fn fault(&self, record: &Record<'_>, cells: Cells<'_>) -> Option<Fault> {
+    pub(super) fn split_error(&self, record: &Record<'_>, cells: Cells<'_>) -> Option<SplitError> {
         // Tab-separated text is mostly written with no quoting, so there a stray quote is text.
         if let Some(quote) = record.stray_quote.filter(|_| self.delimiter != b'\t') {
-            return Some(Fault::Quote(
+            return Some(SplitError::Quote(
                 cells.starts.partition_point(|&start| start as usize <= quote) - 1,
             ));
         }
-        let is_long = cells.len() > self.width && cells.filled() > self.width;
-        (cells.len() < self.least || is_long).then_some(Fault::Count)
+        let is_long = cells.len() > self.width && cells.trimmed_len() > self.width;
+        (cells.len() < self.least || is_long).then_some(SplitError::Count)
     }
 }
 
 pub(super) fn read(recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<()> {
     let settings: Settings = recipe.settings()?;
     let ids = Vec::from_iter(recipe.columns.iter().map(classes::ids));
-    let (shape, mut starts, mut shorts) = (settings.shape, Vec::new(), Shorts::default());
+    let (shape, mut starts, mut batch) = (settings.shape, Vec::new(), NumberBatch::default());
     let text = Text::open(&span.file, &recipe.options)?.quoted(shape.delimiter);
     spans::read(text, recipe, span, sink, |record, is_first, builders| {
         let cells = shape.split(record, &mut starts);
@@ -91,21 +91,21 @@ pub(super) fn read(recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<
             return Ok(false);
         }
         let at = || span.file.at().line(record.line);
-        match shape.fault(record, cells) {
-            Some(Fault::Count) => return Err(at().error(settings.wrong_count(cells.len()))),
-            Some(Fault::Quote(field)) => {
+        match shape.split_error(record, cells) {
+            Some(SplitError::Count) => return Err(at().error(settings.wrong_count(cells.len()))),
+            Some(SplitError::Quote(field)) => {
                 let problem = "a quote opens it, and none closes it at its end; a quote inside a quoted field is written twice";
-                return Err(at().field(settings.name(field, clipped)).error(problem));
+                return Err(at().field(settings.name(field, truncated_name)).error(problem));
             }
             None => {}
         }
         for run in &settings.runs {
             if let Err(field) =
-                settings.add(run, cells, &ids[run.column], &mut shorts, &mut builders[run.column])
+                settings.add(run, cells, &ids[run.column], &mut batch, &mut builders[run.column])
             {
                 let (cell, column) = (cells.get(field), &recipe.columns[run.column]);
                 let problem = settings.explain(run.target, column, field, &cell, is_first);
-                return Err(at().field(settings.name(field, clipped)).error(problem));
+                return Err(at().field(settings.name(field, truncated_name)).error(problem));
             }
         }
         Ok(true)
@@ -113,19 +113,19 @@ pub(super) fn read(recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<
 }
 
 impl Settings {
-    /// Adds a run's values to its column, or gives the field that cannot be added.
+    /// Appends a run's values to its column. The error is the field that cannot be added.
     fn add(
         &self,
         run: &Run,
         cells: Cells<'_>,
         ids: &HashMap<&str, i64>,
-        shorts: &mut Shorts,
+        batch: &mut NumberBatch,
         to: &mut Builder,
     ) -> Result<(), usize> {
         let (field, dtype, notation) = (run.fields.start, to.dtype, &self.notation);
         if run.target == Target::Packed {
             return with_number!(dtype, T => {
-                pack::<T>(cells, field, notation, dtype, shorts, to.grow(run.fields.len()))
+                pack::<T>(cells, field, notation, dtype, batch, to.grow(run.fields.len()))
             });
         }
         let cell = cells.get(field);
@@ -133,7 +133,7 @@ impl Settings {
             return to.push(notation.read(&cell)).ok_or(field);
         }
         match str::from_utf8(&cell).map_err(|_| field)? {
-            _ if notation.is_named_marker(&cell) => to.push_null(),
+            _ if notation.is_custom_marker(&cell) => to.push_null(),
             text if run.target == Target::Text => to.push_text(text),
             "" => to.push_null(),
             class => to.grow(1)[0] = *ids.get(class).ok_or(field)?,
@@ -157,7 +157,7 @@ impl Settings {
         )
     }
 
-    /// Why a cell cannot be added, and the way out.
+    /// The message for a cell that cannot be added, with a hint.
     fn explain(
         &self,
         target: Target,
@@ -166,30 +166,30 @@ impl Settings {
         cell: &[u8],
         is_first: bool,
     ) -> String {
-        let (value, name, dtype) = (shown(cell), self.name(field, shown), column.dtype);
+        let (value, name, dtype) = (preview(cell), self.name(field, preview), column.dtype);
         let as_text = if column.name == "label" { "--categorical" } else { "--keep" };
         match (target, self.notation.read(cell)) {
             _ if str::from_utf8(cell).is_err() => NOT_UTF8.into(),
             (Target::Class | Target::Text, _) => {
                 format!("{value} was not there when the file was surveyed; run the ingest again")
             }
-            (Target::Packed, Reading::Word) if column.name == "label" => format!(
+            (Target::Packed, Parsed::NotNumber) if column.name == "label" => format!(
                 "{value} is not a number, and a file of labels with several fields must hold numbers; if one field is the label, name it \"label\" in a header"
             ),
-            (_, Reading::Word) if Notation::could_be_number(cell) => format!(
+            (_, Parsed::NotNumber) if Notation::could_be_number(cell) => format!(
                 "{value} may hold a decimal mark or a thousands separator; name the decimal mark with --decimal, or give {as_text} {name} if the field is text"
             ),
-            (_, Reading::Word) if is_first && self.names.is_none() => format!(
+            (_, Parsed::NotNumber) if is_first && self.names.is_none() => format!(
                 "{value} is not a number; give --header yes if this line names the fields, --na if the word marks a missing value, or {as_text} {name} if the field is text"
             ),
-            (_, Reading::Word) => format!(
+            (_, Parsed::NotNumber) => format!(
                 "{value} is not a number; give --na if it marks a missing value, {as_text} {name} if the field is text, or --on-error skip to leave such rows out"
             ),
-            (_, Reading::Missing) => format!(
+            (_, Parsed::Missing) => format!(
                 "the value is missing, and {dtype} has no NaN; give a float --dtype, --keep {name}, or --on-error skip"
             ),
-            (Target::Packed, reading) if column.name == "data" => {
-                let wider = if reading.fit::<f64>().is_some() { "--dtype f64, or " } else { "" };
+            (Target::Packed, parsed) if column.name == "data" => {
+                let wider = if parsed.fit::<f64>().is_some() { "--dtype f64, or " } else { "" };
                 format!(
                     "{value} does not fit {dtype}; give {wider}--keep {name} for a column of its own"
                 )
@@ -202,24 +202,24 @@ impl Settings {
     }
 }
 
-/// Fills `to` from the cells that begin with number `first`, or gives the one that does not fit.
+/// Parses the cells from number `first` on into `to`. The error is the cell that does not fit.
 fn pack<T: Number>(
     cells: Cells<'_>,
     first: usize,
     notation: &Notation,
     dtype: DType,
-    shorts: &mut Shorts,
+    batch: &mut NumberBatch,
     to: &mut [T],
 ) -> Result<(), usize> {
-    for (to, first) in to.chunks_mut(GROUP).zip((first..).step_by(GROUP)) {
+    for (to, first) in to.chunks_mut(BATCH_CELLS).zip((first..).step_by(BATCH_CELLS)) {
         let general =
             |slot| fit(notation.read(&cells.get(first + slot)), dtype).ok_or(first + slot);
         // A row may lack fields at its end that are empty in every other.
         let starts =
             cells.starts.get(first..=cells.len().min(first + to.len())).unwrap_or_default();
-        dispatch!(cpu::level(), simd => load(simd, shorts, cells.text, starts, notation.mark));
-        (starts.len().saturating_sub(1)..to.len()).for_each(|slot| shorts.pass(slot));
-        shorts.finish(dtype, to, general)?;
+        dispatch!(cpu::level(), simd => load(simd, batch, cells.text, starts, notation.mark));
+        (starts.len().saturating_sub(1)..to.len()).for_each(|slot| batch.defer(slot));
+        batch.finish(dtype, to, general)?;
         for &marker in notation.marker_values() {
             let is_near = |value: f64| (value - marker).abs() <= marker.abs() / 64.0;
             for (slot, to) in to.iter_mut().enumerate().filter(|(_, to)| is_near(to.to_f64())) {
@@ -231,8 +231,8 @@ fn pack<T: Number>(
 }
 
 #[simd]
-fn load<S: Simd>(simd: S, shorts: &mut Shorts, text: &[u8], starts: &[u32], mark: u8) {
+fn load<S: Simd>(simd: S, batch: &mut NumberBatch, text: &[u8], starts: &[u32], mark: u8) {
     for (slot, ends) in starts.windows(2).enumerate() {
-        shorts.load(simd, slot, text, ends[0] as usize..ends[1] as usize - 1, mark);
+        batch.load(simd, slot, text, ends[0] as usize..ends[1] as usize - 1, mark);
     }
 }

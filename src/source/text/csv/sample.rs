@@ -13,20 +13,20 @@ const MAX_FIELDS: usize = 1 << 20;
 const MIN_ROWS: usize = 8;
 const MAX_BYTES: usize = 16 << 20;
 
-/// How many rows a sample aims at, and in how many bytes.
+/// The most rows and bytes that a sample normally has.
 #[derive(Clone, Copy)]
-pub(super) struct Size(usize, usize);
+pub(super) struct SampleSize(usize, usize);
 
-impl Size {
-    /// Enough to find the row after one.
+impl SampleSize {
+    /// Enough for a row and the next.
     pub(super) const PAIR: Self = Self(2, 0);
     /// Enough to find a delimiter or a header.
-    pub(super) const GLANCE: Self = Self(100, 32 << 10);
+    pub(super) const SMALL: Self = Self(100, 32 << 10);
     /// Enough to tell numbers from text.
     pub(super) const FULL: Self = Self(1000, 256 << 10);
 }
 
-/// A record that holds something.
+/// A record that is not blank.
 pub(super) struct Row {
     pub(super) text: Vec<u8>,
     starts: Vec<u32>,
@@ -34,7 +34,7 @@ pub(super) struct Row {
     /// Its offset and line.
     pub(super) start: (u64, u64),
     /// Whether a blank row, or one of bare delimiters, comes next.
-    pub(super) is_above_gap: bool,
+    pub(super) is_above_blank: bool,
 }
 
 impl Row {
@@ -52,7 +52,7 @@ impl Row {
 
     /// Whether it has `width` fields, give or take empty ones at the end. `least` must be there.
     pub(super) fn fits(&self, least: usize, width: usize) -> bool {
-        self.len() >= least && self.cells().filled() <= width
+        self.len() >= least && self.cells().trimmed_len() <= width
     }
 
     /// Whether it could be a comment. `#` alone may also name a field, and `#fff` be a value.
@@ -75,7 +75,7 @@ pub(super) fn sample(
     text: Text<'_>,
     (offset, line): (u64, u64),
     delimiter: u8,
-    size: Size,
+    size: SampleSize,
 ) -> Result<Vec<Row>> {
     let mut records = text.quoted(delimiter).records(offset..u64::MAX, line)?;
     let (mut rows, mut starts) = (Vec::<Row>::new(), Vec::new());
@@ -102,21 +102,21 @@ pub(super) fn sample(
             continue;
         }
         if let Some(above) = rows.last_mut() {
-            above.is_above_gap = record.line > next_line;
+            above.is_above_blank = record.line > next_line;
         }
-        (bytes, next_line) = (bytes + record.range.len(), record.line + record.breaks + 1);
+        (bytes, next_line) = (bytes + record.range.len(), record.line + record.inner_line_ends + 1);
         rows.push(Row {
             text: record.bytes().to_vec(),
             starts: starts.iter().map(|start| start - record.range.start as u32).collect(),
             has_quotes: !record.quotes.is_empty(),
             start: (record.offset, record.line),
-            is_above_gap: false,
+            is_above_blank: false,
         });
     }
     Ok(rows)
 }
 
-/// Whether a record is no row. A lone `""` is one: that is how a single missing value is written.
+/// Whether a record is blank. A lone `""` is not: that is how a single missing value is written.
 pub(super) fn is_blank(cells: Cells<'_>) -> bool {
     match cells.len() {
         1 => cells.range(0).is_empty(),
@@ -124,14 +124,14 @@ pub(super) fn is_blank(cells: Cells<'_>) -> bool {
     }
 }
 
-/// The rows that say most about the table: all but comments, unless there is nothing else.
+/// The rows after any leading comments, or all of them if there is nothing else.
 pub(super) fn uncommented(rows: &[Row]) -> Vec<&Row> {
     let is_note = |row: &Row| row.has_hash() || row.named_delimiter().is_some();
     let notes = rows.iter().take_while(|row| is_note(row)).count();
     rows[if notes < rows.len() { notes } else { 0 }..].iter().collect()
 }
 
-/// The commonest number of fields, and how many rows have it. Of equals, the largest.
+/// The commonest number of fields, and how many rows have it. A tie goes to the largest.
 pub(super) fn usual_width(rows: &[&Row]) -> (usize, usize) {
     let mut counts = BTreeMap::new();
     for row in rows {

@@ -1,4 +1,4 @@
-//! Surveying delimited files: their dialect, their tops, and one scan of their rows.
+//! The survey of delimited files: their dialect, their preambles, and one scan of their rows.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -6,19 +6,19 @@ use rayon::prelude::*;
 use serde_json::json;
 
 use super::dialect;
-use super::header::{Expectation, Top, top};
-use super::plan::Plan;
+use super::header::{HeaderHints, Preamble, detect_preamble};
+use super::plan::ColumnPlan;
 use super::read::{Settings, Shape};
-use super::sample::{Row, Size, is_blank, sample};
-use super::uses::{self, Field, Use};
+use super::sample::{Row, SampleSize, is_blank, sample};
+use super::usage::{self, Field, Usage};
 use crate::error::Result;
 use crate::source::classes::MAX_CLASSES;
 use crate::source::shape::check_label_shape;
 use crate::source::text::cells::Cells;
+use crate::source::text::counts::CellCounts;
 use crate::source::text::number::Notation;
 use crate::source::text::records::{Record, Text};
 use crate::source::text::spans::{self, Body, Scanner};
-use crate::source::text::tally::Tally;
 use crate::source::{Like, Request, SourceFile, Span, Survey, paths};
 
 const NO_ROWS: &str = "it holds no rows";
@@ -30,12 +30,12 @@ pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
     let notation = dialect::notation(&rows, request)?;
     let had_header = request.like.choices.get("header").and_then(|header| header.as_bool());
     let as_labels = request.as_labels;
-    let expected =
-        Expectation { options, delimiter, notation: &notation, had_header, names: None, as_labels };
-    let first = top(&files[0], &rows, &expected)?;
+    let hints =
+        HeaderHints { options, delimiter, notation: &notation, had_header, names: None, as_labels };
+    let first = detect_preamble(&files[0], &rows, &hints)?;
     let header = first.names.as_deref();
-    let expected = Expectation { had_header: Some(header.is_some()), names: header, ..expected };
-    let (bodies, later_doubt) = bodies(files, &rows, &first, &expected)?;
+    let hints = HeaderHints { had_header: Some(header.is_some()), names: header, ..hints };
+    let (bodies, later_warning) = bodies(files, &rows, &first, &hints)?;
     if bodies.is_empty() {
         let advice = if options.header.is_none() {
             "; give --header no if its last line is one"
@@ -46,30 +46,32 @@ pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
     }
 
     let (width, rows) = (first.width, &rows[first.first_row..]);
-    let filled = rows.iter().filter(|row| row.len() == width).map(|row| row.cells().filled());
+    let filled = rows.iter().filter(|row| row.len() == width).map(|row| row.cells().trimmed_len());
     let least = filled.chain(header.map(<[_]>::len)).max().unwrap_or(width);
-    let width = if ends_at(request, least) { least.max(1).min(width) } else { width };
+    let width =
+        if ignores_trailing_fields(request, least) { least.max(1).min(width) } else { width };
     let shape = Shape { delimiter, least, width };
     let rows = Vec::from_iter(rows.iter().filter(|row| row.fits(least, width)));
-    let mut fields = uses::fields(request, header, width, &rows, &notation)?;
+    let mut fields = usage::fields(request, header, width, &rows, &notation)?;
     let Found { spans, classes, mut warnings } =
         scan(request, &bodies, shape, &notation, &mut fields)?;
 
-    let keys = request.as_labels.then(|| uses::doubt_about_keys(&fields, &rows)).flatten();
-    warnings.extend(paths::doubt_about_partitions(files, fields.iter().map(|field| &field.name)));
-    let Plan { columns, runs, least, mut choices, warnings: more } =
-        Plan::new(request, fields, classes, least)?;
+    let keys = request.as_labels.then(|| usage::unsorted_keys_warning(&fields, &rows)).flatten();
+    warnings.extend(paths::partition_warning(files, fields.iter().map(|field| &field.name)));
+    let ColumnPlan { columns, runs, least, mut choices, warnings: more } =
+        ColumnPlan::new(request, fields, classes, least)?;
     let is_confirmed =
         header.is_some_and(|names| had_header == Some(true) && is_known(request, names));
-    let doubts = first.doubt.filter(|_| !is_confirmed).into_iter().chain(keys);
-    warnings.extend(doubts.map(|doubt| format!("{}: {doubt}", files[0].path.display())));
-    warnings.extend(later_doubt.into_iter().chain(more));
+    let header_warnings = first.warning.filter(|_| !is_confirmed).into_iter().chain(keys);
+    warnings
+        .extend(header_warnings.map(|warning| format!("{}: {warning}", files[0].path.display())));
+    warnings.extend(later_warning.into_iter().chain(more));
     if notation.mark == b',' && delimiter != b';' && options.decimal.is_none() {
         warnings.push("values such as 1,5 were read as numbers with a decimal comma; if they are lists, give --decimal . and --keep their field".into());
     }
     // Semicolons are mostly written where the comma is the decimal mark.
     if notation.mark == b'.' && delimiter == b';' && options.decimal.is_none() {
-        warnings.extend(dialect::doubt_about_points(&rows));
+        warnings.extend(dialect::ambiguous_point_warning(&rows));
     }
     let mut dialect = serde_json::Map::from_iter([
         ("delimiter".into(), json!(char::from(delimiter))),
@@ -91,7 +93,8 @@ pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
     })
 }
 
-/// Whether a header is like the earlier cache's. In a file of labels, their count will show that.
+/// Whether a header shares a name with the earlier cache. For labels, the row count checks it
+/// instead.
 fn is_known(request: &Request<'_>, names: &[String]) -> bool {
     let Like { columns, choices } = request.like;
     let earlier = columns.iter().flat_map(|column| column.fields.iter().chain([&column.name]));
@@ -101,9 +104,9 @@ fn is_known(request: &Request<'_>, names: &[String]) -> bool {
     request.as_labels || names.iter().any(|name| earlier.contains(&name.to_lowercase()))
 }
 
-/// Whether delimiters after the first `filled` fields must not count, since an option counts from
-/// the end, or an earlier cache had just that many.
-fn ends_at(request: &Request<'_>, filled: usize) -> bool {
+/// Whether empty fields after the first `filled` must be ignored: an option counts fields from the
+/// end, or an earlier cache had exactly that many.
+fn ignores_trailing_fields(request: &Request<'_>, filled: usize) -> bool {
     let options = request.options;
     let wanted = [options.label.as_slice(), &options.keep, &options.drop, &options.categorical];
     let is_from_end = |field: &String| field.trim().parse::<isize>().is_ok_and(|at| at < 0);
@@ -111,13 +114,13 @@ fn ends_at(request: &Request<'_>, filled: usize) -> bool {
         || request.like.choices.get("fields").is_some_and(|it| *it == filled)
 }
 
-/// The files from the first that holds anything, with its delimiter and its first rows.
+/// Skips empty files, and returns the rest with the first one's delimiter and sample.
 fn first_sample<'a>(request: &Request<'a>) -> Result<(&'a [SourceFile], u8, Vec<Row>)> {
     for (at, file) in request.files.iter().enumerate() {
         let text = Text::open(file, request.options)?;
-        let start = text.after(request.options.skip_rows)?;
+        let start = text.start_after(request.options.skip_rows)?;
         let delimiter = dialect::delimiter(text, start, request.options)?;
-        let rows = sample(text, start, delimiter, Size::FULL)?;
+        let rows = sample(text, start, delimiter, SampleSize::FULL)?;
         if !rows.is_empty() {
             return Ok((&request.files[at..], delimiter, rows));
         }
@@ -125,23 +128,25 @@ fn first_sample<'a>(request: &Request<'a>) -> Result<(&'a [SourceFile], u8, Vec<
     Err(request.files[0].at().error(NO_ROWS))
 }
 
-/// Where each file's rows begin, and the first doubt about a later file's top. Any file may have
-/// titles or a header, but headers must agree.
+/// Where each file's rows begin, and the first warning about a later file's preamble. Any file may
+/// have titles or a header, but headers must agree.
 fn bodies<'a>(
     files: &'a [SourceFile],
     rows: &[Row],
-    first: &Top,
-    expected: &Expectation<'a>,
+    first: &Preamble,
+    hints: &HeaderHints<'a>,
 ) -> Result<(Vec<Body<'a>>, Option<String>)> {
-    let Expectation { options, delimiter, .. } = *expected;
+    let HeaderHints { options, delimiter, .. } = *hints;
     let body = |(at, file): (usize, &'a SourceFile)| {
         let text = Text::open(file, options)?.quoted(delimiter);
         // A sample that ends with the header may have been cut short there.
-        let body = |rows: &[Row], top: &Top| -> Result<_> {
-            match (rows.get(top.first_row), rows.last()) {
-                (None, Some(header)) => Ok(sample(text, header.start, delimiter, Size::PAIR)?
-                    .get(1)
-                    .map(|row| row.start)),
+        let body = |rows: &[Row], preamble: &Preamble| -> Result<_> {
+            match (rows.get(preamble.first_row), rows.last()) {
+                (None, Some(header)) => {
+                    Ok(sample(text, header.start, delimiter, SampleSize::PAIR)?
+                        .get(1)
+                        .map(|row| row.start))
+                }
                 (row, _) => Ok(row.map(|row| row.start)),
             }
             .map(|start| start.map(|start| Body { text, start }))
@@ -149,41 +154,45 @@ fn bodies<'a>(
         if at == 0 {
             return Ok((body(rows, first)?, None));
         }
-        let rows = sample(text, text.after(options.skip_rows)?, delimiter, Size::GLANCE)?;
+        let rows =
+            sample(text, text.start_after(options.skip_rows)?, delimiter, SampleSize::SMALL)?;
         if rows.is_empty() {
             return Ok((None, None));
         }
-        let top = top(file, &rows, expected)?;
-        if let Some((ours, theirs)) = top.names.as_ref().zip(first.names.as_ref()) {
+        let preamble = detect_preamble(file, &rows, hints)?;
+        if let Some((ours, theirs)) = preamble.names.as_ref().zip(first.names.as_ref()) {
             let name = |names: &[String], at: usize| names.get(at).map(|name| name.to_lowercase());
             if let Some(at) =
                 (0..ours.len().max(theirs.len())).find(|&at| name(ours, at) != name(theirs, at))
             {
                 let [ours, theirs] = [ours, theirs]
                     .map(|names| names.get(at).map_or("nothing".into(), |it| format!("{it:?}")));
-                return Err(file.at().line(top.skip_rows + 1).field(at).error(format!(
+                return Err(file.at().line(preamble.skip_rows + 1).field(at).error(format!(
                     "its header has {ours} where that of {} has {theirs}; the files of one ingest need the same fields in the same order",
                     files[0].path.display()
                 )));
             }
         }
-        let doubt = match (&top.names, &first.names) {
+        let warning = match (&preamble.names, &first.names) {
             (Some(_), Some(_)) => None,
             (Some(_), None) => Some(format!(
                 "line {} was left out as a header, though {} has none; give --header no if it is a row",
-                top.skip_rows + 1,
+                preamble.skip_rows + 1,
                 files[0].path.display()
             )),
-            (None, _) => top.doubt.clone(),
+            (None, _) => preamble.warning.clone(),
         };
-        Ok((body(&rows, &top)?, doubt.map(|doubt| format!("{}: {doubt}", file.path.display()))))
+        Ok((
+            body(&rows, &preamble)?,
+            warning.map(|warning| format!("{}: {warning}", file.path.display())),
+        ))
     };
     let found: Vec<Result<_>> = files.par_iter().enumerate().map(body).collect();
-    let (bodies, doubts): (Vec<_>, Vec<_>) = found.into_iter().collect::<Result<_>>()?;
-    Ok((bodies.into_iter().flatten().collect(), doubts.into_iter().flatten().next()))
+    let (bodies, header_warnings): (Vec<_>, Vec<_>) = found.into_iter().collect::<Result<_>>()?;
+    Ok((bodies.into_iter().flatten().collect(), header_warnings.into_iter().flatten().next()))
 }
 
-/// What the scan found, besides the watched fields' tallies.
+/// What the scan found, besides the scanned fields' counts.
 #[derive(Default)]
 struct Found {
     spans: Vec<Span>,
@@ -199,33 +208,33 @@ fn scan(
     notation: &Notation,
     fields: &mut [Field],
 ) -> Result<Found> {
-    let watched = fields.iter().enumerate().filter(|(_, field)| field.is_watched);
-    let watched = Vec::from_iter(watched.map(|(at, field)| (at, field.used == Use::Classes)));
+    let scanned = fields.iter().enumerate().filter(|(_, field)| field.is_scanned);
+    let scanned = Vec::from_iter(scanned.map(|(at, field)| (at, field.usage == Usage::Classes)));
     let mut found = Found { classes: vec![BTreeSet::new(); fields.len()], ..Found::default() };
-    watched.iter().for_each(|&(at, _)| fields[at].tally = Tally::default());
-    let scanner = |body: &Body<'_>| Watch {
+    scanned.iter().for_each(|&(at, _)| fields[at].counts = CellCounts::default());
+    let scanner = |body: &Body<'_>| FieldScanner {
         file: body.text.file.clone(),
         shape,
         notation,
-        watched: &watched,
-        tallies: vec![Default::default(); watched.len()],
+        scanned: &scanned,
+        cell_counts: vec![Default::default(); scanned.len()],
         starts: Vec::new(),
-        oddities: Oddities::default(),
+        anomalies: Anomalies::default(),
     };
-    let mut odd = Oddities::<String>::default();
-    found.spans = spans::scan(request, bodies, scanner, |watch, body, lines_before| {
-        for (&(at, _), (tally, classes)) in watched.iter().zip(watch.tallies) {
-            fields[at].tally.merge(&tally);
+    let mut anomalies = Anomalies::<String>::default();
+    found.spans = spans::scan(request, bodies, scanner, |found_in_piece, body, lines_before| {
+        for (&(at, _), (counts, classes)) in scanned.iter().zip(found_in_piece.cell_counts) {
+            fields[at].counts.merge(&counts);
             found.classes[at].extend(classes);
             check_classes(found.classes[at].len(), body.text.file, at)?;
         }
         let place = |line| body.text.file.at().line(lines_before + line).to_string();
-        odd.bare_rows += watch.oddities.bare_rows;
-        odd.total = odd.total.take().or(watch.oddities.total.map(place));
-        odd.joined = odd.joined.take().or(watch.oddities.joined.map(place));
+        anomalies.bare_rows += found_in_piece.anomalies.bare_rows;
+        anomalies.total = anomalies.total.take().or(found_in_piece.anomalies.total.map(place));
+        anomalies.joined = anomalies.joined.take().or(found_in_piece.anomalies.joined.map(place));
         Ok(())
     })?;
-    let Oddities { bare_rows, total, joined } = odd;
+    let Anomalies { bare_rows, total, joined } = anomalies;
     found.warnings.extend([
         (bare_rows > 0).then(|| format!("{bare_rows} rows of bare delimiters were left out as blank")),
         total.map(|at| format!("{at}: this looks like a row of totals, and was read as data; remove it if it is not")),
@@ -245,7 +254,7 @@ fn check_classes(count: usize, file: &SourceFile, field: usize) -> Result<()> {
 }
 
 /// Whether a record's first field is a word for totals.
-fn is_total(record: &[u8], delimiter: u8) -> bool {
+fn is_totals_row(record: &[u8], delimiter: u8) -> bool {
     let text = record.strip_prefix(b"\"").unwrap_or(record);
     let begins = |word: &&str| {
         text.split_at_checked(word.len()).is_some_and(|(start, rest)| {
@@ -256,9 +265,9 @@ fn is_total(record: &[u8], delimiter: u8) -> bool {
     ["total", "grand total", "subtotal"].iter().any(begins)
 }
 
-/// Rows that were read by the rules, but perhaps not as their owner meant. `P` is a place.
+/// Rows that parsed, but perhaps not as their author meant. `P` is a line number or a location.
 #[derive(Default)]
-struct Oddities<P> {
+struct Anomalies<P> {
     bare_rows: u64,
     total: Option<P>,
     /// Where a quoted field of tab-separated text may have swallowed rows.
@@ -266,52 +275,54 @@ struct Oddities<P> {
 }
 
 /// Scans one piece of a file.
-struct Watch<'a> {
+struct FieldScanner<'a> {
     file: SourceFile,
     shape: Shape,
     notation: &'a Notation,
-    /// The fields to look at, and whether their values are classes.
-    watched: &'a [(usize, bool)],
-    tallies: Vec<(Tally, HashSet<String>)>,
+    /// The fields to parse, and whether their values are classes.
+    scanned: &'a [(usize, bool)],
+    cell_counts: Vec<(CellCounts, HashSet<String>)>,
     starts: Vec<u32>,
-    oddities: Oddities<u64>,
+    anomalies: Anomalies<u64>,
 }
 
-impl Scanner for Watch<'_> {
+impl Scanner for FieldScanner<'_> {
     fn visit(&mut self, record: &Record<'_>) -> Result<bool> {
         let (bytes, shape) = (record.bytes(), self.shape);
-        if is_total(bytes, shape.delimiter) {
-            self.oddities.total.get_or_insert(record.line);
+        if is_totals_row(bytes, shape.delimiter) {
+            self.anomalies.total.get_or_insert(record.line);
         }
-        if record.breaks > 0 && shape.delimiter == b'\t' {
+        if record.inner_line_ends > 0 && shape.delimiter == b'\t' {
             let lines = bytes.split(|byte| b"\r\n".contains(byte)).filter(|line| !line.is_empty());
             if lines
                 .map(|line| memchr::memchr_iter(b'\t', line).count() + 1)
                 .all(|count| count == shape.width)
             {
-                self.oddities.joined.get_or_insert(record.line);
+                self.anomalies.joined.get_or_insert(record.line);
             }
         }
         let may_be_blank = [shape.delimiter, b' ', b'\t', b'"'].contains(&bytes[0]);
-        if self.watched.is_empty() && !may_be_blank {
+        if self.scanned.is_empty() && !may_be_blank {
             return Ok(true);
         }
         let cells = shape.split(record, &mut self.starts);
         if may_be_blank && is_blank(cells) {
-            self.oddities.bare_rows += u64::from(cells.len() > 1);
+            self.anomalies.bare_rows += u64::from(cells.len() > 1);
             return Ok(false);
         }
-        if shape.fault(record, cells).is_some() {
+        if shape.split_error(record, cells).is_some() {
             return Ok(true);
         }
-        for (&(at, has_classes), (tally, classes)) in self.watched.iter().zip(&mut self.tallies) {
+        for (&(at, has_classes), (counts, classes)) in
+            self.scanned.iter().zip(&mut self.cell_counts)
+        {
             let cell = cells.get(at);
             if !has_classes {
-                tally.add(&cell, self.notation);
+                counts.add(&cell, self.notation);
             } else if let Ok(class) = str::from_utf8(&cell)
                 && !(class.is_empty()
                     || classes.contains(class)
-                    || self.notation.is_named_marker(&cell))
+                    || self.notation.is_custom_marker(&cell))
             {
                 classes.insert(class.into());
                 check_classes(classes.len(), &self.file, at)?;
@@ -325,6 +336,6 @@ impl Scanner for Watch<'_> {
         // The last line of a quoted field ends with a quote that nothing opened.
         let is_tail =
             |at| matches!(cells.text[cells.range(at)], [first, .., b'"'] if first != b'"');
-        self.shape.fault(record, cells).is_none() && !(0..cells.len()).any(is_tail)
+        self.shape.split_error(record, cells).is_none() && !(0..cells.len()).any(is_tail)
     }
 }

@@ -1,4 +1,4 @@
-//! The parts of one line, and its features.
+//! Parses one LibSVM line: its label, query id and features.
 
 use std::ops::Range;
 
@@ -9,15 +9,15 @@ use memchr::memchr;
 use crate::cpu;
 use crate::schema::{DType, with_number};
 use crate::source::text::builder::{Builder, fit};
-use crate::source::text::cells::{Cells, SPACES, is_padding, unpadded};
-use crate::source::text::number::Reading;
-use crate::source::text::short::{GROUP, Shorts};
-use crate::source::text::{clipped, shown};
+use crate::source::text::cells::{Cells, SPACES, is_padding, trim_padding};
+use crate::source::text::fast_number::{BATCH_CELLS, NumberBatch};
+use crate::source::text::number::Parsed;
+use crate::source::text::{preview, truncated_name};
 use crate::value::Number;
 
 /// A row is at most `i32::MAX` wide.
 const MAX_INDEX: i128 = i32::MAX as i128 - 1;
-pub(super) const WAY_OUT: &str = "mend it, or leave such rows out with --on-error skip";
+pub(super) const FIX_OR_SKIP: &str = "mend it, or leave such rows out with --on-error skip";
 
 /// A line that holds more than a comment.
 pub(super) struct Line<'a> {
@@ -29,21 +29,21 @@ pub(super) struct Line<'a> {
     pub(super) features: Range<usize>,
 }
 
-/// Room for reading a line's features.
+/// Scratch space for parsing a line's features.
 #[derive(Default)]
 pub(super) struct Scratch {
     starts: Vec<u32>,
-    shorts: Shorts,
+    batch: NumberBatch,
 }
 
-/// What is wrong in a line, and in which of its parts.
-pub(super) struct Fault {
+/// An error in a line, and the field that it is in.
+pub(super) struct LineError {
     pub(super) field: String,
     pub(super) problem: String,
 }
 
-/// What stands before and after a token's colon.
-pub(super) fn halves(token: &[u8]) -> Option<(&[u8], &[u8])> {
+/// The text before and after a token's colon.
+pub(super) fn split_at_colon(token: &[u8]) -> Option<(&[u8], &[u8])> {
     token.iter().position(|&byte| byte == b':').map(|colon| (&token[..colon], &token[colon + 1..]))
 }
 
@@ -52,8 +52,8 @@ fn is_space(byte: &u8) -> bool {
 }
 
 fn index_of(token: &[u8]) -> Option<i32> {
-    match Reading::plain(halves(token)?.0) {
-        Reading::Whole(index @ 0..=MAX_INDEX) => Some(index as i32),
+    match Parsed::plain(split_at_colon(token)?.0) {
+        Parsed::Whole(index @ 0..=MAX_INDEX) => Some(index as i32),
         _ => None,
     }
 }
@@ -62,11 +62,11 @@ impl<'a> Line<'a> {
     pub(super) fn new(text: &'a [u8], range: Range<usize>) -> Option<Self> {
         let end = memchr(b'#', &text[range.clone()]).map_or(range.end, |at| range.start + at);
         let mut features =
-            Some(unpadded(text, range.start..end)).filter(|rest| !rest.is_empty())?;
+            Some(trim_padding(text, range.start..end)).filter(|rest| !rest.is_empty())?;
         let mut take_if = |is_wanted: fn(&[u8]) -> bool| {
             let token =
                 text[features.clone()].split(is_space).next().filter(|token| is_wanted(token))?;
-            features = unpadded(text, features.start + token.len()..features.end);
+            features = trim_padding(text, features.start + token.len()..features.end);
             Some(token)
         };
         let label = take_if(|token| !token.contains(&b':')).unwrap_or_default();
@@ -78,11 +78,11 @@ impl<'a> Line<'a> {
         self.label.split(|&byte| byte == b',').filter(|label| !label.is_empty())
     }
 
-    pub(super) fn query_id(&self) -> Result<Option<i64>, Fault> {
+    pub(super) fn query_id(&self) -> Result<Option<i64>, LineError> {
         let read = |qid| {
-            Reading::plain(qid).fit().ok_or_else(|| Fault {
+            Parsed::plain(qid).fit().ok_or_else(|| LineError {
                 field: "qid".into(),
-                problem: format!("{} is not a 64-bit whole number; {WAY_OUT}", shown(qid)),
+                problem: format!("{} is not a 64-bit whole number; {FIX_OR_SKIP}", preview(qid)),
             })
         };
         self.qid.map(read).transpose()
@@ -103,9 +103,9 @@ impl<'a> Line<'a> {
     pub(super) fn add_features(
         &self,
         sort: bool,
-        Scratch { starts, shorts }: &mut Scratch,
+        Scratch { starts, batch }: &mut Scratch,
         to: &mut Builder,
-    ) -> Result<usize, Fault> {
+    ) -> Result<usize, LineError> {
         if self.features.is_empty() {
             return Ok(0);
         }
@@ -113,8 +113,8 @@ impl<'a> Line<'a> {
         let dtype = to.dtype;
         with_number!(dtype, T => {
             let (indices, values) = to.grow_sparse::<T>(cells.len());
-            read_features(cells, dtype, shorts, indices, values)?;
-            order(indices, values, sort)?;
+            read_features(cells, dtype, batch, indices, values)?;
+            check_order(indices, values, sort)?;
         });
         Ok(cells.len())
     }
@@ -123,14 +123,14 @@ impl<'a> Line<'a> {
 fn read_features<T: Number>(
     cells: Cells<'_>,
     dtype: DType,
-    shorts: &mut Shorts,
+    batch: &mut NumberBatch,
     indices: &mut [i32],
     values: &mut [T],
-) -> Result<(), Fault> {
-    let groups = indices.chunks_mut(GROUP).zip(values.chunks_mut(GROUP));
-    for ((indices, values), first) in groups.zip((0..).step_by(GROUP)) {
-        dispatch!(cpu::level(), simd => load(simd, shorts, cells.text, &cells.starts[first..], indices));
-        shorts.finish(dtype, values, |slot| {
+) -> Result<(), LineError> {
+    let groups = indices.chunks_mut(BATCH_CELLS).zip(values.chunks_mut(BATCH_CELLS));
+    for ((indices, values), first) in groups.zip((0..).step_by(BATCH_CELLS)) {
+        dispatch!(cpu::level(), simd => load(simd, batch, cells.text, &cells.starts[first..], indices));
+        batch.finish(dtype, values, |slot| {
             let (index, value) = read_feature(&cells.text[cells.range(first + slot)], dtype)?;
             indices[slot] = index;
             Ok(value)
@@ -139,23 +139,30 @@ fn read_features<T: Number>(
     Ok(())
 }
 
-/// Reads the indices that are plainly written, and loads their values.
+/// Parses the indices that are plain digits, and loads their values into `batch`.
 #[simd]
-fn load<S: Simd>(simd: S, shorts: &mut Shorts, text: &[u8], starts: &[u32], indices: &mut [i32]) {
+fn load<S: Simd>(
+    simd: S,
+    batch: &mut NumberBatch,
+    text: &[u8],
+    starts: &[u32],
+    indices: &mut [i32],
+) {
     for (slot, (index, ends)) in indices.iter_mut().zip(starts.windows(2)).enumerate() {
         let (start, end) = (ends[0] as usize, ends[1] as usize - 1);
         match short_index(&text[start..]) {
-            // A quote is no part of this format.
+            // LibSVM has no quoting, so a quoted value is left to the general path to refuse.
             Some((number, digits)) if text[end - 1] != b'"' => {
                 *index = number;
-                shorts.load(simd, slot, text, start + digits + 1..end, b'.');
+                batch.load(simd, slot, text, start + digits + 1..end, b'.');
             }
-            _ => shorts.pass(slot),
+            _ => batch.defer(slot),
         }
     }
 }
 
-/// The number that 1 to 8 digits and a colon make at the start of `text`, and how many they are.
+/// Parses 1 to 8 digits followed by a colon at the start of `text`, with SWAR arithmetic. Returns
+/// the number and how many digits it has.
 #[inline(always)]
 fn short_index(text: &[u8]) -> Option<(i32, usize)> {
     const ONES: u64 = u64::MAX / 0xff;
@@ -171,28 +178,35 @@ fn short_index(text: &[u8]) -> Option<(i32, usize)> {
     })
 }
 
-fn read_feature<T: Number>(token: &[u8], dtype: DType) -> Result<(i32, T), Fault> {
-    let fault = |problem: String| Fault { field: clipped(token), problem };
-    let Some((_, value)) = halves(token) else {
-        return Err(fault(format!(
-            "a feature is written index:value; {WAY_OUT}, or pass over a heading with --skip-rows"
+fn read_feature<T: Number>(token: &[u8], dtype: DType) -> Result<(i32, T), LineError> {
+    let line_error = |problem: String| LineError { field: truncated_name(token), problem };
+    let Some((_, value)) = split_at_colon(token) else {
+        return Err(line_error(format!(
+            "a feature is written index:value; {FIX_OR_SKIP}, or pass over a heading with --skip-rows"
         )));
     };
     let index = index_of(token).ok_or_else(|| {
-        fault(format!("an index is a whole number from 0 to {MAX_INDEX}; {WAY_OUT}"))
+        line_error(format!("an index is a whole number from 0 to {MAX_INDEX}; {FIX_OR_SKIP}"))
     })?;
-    match Reading::plain(value) {
-        Reading::Word => Err(fault(format!("{} is not a number; {WAY_OUT}", shown(value)))),
-        reading => fit(reading, dtype).map(|value| (index, value)).ok_or_else(|| {
-            let wider = if reading.fit::<f64>().is_some() { "give --dtype f64" } else { WAY_OUT };
-            fault(format!("{} does not fit {dtype}; {wider}", shown(value)))
+    match Parsed::plain(value) {
+        Parsed::NotNumber => {
+            Err(line_error(format!("{} is not a number; {FIX_OR_SKIP}", preview(value))))
+        }
+        parsed => fit(parsed, dtype).map(|value| (index, value)).ok_or_else(|| {
+            let wider =
+                if parsed.fit::<f64>().is_some() { "give --dtype f64" } else { FIX_OR_SKIP };
+            line_error(format!("{} does not fit {dtype}; {wider}", preview(value)))
         }),
     }
 }
 
-/// Makes sure that the indices rise, by sorting if that is allowed.
-fn order<T: Copy>(indices: &mut [i32], values: &mut [T], sort: bool) -> Result<(), Fault> {
-    if indices.iter().zip(&indices[1..]).fold(true, |rises, (a, b)| rises & (a < b)) {
+/// Checks that the indices strictly increase, after sorting them if `sort` is set.
+fn check_order<T: Copy>(
+    indices: &mut [i32],
+    values: &mut [T],
+    sort: bool,
+) -> Result<(), LineError> {
+    if indices.iter().zip(&indices[1..]).fold(true, |increases, (a, b)| increases & (a < b)) {
         return Ok(());
     }
     if sort {
@@ -213,5 +227,5 @@ fn order<T: Copy>(indices: &mut [i32], values: &mut [T], sort: bool) -> Result<(
             "the index {index} follows {before}; give --sort-indices to put each row in order"
         ),
     };
-    Err(Fault { field: index.to_string(), problem })
+    Err(LineError { field: index.to_string(), problem })
 }

@@ -4,8 +4,8 @@ mod line;
 mod read;
 mod survey;
 
-use super::number::Reading;
-use super::{may_hold_rows, text_of};
+use super::number::Parsed;
+use super::{decode_head, may_hold_rows};
 use crate::error::Result;
 use crate::source::{Format, Probe, Recipe, Request, Sink, SourceFile, Span, Survey};
 use line::Line;
@@ -18,10 +18,10 @@ pub(super) struct LibSvm;
 /// Whether a line begins as a row with features does, or `None` if it could be of any format.
 fn has_features(text: &[u8]) -> Option<bool> {
     let line = Line::new(text, 0..text.len())?;
-    let is_number = |text: &[u8]| Reading::plain(text) != Reading::Word;
-    let is_feature = |token: &[u8]| match line::halves(token) {
+    let is_number = |text: &[u8]| Parsed::plain(text) != Parsed::NotNumber;
+    let is_feature = |token: &[u8]| match line::split_at_colon(token) {
         Some((index, value)) => {
-            matches!(Reading::plain(index), Reading::Whole(_)) && is_number(value)
+            matches!(Parsed::plain(index), Parsed::Whole(_)) && is_number(value)
         }
         None => false,
     };
@@ -49,7 +49,7 @@ impl Format for LibSvm {
     }
 
     fn recognises(&self, probe: &Probe) -> bool {
-        text_of(&probe.head).is_some_and(|text| {
+        decode_head(&probe.head).is_some_and(|text| {
             let lines = text.split(|byte| b"\r\n".contains(byte)).take(PROBED_LINES);
             let votes = Vec::from_iter(lines.filter_map(has_features));
             let is_named =

@@ -1,4 +1,4 @@
-//! Finding the index base, the width and the kind of labels.
+//! The LibSVM survey, which finds the index base, the width and the kind of labels.
 
 use serde_json::json;
 
@@ -8,24 +8,24 @@ use crate::error::{Error, Result};
 use crate::schema::{Column, DType, Kind};
 use crate::source::shape::check_label_shape;
 use crate::source::text::builder::Builder;
-use crate::source::text::number::Reading;
+use crate::source::text::counts::NumberFlags;
+use crate::source::text::number::Parsed;
 use crate::source::text::records::{Record, Text};
 use crate::source::text::spans::{self, Body, Scanner};
-use crate::source::text::tally::Traits;
 use crate::source::{Request, Survey};
 
-/// What some rows need of the columns.
+/// What the columns must allow for, to hold some rows.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Needs {
+struct Requirements {
     has_zero: bool,
     largest: i32,
     has_qid: bool,
     has_lists: bool,
-    labels: Traits,
+    labels: NumberFlags,
 }
 
-impl Needs {
-    fn and(self, other: Self) -> Self {
+impl Requirements {
+    fn merge(self, other: Self) -> Self {
         Self {
             has_zero: self.has_zero | other.has_zero,
             largest: self.largest.max(other.largest),
@@ -35,39 +35,41 @@ impl Needs {
         }
     }
 
-    fn and_index(self, index: i32) -> Self {
-        self.and(Self { has_zero: index == 0, largest: index, ..Self::default() })
+    fn with_index(self, index: i32) -> Self {
+        self.merge(Self { has_zero: index == 0, largest: index, ..Self::default() })
     }
 }
 
-/// Looks only at the ends of a line, unless they ask for more than the lines before.
-struct Glance {
-    needs: Needs,
+/// Parses only a line's label and outer indices, unless they need more than the lines before did.
+struct LineScanner {
+    needs: Requirements,
     sorts: bool,
     scratch: Scratch,
-    trial: Builder,
+    discarded: Builder,
 }
 
-impl Scanner for Glance {
+impl Scanner for LineScanner {
     fn visit(&mut self, record: &Record<'_>) -> Result<bool> {
         let Some(line) = Line::new(record.text, record.range.clone()) else { return Ok(false) };
         let labels = || line.labels().map(|label| LABELS.read(label));
-        let own = Needs {
+        let own = Requirements {
             has_qid: line.qid.is_some(),
             has_lists: line.label.contains(&b','),
-            labels: labels().fold(Traits::default(), |all, label| all | Traits::of(label)),
-            ..Needs::default()
+            labels: labels()
+                .fold(NumberFlags::default(), |all, label| all | NumberFlags::of(label)),
+            ..Requirements::default()
         };
-        let needs = self.needs.and(match self.sorts {
-            true => line.indices().fold(own, Needs::and_index),
-            false => line.outer_indices().fold(own, Needs::and_index),
+        let needs = self.needs.merge(match self.sorts {
+            true => line.indices().fold(own, Requirements::with_index),
+            false => line.outer_indices().fold(own, Requirements::with_index),
         });
         // A bad line must not widen the columns, so this one is read in full.
         if needs != self.needs {
-            let is_good = line.add_features(self.sorts, &mut self.scratch, &mut self.trial).is_ok()
-                && labels().all(|label| !matches!(label, Reading::Word | Reading::Huge))
-                && line.query_id().is_ok();
-            self.trial.abandon_row();
+            let is_good =
+                line.add_features(self.sorts, &mut self.scratch, &mut self.discarded).is_ok()
+                    && labels().all(|label| !matches!(label, Parsed::NotNumber | Parsed::TooLarge))
+                    && line.query_id().is_ok();
+            self.discarded.abandon_row();
             self.needs = if is_good { needs } else { self.needs };
         }
         Ok(true)
@@ -95,18 +97,18 @@ pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
 
     let body = |file| {
         let text = Text::open(file, options)?;
-        Ok(Body { text, start: text.after(options.skip_rows)? })
+        Ok(Body { text, start: text.start_after(options.skip_rows)? })
     };
     let bodies = request.files.iter().map(body).collect::<Result<Vec<_>>>()?;
-    let mut needs = Needs::default();
-    let scanner = |_: &Body<'_>| Glance {
-        needs: Needs::default(),
+    let mut needs = Requirements::default();
+    let scanner = |_: &Body<'_>| LineScanner {
+        needs: Requirements::default(),
         sorts: options.sort_indices,
         scratch: Scratch::default(),
-        trial: Builder::new(&sparse(1), 0),
+        discarded: Builder::new(&sparse(1), 0),
     };
-    let spans = spans::scan(request, &bodies, scanner, |glance, _, _| {
-        needs = needs.and(glance.needs);
+    let spans = spans::scan(request, &bodies, scanner, |scanned, _, _| {
+        needs = needs.merge(scanned.needs);
         Ok(())
     })?;
     if spans.iter().all(|span| span.rows == Some(0)) {
@@ -132,7 +134,7 @@ pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
 }
 
 /// One label a row, or a list in every row if any row has one.
-fn label_column(request: &Request<'_>, needs: Needs) -> Column {
+fn label_column(request: &Request<'_>, needs: Requirements) -> Column {
     let is_own = |column: &&Column| {
         request.options.labels.is_none()
             && matches!(column.kind, Kind::Tensor | Kind::Ragged)

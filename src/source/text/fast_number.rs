@@ -1,4 +1,4 @@
-//! The fast path for numbers: a sign, digits and a decimal mark, read many cells at a time.
+//! The SIMD fast path for parsing numbers: a sign, digits and a decimal mark, many cells at a time.
 //!
 //! Each cell's first 16 bytes become 15 digits and a power of ten, which an `f64` holds exactly.
 //! Any other cell, and any value that this cannot round correctly, is left to the general path.
@@ -9,20 +9,20 @@ use fearless_simd::prelude::*;
 use fearless_simd::{dispatch, i16x32, i32x16, u8x16, u8x64, u16x32};
 use fearless_simd_macros::simd;
 
-use super::cells::unpadded;
-use super::number::Reading;
+use super::cells::trim_padding;
+use super::number::Parsed;
 use crate::cpu;
 use crate::schema::DType;
 use crate::value::Number;
 
 /// The most cells that are read at once.
-pub(super) const GROUP: usize = 64;
+pub(super) const BATCH_CELLS: usize = 64;
 
-/// What divides 15 digits of which this many stand before the mark.
+/// The power of ten that scales 15 digits, indexed by how many of them precede the decimal mark.
 const DIVISORS: [f64; 16] =
     [1e15, 1e14, 1e13, 1e12, 1e11, 1e10, 1e9, 1e8, 1e7, 1e6, 1e5, 1e4, 1e3, 1e2, 1e1, 1e0];
 
-/// For each place of the mark, the order of bytes that brings it to the front.
+/// For each position of the decimal mark, the shuffle that moves it to the front.
 static MARK_FIRST: [[u8; 16]; 16] = {
     let (mut orders, mut at) = ([[0; 16]; 16], 0);
     while at < 256 {
@@ -34,34 +34,35 @@ static MARK_FIRST: [[u8; 16]; 16] = {
     orders
 };
 
-/// From place `32 - len` on, a mask of a cell's own bytes.
-static OWN: [u8; 48] = {
-    let mut own = [0; 48];
-    *own.first_chunk_mut().expect("it is longer") = [0xff; 32];
-    own
+/// From index `32 - len` on, the mask of a cell of `len` bytes.
+static LENGTH_MASK: [u8; 48] = {
+    let mut mask = [0; 48];
+    *mask.first_chunk_mut().expect("it is longer") = [0xff; 32];
+    mask
 };
 
-/// Room for a group of cells.
-pub(super) struct Shorts {
-    digits: [[u8; 16]; GROUP],
+/// Scratch space for a batch of cells that are parsed together.
+pub(super) struct NumberBatch {
+    digits: [[u8; 16]; BATCH_CELLS],
     /// The numbers that each cell's first and last eight digits make.
-    eights: [[i32; 2]; GROUP],
-    /// With the number's sign. NaN if the cell is not read.
-    divisors: [f64; GROUP],
-    /// 1 if the digits and divisor only come close to the number.
-    is_cut: [i32; GROUP],
-    wide: [f64; GROUP],
+    eights: [[i32; 2]; BATCH_CELLS],
+    /// With the number's sign. NaN if the cell is left to the general path.
+    divisors: [f64; BATCH_CELLS],
+    /// 1 if the digits and divisor only approximate the number.
+    is_inexact: [i32; BATCH_CELLS],
+    wide: [f64; BATCH_CELLS],
 }
 
-impl Default for Shorts {
+impl Default for NumberBatch {
     fn default() -> Self {
-        let (digits, eights, divisors) = ([[0; 16]; GROUP], [[0; 2]; GROUP], [1.0; GROUP]);
-        Self { digits, eights, divisors, is_cut: [0; GROUP], wide: [0.0; GROUP] }
+        let (digits, eights, divisors) =
+            ([[0; 16]; BATCH_CELLS], [[0; 2]; BATCH_CELLS], [1.0; BATCH_CELLS]);
+        Self { digits, eights, divisors, is_inexact: [0; BATCH_CELLS], wide: [0.0; BATCH_CELLS] }
     }
 }
 
-impl Shorts {
-    /// Takes `text[range]` as the group's cell number `slot`.
+impl NumberBatch {
+    /// Loads `text[range]` as the batch's cell number `slot`.
     #[inline(always)]
     pub(super) fn load<S: Simd>(
         &mut self,
@@ -74,7 +75,7 @@ impl Shorts {
         if self.load_plain(simd, slot, text, range.clone(), mark) {
             return;
         }
-        let mut bare = unpadded(text, range);
+        let mut bare = trim_padding(text, range);
         if let [b'"', .., b'"'] = text[bare.clone()] {
             bare = bare.start + 1..bare.end - 1;
         }
@@ -89,13 +90,13 @@ impl Shorts {
         if self.load_plain(simd, slot, text, bare, mark)
             && let Some(power) = power
         {
-            (self.divisors[slot], self.is_cut[slot]) = (self.divisors[slot] * power, 1);
+            (self.divisors[slot], self.is_inexact[slot]) = (self.divisors[slot] * power, 1);
         }
     }
 
-    /// Leaves the group's cell number `slot` to the general path.
+    /// Leaves the batch's cell number `slot` to the general path.
     #[inline(always)]
-    pub(super) fn pass(&mut self, slot: usize) {
+    pub(super) fn defer(&mut self, slot: usize) {
         self.divisors[slot] = f64::NAN;
     }
 
@@ -107,19 +108,19 @@ impl Shorts {
         mut general: impl FnMut(usize) -> Result<T, E>,
     ) -> Result<(), E> {
         if T::DTYPE == DType::F32 {
-            if !dispatch!(cpu::level(), simd => narrow(simd, self, bytemuck::cast_slice_mut(to))) {
+            if !dispatch!(cpu::level(), simd => to_f32s(simd, self, bytemuck::cast_slice_mut(to))) {
                 for (slot, to) in to.iter_mut().enumerate().filter(|(_, to)| to.to_f32().is_nan()) {
                     *to = general(slot)?;
                 }
             }
             return Ok(());
         }
-        dispatch!(cpu::level(), simd => widen(simd, self, to.len()));
+        dispatch!(cpu::level(), simd => to_f64s(simd, self, to.len()));
         for (slot, (to, &wide)) in to.iter_mut().zip(&self.wide).enumerate() {
             *to = T::from_f64(wide);
             if to.to_f64() != wide || (dtype == DType::Bool && wide > 1.0) {
                 let is_fraction = dtype.is_float() && wide.fract().abs() > 0.0;
-                let rounded = Reading::Decimal(wide, wide as f32).fit().filter(|_| is_fraction);
+                let rounded = Parsed::Decimal(wide, wide as f32).fit().filter(|_| is_fraction);
                 *to = rounded.map_or_else(|| general(slot), Ok)?;
             }
         }
@@ -136,12 +137,12 @@ impl Shorts {
         range: Range<usize>,
         mark: u8,
     ) -> bool {
-        let (slot, len) = (slot % GROUP, range.end.wrapping_sub(range.start));
+        let (slot, len) = (slot % BATCH_CELLS, range.end.wrapping_sub(range.start));
         let Some(window) = text.get(range.start..range.start + 32).filter(|_| len <= 32) else {
-            self.pass(slot);
+            self.defer(slot);
             return false;
         };
-        let (bytes, own) = (u8x16::from_slice(simd, &window[..16]), (1u64 << len) - 1);
+        let (bytes, mask) = (u8x16::from_slice(simd, &window[..16]), (1u64 << len) - 1);
         let (values, sign) = (bytes - b'0', u64::from(window[0] == b'-'));
         let (is_digit, marks) = (values.simd_le(9), bytes.simd_eq(mark).to_bitmask());
         let mut digits = is_digit.to_bitmask();
@@ -149,24 +150,24 @@ impl Shorts {
             digits |= (u8x16::from_slice(simd, &window[16..]) - b'0').simd_le(9).to_bitmask() << 16;
         }
         // A whole number's mark is where it ends. A sign becomes a leading zero.
-        let before_mark = (marks | !own).trailing_zeros() as usize;
-        if before_mark > 15 || own & !digits & !(1 << before_mark) != sign || own & digits == 0 {
-            self.pass(slot);
+        let before_mark = (marks | !mask).trailing_zeros() as usize;
+        if before_mark > 15 || mask & !digits & !(1 << before_mark) != sign || mask & digits == 0 {
+            self.defer(slot);
             return false;
         }
         let values = is_digit.select(values, u8x16::splat(simd, 0))
-            & u8x16::from_slice(simd, &OWN[32 - len..][..16]);
+            & u8x16::from_slice(simd, &LENGTH_MASK[32 - len..][..16]);
         self.digits[slot] = values
             .swizzle_dyn_within_blocks(u8x16::from_slice(simd, &MARK_FIRST[before_mark]))
             .into();
         self.divisors[slot] = f64::from_bits(DIVISORS[before_mark].to_bits() | sign << 63);
-        self.is_cut[slot] = i32::from(len > 16);
+        self.is_inexact[slot] = i32::from(len > 16);
         true
     }
 
-    /// Works out `eights` for the first `count` cells.
+    /// Computes `eights` for the first `count` cells.
     #[inline(always)]
-    fn join<S: Simd>(&mut self, simd: S, count: usize) {
+    fn combine_digits<S: Simd>(&mut self, simd: S, count: usize) {
         let groups = self.digits.as_chunks::<8>().0.iter().zip(self.eights.as_chunks_mut::<8>().0);
         for (digits, eights) in groups.take(count.div_ceil(8)) {
             let fours =
@@ -180,17 +181,18 @@ fn digits([high, low]: [i32; 2]) -> f64 {
     f64::from(high) * 1e8 + f64::from(low)
 }
 
-/// Fills `to` with the cells' values, or NaN where it cannot be sure, and says whether it always was.
+/// Fills `to` with the cells' values, or NaN where the rounding is uncertain. True if there is no
+/// NaN.
 #[simd]
-fn narrow<S: Simd>(simd: S, shorts: &mut Shorts, to: &mut [f32]) -> bool {
-    shorts.join(simd, to.len());
+fn to_f32s<S: Simd>(simd: S, batch: &mut NumberBatch, to: &mut [f32]) -> bool {
+    batch.combine_digits(simd, to.len());
     let (cells, mut is_always_sure) =
-        (shorts.eights.iter().zip(&shorts.is_cut).zip(&shorts.divisors), true);
-    for (to, ((&eights, &is_cut), divisor)) in to.iter_mut().zip(cells) {
+        (batch.eights.iter().zip(&batch.is_inexact).zip(&batch.divisors), true);
+    for (to, ((&eights, &is_inexact), divisor)) in to.iter_mut().zip(cells) {
         // The true value lies between these two, so if they round alike, so does it.
         let (digits, scale, error) = (digits(eights), 1.0 / divisor, 8.0 * f64::EPSILON);
         let low = (digits * (1.0 - error) * scale) as f32;
-        let high = ((digits + f64::from(is_cut)) * (1.0 + error) * scale) as f32;
+        let high = ((digits + f64::from(is_inexact)) * (1.0 + error) * scale) as f32;
         // A larger one may be an integer that was rounded.
         let is_sure = (low == high) & (low.abs() < 16_777_216.0);
         *to = if is_sure { low } else { f32::NAN };
@@ -199,13 +201,13 @@ fn narrow<S: Simd>(simd: S, shorts: &mut Shorts, to: &mut [f32]) -> bool {
     is_always_sure
 }
 
-/// Works out the first `count` cells' values, or NaN. Both sides of the division are exact.
+/// Computes the first `count` cells' values, or NaN. Both operands of the division are exact.
 #[simd]
-fn widen<S: Simd>(simd: S, shorts: &mut Shorts, count: usize) {
-    shorts.join(simd, count);
-    let cells = shorts.eights.iter().zip(&shorts.is_cut).zip(&shorts.divisors);
-    for (to, ((&eights, &is_cut), &divisor)) in shorts.wide[..count].iter_mut().zip(cells) {
-        *to = digits(eights) / if is_cut == 0 { divisor } else { f64::NAN };
+fn to_f64s<S: Simd>(simd: S, batch: &mut NumberBatch, count: usize) {
+    batch.combine_digits(simd, count);
+    let cells = batch.eights.iter().zip(&batch.is_inexact).zip(&batch.divisors);
+    for (to, ((&eights, &is_inexact), &divisor)) in batch.wide[..count].iter_mut().zip(cells) {
+        *to = digits(eights) / if is_inexact == 0 { divisor } else { f64::NAN };
     }
 }
 
@@ -229,9 +231,10 @@ mod tests {
 
     /// What the fast path alone makes of a cell.
     fn read<T: Number>(cell: &str) -> Option<T> {
-        let (text, mut shorts, mut to) = (format!("{cell:.<60}"), Shorts::default(), [T::zeroed()]);
-        dispatch!(cpu::level(), simd => shorts.load(simd, 0, text.as_bytes(), 0..cell.len(), b'.'));
-        shorts.finish(T::DTYPE, &mut to, |_| Err(())).ok().map(|()| to[0])
+        let (text, mut batch, mut to) =
+            (format!("{cell:.<60}"), NumberBatch::default(), [T::zeroed()]);
+        dispatch!(cpu::level(), simd => batch.load(simd, 0, text.as_bytes(), 0..cell.len(), b'.'));
+        batch.finish(T::DTYPE, &mut to, |_| Err(())).ok().map(|()| to[0])
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! What each field is wanted for, from the options, an earlier cache and a sample of its values.
+//! Decides each field's usage, from the options, an earlier cache and a sample of its values.
 
 use std::collections::{HashMap, HashSet};
 
@@ -7,15 +7,15 @@ use crate::error::Result;
 use crate::schema::{Column, Kind};
 use crate::source::Request;
 use crate::source::fields::{self, Role};
-use crate::source::text::number::{Notation, Reading};
-use crate::source::text::tally::Tally;
+use crate::source::text::counts::CellCounts;
+use crate::source::text::number::{Notation, Parsed};
 
-/// This many words and no number make a field text, with no need to look further.
-const CONVINCING_WORDS: u64 = 20;
+/// This many words and no number make a field text, without a scan.
+const MIN_WORDS_FOR_TEXT: u64 = 20;
 
 /// What becomes of a field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Use {
+pub(super) enum Usage {
     Dropped,
     /// An element of `data`, or of `label` in a file of labels.
     Packed,
@@ -34,11 +34,11 @@ pub(super) struct Field {
     /// The name of its column, if it has one to itself.
     pub(super) column: String,
     pub(super) role: Role,
-    pub(super) used: Use,
+    pub(super) usage: Usage,
     /// Whether the scan must look at each of its values.
-    pub(super) is_watched: bool,
-    /// Of all its values if it is watched, and else of the sample's.
-    pub(super) tally: Tally,
+    pub(super) is_scanned: bool,
+    /// Of all its values if it is scanned, and otherwise of the sample's.
+    pub(super) counts: CellCounts,
 }
 
 /// The fields of a table `width` wide, with what the header calls them and what `rows` hold.
@@ -54,20 +54,23 @@ pub(super) fn fields(
         (0..width).map(|at| given(at).cloned().unwrap_or_else(|| format!("field_{at}"))),
     );
     let mut roles = fields::roles(&names, request.options)?;
-    respell(request, &mut names);
-    // Names made from places mean the same only in tables of one width.
+    match_earlier_case(request, &mut names);
+    // Names generated from positions match an earlier cache's only if the widths are equal.
     let is_alike =
         header.is_some() || request.like.choices.get("fields").is_some_and(|it| *it == width);
     if is_alike && !request.as_labels {
         fields::inherit(request, &names, &mut roles);
     }
-    let mut tallies = vec![Tally::default(); width];
+    let mut cell_counts = vec![CellCounts::default(); width];
     for row in rows {
-        tallies.iter_mut().zip(row.iter()).for_each(|(tally, cell)| tally.add(&cell, notation));
+        cell_counts
+            .iter_mut()
+            .zip(row.iter())
+            .for_each(|(counts, cell)| counts.add(&cell, notation));
     }
     if request.as_labels {
         let filled = (0..width)
-            .rfind(|&at| given(at).is_some() || !tallies[at].is_empty())
+            .rfind(|&at| given(at).is_some() || !cell_counts[at].is_empty())
             .map_or(1, |at| at + 1);
         let has_key = header.is_some() && given(0).is_none_or(|it| is_key_name(it)) && {
             let mut seen = HashSet::new();
@@ -82,7 +85,7 @@ pub(super) fn fields(
         taken.insert("label".into());
     }
     let mut fields = Vec::new();
-    for (at, ((name, role), tally)) in names.iter().zip(roles).zip(tallies).enumerate() {
+    for (at, ((name, role), counts)) in names.iter().zip(roles).zip(cell_counts).enumerate() {
         let mut column = if role.label { "label".into() } else { name.clone() };
         while !role.label && !taken.insert(column.clone()) {
             column = format!("{column}_{at}");
@@ -90,23 +93,23 @@ pub(super) fn fields(
         let earlier = request.like_column(&column).filter(|_| is_alike || role.label);
         let is_numeric = request.as_labels
             || was_packed.contains(name)
-            || (tally.numbers > 0 && tally.words == 0)
-            || (header.is_none() && earlier_data.is_some() && !tally.is_empty());
-        let used = decide(role, earlier, is_numeric, &tally, || is_varied(rows, at));
-        let is_watched = match used {
-            Use::Classes | Use::Undecided => true,
-            Use::Kept | Use::NumericLabel => earlier.is_none(),
-            Use::Packed => request.as_labels,
-            Use::Dropped | Use::Text => false,
+            || (counts.numbers > 0 && counts.words == 0)
+            || (header.is_none() && earlier_data.is_some() && !counts.is_empty());
+        let usage = decide(role, earlier, is_numeric, &counts, || is_varied(rows, at));
+        let is_scanned = match usage {
+            Usage::Classes | Usage::Undecided => true,
+            Usage::Kept | Usage::NumericLabel => earlier.is_none(),
+            Usage::Packed => request.as_labels,
+            Usage::Dropped | Usage::Text => false,
         };
         fields.push(Field {
             name: name.clone(),
             is_named: given(at).is_some(),
             column,
             role,
-            used,
-            is_watched,
-            tally,
+            usage,
+            is_scanned,
+            counts,
         });
     }
     Ok(fields)
@@ -116,21 +119,23 @@ fn decide(
     role: Role,
     earlier: Option<&Column>,
     is_numeric: bool,
-    sample: &Tally,
+    sample: &CellCounts,
     is_varied: impl Fn() -> bool,
-) -> Use {
+) -> Usage {
     let had_classes = earlier.map(|column| !column.classes.is_empty());
     match earlier.map(|column| column.kind) {
-        _ if role.drop => Use::Dropped,
-        _ if role.categorical || had_classes == Some(true) => Use::Classes,
-        None if role.label && sample.is_text() => Use::Classes,
-        _ if role.label => Use::NumericLabel,
-        Some(Kind::Text) => Use::Text,
-        Some(_) => Use::Kept,
-        None if role.keep => Use::Kept,
-        None if is_numeric => Use::Packed,
-        None if sample.numbers == 0 && sample.words >= CONVINCING_WORDS && is_varied() => Use::Text,
-        None => Use::Undecided,
+        _ if role.drop => Usage::Dropped,
+        _ if role.categorical || had_classes == Some(true) => Usage::Classes,
+        None if role.label && sample.is_text() => Usage::Classes,
+        _ if role.label => Usage::NumericLabel,
+        Some(Kind::Text) => Usage::Text,
+        Some(_) => Usage::Kept,
+        None if role.keep => Usage::Kept,
+        None if is_numeric => Usage::Packed,
+        None if sample.numbers == 0 && sample.words >= MIN_WORDS_FOR_TEXT && is_varied() => {
+            Usage::Text
+        }
+        None => Usage::Undecided,
     }
 }
 
@@ -141,7 +146,7 @@ fn is_varied(rows: &[&Row], field: usize) -> bool {
 }
 
 /// Spells names as an earlier cache does, where they differ only in letter case.
-fn respell(request: &Request<'_>, names: &mut [String]) {
+fn match_earlier_case(request: &Request<'_>, names: &mut [String]) {
     let chosen = |option: &str| request.like.choices.get(option);
     let lists = ["keep", "categorical", "drop"].into_iter().filter_map(|it| chosen(it)?.as_array());
     let others = lists.flatten().chain(chosen("label")).filter_map(|name| name.as_str());
@@ -159,14 +164,14 @@ fn respell(request: &Request<'_>, names: &mut [String]) {
     }
 }
 
-/// Whether a field of this name would say which row a label is for.
+/// Whether this is a usual name for a field of row keys.
 fn is_key_name(name: &str) -> bool {
     ["id", "index", "file", "filename", "path", "image"].contains(&&*name.to_lowercase())
         || ["_id", "Id", "ID"].iter().any(|end| name.ends_with(end))
 }
 
-/// In a file of labels, the label is the only field or the one named so. Or else all are packed.
-/// A first field of keys is no label, unless a shape may count it.
+/// In a file of labels, the label is the only field or the one named `label`. Otherwise all are
+/// packed. A first field of keys is dropped, unless the shape may include it.
 fn choose_labels(request: &Request<'_>, names: &[String], has_key: bool, roles: &mut [Role]) {
     let named = names.iter().position(|name| name.eq_ignore_ascii_case("label"));
     let shape = request.options.shape.as_ref();
@@ -180,10 +185,10 @@ fn choose_labels(request: &Request<'_>, names: &[String], has_key: bool, roles: 
 }
 
 /// A warning if a file of labels has keys that are out of order, since nothing is joined by them.
-pub(super) fn doubt_about_keys(fields: &[Field], rows: &[&Row]) -> Option<String> {
+pub(super) fn unsorted_keys_warning(fields: &[Field], rows: &[&Row]) -> Option<String> {
     let Field { name, .. } = fields.first().filter(|field| field.role.drop)?;
     let keys = Vec::from_iter(rows.iter().map(|row| row.cells().get(0)));
-    let numbers: Option<Vec<_>> = keys.iter().map(|key| Reading::plain(key).whole()).collect();
+    let numbers: Option<Vec<_>> = keys.iter().map(|key| Parsed::plain(key).whole()).collect();
     (!keys.is_sorted() && !numbers.is_some_and(|numbers| numbers.is_sorted())).then(|| {
         format!(
             "its field {name:?} is not in order, and labels are joined row for row, not by it; make sure that the data has the same order"

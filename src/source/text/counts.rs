@@ -1,19 +1,19 @@
-//! What a field's values have been, and the type that holds them all.
+//! Counts a field's cells by kind, and infers the type that holds them all.
 
 use std::ops::BitOr;
 
-use super::number::{Notation, Reading};
+use super::number::{Notation, Parsed};
 use crate::schema::DType;
 
 /// Words that often mark a missing number, but too often mean something else to be read as one.
 const PLACEHOLDERS: [&str; 9] =
     ["-", "--", "\u{2013}", "\u{2014}", ".", "none", "missing", "#n/a", "\\n"];
 
-/// What sets some numbers apart from small whole ones.
+/// The properties of some numbers that rule out types. Small non-negative integers have none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Traits(u8);
+pub(super) struct NumberFlags(u8);
 
-impl Traits {
+impl NumberFlags {
     const NEGATIVE: Self = Self(1);
     /// Written with a mark or an exponent, whatever its value.
     const DECIMAL: Self = Self(2);
@@ -22,21 +22,21 @@ impl Traits {
     const PAST_I64: Self = Self(16);
     const PAST_U64: Self = Self(32);
 
-    pub(super) fn of(reading: Reading) -> Self {
-        let when = |holds: bool, traits: Self| if holds { traits } else { Self::default() };
-        let by_value = match reading.whole() {
-            _ if !reading.is_number() => return Self::default(),
+    pub(super) fn of(parsed: Parsed) -> Self {
+        let when = |holds: bool, flags: Self| if holds { flags } else { Self::default() };
+        let by_value = match parsed.whole() {
+            _ if !parsed.is_number() => return Self::default(),
             Some(0..=0xff_ffff) => Self::default(),
             Some(whole) => {
                 when(whole < 0, Self::NEGATIVE)
-                    | when(Reading::Whole(whole).fit::<f32>().is_none(), Self::PAST_F32)
+                    | when(Parsed::Whole(whole).fit::<f32>().is_none(), Self::PAST_F32)
                     | when(i64::try_from(whole).is_err(), Self::PAST_I64)
                     | when(whole > u64::MAX.into(), Self::PAST_U64)
             }
-            None if reading == Reading::Huge => return Self::PAST_I64 | Self::PAST_U64,
-            None => Self::FRACTION | when(reading.fit::<f32>().is_none(), Self::PAST_F32),
+            None if parsed == Parsed::TooLarge => return Self::PAST_I64 | Self::PAST_U64,
+            None => Self::FRACTION | when(parsed.fit::<f32>().is_none(), Self::PAST_F32),
         };
-        by_value | when(matches!(reading, Reading::Decimal(..)), Self::DECIMAL)
+        by_value | when(matches!(parsed, Parsed::Decimal(..)), Self::DECIMAL)
     }
 
     fn has(self, any: Self) -> bool {
@@ -65,7 +65,7 @@ impl Traits {
     }
 }
 
-impl BitOr for Traits {
+impl BitOr for NumberFlags {
     type Output = Self;
 
     fn bitor(self, other: Self) -> Self {
@@ -75,40 +75,40 @@ impl BitOr for Traits {
 
 /// Counts of one field's cells.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Tally {
-    /// Missing values that are spelt out, unlike an empty cell.
+pub(super) struct CellCounts {
+    /// Missing values that have a marker, as opposed to empty cells.
     pub(super) markers: u64,
     pub(super) empties: u64,
     /// These include numbers in another notation, so that reading them fails and says why.
     pub(super) numbers: u64,
     pub(super) words: u64,
     /// Words that are a number with a unit, a currency sign or brackets.
-    pub(super) dressed: u64,
+    pub(super) decorated: u64,
     /// Words that are among the [`PLACEHOLDERS`].
     placeholders: u64,
     /// Words that are `true` or `false`.
-    pub(super) truths: u64,
-    /// Whether a number would lose something as a number: a leading zero, or its notation.
-    has_code: bool,
-    pub(super) traits: Traits,
+    pub(super) booleans: u64,
+    /// Whether parsing some number would lose a leading zero or its notation, as with a postcode.
+    has_identifier: bool,
+    pub(super) flags: NumberFlags,
 }
 
-impl Tally {
+impl CellCounts {
     pub(super) fn add(&mut self, cell: &[u8], notation: &Notation) {
         match notation.read(cell) {
-            Reading::Missing if cell.is_empty() => self.empties += 1,
-            Reading::Missing => self.markers += 1,
-            Reading::Word if !Notation::could_be_number(cell) => {
+            Parsed::Missing if cell.is_empty() => self.empties += 1,
+            Parsed::Missing => self.markers += 1,
+            Parsed::NotNumber if !Notation::could_be_number(cell) => {
                 self.words += 1;
-                self.dressed += u64::from(is_dressed(cell));
+                self.decorated += u64::from(is_decorated(cell));
                 let is = |word: &&str| word.as_bytes().eq_ignore_ascii_case(cell);
                 self.placeholders += u64::from(PLACEHOLDERS.iter().any(is));
-                self.truths += u64::from(["true", "false"].iter().any(is));
+                self.booleans += u64::from(["true", "false"].iter().any(is));
             }
-            reading => {
+            parsed => {
                 self.numbers += 1;
-                self.traits = self.traits | Traits::of(reading);
-                self.has_code |= reading == Reading::Word
+                self.flags = self.flags | NumberFlags::of(parsed);
+                self.has_identifier |= parsed == Parsed::NotNumber
                     || matches!(
                         cell,
                         [b'0', b'0'..=b'9', ..] | [b'+' | b'-', b'0', b'0'..=b'9', ..]
@@ -122,18 +122,18 @@ impl Tally {
         self.empties += other.empties;
         self.numbers += other.numbers;
         self.words += other.words;
-        self.dressed += other.dressed;
+        self.decorated += other.decorated;
         self.placeholders += other.placeholders;
-        self.truths += other.truths;
-        self.has_code |= other.has_code;
-        self.traits = self.traits | other.traits;
+        self.booleans += other.booleans;
+        self.has_identifier |= other.has_identifier;
+        self.flags = self.flags | other.flags;
     }
 
-    /// A field is text only if most of its values are words. Elsewhere a word is a fault.
+    /// A field is text only if most of its values are words. Otherwise a word is an error.
     pub(super) fn is_text(&self) -> bool {
         // Negative numbers in brackets, or dashes for missing ones, may well outnumber the others.
         self.words > self.numbers
-            && (self.numbers == 0 || self.dressed + self.placeholders < self.words)
+            && (self.numbers == 0 || self.decorated + self.placeholders < self.words)
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -142,15 +142,15 @@ impl Tally {
 
     /// The type that holds every value as it is written, or `None` if only text does.
     pub(super) fn exact_type(&self) -> Option<DType> {
-        match self.traits.has(Traits::DECIMAL) || self.numbers == 0 {
-            _ if self.words > 0 || self.has_code => None,
+        match self.flags.has(NumberFlags::DECIMAL) || self.numbers == 0 {
+            _ if self.words > 0 || self.has_identifier => None,
             true => Some(DType::F64),
-            false => self.traits.integer(),
+            false => self.flags.integer(),
         }
     }
 }
 
-fn is_dressed(cell: &[u8]) -> bool {
+fn is_decorated(cell: &[u8]) -> bool {
     let first = cell.iter().position(u8::is_ascii_digit);
     first.zip(cell.iter().rposition(u8::is_ascii_digit)).is_some_and(|(first, last)| {
         first <= 5

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::samples::{MAX_FIELDS, MAX_WORD_BYTES, NAMING, Sample};
+use super::samples::{MAX_FIELDS, MAX_WORD_BYTES, SAMPLE_NAMING, Sample};
 use crate::error::{Error, Result};
 use crate::schema::{Column, DType, Kind};
 use crate::source::image::storing::image_column;
@@ -52,7 +52,7 @@ pub(super) fn word(content: &[u8]) -> Option<&str> {
     Some(text.trim_start_matches('\u{feff}').trim()).filter(|word| !word.is_empty())
 }
 
-/// What was seen of one field.
+/// Counts of one field's values.
 #[derive(Default)]
 struct Field {
     count: u64,
@@ -66,7 +66,7 @@ struct Field {
 }
 
 impl Field {
-    /// The majority decides, so that a word among numbers is an error, and the other way round.
+    /// The majority decides, so that a word among numbers is an error, and so is the reverse.
     fn is_numeric(&self) -> bool {
         (self.whole + self.decimal) * 2 >= self.count
     }
@@ -80,7 +80,7 @@ struct Fields {
 }
 
 impl Fields {
-    fn absorb(&mut self, other: Self) {
+    fn merge(&mut self, other: Self) {
         self.samples += other.samples;
         for (name, mut theirs) in other.fields {
             let ours = self.fields.entry(name).or_default();
@@ -95,10 +95,10 @@ impl Fields {
     }
 }
 
-/// Samples with no plain image are counted apart: among others that have one, they are bad rows,
-/// whose odd fields should not become columns.
+/// The fields of all samples. Those with no plain image are counted separately: among others that
+/// have one they are bad rows, whose fields should not become columns.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct FieldSurvey {
     with_image: Fields,
     without: Fields,
     /// Whether any sample has two plain images.
@@ -114,7 +114,7 @@ pub(super) struct Sources {
     pub(super) has_names: bool,
 }
 
-impl Tally {
+impl FieldSurvey {
     pub(super) fn add(&mut self, sample: &Sample, label: Option<&str>) {
         let images = sample.names().filter(|name| is_plain_image(name)).count();
         self.has_pairs |= images > 1;
@@ -144,14 +144,14 @@ impl Tally {
         }
     }
 
-    pub(super) fn absorb(&mut self, other: Self) {
-        self.with_image.absorb(other.with_image);
-        self.without.absorb(other.without);
+    pub(super) fn merge(&mut self, other: Self) {
+        self.with_image.merge(other.with_image);
+        self.without.merge(other.without);
         self.has_pairs |= other.has_pairs;
     }
 
     /// Adds the columns to the survey. `data` is the column for each sample's image.
-    pub(super) fn settle(
+    pub(super) fn add_columns(
         self,
         request: &Request<'_>,
         data: Column,
@@ -161,7 +161,8 @@ impl Tally {
         let Fields { samples, mut fields } =
             if has_images { self.with_image } else { self.without };
         if let Some(last) = fields.values().next_back().filter(|_| fields.len() > MAX_FIELDS) {
-            let problem = format!("the samples have over {MAX_FIELDS} different fields; {NAMING}");
+            let problem =
+                format!("the samples have over {MAX_FIELDS} different fields; {SAMPLE_NAMING}");
             return Err(request.files[0].at().field(&last.example).error(problem));
         }
         let names = Vec::from_iter(fields.keys().cloned().chain([KEY.into()]));
@@ -208,7 +209,7 @@ impl Tally {
             )));
         } else if let Some(image) = fields.iter().find(|it| is_image_extension(extension(it.0))) {
             survey.warnings.push(format!(
-                "there is no column `data`, since the images, such as {}, have several fields; {NAMING}",
+                "there is no column `data`, since the images, such as {}, have several fields; {SAMPLE_NAMING}",
                 image.1.example
             ));
         }
@@ -233,11 +234,13 @@ impl Tally {
 
 /// The fields that hold a sample's one image.
 fn image_fields(fields: &BTreeMap<String, Field>, has_pairs: bool) -> Vec<String> {
-    let such = |is: fn(&str) -> bool| Vec::from_iter(fields.keys().filter(|it| is(it)).cloned());
-    let (plain, any) = (such(is_plain_image), such(|name| is_image_extension(extension(name))));
+    let matching =
+        |is: fn(&str) -> bool| Vec::from_iter(fields.keys().filter(|it| is(it)).cloned());
+    let (plain, any) =
+        (matching(is_plain_image), matching(|name| is_image_extension(extension(name))));
     match plain.len() {
         0 if any.len() == 1 => any,
-        // Of equals the first wins, which makes a JPEG the image and a PNG beside it a mask.
+        // A tie goes to the first, which makes a JPEG the image and a PNG beside it a mask.
         _ if has_pairs => Vec::from_iter(plain.into_iter().rev().max_by_key(|it| fields[it].count)),
         _ => plain,
     }
