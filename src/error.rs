@@ -233,7 +233,7 @@ pub fn printable(text: impl Display) -> String {
     shown
 }
 
-/// Gives an I/O error its path.
+/// Adds a path to an I/O error.
 pub(crate) trait At<T> {
     fn at(self, path: &Path) -> Result<T>;
 }

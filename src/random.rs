@@ -21,7 +21,7 @@ fn mix(mut x: u64) -> u64 {
     x ^ (x >> 31)
 }
 
-/// An endless run of random numbers, which is a pure function of its key.
+/// An endless stream of random numbers, which is a pure function of its key.
 #[derive(Clone)]
 pub(crate) struct Stream(u64);
 
@@ -37,7 +37,7 @@ impl Stream {
         mix(self.0)
     }
 
-    /// The stream as it stands after `draws` more draws.
+    /// The stream's state after `draws` more draws.
     pub(crate) fn skip(&self, draws: u64) -> Self {
         Self(self.0.wrapping_add(draws.wrapping_mul(GOLDEN)))
     }
@@ -53,7 +53,7 @@ impl Stream {
     }
 }
 
-/// Where a batch's rows stand in the order, which is all that augmentation may depend on.
+/// The seed, the epoch and a batch's positions in the order: all that augmentation may depend on.
 #[derive(Clone, Copy)]
 pub(crate) struct Draws<'a> {
     pub(crate) seed: u64,
@@ -62,8 +62,8 @@ pub(crate) struct Draws<'a> {
 }
 
 impl Draws<'_> {
-    /// The draws for the batch's row `slot`, of the transform at `place` in its list.
-    pub(crate) fn stream(&self, slot: usize, place: usize) -> Stream {
-        Stream::new(Purpose::Augment, &[self.seed, self.epoch, self.positions[slot], place as u64])
+    /// The stream for the batch's row `slot`, and the transform at `index` in its list.
+    pub(crate) fn stream(&self, slot: usize, index: usize) -> Stream {
+        Stream::new(Purpose::Augment, &[self.seed, self.epoch, self.positions[slot], index as u64])
     }
 }

@@ -9,7 +9,8 @@ use crate::error::{Error, Result};
 
 const MAX_THREADS: usize = 1024;
 
-/// A value that each process makes anew, since a fork copies locks but not their holders.
+/// A value that each process makes anew, since a fork copies locks but not the threads that hold
+/// them.
 pub(crate) struct PerProcess<T>(OnceBox<Generation<T>>);
 
 struct Generation<T> {

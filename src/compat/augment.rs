@@ -25,16 +25,16 @@ fn interpolation(method: u8) -> Result<Interpolation> {
     })
 }
 
-fn aspect_ratios(given: &ImageRecordIter) -> [f64; 2] {
-    let most = given.max_aspect_ratio;
-    given.min_aspect_ratio.map_or([1.0 - most, 1.0 + most], |least| [least, most])
+fn aspect_ratios(params: &ImageRecordIter) -> [f64; 2] {
+    let most = params.max_aspect_ratio;
+    params.min_aspect_ratio.map_or([1.0 - most, 1.0 + most], |least| [least, most])
 }
 
 /// The affine step, unless it would change nothing.
-fn warp(given: &ImageRecordIter, method: Interpolation) -> Result<Option<RandomWarp>> {
-    let most = i32::from(given.max_rotate_angle);
-    let angles: Vec<f64> = match &given.rotate_list[..] {
-        "" if given.rotate > 0 => vec![given.rotate.into()],
+fn warp(params: &ImageRecordIter, method: Interpolation) -> Result<Option<RandomWarp>> {
+    let most = i32::from(params.max_rotate_angle);
+    let angles: Vec<f64> = match &params.rotate_list[..] {
+        "" if params.rotate > 0 => vec![params.rotate.into()],
         "" => (-most..=most).map(f64::from).collect(),
         list => {
             let angles =
@@ -44,34 +44,34 @@ fn warp(given: &ImageRecordIter, method: Interpolation) -> Result<Option<RandomW
             })?
         }
     };
-    let (scales, ratios) = match given.random_resized_crop {
+    let (scales, ratios) = match params.random_resized_crop {
         true => ([1.0; 2], [1.0; 2]),
-        false => ([given.min_random_scale, given.max_random_scale], aspect_ratios(given)),
+        false => ([params.min_random_scale, params.max_random_scale], aspect_ratios(params)),
     };
-    let is_still =
-        angles == [0.0] && given.max_shear_ratio == 0.0 && [scales, ratios] == [[1.0; 2]; 2];
-    if is_still && given.min_img_size <= 0.0 && given.max_img_size >= LONGEST_SIDE {
+    let is_identity =
+        angles == [0.0] && params.max_shear_ratio == 0.0 && [scales, ratios] == [[1.0; 2]; 2];
+    if is_identity && params.min_img_size <= 0.0 && params.max_img_size >= LONGEST_SIDE {
         return Ok(None);
     }
     let warp = RandomWarp::default()
         .angles(angles)
-        .shear(given.max_shear_ratio)
+        .shear(params.max_shear_ratio)
         .scale(scales)
         .ratio(ratios);
     let warp =
-        warp.min_size(given.min_img_size as usize).fill([given.fill_value]).interpolation(method);
-    Ok(Some(warp.max_size(given.max_img_size.min(LONGEST_SIDE) as usize)))
+        warp.min_size(params.min_img_size as usize).fill([params.fill_value]).interpolation(method);
+    Ok(Some(warp.max_size(params.max_img_size.min(LONGEST_SIDE) as usize)))
 }
 
-fn crop(given: &ImageRecordIter, size: [usize; 2], method: Interpolation) -> Result<Transform> {
-    let (areas, ratios) = ([given.min_random_area, given.max_random_area], aspect_ratios(given));
-    let sides = [given.min_crop_size, given.max_crop_size];
-    if given.random_resized_crop {
-        let is_alone = !given.rand_crop
+fn crop(params: &ImageRecordIter, size: [usize; 2], method: Interpolation) -> Result<Transform> {
+    let (areas, ratios) = ([params.min_random_area, params.max_random_area], aspect_ratios(params));
+    let sides = [params.min_crop_size, params.max_crop_size];
+    if params.random_resized_crop {
+        let has_no_other_crop = !params.rand_crop
             && sides == [-1; 2]
-            && [given.min_random_scale, given.max_random_scale] == [1.0; 2];
+            && [params.min_random_scale, params.max_random_scale] == [1.0; 2];
         require(
-            is_alone,
+            has_no_other_crop,
             "random_resized_crop cannot be used with rand_crop, crop sizes or random scales",
         )?;
         if [areas, ratios] != [[1.0; 2]; 2] {
@@ -81,15 +81,15 @@ fn crop(given: &ImageRecordIter, size: [usize; 2], method: Interpolation) -> Res
     } else if sides != [-1; 2] {
         require(sides[0] > 0 && sides[0] <= sides[1], "min_crop_size must be 1 to max_crop_size")?;
         let crop =
-            RandomSquareCrop::new(size, sides.map(|side| side as usize)).anywhere(given.rand_crop);
+            RandomSquareCrop::new(size, sides.map(|side| side as usize)).anywhere(params.rand_crop);
         return Ok(crop.interpolation(method).antialias(false).into());
     }
-    Ok(FitCrop::new(size).anywhere(given.rand_crop).interpolation(method).antialias(false).into())
+    Ok(FitCrop::new(size).anywhere(params.rand_crop).interpolation(method).antialias(false).into())
 }
 
-/// From a file to bytes of `data_shape`.
-pub(super) fn pixels(given: &ImageRecordIter) -> Result<Vec<Transform>> {
-    let (color, size) = match given.data_shape[..] {
+/// The transforms from an image file to bytes of `data_shape`.
+pub(super) fn pixel_transforms(params: &ImageRecordIter) -> Result<Vec<Transform>> {
+    let (color, size) = match params.data_shape[..] {
         [1, height, width] => (Color::Grey, [height, width]),
         [3, height, width] => (Color::Rgb, [height, width]),
         [4, height, width] => (Color::Rgba, [height, width]),
@@ -99,9 +99,9 @@ pub(super) fn pixels(given: &ImageRecordIter) -> Result<Vec<Transform>> {
             ));
         }
     };
-    require(given.aug_seq == "aug_default", "aug_seq can only be \"aug_default\"")?;
-    let method = interpolation(given.inter_method)?;
-    let side = usize::try_from(given.resize).ok().filter(|&side| side > 0);
+    require(params.aug_seq == "aug_default", "aug_seq can only be \"aug_default\"")?;
+    let method = interpolation(params.inter_method)?;
+    let side = usize::try_from(params.resize).ok().filter(|&side| side > 0);
     let &ImageRecordIter {
         brightness,
         contrast,
@@ -111,13 +111,13 @@ pub(super) fn pixels(given: &ImageRecordIter) -> Result<Vec<Transform>> {
         random_s,
         pca_noise,
         ..
-    } = given;
+    } = params;
     let steps = [
         Some(Decode::default().mode(color).into()),
         side.map(|side| Resize::new(side).interpolation(method).antialias(false).into()),
-        warp(given, method)?.map(Into::into),
-        (given.pad > 0).then(|| Pad::new([given.pad]).fill([given.fill_value]).into()),
-        Some(crop(given, size, method)?),
+        warp(params, method)?.map(Into::into),
+        (params.pad > 0).then(|| Pad::new([params.pad]).fill([params.fill_value]).into()),
+        Some(crop(params, size, method)?),
         ([brightness, contrast, saturation] != [0.0; 3]).then(|| {
             ColorJitter::default()
                 .brightness(brightness)
@@ -134,24 +134,25 @@ pub(super) fn pixels(given: &ImageRecordIter) -> Result<Vec<Transform>> {
     Ok(steps.into_iter().flatten().collect())
 }
 
-/// From those bytes to the batch's values. `mean_image` takes the place of the channels' means.
-pub(super) fn numbers(
-    given: &ImageRecordIter,
+/// The transforms from those bytes to the batch's values. `mean_image` replaces the channels'
+/// means.
+pub(super) fn numeric_transforms(
+    params: &ImageRecordIter,
     mean_image: Option<Vec<f64>>,
     dtype: DType,
 ) -> Result<Vec<Transform>> {
-    let channels = given.data_shape[0];
+    let channels = params.data_shape[0];
     let mean = mean_image
-        .unwrap_or([given.mean_r, given.mean_g, given.mean_b, given.mean_a][..channels].into());
-    let std = [given.std_r, given.std_g, given.std_b, given.std_a].map(|std| std / given.scale)
-        [..channels]
+        .unwrap_or([params.mean_r, params.mean_g, params.mean_b, params.mean_a][..channels].into());
+    let std = [params.std_r, params.std_g, params.std_b, params.std_a]
+        .map(|std| std / params.scale)[..channels]
         .to_vec();
     require(
         std.iter().all(|std| std.is_finite() && *std > 0.0),
         "scale and each std must be positive",
     )?;
     let centre = |mean: Vec<f64>| Normalize::new(mean, [1.0]).into();
-    let (contrast, illumination) = (given.max_random_contrast, given.max_random_illumination);
+    let (contrast, illumination) = (params.max_random_contrast, params.max_random_illumination);
     let mut steps = match dtype {
         DType::U8 => Vec::new(),
         DType::I8 => vec![
@@ -166,8 +167,8 @@ pub(super) fn numbers(
             vec![centre(mean), gain.into(), Normalize::new([0.0], std).into()]
         }
     };
-    if given.mirror || given.rand_mirror {
-        steps.push(RandomHorizontalFlip::new(if given.mirror { 1.0 } else { 0.5 }).into());
+    if params.mirror || params.rand_mirror {
+        steps.push(RandomHorizontalFlip::new(if params.mirror { 1.0 } else { 0.5 }).into());
     }
     Ok(steps)
 }

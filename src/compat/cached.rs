@@ -74,12 +74,12 @@ macro_rules! parameters {
 }
 pub(super) use parameters;
 
-/// A path, unless it is MXNet's spelling of none.
+/// A path, unless it is one of MXNet's values for no path.
 pub(super) fn given(path: &Path) -> Option<&Path> {
     Some(path).filter(|path| !["", "NULL"].iter().any(|none| path.as_os_str() == *none))
 }
 
-/// Part `index` of `parts`, where the first `k` parts together have `end(k)` rows. Also gives its
+/// Part `index` of `parts`, where the first `k` parts together have `end(k)` rows. Also returns its
 /// first row.
 pub(super) fn part(
     all: &Dataset,
@@ -102,12 +102,12 @@ pub(super) struct Caches {
 
 impl Caches {
     pub(super) fn new(named: Option<&Path>, progress: &Progress) -> Result<Self> {
-        let users = || {
+        let user_cache = || {
             let named =
                 std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
             Some(named.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("rowmap"))
         };
-        let folder = named.map(Into::into).or_else(users);
+        let folder = named.map(Into::into).or_else(user_cache);
         let folder =
             folder.ok_or_else(|| Error::usage("there is no home folder, so give cache_dir"))?;
         Ok(Self { folder, progress: progress.clone(), warnings: Vec::new() })

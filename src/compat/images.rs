@@ -159,7 +159,7 @@ impl ImageRecordIter {
 
     /// Ingests the files unless that is done, and begins the first epoch.
     pub fn open(&self) -> Result<DataIter> {
-        let mut transforms = augment::pixels(self)?;
+        let mut transforms = augment::pixel_transforms(self)?;
         given(&self.path_imgidx).map(|index| index.metadata().at(index)).transpose()?;
         let (mut caches, mut reading) =
             (self.caches()?, self.reading(Ending::of(self.round_batch)));
@@ -170,7 +170,7 @@ impl ImageRecordIter {
         let mean = given(&self.mean_img)
             .map(|path| self.mean_image(path, &all, &transforms))
             .transpose()?;
-        transforms.extend(augment::numbers(self, mean, reading.dtype)?);
+        transforms.extend(augment::numeric_transforms(self, mean, reading.dtype)?);
         let seed = self.seed ^ (u64::from(self.seed_aug.unwrap_or(0)) << 32);
         reading.loader =
             reading.loader.shuffle(self.shuffle).seed(seed).transform("data", transforms);

@@ -1,4 +1,4 @@
-//! MXNet's way of iterating: explicit resets, full batches, and filler that carries over.
+//! MXNet's way of iterating: explicit resets, full batches, and padding that carries over.
 
 use super::Stream;
 use crate::error::{Error, Result};
@@ -37,9 +37,9 @@ pub struct DataDesc {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Ending {
     Drop,
-    /// The batch is filled from the start, and the next epoch starts there too.
+    /// The batch is padded from the start, and the next epoch starts there too.
     Pad,
-    /// The batch is filled from the start, and the next epoch goes on behind that filler.
+    /// The batch is padded from the start, and the next epoch skips those rows.
     Carry,
 }
 
@@ -70,12 +70,12 @@ pub struct DataIter {
     provides: [DataDesc; 2],
     warnings: Vec<String>,
     epoch: u64,
-    /// The position at which this epoch began, and how many batches it has given.
+    /// The position at which this epoch began, and how many batches it has yielded.
     start: u64,
-    given: usize,
-    /// The filler in the last batch given.
+    yielded: usize,
+    /// The padding rows in the last batch yielded.
     pad: u64,
-    pass: Option<Batches>,
+    epoch_batches: Option<Batches>,
 }
 
 impl DataIter {
@@ -127,15 +127,16 @@ impl DataIter {
             warnings,
             epoch: 0,
             start: 0,
-            given: 0,
+            yielded: 0,
             pad: 0,
-            pass: None,
+            epoch_batches: None,
         })
     }
 
-    /// Where the next epoch begins. Filler carries over only from an epoch that was read to its end.
+    /// Where the next epoch begins. Padding carries over only from an epoch that was read to its
+    /// end.
     fn next_start(&self) -> u64 {
-        let is_over = self.given > 0 && self.given == self.count_from(self.start);
+        let is_over = self.yielded > 0 && self.yielded == self.count_from(self.start);
         if is_over && self.reading.ending == Ending::Carry {
             self.pad % self.dataset.len()
         } else {
@@ -151,13 +152,13 @@ impl DataIter {
     /// Begins the next epoch.
     pub fn reset(&mut self) {
         self.start = self.next_start();
-        self.epoch += u64::from(self.given > 0);
-        (self.given, self.pass) = (0, None);
+        self.epoch += u64::from(self.yielded > 0);
+        (self.yielded, self.epoch_batches) = (0, None);
     }
 
     /// A whole epoch: this one if it has not begun, or else the next.
     pub fn stream(&mut self) -> Stream<&mut Self> {
-        if self.given > 0 {
+        if self.yielded > 0 {
             self.reset();
         }
         let batch_size = self.batch_size();
@@ -166,7 +167,7 @@ impl DataIter {
 
     /// How many batches [`Self::stream`] would give now. Nothing is read.
     pub fn batches(&self) -> usize {
-        self.count_from(if self.given > 0 { self.next_start() } else { self.start })
+        self.count_from(if self.yielded > 0 { self.next_start() } else { self.start })
     }
 
     /// The rows in every batch.
@@ -189,50 +190,49 @@ impl DataIter {
         &self.warnings
     }
 
-    fn draw(&mut self) -> Option<Result<Batch>> {
-        if self.pass.is_none() {
+    fn next_batch(&mut self) -> Option<Result<Batch>> {
+        if self.epoch_batches.is_none() {
             let mut state = self.loader.state();
             (state.epoch, state.position) = (self.epoch, self.start);
             if let Err(error) = self.loader.load_state(&state) {
                 return Some(Err(error));
             }
         }
-        self.pass.get_or_insert_with(|| self.loader.iter()).next()
+        self.epoch_batches.get_or_insert_with(|| self.loader.iter()).next()
     }
 
-    /// A last batch whose filler is the start of the next epoch's order, which then skips it.
-    fn refilled(&self, batch: &Batch) -> Result<Batch> {
+    /// Rebuilds a last batch so that its padding is the start of the next epoch's order, which then
+    /// skips it.
+    fn pad_from_next_epoch(&self, batch: &Batch) -> Result<Batch> {
         let options = LoaderOptions::new(batch.pad()).shuffle(true).seed(self.reading.loader.seed);
-        let coming =
+        let next_epoch =
             self.dataset.select(&["label"])?.loader(&options.last(Last::Pad).threads(1))?;
-        coming.set_epoch(self.epoch + 1);
+        next_epoch.set_epoch(self.epoch + 1);
         let mut rows = batch.indices()[..batch.len() - batch.pad()].to_vec();
-        for filler in coming.iter().take(1) {
+        for filler in next_epoch.iter().take(1) {
             rows.extend(&*filler?.indices());
         }
         self.loader.take(&rows, self.epoch)
     }
 
-    fn shaped(&mut self, mut batch: Batch) -> Result<DataBatch> {
+    fn finish_batch(&mut self, mut batch: Batch) -> Result<DataBatch> {
         let pad = batch.pad();
-        (self.given, self.pad) = (self.given + 1, pad as u64);
+        (self.yielded, self.pad) = (self.yielded + 1, pad as u64);
         if pad > 0
             && self.reading.ending == Ending::Carry
             && self.reading.loader.shuffle != Shuffle::Off
         {
-            batch = self.refilled(&batch)?;
+            batch = self.pad_from_next_epoch(&batch)?;
         }
         let index = match batch.columns().iter().any(|column| column.name == "id") {
             true => batch.tensor("id")?.cast(DType::U64)?.as_slice()?.to_vec(),
             false => batch.indices().iter().map(|row| row + self.reading.first_row).collect(),
         };
         let mut values = batch.into_values().map(|(value, _)| value);
-        let [data, label] = self.provides.each_ref().map(|about| match values.next() {
-            Some(Value::Tensor(tensor)) => tensor.reshape(&about.shape).map(Value::Tensor),
+        let [data, label] = self.provides.each_ref().map(|desc| match values.next() {
+            Some(Value::Tensor(tensor)) => tensor.reshape(&desc.shape).map(Value::Tensor),
             Some(sparse) => Ok(sparse),
-            None => {
-                Tensor::from(&vec![0u8; about.shape[0]][..]).cast(about.dtype).map(Value::Tensor)
-            }
+            None => Tensor::from(&vec![0u8; desc.shape[0]][..]).cast(desc.dtype).map(Value::Tensor),
         });
         Ok(DataBatch { data: vec![data?], label: vec![label?], pad, index })
     }
@@ -242,10 +242,10 @@ impl Iterator for DataIter {
     type Item = Result<DataBatch>;
 
     fn next(&mut self) -> Option<Result<DataBatch>> {
-        Some(self.draw()?.and_then(|batch| self.shaped(batch)))
+        Some(self.next_batch()?.and_then(|batch| self.finish_batch(batch)))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        (0, Some(self.count_from(self.start) - self.given))
+        (0, Some(self.count_from(self.start) - self.yielded))
     }
 }

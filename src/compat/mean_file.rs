@@ -40,7 +40,7 @@ pub(super) fn read(path: &Path, shape: &[usize]) -> Result<Vec<f64>> {
     Ok(values.iter().map(|&value| f32::from_le_bytes(value).into()).collect())
 }
 
-/// The file appears whole or not at all, since every rank may be making it.
+/// Writes the file atomically, since every rank may be making it.
 pub(super) fn write(path: &Path, shape: &[usize], values: impl Iterator<Item = f32>) -> Result<()> {
     let mut bytes = header(Some(V2), shape);
     bytes.extend(values.flat_map(f32::to_le_bytes));

@@ -1,32 +1,33 @@
-//! The CRC-32 of a block that is not in the cache.
+//! The CRC-32 of a block that is not yet in the processor's cache.
 
 use super::{CACHE_LINE, prefetch};
 
-/// Fetching this much of a block sets the processor's own prefetcher going.
+/// Prefetching this much of a block starts the hardware prefetcher.
 const LEAD_BYTES: usize = 8 * CACHE_LINE;
 
-/// A block's CRC-32. The processor's prefetcher stops at each page, so `next` is fetched meanwhile.
+/// A block's CRC-32. The hardware prefetcher stops at each page boundary, so `next` is prefetched
+/// meanwhile.
 pub(crate) fn crc32(block: &[u8], next: &[u8]) -> u32 {
-    // With the wide multiplication, crc32fast is the faster way.
+    // With VPCLMULQDQ, crc32fast is faster.
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("pclmulqdq")
         && !is_x86_feature_detected!("vpclmulqdq")
         && let ([first, rest @ ..], []) = block.as_chunks()
     {
         #[allow(unsafe_code)]
-        // SAFETY: the processor has the one instruction that it needs.
+        // SAFETY: the processor has PCLMULQDQ, the only feature that `folded` needs.
         return unsafe { folded(first, rest, next) };
     }
     prefetch(&next[..next.len().min(LEAD_BYTES)]);
     crc32fast::hash(block)
 }
 
-/// Folds the lines into one with the same CRC, and fetches a line of `next` at each step, which no
-/// library's loop lets a caller do.
+/// Folds the cache lines into one with the same CRC by carry-less multiplication, and prefetches a
+/// line of `next` at each step, which no library's loop allows.
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "pclmulqdq")]
 fn folded(first: &[u8; CACHE_LINE], rest: &[[u8; CACHE_LINE]], next: &[u8]) -> u32 {
-    use std::arch::x86_64::{__m128i, _mm_clmulepi64_si128 as times, _mm_xor_si128 as xor};
+    use std::arch::x86_64::{__m128i, _mm_clmulepi64_si128 as clmul, _mm_xor_si128 as xor};
 
     use bytemuck::cast;
 
@@ -38,10 +39,10 @@ fn folded(first: &[u8; CACHE_LINE], rest: &[[u8; CACHE_LINE]], next: &[u8]) -> u
     for (at, &line) in (1..).zip(rest) {
         super::prefetch_stream(next.as_ptr().wrapping_add(next.len().min(at * CACHE_LINE)));
         for (sum, bytes) in sums.iter_mut().zip(cast::<_, [__m128i; 4]>(line)) {
-            *sum = xor(xor(bytes, times::<0x00>(*sum, powers)), times::<0x11>(*sum, powers));
+            *sum = xor(xor(bytes, clmul::<0x00>(*sum, powers)), clmul::<0x11>(*sum, powers));
         }
     }
-    // The usual starting value is in the sums already, and this one stands for none.
+    // The usual initial value is in the sums already, and this one cancels crc32fast's own.
     let mut hasher = crc32fast::Hasher::new_with_initial(u32::MAX);
     hasher.update(bytemuck::bytes_of(&sums));
     hasher.finalize()

@@ -1,4 +1,4 @@
-//! What the processor offers: vector instructions, chosen at run time, and prefetching.
+//! Processor features: vector instructions, chosen at run time, and prefetching.
 
 mod crc;
 
@@ -17,23 +17,23 @@ pub(crate) fn level() -> Level {
     Level::new()
 }
 
-/// Asks for `bytes` to be brought into the cache.
+/// Prefetches `bytes` into the processor's cache.
 #[inline(always)]
 pub(crate) fn prefetch(bytes: &[u8]) {
-    // The count of steps depends on the length alone, so rows of one size never mispredict.
+    // The number of iterations depends only on the length, so rows of one size never mispredict.
     for at in (0..bytes.len()).step_by(CACHE_LINE) {
         prefetch_line(bytes.as_ptr().wrapping_add(at));
     }
     prefetch_line(bytes.as_ptr().wrapping_add(bytes.len().saturating_sub(1)));
 }
 
-/// Asks for a scattered line. The second-level cache can wait for more at once than the first.
+/// Prefetches a line of a random access into L2, which allows more outstanding misses than L1.
 #[inline(always)]
 pub(crate) fn prefetch_line(address: *const u8) {
     prefetch_into::<false>(address);
 }
 
-/// Asks for a line of a stream, which is about to be read, in the first-level cache.
+/// Prefetches into L1 a line of a sequential read that is about to be used.
 #[inline(always)]
 pub(crate) fn prefetch_stream(address: *const u8) {
     prefetch_into::<true>(address);

@@ -1,4 +1,4 @@
-//! What a dataset delivers on this machine.
+//! Measures how fast a dataset delivers batches on this machine.
 
 use std::fmt;
 use std::time::{Duration, Instant};

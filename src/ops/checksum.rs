@@ -19,10 +19,11 @@ use crate::value::{Blobs, Tensor, Text, Value};
 
 /// Rows are hashed in groups of this many, which threads can take in any order.
 const GROUP_ROWS: u64 = 1024;
-/// A thread takes whole groups of about this size at a time, and reads no more than this at once.
+/// A task hashes whole groups of about this many bytes, and reads no more than this at once.
 const TASK_BYTES: u64 = 4 << 20;
-/// Digests wait for their turn in memory, so tasks run in waves of this many a thread.
-const WAVE: usize = 32;
+/// Finished digests are held in memory until they are combined in order, so only this many tasks
+/// per thread run at a time.
+const TASKS_PER_THREAD: usize = 32;
 
 /// The options of [`Dataset::checksum`].
 #[derive(Clone, Debug, Default, Deserialize, Setters)]
@@ -67,14 +68,14 @@ impl Dataset {
     /// checksum as a cache of its rows.
     pub fn checksum(&self, options: &ChecksumOptions) -> Result<Checksum> {
         let (rows, progress) = (self.len(), &options.progress);
-        let mut hashers = Vec::from_iter(self.columns().iter().map(|it| column_head(it, rows)));
+        let mut hashers = Vec::from_iter(self.columns().iter().map(|it| column_hasher(it, rows)));
         let step = ((TASK_BYTES as f64 / self.row_bytes()) as u64).max(1);
         let step = step.next_multiple_of(GROUP_ROWS);
         let mut starts = (0..rows).step_by(step as usize).peekable();
         progress.begin("hashing", rows);
         threads::install(options.threads, || {
             while starts.peek().is_some() {
-                let wave = starts.by_ref().take(WAVE * rayon::current_num_threads());
+                let wave = starts.by_ref().take(TASKS_PER_THREAD * rayon::current_num_threads());
                 let tasks = Vec::from_iter(wave.map(|start| start..rows.min(start + step)));
                 let done: Vec<_> =
                     tasks.into_par_iter().map(|rows| self.hash_groups(rows, progress)).collect();
@@ -104,7 +105,7 @@ impl Dataset {
     /// For each column, the digests of the groups in `rows`, which begin at a group's first row.
     fn hash_groups(&self, rows: Range<u64>, progress: &Progress) -> Result<Vec<Vec<u8>>> {
         let view = self.range(rows)?;
-        let mut groups = vec![Group::default(); self.columns().len()];
+        let mut groups = vec![GroupHasher::default(); self.columns().len()];
         for Range { mut start, end } in view.segments(TASK_BYTES)? {
             progress.advance(end - start)?;
             while start < end {
@@ -138,7 +139,7 @@ fn put_texts(hasher: &mut Hasher, texts: &[String]) {
     texts.iter().for_each(|text| put_text(hasher, text));
 }
 
-fn column_head(column: &Column, rows: u64) -> Hasher {
+fn column_hasher(column: &Column, rows: u64) -> Hasher {
     let mut hasher = Hasher::new();
     put_text(&mut hasher, column.kind);
     put_text(&mut hasher, column.dtype);
@@ -149,9 +150,9 @@ fn column_head(column: &Column, rows: u64) -> Hasher {
     hasher
 }
 
-/// One column's present group of rows, and the digests of those before it.
+/// The hashers of one column's current group of rows, and the digests of the earlier groups.
 #[derive(Clone, Default)]
-struct Group {
+struct GroupHasher {
     nulls: Hasher,
     lengths: Hasher,
     indices: Hasher,
@@ -159,16 +160,16 @@ struct Group {
     digests: Vec<u8>,
 }
 
-impl Group {
+impl GroupHasher {
     fn add(&mut self, value: &Value, nulls: Option<&[bool]>) {
         let none = [false; GROUP_ROWS as usize];
         self.nulls.update(bytemuck::cast_slice(nulls.unwrap_or(&none[..value.len()])));
         let (values, offsets) = match value {
-            Value::Tensor(tensor) => (with_one_nan(tensor), &[][..]),
-            Value::Ragged(ragged) => (with_one_nan(&ragged.values), &ragged.offsets[..]),
+            Value::Tensor(tensor) => (with_canonical_nans(tensor), &[][..]),
+            Value::Ragged(ragged) => (with_canonical_nans(&ragged.values), &ragged.offsets[..]),
             Value::Sparse(sparse) => {
                 self.indices.update(sparse.indices.as_bytes());
-                (with_one_nan(&sparse.data), &sparse.indptr[..])
+                (with_canonical_nans(&sparse.data), &sparse.indptr[..])
             }
             Value::Text(Text(Blobs { bytes, offsets }))
             | Value::Bytes(Blobs { bytes, offsets }) => (Cow::Borrowed(&bytes[..]), &offsets[..]),
@@ -186,23 +187,24 @@ impl Group {
     }
 }
 
-/// The elements' bytes, with every NaN spelt alike: processors differ in the NaNs that they make.
-fn with_one_nan<'a>(tensor: &'a Tensor<'_>) -> Cow<'a, [u8]> {
-    macro_rules! spelt {
+/// The elements' bytes, with every NaN replaced by one bit pattern: processors differ in the NaNs
+/// that they make.
+fn with_canonical_nans<'a>(tensor: &'a Tensor<'_>) -> Cow<'a, [u8]> {
+    macro_rules! canonicalise {
         ($float:ty, $bits:ty, $nan:expr) => {{
             let elements = tensor.buffer.cast::<$bits>();
-            let spell =
+            let canonical =
                 |&bits: &$bits| if <$float>::from_bits(bits).is_nan() { $nan } else { bits };
-            if elements.iter().fold(0, |differs, bits| differs | (spell(bits) ^ bits)) != 0 {
-                return elements.iter().flat_map(|bits| spell(bits).to_le_bytes()).collect();
+            if elements.iter().fold(0, |differs, bits| differs | (canonical(bits) ^ bits)) != 0 {
+                return elements.iter().flat_map(|bits| canonical(bits).to_le_bytes()).collect();
             }
         }};
     }
     match tensor.dtype() {
-        DType::F16 => spelt!(f16, u16, 0x7e00),
-        DType::BF16 => spelt!(bf16, u16, 0x7fc0),
-        DType::F32 => spelt!(f32, u32, 0x7fc0_0000),
-        DType::F64 => spelt!(f64, u64, 0x7ff8_0000_0000_0000),
+        DType::F16 => canonicalise!(f16, u16, 0x7e00),
+        DType::BF16 => canonicalise!(bf16, u16, 0x7fc0),
+        DType::F32 => canonicalise!(f32, u32, 0x7fc0_0000),
+        DType::F64 => canonicalise!(f64, u64, 0x7ff8_0000_0000_0000),
         _ => {}
     }
     tensor.as_bytes().into()

@@ -1,4 +1,4 @@
-//! Running a metric over columns where they lie.
+//! Runs a metric over whole columns, in place.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -15,8 +15,9 @@ use crate::schema::{Column, Element, Kind};
 use crate::threads;
 use crate::value::{Tensor, Value};
 
-/// A stretch stays in the processor's cache while each member of a collection reads it.
-const STRETCH_BYTES: usize = 2 << 20;
+/// A segment of this size stays in the processor's cache while each member of a collection reads
+/// it.
+const SEGMENT_BYTES: usize = 2 << 20;
 
 const PREDICTIONS: &str = "predictions";
 const LABELS: &str = "labels";
@@ -97,34 +98,34 @@ pub fn eval_with<M: Metric>(
     labels: Option<EvalInput<'_>>,
     options: &EvalOptions,
 ) -> Result<()> {
-    let predictions = predictions.narrowed("data", PREDICTIONS)?;
-    let labels = labels.map(|labels| labels.narrowed("label", LABELS)).transpose()?;
+    let predictions = predictions.select_column("data", PREDICTIONS)?;
+    let labels = labels.map(|labels| labels.select_column("label", LABELS)).transpose()?;
     metric.expect_rows_first(predictions.axes())?;
     let rows = unpadded_rows(predictions.len(), labels.as_ref().map(EvalInput::len), options.pad)?;
     if let Some((ours, theirs)) = predictions.column().zip(labels.as_ref().and_then(|l| l.column()))
     {
         expect_same_classes(ours, theirs)?;
     }
-    let stretches = stretches([&predictions].into_iter().chain(&labels), rows)?;
-    if stretches.is_empty() {
+    let segments = segments([&predictions].into_iter().chain(&labels), rows)?;
+    if segments.is_empty() {
         return Ok(());
     }
     options.progress.begin("scoring", rows);
     let part = |at: usize| {
-        let (rows, mut part) = (&stretches[at], metric.empty());
+        let (rows, mut part) = (&segments[at], metric.empty());
         let labels = labels.as_ref().map(|labels| labels.read(rows)).transpose()?;
-        add_stretch(&mut part, &predictions.read(rows)?, labels.as_ref())
+        add_segment(&mut part, &predictions.read(rows)?, labels.as_ref())
             .map_err(|error| renumbered(error, |row| rows.start + row))?;
         options.progress.advance(rows.end - rows.start).map(|()| part)
     };
-    let all = || reduce_in_order(stretches.len(), part, M::merge);
+    let all = || reduce_in_order(segments.len(), part, M::merge);
     let total = threads::install(options.threads, all)?;
     metric.merge(&total)
 }
 
 impl EvalInput<'_> {
-    /// Keeps the one column that is meant, under the name of its `role`.
-    fn narrowed(self, default: &str, role: &str) -> Result<Self> {
+    /// Selects the one column that is meant, and renames it to `role`.
+    fn select_column(self, default: &str, role: &str) -> Result<Self> {
         let Self::Column(dataset) = &self else { return Ok(self) };
         let column = if let [only] = dataset.columns() { only } else { dataset.column(default)? };
         if matches!(column.kind, Kind::Text | Kind::Bytes) {
@@ -167,12 +168,12 @@ impl EvalInput<'_> {
         }
     }
 
-    fn read(&self, rows: &Range<u64>) -> Result<Stretch<'_>> {
+    fn read(&self, rows: &Range<u64>) -> Result<Segment<'_>> {
         let mut batch = match self {
             Self::Column(dataset) => dataset.slice(rows.clone())?.into_values(),
             Self::Tensor(tensor) => {
                 let items = tensor.rows(rows.start as usize..rows.end as usize);
-                return Ok(Stretch { items, offsets: None, nulls: None });
+                return Ok(Segment { items, offsets: None, nulls: None });
             }
         };
         let (value, nulls) = batch.next().expect("a dataset has a column");
@@ -182,11 +183,12 @@ impl EvalInput<'_> {
             Value::Sparse(sparse) => (sparse.to_dense()?, None),
             Value::Text(_) | Value::Bytes(_) => unreachable!("they are refused beforehand"),
         };
-        Ok(Stretch { items, offsets, nulls })
+        Ok(Segment { items, offsets, nulls })
     }
 }
 
-/// Ids that stand for different names on the two sides would give a wrong score and no error.
+/// Fails if the two sides name their class ids differently, which would silently give a wrong
+/// score.
 fn expect_same_classes(predictions: &Column, labels: &Column) -> Result<()> {
     let fields = HashSet::<&String>::from_iter(&predictions.fields);
     let fields_are_classes = fields == HashSet::from_iter(&labels.classes);
@@ -201,8 +203,8 @@ fn expect_same_classes(predictions: &Column, labels: &Column) -> Result<()> {
     }
 }
 
-/// Cuts the first `rows` so that no stretch crosses a chunk of either side.
-fn stretches<'a>(
+/// Splits the first `rows` so that no segment crosses a chunk of either side.
+fn segments<'a>(
     sides: impl Iterator<Item = &'a EvalInput<'a>>,
     rows: u64,
 ) -> Result<Vec<Range<u64>>> {
@@ -215,9 +217,9 @@ fn stretches<'a>(
     }
     let chunks = match columns[..] {
         [] => Vec::from_iter(Some(0..rows)),
-        _ => zip(&columns)?.segments(STRETCH_BYTES as u64)?,
+        _ => zip(&columns)?.segments(SEGMENT_BYTES as u64)?,
     };
-    let longest = (STRETCH_BYTES / row_bytes.max(1)).max(1);
+    let longest = (SEGMENT_BYTES / row_bytes.max(1)).max(1);
     let cut = |chunk: Range<u64>| {
         let end = chunk.end.min(rows);
         (chunk.start..end).step_by(longest).map(move |start| start..end.min(start + longest as u64))
@@ -225,15 +227,15 @@ fn stretches<'a>(
     Ok(chunks.into_iter().flat_map(cut).collect())
 }
 
-/// Consecutive rows of one side.
-struct Stretch<'a> {
+/// Consecutive rows of the predictions or the labels.
+struct Segment<'a> {
     items: Tensor<'a>,
     /// Where a ragged column's rows start among the items.
     offsets: Option<Vec<i64>>,
     nulls: Option<Vec<bool>>,
 }
 
-impl Stretch<'_> {
+impl Segment<'_> {
     fn rows(&self) -> usize {
         self.offsets.as_ref().map_or(self.items.len(), |offsets| offsets.len() - 1)
     }
@@ -249,10 +251,10 @@ impl Stretch<'_> {
     }
 }
 
-fn add_stretch(
+fn add_segment(
     metric: &mut impl Metric,
-    predictions: &Stretch<'_>,
-    labels: Option<&Stretch<'_>>,
+    predictions: &Segment<'_>,
+    labels: Option<&Segment<'_>>,
 ) -> Result<()> {
     let deciding = labels.unwrap_or(predictions);
     for rows in present_runs(deciding.rows(), deciding.nulls.as_deref()) {
@@ -267,7 +269,7 @@ fn add_stretch(
 }
 
 /// Fails unless each of these labelled rows has a prediction for each label.
-fn expect_pairs(predictions: &Stretch<'_>, labels: &Stretch<'_>, rows: Range<usize>) -> Result<()> {
+fn expect_pairs(predictions: &Segment<'_>, labels: &Segment<'_>, rows: Range<usize>) -> Result<()> {
     if predictions.nulls.is_none() && predictions.offsets.is_none() && labels.offsets.is_none() {
         return Ok(());
     }

@@ -69,7 +69,7 @@ fn label(batch: &Batch, slot: usize) -> Result<String> {
     let Some(column) = batch.columns().iter().find(|column| column.name == "label") else {
         return Ok(String::new());
     };
-    let listed = |numbers: Tensor<'_>| {
+    let format_numbers = |numbers: Tensor<'_>| {
         let name = |&number: &f64| {
             let class = column.classes.get(number as usize).filter(|_| number >= 0.0);
             let shown = if column.dtype.is_float() {
@@ -84,11 +84,11 @@ fn label(batch: &Batch, slot: usize) -> Result<String> {
     };
     match batch.get("label")? {
         _ if batch.nulls("label")?.is_some_and(|nulls| nulls[slot]) => Ok("null".into()),
-        Value::Tensor(tensor) => listed(tensor.rows(slot..slot + 1)),
+        Value::Tensor(tensor) => format_numbers(tensor.rows(slot..slot + 1)),
         Value::Ragged(ragged) => {
             let items = ragged.offsets[slot] as usize..ragged.offsets[slot + 1] as usize;
             match items.len() {
-                _ if column.shape.is_empty() => listed(ragged.values.rows(items)),
+                _ if column.shape.is_empty() => format_numbers(ragged.values.rows(items)),
                 1 => Ok("1 object".into()),
                 count => Ok(format!("{count} objects")),
             }

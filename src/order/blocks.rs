@@ -14,9 +14,10 @@ pub(crate) struct Blocks {
 
 /// One epoch's block order.
 ///
-/// The shuffled blocks, laid end to end with the leftover rows last, form a *line*. Each window
-/// cuts its stretch of the line into equal *hands* and deals positions to them in turn. A hand is
-/// a block, except in the last window, whose longer hands take in all that remains.
+/// The terms are format-spec.md's. The shuffled blocks, concatenated with the leftover rows last,
+/// form a *line*. Each window splits its range of the line into equal *hands*, and assigns
+/// positions to them round-robin. A hand is a block, except in the last window, whose longer hands
+/// include all that remains.
 pub(crate) struct BlockOrder {
     rows: u64,
     block_rows: u64,
@@ -30,15 +31,15 @@ pub(crate) struct BlockOrder {
 }
 
 struct Window {
-    /// Its positions, which are also its stretch of the line.
-    stretch: Range<u64>,
+    /// Its positions, which are also its range of the line.
+    range: Range<u64>,
     hand_rows: u64,
     turns: Permutation,
     shifts: Stream,
 }
 
 /// `sum % len` for a sum below twice `len`, without a division.
-fn wrapped(sum: u64, len: u64) -> u64 {
+fn wrapping_mod(sum: u64, len: u64) -> u64 {
     sum.min(sum.wrapping_sub(len))
 }
 
@@ -70,7 +71,8 @@ impl BlockOrder {
         self.windows
     }
 
-    /// The number of hands in a window, and of rows in the last, which has the most.
+    /// The number of hands in a window, and the number of rows in the last window, which is the
+    /// largest.
     pub(crate) fn widest_window(&self) -> (u64, u64) {
         (self.hands, self.rows - self.positions(self.windows - 1).start)
     }
@@ -91,17 +93,17 @@ impl BlockOrder {
         let stream =
             |part| Stream::new(Purpose::InsideBlock, &[self.seed, self.epoch, number, part]);
         let turns = Permutation::new(hand_rows, stream(0));
-        Window { stretch: start..end, hand_rows, turns, shifts: stream(1) }
+        Window { range: start..end, hand_rows, turns, shifts: stream(1) }
     }
 
     pub(crate) fn apply(&self, positions: &mut [u64]) {
         let mut window = self.window(0);
         let mut last_turn = None;
         for at in positions.iter_mut() {
-            if !window.stretch.contains(at) {
+            if !window.range.contains(at) {
                 (window, last_turn) = (self.window(self.window_at(*at)), None);
             }
-            let within = *at - window.stretch.start;
+            let within = *at - window.range.start;
             let (turn, hand) = (within / self.hands, within % self.hands);
             if turn < window.hand_rows {
                 let drawn = match last_turn {
@@ -109,38 +111,38 @@ impl BlockOrder {
                     _ => last_turn.insert((turn, window.turns.get(turn))).1,
                 };
                 let shift = window.shifts.skip(hand).below(window.hand_rows);
-                let first = window.stretch.start + hand * window.hand_rows;
-                *at = first + wrapped(drawn + shift, window.hand_rows);
+                let first = window.range.start + hand * window.hand_rows;
+                *at = first + wrapping_mod(drawn + shift, window.hand_rows);
             }
         }
         self.line_to_rows(positions);
     }
 
-    fn line_to_rows(&self, places: &mut [u64]) {
+    fn line_to_rows(&self, positions: &mut [u64]) {
         let whole = self.rows / self.block_rows;
-        let mut blocks = Vec::with_capacity(places.len());
+        let mut blocks = Vec::with_capacity(positions.len());
         let leftovers = whole * self.block_rows;
-        for at in places.iter_mut().filter(|at| **at < leftovers) {
+        for at in positions.iter_mut().filter(|at| **at < leftovers) {
             blocks.push(*at / self.block_rows);
             *at %= self.block_rows;
         }
         self.shuffled.apply(&mut blocks);
-        for (at, block) in places.iter_mut().filter(|at| **at < leftovers).zip(blocks) {
+        for (at, block) in positions.iter_mut().filter(|at| **at < leftovers).zip(blocks) {
             *at += block * self.block_rows;
         }
-        places.iter_mut().for_each(|row| *row = wrapped(*row + self.rotation, self.rows));
+        positions.iter_mut().for_each(|row| *row = wrapping_mod(*row + self.rotation, self.rows));
     }
 
     /// The runs of rows that one rank draws from in a window.
     pub(crate) fn runs(&self, number: u64, rank: u64, world_size: u64) -> Vec<Range<u64>> {
-        let Window { stretch, hand_rows, .. } = self.window(number);
+        let Window { range, hand_rows, .. } = self.window(number);
         let shared = !self.hands.is_multiple_of(world_size);
-        let start_of = |hand| stretch.start + hand * hand_rows;
+        let start_of = |hand| range.start + hand * hand_rows;
         let own = (0..self.hands).filter(|hand| shared || hand % world_size == rank);
         let own = own.map(|hand| start_of(hand)..start_of(hand + 1));
         let mut runs = Vec::new();
-        // The few rows that fill no hand are dealt to all ranks.
-        for Range { start: mut at, end } in own.chain(Some(start_of(self.hands)..stretch.end)) {
+        // The few rows that fill no hand are read by all ranks.
+        for Range { start: mut at, end } in own.chain(Some(start_of(self.hands)..range.end)) {
             while at < end {
                 let mut row = [at];
                 self.line_to_rows(&mut row);

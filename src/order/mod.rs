@@ -1,4 +1,4 @@
-//! Which row stands at each position of an epoch: pure arithmetic, fixed by format-spec.md.
+//! Maps each position of an epoch to a row: pure arithmetic, fixed by format-spec.md.
 
 mod blocks;
 mod permutation;
@@ -47,7 +47,7 @@ impl Mode {
 }
 
 impl Order<'_> {
-    /// Replaces each position, which is below the row count, by the row that stands there.
+    /// Replaces each position, which is below the row count, by the row at that position.
     pub(crate) fn apply(&self, positions: &mut [u64]) {
         match self {
             Self::Sequential => {}

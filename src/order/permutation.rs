@@ -7,7 +7,7 @@ use crate::cpu;
 use crate::random::Stream;
 
 const ROUNDS: usize = 8;
-/// A Feistel network over fewer values than this a side is measurably unfair.
+/// A Feistel network whose halves have fewer values than this is measurably biased.
 const MIN_SIDE: u64 = 16;
 const LANES: usize = 64;
 
@@ -56,7 +56,7 @@ impl Permutation {
         }
     }
 
-    /// Replaces each value by its image.
+    /// Replaces each value by its permuted value.
     pub(crate) fn apply(&self, values: &mut [u64]) {
         dispatch!(cpu::level(), simd => encipher(simd, self, values));
         for value in values.iter_mut().filter(|value| **value >= self.len) {
@@ -104,7 +104,7 @@ mod tests {
     }
 
     /// How many standard deviations the counts' chi-square lies from that of a uniform draw.
-    fn unfairness(counts: impl Iterator<Item = u64>, cells: usize, draws: u64) -> f64 {
+    fn chi_square_z_score(counts: impl Iterator<Item = u64>, cells: usize, draws: u64) -> f64 {
         let expected = draws as f64 / cells as f64;
         let squares: f64 = counts.map(|count| (count * count) as f64).sum();
         let freedom = (cells - 1) as f64;
@@ -141,7 +141,7 @@ mod tests {
                     .or_default() += 1;
             }
             assert_eq!(counts.len(), orders);
-            assert!(unfairness(counts.into_values(), orders, 6000) < 4.0, "{len} rows");
+            assert!(chi_square_z_score(counts.into_values(), orders, 6000) < 4.0, "{len} rows");
         }
     }
 
@@ -153,7 +153,10 @@ mod tests {
                 let permutation = keyed(len, seed);
                 gaps[((permutation.get(apart) + len - permutation.get(0)) % len) as usize] += 1;
             }
-            assert!(unfairness(gaps.into_iter(), len as usize - 1, 100_000) < 4.0, "{len} rows");
+            assert!(
+                chi_square_z_score(gaps.into_iter(), len as usize - 1, 100_000) < 4.0,
+                "{len} rows"
+            );
         }
     }
 }

@@ -1,4 +1,4 @@
-//! How an epoch's positions are dealt to ranks and cut into batches.
+//! Splits an epoch's positions between ranks and into batches.
 
 use serde::{Deserialize, Serialize};
 

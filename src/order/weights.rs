@@ -1,4 +1,4 @@
-//! Drawing rows with replacement.
+//! Weighted sampling of rows, with replacement.
 
 use crate::error::{Error, Result};
 use crate::random::Stream;
@@ -6,14 +6,15 @@ use crate::random::Stream;
 /// A draw searches about this many totals, which lie in one cache line.
 const ROWS_PER_BUCKET: usize = 8;
 
-/// The running totals of one weight a row.
+/// The cumulative sums of the rows' weights.
 pub(crate) struct Weights {
-    /// Those before the last row with any weight, which takes every draw beyond them.
+    /// The sums before the last row with any weight. That row takes every draw beyond them.
     totals: Vec<f64>,
     sum: f64,
-    /// The rows that the draws 0, 1/n, 2/n, … 1 give. Any other draw's row lies between two.
+    /// A guide table: the rows that the draws 0, 1/n, 2/n, … 1 give. Any other draw's row lies
+    /// between two of them.
     guide: Vec<usize>,
-    /// Tells these weights from any others.
+    /// Identifies these weights.
     pub(crate) digest: blake3::Hash,
 }
 

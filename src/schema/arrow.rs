@@ -56,11 +56,14 @@ impl Column {
     pub(crate) fn arrow_schema(columns: &[Self]) -> SchemaRef {
         let fields = columns.iter().map(|column| {
             let Self { kind, dtype, shape, layout, image, .. } = column;
-            let about = serde_json::json!({
+            let metadata = serde_json::json!({
                 "kind": kind, "dtype": dtype, "shape": shape, "layout": layout, "image": image,
             });
             Field::new(&column.name, column.arrow_type(), true).with_metadata(
-                std::collections::HashMap::from([(Self::ARROW_KEY.to_owned(), about.to_string())]),
+                std::collections::HashMap::from([(
+                    Self::ARROW_KEY.to_owned(),
+                    metadata.to_string(),
+                )]),
             )
         });
         Arc::new(Schema::new(fields.collect::<Fields>()))

@@ -10,7 +10,8 @@ pub use column::{Column, Kind, Layout};
 pub(crate) use dtype::with_number;
 pub use dtype::{DType, Element};
 
-/// Gives a plain enum the names that serde has for it, so that each name is written once.
+/// Implements `Display` and `FromStr` for a plain enum from its serde names, so that each name is
+/// written once.
 macro_rules! named_by_serde {
     ($type:ty) => {
         impl std::fmt::Display for $type {

@@ -9,8 +9,9 @@ use crate::error::{At, Error, Result};
 use crate::schema::{Column, DType, Kind, with_number};
 use crate::value::{Tensor, Value};
 
-/// Text as a spreadsheet should see it: after an apostrophe, if it would be run as a formula.
-fn inert(text: &str) -> Cow<'_, str> {
+/// Guards against CSV injection: text that a spreadsheet would run as a formula gets an apostrophe
+/// first.
+fn escape_formula(text: &str) -> Cow<'_, str> {
     let is_number = || text.parse::<f64>().is_ok_and(f64::is_finite);
     let is_formula = text.starts_with(['\t', '\r'])
         || (text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
@@ -31,18 +32,20 @@ fn header(column: &Column) -> Result<Vec<String>> {
     }
 }
 
-/// Spells one element of a column, given its number in the batch.
-type Speller<'a> = Box<dyn Fn(usize, &mut String) + 'a>;
+/// Formats one element of a column, given its index in the batch.
+type Formatter<'a> = Box<dyn Fn(usize, &mut String) + 'a>;
 
 /// `Debug` gives digits that read back the same, with an exponent for a very large or small number.
-fn numbers<T: Debug>(numbers: &[T]) -> Speller<'_> {
+fn numbers<T: Debug>(numbers: &[T]) -> Formatter<'_> {
     Box::new(|at, field| _ = write!(field, "{:?}", numbers[at]))
 }
 
-fn speller<'a>(column: &'a Column, value: &'a Value) -> Result<Speller<'a>> {
+fn formatter<'a>(column: &'a Column, value: &'a Value) -> Result<Formatter<'a>> {
     let tensor: &Tensor<'_> = match value {
         Value::Text(text) => {
-            return Ok(Box::new(|at, field| field.push_str(&inert(text.get(at).unwrap_or("")))));
+            return Ok(Box::new(|at, field| {
+                field.push_str(&escape_formula(text.get(at).unwrap_or("")))
+            }));
         }
         Value::Tensor(tensor) => tensor,
         _ => unreachable!("the header refuses other kinds"),
@@ -57,7 +60,7 @@ fn speller<'a>(column: &'a Column, value: &'a Value) -> Result<Speller<'a>> {
         if !column.classes.is_empty()
             && let Some(class) = field.parse().ok().and_then(|id: usize| column.classes.get(id))
         {
-            *field = inert(class).into();
+            *field = escape_formula(class).into();
         }
     }))
 }
@@ -67,22 +70,24 @@ pub(super) fn write(job: &Job<'_>) -> Result<()> {
     let names = columns.iter().map(header).collect::<Result<Vec<_>>>()?.concat();
     let written = |result: csv::Result<()>| result.map_err(io::Error::from).at(job.path);
     let mut writer = csv::WriterBuilder::new().buffer_capacity(1 << 20).from_writer(job.file);
-    written(writer.write_record(names.iter().map(|name| inert(name).into_owned())))?;
+    written(writer.write_record(names.iter().map(|name| escape_formula(name).into_owned())))?;
 
     let (mut record, mut field) = (csv::ByteRecord::new(), String::new());
     job.scan(|batch| {
         let rows = batch.len();
         let values = Vec::from_iter(batch.into_values());
-        let spellers = columns.iter().zip(&values).map(|(column, (it, _))| speller(column, it));
-        let spellers = spellers.collect::<Result<Vec<_>>>()?;
+        let formatters = columns.iter().zip(&values).map(|(column, (it, _))| formatter(column, it));
+        let formatters = formatters.collect::<Result<Vec<_>>>()?;
         for row in 0..rows {
             record.clear();
-            for ((column, spell), (_, nulls)) in columns.iter().zip(&spellers).zip(&values) {
+            for ((column, write_element), (_, nulls)) in
+                columns.iter().zip(&formatters).zip(&values)
+            {
                 let width = column.item_elements();
                 for at in row * width..(row + 1) * width {
                     field.clear();
                     if !nulls.as_ref().is_some_and(|nulls| nulls[row]) {
-                        spell(at, &mut field);
+                        write_element(at, &mut field);
                     }
                     record.push_field(field.as_bytes());
                 }

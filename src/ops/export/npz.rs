@@ -15,7 +15,8 @@ use crate::schema::{Column, DType, Kind};
 use crate::value::arrow::Parts;
 use crate::value::{Rounding, Value, convert_all};
 
-/// NumPy pads all strings to the longest. Past this size, and this many times their own, it is refused.
+/// NumPy pads all strings to the longest. A column is refused if that takes more than this many
+/// bytes, and more than this many times its characters.
 const MAX_PADDING: (u64, u64) = (1 << 30, 100);
 
 /// NumPy's name for an element type. It has no bf16, and f32 holds every one exactly.
@@ -47,7 +48,7 @@ fn io_error(error: ZipError) -> io::Error {
 }
 
 struct Archive<'a, 'b> {
-    /// Dropped after a failure, it would try to finish the file and complain on stderr.
+    /// If it were dropped after a failure, it would try to finish the file and complain on stderr.
     zip: ManuallyDrop<ZipWriter<&'b mut BufWriter<&'a File>>>,
     names: HashSet<String>,
     job: Job<'a>,
@@ -86,7 +87,7 @@ impl Archive<'_, '_> {
         self.put(bytemuck::cast_slice(&characters))
     }
 
-    /// Reads one column once, and hands over its values and nulls.
+    /// Reads one column once, and calls `take` with each batch's values and nulls.
     fn scan(
         &mut self,
         column: &Column,

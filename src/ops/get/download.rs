@@ -1,4 +1,4 @@
-//! Fetching one file, which gets its name only once its digest is right.
+//! Downloads one file. It is renamed into place only once its digest is right.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -16,22 +16,22 @@ use super::known::Download;
 use crate::error::{At, Error, Result};
 use crate::progress::Progress;
 
-/// More than any of the files has, compressed or not.
+/// More than the size of any known file, compressed or not.
 const MAX_BYTES: u64 = 256 << 20;
 const ATTEMPTS: u32 = 4;
 
-/// How long a download waits.
+/// A download's timeout, and its backoff between attempts.
 #[derive(Clone, Copy)]
-pub(super) struct Patience {
+pub(super) struct RetryPolicy {
     /// For a connection, or for the next bytes.
     pub(super) timeout: Duration,
     /// Before the second attempt. Each later pause is twice the last.
-    pub(super) pause: Duration,
+    pub(super) backoff: Duration,
 }
 
-impl Default for Patience {
+impl Default for RetryPolicy {
     fn default() -> Self {
-        Self { timeout: Duration::from_secs(30), pause: Duration::from_millis(500) }
+        Self { timeout: Duration::from_secs(30), backoff: Duration::from_millis(500) }
     }
 }
 
@@ -42,7 +42,7 @@ fn md5(content: impl Read) -> io::Result<String> {
 }
 
 impl Download<'_> {
-    /// The MD5 of the file at `path`, unless it is this one.
+    /// The MD5 of the file at `path`, if it is not the expected file.
     fn mismatch(&self, path: &Path) -> io::Result<Option<String>> {
         let found = md5(File::open(path)?)?;
         let content = || md5(MultiGzDecoder::new(File::open(path).ok()?)).ok();
@@ -55,9 +55,9 @@ impl Download<'_> {
 /// Why one attempt failed.
 enum Failure {
     /// Another attempt may succeed.
-    Passing(String),
+    Transient(String),
     /// Only another host can help.
-    Lasting(String),
+    Permanent(String),
     Local(Error),
 }
 
@@ -70,7 +70,7 @@ impl From<Error> for Failure {
 pub(super) struct Client<'a> {
     /// The addresses of folders, in the order in which they are tried.
     pub(super) hosts: &'a [&'a str],
-    pub(super) patience: Patience,
+    pub(super) retry: RetryPolicy,
     pub(super) progress: &'a Progress,
 }
 
@@ -88,17 +88,17 @@ impl Client<'_> {
                 let Err(failure) = self.attempt(&url, file, &partial) else {
                     return std::fs::rename(&partial, &path).at(&path);
                 };
-                // There may be none, and one that stays is written over next time.
+                // The file may not exist, and one that is left is overwritten next time.
                 let _ = std::fs::remove_file(&partial);
                 match failure {
                     Failure::Local(error) => return Err(error),
-                    Failure::Passing(_) if attempt < ATTEMPTS => {
-                        std::thread::sleep(self.patience.pause * (1 << (attempt - 1)));
+                    Failure::Transient(_) if attempt < ATTEMPTS => {
+                        std::thread::sleep(self.retry.backoff * (1 << (attempt - 1)));
                     }
-                    Failure::Passing(why) => {
+                    Failure::Transient(why) => {
                         problems.push(format!("{url}, tried {ATTEMPTS} times: {why}"))
                     }
-                    Failure::Lasting(why) => {
+                    Failure::Permanent(why) => {
                         problems.push(format!("{url}: {why}"));
                         break;
                     }
@@ -116,7 +116,7 @@ impl Client<'_> {
         #[allow(deprecated, reason = "ring builds quickly, and the files are public and checked")]
         let tls = TlsConfig::builder()
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
-        let timeout = Some(self.patience.timeout);
+        let timeout = Some(self.retry.timeout);
         let mut config = Agent::config_builder()
             .tls_config(tls.build())
             .https_only(url.scheme_str() == Some("https"))
@@ -125,7 +125,7 @@ impl Client<'_> {
             .timeout_connect(timeout)
             .timeout_per_read(timeout)
             .timeout_per_write(timeout);
-        // A proxy's loopback is not this machine's.
+        // A proxy would resolve a loopback address to itself, and not to this machine.
         if matches!(url.host(), Some("localhost" | "127.0.0.1" | "[::1]")) {
             config = config.proxy(None);
         }
@@ -135,31 +135,32 @@ impl Client<'_> {
     fn attempt(&self, url: &str, file: &Download<'_>, partial: &Path) -> Result<(), Failure> {
         self.progress.begin("connecting", 0);
         self.progress.advance(0)?;
-        let url: Uri = url.parse().map_err(|_| Failure::Lasting("it is no address".into()))?;
+        let url: Uri = url.parse().map_err(|_| Failure::Permanent("it is no address".into()))?;
         let mut response = self.agent(&url).get(&url).call().map_err(|error| match error {
             ureq::Error::StatusCode(400..=407 | 409..=428 | 430..=499) => {
-                Failure::Lasting(error.to_string())
+                Failure::Permanent(error.to_string())
             }
-            error => Failure::Passing(error.to_string()),
+            error => Failure::Transient(error.to_string()),
         })?;
         self.progress.begin("downloading", response.body().content_length().unwrap_or(0));
         let (mut body, mut to) =
             (response.body_mut().as_reader(), File::create(partial).at(partial)?);
         let (mut buffer, mut total) = (vec![0; 1 << 16], 0);
         while let count @ 1.. =
-            body.read(&mut buffer).map_err(|it| Failure::Passing(it.to_string()))?
+            body.read(&mut buffer).map_err(|it| Failure::Transient(it.to_string()))?
         {
             total += count as u64;
             if total > MAX_BYTES {
-                return Err(Failure::Lasting("it is far larger than the published file".into()));
+                return Err(Failure::Permanent("it is far larger than the published file".into()));
             }
             to.write_all(&buffer[..count]).at(partial)?;
             self.progress.advance(count as u64)?;
         }
         match file.mismatch(partial).at(partial)? {
-            Some(found) => {
-                Err(Failure::Lasting(format!("its MD5 is {found}, not the published {}", file.md5)))
-            }
+            Some(found) => Err(Failure::Permanent(format!(
+                "its MD5 is {found}, not the published {}",
+                file.md5
+            ))),
             None => Ok(()),
         }
     }

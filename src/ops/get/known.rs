@@ -6,7 +6,7 @@ pub(super) struct Download<'a> {
     pub(super) name: &'a str,
     /// The MD5 that its authors publish.
     pub(super) md5: &'a str,
-    /// The MD5 of what it decompresses to, by which a mirror's recompressed copy is known.
+    /// The MD5 of its decompressed content, which identifies a mirror's recompressed copy.
     pub(super) content_md5: Option<&'a str>,
 }
 

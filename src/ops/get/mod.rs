@@ -10,7 +10,7 @@ use std::{fs, io};
 
 use derive_setters::Setters;
 
-use self::download::{Client, Patience};
+use self::download::{Client, RetryPolicy};
 use self::known::{KNOWN, Known, Split};
 use crate::error::{At, Error, Result};
 use crate::ingest::{Ingest, Status, Writer};
@@ -68,7 +68,7 @@ pub fn get(name: &str, folder: impl AsRef<Path>, options: &GetOptions) -> Result
         )));
     }
     let hosts = if mirror.is_some() { mirror.as_slice() } else { known.hosts };
-    let client = Client { hosts, patience: Patience::default(), progress: &options.progress };
+    let client = Client { hosts, retry: RetryPolicy::default(), progress: &options.progress };
     known.get(folder.as_ref(), &client)
 }
 

@@ -12,7 +12,7 @@ use super::*;
 enum Reply {
     Whole,
     Status(u16),
-    CutShort,
+    Truncated,
     Stalled,
     Altered,
 }
@@ -48,7 +48,7 @@ fn get_from(replies: &[Reply], folder: &Path) -> Result<Splits> {
             let (status, sent) = match reply {
                 Reply::Whole => (200, body.clone()),
                 Reply::Status(status) => (status, body.clone()),
-                Reply::CutShort | Reply::Stalled => (200, body[..10].to_vec()),
+                Reply::Truncated | Reply::Stalled => (200, body[..10].to_vec()),
                 Reply::Altered => (200, vec![0; body.len()]),
             };
             let head = format!("HTTP/1.1 {status} X\r\nContent-Length: {}\r\n\r\n", body.len());
@@ -63,17 +63,16 @@ fn get_from(replies: &[Reply], folder: &Path) -> Result<Splits> {
         splits: known::cifar_splits("a.tar.gz", &md5, members),
         classes: &[],
     };
-    let patience = Patience { timeout: Duration::from_secs(2), pause: Duration::from_millis(1) };
-    let got =
-        known.get(folder, &Client { hosts: &[&host], patience, progress: &Progress::default() });
+    let retry = RetryPolicy { timeout: Duration::from_secs(2), backoff: Duration::from_millis(1) };
+    let got = known.get(folder, &Client { hosts: &[&host], retry, progress: &Progress::default() });
     server.join().unwrap();
     got
 }
 
 #[test]
-fn passing_faults_are_retried_and_a_second_call_does_nothing() {
+fn transient_failures_are_retried_and_a_second_call_does_nothing() {
     let folder = tempfile::tempdir().unwrap();
-    let replies = [Reply::Status(503), Reply::CutShort, Reply::Stalled, Reply::Whole];
+    let replies = [Reply::Status(503), Reply::Truncated, Reply::Stalled, Reply::Whole];
     let Splits { train, test, fresh } = get_from(&replies, folder.path()).unwrap();
     let labels = |split: &Dataset| {
         split

@@ -13,9 +13,9 @@ const GAP: usize = 8;
 const GLYPH: usize = 8;
 /// The label's line is twice as high as the row number's.
 const CAPTION: usize = 3 * GLYPH + GAP;
-const PAPER: [u8; 3] = [232; 3];
-const INK: [u8; 3] = [0; 3];
-const FAINT_INK: [u8; 3] = [96; 3];
+const BACKGROUND: [u8; 3] = [232; 3];
+const TEXT_COLOR: [u8; 3] = [0; 3];
+const NOTE_COLOR: [u8; 3] = [96; 3];
 
 pub(super) struct Canvas {
     image: RgbImage,
@@ -29,7 +29,8 @@ impl Canvas {
         let across = tiles.div_ceil(down);
         let (width, height) =
             (across * (TILE + GAP), tiles.div_ceil(across) * (TILE + CAPTION + GAP));
-        let image = RgbImage::from_pixel((width + GAP) as u32, (height + GAP) as u32, Rgb(PAPER));
+        let image =
+            RgbImage::from_pixel((width + GAP) as u32, (height + GAP) as u32, Rgb(BACKGROUND));
         Self { image, across }
     }
 
@@ -61,8 +62,8 @@ impl Canvas {
 
     pub(super) fn caption(&mut self, tile: usize, label: &str, note: &str) {
         let wide = if label.chars().count() * GLYPH * 2 <= TILE { 2 } else { 1 };
-        self.line(tile, TILE + GAP / 2, label, [wide, 2], INK);
-        self.line(tile, TILE + CAPTION - GLYPH, note, [1, 1], FAINT_INK);
+        self.line(tile, TILE + GAP / 2, label, [wide, 2], TEXT_COLOR);
+        self.line(tile, TILE + CAPTION - GLYPH, note, [1, 1], NOTE_COLOR);
     }
 
     /// Centres text, which is cut to the tile's width. A letter that the font lacks shows as `?`.
@@ -72,15 +73,15 @@ impl Canvas {
         top: usize,
         text: &str,
         [wide, high]: [usize; 2],
-        ink: [u8; 3],
+        color: [u8; 3],
     ) {
-        let room = TILE / (GLYPH * wide);
-        let mut letters = Vec::from_iter(text.chars().take(room + 1));
-        if letters.len() > room {
-            letters.splice(room - 2.., ['.'; 2]);
+        let max_letters = TILE / (GLYPH * wide);
+        let mut letters = Vec::from_iter(text.chars().take(max_letters + 1));
+        if letters.len() > max_letters {
+            letters.splice(max_letters - 2.., ['.'; 2]);
         }
         let left = (TILE - letters.len() * GLYPH * wide) / 2;
-        for (place, letter) in letters.into_iter().enumerate() {
+        for (index, letter) in letters.into_iter().enumerate() {
             let glyphs = [
                 BASIC_FONTS.get(letter),
                 LATIN_FONTS.get(letter),
@@ -91,7 +92,7 @@ impl Canvas {
             let glyph = glyphs.into_iter().flatten().next().unwrap_or_default();
             for y in 0..GLYPH * high {
                 for x in (0..GLYPH * wide).filter(|x| glyph[y / high] >> (x / wide) & 1 == 1) {
-                    self.put(tile, left + place * GLYPH * wide + x, top + y, ink);
+                    self.put(tile, left + index * GLYPH * wide + x, top + y, color);
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! Seeing a column's rows as pictures.
+//! Converts a column's rows to pictures.
 
 use crate::decode::{self, ImageFile, Pixels, Size, View};
 use crate::error::{Error, Result};
@@ -6,7 +6,7 @@ use crate::load::{Batch, Dataset};
 use crate::schema::{Column, DType, Kind, Layout};
 use crate::value::Value;
 
-/// A shorter flat row is a table's, even if its length is a square.
+/// A shorter flat row is taken for a table's fields, even if its length is a square.
 const MIN_FLAT_SIDE: usize = 8;
 
 /// The height, width and channels of a tensor's rows, and their layout.
@@ -78,8 +78,8 @@ pub(super) fn of<'a>(batch: &'a Batch, column: &Column) -> Result<Pictures<'a>> 
     }))
 }
 
-/// Numbers as levels of brightness. Bytes are levels already, unless they are a mask of 0 and 1.
-/// Any others are stretched, all by the same rule so that pictures can be compared.
+/// Maps numbers to brightness. Bytes are used as they are, unless they are a mask of 0 and 1. Other
+/// types are rescaled by the whole batch's range, so that pictures can be compared.
 fn levels(numbers: &[f32], dtype: DType) -> Vec<u8> {
     let finite = numbers.iter().filter(|number| number.is_finite());
     let (black, most) =

@@ -1,12 +1,12 @@
-//! What a column holds: its channels' ranges and moments, its classes, and its odd rows.
+//! A column's statistics: its channels' ranges and moments, its class counts, and its flagged rows.
 
+mod accumulator;
 mod show;
-mod tally;
 
 use derive_setters::Setters;
 use serde::{Deserialize, Serialize};
 
-use self::tally::{Plan, Tally};
+use self::accumulator::{StatsAccumulator, StatsSpec};
 use crate::error::Result;
 use crate::load::Dataset;
 use crate::metric::{Moments, reduce_in_order};
@@ -114,21 +114,22 @@ impl Dataset {
     /// [`Self::stats`] with options.
     pub fn stats_with(&self, column: &str, options: &StatsOptions) -> Result<Stats> {
         let view = self.select(&[column])?;
-        let plan = Plan::new(&view.columns()[0], options.range)?;
+        let spec = StatsSpec::new(&view.columns()[0], options.range)?;
         let segments = view.segments(SEGMENT_BYTES as u64)?;
-        // A part reads several times what it costs to make and merge its tally.
-        let per_part = (8 * plan.tally_bytes()).div_ceil(SEGMENT_BYTES).max(1);
+        // Each part reads several times as many bytes as its accumulator has, so that merging is
+        // cheap.
+        let per_part = (8 * spec.accumulator_bytes()).div_ceil(SEGMENT_BYTES).max(1);
         options.progress.begin("reading", self.len());
         let part = |at: usize| {
-            let mut tally = Tally::new(&plan);
+            let mut accumulator = StatsAccumulator::new(&spec);
             for rows in segments.iter().skip(at * per_part).take(per_part) {
-                tally.add(&view.slice(rows.clone())?, rows.start)?;
+                accumulator.add(&view.slice(rows.clone())?, rows.start)?;
                 options.progress.advance(rows.end - rows.start)?;
             }
-            Ok(tally)
+            Ok(accumulator)
         };
-        let merge = |tally: &mut Tally<'_>, later: &Tally<'_>| {
-            tally.merge(later);
+        let merge = |accumulator: &mut StatsAccumulator<'_>, later: &StatsAccumulator<'_>| {
+            accumulator.merge(later);
             Ok(())
         };
         let all = || reduce_in_order(segments.len().div_ceil(per_part).max(1), part, merge);

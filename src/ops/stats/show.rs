@@ -12,7 +12,7 @@ const SHOWN_ROWS: usize = 5;
 const NAME_WIDTH: usize = 32;
 const BAR_WIDTH: f64 = 30.0;
 
-/// A table of the first channels, a bar chart of the commonest classes, and the odd rows.
+/// A table of the first channels, a bar chart of the commonest classes, and the flagged rows.
 impl fmt::Display for Stats {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}, {} rows", printable(&self.column), self.r#type, self.rows)?;

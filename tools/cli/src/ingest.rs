@@ -138,13 +138,13 @@ fn delimiter(text: &str) -> std::result::Result<char, &'static str> {
 
 pub(crate) fn run(args: Args) -> Result {
     let mut options = IngestOptions::default();
-    macro_rules! pass_on {
+    macro_rules! copy_options {
         ($($name:ident),*) => { $(options.$name = args.$name;)* };
     }
-    pass_on!(format, labels, shape, label_shape, dtype, layout, transpose, like, on_error);
-    pass_on!(label, keep, drop, categorical, pack, header, delimiter, decimal, skip_rows, na);
-    pass_on!(encoding, index_base, width, sort_indices, decode, resize, exif, root);
-    pass_on!(store, append, threads);
+    copy_options!(format, labels, shape, label_shape, dtype, layout, transpose, like, on_error);
+    copy_options!(label, keep, drop, categorical, pack, header, delimiter, decimal, skip_rows, na);
+    copy_options!(encoding, index_base, width, sort_indices, decode, resize, exif, root);
+    copy_options!(store, append, threads);
     options.shard_size = args.shard_size.map(|size| size.as_u64());
 
     let job = || Ingest::plan(&args.sources, &args.output, &options)?.commit();

@@ -50,9 +50,9 @@ enum Command {
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let command = match Command::try_parse_from(arguments) {
         Ok(command) => command,
-        Err(refusal) => {
-            let _ = refusal.print();
-            return refusal.exit_code() as u8;
+        Err(error) => {
+            let _ = error.print();
+            return error.exit_code() as u8;
         }
     };
     let result = match command {

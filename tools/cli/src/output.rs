@@ -13,7 +13,7 @@ pub(crate) enum Failure {
     Data(String),
     /// Exit status 2.
     Usage(String),
-    /// Whoever read the output has had enough of it.
+    /// The reader closed the pipe, as `head` does.
     Closed,
 }
 

@@ -36,8 +36,8 @@ fn range(text: &str) -> std::result::Result<(f64, f64), &'static str> {
 /// Serde alone would give an infinity as null, like a NaN.
 fn to_json(stats: &Stats) -> Value {
     let (mut json, Stats { min, max, mean, std, .. }) = (json!(stats), stats);
-    for (name, figures) in [("min", min), ("max", max), ("mean", mean), ("std", std)] {
-        json[name] = figures.iter().copied().map(output::float).collect();
+    for (name, values) in [("min", min), ("max", max), ("mean", mean), ("std", std)] {
+        json[name] = values.iter().copied().map(output::float).collect();
     }
     json
 }

@@ -8,7 +8,7 @@ use rowmap::Progress;
 
 const TICK: Duration = Duration::from_millis(50);
 /// A job that ends sooner than this shows nothing.
-const QUIET: Duration = Duration::from_millis(250);
+const BAR_DELAY: Duration = Duration::from_millis(250);
 const STEPS: u64 = 1000;
 
 /// Runs `job` on another thread, and draws its progress if stderr is a terminal.
@@ -26,7 +26,7 @@ pub fn watch<T: Send>(
         let (start, mut bar) = (Instant::now(), None);
         while ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
             tick();
-            if start.elapsed() > QUIET {
+            if start.elapsed() > BAR_DELAY {
                 let bar = bar.get_or_insert_with(|| ProgressBar::new(STEPS));
                 bar.set_style(match progress.fraction() {
                     Some(_) => style("{msg} {wide_bar} {percent}% {elapsed}"),

@@ -1,4 +1,4 @@
-//! Counting some rows of a column, for each kind of column.
+//! Accumulates the statistics of some rows, for each kind of column.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -14,14 +14,14 @@ use crate::value::{Number, Sparse, Value};
 const LISTED_ROWS: usize = 100;
 /// A wider row, such as one of hashed features, is summarised as one channel.
 const MAX_CHANNELS: usize = 1 << 21;
-/// A label with more distinct values than this is no class.
+/// A label with more distinct values than this is not counted as classes.
 const MAX_LABEL_CLASSES: usize = 1 << 20;
 /// Likewise for any other column of integers.
 const MAX_OTHER_CLASSES: usize = 256;
 const RGB: [&str; 3] = ["red", "green", "blue"];
 
-/// What is counted in one column.
-pub(super) struct Plan<'a> {
+/// Which statistics are collected for one column.
+pub(super) struct StatsSpec<'a> {
     column: &'a Column,
     channels: Channels,
     range: (f64, f64),
@@ -29,7 +29,7 @@ pub(super) struct Plan<'a> {
     max_classes: usize,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> StatsSpec<'a> {
     pub(super) fn new(column: &'a Column, range: Option<(f64, f64)>) -> Result<Self> {
         if let Some((low, high)) = range.filter(|(low, high)| !(..=*high).contains(low)) {
             return Err(Error::usage(format!("the range from {low} to {high} holds nothing")));
@@ -57,7 +57,7 @@ impl<'a> Plan<'a> {
         Ok(Self { column, channels, range, max_classes })
     }
 
-    pub(super) fn tally_bytes(&self) -> usize {
+    pub(super) fn accumulator_bytes(&self) -> usize {
         self.channels.count * size_of::<Moments>()
     }
 
@@ -80,8 +80,8 @@ impl FlaggedRows {
     }
 }
 
-pub(super) struct Tally<'a> {
-    plan: &'a Plan<'a>,
+pub(super) struct StatsAccumulator<'a> {
+    spec: &'a StatsSpec<'a>,
     moments: Vec<Moments>,
     /// `None` once the values have turned out not to be class ids.
     classes: Option<BTreeMap<i64, u64>>,
@@ -91,12 +91,12 @@ pub(super) struct Tally<'a> {
     undecodable: FlaggedRows,
 }
 
-impl<'a> Tally<'a> {
-    pub(super) fn new(plan: &'a Plan<'a>) -> Self {
+impl<'a> StatsAccumulator<'a> {
+    pub(super) fn new(spec: &'a StatsSpec<'a>) -> Self {
         Self {
-            plan,
-            moments: vec![Moments::default(); plan.channels.count],
-            classes: (plan.max_classes > 0).then(BTreeMap::new),
+            spec,
+            moments: vec![Moments::default(); spec.channels.count],
+            classes: (spec.max_classes > 0).then(BTreeMap::new),
             null: FlaggedRows::default(),
             blank: FlaggedRows::default(),
             out_of_range: FlaggedRows::default(),
@@ -106,7 +106,7 @@ impl<'a> Tally<'a> {
 
     /// Counts a batch of the one column, which starts at row `first`.
     pub(super) fn add(&mut self, batch: &Batch, first: u64) -> Result<()> {
-        let name = &self.plan.column.name;
+        let name = &self.spec.column.name;
         let (value, nulls) = (batch.get(name)?, batch.nulls(name)?);
         for (row, &is_null) in (first..).zip(nulls.unwrap_or_default()) {
             self.null.flag_if(is_null, row);
@@ -118,7 +118,7 @@ impl<'a> Tally<'a> {
     }
 
     fn add_present(&mut self, value: &Value, slots: Range<usize>, first: u64) {
-        let (column, first) = (self.plan.column, first + slots.start as u64);
+        let (column, first) = (self.spec.column, first + slots.start as u64);
         let size = column.item_elements();
         match value {
             Value::Tensor(tensor) => with_number!(column.dtype, T => {
@@ -142,32 +142,32 @@ impl<'a> Tally<'a> {
         }
     }
 
-    /// `rows` are `values`, cut up.
+    /// `rows` are `values`, split into rows.
     fn add_rows<'v, T: Number>(
         &mut self,
         values: &[T],
         rows: impl Iterator<Item = &'v [T]>,
         first: u64,
     ) {
-        let Plan { column, channels, .. } = *self.plan;
+        let StatsSpec { column, channels, .. } = *self.spec;
         let (min, max) = add_to_channels(&mut self.moments, channels, values);
-        let some_are_outside = min <= max && (self.plan.excludes(min) || self.plan.excludes(max));
+        let some_are_outside = min <= max && (self.spec.excludes(min) || self.spec.excludes(max));
         let is_scalar = column.item_elements() == 1 && column.kind == Kind::Tensor;
-        // Class ids of 0 are not a blank, and neither is a single 0.
-        let holds_classes = self.plan.max_classes > 0;
+        // A row of class ids that are 0 is not blank, and neither is a single 0.
+        let holds_classes = self.spec.max_classes > 0;
         if some_are_outside || !is_scalar {
             for (row, values) in (first..).zip(rows) {
                 let numbers = || values.iter().map(|value| value.to_f64());
                 let may_be_blank = values.is_empty() || (values.len() > 1 && !holds_classes);
                 self.blank.flag_if(may_be_blank && numbers().all(|x| x == 0.0), row);
-                let is_outside = some_are_outside && numbers().any(|x| self.plan.excludes(x));
+                let is_outside = some_are_outside && numbers().any(|x| self.spec.excludes(x));
                 self.out_of_range.flag_if(is_outside, row);
             }
         }
         self.classes = self.classes.take().and_then(|mut classes| {
             for value in values.iter().filter(|value| !value.to_f64().is_nan()) {
                 *classes.entry(value.to_whole()?.try_into().ok()?).or_default() += 1;
-                (classes.len() <= self.plan.max_classes).then_some(())?;
+                (classes.len() <= self.spec.max_classes).then_some(())?;
             }
             Some(classes)
         });
@@ -180,13 +180,13 @@ impl<'a> Tally<'a> {
         let last_channel = self.moments.len() - 1;
         for (row, slot) in (first..).zip(slots) {
             let entries = sparse.indptr[slot] as usize..sparse.indptr[slot + 1] as usize;
-            let mut is_outside = entries.len() < sparse.width && self.plan.excludes(0.0);
+            let mut is_outside = entries.len() < sparse.width && self.spec.excludes(0.0);
             let mut is_blank = sparse.width > 1;
             for (&index, value) in indices[entries.clone()].iter().zip(&values[entries]) {
                 let value = value.to_f64();
                 self.moments[last_channel.min(index as usize)].push(value, 1);
                 is_blank &= value == 0.0;
-                is_outside |= self.plan.excludes(value);
+                is_outside |= self.spec.excludes(value);
             }
             self.blank.flag_if(is_blank, row);
             self.out_of_range.flag_if(is_outside, row);
@@ -195,7 +195,7 @@ impl<'a> Tally<'a> {
 
     fn add_blob(&mut self, bytes: &[u8], row: u64) {
         #[cfg(feature = "image")]
-        if self.plan.column.image {
+        if self.spec.column.image {
             use crate::decode::{Color, pixels};
             return match pixels(bytes, Some(Color::Rgb), false) {
                 Ok(image) => self.add_rows(&image.data, [&image.data[..]].into_iter(), row),
@@ -205,13 +205,13 @@ impl<'a> Tally<'a> {
         self.blank.flag_if(bytes.is_empty(), row);
     }
 
-    pub(super) fn merge(&mut self, later: &Tally<'_>) {
+    pub(super) fn merge(&mut self, later: &StatsAccumulator<'_>) {
         self.moments.iter_mut().zip(&later.moments).for_each(|(ours, theirs)| ours.merge(theirs));
         self.classes = self.classes.take().and_then(|mut classes| {
             for (&id, count) in later.classes.as_ref()? {
                 *classes.entry(id).or_default() += count;
             }
-            Some(classes).filter(|classes| classes.len() <= self.plan.max_classes)
+            Some(classes).filter(|classes| classes.len() <= self.spec.max_classes)
         });
         self.null.merge(&later.null);
         self.blank.merge(&later.blank);
@@ -220,16 +220,16 @@ impl<'a> Tally<'a> {
     }
 
     pub(super) fn finish(mut self, rows: u64) -> Stats {
-        let Plan { column, channels, .. } = *self.plan;
+        let StatsSpec { column, channels, .. } = *self.spec;
         if column.kind == Kind::Sparse {
-            let places = (column.shape[0] / channels.count) as u64;
-            let all = (rows - self.null.count).saturating_mul(places);
+            let elements_per_channel = (column.shape[0] / channels.count) as u64;
+            let all = (rows - self.null.count).saturating_mul(elements_per_channel);
             for field in &mut self.moments {
                 field.push(0.0, all.saturating_sub(field.finite + field.nans + field.infinite));
             }
         }
         let mut classes = self.classes.take().unwrap_or_default();
-        if self.plan.max_classes > 0 {
+        if self.spec.max_classes > 0 {
             (0..column.classes.len() as i64).for_each(|id| _ = classes.entry(id).or_default());
         }
         let name = |id| column.classes.get(usize::try_from(id).ok()?).cloned();
