@@ -3,7 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 #[path = "../../tests/forge/mod.rs"]
-mod forge;
+pub(crate) mod forge;
 
 use std::fs;
 

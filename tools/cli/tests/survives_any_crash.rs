@@ -1,6 +1,6 @@
 //! After any accident a cache is the old one or the new, and a rerun ends as an undisturbed run.
 //!
-//! `--nocapture` shows the counts.
+//! `--ignored --nocapture` runs the sweeps and shows the counts.
 #![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used)]
 
@@ -51,11 +51,13 @@ fn refuse_each_call(setting: &str, message: &str) {
 }
 
 #[test]
+#[ignore = "an exhaustive sweep"]
 fn any_call_may_fail() {
     refuse_each_call("FAULT_FAIL", "os error 5");
 }
 
 #[test]
+#[ignore = "an exhaustive sweep"]
 fn the_disk_may_fill_at_any_call() {
     refuse_each_call("FAULT_FULL", "os error 28");
 }
@@ -76,6 +78,7 @@ fn outcomes(disk: &Disk, seed: usize) -> [Tree; 7] {
 }
 
 #[test]
+#[ignore = "an exhaustive sweep"]
 fn the_power_may_fail_after_any_call() {
     let (mut cuts, mut states) = (0, 0);
     for job in jobs() {
@@ -111,6 +114,7 @@ fn the_power_cuts_would_notice_a_missing_sync() {
 }
 
 #[test]
+#[ignore = "an exhaustive sweep"]
 fn a_writer_may_be_killed_at_any_time() {
     const KILLS_PER_JOB: usize = 20;
     let (mut kills, mut under_way) = (0, 0);

@@ -1,10 +1,8 @@
 //! The inputs in fuzz/kept/TARGET: a seed for each target, and any input that one has failed on.
-#![allow(unreachable_pub, dead_code, clippy::unwrap_used)]
-
-#[path = "../fuzz/src/lib.rs"]
-mod targets;
 
 use std::fs;
+
+use crate::fuzz_targets;
 
 #[test]
 fn none_panics_or_disagrees() {
@@ -13,7 +11,10 @@ fn none_panics_or_disagrees() {
     for folder in entries(concat!(env!("CARGO_MANIFEST_DIR"), "/fuzz/kept").into()) {
         for input in entries(folder.clone()) {
             println!("{}", input.display());
-            targets::run(&folder.file_name().unwrap().to_string_lossy(), &fs::read(input).unwrap());
+            fuzz_targets::run(
+                &folder.file_name().unwrap().to_string_lossy(),
+                &fs::read(input).unwrap(),
+            );
             count += 1;
         }
     }

@@ -1,16 +1,14 @@
 //! Flip any byte of a cache, or cut any file anywhere: `verify` names the file, no read gives a
 //! wrong value, and the rows that `verify` does not name stay readable.
 //!
-//! `--nocapture` shows the counts.
-#![allow(clippy::unwrap_used)]
-
-mod forge;
+//! `--ignored --nocapture` runs these and shows the counts.
 
 use std::fs;
 use std::path::Path;
 
-use forge::{Forgery, files};
 use rowmap::{Access, Batch, Damage, Dataset, Error, OpenOptions, Result, VerifyOptions};
+
+use crate::forge::{Forgery, files};
 
 const ROWS: u64 = 24;
 
@@ -96,21 +94,25 @@ fn spoil_everywhere(store: &str, spoil: fn(&mut Vec<u8>, usize)) -> usize {
 const FLIP: fn(&mut Vec<u8>, usize) = |bytes, at| bytes[at] ^= 1 << ((at + at / 8) % 8);
 
 #[test]
+#[ignore = "an exhaustive sweep"]
 fn in_any_flipped_byte_of_an_aligned_cache() {
     println!("aligned: {} bytes flipped", spoil_everywhere("arrow", FLIP));
 }
 
 #[test]
+#[ignore = "an exhaustive sweep"]
 fn in_any_flipped_byte_of_a_parquet_cache() {
     println!("Parquet: {} bytes flipped", spoil_everywhere("parquet", FLIP));
 }
 
 #[test]
+#[ignore = "an exhaustive sweep"]
 fn in_any_cut_file_of_an_aligned_cache() {
     println!("aligned: {} cuts", spoil_everywhere("arrow", Vec::truncate));
 }
 
 #[test]
+#[ignore = "an exhaustive sweep"]
 fn in_any_cut_file_of_a_parquet_cache() {
     println!("Parquet: {} cuts", spoil_everywhere("parquet", Vec::truncate));
 }

@@ -1,11 +1,11 @@
 //! Whatever goes into a cache comes out, by any path and however it was sharded.
 
-mod common;
-
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use rowmap::{Access, DType, IngestOptions, LoaderOptions, OpenOptions};
+
+use crate::common;
 
 const TYPES: &[(u8, DType)] = &[
     (0x08, DType::U8),

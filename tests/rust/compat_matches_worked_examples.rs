@@ -1,5 +1,4 @@
 //! fei-nn's worked examples, MXNet's table of last batches, and streams.
-#![allow(clippy::unwrap_used)]
 
 use ndarray::{Array2, array};
 use rowmap::compat::{CSVIter, MetricList, Prediction, Preset, Stream};

@@ -1,5 +1,4 @@
 //! Metrics, a user's own among them, collect, merge, serialise and run over columns.
-#![allow(clippy::unwrap_used)]
 
 use ndarray::{Array1, Array2, array};
 use rowmap::metric::{Accuracy, Average, Collection, ConfusionMatrix, CrossEntropy, Metric};

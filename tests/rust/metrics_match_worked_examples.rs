@@ -1,5 +1,4 @@
 //! The metrics, with their options set, give fei-nn's published conventions.
-#![allow(clippy::unwrap_used)]
 
 use ndarray::{Array2, array};
 use rowmap::Tensor;

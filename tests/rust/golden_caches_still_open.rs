@@ -1,9 +1,8 @@
 //! Caches that an earlier release wrote open, verify, and have the same content.
-#![allow(clippy::unwrap_used)]
-
-mod forge;
 
 use rowmap::{ChecksumOptions, VerifyOptions};
+
+use crate::forge;
 
 #[test]
 fn format_1() {

@@ -1,5 +1,4 @@
 //! A program's rows reach the cache as they were given, all at once or not at all.
-#![cfg(feature = "ingest")]
 
 use std::sync::Arc;
 

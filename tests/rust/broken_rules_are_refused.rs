@@ -2,18 +2,17 @@
 //! bounded memory, whether or not reads are checked.
 //!
 //! `--nocapture` shows the counts.
-#![allow(clippy::unwrap_used)]
-
-mod forge;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::collections::BTreeSet;
 use std::fs;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use forge::{Forgery, STORES, read_every_way};
 use rowmap::{Access, GcOptions, IngestOptions, OpenOptions, RepairOptions};
 use serde_json::{Value as Json, json};
+
+use crate::common;
+use crate::forge::{self, Forgery, STORES, read_every_way};
 
 const MEMORY_BOUND: usize = 64 << 20;
 static HELD: AtomicUsize = AtomicUsize::new(0);
@@ -264,6 +263,10 @@ fn errors(forgery: &Forgery, options: &OpenOptions) -> Vec<Option<String>> {
 
 #[test]
 fn every_rule() {
+    // The allocator counts what every thread holds.
+    if common::passed_in_own_process("broken_rules_are_refused::every_rule") {
+        return;
+    }
     let (mut rules, mut forgeries, mut most, mut failures) = (BTreeSet::new(), 0, 0, Vec::new());
     let cases = index_cases().into_iter().chain(shard_cases());
     for (number, (rule, change, message)) in cases.enumerate() {
@@ -299,7 +302,7 @@ fn every_rule() {
     println!("{} rules, {forgeries} forged caches, at most {most} bytes", rules.len());
 
     // D8 and P6 are for damage_is_always_noticed.rs, P4 binds writers, and O is about order.
-    let spec = include_str!("../format-spec.md").lines();
+    let spec = include_str!("../../format-spec.md").lines();
     let stated = spec.filter_map(|line| Some(line.strip_prefix("- **")?.split_once('.')?.0));
     let stated = stated.filter(|rule| rule.starts_with(['S', 'I', 'C', 'D']) && *rule != "D8");
     rules.retain(|rule| !rule.starts_with('P'));

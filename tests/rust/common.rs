@@ -1,7 +1,7 @@
 //! What the tests of the public API share.
-#![allow(dead_code, clippy::unwrap_used)]
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use proptest::test_runner::{Config, RngSeed};
 use rowmap::{Dataset, IngestOptions};
@@ -10,6 +10,22 @@ use tempfile::TempDir;
 /// Property tests are seeded, so that a failure repeats.
 pub(crate) fn cases(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+/// Runs the test of this name in a process of its own, and panics unless it passes there.
+/// In that process it returns false, and the test goes on to do its work.
+pub(crate) fn passed_in_own_process(name: &str) -> bool {
+    const IS_CHILD: &str = "ROWMAP_TEST_HAS_OWN_PROCESS";
+    if std::env::var_os(IS_CHILD).is_some() {
+        return false;
+    }
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args([name, "--exact", "--include-ignored", "--nocapture"]).env(IS_CHILD, "1");
+    let done = command.output().unwrap();
+    let printed = String::from_utf8_lossy(&done.stdout);
+    print!("{printed}{}", String::from_utf8_lossy(&done.stderr));
+    assert!(done.status.success() && printed.contains(" 1 passed;"), "{name}: {}", done.status);
+    true
 }
 
 /// Writes an IDX file. `elements` are already big-endian.

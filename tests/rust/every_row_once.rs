@@ -1,7 +1,4 @@
 //! An epoch gives each row once, for any size, number of ranks and place of resuming.
-#![allow(clippy::unwrap_used)]
-
-mod common;
 
 use std::sync::LazyLock;
 
@@ -9,6 +6,8 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use rowmap::{Batch, Dataset, Last, Loader, LoaderOptions, Shuffle};
 use tempfile::TempDir;
+
+use crate::common;
 
 static ROWS: LazyLock<(TempDir, Dataset)> = LazyLock::new(|| common::counting(400));
 

@@ -1,7 +1,7 @@
 //! A cache of 100,000 shards is read within the usual limits on mappings and open files.
 //!
-//! This has a process to itself, since it counts and uses up what the whole process may have.
-#![cfg(all(target_os = "linux", feature = "ingest"))]
+//! This needs a process to itself, since it counts and uses up what the whole process may have.
+#![cfg(target_os = "linux")]
 
 use std::error::Error;
 use std::fs;
@@ -9,6 +9,8 @@ use std::path::Path;
 
 use rowmap::{Access, IngestOptions, LoaderOptions, OpenOptions};
 use serde_json::{Value, json};
+
+use crate::common;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
@@ -37,6 +39,10 @@ fn many_shards(folder: &Path, cache: &Path) -> Result {
 
 #[test]
 fn shards_are_mapped_lazily_and_within_budgets() -> Result {
+    let name = "many_shards_stay_within_limits::shards_are_mapped_lazily_and_within_budgets";
+    if common::passed_in_own_process(name) {
+        return Ok(());
+    }
     let folder = tempfile::tempdir()?;
     let cache = folder.path().join("many.rowmap");
     many_shards(folder.path(), &cache)?;

@@ -1,0 +1,24 @@
+//! The tests of the public API: a file for each promise, in one binary, since each binary takes
+//! seconds to build. `cargo test -- --ignored` runs the exhaustive sweeps.
+#![cfg(feature = "ingest")]
+#![allow(clippy::unwrap_used)]
+
+mod common;
+#[allow(unreachable_pub, dead_code)]
+#[path = "../../fuzz/src/lib.rs"]
+mod fuzz_targets;
+
+// This is tests/forge, which the fuzz targets have already brought in.
+use fuzz_targets::forge;
+
+mod a_writer_takes_a_programs_rows;
+mod arrays_round_trip;
+mod broken_rules_are_refused;
+mod compat_matches_worked_examples;
+mod damage_is_always_noticed;
+mod every_row_once;
+mod golden_caches_still_open;
+mod kept_fuzz_inputs_still_pass;
+mod many_shards_stay_within_limits;
+mod metrics_compose;
+mod metrics_match_worked_examples;
