@@ -13,6 +13,34 @@ import rowmap
 # A shell's background job starts with Ctrl-C ignored, and some tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# The only reasons to skip under --forbid-skips: what no package can give a machine.
+CANNOT_BE_INSTALLED = (
+    "ROWMAP_CORPUS is not set",
+    "there is no CUDA device",
+    "the temporary folder is not on a disk",
+    "this file system has no direct reads",
+    "this system does not count a process's reads",
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--forbid-skips",
+        action="store_true",
+        help="fail if a test skips for want of something that could be installed",
+    )
+
+
+def pytest_sessionfinish(session):
+    if not session.config.getoption("--forbid-skips"):
+        return
+    terminal = session.config.pluginmanager.get_plugin("terminalreporter")
+    for report in terminal.stats.get("skipped", []):
+        _, _, reason = report.longrepr
+        if not reason.endswith(CANNOT_BE_INSTALLED):
+            terminal.write_line(f"{report.nodeid} must run. {reason}", red=True)
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
 
 @pytest.fixture(scope="session")
 def corpus():

@@ -8,7 +8,6 @@ import zlib
 
 import numpy as np
 import pytest
-import torchvision
 from image_sources import column, ingest, picture, pixels, skipped, write_files
 from PIL import Image, ImageOps
 
@@ -22,7 +21,7 @@ def pets(tmp_path):
 
 
 def test_photos_match_torchvisions_image_folder(corpus, tmp_path):
-    theirs = torchvision.datasets.ImageFolder(corpus / "photos")
+    theirs = pytest.importorskip("torchvision.datasets").ImageFolder(corpus / "photos")
     ds, warned = ingest(corpus / "photos", tmp_path / "cache", keep="path")
     assert (ds.classes, column(ds, "label"), warned) == (theirs.classes, theirs.targets, "")
     paths = [corpus / "photos" / path for path in ds["path"]]
@@ -172,7 +171,8 @@ def test_options_that_cannot_be_met_say_why(pets, tmp_path, options, said):
 
 
 def test_resize_matches_torchvision(corpus, tmp_path):
-    steps, files = torchvision.transforms, sorted(corpus.glob("photos/*/*"))[::5]
+    steps = pytest.importorskip("torchvision.transforms")
+    files = sorted(corpus.glob("photos/*/*"))[::5]
     small = [steps.Resize(64)(Image.open(it)) for it in files]
     decoded, _ = ingest(files, tmp_path / "a", decode=True, resize=64)
     tensor, _ = ingest(files, tmp_path / "b", shape=(60, 50, 3), resize=64)

@@ -22,6 +22,8 @@ def test_a_pages_code_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
     for block in blocks(page):
+        if "torch" in block:
+            pytest.importorskip("torch", reason="the rest of the page needs torch")
         exec(compile(block, page.name, "exec"), names)
 
 
@@ -44,6 +46,7 @@ def test_the_rust_example_learns_its_own_sample():
     assert accuracy(*RUST_EXAMPLE) > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not FASHION.exists(), reason="Fashion-MNIST is not installed")
 def test_both_examples_learn_fashion_mnist(cli, tmp_path):
     for split in "train", "t10k":
