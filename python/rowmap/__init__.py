@@ -7,7 +7,9 @@ import importlib
 from typing import TYPE_CHECKING
 
 from . import metrics, mxnet, transforms
-from ._dataset import Column, Dataset, concat, mix, open, zip
+from ._batch import Batch
+from ._checksum import Checksum
+from ._dataset import Column, Dataset, Loader, concat, mix, open, zip
 from ._dtypes import bfloat16
 from ._errors import (
     CacheError,
@@ -27,12 +29,11 @@ from ._errors import (
 from ._eval import eval
 from ._get import get
 from ._ingest import ingest
-from ._integrity import Checksum, checksum, gc, repair, verify
-from ._loader import Loader
+from ._integrity import checksum, gc, repair, verify
 from ._native import __version__
 from ._report import Report
 from ._stats import ClassCount, FlaggedRows, Stats
-from ._values import Batch, Ragged, Sparse
+from ._values import Ragged, Sparse
 
 __all__ = [
     "Batch",

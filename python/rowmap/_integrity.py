@@ -2,27 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from . import _native
+from ._checksum import Checksum, dataset_checksum
+from ._dataset import Dataset
 from ._errors import warn
 from ._options import Path, spelt
 from ._report import Report
+from ._verify import verify_cache
 
-if TYPE_CHECKING:
-    from ._dataset import Dataset
-
-
-class Checksum(str):
-    """The BLAKE3 digest of a dataset's content, in hexadecimal.
-
-    Attributes:
-        columns: Each column's own digest, by name.
-        rows: The number of rows.
-    """
-
-    columns: dict[str, str]
-    rows: int
+# Pickles written by release 1 name `Checksum` in this module.
+__all__ = ["Checksum", "checksum", "gc", "repair", "verify"]
 
 
 def verify(
@@ -36,14 +27,8 @@ def verify(
     Raises:
         CorruptError: For the first damage. Its `report.damage` lists all of it.
     """
-    options = spelt(dict(threads=threads, access=access))
-    found, error = _native.verify(getattr(cache, "_native", cache), options)
-    report = Report(*found)
-    warn(report.warnings)
-    if error is not None:
-        error.report = report
-        raise error
-    return report
+    target = cache._native if hasattr(cache, "_native") else cache
+    return verify_cache(target, spelt(dict(threads=threads, access=access)))
 
 
 def repair(cache: Path, *, threads: int | None = None) -> Report:
@@ -67,7 +52,4 @@ def gc(cache: Path, *, dry_run: bool = False) -> Report:
 def checksum(cache: Path | Dataset, *, threads: int | None = None) -> Checksum:
     """A digest of the rows of a cache or a view, which does not depend on how they are stored."""
     native = cache._native if hasattr(cache, "_native") else _native.Dataset.open(cache, {})
-    found = _native.checksum(native, spelt(dict(threads=threads)))
-    digest = Checksum(found["digest"])
-    digest.columns, digest.rows = found["columns"], found["rows"]
-    return digest
+    return dataset_checksum(native, spelt(dict(threads=threads)))

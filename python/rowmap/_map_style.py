@@ -11,9 +11,9 @@ import torch
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from . import _dataset
+from ._batch import Batch
 from ._dtypes import as_rows
 from ._tensors import Ragged, tensors
-from ._values import Batch
 
 if TYPE_CHECKING:
     from .transforms import Transform

@@ -1,11 +1,11 @@
 import pathlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from ._batch import Batch
 from ._dtypes import Array
 from ._errors import CorruptError
 from ._options import Path
-from ._values import Batch
 
 __version__: str
 
@@ -14,6 +14,10 @@ _Report = tuple[dict[str, Any], str]
 def main(arguments: list[str]) -> int: ...
 
 # batch.rs
+# The constructors of a batch's ragged and sparse values. The package sets them when it is imported.
+Ragged: Callable[[Array, Array], object]
+Sparse: Callable[[Array, Array, Array, tuple[int, int]], object]
+
 def padded(values: Array, offsets: Array, fill: float, length: int | None) -> Array: ...
 def dense(data: Array, indices: Array, indptr: Array, width: int) -> Array: ...
 

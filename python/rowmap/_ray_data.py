@@ -13,9 +13,10 @@ import ray
 from ray.data.block import BlockMetadata
 from ray.data.extensions import ArrowTensorArray
 
+from ._batch import Batch
 from ._dataset import Dataset
 from ._dtypes import Array, widened
-from ._values import Batch, Ragged, Sparse
+from ._values import Ragged, Sparse
 
 #: Ray Data joins blocks up to its own target size.
 _BLOCK_BYTES = 16 << 20

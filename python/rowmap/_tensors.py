@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from . import _native, _values
+from ._batch import Batch
 from ._dtypes import Array, as_array, bfloat16
-from ._values import Batch
 
 
 def tensor(array: Array) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""Batches, and the values in them that are not plain arrays."""
+"""The values in a batch that are not plain arrays."""
 
 from __future__ import annotations
 
@@ -9,22 +9,11 @@ from typing import Any
 import numpy as np
 
 from . import _native
+from ._batch import Batch
 from ._dtypes import Array, as_array
 
-
-class Batch(dict[str, Any]):
-    """Some rows, as a mapping from each column's name to its values.
-
-    Attributes:
-        indices: Each row's number in the dataset that it came from.
-        pad: How many of the last rows are filler, which a metric should leave out.
-        nulls: For each column that can hold nulls, a mask that is true where a row is one.
-    """
-
-    __slots__ = ("indices", "nulls", "pad")
-    indices: Array
-    pad: int
-    nulls: dict[str, Array]
+# Pickles written by release 1 name `Batch` in this module.
+__all__ = ["Batch", "Ragged", "Sparse"]
 
 
 @dataclass(eq=False, slots=True)
@@ -86,3 +75,8 @@ class Sparse:
         data, indices = as_array(self.data), as_array(self.indices)
         dense = _native.dense(data, indices, self.indptr.astype(np.int64), self.shape[-1])
         return dense.reshape(self.shape)
+
+
+# These classes use the native module, so it takes them as constructors and does not import them.
+_native.Ragged = Ragged
+_native.Sparse = Sparse

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import torch
 import torch.distributed as distributed
 
-from . import _dataset, _loader, _native
+from . import _dataset, _native
+from ._batch import Batch
 from ._errors import MismatchError, UsageError, warn
 from ._map_style import Dataset
 from ._tensors import Ragged, on_device, tensors
-from ._values import Batch
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -29,7 +29,7 @@ __all__ = ["Dataset", "Loader", "Ragged", "merge_metrics"]
 _Metrics = TypeVar("_Metrics")
 
 
-class Loader(_loader.Loader):
+class Loader(_dataset.Loader):
     """A `rowmap.Loader` whose batches hold tensors, over the same memory.
 
     Ragged columns come as `Ragged`, sparse ones as CSR tensors, and text and bytes as lists.

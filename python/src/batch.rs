@@ -1,4 +1,4 @@
-//! Batches and their values as the classes of `rowmap._values`.
+//! Batches and their values as the classes of `rowmap._batch` and `rowmap._values`.
 
 use numpy::{PyArray1, PyReadonlyArray1, PyUntypedArray};
 use pyo3::prelude::*;
@@ -13,7 +13,8 @@ use crate::error::{Result, bad_option};
 static BATCH: PyOnceLock<Py<PyType>> = PyOnceLock::new();
 static RAGGED: PyOnceLock<Py<PyType>> = PyOnceLock::new();
 static SPARSE: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-const MODULE: &str = "rowmap._values";
+/// `rowmap._values` sets `Ragged` and `Sparse` on this module when it is imported.
+const MODULE: &str = "rowmap._native";
 
 /// Text or bytes as a list, with `None` for a null.
 fn list<'py, T: IntoPyObject<'py>>(
@@ -60,7 +61,7 @@ pub(crate) fn value<'py>(
 }
 
 pub(crate) fn batch(py: Python<'_>, batch: Batch, writable: bool) -> Result<Bound<'_, PyAny>> {
-    let (all, masks) = (BATCH.import(py, MODULE, "Batch")?.call0()?, PyDict::new(py));
+    let (all, masks) = (BATCH.import(py, "rowmap._batch", "Batch")?.call0()?, PyDict::new(py));
     let indices = Vec::from_iter(batch.indices().iter().map(|&row| row as i64));
     all.setattr(intern!(py, "indices"), PyArray1::from_vec(py, indices))?;
     all.setattr(intern!(py, "pad"), batch.pad())?;
