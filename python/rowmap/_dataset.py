@@ -16,9 +16,9 @@ import numpy as np
 from . import _native
 from ._batch import Batch
 from ._checksum import Checksum, dataset_checksum
-from ._dtypes import NUMPY, Array, as_array, as_rows
+from ._dtypes import NUMPY, Array, as_array, as_row_numbers
 from ._errors import OptionError, OutOfRangeError, UsageError, warn
-from ._options import LoaderOptions, OpenOptions, Path, Shuffle, spelt
+from ._options import LoaderOptions, OpenOptions, Path, Shuffle, native_options
 from ._report import Report
 from ._stats import Stats, StatsOptions, column_stats
 from ._verify import verify_cache
@@ -35,14 +35,14 @@ class Dataset:
     It stays on the version of the cache that it opened, also when it is pickled.
     """
 
-    def __init__(self, native: _native.Dataset, *recipe: Any) -> None:
+    def __init__(self, native: _native.Dataset, *made_by: Any) -> None:
         self._native = native
         # A view pickles as the call that made it: a function, and then its arguments.
-        self._recipe = recipe
+        self._made_by = made_by
 
     def __reduce__(self) -> tuple[Callable[..., Dataset], tuple[Any, ...]]:
-        if self._recipe:
-            return self._recipe[0], self._recipe[1:]
+        if self._made_by:
+            return self._made_by[0], self._made_by[1:]
         return _reopen, (self._native.snapshot(),)
 
     def __len__(self) -> int:
@@ -101,7 +101,7 @@ class Dataset:
 
     def take(self, indices: Sequence[int] | Array) -> Batch:
         """Copies these rows, in this order. Negative numbers count from the end."""
-        return self._native.take(as_rows(indices, len(self)), True)
+        return self._native.take(as_row_numbers(indices, len(self)), True)
 
     def head(self, n: int = 10) -> Batch:
         """The first `n` rows."""
@@ -118,7 +118,9 @@ class Dataset:
 
         `column` is by default the first that looks like images.
         """
-        _native.contact_sheet(self._native, png, spelt(dict(n=n, seed=seed, column=column)))
+        _native.contact_sheet(
+            self._native, png, native_options(dict(n=n, seed=seed, column=column))
+        )
 
     def loader(self, batch_size: int = 1, **options: Unpack[LoaderOptions]) -> Loader:
         """A loader over these rows.
@@ -152,8 +154,8 @@ class Dataset:
         rows = range(len(self))[rows] if isinstance(rows, slice) else rows
         if isinstance(rows, range) and rows.step == 1 and 0 <= rows.start <= rows.stop:
             return Dataset(self._native.range(rows.start, rows.stop), Dataset.subset, self, rows)
-        listed = as_rows(rows, len(self)).copy()
-        return Dataset(self._native.subset(listed), Dataset.subset, self, listed)
+        numbers = as_row_numbers(rows, len(self)).copy()
+        return Dataset(self._native.subset(numbers), Dataset.subset, self, numbers)
 
     def split(
         self, fractions: Sequence[float], seed: int = 0, stratify: str | None = None
@@ -165,17 +167,17 @@ class Dataset:
         """
         if not isinstance(fractions, Iterable):
             raise OptionError(f"give each part's share, such as [0.8, 0.2], not just {fractions}")
-        how = (list(fractions), seed, stratify)
-        parts = enumerate(self._native.split(*how))
-        return [Dataset(part, _split_part, self, number, *how) for number, part in parts]
+        arguments = (list(fractions), seed, stratify)
+        parts = enumerate(self._native.split(*arguments))
+        return [Dataset(part, _split_part, self, number, *arguments) for number, part in parts]
 
     def windows(self, column: str, length: int, stride: int | None = None) -> Dataset:
         """A view of windows over a column's tokens, laid end to end across rows and shards.
 
         Row `i` is tokens `i * stride` to `i * stride + length`. `stride` defaults to `length`.
         """
-        how = (column, length, stride)
-        return Dataset(self._native.windows(*how), Dataset.windows, self, *how)
+        arguments = (column, length, stride)
+        return Dataset(self._native.windows(*arguments), Dataset.windows, self, *arguments)
 
     def export(self, path: Path, format: str | None = None) -> None:
         """Streams the rows to one file, which appears whole or not at all.
@@ -202,17 +204,17 @@ class Dataset:
         """
         if column is None:
             return {name: self.stats(name, **options) for name in self._native.names()}
-        return column_stats(self._native, column, spelt(options))
+        return column_stats(self._native, column, native_options(options))
 
     def verify(
         self, *, threads: int | None = None, access: Literal["mmap", "pread"] | None = None
     ) -> Report:
         """Checks every byte of the cache, and raises `CorruptError` if any is damaged."""
-        return verify_cache(self._native, spelt(dict(threads=threads, access=access)))
+        return verify_cache(self._native, native_options(dict(threads=threads, access=access)))
 
     def checksum(self, *, threads: int | None = None) -> Checksum:
         """A digest of the rows, which does not depend on how they are stored."""
-        return dataset_checksum(self._native, spelt(dict(threads=threads)))
+        return dataset_checksum(self._native, native_options(dict(threads=threads)))
 
     def bench(
         self,
@@ -224,7 +226,7 @@ class Dataset:
     ) -> Report:
         """Draws batches for a short while, and says how fast they came."""
         options = dict(batch_size=batch_size, shuffle=shuffle, threads=threads, seconds=seconds)
-        return Report(*self._native.bench(spelt(options)))
+        return Report(*self._native.bench(native_options(options)))
 
 
 class Column:
@@ -243,17 +245,17 @@ class Column:
     """
 
     def __init__(self, dataset: Dataset, name: str) -> None:
-        about = dataset._native.column(name)
+        schema = dataset._native.column(name)
         self._parent = dataset
         self.name = name
-        self.kind: str = about["kind"]
-        self.dtype = NUMPY[about["dtype"]]
-        self.row_shape: tuple[int, ...] = tuple(about["shape"])
-        self.layout: str | None = about["layout"]
-        self.image: bool = about["image"]
-        self.fields: list[str] = about["fields"]
-        self.classes: list[str] = about["classes"]
-        self.nullable: bool = about["nullable"]
+        self.kind: str = schema["kind"]
+        self.dtype = NUMPY[schema["dtype"]]
+        self.row_shape: tuple[int, ...] = tuple(schema["shape"])
+        self.layout: str | None = schema["layout"]
+        self.image: bool = schema["image"]
+        self.fields: list[str] = schema["fields"]
+        self.classes: list[str] = schema["classes"]
+        self.nullable: bool = schema["nullable"]
 
     @cached_property
     def _view(self) -> Dataset:
@@ -283,9 +285,9 @@ class Column:
             values = values.toarray()
         elif self.kind != "tensor":
             values = np.fromiter(values, dtype=object, count=len(self))
-        # Torch would wrap a read-only map as a writable tensor, and a write would end the process.
-        is_own = copy is False or (not copy and values.flags.writeable)
-        return np.asarray(values, dtype) if is_own else np.array(values, dtype)
+        # Torch would wrap a read-only map as a writable tensor, and a write would segfault.
+        skip_copy = copy is False or (not copy and values.flags.writeable)
+        return np.asarray(values, dtype) if skip_copy else np.array(values, dtype)
 
     def __repr__(self) -> str:
         element = "" if self.kind in ("text", "bytes") else f" of {self.dtype}"
@@ -305,13 +307,13 @@ class Loader:
     def __init__(self, dataset: Dataset, batch_size: int = 1, **options: Any) -> None:
         self.dataset = dataset
         self._options = {"batch_size": batch_size, **options}
-        plain = spelt(self._options)
-        weights = plain.pop("weights", None)
+        keywords = native_options(self._options)
+        weights = keywords.pop("weights", None)
         if weights is not None:
             weights = as_array(weights).astype(np.float64, copy=False)
             if weights.ndim != 1:
                 raise OptionError(f"weights: give one number a row, not the shape {weights.shape}")
-        self._native = _native.Loader(dataset._native, plain, weights)
+        self._native = _native.Loader(dataset._native, keywords, weights)
         warn(self._native.warnings())
 
     def __len__(self) -> int:
@@ -367,11 +369,11 @@ def _reopen(snapshot: dict[str, Any]) -> Dataset:
     return Dataset(_native.Dataset.reopen(snapshot))
 
 
-def _split_part(dataset: Dataset, number: int, *how: Any) -> Dataset:
-    return dataset.split(*how)[number]
+def _split_part(dataset: Dataset, number: int, *arguments: Any) -> Dataset:
+    return dataset.split(*arguments)[number]
 
 
-def _listed(datasets: tuple[Dataset | Iterable[Dataset], ...]) -> list[Dataset]:
+def _flatten_datasets(datasets: tuple[Dataset | Iterable[Dataset], ...]) -> list[Dataset]:
     return [each for it in datasets for each in ([it] if isinstance(it, Dataset) else it)]
 
 
@@ -384,18 +386,18 @@ def open(cache: Path, **options: Unpack[OpenOptions]) -> Dataset:
         cache_size: The most bytes of rows to keep in the process's own memory: a Parquet store's
             decoded row groups, or a loader's windows of a cache that is larger than memory.
     """
-    return Dataset(_native.Dataset.open(cache, spelt(options)))
+    return Dataset(_native.Dataset.open(cache, native_options(options)))
 
 
 def concat(*datasets: Dataset | Iterable[Dataset]) -> Dataset:
     """A view of the rows of all these datasets, whose columns and classes must agree."""
-    parts = _listed(datasets)
+    parts = _flatten_datasets(datasets)
     return Dataset(_native.Dataset.concat([part._native for part in parts]), concat, parts)
 
 
 def zip(*datasets: Dataset | Iterable[Dataset]) -> Dataset:
     """A view with the columns of all these datasets, which have the same number of rows."""
-    parts = _listed(datasets)
+    parts = _flatten_datasets(datasets)
     return Dataset(_native.Dataset.zip([part._native for part in parts]), zip, parts)
 
 

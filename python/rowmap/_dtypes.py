@@ -54,14 +54,14 @@ def as_array(values: Any) -> Array:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
-def widened(values: Array) -> Array:
+def widen_bf16(values: Array) -> Array:
     """bf16 as float32, whose upper half its bits are. Any other type stays as it is."""
     if values.dtype != bfloat16:
         return values
     return (values.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
 
 
-def as_rows(indices: Any, count: int) -> Array:
+def as_row_numbers(indices: Any, count: int) -> Array:
     """Row numbers, from a sequence of them or from a mask over all `count` rows."""
     rows = as_array(indices)
     if rows.dtype == bool and rows.shape == (count,):

@@ -18,10 +18,10 @@ def eval(metric: Metric, predictions: Any, labels: Any = None, *, pad: int = 0) 
             Of several columns, `data` is the predictions and `label` the labels.
         pad: How many of the last rows to leave out.
     """
-    metric.update(_opened(predictions), _opened(labels), pad=pad)
+    metric.update(_open_if_path(predictions), _open_if_path(labels), pad=pad)
     return metric.compute()
 
 
-def _opened(side: Any) -> Any:
-    is_path = isinstance(side, str | os.PathLike) and not isinstance(side, Dataset)
-    return open(side) if is_path else side
+def _open_if_path(values: Any) -> Any:
+    is_path = isinstance(values, str | os.PathLike) and not isinstance(values, Dataset)
+    return open(values) if is_path else values

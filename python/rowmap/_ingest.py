@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 from . import _native, _program
 from ._dataset import Dataset
 from ._errors import warn
-from ._options import IngestOptions, Path, spelt
+from ._options import IngestOptions, Path, native_options
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-def paths(source: Any) -> list[Path] | None:
+def source_paths(source: Any) -> list[Path] | None:
     """The paths that a source stands for, or `None` if it holds rows itself."""
     listed = list(source) if isinstance(source, list | tuple) else [source]
     is_view = isinstance(source, Dataset) and source.path is None
@@ -31,9 +31,9 @@ def ingest(source: Any, cache: Path, **options: Unpack[IngestOptions]) -> Datase
         cache: The cache's folder.
         options: The flags of `rowmap ingest`, such as `label="species"` or `on_error="skip"`.
     """
-    if (files := paths(source)) is not None:
-        native, warnings = _native.Ingest(files, cache, spelt(options)).commit()
+    if (files := source_paths(source)) is not None:
+        native, warnings = _native.Ingest(files, cache, native_options(options)).commit()
     else:
-        native, warnings = _program.ingest(source, cache, spelt(options))
+        native, warnings = _program.ingest(source, cache, native_options(options))
     warn(warnings)
     return Dataset(native)

@@ -8,7 +8,7 @@ from . import _native
 from ._checksum import Checksum, dataset_checksum
 from ._dataset import Dataset
 from ._errors import warn
-from ._options import Path, spelt
+from ._options import Path, native_options
 from ._report import Report
 from ._verify import verify_cache
 
@@ -28,7 +28,7 @@ def verify(
         CorruptError: For the first damage. Its `report.damage` lists all of it.
     """
     target = cache._native if hasattr(cache, "_native") else cache
-    return verify_cache(target, spelt(dict(threads=threads, access=access)))
+    return verify_cache(target, native_options(dict(threads=threads, access=access)))
 
 
 def repair(cache: Path, *, threads: int | None = None) -> Report:
@@ -36,7 +36,7 @@ def repair(cache: Path, *, threads: int | None = None) -> Report:
 
     A dataset that has already read a damaged shard must be opened again.
     """
-    report = Report(*_native.repair(cache, spelt(dict(threads=threads))))
+    report = Report(*_native.repair(cache, native_options(dict(threads=threads))))
     warn(report.warnings)
     return report
 
@@ -46,10 +46,10 @@ def gc(cache: Path, *, dry_run: bool = False) -> Report:
 
     A dataset that is still on an earlier version loses the shards that it has not yet read.
     """
-    return Report(*_native.gc(cache, spelt(dict(dry_run=dry_run))))
+    return Report(*_native.gc(cache, native_options(dict(dry_run=dry_run))))
 
 
 def checksum(cache: Path | Dataset, *, threads: int | None = None) -> Checksum:
     """A digest of the rows of a cache or a view, which does not depend on how they are stored."""
     native = cache._native if hasattr(cache, "_native") else _native.Dataset.open(cache, {})
-    return dataset_checksum(native, spelt(dict(threads=threads)))
+    return dataset_checksum(native, native_options(dict(threads=threads)))

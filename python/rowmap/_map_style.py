@@ -12,7 +12,7 @@ from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from . import _dataset
 from ._batch import Batch
-from ._dtypes import as_rows
+from ._dtypes import as_row_numbers
 from ._tensors import Ragged, tensors
 
 if TYPE_CHECKING:
@@ -53,12 +53,12 @@ class Dataset(torch.utils.data.Dataset):  # type: ignore[misc]
 
     def _fetch(self, indices: Sequence[int]) -> Sequence[_Row]:
         draw = int(torch.randint(1 << 62, (), device="cpu")) if self._is_transformed else 0
-        rows = as_rows(indices, len(self))
+        rows = as_row_numbers(indices, len(self))
         return _Rows.of(tensors(self._loader._native.take(self.dataset._native, rows, draw)))
 
 
 class _Row(dict[str, Any]):
-    """One row. Its type brings the default collate function to `_collate`."""
+    """One row. Torch's default collate function dispatches on its type to `_collate`."""
 
     ragged: frozenset[str] = frozenset()
 
@@ -93,11 +93,11 @@ class _Rows(UserList[_Row]):
         return [self.first, *(_Row.of(self.batch, slot) for slot in rest)]
 
     @property
-    def is_whole(self) -> bool:
+    def is_batched(self) -> bool:
         return "data" not in vars(self)
 
     def __getitem__(self, at: Any) -> Any:
-        return self.first if self.is_whole and at == 0 else self.data[at]
+        return self.first if self.is_batched and at == 0 else self.data[at]
 
 
 def _stack_sparse(rows: list[torch.Tensor]) -> torch.Tensor:
@@ -115,7 +115,7 @@ def _stack_sparse(rows: list[torch.Tensor]) -> torch.Tensor:
 
 
 def _collate(rows: Sequence[_Row], *, collate_fn_map: Any) -> Any:
-    if isinstance(rows, _Rows) and rows.is_whole:
+    if isinstance(rows, _Rows) and rows.is_batched:
         return rows.batch
     # Rows that were fetched one by one, as by `ConcatDataset`, or that a caller has handled.
     joined = {}

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
-def _input(values: Any) -> Array | _native.Dataset:
+def _native_input(values: Any) -> Array | _native.Dataset:
     if isinstance(values, Column):
         values = values._view
     if isinstance(values, Dataset):
@@ -28,10 +28,10 @@ def _input(values: Any) -> Array | _native.Dataset:
     return as_array(values.toarray() if isinstance(values, Sparse) else values)
 
 
-def _arguments(predictions: Any, labels: Any, pad: int) -> tuple[Any, Any, int]:
+def _native_arguments(predictions: Any, labels: Any, pad: int) -> tuple[Any, Any, int]:
     if operator.index(pad) < 0:
         raise UsageError(f"pad cannot be {pad}")
-    return _input(predictions), None if labels is None else _input(labels), pad
+    return _native_input(predictions), None if labels is None else _native_input(labels), pad
 
 
 class Metric(ABC):
@@ -48,7 +48,7 @@ class Metric(ABC):
         Each side is an array, a torch tensor, a list, or a column such as `ds["label"]`. Columns
         are read in place, and their rows with a null label are left out.
         """
-        arguments = _arguments(predictions, labels, pad)
+        arguments = _native_arguments(predictions, labels, pad)
         if isinstance(self, BuiltIn) and type(self).add is BuiltIn.add:
             _native.update_metrics([self._state], *arguments)
         else:
@@ -56,7 +56,7 @@ class Metric(ABC):
 
     @abstractmethod
     def add(self, predictions: Array, labels: Any) -> None:
-        """Counts NumPy arrays with no filler: a whole batch, or one stretch of a column."""
+        """Counts NumPy arrays with no filler: a whole batch, or one segment of a column."""
 
     @abstractmethod
     def compute(self) -> Any:
@@ -104,7 +104,7 @@ class BuiltIn(Metric):
         return self._state.count()
 
     def add(self, predictions: Array, labels: Any) -> None:
-        _native.update_metrics([self._state], *_arguments(predictions, labels, 0))
+        _native.update_metrics([self._state], *_native_arguments(predictions, labels, 0))
 
     def compute(self) -> Any:
         return self._state.values()[0][1]
@@ -145,7 +145,7 @@ class Collection(Metric):
         if wrong := [member for member in members if not isinstance(member, Metric)]:
             raise OptionError(f"a collection holds instances of Metric, not {wrong[0]!r}")
         names = list(metrics) if isinstance(metrics, Mapping) else [it.name for it in members]
-        self._members = dict(zip(_distinct(names), members, strict=True))
+        self._members = dict(zip(_check_unique(names), members, strict=True))
 
     def __getitem__(self, name: str) -> Any:
         return self._members[name]
@@ -166,7 +166,7 @@ class Collection(Metric):
         for _, part in others:
             part.update(predictions, labels, pad=pad)
         if native:
-            _native.update_metrics(native, *_arguments(predictions, labels, pad))
+            _native.update_metrics(native, *_native_arguments(predictions, labels, pad))
         for member, part in others:
             member.merge(part)
 
@@ -180,16 +180,16 @@ class Collection(Metric):
         names, numbers = [], []
         for key, member in self._members.items():
             values = member.values()
-            for own, value in values.items():
-                words = [own] if not self._renames else [key] if len(values) == 1 else [key, own]
+            for name, value in values.items():
+                words = [name] if not self._renames else [key] if len(values) == 1 else [key, name]
                 names.append("_".join(filter(None, [self.phase, *words])))
                 numbers.append(value)
-        return dict(zip(_distinct(names), numbers, strict=True))
+        return dict(zip(_check_unique(names), numbers, strict=True))
 
     def merge(self, other: Self) -> None:
         if not isinstance(other, Collection) or [self.phase, *self] != [other.phase, *other]:
             raise MismatchError(f"{self!r} cannot merge {other!r}")
-        # A trial finds members whose options differ before any has changed.
+        # Merging empty copies first finds options that differ, before any member has changed.
         for name, member in self._members.items():
             member.empty().merge(other[name].empty())
         for name, member in self._members.items():
@@ -205,8 +205,10 @@ def _is_native(metric: Metric) -> TypeGuard[BuiltIn]:
     return type(metric).add is BuiltIn.add and type(metric).update is Metric.update
 
 
-def _distinct(names: list[str]) -> list[str]:
+def _check_unique(names: list[str]) -> list[str]:
     if len(set(names)) < len(names):
-        twice = max(names, key=names.count)
-        raise UsageError(f"two metrics are named {twice!r}; give the collection a dict of names")
+        duplicate = max(names, key=names.count)
+        raise UsageError(
+            f"two metrics are named {duplicate!r}; give the collection a dict of names"
+        )
     return names

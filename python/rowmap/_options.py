@@ -1,4 +1,4 @@
-"""Keyword options, and their spelling for the native module, which holds every default."""
+"""Keyword options, and their conversion for the native module, which holds every default."""
 
 from __future__ import annotations
 
@@ -75,16 +75,16 @@ class LoaderOptions(TypedDict, total=False):
     prefetch: int | None
 
 
-def _several(value: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
 def _fields(value: Any) -> list[str]:
-    return value.split(",") if isinstance(value, str) else [str(it) for it in _several(value)]
+    return value.split(",") if isinstance(value, str) else [str(it) for it in _as_list(value)]
 
 
 def _shape(value: Any) -> list[Any]:
-    return [int(size) for size in value.split(",")] if isinstance(value, str) else _several(value)
+    return [int(size) for size in value.split(",")] if isinstance(value, str) else _as_list(value)
 
 
 def _flag(value: Any) -> bool:
@@ -107,7 +107,7 @@ def _size(value: Any) -> int | str:
 
 def _transforms(columns: Any) -> dict[str, list[Any]]:
     try:
-        return {name: [step._spec for step in _several(steps)] for name, steps in columns.items()}
+        return {name: [step._spec for step in _as_list(steps)] for name, steps in columns.items()}
     except AttributeError:
         raise TypeError(
             'give each column a list from rowmap.transforms, such as {"data": [ZeroToOne()]}; '
@@ -117,7 +117,7 @@ def _transforms(columns: Any) -> dict[str, list[Any]]:
 
 _FLAGS = ("append", "decode", "dry_run", "pack", "sort_indices", "transpose", "verify")
 
-_SPELLINGS: dict[str, Any] = {
+_CONVERTERS: dict[str, Any] = {
     **dict.fromkeys(_FLAGS, _flag),
     "cache_size": _size,
     "categorical": _fields,
@@ -131,7 +131,7 @@ _SPELLINGS: dict[str, Any] = {
     "label_shape": _shape,
     "labels": os.fsdecode,
     "like": os.fsdecode,
-    "na": lambda value: [str(text) for text in _several(value)],
+    "na": lambda value: [str(text) for text in _as_list(value)],
     "root": os.fsdecode,
     "shape": _shape,
     "shard_size": _size,
@@ -140,13 +140,13 @@ _SPELLINGS: dict[str, Any] = {
 }
 
 
-def spelt(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options as plain data. `None` stands for the default, except that `epochs` keeps it."""
-    plain = {}
+def native_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options as plain data. `None` means the default and is dropped, except for `epochs`."""
+    converted = {}
     for name, value in options.items():
         if value is not None or name == "epochs":
             try:
-                plain[name] = _SPELLINGS[name](value) if name in _SPELLINGS else value
+                converted[name] = _CONVERTERS[name](value) if name in _CONVERTERS else value
             except (TypeError, ValueError) as problem:
                 raise OptionError(f"{name}: {problem}") from None
-    return plain
+    return converted

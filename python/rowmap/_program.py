@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from ._cells import Cells, Piece, from_torch, is_sparse, of_arrays
+from ._cells import Cells, Piece, from_torch, is_sparse, piece_from_arrays
 from ._dataset import Dataset
 from ._dtypes import bfloat16
 from ._errors import MismatchError, UsageError
@@ -25,7 +25,7 @@ _SOURCES = "a path, a dict of arrays, an iterable of dicts (one a row) or an Arr
 
 def ingest(source: Any, cache: Path, options: dict[str, Any]) -> tuple[_native.Dataset, list[str]]:
     """Returns the dataset and the warnings."""
-    write = _writing(source, options.get("drop", []))
+    write = _prepare_write(source, options.get("drop", []))
     writer = _native.Writer(cache, options)
     try:
         write(writer)
@@ -34,8 +34,8 @@ def ingest(source: Any, cache: Path, options: dict[str, Any]) -> tuple[_native.D
         writer.close()
 
 
-def _writing(source: Any, dropped: list[str]) -> Callable[[_native.Writer], None]:
-    """Checks what it can of a source before the cache is touched."""
+def _prepare_write(source: Any, dropped: list[str]) -> Callable[[_native.Writer], None]:
+    """A function that writes the source. What can be checked without the cache is checked now."""
     if isinstance(source, Dataset):
         return lambda writer: writer.write_dataset(source._native)
     if _has_polars_nulls(source):
@@ -52,9 +52,9 @@ def _writing(source: Any, dropped: list[str]) -> Callable[[_native.Writer], None
         nulls = getattr(source, "nulls", {}) if isinstance(source, Mapping) else {}
         columns = {
             name: _Column(name, values, name in dropped, nulls.get(name))
-            for name, values in _flat(source).items()
+            for name, values in _flatten(source).items()
         }
-        count = _count(columns)
+        count = _row_count(columns)
         return lambda writer: _write_columns(writer, columns, count)
     try:
         rows = iter(source)
@@ -70,16 +70,18 @@ def _has_polars_nulls(frame: Any) -> bool:
     return is_frame and any(_without_nulls(dtype) != dtype for dtype in frame.dtypes)
 
 
-def _without_nulls(dtype: Any, blank: str = "String") -> Any:
-    """A polars type with each Null in it as the type that a field of nulls alone would get."""
+def _without_nulls(dtype: Any, replacement: str = "String") -> Any:
+    """Replaces each Null in a polars type by the type that ingest gives an all-null field."""
     polars = sys.modules["polars"]
     if dtype == polars.List:
         return polars.List(_without_nulls(dtype.inner, "Int64"))
     if dtype == polars.Array:
         return polars.Array(_without_nulls(dtype.inner, "Float64"), dtype.size)
     if dtype == polars.Struct:
-        return polars.Struct({it.name: _without_nulls(it.dtype, blank) for it in dtype.fields})
-    return getattr(polars, blank) if dtype == polars.Null else dtype
+        return polars.Struct(
+            {it.name: _without_nulls(it.dtype, replacement) for it in dtype.fields}
+        )
+    return getattr(polars, replacement) if dtype == polars.Null else dtype
 
 
 def _members(value: Any) -> Mapping[Any, Any] | None:
@@ -93,25 +95,25 @@ def _members(value: Any) -> Mapping[Any, Any] | None:
     return None
 
 
-def _flat(value: Any, prefix: str = "", depth: int = 0) -> dict[str, Any]:
-    """A dict with the members of those inside it under dotted names."""
+def _flatten(value: Any, prefix: str = "", depth: int = 0) -> dict[str, Any]:
+    """Flattens nested dicts into one, whose keys are dotted names."""
     if depth > _MAX_NESTING:
         raise UsageError(f"dicts are nested more than {_MAX_NESTING} deep, at {prefix!r}")
     flat: dict[str, Any] = {}
     for key, member in (_members(value) or {}).items():
         name = f"{prefix}{key}"
         is_plain = isinstance(member, int | float | str) or _members(member) is None
-        for leaf, held in (
-            {name: member} if is_plain else _flat(member, f"{name}.", depth + 1)
+        for leaf, leaf_value in (
+            {name: member} if is_plain else _flatten(member, f"{name}.", depth + 1)
         ).items():
             if leaf in flat:
                 raise UsageError(f"two columns are named {leaf!r}")
-            flat[leaf] = held
+            flat[leaf] = leaf_value
     return flat
 
 
 class _Column:
-    """One value of a dict of columns."""
+    """One column of a source that is a dict of columns."""
 
     def __init__(self, name: str, values: Any, is_dropped: bool, nulls: Any) -> None:
         try:
@@ -142,7 +144,7 @@ class _Column:
         return 8 * float(np.prod(getattr(values, "shape", (0, 1024))[1:]))
 
     def piece(self, start: int, end: int) -> Piece:
-        """These rows."""
+        """Converts the rows from `start` to `end`."""
         if self._is_dropped or str(getattr(self._values, "dtype", "")) == "Null":
             return Piece("null", rest=end - start)
         values = _slice(self._values, start, end)
@@ -152,7 +154,7 @@ class _Column:
         elif hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
             return Piece("arrow", rest=_one_chunk(values))
         try:
-            piece = of_arrays(values)
+            piece = piece_from_arrays(values)
         except ValueError as problem:
             raise UsageError(f"{self._name!r}: {problem}; leave it out with drop=") from None
         if piece is None:
@@ -181,7 +183,7 @@ def _one_chunk(values: Any) -> Any:
     return pyarrow.chunked_array([pyarrow.chunked_array(values).combine_chunks()])
 
 
-def _count(columns: dict[str, _Column]) -> int:
+def _row_count(columns: dict[str, _Column]) -> int:
     if not columns:
         raise UsageError("the dict has no column")
     (first, count), *others = ((name, column.rows) for name, column in columns.items())
@@ -200,18 +202,18 @@ def _write_columns(writer: _native.Writer, columns: dict[str, _Column], count: i
 
 def _write_rows(writer: _native.Writer, rows: Iterator[Any], dropped: list[str]) -> None:
     columns: dict[str, Cells] = {}
-    held = 0
+    buffered_bytes = 0
 
     def flush() -> int:
-        if held:
+        if buffered_bytes:
             writer.write([(name, cells.take()) for name, cells in columns.items()])
         return 0
 
     for number, row in enumerate(rows):
         if type(row) is not dict and hasattr(row, "__arrow_c_stream__"):
-            held = flush()
+            buffered_bytes = flush()
             if _has_polars_nulls(row):
-                _writing(row, dropped)(writer)
+                _prepare_write(row, dropped)(writer)
             else:
                 writer.write_stream(row)
             continue
@@ -219,24 +221,24 @@ def _write_rows(writer: _native.Writer, rows: Iterator[Any], dropped: list[str])
             raise UsageError(
                 f"a source is {_SOURCES}, and its row {number} is {type(row).__name__}"
             )
-        flat = _flat(row)
+        flat = _flatten(row)
         columns = columns or {name: Cells() for name in flat}
         if not columns:
             raise UsageError("the first row has no column")
         for name, cells in columns.items():
-            held += cells.add(None if name in dropped else flat.get(name))
+            buffered_bytes += cells.add(None if name in dropped else flat.get(name))
         if flat.keys() != columns.keys():
-            _compare(flat, columns, dropped)
-        if held >= _PIECE_BYTES:
-            held = flush()
+            _check_keys(flat, columns, dropped)
+        if buffered_bytes >= _PIECE_BYTES:
+            buffered_bytes = flush()
     flush()
 
 
-def _compare(row: dict[str, Any], columns: dict[str, Cells], dropped: list[str]) -> None:
+def _check_keys(row: dict[str, Any], columns: dict[str, Cells], dropped: list[str]) -> None:
     """Rejects a row whose keys are not the first row's. `None` may stand for a whole dict."""
-    absent = tuple(f"{name}." for name, value in row.items() if value is None)
+    null_prefixes = tuple(f"{name}." for name, value in row.items() if value is None)
     for name, cells in columns.items():
-        if name not in row and name not in dropped and not name.startswith(absent):
+        if name not in row and name not in dropped and not name.startswith(null_prefixes):
             cells.reject("the row lacks it; give None for a null")
     for name in row:
         is_parent = row[name] is None and any(it.startswith(f"{name}.") for it in columns)

@@ -15,7 +15,7 @@ from ray.data.extensions import ArrowTensorArray
 
 from ._batch import Batch
 from ._dataset import Dataset
-from ._dtypes import Array, widened
+from ._dtypes import Array, widen_bf16
 from ._values import Ragged, Sparse
 
 #: Ray Data joins blocks up to its own target size.
@@ -24,41 +24,47 @@ _BLOCK_BYTES = 16 << 20
 _SAMPLE_ROWS = 64
 
 
-def _items(values: Array) -> Any:
+def _fixed_size_lists(values: Array) -> Any:
     """Nested lists of a fixed size, one level for each axis after the first."""
-    items = pa.array(widened(values).ravel())
+    items = pa.array(widen_bf16(values).ravel())
     for size in reversed(values.shape[1:]):
         items = pa.FixedSizeListArray.from_arrays(items, size)
     return items
 
 
-def _array(values: Any, kind: str, nulls: Array | None) -> Any:
+def _arrow_array(values: Any, kind: str, nulls: Array | None) -> Any:
     mask = None if nulls is None else pa.array(nulls)
     if isinstance(values, Ragged):
-        return pa.LargeListArray.from_arrays(values.offsets, _items(values.values), mask=mask)
+        return pa.LargeListArray.from_arrays(
+            values.offsets, _fixed_size_lists(values.values), mask=mask
+        )
     if isinstance(values, Sparse):
-        fields = [pa.array(values.indices), _items(values.data)]
+        fields = [pa.array(values.indices), _fixed_size_lists(values.data)]
         entries = pa.StructArray.from_arrays(fields, ["index", "value"])
         return pa.LargeListArray.from_arrays(values.indptr.astype(np.int64), entries, mask=mask)
     if kind != "tensor":
         return pa.array(values, pa.large_string() if kind == "text" else pa.large_binary())
     if nulls is not None:
         # Ray's tensor type cannot hold a null row.
-        return _items(values).take(pa.array(np.arange(len(values)), mask=nulls))
-    return _items(values) if values.ndim == 1 else ArrowTensorArray.from_numpy(widened(values))
-
-
-def _table(dataset: Dataset, batch: Batch) -> Any:
-    columns = dataset.columns.items()
-    return pa.table(
-        {name: _array(batch[name], it.kind, batch.nulls.get(name)) for name, it in columns}
+        return _fixed_size_lists(values).take(pa.array(np.arange(len(values)), mask=nulls))
+    return (
+        _fixed_size_lists(values)
+        if values.ndim == 1
+        else ArrowTensorArray.from_numpy(widen_bf16(values))
     )
 
 
-def _blocks(stored: Any, start: int, end: int) -> Iterator[Any]:
-    rows: Dataset = ray.get(stored).subset(range(start, end))
+def _arrow_table(dataset: Dataset, batch: Batch) -> Any:
+    columns = dataset.columns.items()
+    return pa.table(
+        {name: _arrow_array(batch[name], it.kind, batch.nulls.get(name)) for name, it in columns}
+    )
+
+
+def _blocks(dataset_ref: Any, start: int, end: int) -> Iterator[Any]:
+    rows: Dataset = ray.get(dataset_ref).subset(range(start, end))
     for first, last in rows._native.segments(_BLOCK_BYTES):
-        yield _table(rows, rows[first:last])
+        yield _arrow_table(rows, rows[first:last])
 
 
 class RowmapDatasource(ray.data.Datasource):  # type: ignore[misc]
@@ -66,11 +72,11 @@ class RowmapDatasource(ray.data.Datasource):  # type: ignore[misc]
 
     def __init__(self, dataset: Dataset) -> None:
         super().__init__()
-        sample = _table(dataset, dataset.sample(_SAMPLE_ROWS)) if len(dataset) else None
+        sample = _arrow_table(dataset, dataset.sample(_SAMPLE_ROWS)) if len(dataset) else None
         self._rows = len(dataset)
         self._row_bytes: float = sample.nbytes / len(sample) if sample else 0
         # A pickled dataset holds its whole index, so the tasks share one copy.
-        self._stored = ray.put(dataset)
+        self._dataset_ref = ray.put(dataset)
 
     def estimate_inmemory_data_size(self) -> int:
         return round(self._rows * self._row_bytes)
@@ -79,10 +85,14 @@ class RowmapDatasource(ray.data.Datasource):  # type: ignore[misc]
         self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
     ) -> list[Any]:
         count = min(parallelism, self._rows)
-        cuts = [self._rows * task // max(count, 1) for task in range(count + 1)]
+        bounds = [self._rows * task // max(count, 1) for task in range(count + 1)]
         tasks = []
-        for start, end in pairwise(cuts):
+        for start, end in pairwise(bounds):
             rows, size = end - start, round((end - start) * self._row_bytes)
-            about = BlockMetadata(num_rows=rows, size_bytes=size, input_files=None, exec_stats=None)
-            tasks.append(ray.data.ReadTask(partial(_blocks, self._stored, start, end), about))
+            metadata = BlockMetadata(
+                num_rows=rows, size_bytes=size, input_files=None, exec_stats=None
+            )
+            tasks.append(
+                ray.data.ReadTask(partial(_blocks, self._dataset_ref, start, end), metadata)
+            )
         return tasks

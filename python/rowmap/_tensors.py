@@ -1,4 +1,4 @@
-"""A batch's values as torch tensors over the same memory, and their way to a device."""
+"""A batch's values as torch tensors over the same memory, and their copy to a device."""
 
 from __future__ import annotations
 
@@ -111,8 +111,8 @@ def tensors(batch: Batch, convert: Callable[[Array], torch.Tensor] = tensor) -> 
     return batch
 
 
-class _Copy:
-    """One batch on its way to a device. With a CUDA stream, the copy runs beside other work."""
+class _DeviceCopy:
+    """The copy of one batch to a device. With a CUDA stream, it is asynchronous."""
 
     def __init__(self, batch: Batch, device: torch.device, stream: Any) -> None:
         self._device = device
@@ -126,7 +126,7 @@ class _Copy:
             self._done = stream.record_event()
 
     def _begin(self, array: Array) -> torch.Tensor:
-        # Torch's pinned allocator notes the copy, and reuses the buffer only after it has ended.
+        # Torch's pinned allocator records the copy, and reuses the buffer only after it has ended.
         self._copies.append(tensor(array).pin_memory().to(self._device, non_blocking=True))
         return self._copies[-1]
 
@@ -145,18 +145,18 @@ def on_device(batches: _native._Batches, device: torch.device) -> Iterator[Batch
     """The batches on a device. Each one's copy begins before the one before it is delivered."""
     stream = torch.cuda.Stream(device) if device.type == "cuda" else None
 
-    def begin() -> _Copy | None:
+    def begin() -> _DeviceCopy | None:
         batch = batches.fetch()
-        return None if batch is None else _Copy(batch, device, stream)
+        return None if batch is None else _DeviceCopy(batch, device, stream)
 
-    coming = begin()
-    while coming is not None:
-        batch = coming.finish()
+    pending = begin()
+    while pending is not None:
+        batch = pending.finish()
         batches.deliver()
         try:
-            coming = begin()
+            pending = begin()
         except Exception:
-            # The fault belongs to the next step, and the state already counts this one.
+            # The error is the next batch's. The loader's state already counts this one.
             yield batch
             raise
         yield batch

@@ -15,8 +15,8 @@ import ray
 from . import _dataset, _native
 from ._dataset import Dataset
 from ._errors import Error, MismatchError, UsageError, warn
-from ._ingest import paths
-from ._options import IngestOptions, Path, spelt
+from ._ingest import source_paths
+from ._options import IngestOptions, Path, native_options
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -45,9 +45,9 @@ def ingest(
         remote_args: Options for each task, such as `max_retries`, `memory` or `resources`.
         options: Those of `rowmap.ingest`.
     """
-    if (files := paths(source)) is None:
+    if (files := source_paths(source)) is None:
         raise UsageError("Ray's workers read from files; give rows in memory to rowmap.ingest")
-    with contextlib.closing(_native.Ingest(files, cache, spelt(options))) as plan:
+    with contextlib.closing(_native.Ingest(files, cache, native_options(options))) as plan:
         if parts := plan.parts():
             _run_all(parts, {"name": "rowmap.ingest", **(remote_args or {})})
             if unseen := len(plan.parts()):
@@ -77,8 +77,8 @@ def _run_all(parts: list[str], remote_args: dict[str, Any]) -> None:
         while pending:
             finish_oldest()
     finally:
-        for unwanted in pending:
-            ray.cancel(unwanted)
+        for unfinished in pending:
+            ray.cancel(unfinished)
 
 
 def _run(part: str, version: str) -> Error | None:

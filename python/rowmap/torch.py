@@ -60,7 +60,7 @@ class Loader(_dataset.Loader):
             name: value for name, value in options.items() if value is not None or name == "epochs"
         }
         if given.get("world_size") != 1:
-            given = _place(group, "world_size" in given) | given
+            given = _rank_options(group, "world_size" in given) | given
         if "threads" not in given:
             given["threads"] = max(1, _native.cores() // _ranks_on_these_cores())
         super().__init__(dataset, batch_size, **given)
@@ -86,20 +86,20 @@ def _is_distributed() -> bool:
     return bool(distributed.is_available() and distributed.is_initialized())
 
 
-def _place(group: Any, is_given: bool) -> dict[str, int]:
+def _rank_options(group: Any, has_world_size: bool) -> dict[str, int]:
     """This process's rank and world size, if it has any."""
     if _is_distributed():
         if (rank := distributed.get_rank(group)) < 0:
             raise UsageError("this process is not a member of the group")
         return {"rank": rank, "world_size": distributed.get_world_size(group)}
-    if not is_given and os.environ.get("WORLD_SIZE", "1") != "1":
+    if not has_world_size and os.environ.get("WORLD_SIZE", "1") != "1":
         problem = "WORLD_SIZE is set but torch.distributed is not, so this rank will get every row"
         warn([f"{problem}; call init_process_group first, or give world_size=1"])
     return {}
 
 
 def _ranks_on_these_cores() -> int:
-    """It asks no other rank, since a loader may be made on only one."""
+    """How many ranks share these cores. It calls no collective, as one rank may call it alone."""
     for launcher in ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"):
         if launcher in os.environ:
             return int(os.environ[launcher])

@@ -75,7 +75,7 @@ class Transform:
         return f"{type(self).__name__}({shown})"
 
 
-class _Plain(Transform):
+class _NoArguments(Transform):
     def __init__(self) -> None:
         super().__init__()
 
@@ -84,11 +84,11 @@ def _numbers(values: ArrayLike) -> list[float]:
     return list(map(float, np.ravel(values)))
 
 
-class ZeroToOne(_Plain):
+class ZeroToOne(_NoArguments):
     """`x / 255`."""
 
 
-class NegOneToOne(_Plain):
+class NegOneToOne(_NoArguments):
     """`x / 127.5 - 1`, which takes 0 to -1 and 255 to 1."""
 
 
@@ -124,7 +124,7 @@ class FillNaN(Transform):
         super().__init__(float(value))
 
 
-class Flatten(_Plain):
+class Flatten(_NoArguments):
     """Gives each row one axis."""
 
 
@@ -135,7 +135,7 @@ class OneHot(Transform):
         super().__init__(num_classes)
 
 
-class ToDense(_Plain):
+class ToDense(_NoArguments):
     """Turns sparse rows into a tensor."""
 
 
@@ -149,21 +149,21 @@ class Clamp(Transform):
         super().__init__({"min": float(min), "max": float(max)})
 
 
-class ChannelsFirst(_Plain):
+class ChannelsFirst(_NoArguments):
     """Gives images as channels × height × width."""
 
 
-class ChannelsLast(_Plain):
+class ChannelsLast(_NoArguments):
     """Gives images as height × width × channels."""
 
 
-class _OnImages(Transform):
+class _ImageTransform(Transform):
     def __init__(self, **arguments: Any) -> None:
-        super().__init__({name: _spelt(name, value) for name, value in arguments.items()})
+        super().__init__({name: _native_argument(name, value) for name, value in arguments.items()})
 
 
-def _spelt(name: str, value: Any) -> Any:
-    """An argument as the library reads it, from any of torchvision's ways to write it."""
+def _native_argument(name: str, value: Any) -> Any:
+    """Converts an argument from any form that torchvision accepts to the native module's."""
     if name in ("interpolation", "mode", "padding_mode"):
         return str(getattr(value, "name", value)).lower().replace("_", "-")
     if name == "size" and np.shape(value) == (1,):
@@ -171,11 +171,11 @@ def _spelt(name: str, value: Any) -> Any:
     return np.asarray(value).tolist()
 
 
-def _listed(values: Any) -> list[Any]:
+def _flat_list(values: Any) -> list[Any]:
     return [0] if values is None else list(np.ravel(values))
 
 
-class Decode(_OnImages):
+class Decode(_ImageTransform):
     """Decodes image files to height × width × channels.
 
     Any other transform of a column of image files implies `Decode()`. On an image tensor it sets
@@ -190,7 +190,7 @@ class Decode(_OnImages):
         super().__init__(mode=mode, apply_exif_orientation=apply_exif_orientation)
 
 
-class Resize(_OnImages):
+class Resize(_ImageTransform):
     """Resizes to `(height, width)`, or to a shorter side with the aspect ratio kept.
 
     Args:
@@ -212,14 +212,14 @@ class Resize(_OnImages):
         )
 
 
-class CenterCrop(_OnImages):
+class CenterCrop(_ImageTransform):
     """Keeps the middle. An image that is too small is padded with zeros."""
 
     def __init__(self, size: Ints) -> None:
         super().__init__(size=size)
 
 
-class Pad(_OnImages):
+class Pad(_ImageTransform):
     """Adds a border.
 
     Args:
@@ -229,10 +229,12 @@ class Pad(_OnImages):
     """
 
     def __init__(self, padding: Ints, fill: Ints = 0, padding_mode: Name = "constant") -> None:
-        super().__init__(padding=_listed(padding), fill=_listed(fill), padding_mode=padding_mode)
+        super().__init__(
+            padding=_flat_list(padding), fill=_flat_list(fill), padding_mode=padding_mode
+        )
 
 
-class RandomCrop(_OnImages):
+class RandomCrop(_ImageTransform):
     """Pads as `Pad` does, and then crops anywhere.
 
     An image that is still too small is a bad row, unless `pad_if_needed` pads it further.
@@ -248,14 +250,14 @@ class RandomCrop(_OnImages):
     ) -> None:
         super().__init__(
             size=size,
-            padding=_listed(padding),
+            padding=_flat_list(padding),
             pad_if_needed=pad_if_needed,
-            fill=_listed(fill),
+            fill=_flat_list(fill),
             padding_mode=padding_mode,
         )
 
 
-class _CropByArea(_OnImages):
+class _CropByArea(_ImageTransform):
     def __init__(
         self,
         size: Ints,
@@ -273,21 +275,21 @@ class RandomResizedCrop(_CropByArea):
     """Crops a share `scale` of the area, with width ÷ height in `ratio`, and resizes it."""
 
 
-class RandomHorizontalFlip(_OnImages):
+class RandomHorizontalFlip(_ImageTransform):
     """Swaps left and right, with the chance `p`."""
 
     def __init__(self, p: float = 0.5) -> None:
         super().__init__(p=p)
 
 
-class RandomVerticalFlip(_OnImages):
+class RandomVerticalFlip(_ImageTransform):
     """Swaps top and bottom, with the chance `p`."""
 
     def __init__(self, p: float = 0.5) -> None:
         super().__init__(p=p)
 
 
-class RandomAffine(_OnImages):
+class RandomAffine(_ImageTransform):
     """Rotates, shifts, zooms and shears about the centre. The size stays.
 
     Args:
@@ -311,13 +313,13 @@ class RandomAffine(_OnImages):
             degrees=degrees,
             translate=(0, 0) if translate is None else translate,
             scale=(1, 1) if scale is None else scale,
-            shear=_listed(shear),
+            shear=_flat_list(shear),
             interpolation=interpolation,
-            fill=_listed(fill),
+            fill=_flat_list(fill),
         )
 
 
-class ColorJitter(_OnImages):
+class ColorJitter(_ImageTransform):
     """Changes brightness, contrast, saturation and hue in a random order.
 
     Each is `(least, most)` or the most change either way: a factor around 1, or for `hue` turns
@@ -335,7 +337,7 @@ class ColorJitter(_OnImages):
         super().__init__(**{name: value for name, value in given.items() if value is not None})
 
 
-class FitCrop(_OnImages):
+class FitCrop(_ImageTransform):
     """MXNet's plain crop, central or anywhere, which first enlarges an image that is too small."""
 
     def __init__(
@@ -354,7 +356,7 @@ class RandomAreaCrop(_CropByArea):
     """MXNet's random resized crop, whose ratio is uniform and inverted half of the time."""
 
 
-class RandomSquareCrop(_OnImages):
+class RandomSquareCrop(_ImageTransform):
     """Crops a square with a side in the range `side`, anywhere or central, and resizes it."""
 
     def __init__(
@@ -374,7 +376,7 @@ class RandomSquareCrop(_OnImages):
         )
 
 
-class RandomWarp(_OnImages):
+class RandomWarp(_ImageTransform):
     """MXNet's affine step: rotates, shears, stretches and zooms. The size follows the zoom.
 
     Args:
@@ -399,32 +401,32 @@ class RandomWarp(_OnImages):
         fill: Ints = 0,
     ) -> None:
         super().__init__(
-            angles=_listed(angles),
+            angles=_flat_list(angles),
             shear=shear,
             scale=scale,
             ratio=ratio,
             min_size=min_size,
             max_size=max_size,
             interpolation=interpolation,
-            fill=_listed(fill),
+            fill=_flat_list(fill),
         )
 
 
-class HlsJitter(_OnImages):
+class HlsJitter(_ImageTransform):
     """Adds up to these amounts either way to hue (0–180), lightness and saturation (0–255)."""
 
     def __init__(self, hue: float = 0, lightness: float = 0, saturation: float = 0) -> None:
         super().__init__(hue=hue, lightness=lightness, saturation=saturation)
 
 
-class PcaNoise(_OnImages):
+class PcaNoise(_ImageTransform):
     """AlexNet's lighting noise: adds one colour, drawn along ImageNet's principal components."""
 
     def __init__(self, std: float) -> None:
         super().__init__(std=std)
 
 
-class RandomGain(_OnImages):
+class RandomGain(_ImageTransform):
     """`x * (1 ± contrast) ± illumination` on floats, drawn once for each image and not clamped."""
 
     def __init__(self, contrast: float = 0, illumination: float = 0) -> None:

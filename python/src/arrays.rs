@@ -32,7 +32,7 @@ fn dtypes(py: Python<'_>) -> PyResult<&'static [(DType, Py<PyArrayDescr>)]> {
 }
 
 /// An array over a tensor's bytes. A writable one first copies any that the tensor does not own.
-pub(crate) fn lend<'py>(
+pub(crate) fn to_numpy<'py>(
     py: Python<'py>,
     mut tensor: Tensor<'static>,
     writable: bool,
@@ -75,7 +75,7 @@ pub(crate) fn lend<'py>(
 }
 
 /// A tensor over the bytes of an array that `rowmap._dtypes.as_array` returned.
-pub(crate) fn borrow<'a>(array: &'a Bound<'_, PyUntypedArray>) -> Result<Tensor<'a>> {
+pub(crate) fn from_numpy<'a>(array: &'a Bound<'_, PyUntypedArray>) -> Result<Tensor<'a>> {
     let (py, descr) = (array.py(), array.dtype());
     let found = dtypes(py)?.iter().find(|(_, known)| descr.is_equiv_to(known.bind(py)));
     let Some(&(dtype, _)) = found.filter(|_| array.is_c_contiguous()) else {

@@ -7,7 +7,7 @@ use pyo3::types::{PyDict, PyList, PyType};
 use pyo3::{IntoPyObjectExt, intern};
 use rowmap::{Batch, DType, Ragged, Sparse, Tensor, Value};
 
-use crate::arrays::{borrow, lend};
+use crate::arrays::{from_numpy, to_numpy};
 use crate::error::{Result, bad_option};
 
 static BATCH: PyOnceLock<Py<PyType>> = PyOnceLock::new();
@@ -34,7 +34,7 @@ pub(crate) fn value<'py>(
     nulls: Option<&[bool]>,
     writable: bool,
 ) -> Result<Bound<'py, PyAny>> {
-    let array = |tensor| lend(py, tensor, writable);
+    let array = |tensor| to_numpy(py, tensor, writable);
     let offsets = |offsets: &[i64], dtype| Result::Ok(array(Tensor::from(offsets).cast(dtype)?)?);
     Ok(match value {
         Value::Tensor(tensor) => array(tensor)?,
@@ -44,8 +44,8 @@ pub(crate) fn value<'py>(
         }
         Value::Sparse(sparse) => {
             // SciPy and torch copy the indices unless `indptr` has their type.
-            let narrow = i32::try_from(sparse.data.len()).is_ok();
-            let indptr = offsets(&sparse.indptr, if narrow { DType::I32 } else { DType::I64 })?;
+            let fits_i32 = i32::try_from(sparse.data.len()).is_ok();
+            let indptr = offsets(&sparse.indptr, if fits_i32 { DType::I32 } else { DType::I64 })?;
             let shape = (sparse.len(), sparse.width);
             SPARSE.import(py, MODULE, "Sparse")?.call1((
                 array(sparse.data)?,
@@ -61,19 +61,19 @@ pub(crate) fn value<'py>(
 }
 
 pub(crate) fn batch(py: Python<'_>, batch: Batch, writable: bool) -> Result<Bound<'_, PyAny>> {
-    let (all, masks) = (BATCH.import(py, "rowmap._batch", "Batch")?.call0()?, PyDict::new(py));
+    let (dict, masks) = (BATCH.import(py, "rowmap._batch", "Batch")?.call0()?, PyDict::new(py));
     let indices = Vec::from_iter(batch.indices().iter().map(|&row| row as i64));
-    all.setattr(intern!(py, "indices"), PyArray1::from_vec(py, indices))?;
-    all.setattr(intern!(py, "pad"), batch.pad())?;
+    dict.setattr(intern!(py, "indices"), PyArray1::from_vec(py, indices))?;
+    dict.setattr(intern!(py, "pad"), batch.pad())?;
     let names = batch.columns().iter().map(|column| (&column.name).into_bound_py_any(py));
     for (name, (rows, nulls)) in
         names.collect::<PyResult<Vec<_>>>()?.into_iter().zip(batch.into_values())
     {
-        all.set_item(&name, value(py, rows, nulls.as_deref(), writable)?)?;
+        dict.set_item(&name, value(py, rows, nulls.as_deref(), writable)?)?;
         nulls.map_or(Ok(()), |nulls| masks.set_item(name, PyArray1::from_vec(py, nulls)))?;
     }
-    all.setattr(intern!(py, "nulls"), masks)?;
-    Ok(all)
+    dict.setattr(intern!(py, "nulls"), masks)?;
+    Ok(dict)
 }
 
 #[pyfunction]
@@ -83,8 +83,8 @@ fn padded<'py>(
     fill: f64,
     length: Option<usize>,
 ) -> Result<Bound<'py, PyAny>> {
-    let ragged = Ragged::new(borrow(values)?, offsets.as_array().to_vec())?;
-    Ok(lend(values.py(), ragged.padded(fill, length)?, true)?)
+    let ragged = Ragged::new(from_numpy(values)?, offsets.as_array().to_vec())?;
+    Ok(to_numpy(values.py(), ragged.padded(fill, length)?, true)?)
 }
 
 #[pyfunction]
@@ -95,12 +95,12 @@ fn dense<'py>(
     width: usize,
 ) -> Result<Bound<'py, PyAny>> {
     let sparse = Sparse::new(
-        borrow(data)?,
-        borrow(indices)?.as_slice()?,
+        from_numpy(data)?,
+        from_numpy(indices)?.as_slice()?,
         indptr.as_array().to_vec(),
         width,
     )?;
-    Ok(lend(data.py(), sparse.to_dense()?, true)?)
+    Ok(to_numpy(data.py(), sparse.to_dense()?, true)?)
 }
 
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -1,4 +1,4 @@
-//! What most calls share: keyword options in, plain data out, and Ctrl-C meanwhile.
+//! What most calls share: reading keyword options, converting results, and handling Ctrl-C.
 
 use std::fmt::Display;
 
@@ -14,7 +14,7 @@ use crate::error::{Result, bad_option};
 /// Fills a struct of options from keywords. An error names the keyword.
 pub(crate) fn options<T: DeserializeOwned>(keywords: &Bound<'_, PyDict>) -> PyResult<T> {
     depythonize(keywords).map_err(|problem| {
-        let alone = |(name, value): (Bound<'_, PyAny>, Bound<'_, PyAny>)| {
+        let error_of_keyword = |(name, value): (Bound<'_, PyAny>, Bound<'_, PyAny>)| {
             let problem =
                 depythonize::<T>([(&name, value)].into_py_dict(keywords.py()).ok()?.as_any())
                     .err()?;
@@ -22,13 +22,16 @@ pub(crate) fn options<T: DeserializeOwned>(keywords: &Bound<'_, PyDict>) -> PyRe
         };
         bad_option(
             keywords.py(),
-            keywords.iter().find_map(alone).unwrap_or_else(|| problem.to_string()),
+            keywords.iter().find_map(error_of_keyword).unwrap_or_else(|| problem.to_string()),
         )
     })
 }
 
 /// A report as dicts and lists, with the keys that `--json` prints.
-pub(crate) fn plain<'py>(py: Python<'py>, report: &impl Serialize) -> Result<Bound<'py, PyAny>> {
+pub(crate) fn to_python<'py>(
+    py: Python<'py>,
+    report: &impl Serialize,
+) -> Result<Bound<'py, PyAny>> {
     Ok(pythonize(py, report).map_err(PyErr::from)?)
 }
 
@@ -39,11 +42,11 @@ pub(crate) fn report<'py>(
     py: Python<'py>,
     report: &(impl Display + Serialize),
 ) -> Result<Report<'py>> {
-    Ok((plain(py, report)?, report.to_string()))
+    Ok((to_python(py, report)?, report.to_string()))
 }
 
 /// Runs a long job with the GIL released and a progress bar. Ctrl-C cancels it through `progress`.
-pub(crate) fn watched<T: Send>(
+pub(crate) fn run_with_progress<T: Send>(
     py: Python<'_>,
     progress: &Progress,
     job: impl FnOnce() -> rowmap::Result<T> + Send,

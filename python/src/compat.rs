@@ -6,9 +6,9 @@ use pyo3::types::PyDict;
 use rowmap::compat::{self, CSVIter, ImageRecordIter, LibSVMIter, MNISTIter, Prediction};
 use rowmap::metric::Metric;
 
-use crate::arrays::borrow;
+use crate::arrays::from_numpy;
 use crate::batch::value;
-use crate::call::{options, plain, watched};
+use crate::call::{options, run_with_progress, to_python};
 use crate::error::{Result, bad_option};
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -25,7 +25,7 @@ impl DataIter {
                 match kind {
                     $(stringify!($kind) => {
                         let given: $kind = options(keywords)?;
-                        watched(py, &given.progress, || given.open()).map(Self)
+                        run_with_progress(py, &given.progress, || given.open()).map(Self)
                     })*
                     _ => Err(bad_option(py, format!("no iterator is named {kind}")).into()),
                 }
@@ -59,7 +59,7 @@ impl DataIter {
     }
 
     fn provides<'py>(&self, py: Python<'py>) -> Result<Object<'py>> {
-        plain(py, &[self.0.provide_data(), self.0.provide_label()].concat())
+        to_python(py, &[self.0.provide_data(), self.0.provide_label()].concat())
     }
 
     fn warnings(&self) -> &[String] {
@@ -99,7 +99,7 @@ impl Preset {
     }
 
     fn saved<'py>(&self, py: Python<'py>) -> Result<Object<'py>> {
-        plain(py, &self.0)
+        to_python(py, &self.0)
     }
 
     fn with_name(&self, name: &str) -> Self {
@@ -112,7 +112,7 @@ impl Preset {
         labels: Option<&Bound<'_, PyUntypedArray>>,
     ) -> Result<Self> {
         let (mut sum, rows, labels) =
-            (self.0.clone(), borrow(predictions)?, labels.map(borrow).transpose()?);
+            (self.0.clone(), from_numpy(predictions)?, labels.map(from_numpy).transpose()?);
         predictions.py().detach(|| sum.add(&rows, labels.as_ref()))?;
         Ok(Self(sum))
     }

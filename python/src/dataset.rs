@@ -8,7 +8,7 @@ use pyo3::types::PyDict;
 use rowmap::{BenchOptions, OpenOptions, Snapshot};
 
 use crate::batch::batch;
-use crate::call::{Report, options, plain, report, watched};
+use crate::call::{Report, options, report, run_with_progress, to_python};
 use crate::error::Result;
 
 #[pyclass(frozen, module = "rowmap._native")]
@@ -25,7 +25,7 @@ impl Dataset {
             .collect::<rowmap::Result<_>>()?)
     }
 
-    fn all(datasets: &[Bound<'_, Self>]) -> Vec<rowmap::Dataset> {
+    fn inner_datasets(datasets: &[Bound<'_, Self>]) -> Vec<rowmap::Dataset> {
         datasets.iter().map(|dataset| dataset.get().0.clone()).collect()
     }
 }
@@ -45,12 +45,12 @@ impl Dataset {
 
     #[staticmethod]
     fn concat(datasets: Vec<Bound<'_, Self>>) -> Result<Self> {
-        Ok(Self(rowmap::concat(&Self::all(&datasets))?))
+        Ok(Self(rowmap::concat(&Self::inner_datasets(&datasets))?))
     }
 
     #[staticmethod]
     fn zip(datasets: Vec<Bound<'_, Self>>) -> Result<Self> {
-        Ok(Self(rowmap::zip(&Self::all(&datasets))?))
+        Ok(Self(rowmap::zip(&Self::inner_datasets(&datasets))?))
     }
 
     #[staticmethod]
@@ -59,7 +59,7 @@ impl Dataset {
         proportions: Vec<f64>,
         rows: Option<u64>,
     ) -> Result<Self> {
-        Ok(Self(rowmap::mix(&Self::all(&datasets), &proportions, rows)?))
+        Ok(Self(rowmap::mix(&Self::inner_datasets(&datasets), &proportions, rows)?))
     }
 
     fn __len__(&self) -> usize {
@@ -75,7 +75,7 @@ impl Dataset {
     }
 
     fn snapshot<'py>(&self, py: Python<'py>) -> Result<Object<'py>> {
-        plain(py, &self.0.snapshot())
+        to_python(py, &self.0.snapshot())
     }
 
     fn names(&self) -> Vec<&str> {
@@ -83,7 +83,7 @@ impl Dataset {
     }
 
     fn column<'py>(&self, py: Python<'py>, name: &str) -> Result<Object<'py>> {
-        plain(py, self.0.column(name)?)
+        to_python(py, self.0.column(name)?)
     }
 
     fn classes(&self) -> &[String] {
@@ -152,7 +152,7 @@ impl Dataset {
 
     fn bench<'py>(&self, py: Python<'py>, keywords: &Bound<'py, PyDict>) -> Result<Report<'py>> {
         let options: BenchOptions = options(keywords)?;
-        report(py, &watched(py, &options.progress, || self.0.bench(&options))?)
+        report(py, &run_with_progress(py, &options.progress, || self.0.bench(&options))?)
     }
 }
 

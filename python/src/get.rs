@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 use rowmap::GetOptions;
 
-use crate::call::watched;
+use crate::call::run_with_progress;
 use crate::dataset::Dataset;
 use crate::error::Result;
 
@@ -18,7 +18,7 @@ fn get(
 ) -> Result<(Dataset, Dataset)> {
     let mut options = GetOptions::default();
     options.mirror = mirror;
-    let splits = watched(py, &options.progress, || rowmap::get(name, folder, &options))?;
+    let splits = run_with_progress(py, &options.progress, || rowmap::get(name, folder, &options))?;
     Ok((Dataset(splits.train), Dataset(splits.test)))
 }
 

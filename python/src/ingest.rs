@@ -6,11 +6,11 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use rowmap::{Error, IngestOptions, Part, Progress};
 
-use crate::call::{options, watched};
+use crate::call::{options, run_with_progress};
 use crate::dataset::Dataset;
 use crate::error::Result;
 
-/// Ingest's options, from keywords that `rowmap._options.spelt` has prepared.
+/// Ingest's options, from keywords that `rowmap._options.native_options` has prepared.
 pub(crate) fn ingest_options(keywords: &Bound<'_, PyDict>) -> PyResult<IngestOptions> {
     // Serde's strings cannot hold every path.
     let rest = keywords.copy()?;
@@ -29,7 +29,7 @@ impl Ingest {
     #[new]
     fn plan(sources: Vec<PathBuf>, cache: PathBuf, keywords: &Bound<'_, PyDict>) -> Result<Self> {
         let options = ingest_options(keywords)?;
-        let plan = watched(keywords.py(), &options.progress, || {
+        let plan = run_with_progress(keywords.py(), &options.progress, || {
             rowmap::Ingest::plan(sources, cache, &options)
         })?;
         Ok(Self(Some(plan), options.progress))
@@ -47,7 +47,7 @@ impl Ingest {
     /// Returns the dataset and the warnings.
     fn commit(&mut self, py: Python<'_>) -> Result<(Dataset, Vec<String>)> {
         let plan = self.0.take().ok_or_else(|| Error::usage("this ingest is over"))?;
-        let done = watched(py, &self.1, || plan.commit())?;
+        let done = run_with_progress(py, &self.1, || plan.commit())?;
         Ok((Dataset(done.dataset), done.warnings))
     }
 

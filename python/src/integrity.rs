@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use rowmap::{ChecksumOptions, GcOptions, RepairOptions, VerifyOptions};
 
-use crate::call::{Report, options, plain, report, watched};
+use crate::call::{Report, options, report, run_with_progress, to_python};
 use crate::dataset::Dataset;
 use crate::error::Result;
 
@@ -19,10 +19,10 @@ fn verify<'py>(
     let (py, options) = (cache.py(), options::<VerifyOptions>(keywords)?);
     let found = if let Ok(dataset) = cache.cast::<Dataset>() {
         let dataset = &dataset.get().0;
-        watched(py, &options.progress, || dataset.verify(&options))?
+        run_with_progress(py, &options.progress, || dataset.verify(&options))?
     } else {
         let cache: PathBuf = cache.extract()?;
-        watched(py, &options.progress, || rowmap::verify(cache, &options))?
+        run_with_progress(py, &options.progress, || rowmap::verify(cache, &options))?
     };
     let report = report(py, &found)?;
     Ok((report, found.into_result().err().map(|error| crate::error::Failure::from(error).into())))
@@ -31,19 +31,19 @@ fn verify<'py>(
 #[pyfunction]
 fn repair<'py>(cache: PathBuf, keywords: &Bound<'py, PyDict>) -> Result<Report<'py>> {
     let (py, options) = (keywords.py(), options::<RepairOptions>(keywords)?);
-    report(py, &watched(py, &options.progress, || rowmap::repair(cache, &options))?)
+    report(py, &run_with_progress(py, &options.progress, || rowmap::repair(cache, &options))?)
 }
 
 #[pyfunction]
 fn gc<'py>(cache: PathBuf, keywords: &Bound<'py, PyDict>) -> Result<Report<'py>> {
     let (py, options) = (keywords.py(), options::<GcOptions>(keywords)?);
-    report(py, &watched(py, &options.progress, || rowmap::gc(cache, &options))?)
+    report(py, &run_with_progress(py, &options.progress, || rowmap::gc(cache, &options))?)
 }
 
 #[pyfunction]
 fn checksum<'py>(dataset: &Dataset, keywords: &Bound<'py, PyDict>) -> Result<Bound<'py, PyAny>> {
     let (py, options) = (keywords.py(), options::<ChecksumOptions>(keywords)?);
-    plain(py, &watched(py, &options.progress, || dataset.0.checksum(&options))?)
+    to_python(py, &run_with_progress(py, &options.progress, || dataset.0.checksum(&options))?)
 }
 
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -6,7 +6,7 @@ use pyo3::types::PyDict;
 use rowmap::LoaderOptions;
 
 use crate::batch::batch;
-use crate::call::{options, plain};
+use crate::call::{options, to_python};
 use crate::dataset::Dataset;
 use crate::error::Result;
 
@@ -61,7 +61,7 @@ impl Loader {
     }
 
     fn state<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyAny>> {
-        plain(py, &self.0.state())
+        to_python(py, &self.0.state())
     }
 
     fn load_state(&self, state: &Bound<'_, PyDict>) -> Result<()> {

@@ -9,8 +9,8 @@ use rowmap::metric::{self, Average, ConfusionMatrix, Metric};
 use rowmap::{DType, Error, EvalInput, EvalOptions, Tensor};
 use serde::{Deserialize, Serialize};
 
-use crate::arrays::{borrow, lend};
-use crate::call::{options, plain, watched};
+use crate::arrays::{from_numpy, to_numpy};
+use crate::call::{options, run_with_progress, to_python};
 use crate::dataset::Dataset;
 use crate::error::{Result, bad_option};
 
@@ -101,7 +101,7 @@ impl MetricState {
 
     /// Its kind and its keywords, totals included, from which `new` makes a copy.
     fn recipe<'py>(&self, py: Python<'py>) -> Result<(&'static str, Object<'py>)> {
-        Ok((self.0.kind(), plain(py, &self.0)?.get_item(self.0.kind())?))
+        Ok((self.0.kind(), to_python(py, &self.0)?.get_item(self.0.kind())?))
     }
 
     fn count(&self) -> u64 {
@@ -131,8 +131,8 @@ impl MetricState {
         let average: Option<Average> = pythonize::depythonize(average)
             .map_err(|problem| bad_option(py, format!("average: {problem}")))?;
         match average {
-            Some(average) => plain(py, &self.confusion()?.average(average)),
-            None => plain(py, &self.confusion()?.per_class()),
+            Some(average) => to_python(py, &self.confusion()?.average(average)),
+            None => to_python(py, &self.confusion()?.per_class()),
         }
     }
 }
@@ -166,7 +166,7 @@ impl Metric for Group {
     }
 }
 
-/// The `add` of a metric written in Python, which keeps its own totals; and what it raised.
+/// The `add` method of a metric written in Python, and the first exception that it raised.
 #[derive(Clone)]
 struct Callback(Arc<(Py<PyAny>, OnceLock<PyErr>)>);
 
@@ -174,15 +174,15 @@ impl Metric for Callback {
     type Output = ();
 
     fn add(&mut self, rows: &Tensor<'_>, labels: Option<&Tensor<'_>>) -> rowmap::Result<()> {
-        // It may keep its arrays, and NumPy cannot compute in bf16.
+        // The arrays are copies since the metric may keep them, and NumPy cannot compute in bf16.
         let copy = |tensor: &Tensor<'_>| {
             tensor.cast(if tensor.dtype() == DType::BF16 { DType::F32 } else { tensor.dtype() })
         };
         let (rows, labels) = (copy(rows)?, labels.map(copy).transpose()?);
         let (add, raised) = &*self.0;
         let called = Python::attach(|py| {
-            let labels = labels.map(|labels| lend(py, labels, true)).transpose()?;
-            add.call1(py, (lend(py, rows, true)?, labels)).map(drop)
+            let labels = labels.map(|labels| to_numpy(py, labels, true)).transpose()?;
+            add.call1(py, (to_numpy(py, rows, true)?, labels)).map(drop)
         });
         called.map_err(|error| {
             raised.get_or_init(|| error);
@@ -214,7 +214,7 @@ enum Input<'py> {
 impl Input<'_> {
     fn read(&self) -> Result<EvalInput<'_>> {
         Ok(match self {
-            Self::Array(array) => EvalInput::Tensor(borrow(array)?),
+            Self::Array(array) => EvalInput::Tensor(from_numpy(array)?),
             Self::Column(dataset) => EvalInput::from(&dataset.get().0),
         })
     }
@@ -233,9 +233,9 @@ fn feed(
         (Tensor(rows), Some(Tensor(labels))) => {
             Ok(py.detach(|| metric.update(rows, labels, options.pad))?)
         }
-        (rows, labels) => {
-            watched(py, &options.progress, || rowmap::eval_with(metric, rows, labels, &options))
-        }
+        (rows, labels) => run_with_progress(py, &options.progress, || {
+            rowmap::eval_with(metric, rows, labels, &options)
+        }),
     }
 }
 
@@ -254,7 +254,7 @@ fn update_metrics(
     Ok(pairs.try_for_each(|(state, part)| state.borrow_mut().0.merge(part))?)
 }
 
-/// Calls `add` with the batch, or with each stretch of the columns in order.
+/// Calls `add` with the batch, or with each segment of the columns in order.
 #[pyfunction]
 fn feed_metric(
     py: Python<'_>,

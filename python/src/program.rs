@@ -14,8 +14,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict};
 use rowmap::{Error, Progress, Ragged, Rows, Sparse};
 
-use crate::arrays::borrow;
-use crate::call::watched;
+use crate::arrays::from_numpy;
+use crate::call::run_with_progress;
 use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::ingest::ingest_options;
@@ -33,7 +33,7 @@ struct Piece<'py> {
     bad: Vec<(usize, String)>,
 }
 
-fn unreadable(problem: ArrowError) -> Error {
+fn arrow_error(problem: ArrowError) -> Error {
     Error::usage(format!("the Arrow stream cannot be read: {problem}"))
 }
 
@@ -43,16 +43,16 @@ fn stream(source: &Bound<'_, PyAny>) -> PyResult<FFI_ArrowArrayStream> {
     let capsule = source.call_method0("__arrow_c_stream__")?.cast_into::<PyCapsule>()?;
     let pointer = capsule.pointer_checked(Some(c"arrow_array_stream"))?;
     // SAFETY: by Arrow's protocol a capsule of this name points to a stream. This moves it out and
-    // leaves a released one, which the capsule's destructor passes over.
+    // leaves a released one, which the capsule's destructor skips.
     Ok(unsafe { FFI_ArrowArrayStream::from_raw(pointer.as_ptr().cast()) })
 }
 
 impl Piece<'_> {
     fn rows(&self) -> Result<Rows<'_>> {
         let array = |array: ArrayRef| Rows::from(array);
-        let tensors = self.arrays.iter().map(borrow).collect::<Result<Vec<_>>>()?;
+        let tensors = self.arrays.iter().map(from_numpy).collect::<Result<Vec<_>>>()?;
         let mut rows = match (&self.kind[..], &tensors[..]) {
-            ("tensor", [_]) => borrow(&self.arrays[0])?.into(),
+            ("tensor", [_]) => from_numpy(&self.arrays[0])?.into(),
             ("ragged", [values, offsets]) => {
                 Ragged::new(values.into(), offsets.as_slice()?.into())?.into()
             }
@@ -61,25 +61,25 @@ impl Piece<'_> {
                 Sparse::new(data.into(), indices.as_slice()?, indptr, width)?.into()
             }
             ("time", [counts]) => {
-                let data_type = self.rest.extract::<&str>()?.parse().map_err(unreadable)?;
+                let data_type = self.rest.extract::<&str>()?.parse().map_err(arrow_error)?;
                 let counts = Int64Array::from(counts.as_slice::<i64>()?.to_vec());
                 let data =
                     arrow_array::Array::into_data(counts).into_builder().data_type(data_type);
-                array(make_array(data.build().map_err(unreadable)?))
+                array(make_array(data.build().map_err(arrow_error)?))
             }
             ("text", []) => {
-                let mut all = LargeStringBuilder::new();
+                let mut builder = LargeStringBuilder::new();
                 for text in self.rest.try_iter()? {
-                    all.append_value(text?.extract::<&str>()?);
+                    builder.append_value(text?.extract::<&str>()?);
                 }
-                array(Arc::new(all.finish()))
+                array(Arc::new(builder.finish()))
             }
             ("bytes", []) => {
-                let mut all = LargeBinaryBuilder::new();
+                let mut builder = LargeBinaryBuilder::new();
                 for bytes in self.rest.try_iter()? {
-                    all.append_value(bytes?.extract::<&[u8]>().map_err(PyErr::from)?);
+                    builder.append_value(bytes?.extract::<&[u8]>().map_err(PyErr::from)?);
                 }
-                array(Arc::new(all.finish()))
+                array(Arc::new(builder.finish()))
             }
             ("empty", []) => {
                 let mut lists = LargeListBuilder::new(NullBuilder::new());
@@ -88,15 +88,15 @@ impl Piece<'_> {
             }
             ("arrow", []) => {
                 let mut reader =
-                    ArrayStreamReader::try_new(stream(&self.rest)?).map_err(unreadable)?;
+                    ArrayStreamReader::try_new(stream(&self.rest)?).map_err(arrow_error)?;
                 let field = ArrayReader::field(&reader).clone();
                 let none = || Ok(arrow_array::new_empty_array(field.data_type()));
-                Rows::arrow(&field, reader.next().unwrap_or_else(none).map_err(unreadable)?)
+                Rows::arrow(&field, reader.next().unwrap_or_else(none).map_err(arrow_error)?)
             }
             _ => array(Arc::new(NullArray::new(self.rest.extract()?))),
         };
         if let Some(nulls) = &self.nulls {
-            rows = rows.with_nulls(borrow(nulls)?.as_slice()?);
+            rows = rows.with_nulls(from_numpy(nulls)?.as_slice()?);
         }
         Ok(rows.with_bad_rows(self.bad.iter().cloned()))
     }
@@ -105,7 +105,7 @@ impl Piece<'_> {
 #[pyclass(module = "rowmap._native")]
 struct Writer(Mutex<Option<rowmap::Writer>>, Progress);
 
-fn over() -> Error {
+fn already_finished() -> Error {
     Error::usage("this ingest is over")
 }
 
@@ -115,8 +115,8 @@ impl Writer {
         py: Python<'_>,
         job: impl FnOnce(&mut rowmap::Writer) -> rowmap::Result<()> + Send,
     ) -> Result<()> {
-        let writer = self.0.get_mut().ok().and_then(Option::as_mut).ok_or_else(over)?;
-        watched(py, &self.1, || job(writer))
+        let writer = self.0.get_mut().ok().and_then(Option::as_mut).ok_or_else(already_finished)?;
+        run_with_progress(py, &self.1, || job(writer))
     }
 }
 
@@ -125,8 +125,9 @@ impl Writer {
     #[new]
     fn new(cache: PathBuf, keywords: &Bound<'_, PyDict>) -> Result<Self> {
         let options = ingest_options(keywords)?;
-        let writer =
-            watched(keywords.py(), &options.progress, || rowmap::Writer::new(cache, &options))?;
+        let writer = run_with_progress(keywords.py(), &options.progress, || {
+            rowmap::Writer::new(cache, &options)
+        })?;
         Ok(Self(Mutex::new(Some(writer)), options.progress))
     }
 
@@ -139,14 +140,14 @@ impl Writer {
     fn write_stream(&mut self, source: &Bound<'_, PyAny>) -> Result<()> {
         use arrow_array::ffi_stream::RecordBatchStreamReader;
         let py = source.py();
-        let mut reader = RecordBatchStreamReader::try_new(stream(source)?).map_err(unreadable)?;
+        let mut reader = RecordBatchStreamReader::try_new(stream(source)?).map_err(arrow_error)?;
         // A stream with no batch still has columns.
         let mut batch = Some(RecordBatch::new_empty(reader.schema()));
         while let Some(rows) = batch {
             self.run(py, |writer| writer.write_batch(&rows))?;
             let next = py.detach(|| reader.next()).transpose();
             py.check_signals()?;
-            batch = next.map_err(unreadable)?;
+            batch = next.map_err(arrow_error)?;
         }
         Ok(())
     }
@@ -157,8 +158,8 @@ impl Writer {
 
     /// Returns the dataset and the warnings.
     fn commit(&mut self, py: Python<'_>) -> Result<(Dataset, Vec<String>)> {
-        let writer = self.0.get_mut().ok().and_then(Option::take).ok_or_else(over)?;
-        let done = watched(py, &self.1, || writer.commit())?;
+        let writer = self.0.get_mut().ok().and_then(Option::take).ok_or_else(already_finished)?;
+        let done = run_with_progress(py, &self.1, || writer.commit())?;
         Ok((Dataset(done.dataset), done.warnings))
     }
 

@@ -4,7 +4,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use rowmap::StatsOptions;
 
-use crate::call::{Report, options, report, watched};
+use crate::call::{Report, options, report, run_with_progress};
 use crate::dataset::Dataset;
 use crate::error::Result;
 
@@ -16,7 +16,8 @@ fn stats<'py>(
     keywords: &Bound<'py, PyDict>,
 ) -> Result<Report<'py>> {
     let options: StatsOptions = options(keywords)?;
-    let stats = watched(py, &options.progress, || dataset.0.stats_with(column, &options))?;
+    let stats =
+        run_with_progress(py, &options.progress, || dataset.0.stats_with(column, &options))?;
     report(py, &stats)
 }
 

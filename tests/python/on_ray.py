@@ -87,7 +87,7 @@ def attempts(folder):
 
 
 def count_parts(source, cache):
-    plan = rowmap._native.Ingest([source[0]], cache, rowmap._options.spelt(source[1]))
+    plan = rowmap._native.Ingest([source[0]], cache, rowmap._options.native_options(source[1]))
     count = len(plan.parts())
     plan.close()
     return count

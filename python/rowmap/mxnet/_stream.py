@@ -20,20 +20,25 @@ class Stream:
 
     def __init__(self, source: Iterable[Any], batch_size: int | None = None) -> None:
         self.batch_size: int | None = batch_size or getattr(source, "batch_size", None)
-        self._begin: Callable[[], Iterator[Any]] = lambda: iter(source)
+        self._make_iterator: Callable[[], Iterator[Any]] = lambda: iter(source)
         self._count: Callable[[], int] = lambda: len(cast(Sized, source))
         if isinstance(source, DataIter):
-            self._begin, self._count = functools.partial(_epoch, source), source._native.batches
+            self._make_iterator, self._count = (
+                functools.partial(_start_epoch, source),
+                source._native.batches,
+            )
 
     def __iter__(self) -> Iterator[Any]:
-        return self._begin()
+        return self._make_iterator()
 
     def __len__(self) -> int:
         return self._count()
 
-    def _derived(self, begin: Callable[[], Iterator[Any]], count: Callable[[], int]) -> Stream:
+    def _derived(
+        self, make_iterator: Callable[[], Iterator[Any]], count: Callable[[], int]
+    ) -> Stream:
         stream = copy.copy(self)
-        stream._begin, stream._count = begin, count
+        stream._make_iterator, stream._count = make_iterator, count
         return stream
 
     def zip(self, other: Iterable[Any]) -> Stream:
@@ -63,6 +68,6 @@ class Stream:
         return [action(batch) for batch in self]
 
 
-def _epoch(iterator: DataIter) -> Iterator[Any]:
+def _start_epoch(iterator: DataIter) -> Iterator[Any]:
     iterator._native.rewind()
     return iterator

@@ -26,14 +26,14 @@ __all__ = [
 ]
 
 # Scripts give these as 0 and 1 too.
-_SWITCHES = {
+_BOOLEAN_PARAMETERS = {
     *("flat", "mirror", "rand_crop", "rand_mirror", "random_resized_crop"),
     *("round_batch", "shuffle", "silent", "verbose"),
 }
 
 
 class NDArray(np.ndarray[Any, np.dtype[Any]]):
-    """A NumPy array that also answers to MXNet's `asnumpy`."""
+    """A NumPy array that also has MXNet's `asnumpy`."""
 
     def asnumpy(self) -> Array:
         """The same memory as a plain array."""
@@ -41,7 +41,7 @@ class NDArray(np.ndarray[Any, np.dtype[Any]]):
 
 
 class CSRNDArray(Sparse):
-    """Sparse rows that also answer to MXNet's `asnumpy` and `asscipy`."""
+    """Sparse rows that also have MXNet's `asnumpy` and `asscipy`."""
 
     asnumpy = Sparse.toarray
     asscipy = Sparse.to_scipy
@@ -78,14 +78,14 @@ class DataDesc(tuple[str, tuple[int, ...]]):
         return self[1]
 
 
-def _described(about: dict[str, Any]) -> DataDesc:
-    description = DataDesc((about["name"], tuple(about["shape"])))
-    description.dtype = NUMPY[about["dtype"]]
+def _data_desc(fields: dict[str, Any]) -> DataDesc:
+    description = DataDesc((fields["name"], tuple(fields["shape"])))
+    description.dtype = NUMPY[fields["dtype"]]
     return description
 
 
-def _spelt(name: str, value: Any) -> Any:
-    if name in _SWITCHES and value in (0, 1):
+def _native_parameter(name: str, value: Any) -> Any:
+    if name in _BOOLEAN_PARAMETERS and value in (0, 1):
         return bool(value)
     if name.endswith("_shape"):
         return np.ravel(value).tolist()
@@ -94,7 +94,7 @@ def _spelt(name: str, value: Any) -> Any:
     return str(value) if name == "ctx" or isinstance(value, os.PathLike) else value
 
 
-def _wrapped(value: Any) -> Any:
+def _as_mxnet_array(value: Any) -> Any:
     if isinstance(value, Sparse):
         return CSRNDArray(value.data, value.indices, value.indptr, value.shape)
     return value.view(NDArray)
@@ -109,10 +109,12 @@ class DataIter:
     _KIND: ClassVar[str]
 
     def __init__(self, **parameters: Any) -> None:
-        given = {name: _spelt(name, it) for name, it in parameters.items() if it is not None}
+        given = {
+            name: _native_parameter(name, it) for name, it in parameters.items() if it is not None
+        }
         self._native = _native.DataIter(self._KIND, given)
         warn(self._native.warnings())
-        data, label = map(_described, self._native.provides())
+        data, label = map(_data_desc, self._native.provides())
         self.provide_data, self.provide_label = [data], [label]
         self.batch_size = data.shape[0]
 
@@ -124,7 +126,7 @@ class DataIter:
         if parts is None:
             raise StopIteration
         data, label, pad, index = parts
-        return DataBatch([_wrapped(data)], [_wrapped(label)], pad, index)
+        return DataBatch([_as_mxnet_array(data)], [_as_mxnet_array(label)], pad, index)
 
     def next(self) -> DataBatch:
         """The next batch. Raises `StopIteration` at the end of the epoch."""
