@@ -50,7 +50,7 @@ impl Current {
     }
 
     /// A warning if rows were appended to this version that an ingest of `inputs` would lack.
-    pub(super) fn forsaken(&self, inputs: &Inputs) -> Option<String> {
+    pub(super) fn lost_appends(&self, inputs: &Inputs) -> Option<String> {
         let named = HashSet::<&PathBuf>::from_iter(inputs.files.iter().map(|file| &file.path));
         let lacking = self.provenance.ingests.iter().skip(1).filter(|record| {
             let files = &record.inputs.files;
@@ -66,7 +66,7 @@ impl Current {
     }
 
     /// Takes the files that this version holds out of an append, and says what it took.
-    pub(super) fn deduct(&self, inputs: &mut Inputs) -> Vec<String> {
+    pub(super) fn skip_known_files(&self, inputs: &mut Inputs) -> Vec<String> {
         let records = self.provenance.ingests.iter();
         let held: HashMap<_, _> =
             records.flat_map(|it| &it.inputs.files).map(|file| (&file.path, file)).collect();

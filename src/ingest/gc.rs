@@ -15,7 +15,7 @@ use super::provenance::PROVENANCE;
 use crate::error::{At, Result, lossy_path};
 use crate::progress::Progress;
 use crate::store::write::{Lock, TEMPORARY, sync_folder};
-use crate::store::{Folder, Index, Name, StoreKind};
+use crate::store::{Digest, Folder, Index, StoreKind};
 
 /// The options of [`gc`].
 #[derive(Clone, Debug, Default, Deserialize, Setters)]
@@ -92,7 +92,7 @@ fn temporaries(folder: &Folder) -> Vec<u64> {
 }
 
 /// Rowmap's own files that the current index does not name, with their sizes.
-fn unused(folder: &Folder, index: &Index, version: Name) -> Result<Vec<(PathBuf, u64)>> {
+fn unused(folder: &Folder, index: &Index, version: Digest) -> Result<Vec<(PathBuf, u64)>> {
     let mut needed = HashSet::from([folder.meta_file(version, PROVENANCE)]);
     for shard in &index.shards {
         needed.extend([folder.shard(shard.name, index.store), folder.sidecar(shard.sidecar)]);
@@ -115,14 +115,14 @@ fn unused(folder: &Folder, index: &Index, version: Name) -> Result<Vec<(PathBuf,
 }
 
 /// The regular files in a cache's two subfolders that are named by a digest.
-pub(super) fn named_files(folder: &Folder) -> Result<Vec<(Name, PathBuf)>> {
+pub(super) fn named_files(folder: &Folder) -> Result<Vec<(Digest, PathBuf)>> {
     let mut files = Vec::new();
     for subfolder in [folder.shards(), folder.meta()].iter().filter(|path| path.exists()) {
         for entry in fs::read_dir(subfolder).at(subfolder)? {
             let entry = entry.at(subfolder)?;
             let path = entry.path();
             let stem = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-            if let Ok(name) = Name::try_from(stem)
+            if let Ok(name) = Digest::try_from(stem)
                 && entry.file_type().at(&path)?.is_file()
             {
                 files.push((name, path));

@@ -5,18 +5,18 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
+use super::clock::wait_for_clock_tick;
 use super::current::{Current, inherited_choices};
 use super::part::{self, Part, RECEIPT, Receipt};
-use super::plan::{Plan, Source};
+use super::plan::{IngestPlan, Source};
 use super::provenance::{Inputs, Provenance, Record, Work};
-use super::settle::settle;
 use super::skipped::MAX_RECORDED_SKIPS;
 use crate::error::{At, Error, Result};
 use crate::load::Dataset;
 use crate::schema::{Column, Kind};
 use crate::source::{self, IngestOptions, Like};
 use crate::store::write::Lock;
-use crate::store::{Folder, Index, Name, OpenOptions, Store};
+use crate::store::{Digest, Folder, Index, OpenOptions, Store};
 use crate::threads;
 
 /// Turns source files into a cache, and opens it.
@@ -61,13 +61,13 @@ enum State {
 }
 
 struct Planned {
-    plan: Plan,
+    plan: IngestPlan,
     inputs: Inputs,
     options: IngestOptions,
     /// What is appended to.
     base: Option<Current>,
     /// The parts of the version that is replaced.
-    earlier: HashMap<Name, Receipt>,
+    earlier: HashMap<Digest, Receipt>,
     /// Last, so that it outlives the plan's temporary files.
     lock: Lock,
 }
@@ -97,7 +97,7 @@ fn inputs(sources: Vec<PathBuf>, options: &IngestOptions) -> Result<(Inputs, Opt
         .map(|it| it.like());
     let digest = like
         .as_ref()
-        .map(|like| Name::of(json!([like.columns, like.choices]).to_string().as_bytes()));
+        .map(|like| Digest::of(json!([like.columns, like.choices]).to_string().as_bytes()));
     let root = options.root.as_deref().map(absolute).transpose()?;
     let recorded = IngestOptions { labels, root, like: None, append: false, ..options.clone() };
     Ok((Inputs { sources, options: recorded.given(), files, label_files, like: digest }, like))
@@ -115,24 +115,26 @@ impl Ingest {
         let (inputs, like) = inputs(sources, options)?;
         let folder = Folder::new(cache.as_ref())?;
         // A fresh cache needs no lock, and so may be read-only.
-        let mut unheld = inputs.clone();
-        if let (Some(current), warnings, true) = Self::examine(&folder, &mut unheld, options)? {
+        let mut new_inputs = inputs.clone();
+        if let (Some(current), warnings, true) =
+            Self::check_freshness(&folder, &mut new_inputs, options)?
+        {
             return Ok(Self { state: State::Fresh(Box::new(current.store)), warnings });
         }
         // A source that is not recognised should leave no folder behind.
-        Source::new(&unheld.files, options)?;
-        settle(inputs.files.iter().chain(&inputs.label_files));
-        Self::locked(Lock::acquire(&folder, &options.progress)?, inputs, like, options)
+        Source::new(&new_inputs.files, options)?;
+        wait_for_clock_tick(inputs.files.iter().chain(&inputs.label_files));
+        Self::plan_locked(Lock::acquire(&folder, &options.progress)?, inputs, like, options)
     }
 
     /// Plans an ingest of a file that a program's rows were written to, which is not recorded.
-    pub(super) fn spooled(lock: Lock, spool: &Path, options: &IngestOptions) -> Result<Self> {
+    pub(super) fn plan_spooled(lock: Lock, spool: &Path, options: &IngestOptions) -> Result<Self> {
         let (inputs, like) = inputs(vec![absolute(spool)?], options)?;
-        Self::locked(lock, Inputs { sources: Vec::new(), ..inputs }, like, options)
+        Self::plan_locked(lock, Inputs { sources: Vec::new(), ..inputs }, like, options)
     }
 
     /// The cache's present version, and whether it leaves nothing to do.
-    fn examine(
+    fn check_freshness(
         folder: &Folder,
         inputs: &mut Inputs,
         options: &IngestOptions,
@@ -141,23 +143,23 @@ impl Ingest {
             return Ok((None, Vec::new(), false));
         };
         let warnings = if options.append {
-            current.deduct(inputs)
+            current.skip_known_files(inputs)
         } else {
-            Vec::from_iter(current.forsaken(inputs))
+            Vec::from_iter(current.lost_appends(inputs))
         };
         let fresh =
             if options.append { inputs.files.is_empty() } else { current.is_made_of(inputs) };
         Ok((Some(current), warnings, fresh))
     }
 
-    fn locked(
+    fn plan_locked(
         lock: Lock,
         mut inputs: Inputs,
         like: Option<Like>,
         options: &IngestOptions,
     ) -> Result<Self> {
         let folder = &lock.folder;
-        let (current, warnings) = match Self::examine(folder, &mut inputs, options)? {
+        let (current, warnings) = match Self::check_freshness(folder, &mut inputs, options)? {
             (Some(current), warnings, true) => {
                 return Ok(Self { state: State::Fresh(Box::new(current.store)), warnings });
             }
@@ -182,7 +184,13 @@ impl Ingest {
                 .as_ref()
                 .map(|_| Source::labels(&inputs.label_files, options))
                 .transpose()?;
-            Plan::new(folder, &Source::new(&inputs.files, options)?, labels.as_ref(), &like, store)
+            IngestPlan::new(
+                folder,
+                &Source::new(&inputs.files, options)?,
+                labels.as_ref(),
+                &like,
+                store,
+            )
         })?;
         if plan.shared.recipe.format == "cache" {
             plan.choices.extend(inherited_choices(&inputs.files));
@@ -275,7 +283,7 @@ impl Planned {
     }
 
     fn record(&self, receipts: Vec<Receipt>) -> Result<Record> {
-        let Plan { shared, parts, choices, warnings, companions, spool, labels } = &self.plan;
+        let IngestPlan { shared, parts, choices, warnings, companions, spool, labels } = &self.plan;
         let rows =
             receipts.iter().flat_map(|receipt| &receipt.shards).map(|shard| shard.rows).sum();
         let skipped = receipts

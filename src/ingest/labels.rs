@@ -18,7 +18,7 @@ use crate::progress::Progress;
 use crate::schema::{self, Column};
 use crate::source::{self, OnError, Recipe, Sink, Span};
 use crate::store::write::{Lock, ShardWriter};
-use crate::store::{Folder, Index, Name, StoreKind};
+use crate::store::{Digest, Folder, Index, StoreKind};
 use crate::value::arrow::batch_of;
 
 const SPOOL_SHARD_BYTES: u64 = 1 << 30;
@@ -40,12 +40,12 @@ pub(super) struct Spool {
     /// Bad ones included.
     pub(super) rows: u64,
     /// The digest of the labels.
-    pub(super) digest: Name,
+    pub(super) digest: Digest,
     pub(super) skipped_rows: Vec<SkippedRow>,
 }
 
 /// Counts a source's rows, and hands the good ones on.
-struct Tally<'a> {
+struct RowCounter<'a> {
     take: &'a mut dyn FnMut(RecordBatch) -> Result<()>,
     on_error: OnError,
     progress: &'a Progress,
@@ -55,7 +55,7 @@ struct Tally<'a> {
     skipped_rows: Vec<SkippedRow>,
 }
 
-impl<'a> Tally<'a> {
+impl<'a> RowCounter<'a> {
     fn of(
         recipe: &Recipe,
         spans: &[Span],
@@ -63,18 +63,18 @@ impl<'a> Tally<'a> {
         take: &'a mut dyn FnMut(RecordBatch) -> Result<()>,
     ) -> Result<Self> {
         let (on_error, bad, skipped_rows) = (recipe.options.on_error, Vec::new(), Vec::new());
-        let mut tally =
+        let mut counter =
             Self { take, on_error, progress, rows: 0, span_start: 0, bad, skipped_rows };
         for span in spans {
-            tally.span_start = tally.rows;
-            source::named(&recipe.format)?.read(recipe, span, &mut tally)?;
+            counter.span_start = counter.rows;
+            source::named(&recipe.format)?.read(recipe, span, &mut counter)?;
             progress.advance(span.bytes)?;
         }
-        Ok(tally)
+        Ok(counter)
     }
 }
 
-impl Sink for Tally<'_> {
+impl Sink for RowCounter<'_> {
     fn rows(&mut self, batch: RecordBatch) -> Result<()> {
         self.rows += batch.num_rows() as u64;
         (self.take)(batch).and_then(|()| self.reached(0.0))
@@ -98,8 +98,9 @@ pub(super) fn count_rows(recipe: &Recipe, spans: &mut [Span], progress: &Progres
     let mut unknown = Vec::from_iter(spans.iter_mut().filter(|span| span.rows.is_none()));
     progress.begin("counting rows", unknown.iter().map(|span| span.bytes).sum());
     let count = |span: &mut &mut Span| {
-        span.rows =
-            Some(Tally::of(recipe, std::slice::from_ref(span), progress, &mut |_| Ok(()))?.rows);
+        span.rows = Some(
+            RowCounter::of(recipe, std::slice::from_ref(span), progress, &mut |_| Ok(()))?.rows,
+        );
         Ok(())
     };
     unknown.par_iter_mut().map(count).find_first(Result::is_err).unwrap_or(Ok(()))
@@ -131,10 +132,11 @@ impl Spool {
             ShardWriter::new(&lock.folder, &columns, StoreKind::Arrow, SPOOL_SHARD_BYTES);
         let mut take =
             |batch: RecordBatch| writer.write(&batch_of(&columns, vec![batch.column(at).clone()])?);
-        let Tally { rows, bad, skipped_rows, .. } = Tally::of(recipe, spans, progress, &mut take)?;
+        let RowCounter { rows, bad, skipped_rows, .. } =
+            RowCounter::of(recipe, spans, progress, &mut take)?;
         let shards = writer.finish()?;
         let index = lock.commit(&Index::new(StoreKind::Arrow, columns, shards), |_| Ok(()))?;
-        let digest = Name::of(&[&index, bytemuck::cast_slice(&bad)].concat());
+        let digest = Digest::of(&[&index, bytemuck::cast_slice(&bad)].concat());
         let labels = Labels { cache: temporary.path().into(), bad };
         Ok(Self { _folder: temporary, labels, column, rows, digest, skipped_rows })
     }
@@ -170,7 +172,7 @@ impl<'a> Join<'a> {
     }
 
     /// Says that a row of the span was skipped, and whether that was known from its label.
-    pub(super) fn pass_over(&mut self, row: u64) -> bool {
+    pub(super) fn skip_row(&mut self, row: u64) -> bool {
         self.absent.push_back(self.span_start + row);
         self.bad.binary_search(&(self.span_start + row)).is_ok()
     }

@@ -1,5 +1,6 @@
 //! From sources to a cache: survey, plan, write the parts in parallel, commit.
 
+mod clock;
 mod current;
 mod gc;
 mod job;
@@ -9,7 +10,6 @@ mod plan;
 mod provenance;
 mod rebuild;
 mod repair;
-mod settle;
 mod skipped;
 mod writer;
 

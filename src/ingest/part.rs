@@ -16,7 +16,7 @@ use crate::progress::Progress;
 use crate::schema::Column;
 use crate::source::{self, OnError, Recipe, Sink, Span};
 use crate::store::write::{ShardWriter, publish};
-use crate::store::{Folder, Name, ShardEntry, StoreKind, sealed};
+use crate::store::{Digest, Folder, ShardEntry, StoreKind, sealed};
 use crate::threads;
 
 pub(super) const RECEIPT: &str = "receipt";
@@ -35,7 +35,7 @@ pub(super) struct Shared {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Task {
     /// The digest of everything that decides its shards.
-    pub(super) key: Name,
+    pub(super) key: Digest,
     pub(super) spans: Vec<Span>,
     /// How many of the sources' rows come before it, if labels are joined.
     pub(super) first_row: u64,
@@ -53,7 +53,7 @@ pub(super) struct Receipt {
 
 impl Receipt {
     /// The receipt that an earlier run of this part left, if it is whole.
-    pub(super) fn find(folder: &Folder, key: Name) -> Option<Self> {
+    pub(super) fn find(folder: &Folder, key: Digest) -> Option<Self> {
         sealed::load(RECEIPT, &folder.meta_file(key, RECEIPT)).ok()?
     }
 }
@@ -177,7 +177,7 @@ impl Sink for PartSink<'_> {
 
     fn bad_row(&mut self, row: u64, error: Error) -> Result<()> {
         let skipped = SkippedRow::unless_fatal(error, self.on_error)?;
-        if !self.join.as_mut().is_some_and(|join| join.pass_over(row)) {
+        if !self.join.as_mut().is_some_and(|join| join.skip_row(row)) {
             self.receipt.skipped += 1;
             if self.receipt.skipped_rows.len() < MAX_RECORDED_SKIPS {
                 self.receipt.skipped_rows.push(skipped);

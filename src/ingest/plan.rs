@@ -14,7 +14,7 @@ use crate::source::{
     self, Choices, Format, IngestOptions, Like, Recipe, Request, SourceFile, Span, Survey, alike,
     paths,
 };
-use crate::store::{Folder, Name, StoreKind};
+use crate::store::{Digest, Folder, StoreKind};
 
 const MAX_DEFAULT_SHARD_BYTES: u64 = 256 << 20;
 const MIN_DEFAULT_PART_BYTES: u64 = 16 << 20;
@@ -74,30 +74,30 @@ impl Source {
     }
 
     /// Makes a mismatch with an earlier cache say which source it is in.
-    fn blame(&self, error: Error) -> Error {
+    fn with_source(&self, error: Error) -> Error {
         let Error::Mismatch { what, expected, actual } = error else { return error };
         let flag = if self.options.append { "--append" } else { "--like" };
         let path = self.files[0].path.display();
         Error::mismatch(format!("{path} does not suit {flag}: {what}"), expected, actual)
     }
 
-    /// What any format may have got wrong, given the `choices` that its survey made.
-    fn doubts(&self, like: &Like, choices: &Choices) -> Vec<String> {
-        let mut doubts = Vec::new();
+    /// Warnings that apply to every format, given the `choices` that its survey made.
+    fn warnings(&self, like: &Like, choices: &Choices) -> Vec<String> {
+        let mut warnings = Vec::new();
         // The path of an image names its class, which may well be `train`.
         if self.format.name() != "images" {
-            doubts.extend(paths::mixed_splits_warning(&self.files));
+            warnings.extend(paths::mixed_splits_warning(&self.files));
         }
-        let is_unturned =
+        let lacks_transpose =
             like.choices.contains_key("transpose") && !choices.contains_key("transpose");
-        if is_unturned && self.format.name() != "cache" {
-            doubts.push(
+        if lacks_transpose && self.format.name() != "cache" {
+            warnings.push(
                 "the earlier cache was made with --transpose, which needs IDX or .npy rows of two \
                  axes or more; other rows were taken as they are"
                     .into(),
             );
         }
-        doubts
+        warnings
     }
 
     fn survey(&self, like: &Like, as_labels: bool) -> Result<(Recipe, Survey)> {
@@ -120,7 +120,7 @@ impl Source {
 }
 
 /// An ingest that is ready to be written.
-pub(super) struct Plan {
+pub(super) struct IngestPlan {
     pub(super) shared: Arc<Shared>,
     pub(super) parts: Vec<Part>,
     pub(super) choices: Choices,
@@ -131,7 +131,7 @@ pub(super) struct Plan {
     pub(super) labels: Option<(Recipe, Vec<Span>)>,
 }
 
-impl Plan {
+impl IngestPlan {
     pub(super) fn new(
         cache: &Folder,
         data: &Source,
@@ -141,7 +141,7 @@ impl Plan {
     ) -> Result<Self> {
         let progress = &data.options.progress;
         let (recipe, mut survey) = data.survey(like, false)?;
-        survey.warnings.extend(data.doubts(like, &survey.choices));
+        survey.warnings.extend(data.warnings(like, &survey.choices));
         let (mut spool, mut spooled) = (None, None);
         if let Some(labels) = labels {
             let (their_recipe, theirs) = labels.survey(&like.of_labels(), true)?;
@@ -150,11 +150,12 @@ impl Plan {
             let rows: u64 = survey.spans.iter().filter_map(|span| span.rows).sum();
             if rows != read.rows {
                 let (path, count) = (data.files[0].path.display(), read.rows);
-                let doubts = survey.warnings.iter().chain(&theirs.warnings);
-                let doubts = String::from_iter(doubts.map(|doubt| format!(". Note: {doubt}")));
+                let warnings = survey.warnings.iter().chain(&theirs.warnings);
+                let warnings =
+                    String::from_iter(warnings.map(|warning| format!(". Note: {warning}")));
                 let others = if data.files.len() > 1 { " with the other sources" } else { "" };
                 let problem = format!(
-                    "it has {count} labels, but {path}{others} has {rows} rows; --labels is joined row for row{doubts}"
+                    "it has {count} labels, but {path}{others} has {rows} rows; --labels is joined row for row{warnings}"
                 );
                 return Err(Location::file(
                     data.options.labels.as_ref().unwrap_or(&labels.files[0].path),
@@ -168,14 +169,16 @@ impl Plan {
             }
             survey.warnings.extend(theirs.warnings);
             if labels.files.len() != data.files.len() {
-                survey.warnings.extend(doubt_about_order(&data.files));
+                survey.warnings.extend(order_warning(&data.files));
             }
             survey.companions.extend(theirs.companions);
             (spool, spooled) = (Some(read), Some((their_recipe, theirs.spans)));
         }
         let Survey { columns, spans, choices, mut warnings, mut companions, .. } = survey;
         warnings.extend(columns.iter().filter_map(alike::classes));
-        warnings.extend(compare(&columns, &like.columns).map_err(|error| data.blame(error))?);
+        warnings.extend(
+            compare_columns(&columns, &like.columns).map_err(|error| data.with_source(error))?,
+        );
         let requested = std::collections::HashSet::<&PathBuf>::from_iter(
             data.files.iter().map(|file| &file.path),
         );
@@ -190,7 +193,8 @@ impl Plan {
 
         let shard_size = data.options.shard_size.unwrap_or(MAX_DEFAULT_SHARD_BYTES);
         let shared = Arc::new(Shared { recipe, columns, store, shard_size });
-        let parts = cut(cache.path(), &shared, spool.as_ref(), group(spans, data.part_bytes()))?;
+        let parts =
+            make_parts(cache.path(), &shared, spool.as_ref(), group(spans, data.part_bytes()))?;
         Ok(Self { shared, parts, choices, warnings, companions, spool, labels: spooled })
     }
 }
@@ -205,7 +209,7 @@ impl Like {
 }
 
 /// A warning if files that are joined to labels are numbered, and are not in their numbers' order.
-fn doubt_about_order(files: &[SourceFile]) -> Option<String> {
+fn order_warning(files: &[SourceFile]) -> Option<String> {
     let numbered = |file: &SourceFile| {
         let stem = file.path.with_extension("").to_string_lossy().into_owned();
         let end = stem.rfind(|c: char| c.is_ascii_digit())? + 1;
@@ -226,7 +230,7 @@ fn doubt_about_order(files: &[SourceFile]) -> Option<String> {
 }
 
 /// Fails if a column differs from an earlier cache's of that name, and warns of new classes.
-fn compare(columns: &[Column], earlier: &[Column]) -> Result<Vec<String>> {
+fn compare_columns(columns: &[Column], earlier: &[Column]) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
     for column in columns {
         let Some(earlier) = earlier.iter().find(|earlier| earlier.name == column.name) else {
@@ -265,11 +269,11 @@ fn group(spans: Vec<Span>, part_bytes: u64) -> Vec<Vec<Span>> {
     groups
 }
 
-fn digest(value: &impl Serialize) -> Result<Name> {
-    Ok(Name::of(&serde_json::to_vec(value).map_err(Error::usage)?))
+fn digest(value: &impl Serialize) -> Result<Digest> {
+    Ok(Digest::of(&serde_json::to_vec(value).map_err(Error::usage)?))
 }
 
-fn cut(
+fn make_parts(
     cache: &Path,
     shared: &Arc<Shared>,
     spool: Option<&Spool>,

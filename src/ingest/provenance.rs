@@ -14,7 +14,7 @@ use crate::error::{Error, Result, printable};
 use crate::progress::Progress;
 use crate::source::{self, Choices, IngestOptions, Recipe, SourceFile, Span};
 use crate::store::write::publish;
-use crate::store::{Folder, Index, Name, sealed};
+use crate::store::{Digest, Folder, Index, sealed};
 
 pub(super) const PROVENANCE: &str = "provenance";
 
@@ -55,7 +55,7 @@ pub(crate) struct Inputs {
     pub(crate) files: Vec<SourceFile>,
     pub(super) label_files: Vec<SourceFile>,
     /// The digest of what `--like` supplied.
-    pub(super) like: Option<Name>,
+    pub(super) like: Option<Digest>,
 }
 
 /// One ingest or append.
@@ -96,11 +96,11 @@ pub(crate) struct Provenance {
 
 impl Provenance {
     /// A version's provenance, or `None` if it has none.
-    pub(crate) fn read(folder: &Folder, version: Name) -> Result<Option<Self>> {
+    pub(crate) fn read(folder: &Folder, version: Digest) -> Result<Option<Self>> {
         sealed::load(PROVENANCE, &folder.meta_file(version, PROVENANCE))
     }
 
-    pub(super) fn write(mut self, folder: &Folder, version: Name, index: &Index) -> Result<()> {
+    pub(super) fn write(mut self, folder: &Folder, version: Digest, index: &Index) -> Result<()> {
         self.index = String::from_utf8_lossy(&sealed::seal(Index::KIND, index)?).into();
         publish(folder, &folder.meta_file(version, PROVENANCE), &sealed::seal(PROVENANCE, &self)?)
     }

@@ -56,21 +56,21 @@ fn run(folder: &Folder, work: &Work, progress: &Progress) -> Result<bool> {
     let spool = work
         .labels
         .as_ref()
-        .map(|(recipe, spans)| Spool::write(folder, recipe, &as_they_are(spans)?, progress));
+        .map(|(recipe, spans)| Spool::write(folder, recipe, &with_current_times(spans)?, progress));
     let spool = spool.transpose()?;
     let labels = spool.as_ref().map(|spool| Arc::new(spool.labels.clone()));
     let part = |task: &Task| {
-        let task = Task { spans: as_they_are(&task.spans)?, ..*task };
+        let task = Task { spans: with_current_times(&task.spans)?, ..*task };
         let (shared, labels) = (work.shared.clone(), labels.clone());
         Ok(Part { cache: folder.path().into(), shared, labels, task })
     };
     let parts = work.parts.iter().map(|(task, _)| part(task)).collect::<Result<Vec<_>>>()?;
     let receipts = part::write_all(&Vec::from_iter(&parts), progress)?;
-    Ok(receipts.iter().zip(&work.parts).all(|(now, (_, then))| now.shards == then.shards))
+    Ok(receipts.iter().zip(&work.parts).all(|(new, (_, old))| new.shards == old.shards))
 }
 
 /// The spans with their files' present times, since a file that was only touched will do.
-fn as_they_are(spans: &[Span]) -> Result<Vec<Span>> {
+fn with_current_times(spans: &[Span]) -> Result<Vec<Span>> {
     let now = |span: &Span| {
         let mut file = SourceFile::stat(&span.file.path)?;
         if file.size != span.file.size {

@@ -14,7 +14,7 @@ use super::rebuild::rebuild;
 use crate::error::{At, Damage, Error, Result, lossy_path, printable};
 use crate::progress::Progress;
 use crate::store::write::{Lock, publish, sync_folder};
-use crate::store::{Access, Folder, Name, OpenOptions, ShardEntry, Store, sealed};
+use crate::store::{Access, Digest, Folder, OpenOptions, ShardEntry, Store, sealed};
 use crate::threads;
 
 /// The options of [`repair`].
@@ -140,19 +140,19 @@ fn replace(store: &Store, shards: &HashSet<&ShardEntry>, rebuilt: &Path) -> Resu
 
 /// The index's file as it was, from the copy that each version's provenance holds.
 fn copy_of_index(folder: &Folder) -> Result<Vec<u8>> {
-    let remains = sealed::read(&folder.index()).ok().flatten().unwrap_or_default();
+    let damaged = sealed::read(&folder.index()).ok().flatten().unwrap_or_default();
     let mut versions = named_files(folder)?;
     versions.retain(|(version, path)| *path == folder.meta_file(*version, PROVENANCE));
     let copies = versions.iter().filter_map(|&(version, _)| {
         let copy = Provenance::read(folder, version).ok()??.index.into_bytes();
-        Some(copy).filter(|copy| Name::of(copy) == version)
+        Some(copy).filter(|copy| Digest::of(copy) == version)
     });
     // Damage rarely takes both the JSON and the digest, and either tells the versions apart.
-    let is_the_one = |copy: &Vec<u8>| {
+    let is_match = |copy: &Vec<u8>| {
         let mut lines = copy.split(|&byte| byte == b'\n').skip(1).filter(|line| !line.is_empty());
-        versions.len() == 1 || lines.any(|line| memchr::memmem::find(&remains, line).is_some())
+        versions.len() == 1 || lines.any(|line| memchr::memmem::find(&damaged, line).is_some())
     };
-    copies.into_iter().find(is_the_one).ok_or_else(|| {
+    copies.into_iter().find(is_match).ok_or_else(|| {
         let why = match versions.len() {
             0 | 1 => "there is no copy of it".into(),
             several => format!("nothing says which of the cache's {several} versions it named"),

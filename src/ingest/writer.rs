@@ -51,7 +51,7 @@ pub struct Writer {
     fields: Union,
     rows: u64,
     /// Set while a write is under way, and so for good if it fails with some of its rows spooled.
-    is_torn: bool,
+    has_failed: bool,
     folder: TempDir,
     /// Last, so that it outlives the spooled files.
     lock: Lock,
@@ -91,7 +91,7 @@ impl Writer {
             spools: 0,
             fields: Union::default(),
             rows: 0,
-            is_torn: false,
+            has_failed: false,
             folder,
             lock,
         })
@@ -127,7 +127,7 @@ impl Writer {
         let pieces = pieces(batch.num_rows(), bytes.sum());
         let batch = RecordBatch::try_new(schema.clone(), arrays).map_err(Error::usage)?;
         self.begin(&schema)?;
-        let was_torn = std::mem::replace(&mut self.is_torn, true);
+        let had_failed = std::mem::replace(&mut self.has_failed, true);
         for rows in pieces.filter(|rows| !rows.is_empty()) {
             self.options.progress.advance(0)?;
             if let Some(Spool { path, file, .. }) = &mut self.spool {
@@ -137,7 +137,7 @@ impl Writer {
             }
             self.rows += rows.len() as u64;
         }
-        self.is_torn = was_torn;
+        self.has_failed = had_failed;
         Ok(())
     }
 
@@ -189,7 +189,7 @@ impl Writer {
                 arrays.chain(faults.map(Ok)).collect::<Result<_>>()?;
             let batch = RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays);
             let batch = batch.map_err(|_| program().error("they have no column"))?;
-            self.write_batch(&batch).inspect_err(|_| self.is_torn |= self.rows > before)?;
+            self.write_batch(&batch).inspect_err(|_| self.has_failed |= self.rows > before)?;
         }
         Ok(())
     }
@@ -208,7 +208,7 @@ impl Writer {
         fields.add(&place, table::describe(schema).map_err(|problem| program().error(problem))?);
         table::wanted(&fields.fields, table::roles(&fields.fields, &self.options)?, &program())?;
 
-        let was_torn = std::mem::replace(&mut self.is_torn, true);
+        let had_failed = std::mem::replace(&mut self.has_failed, true);
         self.end_spool()?;
         let path = spool_path(&self.folder, self.spools);
         self.spools += 1;
@@ -217,7 +217,7 @@ impl Writer {
         let file = StreamWriter::try_new_buffered(File::create(&path).at(&path)?, &marked);
         let file = file.map_err(arrow_io_error).at(&path)?;
         (self.spool, self.fields) = (Some(Spool { path, schema: schema.clone(), file }), fields);
-        self.is_torn = was_torn;
+        self.has_failed = had_failed;
         Ok(())
     }
 
@@ -228,14 +228,14 @@ impl Writer {
 
     /// Writes the shards and makes them the cache's current version.
     pub fn commit(mut self) -> Result<Ingested> {
-        if self.is_torn {
+        if self.has_failed {
             return Err(program().error("an earlier write failed part way; start a new writer"));
         } else if self.spool.is_none() {
             return Err(program().error("there are none, so their columns are not known"));
         }
         self.end_spool()?;
         let Self { options, folder, lock, .. } = self;
-        let ingested = Ingest::spooled(lock, folder.path(), &options).and_then(Ingest::commit);
+        let ingested = Ingest::plan_spooled(lock, folder.path(), &options).and_then(Ingest::commit);
         // The spooled files are no place that the user knows.
         ingested.map_err(|error| match error {
             Error::Source { mut at, problem } => {

@@ -125,7 +125,7 @@ impl<T: Send + 'static> Ahead<T> {
         Self { shared, process: std::process::id() }
     }
 
-    /// The next job's result. There must be one, and this must not be [`Self::is_orphaned`].
+    /// The next job's result. There must be one, and this must not be [`Self::is_in_forked_child`].
     pub(super) fn next(&mut self) -> T {
         let shared = &*self.shared;
         let mut queue = shared.lock();
@@ -147,7 +147,7 @@ impl<T: Send + 'static> Ahead<T> {
 
 impl<T> Ahead<T> {
     /// Whether this is a copy in a forked child, where the workers do not exist.
-    pub(super) fn is_orphaned(&self) -> bool {
+    pub(super) fn is_in_forked_child(&self) -> bool {
         self.process != std::process::id()
     }
 }
@@ -155,7 +155,7 @@ impl<T> Ahead<T> {
 impl<T> Drop for Ahead<T> {
     /// Workers finish the job in hand and leave; nobody waits for them.
     fn drop(&mut self) {
-        if self.is_orphaned() {
+        if self.is_in_forked_child() {
             // A worker may have held the lock, or been changing the queue, at the fork.
             return std::mem::forget(self.shared.clone());
         }

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::order::Permutation;
 use crate::random::{Purpose, Stream};
 use crate::schema::{self, Column};
-use crate::store::{Advice, Name, OpenOptions, Scratch, Store};
+use crate::store::{Advice, Digest, OpenOptions, Scratch, Store};
 use crate::value::{BadRow, Cells, Packed, Pool, Value};
 
 /// Opens a cache with the default options. This reads the index and no shard.
@@ -108,7 +108,7 @@ pub struct Dataset {
     /// Each column's origin, and its number there.
     pub(super) origins: Arc<[(Arc<dyn Origin>, usize)]>,
     /// Tells these rows, in this order, from any others.
-    pub(super) identity: Name,
+    pub(super) identity: Digest,
     /// The store, if this is a whole cache and not a view.
     pub(super) whole: Option<Arc<Store>>,
 }
@@ -129,7 +129,7 @@ impl Dataset {
         origin: impl Origin + 'static,
         rows: u64,
         columns: Arc<[Column]>,
-        identity: Name,
+        identity: Digest,
     ) -> Self {
         let origin: Arc<dyn Origin> = Arc::new(origin);
         let origins = (0..columns.len()).map(|column| (origin.clone(), column)).collect();

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 
 use super::Dataset;
 use super::dataset::Run;
-use super::plan::Plan;
+use super::plan::BatchPlan;
 use crate::order::{BlockOrder, Mode};
 use crate::store::{Store, StoreKind, memory_limit};
 
@@ -88,7 +88,7 @@ impl Dataset {
     }
 }
 
-impl Plan {
+impl BatchPlan {
     /// What will make this loader slow or its shuffle poor, each with its remedy.
     pub(super) fn warnings(&self) -> Vec<String> {
         let (mut warnings, rows, ranks) = (Vec::new(), self.dataset.rows, self.steps.world_size);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::ahead::Ahead;
-use super::plan::Plan;
+use super::plan::BatchPlan;
 use super::readahead::Readahead;
 use super::{Batch, Dataset, LoaderOptions, LoaderState};
 use crate::error::Result;
@@ -33,14 +33,14 @@ impl Cursor {
 /// Delivering an epoch's last batch moves the loader to the next epoch. A pass that is left early
 /// does not, and the next pass starts that epoch again.
 pub struct Loader {
-    plan: Arc<Plan>,
+    plan: Arc<BatchPlan>,
     cursor: Arc<Cursor>,
 }
 
 impl Dataset {
     /// A loader over these rows. Its transforms are checked and compiled here.
     pub fn loader(&self, options: &LoaderOptions) -> Result<Loader> {
-        Ok(Loader { plan: Arc::new(Plan::new(self, options)?), cursor: Arc::default() })
+        Ok(Loader { plan: Arc::new(BatchPlan::new(self, options)?), cursor: Arc::default() })
     }
 }
 
@@ -131,7 +131,7 @@ impl IntoIterator for &Loader {
 
 #[derive(Clone)]
 struct Pass {
-    plan: Arc<Plan>,
+    plan: Arc<BatchPlan>,
     epoch: u64,
     start: u64,
 }
@@ -172,7 +172,7 @@ impl Batches {
             }
             return None;
         }
-        self.running.take_if(|ahead| ahead.is_orphaned());
+        self.running.take_if(|ahead| ahead.is_in_forked_child());
         let ahead = self.running.get_or_insert_with(|| {
             let (pass, plan) = (self.pass.clone(), &self.pass.plan);
             let readahead = Readahead::new(plan);

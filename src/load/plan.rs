@@ -23,7 +23,7 @@ const MIN_DEFAULT_WINDOWS: u64 = 4;
 /// How many rows are tried as filler when no row of a batch is good.
 const MAX_FILLER_TRIES: u64 = 1000;
 
-pub(super) struct Plan {
+pub(super) struct BatchPlan {
     pub(super) dataset: Dataset,
     pub(super) steps: Steps,
     pub(super) mode: Mode,
@@ -79,7 +79,7 @@ fn mode(dataset: &Dataset, options: &LoaderOptions) -> Result<Mode> {
     Ok(Mode::Weighted(Arc::new(weights)))
 }
 
-impl Plan {
+impl BatchPlan {
     pub(super) fn new(dataset: &Dataset, options: &LoaderOptions) -> Result<Self> {
         let &LoaderOptions { batch_size, seed, last, rank, world_size, epochs, on_error, .. } =
             options;

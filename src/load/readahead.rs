@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, Weak};
 use std::time::Duration;
 
 use super::footprint::Footprint;
-use super::plan::Plan;
+use super::plan::BatchPlan;
 use crate::order::{BlockOrder, Blocks, Mode};
 use crate::store::{Advice, Held, Holder, Spares, memory_limit, memory_to_spare};
 
@@ -21,7 +21,7 @@ const MAX_BLOCKS: u64 = 1 << 18;
 const SEQUENTIAL: (u64, f64) = (4, (8 << 20) as f64);
 /// A window counts as warm if this many of its blocks are.
 const WARM_SAMPLES: usize = 16;
-/// Sweeping and holding wait for each read, so it takes several threads to keep the disk busy.
+/// Populating and holding wait for each read, so it takes several threads to keep the disk busy.
 const READERS: usize = 4;
 
 /// An epoch, and the number of a window in it.
@@ -29,7 +29,7 @@ type Number = (u64, u64);
 
 /// One pass's reading ahead.
 pub(super) struct Readahead {
-    plan: Arc<Plan>,
+    plan: Arc<BatchPlan>,
     blocks: Blocks,
     /// Any epoch's order, since windows begin at the same positions in all.
     order: BlockOrder,
@@ -44,7 +44,7 @@ pub(super) struct Readahead {
 
 /// The rows that this rank draws from in one window. They are let go when it is dropped.
 pub(super) struct Window {
-    plan: Arc<Plan>,
+    plan: Arc<BatchPlan>,
     number: Number,
     /// In rising order.
     runs: Vec<Range<u64>>,
@@ -57,7 +57,7 @@ pub(super) struct Window {
     asking: RwLock<()>,
     holder: Option<Holder>,
     held: OnceLock<Arc<Held>>,
-    farewell: Option<Advice<'static>>,
+    on_finish: Option<Advice<'static>>,
     next: OnceLock<Arc<Window>>,
 }
 
@@ -67,7 +67,7 @@ fn in_memory(rows: &Footprint) -> f64 {
 }
 
 /// The bytes in which a rank may hold windows of this size itself, if it should.
-fn room_to_hold(plan: &Plan, window: f64) -> Option<f64> {
+fn room_to_hold(plan: &BatchPlan, window: f64) -> Option<f64> {
     let mut bound = f64::MAX;
     plan.dataset.stores(&mut |store| bound = bound.min(store.holding_bound() as f64));
     // Slabs are not filled to the brim, and the other ranks may all be on this machine.
@@ -77,8 +77,8 @@ fn room_to_hold(plan: &Plan, window: f64) -> Option<f64> {
 }
 
 impl Readahead {
-    pub(super) fn new(plan: &Arc<Plan>) -> Option<Self> {
-        let Plan { dataset, steps, mode, seed, .. } = &**plan;
+    pub(super) fn new(plan: &Arc<BatchPlan>) -> Option<Self> {
+        let BatchPlan { dataset, steps, mode, seed, .. } = &**plan;
         let (row_bytes, is_sequential) = (dataset.row_bytes(), matches!(mode, Mode::Sequential));
         let blocks = match *mode {
             Mode::Block(blocks) => blocks,
@@ -107,20 +107,20 @@ impl Readahead {
         let is_shared = is_sequential || !hands.is_multiple_of(steps.world_size);
         let reads_all = (is_shared || steps.world_size == 1)
             && all.mapped + all.decoded >= 0.95 * dataset.sum_of_stores(|it| it.decoded_bytes);
-        let greeting = if fits && reads_all { Advice::Sweeping } else { Advice::Coming };
+        let on_approach = if fits && reads_all { Advice::Populate } else { Advice::Prefetch };
         // What fits is worth keeping for the next epoch, and what is shared for a slower rank.
-        let farewell = match fits || (is_shared && steps.world_size > 1) {
-            true => (all.decoded > 0.0).then_some(Advice::Passed),
-            false => Some(Advice::Finished),
+        let on_finish = match fits || (is_shared && steps.world_size > 1) {
+            true => (all.decoded > 0.0).then_some(Advice::DropDecoded),
+            false => Some(Advice::Evict),
         };
         let each = in_memory(&window) / rows as f64;
-        let own = matches!(farewell, Some(Advice::Finished))
+        let own = matches!(on_finish, Some(Advice::Evict))
             .then(|| room_to_hold(plan, each * (order.widest_window().1 / steps.world_size) as f64))
             .flatten();
         let room = if fits { u64::MAX } else { (own.unwrap_or(memory) / each) as u64 };
         let (plan, current, memory) =
             (plan.clone(), Mutex::default(), own.map(|_| Spares::default()));
-        Some(Self { plan, blocks, order, room, advice: (greeting, farewell), memory, current })
+        Some(Self { plan, blocks, order, room, advice: (on_approach, on_finish), memory, current })
     }
 
     /// The window of the step that begins at `position`, to be held while its batch is made.
@@ -146,7 +146,7 @@ impl Readahead {
         let window = current.clone().filter(|window| window.number == number)?;
         drop((current, finished));
         // Where the page cache is short, the next window must wait until this one has been asked for.
-        let waits = self.memory.is_some() || matches!(self.advice.0, Advice::Sweeping);
+        let waits = self.memory.is_some() || matches!(self.advice.0, Advice::Populate);
         if is_new && waits {
             self.look_ahead(&window, READERS);
         }
@@ -161,7 +161,7 @@ impl Readahead {
 
     /// A step may end in the next window, of which only a part may have been asked for.
     fn ask_past_the_end(&self, window: &Window, position: u64) {
-        let Plan { dataset, steps, mode, seed, .. } = &*self.plan;
+        let BatchPlan { dataset, steps, mode, seed, .. } = &*self.plan;
         let is_past = |&position: &u64| self.order.window_at(position) > window.number.1;
         if is_past(&(position + steps.stride() - 1))
             && window.next.get().is_none_or(|next| !next.is_warm)
@@ -174,7 +174,7 @@ impl Readahead {
     }
 
     fn window(&self, number @ (epoch, window): Number) -> Arc<Window> {
-        let Plan { dataset, seed, steps, mode, .. } = &*self.plan;
+        let BatchPlan { dataset, seed, steps, mode, .. } = &*self.plan;
         let order = BlockOrder::new(dataset.rows, self.blocks, *seed, epoch);
         let mut runs = match mode {
             Mode::Sequential => {
@@ -194,7 +194,7 @@ impl Readahead {
         };
         let is_warm = runs.iter().step_by(runs.len().div_ceil(WARM_SAMPLES).max(1)).all(is_warm);
         let (asked, prepared, asking, held, next) = Default::default();
-        let (plan, farewell) = (self.plan.clone(), self.advice.1);
+        let (plan, on_finish) = (self.plan.clone(), self.advice.1);
         Arc::new(Window {
             plan,
             number,
@@ -206,7 +206,7 @@ impl Readahead {
             asking,
             holder: self.memory.as_ref().filter(|_| !is_warm).map(Spares::holder),
             held,
-            farewell,
+            on_finish,
             next,
         })
     }
@@ -231,7 +231,7 @@ impl Readahead {
         for reader in 0..readers {
             let mut jobs = Vec::from(both(self.advice.0));
             if self.plan.threads > 1 && reader == 0 && self.memory.is_none() {
-                jobs.extend(both(Advice::Imminent));
+                jobs.extend(both(Advice::VerifyAhead));
             }
             // If the system refuses a thread, each window is read when it is entered.
             let _ = std::thread::Builder::new().name("rowmap-readahead".into()).spawn(move || {
@@ -261,7 +261,7 @@ impl Window {
         if self.is_warm {
             return false;
         }
-        let (done, _asking) = if matches!(advice, Advice::Imminent) {
+        let (done, _asking) = if matches!(advice, Advice::VerifyAhead) {
             self.wait_for_askers();
             (&self.prepared, None)
         } else {
@@ -271,10 +271,10 @@ impl Window {
         let end = (self.runs.len() as f64 * share) as usize;
         let at = done.fetch_update(Relaxed, Relaxed, |at| (at < end).then_some(at + 1));
         // A sweep's readers work far apart, or they would all wait for and check one page.
-        let stretch = if matches!(advice, Advice::Sweeping) { end / READERS } else { 0 };
+        let stretch = if matches!(advice, Advice::Populate) { end / READERS } else { 0 };
         let run =
             |at| if at < stretch * READERS { at % READERS * stretch + at / READERS } else { at };
-        let advice = self.holder.as_ref().map_or(advice, Advice::Holding);
+        let advice = self.holder.as_ref().map_or(advice, Advice::Hold);
         at.map(|at| self.advise(&self.runs[run(at)], advice)).is_ok()
     }
 
@@ -291,9 +291,9 @@ impl Window {
 
 impl Drop for Window {
     fn drop(&mut self) {
-        let Some(farewell) = self.farewell else { return };
+        let Some(on_finish) = self.on_finish else { return };
         // The next epoch's first window may have some of the same rows.
         let is_finished = |rows: &&Range<u64>| !self.next.get().is_some_and(|it| it.overlaps(rows));
-        self.runs.iter().filter(is_finished).for_each(|rows| self.advise(rows, farewell));
+        self.runs.iter().filter(is_finished).for_each(|rows| self.advise(rows, on_finish));
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::plan::Plan;
+use super::plan::BatchPlan;
 use crate::error::{Error, Result};
 use crate::order::{Blocks, Mode};
 
@@ -26,7 +26,7 @@ pub struct LoaderState {
 }
 
 impl LoaderState {
-    pub(super) fn new(plan: &Plan, epoch: u64, position: u64) -> Self {
+    pub(super) fn new(plan: &BatchPlan, epoch: u64, position: u64) -> Self {
         let order = match &plan.mode {
             Mode::Sequential => "sequential".into(),
             Mode::Shuffled => "shuffled".into(),
@@ -40,7 +40,7 @@ impl LoaderState {
     }
 
     /// Fails unless this state was saved by a loader with the same data and order.
-    pub(super) fn check(&self, plan: &Plan) -> Result<()> {
+    pub(super) fn check(&self, plan: &BatchPlan) -> Result<()> {
         let own = Self::new(plan, 0, 0);
         let pairs = [
             ("version", own.version.to_string(), self.version.to_string()),

@@ -126,9 +126,9 @@ fn expand(source: &Path) -> Result<Vec<PathBuf>> {
     if paths.is_empty() { Err(wrong(&"no file matches this pattern")) } else { Ok(paths) }
 }
 
-/// Spells out `{a,b}` and `{000..127}`, or gives `None` if that makes too many.
+/// Expands `{a,b}` and `{000..127}`, or gives `None` if that makes too many.
 fn expand_braces(pattern: &str) -> Option<Vec<String>> {
-    let (mut spelt, mut rest) = (vec![String::new()], pattern);
+    let (mut expanded, mut rest) = (vec![String::new()], pattern);
     while let Some((before, after)) = rest.split_once('{')
         && let Some((inside, after)) = after.split_once('}')
     {
@@ -143,15 +143,15 @@ fn expand_braces(pattern: &str) -> Option<Vec<String>> {
             None if inside.contains(',') => inside.split(',').map(Into::into).collect(),
             None => vec![format!("{{{inside}}}")],
         };
-        if spelt.len() * choices.len() > MAX_BRACE_PATHS {
+        if expanded.len() * choices.len() > MAX_BRACE_PATHS {
             return None;
         }
         let each = |start: &String| {
             Vec::from_iter(choices.iter().map(|it| format!("{start}{before}{it}")))
         };
-        (spelt, rest) = (spelt.iter().flat_map(each).collect(), after);
+        (expanded, rest) = (expanded.iter().flat_map(each).collect(), after);
     }
-    Some(spelt.into_iter().map(|start| start + rest).collect())
+    Some(expanded.into_iter().map(|start| start + rest).collect())
 }
 
 #[cfg(test)]
@@ -159,7 +159,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn braces_spell_out_ranges_and_lists() {
+    fn braces_expand_to_ranges_and_lists() {
         assert_eq!(expand_braces("s-{08..10}.tar").unwrap(), ["s-08.tar", "s-09.tar", "s-10.tar"]);
         assert_eq!(expand_braces("{a,b}/{1..2}").unwrap(), ["a/1", "a/2", "b/1", "b/2"]);
         assert_eq!(expand_braces("{x}{").unwrap(), ["{x}{"]);

@@ -12,7 +12,7 @@ use crate::schema::Column;
 /// A batch of about this size is written with no further copy, and keeps a thread's memory small.
 pub(crate) const BATCH_BYTES: usize = 8 << 20;
 
-/// What was settled about a source, under the name of the option that would override it.
+/// What was decided about a source, under the name of the option that would override it.
 pub(crate) type Choices = serde_json::Map<String, Json>;
 
 /// One kind of source. Both steps run on ingest's thread pool, and may use rayon.
@@ -33,7 +33,7 @@ pub(crate) trait Format: Sync {
         true
     }
 
-    /// Settles what is global, and cuts the files into spans.
+    /// Decides what holds for all the files (columns, classes), and cuts the files into spans.
     fn survey(&self, request: &Request<'_>) -> Result<Survey>;
 
     /// Hands a span's rows to `sink` in order. This may run in another process than the survey.

@@ -6,17 +6,17 @@ use super::held::Holder;
 #[derive(Clone, Copy)]
 pub(crate) enum Advice<'a> {
     /// They will be read soon.
-    Coming,
+    Prefetch,
     /// They will be read soon, and what lies around them later, with room in memory for all.
     /// Whatever this brings into a map is checked at once.
-    Sweeping,
+    Populate,
     /// They will be read soon, and then not for a long time, so this holder is to keep them.
-    /// What it turns down counts as [`Self::Coming`].
-    Holding(&'a Holder),
+    /// What it turns down counts as [`Self::Prefetch`].
+    Hold(&'a Holder),
     /// They have been asked for, and may be checked or decoded now.
-    Imminent,
+    VerifyAhead,
     /// They will not be read again in this epoch, but fit in memory until the next.
-    Passed,
+    DropDecoded,
     /// They will not be read again for a long time.
-    Finished,
+    Evict,
 }

@@ -11,25 +11,25 @@ use crate::error::Result;
 /// Without a map, blocks are read and checked in runs of about this size.
 const RUN_BYTES: usize = 1 << 20;
 
-pub(super) struct CheckedFile {
+pub(super) struct VerifiedFile {
     pub(super) file: StoredFile,
     pub(super) sidecar: StoredFile,
     /// Where the CRCs begin in the sidecar.
     pub(super) table: usize,
     shift: u32,
     /// One bit a block, set once it has passed. Empty when checks are off.
-    passed: Box<[AtomicU64]>,
+    verified: Box<[AtomicU64]>,
     /// Each buffer's start, doubled, plus one once all of it is mapped and has passed. A shuffle
     /// evicts everything else between batches, so the hot path reads only this small table.
     buffers: Box<[AtomicU64]>,
     chunks: usize,
 }
 
-impl CheckedFile {
+impl VerifiedFile {
     pub(super) fn new(file: StoredFile, sidecar: StoredFile, head: &Head, verify: bool) -> Self {
         let words = if verify { head.blocks().div_ceil(64) } else { 0 };
         let table = sidecar.len - head.blocks() * CRC_BYTES;
-        let passed = (0..words).map(|_| AtomicU64::new(0)).collect();
+        let verified = (0..words).map(|_| AtomicU64::new(0)).collect();
         let (chunks, columns) = (head.chunks.len(), head.chunks[0].columns.len());
         let start = |at: usize| {
             let (buffer, chunk) = (at / chunks, at % chunks);
@@ -37,7 +37,7 @@ impl CheckedFile {
             AtomicU64::new((parts[buffer % Part::ALL.len()].start as u64) << 1)
         };
         let buffers = (0..columns * Part::ALL.len() * chunks).map(start).collect();
-        Self { file, sidecar, table, shift: head.block_size.ilog2(), passed, buffers, chunks }
+        Self { file, sidecar, table, shift: head.block_size.ilog2(), verified, buffers, chunks }
     }
 
     #[inline(always)]
@@ -45,23 +45,29 @@ impl CheckedFile {
         &self.buffers[(column * Part::ALL.len() + part as usize) * self.chunks + chunk as usize]
     }
 
-    /// The map from a buffer's start on, if [`Self::clear_buffer`] has found all of it checked.
+    /// The map from a buffer's start on, if [`Self::mark_buffer_if_verified`] has found all of it checked.
     #[inline(always)]
-    pub(super) fn cleared(&self, chunk: u32, column: usize, part: Part) -> Option<&[u8]> {
+    pub(super) fn verified_buffer(&self, chunk: u32, column: usize, part: Part) -> Option<&[u8]> {
         let word = self.buffer(chunk, column, part).load(Relaxed);
         self.file.mapped().filter(|_| word & 1 == 1)?.get((word >> 1) as usize..)
     }
 
     /// Marks the buffer that lies at `bytes` if all its blocks have passed.
-    pub(super) fn clear_buffer(&self, chunk: u32, column: usize, part: Part, bytes: &Range<usize>) {
-        if self.is_clear(bytes) {
+    pub(super) fn mark_buffer_if_verified(
+        &self,
+        chunk: u32,
+        column: usize,
+        part: Part,
+        bytes: &Range<usize>,
+    ) {
+        if self.is_verified(bytes) {
             self.buffer(chunk, column, part).fetch_or(1, Relaxed);
         }
     }
 
     #[inline(always)]
-    fn has_passed(&self, block: usize) -> bool {
-        self.passed.get(block / 64).is_none_or(|word| word.load(Relaxed) >> (block % 64) & 1 == 1)
+    fn is_block_verified(&self, block: usize) -> bool {
+        self.verified.get(block / 64).is_none_or(|word| word.load(Relaxed) >> (block % 64) & 1 == 1)
     }
 
     /// The blocks that hold these bytes.
@@ -82,17 +88,17 @@ impl CheckedFile {
 
     /// Whether these bytes may be read with no further check.
     #[inline(always)]
-    pub(super) fn is_clear(&self, bytes: &Range<usize>) -> bool {
+    pub(super) fn is_verified(&self, bytes: &Range<usize>) -> bool {
         let Range { start, end } = self.blocks(bytes);
         // Testing both ends outright spares a branch on whether a row straddles two blocks.
         start == end
-            || (self.has_passed(start) & self.has_passed(end - 1)
-                && (start + 1..end - 1).all(|block| self.has_passed(block)))
+            || (self.is_block_verified(start) & self.is_block_verified(end - 1)
+                && (start + 1..end - 1).all(|block| self.is_block_verified(block)))
     }
 
     /// The mapped block that checking these bytes will read first. Its CRC is fetched meanwhile.
-    pub(super) fn first_unchecked(&self, bytes: &Range<usize>) -> Option<&[u8]> {
-        let block = self.blocks(bytes).find(|&block| !self.has_passed(block))?;
+    pub(super) fn first_unverified(&self, bytes: &Range<usize>) -> Option<&[u8]> {
+        let block = self.blocks(bytes).find(|&block| !self.is_block_verified(block))?;
         prefetch(&self.sidecar.mapped()?[self.crcs(&(block..block + 1))]);
         Some(&self.file.mapped()?[self.bytes(block..block + 1)])
     }
@@ -102,18 +108,19 @@ impl CheckedFile {
     pub(super) fn check(&self, bytes: &Range<usize>, next: &[u8]) -> Result<Option<usize>> {
         let Range { start: mut block, end } = self.blocks(bytes);
         while block < end {
-            if self.has_passed(block) {
+            if self.is_block_verified(block) {
                 block += 1;
                 continue;
             }
-            // A run stays within one word of `passed`, so that one atomic write marks it.
+            // A run stays within one word of `verified`, so that one atomic write marks it.
             let limit =
                 end.min((block / 64 + 1) * 64).min(block + (RUN_BYTES >> self.shift).max(1));
-            let run = block..(block..limit).find(|&block| self.has_passed(block)).unwrap_or(limit);
+            let run =
+                block..(block..limit).find(|&block| self.is_block_verified(block)).unwrap_or(limit);
             let damaged = self.first_damaged(run.clone(), next)?;
             let good = (run.start..damaged.unwrap_or(run.end))
                 .fold(0, |bits, block| bits | 1 << (block % 64));
-            self.passed[block / 64].fetch_or(good, Relaxed);
+            self.verified[block / 64].fetch_or(good, Relaxed);
             if damaged.is_some() {
                 return Ok(damaged);
             }
@@ -132,13 +139,13 @@ impl CheckedFile {
     }
 
     /// Whether a copy of these blocks may be used. That says nothing of the map, which is not marked.
-    pub(super) fn vouches_for(&self, blocks: Range<usize>, copy: &[u8]) -> bool {
-        self.passed.is_empty() || matches!(self.compare(blocks, copy, &[]), Ok(None))
+    pub(super) fn verifies_copy(&self, blocks: Range<usize>, copy: &[u8]) -> bool {
+        self.verified.is_empty() || matches!(self.compare(blocks, copy, &[]), Ok(None))
     }
 
     /// Asks the disk for the CRCs of blocks that are about to be checked.
-    pub(super) fn ask_for_crcs(&self, blocks: &Range<usize>) {
-        if !self.passed.is_empty() {
+    pub(super) fn prefetch_crcs(&self, blocks: &Range<usize>) {
+        if !self.verified.is_empty() {
             self.sidecar.request(self.crcs(blocks));
         }
     }

@@ -10,7 +10,7 @@ use crate::error::Result;
 
 /// After a cold read, this many more count as cold. A few samples often miss the cold rows of a
 /// half-warm cache, and each of those would then fault and be read around.
-const WARY_READS: i64 = 32;
+const COLD_READS: i64 = 32;
 /// Once this many reads in a row were warm, only one in [`WARM_STRIDE`] asks the kernel again.
 const WARM_STREAK: i64 = 16;
 const WARM_STRIDE: i64 = 64;
@@ -21,7 +21,7 @@ fn must_ask(streak: i64) -> bool {
 
 impl Store {
     /// Whether the next read of a column's values may go without [`Self::request_if_cold`].
-    pub(super) fn passes_as_warm(&self, column: usize) -> bool {
+    pub(super) fn is_assumed_warm(&self, column: usize) -> bool {
         !must_ask(self.streaks[column][Part::Values as usize].load(Relaxed))
     }
 
@@ -51,7 +51,7 @@ impl Store {
                 !range.is_empty() && bytes.file.is_resident(range.start) == Some(false)
             });
             if is_cold {
-                streak.store(-WARY_READS, Relaxed);
+                streak.store(-COLD_READS, Relaxed);
             }
             if is_cold || warm < 0 {
                 let mut wanted = Vec::from_iter((0..places.len()).map(wanted));
@@ -65,8 +65,8 @@ impl Store {
                 });
                 for (bytes, range) in wanted {
                     let blocks = bytes.blocks(&range);
-                    if !bytes.is_clear(&range) {
-                        bytes.ask_for_crcs(&blocks);
+                    if !bytes.is_verified(&range) {
+                        bytes.prefetch_crcs(&blocks);
                     }
                     bytes.file.ask(bytes.bytes(blocks));
                 }

@@ -23,7 +23,7 @@ impl Store {
         let (index, most) = (&self.index, rows.len() / ROWS_PER_CHUNK);
         let is_ready = |&column: &usize| {
             let about = &index.columns[column];
-            about.kind == Kind::Tensor && !about.nullable && self.passes_as_warm(column)
+            about.kind == Kind::Tensor && !about.nullable && self.is_assumed_warm(column)
         };
         if index.store != StoreKind::Arrow
             || index.shards.len() > most
@@ -40,7 +40,7 @@ impl Store {
         let mut buffers = Vec::with_capacity(columns.len() * count);
         for (&column, shard) in columns.iter().flat_map(|it| shards.iter().map(move |s| (it, s))) {
             for chunk in 0..shard.head.chunks.len() as u32 {
-                buffers.push(shard.bytes.cleared(chunk, column, Part::Values)?);
+                buffers.push(shard.bytes.verified_buffer(chunk, column, Part::Values)?);
             }
         }
         let lengths = shards.iter().flat_map(|shard| &shard.head.chunks).map(|chunk| chunk.rows);

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Index, Name, StoreKind, sealed};
+use super::{Digest, Index, StoreKind, sealed};
 use crate::error::{At, Error, Result};
 
 /// A cache's folder.
@@ -31,7 +31,7 @@ impl Folder {
         self.0.join("shards")
     }
 
-    pub(crate) fn shard(&self, name: Name, store: StoreKind) -> PathBuf {
+    pub(crate) fn shard(&self, name: Digest, store: StoreKind) -> PathBuf {
         self.shards().join(format!("{name}.{store}"))
     }
 
@@ -40,11 +40,11 @@ impl Folder {
         self.0.join("meta")
     }
 
-    pub(crate) fn meta_file(&self, name: Name, kind: &str) -> PathBuf {
+    pub(crate) fn meta_file(&self, name: Digest, kind: &str) -> PathBuf {
         self.meta().join(format!("{name}.{kind}"))
     }
 
-    pub(crate) fn sidecar(&self, name: Name) -> PathBuf {
+    pub(crate) fn sidecar(&self, name: Digest) -> PathBuf {
         self.meta_file(name, "sidecar")
     }
 
@@ -70,8 +70,8 @@ impl Folder {
     }
 
     /// The current index and its version, which is the digest of its file.
-    pub(crate) fn current(&self) -> Result<(Index, Name)> {
+    pub(crate) fn current(&self) -> Result<(Index, Digest)> {
         let bytes = self.read_index()?;
-        Ok((Index::parse(&bytes, &self.index())?, Name::of(&bytes)))
+        Ok((Index::parse(&bytes, &self.index())?, Digest::of(&bytes)))
     }
 }

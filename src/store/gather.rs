@@ -17,7 +17,7 @@ use crate::schema::Kind;
 use crate::value::{Cells, INDEX_BYTES};
 
 /// One cell in this many asks whether the rest of its buffer has been checked too.
-const CLEARING_STRIDE: usize = 256;
+const MARKING_STRIDE: usize = 256;
 
 /// Owns whatever the cells of one gather borrow.
 #[derive(Default)]
@@ -189,7 +189,7 @@ impl Store {
         let mut pending = Vec::new();
         let mut cells = vec![&[][..]; places.len()];
         for (slot, (cell, place)) in cells.iter_mut().zip(places).enumerate() {
-            *cell = match place.shard.bytes.cleared(place.chunk, column, part) {
+            *cell = match place.shard.bytes.verified_buffer(place.chunk, column, part) {
                 Some(buffer) => &buffer[range(slot, place)],
                 None => locate(column, part, place, slot, range(slot, place), &mut pending),
             };
@@ -199,7 +199,7 @@ impl Store {
             }
         }
         self.request_if_cold(column, part, places, &range);
-        settle(column, places, &pending, &mut cells, scratch)?;
+        verify_pending(column, places, &pending, &mut cells, scratch)?;
         Ok(cells)
     }
 }
@@ -216,16 +216,21 @@ fn locate<'a>(
 ) -> &'a [u8] {
     let (file, bytes) = (&place.shard.bytes, place.in_file(column, part, range));
     let mapped = file.file.mapped();
-    if mapped.is_none() || !file.is_clear(&bytes) {
+    if mapped.is_none() || !file.is_verified(&bytes) {
         pending.push((slot, bytes.clone()));
-    } else if slot.is_multiple_of(CLEARING_STRIDE) {
-        file.clear_buffer(place.chunk, column, part, &place.extents(column).parts[part as usize]);
+    } else if slot.is_multiple_of(MARKING_STRIDE) {
+        file.mark_buffer_if_verified(
+            place.chunk,
+            column,
+            part,
+            &place.extents(column).parts[part as usize],
+        );
     }
     mapped.map_or(&[][..], |mapped| &mapped[bytes])
 }
 
 /// Checks the pending cells, and reads those that no map holds.
-fn settle<'a>(
+fn verify_pending<'a>(
     column: usize,
     places: &[Place<'a>],
     pending: &[(usize, Range<usize>)],
@@ -234,7 +239,7 @@ fn settle<'a>(
 ) -> Result<()> {
     for (at, (slot, bytes)) in pending.iter().enumerate() {
         let next = pending.get(at + 1);
-        let next = next.and_then(|(slot, bytes)| places[*slot].shard.bytes.first_unchecked(bytes));
+        let next = next.and_then(|(slot, bytes)| places[*slot].shard.bytes.first_unverified(bytes));
         places[*slot].check(column, bytes, next.unwrap_or_default())?;
         let file = &places[*slot].shard.bytes.file;
         if file.mapped().is_none() {

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use memmap2::MmapMut;
 
-use super::checked::CheckedFile;
+use super::checked::VerifiedFile;
 use super::os::{self, DIRECT_ALIGNMENT, HUGE_PAGE};
 use super::sidecar::Part;
 
@@ -92,7 +92,7 @@ impl Holder {
         &self,
         lane: Lane,
         base: u64,
-        shard: &CheckedFile,
+        shard: &VerifiedFile,
         bytes: &Range<usize>,
     ) -> bool {
         let is_cached = |at| shard.file.is_resident(at) == Some(true);
@@ -108,11 +108,11 @@ impl Holder {
         let Some(mut slab) = self.take(room).or_else(|| self.spares.slab(room)) else {
             return false;
         };
-        shard.ask_for_crcs(&blocks);
+        shard.prefetch_crcs(&blocks);
         let copy = &mut slab.memory[slab.used..][..room];
         let read = os::read_direct(&shard.file.path, copy, bytes.start as u64);
         let is_held = read.is_ok_and(|len| len >= bytes.len())
-            && shard.vouches_for(blocks, &copy[..bytes.len()]);
+            && shard.verifies_copy(blocks, &copy[..bytes.len()]);
         if is_held {
             let piece = Piece {
                 start: position(base, bytes.start),

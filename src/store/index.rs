@@ -45,33 +45,33 @@ impl StoreKind {
 /// The first 128 bits of a BLAKE3 digest. As a file name, it cannot leave its folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub(crate) struct Name(u128);
+pub(crate) struct Digest(u128);
 
-impl Name {
+impl Digest {
     pub(crate) fn of(bytes: &[u8]) -> Self {
         blake3::hash(bytes).into()
     }
 }
 
-impl From<blake3::Hash> for Name {
+impl From<blake3::Hash> for Digest {
     fn from(hash: blake3::Hash) -> Self {
         Self(u128::from_be_bytes(hash.as_bytes().as_chunks().0[0]))
     }
 }
 
-impl fmt::Display for Name {
+impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:032x}", self.0)
     }
 }
 
-impl From<Name> for String {
-    fn from(name: Name) -> Self {
+impl From<Digest> for String {
+    fn from(name: Digest) -> Self {
         name.to_string()
     }
 }
 
-impl TryFrom<String> for Name {
+impl TryFrom<String> for Digest {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -85,9 +85,9 @@ impl TryFrom<String> for Name {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct ShardEntry {
     /// The digest of the shard file.
-    pub(crate) name: Name,
+    pub(crate) name: Digest,
     /// The digest of its sidecar's head.
-    pub(crate) sidecar: Name,
+    pub(crate) sidecar: Digest,
     pub(crate) bytes: u64,
     pub(crate) rows: u64,
     /// Each column's number of items.

@@ -27,7 +27,7 @@ pub(crate) use folder::Folder;
 pub(crate) use gather::Scratch;
 pub(crate) use held::{Held, Holder, Spares};
 pub use index::StoreKind;
-pub(crate) use index::{Index, MAX_ROWS, Name, ShardEntry};
+pub(crate) use index::{Digest, Index, MAX_ROWS, ShardEntry};
 pub(crate) use locator::Locator;
 pub(crate) use os::{memory_limit, memory_to_spare};
 #[cfg(feature = "ingest")]

@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::shard::{Place, Shard};
-use super::{Folder, Index, Locator, Name, StoreKind, memory_limit};
+use super::{Digest, Folder, Index, Locator, StoreKind, memory_limit};
 use crate::error::{Damage, Error, Result};
 use crate::progress::Progress;
 
@@ -80,7 +80,7 @@ pub(crate) struct Store {
     pub(crate) index: Arc<Index>,
     /// The index's file, from which this same version can be opened again.
     pub(crate) index_bytes: Vec<u8>,
-    pub(crate) version: Name,
+    pub(crate) version: Digest,
     pub(crate) options: OpenOptions,
     pub(super) shards: Locator,
     /// Each entry's slot in [`OpenShards`]. Entries that name the same file share one.
@@ -121,7 +121,7 @@ impl Store {
         let slots = index.shards.iter().map(slot_of).collect();
         Ok(Self {
             folder,
-            version: Name::of(&index_bytes),
+            version: Digest::of(&index_bytes),
             index_bytes,
             options: options.clone(),
             shards: Locator::new(index.shards.iter().map(|shard| shard.rows)),

@@ -100,7 +100,7 @@ impl Store {
                 let offsets = || scaled(&(first..last + 1), OFFSET_BYTES);
                 // Reading the offsets unasked would read around them too.
                 let early =
-                    if matches!(advice, Advice::Sweeping) { advice } else { Advice::Coming };
+                    if matches!(advice, Advice::Populate) { advice } else { Advice::Prefetch };
                 place.advise(column, Part::Offsets, offsets(), early);
                 let items = self.items_in_chunk(&place, column, first)?
                     ..self.items_in_chunk(&place, column, last)?;

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::advice::Advice;
-use super::checked::CheckedFile;
+use super::checked::VerifiedFile;
 use super::file::StoredFile;
 use super::held::Lane;
 use super::os::HUGE_PAGE;
@@ -17,7 +17,7 @@ pub(super) struct Shard {
     pub(super) index: Arc<Index>,
     pub(super) head: Head,
     pub(super) chunks: Locator,
-    pub(super) bytes: CheckedFile,
+    pub(super) bytes: VerifiedFile,
 }
 
 /// A row's place in the store.
@@ -65,7 +65,7 @@ impl Shard {
         let chunks = Locator::new(head.chunks.iter().map(|chunk| chunk.rows));
         // A decoder must never be given damaged bytes.
         let verify = options.verify || index.store == StoreKind::Parquet;
-        let bytes = CheckedFile::new(file, sidecar, &head, verify);
+        let bytes = VerifiedFile::new(file, sidecar, &head, verify);
         Ok(Self { index: index.clone(), head, chunks, bytes })
     }
 
@@ -136,14 +136,14 @@ impl<'a> Place<'a> {
         let (file, blocks) = (&shard.file, shard.blocks(&bytes));
         match advice {
             // The cores are idle until the first window has come, and that brings much of the rest.
-            Advice::Sweeping if file.mapped().is_some() => {
+            Advice::Populate if file.mapped().is_some() => {
                 let end = bytes.end.next_multiple_of(HUGE_PAGE).min(file.len);
                 let pages = bytes.start / HUGE_PAGE * HUGE_PAGE..end;
                 file.ask(pages.clone());
                 drop(shard.check(&pages, &[]));
             }
             // Offsets are also read through the map, to find the rest.
-            Advice::Holding(holder)
+            Advice::Hold(holder)
                 if matches!(part, Part::Values | Part::Indices)
                     && holder.read(
                         lane(&self.shard.index, column, part),
@@ -151,12 +151,12 @@ impl<'a> Place<'a> {
                         shard,
                         &bytes,
                     ) => {}
-            Advice::Coming | Advice::Sweeping | Advice::Holding(_) => file.ask(shard.bytes(blocks)),
+            Advice::Prefetch | Advice::Populate | Advice::Hold(_) => file.ask(shard.bytes(blocks)),
             // Damage is reported when its rows are read.
-            Advice::Imminent => drop(shard.check(&bytes, &[])),
-            Advice::Passed => {}
+            Advice::VerifyAhead => drop(shard.check(&bytes, &[])),
+            Advice::DropDecoded => {}
             // A block at either end also holds other rows, which may still be wanted.
-            Advice::Finished => file.release(shard.bytes(blocks.start + 1..blocks.end - 1)),
+            Advice::Evict => file.release(shard.bytes(blocks.start + 1..blocks.end - 1)),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Name, ShardEntry, StoreKind};
+use super::{Digest, ShardEntry, StoreKind};
 use crate::schema::{Column, Kind};
 use crate::value::INDEX_BYTES;
 
@@ -72,7 +72,7 @@ impl Head {
         columns: &[Column],
         store: StoreKind,
     ) -> Result<Self, String> {
-        if Name::of(bytes) != entry.sidecar {
+        if Digest::of(bytes) != entry.sidecar {
             return Err("it does not match its checksum".into());
         }
         let (fixed, rest) = bytes.split_at(FIXED_BYTES);

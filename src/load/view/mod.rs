@@ -13,14 +13,14 @@ pub use concat::concat;
 pub use mix::mix;
 
 use super::Dataset;
-use crate::store::Name;
+use crate::store::Digest;
 
 /// A view's identity, from what made it, the datasets that it views, and its parameters.
 fn identity<'a>(
     kind: &str,
     parents: impl IntoIterator<Item = &'a Dataset>,
     parameters: &[impl bytemuck::Pod],
-) -> Name {
+) -> Digest {
     let mut hasher = blake3::Hasher::new();
     hasher.update(kind.as_bytes());
     for parent in parents {

@@ -8,7 +8,7 @@ use super::identity;
 use crate::error::Result;
 use crate::load::Dataset;
 use crate::load::dataset::{Origin, Run};
-use crate::store::{Advice, Name, Scratch, Store};
+use crate::store::{Advice, Digest, Scratch, Store};
 use crate::value::Cells;
 
 /// Rows that lie closer than this many bytes are advised as one range.
@@ -98,7 +98,7 @@ impl Dataset {
         self.mapped(rows, count, identity)
     }
 
-    pub(super) fn mapped(&self, map: impl RowMap, rows: u64, identity: Name) -> Self {
+    pub(super) fn mapped(&self, map: impl RowMap, rows: u64, identity: Digest) -> Self {
         Self::over(Mapped { parent: self.clone(), map }, rows, self.columns.clone(), identity)
     }
 }

@@ -12,15 +12,15 @@ use crate::store::{Advice, Locator, MAX_ROWS, Scratch, Store};
 use crate::value::Cells;
 
 /// One column of one store.
-struct Tape {
+struct StoredColumn {
     store: Arc<Store>,
     column: usize,
     shards: Locator,
 }
 
 struct Windows {
-    tapes: Vec<Tape>,
-    /// The stream's pieces: each one's tape, and its first item there.
+    sources: Vec<StoredColumn>,
+    /// The stream's pieces: each one's source, and its first item there.
     pieces: Vec<(usize, u64)>,
     starts: Locator,
     /// Elements in one of the store's items. The stream is cut by tokens, which may be smaller.
@@ -60,38 +60,39 @@ impl Dataset {
             self.select(&[column])?.refuse_nulls(column)?;
         }
 
-        let (mut tapes, mut pieces, mut lengths) = (Vec::<Tape>::new(), Vec::new(), Vec::new());
+        let (mut sources, mut pieces, mut lengths) =
+            (Vec::<StoredColumn>::new(), Vec::new(), Vec::new());
         let (mut row, mut total) = (0, 0u64);
         while row < self.rows {
             let Run { store, column, rows } = self
                 .run(at, row..self.rows)
                 .ok_or_else(|| Error::usage("windows cannot be cut from other windows"))?;
-            let known = tapes
+            let known = sources
                 .iter()
-                .position(|tape| Arc::ptr_eq(&tape.store, store) && tape.column == column);
-            let tape = known.unwrap_or_else(|| {
-                tapes.push(Tape {
+                .position(|source| Arc::ptr_eq(&source.store, store) && source.column == column);
+            let source = known.unwrap_or_else(|| {
+                sources.push(StoredColumn {
                     store: store.clone(),
                     column,
                     shards: store.item_locator(column),
                 });
-                tapes.len() - 1
+                sources.len() - 1
             });
-            let before = |row| store.items_before(column, &tapes[tape].shards, row);
+            let before = |row| store.items_before(column, &sources[source].shards, row);
             let first = before(rows.start)?;
             let tokens = before(rows.end)?.saturating_sub(first).saturating_mul(tokens_per_item);
             total = total.saturating_add(tokens);
             if total > MAX_ROWS {
                 return Err(Error::usage("a stream holds at most 2^53 tokens"));
             }
-            pieces.push((tape, first));
+            pieces.push((source, first));
             lengths.push(tokens);
             row += rows.end - rows.start;
         }
         let rows = total.checked_sub(length).map_or(0, |spare| spare / stride + 1);
         let token_bytes = about.item_bytes() / tokens_per_item as usize;
         let windows = Windows {
-            tapes,
+            sources,
             pieces,
             starts: Locator::new(lengths),
             tokens_per_item,
@@ -122,24 +123,24 @@ impl Dataset {
 }
 
 impl Windows {
-    /// The tape and items under the first of `tokens`, as far as one piece goes, and which bytes
+    /// The source and items under the first of `tokens`, as far as one piece goes, and which bytes
     /// of those items are wanted.
     fn first_piece(&self, tokens: &Range<u64>) -> (usize, Range<u64>, Range<usize>) {
         let (piece, start) = self.starts.find(tokens.start);
         let count = tokens.end.min(self.starts.range(piece).end) - tokens.start;
-        let (tape, first) = self.pieces[piece];
+        let (source, first) = self.pieces[piece];
         let skip = (start % self.tokens_per_item) as usize;
         let items = first + start / self.tokens_per_item
             ..first + (start + count).div_ceil(self.tokens_per_item);
-        (tape, items, skip * self.token_bytes..(skip + count as usize) * self.token_bytes)
+        (source, items, skip * self.token_bytes..(skip + count as usize) * self.token_bytes)
     }
 
     /// For each run of tokens, as many of its first tokens as lie together.
-    fn beginnings<'a>(&self, runs: &[Range<u64>], scratch: &'a Scratch) -> Result<Vec<&'a [u8]>> {
+    fn prefixes<'a>(&self, runs: &[Range<u64>], scratch: &'a Scratch) -> Result<Vec<&'a [u8]>> {
         let found: Vec<_> = runs.iter().map(|tokens| self.first_piece(tokens)).collect();
         let mut cells = Vec::with_capacity(runs.len());
         for group in found.chunk_by(|a, b| a.0 == b.0) {
-            let Tape { store, column, shards } = &self.tapes[group[0].0];
+            let StoredColumn { store, column, shards } = &self.sources[group[0].0];
             let items: Vec<_> = group.iter().map(|(_, items, _)| items.clone()).collect();
             let stored = store.items(*column, shards, &items, scratch)?;
             cells.extend(
@@ -162,13 +163,13 @@ impl Origin for Windows {
     ) -> Result<Vec<Cells<'a>>> {
         let runs: Vec<_> =
             rows.iter().map(|row| row * self.stride..row * self.stride + self.length).collect();
-        let mut values = self.beginnings(&runs, scratch)?;
+        let mut values = self.prefixes(&runs, scratch)?;
         let size = self.length as usize * self.token_bytes;
         for (cell, tokens) in values.iter_mut().zip(runs).filter(|(cell, _)| cell.len() < size) {
             let (joined, mut filled) = (scratch.room(size)?, 0);
             while filled < size {
                 let rest = tokens.start + (filled / self.token_bytes) as u64..tokens.end;
-                let next = self.beginnings(&[rest], scratch)?[0];
+                let next = self.prefixes(&[rest], scratch)?[0];
                 joined[filled..][..next.len()].copy_from_slice(next);
                 filled += next.len();
             }
@@ -184,8 +185,8 @@ impl Origin for Windows {
     fn advise(&self, _: usize, rows: Range<u64>, advice: Advice<'_>) -> Result<()> {
         let mut tokens = rows.start * self.stride..(rows.end - 1) * self.stride + self.length;
         while !tokens.is_empty() {
-            let (tape, items, bytes) = self.first_piece(&tokens);
-            let Tape { store, column, shards } = &self.tapes[tape];
+            let (source, items, bytes) = self.first_piece(&tokens);
+            let StoredColumn { store, column, shards } = &self.sources[source];
             store.advise_items(*column, shards, items, advice)?;
             tokens.start += (bytes.len() / self.token_bytes) as u64;
         }
@@ -197,6 +198,6 @@ impl Origin for Windows {
     }
 
     fn stores(&self, visit: &mut dyn FnMut(&Store)) {
-        self.tapes.iter().for_each(|tape| visit(&tape.store));
+        self.sources.iter().for_each(|source| visit(&source.store));
     }
 }

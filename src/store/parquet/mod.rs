@@ -118,19 +118,19 @@ impl Store {
     ) -> Result<()> {
         let groups = self.groups()?;
         match advice {
-            Advice::Coming | Advice::Sweeping | Advice::Holding(_) => {
+            Advice::Prefetch | Advice::Populate | Advice::Hold(_) => {
                 if groups.find(place.key(column)).is_some() {
                     return Ok(());
                 }
             }
-            Advice::Imminent => {
+            Advice::VerifyAhead => {
                 let slot = groups.spare_slot(place.key(column), place.decoded_bytes(column));
                 let slot = slot.filter(|slot| slot.claim());
                 return slot.map_or(Ok(()), |slot| slot.fill(|| place.decode(column)).map(drop));
             }
             // A store that fits is worth keeping for the next epoch.
-            Advice::Passed | Advice::Finished if self.decoded_bytes <= groups.bound => {}
-            Advice::Passed | Advice::Finished => groups.forget(place.key(column)),
+            Advice::DropDecoded | Advice::Evict if self.decoded_bytes <= groups.bound => {}
+            Advice::DropDecoded | Advice::Evict => groups.forget(place.key(column)),
         }
         place.advise_pages(column, advice);
         Ok(())
@@ -145,7 +145,7 @@ fn decode_all<'s>(
 ) -> Result<Vec<&'s Decoded>> {
     let missing = || places.iter().zip(slots).filter(|(_, slot)| !slot.is_claimed());
     if missing().count() > 1 {
-        missing().for_each(|(place, _)| place.advise_pages(column, Advice::Coming));
+        missing().for_each(|(place, _)| place.advise_pages(column, Advice::Prefetch));
     }
     // Threads that need the same groups share the work, and wait only when none is left.
     for (place, slot) in missing().filter(|(_, slot)| slot.claim()) {

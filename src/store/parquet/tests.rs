@@ -11,7 +11,7 @@ use crate::random::{Purpose, Stream};
 use crate::schema::{Column, DType, Kind};
 use crate::store::sidecar::{CRC_BYTES, Head};
 use crate::store::write::{Lock, ShardWriter};
-use crate::store::{Access, Folder, Index, Name, OpenOptions, StoreKind};
+use crate::store::{Access, Digest, Folder, Index, OpenOptions, StoreKind};
 use crate::value::Buffer;
 use crate::value::arrow::{Parts, record_batch};
 
@@ -106,7 +106,7 @@ fn pages_that_are_forged_with_their_crcs_never_panic() {
     let paths = [lock.folder.shard(entry.name, index.store), lock.folder.sidecar(entry.sidecar)];
     let [shard, sidecar] = paths.each_ref().map(|path| std::fs::read(path).unwrap());
     let head = &sidecar[..sidecar.len() - shard.len().div_ceil(4096) * CRC_BYTES];
-    assert_eq!(Name::of(head), entry.sidecar);
+    assert_eq!(Digest::of(head), entry.sidecar);
     let chunk = &Head::parse(head, entry, &columns, index.store).unwrap().chunks[0];
 
     let mut refused = 0;

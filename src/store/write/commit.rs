@@ -9,7 +9,7 @@ use tempfile::NamedTempFile;
 
 use crate::error::{At, Error, Result};
 use crate::progress::Progress;
-use crate::store::{Folder, Index, Name, sealed};
+use crate::store::{Digest, Folder, Index, sealed};
 
 pub(crate) const TEMPORARY: &str = "rowmap-tmp-";
 
@@ -119,12 +119,12 @@ impl Lock {
     pub(crate) fn commit(
         &self,
         index: &Index,
-        prepare: impl FnOnce(Name) -> Result<()>,
+        prepare: impl FnOnce(Digest) -> Result<()>,
     ) -> Result<Vec<u8>> {
         let folder = &self.folder;
         index.check().map_err(|problem| Error::cache(folder.path(), problem))?;
         let bytes = sealed::seal(Index::KIND, index)?;
-        prepare(Name::of(&bytes))?;
+        prepare(Digest::of(&bytes))?;
         for named in [&folder.shards(), &folder.meta(), folder.path()] {
             sync_folder(named)?;
         }

@@ -7,7 +7,7 @@ use tempfile::NamedTempFile;
 use super::commit::{persist, publish};
 use crate::error::{At, Result};
 use crate::store::sidecar::{Chunk, Head};
-use crate::store::{Folder, Name, ShardEntry, StoreKind, os};
+use crate::store::{Digest, Folder, ShardEntry, StoreKind, os};
 
 /// One page: a cold random read then checks no more than it had to fetch.
 const BLOCK_SIZE: usize = 4096;
@@ -90,7 +90,7 @@ impl HashedFile {
         let head =
             Head { block_size: BLOCK_SIZE as u32, shard_bytes: self.written, table_digest, chunks }
                 .encode(columns);
-        let sidecar = Name::of(&head);
+        let sidecar = Digest::of(&head);
         publish(folder, &folder.sidecar(sidecar), &[head, self.crcs].concat())?;
         Ok(ShardEntry { name, sidecar, bytes: self.written, rows, items })
     }

@@ -12,7 +12,7 @@ const FINE_TICK: Duration = Duration::from_millis(15);
 const COARSE_TICK: Duration = Duration::from_secs(2);
 
 /// Returns once the tick in which any of the files was written is over. They are read after that.
-pub(super) fn settle<'a>(files: impl Iterator<Item = &'a SourceFile>) {
+pub(super) fn wait_for_clock_tick<'a>(files: impl Iterator<Item = &'a SourceFile>) {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let longest = files.filter_map(|file| rest_of_tick(file.modified, now)).max();
     std::thread::sleep(longest.unwrap_or_default());
