@@ -35,7 +35,13 @@ mod order;
 
 pub mod metric;
 
-mod store;
+mod format;
+
+mod storage;
+
+mod table;
+
+mod version;
 
 pub mod transform;
 
@@ -53,13 +59,18 @@ mod ops;
 #[doc(alias = "mxnet")]
 pub mod compat;
 
+#[cfg(test)]
+#[cfg(feature = "ingest")]
+mod tests;
+
 pub use error::{Damage, Error, Location, Result};
 #[doc(hidden)]
 pub use error::{is_unprintable, printable};
+pub use format::StoreKind;
 #[cfg(feature = "ingest")]
 pub use ingest::{
-    Freed, GcOptions, Ingest, Ingested, Part, RepairOptions, Repaired, Rows, SkippedRow, Status,
-    Writer, gc, ingest, repair,
+    Ingest, Ingested, Part, RepairOptions, Repaired, Rows, SkippedRow, Status, Writer, ingest,
+    repair,
 };
 pub use load::{
     Batch, Batches, Dataset, Loader, LoaderOptions, LoaderState, OnBadRow, Shuffle, Snapshot,
@@ -78,8 +89,10 @@ pub use progress::Progress;
 pub use schema::{Column, DType, Element, Kind, Layout};
 #[cfg(feature = "ingest")]
 pub use source::{IngestOptions, OnError};
-pub use store::{Access, OpenOptions, StoreKind};
+pub use table::{Access, OpenOptions};
 pub use value::{Blobs, Ragged, Sparse, Tensor, Text, Value};
+#[cfg(feature = "ingest")]
+pub use version::{Freed, GcOptions, gc};
 
 // The crates whose types are in the API. Through these paths their versions always match.
 #[cfg(feature = "arrow")]

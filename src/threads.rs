@@ -24,14 +24,20 @@ impl<T> PerProcess<T> {
         Self(OnceBox::new())
     }
 
-    pub(crate) fn get_or_try_init(&self, make: impl Fn() -> Result<T>) -> Result<&T> {
+    pub(crate) fn get_or_try_init<E>(&self, make: impl Fn() -> Result<T, E>) -> Result<&T, E> {
         let process = std::process::id();
         let fresh = || Ok(Box::new(Generation { process, value: make()?, child: Self::new() }));
-        let mut generation = self.0.get_or_try_init::<_, Error>(fresh)?;
+        let mut generation = self.0.get_or_try_init::<_, E>(fresh)?;
         while generation.process != process {
-            generation = generation.child.0.get_or_try_init::<_, Error>(fresh)?;
+            generation = generation.child.0.get_or_try_init::<_, E>(fresh)?;
         }
         Ok(&generation.value)
+    }
+
+    #[cfg(feature = "parquet")]
+    pub(crate) fn get_or_init(&self, make: impl Fn() -> T) -> &T {
+        let Ok(value) = self.get_or_try_init::<std::convert::Infallible>(|| Ok(make()));
+        value
     }
 }
 

@@ -6,27 +6,30 @@ use std::path::PathBuf;
 use super::part;
 use super::provenance::{Inputs, Provenance};
 use crate::error::{Error, Result};
+use crate::format::CacheFile;
 use crate::source::{Choices, Like, SourceFile};
-use crate::store::{Folder, OpenOptions, Store};
+use crate::storage::Folder;
+use crate::table::OpenOptions;
+use crate::version::Version;
 
 /// The version that a cache has now.
 pub(super) struct Current {
-    pub(super) store: Store,
+    pub(super) version: Version,
     /// Empty if it is lost.
     pub(super) provenance: Provenance,
 }
 
 impl Current {
     pub(super) fn read(folder: &Folder) -> Result<Self> {
-        let store = Store::open(folder.path(), None, &OpenOptions::default())?;
-        let provenance = Provenance::read(folder, store.version)?.unwrap_or_default();
-        Ok(Self { store, provenance })
+        let version = Version::current(folder, &OpenOptions::default())?;
+        let provenance = Provenance::read(folder, version.digest)?.unwrap_or_default();
+        Ok(Self { version, provenance })
     }
 
     /// The version that an ingest starts from. One whose index or provenance is damaged can be
     /// replaced, but not added to.
     pub(super) fn before(folder: &Folder, append: bool) -> Result<Option<Self>> {
-        match folder.index().exists().then(|| Self::read(folder)).transpose() {
+        match folder.has(CacheFile::Index).then(|| Self::read(folder)).transpose() {
             Err(Error::Corrupt(_)) if !append => Ok(None),
             current => current,
         }
@@ -34,19 +37,19 @@ impl Current {
 
     pub(super) fn like(&self) -> Like {
         let choices = self.provenance.ingests.first().map(|record| record.choices.clone());
-        Like { columns: self.store.index.columns.clone(), choices: choices.unwrap_or_default() }
+        Like { columns: self.version.index.columns.clone(), choices: choices.unwrap_or_default() }
     }
 
     /// Whether ingesting `inputs` would give this very version.
     pub(super) fn is_made_of(&self, inputs: &Inputs) -> bool {
         let [record] = &self.provenance.ingests[..] else { return false };
-        let (ours, index) = (&record.inputs, &self.store.index);
+        let (ours, index) = (&record.inputs, &self.version.index);
         (&ours.files, &ours.label_files, &ours.options, ours.like)
             == (&inputs.files, &inputs.label_files, &inputs.options, inputs.like)
             // The record of an append stands alone if the earlier ones were lost.
             && record.rows == index.rows
             && record.companions.iter().all(|file| file.is_unchanged().unwrap_or(false))
-            && part::are_present(&self.store.folder, index.store, &index.shards)
+            && part::are_present(&self.version.folder, index.store, &index.shards)
     }
 
     /// A warning if rows were appended to this version that an ingest of `inputs` would lack.

@@ -7,17 +7,19 @@ use serde_json::json;
 
 use super::clock::wait_for_clock_tick;
 use super::current::{Current, inherited_choices};
-use super::part::{self, Part, RECEIPT, Receipt};
+use super::part::{self, Part, Receipt};
 use super::plan::{IngestPlan, Source};
 use super::provenance::{Inputs, Provenance, Record, Work};
 use super::skipped::MAX_RECORDED_SKIPS;
-use crate::error::{At, Error, Result};
+use crate::error::{Error, Result};
+use crate::format::{CacheFile, Digest, Index};
 use crate::load::Dataset;
 use crate::schema::{Column, Kind};
 use crate::source::{self, IngestOptions, Like};
-use crate::store::write::Lock;
-use crate::store::{Digest, Folder, Index, OpenOptions, Store};
+use crate::storage::{Folder, absolute};
+use crate::table::OpenOptions;
 use crate::threads;
+use crate::version::{Lock, Version};
 
 /// Turns source files into a cache, and opens it.
 ///
@@ -56,7 +58,7 @@ pub struct Ingest {
 }
 
 enum State {
-    Fresh(Box<Store>),
+    Fresh(Box<Version>),
     Planned(Box<Planned>),
 }
 
@@ -70,10 +72,6 @@ struct Planned {
     earlier: HashMap<Digest, Receipt>,
     /// Last, so that it outlives the plan's temporary files.
     lock: Lock,
-}
-
-fn absolute(path: &Path) -> Result<PathBuf> {
-    std::path::absolute(path).at(path)
 }
 
 /// Checks the options, and lists what they and `sources` stand for.
@@ -119,7 +117,7 @@ impl Ingest {
         if let (Some(current), warnings, true) =
             Self::check_freshness(&folder, &mut new_inputs, options)?
         {
-            return Ok(Self { state: State::Fresh(Box::new(current.store)), warnings });
+            return Ok(Self { state: State::Fresh(Box::new(current.version)), warnings });
         }
         // A source that is not recognised should leave no folder behind.
         Source::new(&new_inputs.files, options)?;
@@ -161,17 +159,17 @@ impl Ingest {
         let folder = &lock.folder;
         let (current, warnings) = match Self::check_freshness(folder, &mut inputs, options)? {
             (Some(current), warnings, true) => {
-                return Ok(Self { state: State::Fresh(Box::new(current.store)), warnings });
+                return Ok(Self { state: State::Fresh(Box::new(current.version)), warnings });
             }
             (current, warnings, _) => (current, warnings),
         };
-        current.iter().try_for_each(|current| current.store.index.check_writable(folder.path()))?;
+        current.iter().try_for_each(|current| current.version.check_writable())?;
         let records = current.iter().flat_map(|current| &current.provenance.ingests);
         let earlier = records.filter_map(Record::work).flat_map(|work| work.parts);
         let earlier = earlier.map(|(task, receipt)| (task.key, receipt)).collect();
 
         let base = current.filter(|_| options.append);
-        let store = match (base.as_ref().map(|base| base.store.index.store), options.store) {
+        let store = match (base.as_ref().map(|base| base.version.index.store), options.store) {
             (Some(kept), Some(asked)) if kept != asked => {
                 return Err(Error::mismatch("the store to append to", kept, asked));
             }
@@ -219,8 +217,8 @@ impl Ingest {
     pub fn commit(self) -> Result<Ingested> {
         match self.state {
             State::Planned(planned) => planned.commit(self.warnings),
-            State::Fresh(store) => {
-                let dataset = Dataset::from_store(*store);
+            State::Fresh(version) => {
+                let dataset = Dataset::from_version(*version);
                 Ok(Ingested {
                     dataset,
                     fresh: true,
@@ -256,11 +254,11 @@ impl Planned {
         let (mut columns, mut shards, mut provenance) =
             (self.plan.shared.columns.clone(), Vec::new(), Provenance::default());
         if let Some(base) = &self.base {
-            (shards, provenance) = (base.store.index.shards.clone(), base.provenance.clone());
+            (shards, provenance) = (base.version.index.shards.clone(), base.provenance.clone());
         }
         for (at, column) in columns.iter_mut().enumerate() {
             column.nullable = receipts.iter().any(|receipt| receipt.nulls[at])
-                || self.base.as_ref().is_some_and(|base| base.store.index.columns[at].nullable);
+                || self.base.as_ref().is_some_and(|base| base.version.index.columns[at].nullable);
         }
         shards.extend(receipts.iter().flat_map(|receipt| receipt.shards.iter().cloned()));
         let record = self.record(receipts)?;
@@ -274,10 +272,9 @@ impl Planned {
             self.lock.commit(&index, |version| provenance.write(folder, version, &index))?;
         for part in parts {
             // The provenance now says the same. One that stays is only clutter, which `gc` removes.
-            let _ = std::fs::remove_file(folder.meta_file(part.task.key, RECEIPT));
+            let _ = folder.remove(CacheFile::Receipt(part.task.key));
         }
-        let dataset =
-            Dataset::from_store(Store::open(folder.path(), Some(bytes), &OpenOptions::default())?);
+        let dataset = Dataset::from_version(Version::open(folder, bytes, &OpenOptions::default())?);
         let (parts_written, parts_reused) = (unfinished.len(), parts.len() - unfinished.len());
         Ok(Ingested { dataset, fresh: false, parts_written, parts_reused, warnings })
     }

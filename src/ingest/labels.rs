@@ -8,18 +8,19 @@ use arrow_array::{BooleanArray, RecordBatch};
 use arrow_select::filter::filter_record_batch;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-use tempfile::TempDir;
 
 use super::skipped::{MAX_RECORDED_SKIPS, SkippedRow};
 use crate::any_path;
 use crate::error::{Error, Result};
+use crate::format::{Digest, Index, StoreKind};
 use crate::load::{self, Dataset};
 use crate::progress::Progress;
 use crate::schema::{self, Column};
 use crate::source::{self, OnError, Recipe, Sink, Span};
-use crate::store::write::{Lock, ShardWriter};
-use crate::store::{Digest, Folder, Index, StoreKind};
+use crate::storage::{Folder, TemporaryFolder};
+use crate::table::write::ShardWriter;
 use crate::value::arrow::batch_of;
+use crate::version::Lock;
 
 const SPOOL_SHARD_BYTES: u64 = 1 << 30;
 
@@ -34,7 +35,7 @@ pub(super) struct Labels {
 
 /// Labels that have been read. They are removed when this is dropped.
 pub(super) struct Spool {
-    _folder: TempDir,
+    _folder: TemporaryFolder,
     pub(super) labels: Labels,
     pub(super) column: Column,
     /// Bad ones included.
@@ -125,7 +126,7 @@ impl Spool {
         let column = Column { name: "label".into(), ..recipe.columns[at].clone() };
         let columns = vec![Column { nullable: true, ..column.clone() }];
         let temporary = cache.temporary_folder()?;
-        let lock = Lock::acquire(&Folder::new(temporary.path())?, progress)?;
+        let lock = Lock::acquire(&temporary, progress)?;
 
         progress.begin("reading labels", spans.iter().map(|span| span.bytes).sum());
         let mut writer =

@@ -2,7 +2,6 @@
 
 mod clock;
 mod current;
-mod gc;
 mod job;
 mod labels;
 mod part;
@@ -13,7 +12,6 @@ mod repair;
 mod skipped;
 mod writer;
 
-pub use gc::{Freed, GcOptions, gc};
 pub use job::{Ingest, Ingested, ingest};
 pub use part::Part;
 pub use provenance::Status;

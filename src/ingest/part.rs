@@ -12,14 +12,14 @@ use super::labels::{Join, Labels};
 use super::skipped::{MAX_RECORDED_SKIPS, SkippedRow};
 use crate::any_path;
 use crate::error::{Error, Result};
+use crate::format::sealed::{self, Sealed};
+use crate::format::{CacheFile, Digest, ShardEntry, StoreKind};
 use crate::progress::Progress;
 use crate::schema::Column;
 use crate::source::{self, OnError, Recipe, Sink, Span};
-use crate::store::write::{ShardWriter, publish};
-use crate::store::{Digest, Folder, ShardEntry, StoreKind, sealed};
+use crate::storage::Folder;
+use crate::table::write::ShardWriter;
 use crate::threads;
-
-pub(super) const RECEIPT: &str = "receipt";
 
 /// What all the parts of one ingest share.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -54,16 +54,15 @@ pub(super) struct Receipt {
 impl Receipt {
     /// The receipt that an earlier run of this part left, if it is whole.
     pub(super) fn find(folder: &Folder, key: Digest) -> Option<Self> {
-        sealed::load(RECEIPT, &folder.meta_file(key, RECEIPT)).ok()?
+        folder.load(Sealed::Receipt, CacheFile::Receipt(key)).ok()?
     }
 }
 
 /// Whether these shards and their sidecars exist, and the shards have their lengths.
 pub(super) fn are_present(folder: &Folder, store: StoreKind, shards: &[ShardEntry]) -> bool {
     shards.iter().all(|shard| {
-        let about = folder.shard(shard.name, store).metadata();
-        about.is_ok_and(|about| about.len() == shard.bytes)
-            && folder.sidecar(shard.sidecar).exists()
+        let [file, sidecar] = shard.files(store);
+        folder.stat(file).is_some_and(|stat| stat.size == shard.bytes) && folder.has(sidecar)
     })
 }
 
@@ -119,11 +118,7 @@ impl Part {
             sink.join.as_mut().map_or(Ok(()), |join| join.end_span(span))?;
         }
         let receipt = Receipt { shards: sink.writer.finish()?, ..sink.receipt };
-        publish(
-            &folder,
-            &folder.meta_file(self.task.key, RECEIPT),
-            &sealed::seal(RECEIPT, &receipt)?,
-        )?;
+        folder.put(CacheFile::Receipt(self.task.key), &sealed::seal(Sealed::Receipt, &receipt)?)?;
         Ok(receipt)
     }
 }

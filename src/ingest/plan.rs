@@ -9,12 +9,13 @@ use serde_json::json;
 use super::labels::{self, Spool};
 use super::part::{Part, Shared, Task};
 use crate::error::{Error, Location, Result};
+use crate::format::{Digest, StoreKind};
 use crate::schema::Column;
 use crate::source::{
     self, Choices, Format, IngestOptions, Like, Recipe, Request, SourceFile, Span, Survey, alike,
     paths,
 };
-use crate::store::{Digest, Folder, StoreKind};
+use crate::storage::Folder;
 
 const MAX_DEFAULT_SHARD_BYTES: u64 = 256 << 20;
 const MIN_DEFAULT_PART_BYTES: u64 = 16 << 20;

@@ -11,12 +11,11 @@ use super::part::{Receipt, Shared, Task};
 use super::skipped::SkippedRow;
 use crate::any_path;
 use crate::error::{Error, Result, printable};
+use crate::format::sealed::{self, Sealed};
+use crate::format::{CacheFile, Digest, Index};
 use crate::progress::Progress;
 use crate::source::{self, Choices, IngestOptions, Recipe, SourceFile, Span};
-use crate::store::write::publish;
-use crate::store::{Digest, Folder, Index, sealed};
-
-pub(super) const PROVENANCE: &str = "provenance";
+use crate::storage::{self, Folder};
 
 /// Whether a cache's sources are still as they were when it was written.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -97,15 +96,15 @@ pub(crate) struct Provenance {
 impl Provenance {
     /// A version's provenance, or `None` if it has none.
     pub(crate) fn read(folder: &Folder, version: Digest) -> Result<Option<Self>> {
-        sealed::load(PROVENANCE, &folder.meta_file(version, PROVENANCE))
+        folder.load(Sealed::Provenance, CacheFile::Provenance(version))
     }
 
     pub(super) fn write(mut self, folder: &Folder, version: Digest, index: &Index) -> Result<()> {
-        self.index = String::from_utf8_lossy(&sealed::seal(Index::KIND, index)?).into();
-        publish(folder, &folder.meta_file(version, PROVENANCE), &sealed::seal(PROVENANCE, &self)?)
+        self.index = String::from_utf8_lossy(&sealed::seal(Sealed::Index, index)?).into();
+        folder.put(CacheFile::Provenance(version), &sealed::seal(Sealed::Provenance, &self)?)
     }
 
-    /// Whether an ingest read the file at this path, by whatever name.
+    /// Whether an ingest read the local file at this path, by whatever name.
     pub(crate) fn has_read(&self, path: &Path) -> bool {
         let Ok(path) = path.canonicalize() else { return false };
         let mut files = self.ingests.iter().flat_map(Record::files);
@@ -118,7 +117,7 @@ impl Provenance {
         let mut files = from_files.iter().flat_map(|record| &record.inputs.files);
         if from_files.is_empty() {
             return Status::Unknown;
-        } else if files.all(|file| !file.path.exists()) {
+        } else if files.all(|file| !storage::exists(&file.path)) {
             return Status::SourcesGone;
         }
         // A file that was appended again counts as it was the last time.

@@ -3,15 +3,14 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use tempfile::TempDir;
-
 use super::labels::Spool;
 use super::part::{self, Part, Task};
 use super::provenance::{Record, Work};
 use crate::error::{Error, Result};
+use crate::format::ShardEntry;
 use crate::progress::Progress;
 use crate::source::{SourceFile, Span};
-use crate::store::{Folder, ShardEntry};
+use crate::storage::{Folder, TemporaryFolder};
 
 /// Makes these shards again in a temporary cache, with any others of their parts.
 pub(super) fn rebuild(
@@ -19,7 +18,7 @@ pub(super) fn rebuild(
     records: &[Record],
     shards: &HashSet<&ShardEntry>,
     progress: &Progress,
-) -> Result<TempDir> {
+) -> Result<TemporaryFolder> {
     let (mut wanted, mut jobs) = (shards.clone(), Vec::new());
     for record in records {
         let Some(mut work) = record.work() else { continue };
@@ -39,10 +38,9 @@ pub(super) fn rebuild(
         return Err(Error::cache(cache.path(), problem));
     }
     let temporary = cache.temporary_folder()?;
-    let folder = Folder::new(temporary.path())?;
-    folder.create_subfolders()?;
+    temporary.create_subfolders()?;
     for (record, work) in jobs {
-        match run(&folder, &work, progress) {
+        match run(&temporary, &work, progress) {
             Ok(true) => {}
             Ok(false) => return Err(explain(cache, record, &work, None)),
             Err(error) => return Err(explain(cache, record, &work, Some(error))),

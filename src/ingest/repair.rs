@@ -1,21 +1,21 @@
 //! Making a cache's damaged files again, byte for byte.
 
 use std::collections::HashSet;
+use std::fmt;
 use std::path::{Path, PathBuf};
-use std::{fmt, fs};
 
 use derive_setters::Setters;
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::gc::named_files;
-use super::provenance::{PROVENANCE, Provenance};
+use super::provenance::Provenance;
 use super::rebuild::rebuild;
-use crate::error::{At, Damage, Error, Result, lossy_path, printable};
+use crate::error::{Damage, Error, Result, lossy_path, printable};
+use crate::format::{CacheFile, Digest, ShardEntry};
 use crate::progress::Progress;
-use crate::store::write::{Lock, publish, sync_folder};
-use crate::store::{Access, Digest, Folder, OpenOptions, ShardEntry, Store, sealed};
+use crate::storage::Folder;
+use crate::table::{Access, OpenOptions};
 use crate::threads;
+use crate::version::{Lock, Version, current_index};
 
 /// The options of [`repair`].
 #[derive(Clone, Debug, Default, Deserialize, Setters)]
@@ -69,40 +69,41 @@ pub fn repair(cache: impl AsRef<Path>, options: &RepairOptions) -> Result<Repair
         // This says why it is no cache, which taking the lock would make of it.
         folder.read_index()?;
     }
-    let _lock = Lock::acquire(&folder, progress)?;
-    let copy = match folder.current() {
+    let lock = Lock::acquire(&folder, progress)?;
+    let copy = match current_index(&folder) {
         Ok(_) => None,
-        Err(error) if matches!(error, Error::Corrupt(_)) || !folder.index().exists() => {
+        Err(error) if matches!(error, Error::Corrupt(_)) || !folder.has(CacheFile::Index) => {
             Some(copy_of_index(&folder)?)
         }
         Err(error) => return Err(error),
     };
     // A bad sector is an error to `pread`, and a signal to a map.
     let reading = OpenOptions::default().access(Access::Pread);
-    let store = Store::open(folder.path(), copy.clone(), &reading)?;
-    store.index.check_writable(folder.path())?;
-    let provenance = match Provenance::read(&folder, store.version) {
+    let index_bytes = copy.clone().map_or_else(|| folder.read_index(), Ok)?;
+    let version = Version::open(&folder, index_bytes, &reading)?;
+    version.check_writable()?;
+    let provenance = match Provenance::read(&folder, version.digest) {
         Err(Error::Corrupt(damage)) => Err(damage),
         other => Ok(other?.unwrap_or_default()),
     };
 
     let mut done = Repaired { path: folder.path().into(), ..Repaired::default() };
     threads::install(options.threads, || {
-        let (damaged, damage) = find_damage(&store, progress)?;
+        let (damaged, damage) = find_damage(&version, progress)?;
         if !damaged.is_empty() {
             let records = provenance.as_ref().map_or(&[][..], |it| &it.ingests);
-            replace(&store, &damaged, rebuild(&folder, records, &damaged, progress)?.path())?;
+            let rebuilt = rebuild(&folder, records, &damaged, progress)?;
+            replace(&version, &damaged, &rebuilt)?;
         }
         (done.shards_rebuilt, done.damage) = (damaged.len(), damage);
         Ok(())
     })?;
     if let Some(copy) = copy {
-        publish(&folder, &folder.index(), &copy)?;
-        sync_folder(folder.path())?;
+        lock.replace_index(&copy)?;
         done.index_restored = true;
     }
-    if let Err(damage) = provenance {
-        fs::remove_file(&damage.path).at(&damage.path)?;
+    if provenance.is_err() {
+        folder.remove(CacheFile::Provenance(version.digest))?;
         let warning = "the record of the cache's sources was damaged, and has been removed; \
                        the rows are intact, and ingesting them again makes a new record";
         done.warnings.push(warning.into());
@@ -112,38 +113,32 @@ pub fn repair(cache: impl AsRef<Path>, options: &RepairOptions) -> Result<Repair
 
 /// The damaged shards, and their damage.
 fn find_damage<'a>(
-    store: &'a Store,
+    version: &'a Version,
     progress: &Progress,
 ) -> Result<(HashSet<&'a ShardEntry>, Vec<Damage>)> {
-    let shards = &store.index.shards;
-    progress.begin("verifying", store.index.bytes());
-    let found = (0..shards.len()).into_par_iter().map(|at| store.verify_shard(at, progress));
-    let found = found.collect::<Result<Vec<_>>>()?;
+    let (shards, found) = (&version.index.shards, version.table.verify(progress)?);
     let damaged = shards.iter().zip(&found).filter(|(_, damage)| !damage.is_empty());
     Ok((damaged.map(|(shard, _)| shard).collect(), found.concat()))
 }
 
 /// Moves these shards and their sidecars from the folder `rebuilt` into the cache.
-fn replace(store: &Store, shards: &HashSet<&ShardEntry>, rebuilt: &Path) -> Result<()> {
-    let (from, to, kind) = (Folder::new(rebuilt)?, &store.folder, store.index.store);
-    let moves = shards.iter().flat_map(|shard| {
-        [
-            [&from, to].map(|folder| folder.shard(shard.name, kind)),
-            [&from, to].map(|folder| folder.sidecar(shard.sidecar)),
-        ]
-    });
-    for [from, to] in HashSet::<_>::from_iter(moves) {
-        fs::rename(from, &to).at(&to)?;
+fn replace(version: &Version, shards: &HashSet<&ShardEntry>, rebuilt: &Folder) -> Result<()> {
+    let (cache, store) = (&version.folder, version.index.store);
+    for file in HashSet::<_>::from_iter(shards.iter().flat_map(|shard| shard.files(store))) {
+        cache.storage().rename(&rebuilt.path_of(file), &cache.path_of(file))?;
     }
-    [to.shards(), to.meta()].iter().try_for_each(|folder| sync_folder(folder))
+    cache.sync_subfolders()
 }
 
 /// The index's file as it was, from the copy that each version's provenance holds.
 fn copy_of_index(folder: &Folder) -> Result<Vec<u8>> {
-    let damaged = sealed::read(&folder.index()).ok().flatten().unwrap_or_default();
-    let mut versions = named_files(folder)?;
-    versions.retain(|(version, path)| *path == folder.meta_file(*version, PROVENANCE));
-    let copies = versions.iter().filter_map(|&(version, _)| {
+    let damaged = folder.index_file().ok().flatten().unwrap_or_default();
+    let versions =
+        Vec::from_iter(folder.named_files()?.into_iter().filter_map(|file| match file {
+            CacheFile::Provenance(version) => Some(version),
+            _ => None,
+        }));
+    let copies = versions.iter().filter_map(|&version| {
         let copy = Provenance::read(folder, version).ok()??.index.into_bytes();
         Some(copy).filter(|copy| Digest::of(copy) == version)
     });

@@ -5,7 +5,6 @@
 mod rows;
 
 use std::collections::HashSet;
-use std::fs::File;
 use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,7 +12,6 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_ipc::writer::StreamWriter;
 use arrow_schema::{Field, Metadata, Schema, SchemaRef};
-use tempfile::TempDir;
 
 pub use self::rows::Rows;
 use super::{Ingest, Ingested};
@@ -22,8 +20,9 @@ use crate::load::Dataset;
 use crate::schema::Column;
 use crate::source::table::{self, FIRST_ROW_KEY, PROGRAM, Union};
 use crate::source::{self, BATCH_BYTES, IngestOptions, OnError};
-use crate::store::Folder;
-use crate::store::write::{Lock, arrow_io_error};
+use crate::storage::{Durability, Folder, NewFile, TemporaryFolder};
+use crate::table::write::arrow_io_error;
+use crate::version::Lock;
 
 /// Makes a cache from rows that a program has.
 ///
@@ -52,7 +51,7 @@ pub struct Writer {
     rows: u64,
     /// Set while a write is under way, and so for good if it fails with some of its rows spooled.
     has_failed: bool,
-    folder: TempDir,
+    folder: TemporaryFolder,
     /// Last, so that it outlives the spooled files.
     lock: Lock,
 }
@@ -60,10 +59,10 @@ pub struct Writer {
 struct Spool {
     path: PathBuf,
     schema: SchemaRef,
-    file: StreamWriter<BufWriter<File>>,
+    file: StreamWriter<BufWriter<Box<dyn NewFile>>>,
 }
 
-fn spool_path(folder: &TempDir, number: u64) -> PathBuf {
+fn spool_path(folder: &Folder, number: u64) -> PathBuf {
     folder.path().join(format!("{number:012}.arrow"))
 }
 
@@ -214,7 +213,8 @@ impl Writer {
         self.spools += 1;
         let mut marked = Schema::clone(schema);
         marked.metadata.insert(FIRST_ROW_KEY, self.rows.to_string());
-        let file = StreamWriter::try_new_buffered(File::create(&path).at(&path)?, &marked);
+        let file = self.folder.storage().create(self.folder.path(), Durability::Scratch)?;
+        let file = StreamWriter::try_new_buffered(file, &marked);
         let file = file.map_err(arrow_io_error).at(&path)?;
         (self.spool, self.fields) = (Some(Spool { path, schema: schema.clone(), file }), fields);
         self.has_failed = had_failed;
@@ -222,8 +222,9 @@ impl Writer {
     }
 
     fn end_spool(&mut self) -> Result<()> {
-        let Some(Spool { path, mut file, .. }) = self.spool.take() else { return Ok(()) };
-        file.finish().and_then(|()| file.flush()).map_err(arrow_io_error).at(&path)
+        let Some(Spool { path, file, .. }) = self.spool.take() else { return Ok(()) };
+        let buffered = file.into_inner().map_err(arrow_io_error).at(&path)?;
+        buffered.into_inner().map_err(|failed| failed.into_error()).at(&path)?.publish(&path)
     }
 
     /// Writes the shards and makes them the cache's current version.

@@ -9,11 +9,14 @@ use serde::{Deserialize, Serialize};
 
 use super::batch::{Batch, Indices};
 use crate::error::{Error, Result};
+use crate::format::Digest;
 use crate::order::Permutation;
 use crate::random::{Purpose, Stream};
 use crate::schema::{self, Column};
-use crate::store::{Advice, Digest, OpenOptions, Scratch, Store};
+use crate::storage::Folder;
+use crate::table::{Advice, OpenOptions, Scratch, Table};
 use crate::value::{BadRow, Cells, Packed, Pool, Value};
+use crate::version::Version;
 
 /// Opens a cache with the default options. This reads the index and no shard.
 pub fn open(cache: impl AsRef<Path>) -> Result<Dataset> {
@@ -23,7 +26,7 @@ pub fn open(cache: impl AsRef<Path>) -> Result<Dataset> {
 impl OpenOptions {
     /// Opens a cache with these options. This reads the index and no shard.
     pub fn open(&self, cache: impl AsRef<Path>) -> Result<Dataset> {
-        Store::open(cache.as_ref(), None, self).map(Dataset::from_store)
+        Version::current(&Folder::new(cache.as_ref())?, self).map(Dataset::from_version)
     }
 }
 
@@ -39,14 +42,14 @@ pub struct Snapshot {
 impl Snapshot {
     /// Opens that version. Its shards last until `gc` removes them.
     pub fn open(self) -> Result<Dataset> {
-        Store::open(&self.path, Some(self.index.into_bytes()), &self.options)
-            .map(Dataset::from_store)
+        Version::open(&Folder::new(&self.path)?, self.index.into_bytes(), &self.options)
+            .map(Dataset::from_version)
     }
 }
 
-/// Consecutive rows of a view that are also consecutive in a store.
+/// Consecutive rows of a view that are also consecutive in a table.
 pub(super) struct Run<'a> {
-    pub(super) store: &'a Arc<Store>,
+    pub(super) table: &'a Arc<Table>,
     pub(super) column: usize,
     pub(super) rows: Range<u64>,
 }
@@ -63,39 +66,39 @@ pub(super) trait Origin: Send + Sync {
     /// The longest run at the start of `rows`, which is not empty; `None` if rows are not stored as such.
     fn run(&self, column: usize, rows: Range<u64>) -> Option<Run<'_>>;
 
-    /// Says what is about to happen to these rows.
+    /// Takes advice on these rows.
     fn advise(&self, column: usize, rows: Range<u64>, advice: Advice<'_>) -> Result<()>;
 
     /// The mean size of a row's values, which depends on the rows and not on how they are stored.
     fn row_bytes(&self, column: usize) -> f64;
 
-    /// Calls `visit` with each store that the rows come from.
-    fn stores(&self, visit: &mut dyn FnMut(&Store));
+    /// Calls `visit` with each table that the rows come from.
+    fn tables(&self, visit: &mut dyn FnMut(&Table));
 }
 
-impl Origin for Arc<Store> {
+impl Origin for Arc<Table> {
     fn gather<'a>(
         &self,
         columns: &[usize],
         rows: &[u64],
         scratch: &'a Scratch,
     ) -> Result<Vec<Cells<'a>>> {
-        Store::gather(self, columns, rows, scratch)
+        Table::gather(self, columns, rows, scratch)
     }
 
     fn run(&self, column: usize, rows: Range<u64>) -> Option<Run<'_>> {
-        Some(Run { store: self, column, rows })
+        Some(Run { table: self, column, rows })
     }
 
     fn advise(&self, column: usize, rows: Range<u64>, advice: Advice<'_>) -> Result<()> {
-        Store::advise(self, column, rows, advice)
+        Table::advise(self, column, rows, advice)
     }
 
     fn row_bytes(&self, column: usize) -> f64 {
-        self.column_bytes[column] / self.index.rows.max(1) as f64
+        self.column_bytes[column] / self.index().rows.max(1) as f64
     }
 
-    fn stores(&self, visit: &mut dyn FnMut(&Store)) {
+    fn tables(&self, visit: &mut dyn FnMut(&Table)) {
         visit(self);
     }
 }
@@ -109,20 +112,15 @@ pub struct Dataset {
     pub(super) origins: Arc<[(Arc<dyn Origin>, usize)]>,
     /// Tells these rows, in this order, from any others.
     pub(super) identity: Digest,
-    /// The store, if this is a whole cache and not a view.
-    pub(super) whole: Option<Arc<Store>>,
+    /// The cache's version, unless this is a view.
+    pub(super) whole: Option<Arc<Version>>,
 }
 
 impl Dataset {
-    pub(crate) fn from_store(store: Store) -> Self {
-        let store = Arc::new(store);
-        let view = Self::over(
-            store.clone(),
-            store.index.rows,
-            store.index.columns[..].into(),
-            store.version,
-        );
-        Self { whole: Some(store), ..view }
+    pub(crate) fn from_version(version: Version) -> Self {
+        let (index, table) = (&version.index, version.table.clone());
+        let view = Self::over(table, index.rows, index.columns[..].into(), version.digest);
+        Self { whole: Some(version.into()), ..view }
     }
 
     pub(super) fn over(
@@ -163,21 +161,21 @@ impl Dataset {
 
     /// The cache's folder, unless this is a view.
     pub fn path(&self) -> Option<&Path> {
-        self.whole.as_ref().map(|store| store.folder.path())
+        self.whole.as_ref().map(|version| version.folder.path())
     }
 
-    /// The store, for a `job` that a view cannot do.
-    pub(crate) fn whole_cache(&self, job: &str) -> Result<&Store> {
+    /// The cache's version, for a `job` that a view cannot do.
+    pub(crate) fn whole_cache(&self, job: &str) -> Result<&Version> {
         let problem = || Error::usage(format!("{job} needs a whole cache, and this is a view"));
         self.whole.as_deref().ok_or_else(problem)
     }
 
     /// What another process needs to open this same version, unless this is a view.
     pub fn snapshot(&self) -> Option<Snapshot> {
-        self.whole.as_ref().map(|store| Snapshot {
-            path: store.folder.path().into(),
-            index: String::from_utf8_lossy(&store.index_bytes).into(),
-            options: store.options.clone(),
+        self.whole.as_ref().map(|version| Snapshot {
+            path: version.folder.path().into(),
+            index: String::from_utf8_lossy(&version.index_bytes).into(),
+            options: version.options.clone(),
         })
     }
 
@@ -241,10 +239,10 @@ impl Dataset {
         while start < self.rows {
             let mut end = self.rows.min(start.saturating_add(longest));
             for column in 0..self.columns.len() {
-                if let Some(Run { store, rows, .. }) = self.run(column, start..end)
+                if let Some(Run { table, rows, .. }) = self.run(column, start..end)
                     && rows.end - rows.start >= MIN_RUN.min(end - start)
                 {
-                    end = start + rows.end.min(store.chunk_end(rows.start)?) - rows.start;
+                    end = start + rows.end.min(table.chunk_end(rows.start)?) - rows.start;
                 }
             }
             segments.push(start..end);
@@ -257,9 +255,9 @@ impl Dataset {
         if !rows.is_empty()
             && let Some(run) = self.run(column, rows.clone())
             && run.rows.end - run.rows.start == rows.end - rows.start
-            && run.rows.end <= run.store.chunk_end(run.rows.start)?
+            && run.rows.end <= run.table.chunk_end(run.rows.start)?
         {
-            let (packed, nulls) = run.store.borrow(run.column, run.rows)?;
+            let (packed, nulls) = run.table.borrow(run.column, run.rows)?;
             return self.finish(column, packed, nulls, |slot| rows.start + slot as u64);
         }
         let mut listed = Vec::new();
@@ -332,9 +330,9 @@ impl Dataset {
         (0..self.columns.len()).map(|column| self.column_bytes(column)).sum::<f64>().max(1.0)
     }
 
-    pub(crate) fn stores(&self, visit: &mut dyn FnMut(&Store)) {
+    pub(crate) fn tables(&self, visit: &mut dyn FnMut(&Table)) {
         for group in self.origins.chunk_by(|a, b| Arc::ptr_eq(&a.0, &b.0)) {
-            group[0].0.stores(visit);
+            group[0].0.tables(visit);
         }
     }
 }

@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::ahead::Ahead;
 use super::plan::BatchPlan;
-use super::readahead::Readahead;
+use super::prefetch::Prefetcher;
 use super::{Batch, Dataset, LoaderOptions, LoaderState};
 use crate::error::Result;
 use crate::schema::Column;
+use crate::storage::budget::Memory;
 
 /// Where a loader stands. Its passes move it as they deliver.
 #[derive(Default)]
@@ -175,10 +176,10 @@ impl Batches {
         self.running.take_if(|ahead| ahead.is_in_forked_child());
         let ahead = self.running.get_or_insert_with(|| {
             let (pass, plan) = (self.pass.clone(), &self.pass.plan);
-            let readahead = Readahead::new(plan);
+            let prefetcher = Prefetcher::new(plan, Memory::now);
             let make = move |job| {
                 let (epoch, start) = pass.step(job);
-                let window = readahead.as_ref().and_then(|it| it.enter(epoch, start));
+                let window = prefetcher.as_ref().and_then(|it| it.enter(epoch, start));
                 pass.plan.batch(epoch, start, window.as_ref().and_then(|it| it.held()))
             };
             Ahead::start(self.next..self.jobs, plan.threads - 1, plan.prefetch, make)

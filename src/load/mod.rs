@@ -7,9 +7,10 @@ mod footprint;
 mod loader;
 mod options;
 mod plan;
-mod readahead;
+mod prefetch;
 mod state;
 mod view;
+mod warnings;
 
 pub use batch::Batch;
 pub use dataset::{Dataset, Snapshot, open};

@@ -7,11 +7,12 @@ use bytesize::ByteSize;
 use serde::Serialize;
 
 use crate::error::{Result, lossy_path, printable};
+use crate::format::{StoreKind, sealed};
 use crate::ingest::{Provenance, Record, SkippedRow, Status};
 use crate::load::Dataset;
 use crate::schema::Column;
 use crate::source::Choices;
-use crate::store::{Store, StoreKind, sealed};
+use crate::version::Version;
 
 /// The most names of one list that the text shows.
 const SHOWN: usize = 12;
@@ -78,8 +79,8 @@ impl From<Record> for IngestInfo {
 impl Dataset {
     /// Describes the cache, and looks at whether its sources have changed. A view has no cache.
     pub fn info(&self) -> Result<Info> {
-        let Store { folder, index, version, .. } = self.whole_cache("info")?;
-        let provenance = Provenance::read(folder, *version)?.unwrap_or_default();
+        let Version { folder, index, digest, .. } = self.whole_cache("info")?;
+        let provenance = Provenance::read(folder, *digest)?.unwrap_or_default();
         Ok(Info {
             path: folder.path().into(),
             format_version: sealed::VERSION,

@@ -5,15 +5,18 @@ use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 use derive_setters::Setters;
-use rayon::prelude::*;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Damage, Error, Result, lossy_path, printable};
+use crate::format::CacheFile;
+use crate::format::sealed::Sealed;
 use crate::load::Dataset;
 use crate::progress::Progress;
-use crate::store::{Access, Folder, OpenOptions, Store, sealed};
+use crate::storage::Folder;
+use crate::table::{Access, OpenOptions};
 use crate::threads;
+use crate::version::{Version, current_index};
 
 /// The most places of damage that the text shows.
 const SHOWN: usize = 100;
@@ -72,8 +75,8 @@ impl Verification {
 pub fn verify(cache: impl AsRef<Path>, options: &VerifyOptions) -> Result<Verification> {
     let folder = Folder::new(cache.as_ref())?;
     let reading = OpenOptions::default().access(options.access.unwrap_or_default());
-    match Store::open(folder.path(), None, &reading) {
-        Ok(store) => check(&store, options),
+    match Version::current(&folder, &reading) {
+        Ok(version) => check(&version, options),
         Err(error) => {
             let damage = vec![damage_in(error)?];
             Ok(Verification { path: folder.path().into(), damage, ..Verification::default() })
@@ -93,32 +96,27 @@ impl Dataset {
     pub fn verify(&self, options: &VerifyOptions) -> Result<Verification> {
         let open = self.whole_cache("verify")?;
         let reading = open.options.clone().access(options.access.unwrap_or(open.options.access));
-        let store = Store::open(open.folder.path(), Some(open.index_bytes.clone()), &reading)?;
-        let mut found = check(&store, options)?;
-        found.damage.extend(store.folder.current().err().map(damage_in).transpose()?);
+        let version = Version::open(&open.folder, open.index_bytes.clone(), &reading)?;
+        let mut found = check(&version, options)?;
+        found.damage.extend(current_index(&open.folder).err().map(damage_in).transpose()?);
         Ok(Verification { ok: found.damage.is_empty(), ..found })
     }
 }
 
 /// Checks the files that an index names.
-fn check(store: &Store, options: &VerifyOptions) -> Result<Verification> {
-    let Store { folder, index, version, .. } = store;
-    let bytes = index.bytes();
+fn check(version: &Version, options: &VerifyOptions) -> Result<Verification> {
+    let Version { folder, index, digest, table, .. } = version;
+    let mut damage =
+        threads::install(options.threads, || table.verify(&options.progress))?.concat();
 
-    options.progress.begin("verifying", bytes);
-    let mut damage = threads::install(options.threads, || {
-        let numbers = (0..index.shards.len()).into_par_iter();
-        let found = numbers.map(|number| store.verify_shard(number, &options.progress));
-        Ok(found.collect::<Result<Vec<_>>>()?.concat())
-    })?;
-
-    let (path, mut warnings) = (folder.meta_file(*version, "provenance"), Vec::new());
-    let provenance = sealed::load::<IgnoredAny>("provenance", &path);
+    let mut warnings = Vec::new();
+    let provenance = folder.load::<IgnoredAny>(Sealed::Provenance, CacheFile::Provenance(*digest));
     if matches!(provenance, Ok(None)) {
         warnings.push("the cache has no record of its sources, so it cannot be repaired".into());
     }
     damage.extend(provenance.err().map(damage_in).transpose()?);
-    let (path, rows, shards) = (folder.path().into(), index.rows, index.shards.len());
+    let (path, rows) = (folder.path().into(), index.rows);
+    let (shards, bytes) = (index.shards.len(), index.bytes());
     Ok(Verification { path, ok: damage.is_empty(), rows, shards, bytes, damage, warnings })
 }
 

@@ -7,7 +7,7 @@ use super::{classes, fields};
 use crate::error::{Error, Result};
 use crate::load::Dataset;
 use crate::schema::{Column, DType, Kind};
-use crate::store::OpenOptions;
+use crate::table::OpenOptions;
 use crate::value::Value;
 use crate::value::arrow::{Parts, record_batch};
 

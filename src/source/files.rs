@@ -1,15 +1,14 @@
 //! From the paths, folders and patterns that a user gives to a list of files.
 
-use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use walkdir::{DirEntry, WalkDir};
 
 use crate::any_path;
-use crate::error::{At, Error, Location, Result};
+use crate::error::{Location, Result};
+use crate::format::CacheFile;
 use crate::progress::Progress;
-use crate::store::{Folder, times};
+use crate::storage::{self, FileKind, Folder, Stat};
 
 const MAX_BRACE_PATHS: usize = 1 << 20;
 
@@ -21,7 +20,7 @@ pub(crate) struct SourceFile {
     pub(crate) path: PathBuf,
     pub(crate) size: u64,
     pub(crate) modified: (i64, i64),
-    /// When its inode last changed, which an edit that restores the modification time cannot hide.
+    /// As in [`Stat`]: an edit that restores the modification time still changes this.
     changed: (i64, i64),
     /// How many parts of its path lie below the folder that was given; 0 if it was named itself.
     pub(crate) depth: usize,
@@ -29,16 +28,17 @@ pub(crate) struct SourceFile {
 
 impl SourceFile {
     pub(crate) fn stat(path: &Path) -> Result<Self> {
-        Self::new(&std::path::absolute(path).at(path)?, &path.metadata().at(path)?, 0)
+        let storage = storage::at(path)?;
+        Self::new(&storage.absolute(path)?, storage.stat(path)?, 0)
     }
 
-    fn new(path: &Path, about: &Metadata, depth: usize) -> Result<Self> {
-        if !about.is_file() {
+    fn new(path: &Path, stat: Stat, depth: usize) -> Result<Self> {
+        if stat.kind != FileKind::File {
             let problem = "a source is read more than once, so it must be a regular file";
             return Err(Location::file(path).error(problem));
         }
-        let [modified, changed] = times(about);
-        Ok(Self { path: path.into(), size: about.len(), modified, changed, depth })
+        let Stat { size, modified, changed, .. } = stat;
+        Ok(Self { path: path.into(), size, modified, changed, depth })
     }
 
     /// Whether the file is still as it was. Fails if it is gone.
@@ -64,7 +64,7 @@ pub(crate) fn list(sources: &[PathBuf], progress: &Progress) -> Result<Vec<Sourc
     for source in sources {
         let before = files.len();
         for path in expand(source)? {
-            add(&std::path::absolute(&path).at(&path)?, &mut files, progress)?;
+            add(&storage::absolute(&path)?, &mut files, progress)?;
         }
         if files.len() == before {
             return Err(Location::file(source).error("it holds no files, or only hidden ones"));
@@ -75,31 +75,27 @@ pub(crate) fn list(sources: &[PathBuf], progress: &Progress) -> Result<Vec<Sourc
 
 fn add(path: &Path, files: &mut Vec<SourceFile>, progress: &Progress) -> Result<()> {
     let is_cache = |path: &Path| Folder::new(path).is_ok_and(|it| it.is_cache());
-    if !path.is_dir() {
-        files.push(SourceFile::stat(path)?);
+    let storage = storage::at(path)?;
+    let stat = storage.stat(path)?;
+    if stat.kind != FileKind::Folder {
+        files.push(SourceFile::new(path, stat, 0)?);
     } else if is_cache(path) {
         let cache = Folder::new(path)?;
         cache.read_index()?;
-        files.push(SourceFile::stat(&cache.index())?);
+        files.push(SourceFile::stat(&cache.path_of(CacheFile::Index))?);
     } else {
-        let visible = |entry: &DirEntry| {
-            let name = entry.file_name().as_encoded_bytes();
+        let is_visible = |entry: &Path, kind| {
+            let name = entry.file_name().unwrap_or_default().as_encoded_bytes();
             let hidden = name.starts_with(b".") || name == b"__MACOSX";
-            entry.depth() == 0 || !(hidden || entry.file_type().is_dir() && is_cache(entry.path()))
+            !(hidden || kind == FileKind::Folder && is_cache(entry))
         };
-        let unreadable = |error: walkdir::Error| Error::Io {
-            path: error.path().unwrap_or(path).into(),
-            source: error.into(),
-        };
-        let entries = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
-        for entry in entries.filter_entry(visible) {
-            progress.advance(0)?;
-            let entry = entry.map_err(unreadable)?;
-            if !entry.file_type().is_dir() {
-                let about = entry.metadata().map_err(unreadable)?;
-                files.push(SourceFile::new(entry.path(), &about, entry.depth())?);
+        let above = path.components().count();
+        storage.walk(path, &is_visible, &mut |entry, stat| {
+            if stat.kind != FileKind::Folder {
+                files.push(SourceFile::new(entry, stat, entry.components().count() - above)?);
             }
-        }
+            progress.advance(0)
+        })?;
     }
     Ok(())
 }
@@ -107,21 +103,19 @@ fn add(path: &Path, files: &mut Vec<SourceFile>, progress: &Progress) -> Result<
 /// A path that exists is taken as it is. Any other may hold braces and wildcards.
 fn expand(source: &Path) -> Result<Vec<PathBuf>> {
     let pattern = source.to_str().filter(|text| text.contains(['*', '?', '[', '{']));
-    let Some(pattern) = pattern.filter(|_| !source.exists()) else {
+    let Some(pattern) = pattern.filter(|_| !storage::exists(source)) else {
         return Ok(vec![source.into()]);
     };
     let wrong = |problem: &dyn std::fmt::Display| Location::file(source).error(problem);
     let too_many = || wrong(&format!("its braces stand for more than {MAX_BRACE_PATHS} paths"));
     let mut paths = Vec::new();
     for pattern in expand_braces(pattern).ok_or_else(too_many)? {
-        if !pattern.contains(['*', '?', '[']) || Path::new(&pattern).exists() {
+        if !pattern.contains(['*', '?', '[']) || storage::exists(Path::new(&pattern)) {
             paths.push(pattern.into());
             continue;
         }
-        let options =
-            glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        let matches = glob::glob_with(&pattern, options).map_err(|problem| wrong(&problem))?;
-        paths.extend(matches.collect::<Result<Vec<_>, _>>().map_err(|problem| wrong(&problem))?);
+        let matches = storage::at(Path::new(&pattern))?.glob(&pattern);
+        paths.extend(matches.map_err(|problem| wrong(&problem))?);
     }
     if paths.is_empty() { Err(wrong(&"no file matches this pattern")) } else { Ok(paths) }
 }

@@ -1,27 +1,26 @@
 //! A source file's bytes, with any gzip or zstd compression undone.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 
 use flate2::bufread::MultiGzDecoder;
 
 use super::SourceFile;
 use crate::error::{At, Error, Result};
+use crate::storage::Reader;
 
 const BUFFER_BYTES: usize = 64 << 10;
 const PROBE_BYTES: u64 = 64 << 10;
 
 /// Reads a source file from its start.
 pub(crate) enum Input {
-    Plain(BufReader<File>),
-    Gzip(Box<MultiGzDecoder<BufReader<File>>>),
-    Zstd(zstd::Decoder<'static, BufReader<File>>),
+    Plain(BufReader<Reader>),
+    Gzip(Box<MultiGzDecoder<BufReader<Reader>>>),
+    Zstd(zstd::Decoder<'static, BufReader<Reader>>),
 }
 
 impl SourceFile {
     pub(crate) fn open(&self) -> Result<Input> {
-        let mut file =
-            BufReader::with_capacity(BUFFER_BYTES, File::open(&self.path).at(&self.path)?);
+        let mut file = BufReader::with_capacity(BUFFER_BYTES, Reader::open(&self.path)?);
         let refuse = |tool| {
             Err(self.at().error(format!(
                 "rowmap undoes gzip and zstd, but not {tool}; run `{tool} -d` on it first"
@@ -78,12 +77,12 @@ impl Input {
 
     /// About how many bytes of the file itself have been read.
     pub(crate) fn file_position(&self) -> u64 {
-        let mut file: &File = match self {
+        let file = match self {
             Self::Plain(file) => file.get_ref(),
             Self::Gzip(decoder) => decoder.get_ref().get_ref(),
             Self::Zstd(decoder) => decoder.get_ref().get_ref(),
         };
-        file.stream_position().unwrap_or(0)
+        file.position()
     }
 }
 

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use derive_setters::Setters;
 use serde::{Deserialize, Serialize};
 
+use crate::format::StoreKind;
 use crate::progress::Progress;
 use crate::schema::{DType, Layout};
-use crate::store::StoreKind;
 
 /// What ingest does with a row that it cannot read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

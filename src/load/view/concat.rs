@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use super::identity;
 use crate::error::{Error, Result};
+use crate::format::MAX_ROWS;
 use crate::load::Dataset;
 use crate::load::dataset::{Origin, Run};
 use crate::schema::{Column, Kind};
-use crate::store::{Advice, Locator, MAX_ROWS, Scratch, Store};
+use crate::table::{Advice, Locator, Scratch, Table};
 use crate::value::Cells;
 
 struct Concat {
@@ -115,8 +116,8 @@ impl Origin for Concat {
         bytes.sum::<f64>() / self.starts.total().max(1) as f64
     }
 
-    fn stores(&self, visit: &mut dyn FnMut(&Store)) {
-        self.parts.iter().for_each(|part| part.stores(visit));
+    fn tables(&self, visit: &mut dyn FnMut(&Table)) {
+        self.parts.iter().for_each(|part| part.tables(visit));
     }
 }
 

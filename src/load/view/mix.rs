@@ -3,8 +3,8 @@
 use super::rows::RowMap;
 use super::{apportion, concat, identity};
 use crate::error::{Error, Result};
+use crate::format::MAX_ROWS;
 use crate::load::Dataset;
-use crate::store::MAX_ROWS;
 
 /// Only a mix so long that `f64` blurs its counts needs more than two.
 const MAX_LENGTHS_TRIED: usize = 1 << 16;

@@ -13,7 +13,7 @@ pub use concat::concat;
 pub use mix::mix;
 
 use super::Dataset;
-use crate::store::Digest;
+use crate::format::Digest;
 
 /// A view's identity, from what made it, the datasets that it views, and its parameters.
 fn identity<'a>(

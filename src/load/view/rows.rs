@@ -6,9 +6,10 @@ use bytemuck::Pod;
 
 use super::identity;
 use crate::error::Result;
+use crate::format::Digest;
 use crate::load::Dataset;
 use crate::load::dataset::{Origin, Run};
-use crate::store::{Advice, Digest, Scratch, Store};
+use crate::table::{Advice, Scratch, Table};
 use crate::value::Cells;
 
 /// Rows that lie closer than this many bytes are advised as one range.
@@ -132,7 +133,7 @@ impl<M: RowMap> Origin for Mapped<M> {
         self.parent.column_bytes(column)
     }
 
-    fn stores(&self, visit: &mut dyn FnMut(&Store)) {
-        self.parent.stores(visit);
+    fn tables(&self, visit: &mut dyn FnMut(&Table)) {
+        self.parent.tables(visit);
     }
 }

@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use super::identity;
 use crate::error::{Error, Result};
+use crate::format::MAX_ROWS;
 use crate::load::Dataset;
 use crate::load::dataset::{Origin, Run};
 use crate::schema::{self, Column, Kind};
-use crate::store::{Advice, Locator, MAX_ROWS, Scratch, Store};
+use crate::table::{Advice, Locator, Scratch, Table};
 use crate::value::Cells;
 
-/// One column of one store.
+/// One column of one table.
 struct StoredColumn {
-    store: Arc<Store>,
+    table: Arc<Table>,
     column: usize,
     shards: Locator,
 }
@@ -23,7 +24,7 @@ struct Windows {
     /// The stream's pieces: each one's source, and its first item there.
     pieces: Vec<(usize, u64)>,
     starts: Locator,
-    /// Elements in one of the store's items. The stream is cut by tokens, which may be smaller.
+    /// Elements in one of the table's items. The stream is cut by tokens, which may be smaller.
     tokens_per_item: u64,
     token_bytes: usize,
     length: u64,
@@ -64,21 +65,21 @@ impl Dataset {
             (Vec::<StoredColumn>::new(), Vec::new(), Vec::new());
         let (mut row, mut total) = (0, 0u64);
         while row < self.rows {
-            let Run { store, column, rows } = self
+            let Run { table, column, rows } = self
                 .run(at, row..self.rows)
                 .ok_or_else(|| Error::usage("windows cannot be cut from other windows"))?;
             let known = sources
                 .iter()
-                .position(|source| Arc::ptr_eq(&source.store, store) && source.column == column);
+                .position(|source| Arc::ptr_eq(&source.table, table) && source.column == column);
             let source = known.unwrap_or_else(|| {
                 sources.push(StoredColumn {
-                    store: store.clone(),
+                    table: table.clone(),
                     column,
-                    shards: store.item_locator(column),
+                    shards: table.item_locator(column),
                 });
                 sources.len() - 1
             });
-            let before = |row| store.items_before(column, &sources[source].shards, row);
+            let before = |row| table.items_before(column, &sources[source].shards, row);
             let first = before(rows.start)?;
             let tokens = before(rows.end)?.saturating_sub(first).saturating_mul(tokens_per_item);
             total = total.saturating_add(tokens);
@@ -140,9 +141,9 @@ impl Windows {
         let found: Vec<_> = runs.iter().map(|tokens| self.first_piece(tokens)).collect();
         let mut cells = Vec::with_capacity(runs.len());
         for group in found.chunk_by(|a, b| a.0 == b.0) {
-            let StoredColumn { store, column, shards } = &self.sources[group[0].0];
+            let StoredColumn { table, column, shards } = &self.sources[group[0].0];
             let items: Vec<_> = group.iter().map(|(_, items, _)| items.clone()).collect();
-            let stored = store.items(*column, shards, &items, scratch)?;
+            let stored = table.items(*column, shards, &items, scratch)?;
             cells.extend(
                 stored
                     .into_iter()
@@ -186,8 +187,8 @@ impl Origin for Windows {
         let mut tokens = rows.start * self.stride..(rows.end - 1) * self.stride + self.length;
         while !tokens.is_empty() {
             let (source, items, bytes) = self.first_piece(&tokens);
-            let StoredColumn { store, column, shards } = &self.sources[source];
-            store.advise_items(*column, shards, items, advice)?;
+            let StoredColumn { table, column, shards } = &self.sources[source];
+            table.advise_items(*column, shards, items, advice)?;
             tokens.start += (bytes.len() / self.token_bytes) as u64;
         }
         Ok(())
@@ -197,7 +198,7 @@ impl Origin for Windows {
         self.length as f64 * self.token_bytes as f64
     }
 
-    fn stores(&self, visit: &mut dyn FnMut(&Store)) {
-        self.sources.iter().for_each(|source| visit(&source.store));
+    fn tables(&self, visit: &mut dyn FnMut(&Table)) {
+        self.sources.iter().for_each(|source| visit(&source.table));
     }
 }

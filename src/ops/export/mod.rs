@@ -89,8 +89,8 @@ impl Dataset {
     pub(super) fn expect_no_source_at(&self, path: &Path) -> Result<()> {
         let mut found = false;
         if path.exists() {
-            self.stores(&mut |store| {
-                let provenance = Provenance::read(&store.folder, store.version);
+            self.tables(&mut |table| {
+                let provenance = Provenance::read(table.folder(), table.version);
                 found |= provenance.is_ok_and(|it| it.is_some_and(|it| it.has_read(path)));
             });
         }

@@ -14,7 +14,7 @@ use super::Job;
 use crate::error::{At, Result};
 use crate::load::Batch;
 use crate::schema::{Column, DType};
-use crate::store::write::{arrow_io_error, parquet_io_error, parquet_properties};
+use crate::table::write::{arrow_io_error, parquet_io_error, parquet_properties};
 
 /// A row group waits in memory until it is this large.
 const ROW_GROUP_BYTES: usize = 64 << 20;

@@ -13,13 +13,13 @@ use derive_setters::Setters;
 use self::download::{Client, RetryPolicy};
 use self::known::{KNOWN, Known, Split};
 use crate::error::{At, Error, Result};
+use crate::format::CacheFile;
 use crate::ingest::{Ingest, Status, Writer};
 use crate::load::{self, Dataset};
 use crate::progress::Progress;
 use crate::schema::{Column, DType};
 use crate::source::{IngestOptions, SourceFile};
-use crate::store::Folder;
-use crate::store::write::lock_file;
+use crate::storage::{self, Folder};
 
 const SPLITS: [&str; 2] = ["train", "test"];
 
@@ -79,9 +79,13 @@ impl Known<'_> {
             return Ok(Splits { train, test, fresh: true });
         }
         let downloads = folder.join(self.downloads());
-        fs::create_dir_all(&downloads).at(&downloads)?;
-        let _lock =
-            lock_file(&downloads.join(".lock"), "waiting for another download", client.progress)?;
+        let storage = storage::at(&downloads)?;
+        storage.create_folder(&downloads)?;
+        let _lock = storage.lock(
+            &downloads.join(".lock"),
+            "waiting for another download",
+            client.progress,
+        )?;
         let make = |at: usize| {
             let cache = folder.join(SPLITS[at]);
             match self.finished(&cache)? {
@@ -99,7 +103,7 @@ impl Known<'_> {
     /// The cache, if an earlier call made it and its sources have not changed. Any other cache
     /// is somebody's own, and must not be replaced.
     fn finished(&self, cache: &Path) -> Result<Option<Dataset>> {
-        if !Folder::new(cache)?.index().exists() {
+        if !Folder::new(cache)?.has(CacheFile::Index) {
             return Ok(None);
         }
         let dataset = load::open(cache)?;

@@ -1,6 +1,5 @@
 //! NumPy's .npz archives, read as tables in which each array is a field.
 
-use std::fs::File;
 use std::io::{self, BufReader, Read};
 
 use serde::{Deserialize, Serialize};
@@ -10,10 +9,11 @@ use zip::{CompressionMethod, ZipArchive};
 use super::elements::{Array, Deflated, Elements};
 use super::numpy::{self, Member, names, strings};
 use super::scipy;
-use crate::error::{At, Error, Result};
+use crate::error::{Error, Result};
 use crate::schema::DType;
 use crate::source::table::{self, Chunk, Fault, Field, Holds, Level, Table, Take, Values};
 use crate::source::{IngestOptions, Probe, Request, SourceFile, Span};
+use crate::storage::Reader;
 
 /// Each is read through a file handle of its own.
 const MAX_ARRAYS: usize = 256;
@@ -39,7 +39,7 @@ fn members(file: &SourceFile, request: &Request<'_>) -> Result<Vec<Member>> {
             .error("a .npz is read out of order; undo the compression around it first"));
     }
     let damaged = |error: zip::result::ZipError| file.unreadable(io::Error::other(error));
-    let handle = BufReader::new(File::open(&file.path).at(&file.path)?);
+    let handle = BufReader::new(Reader::open(&file.path)?);
     let mut archive = ZipArchive::new(handle).map_err(damaged)?;
     if archive.len() > MAX_ARRAYS {
         return Err(file.at().error(format!(

@@ -1,18 +1,18 @@
 //! Walking a file of records, and cutting it into spans on the way.
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 
 use serde_json::Value as Json;
 
 use crate::error::{At, Result};
 use crate::source::{Input, Request, SourceFile, Span};
+use crate::storage;
 
 /// Small, since a survey wants only the start of each record, and large reads bypass it.
 const BUFFER_BYTES: usize = 8 << 10;
 
 enum Reader {
-    Plain(BufReader<File>),
+    Plain(BufReader<storage::Reader>),
     Compressed(BufReader<Input>),
 }
 

@@ -1,12 +1,12 @@
 //! Parquet files.
 
-use std::fs::File;
-use std::io;
+use std::io::{self, BufReader, Read};
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::{DataType, Field as ArrowField, FieldRef, Fields, Schema};
+use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
@@ -15,7 +15,9 @@ use parquet::arrow::arrow_reader::{
 use parquet::basic::Type;
 use parquet::column::reader::ColumnReaderImpl;
 use parquet::data_type::Int96Type;
+use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
+use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 use rayon::prelude::*;
 
@@ -23,7 +25,7 @@ use super::guard::{Problem, guarded};
 use super::{Chunk, Field, Table, Take, describe_each, extend_spans, flatten};
 use crate::error::Result;
 use crate::source::{BATCH_BYTES, IngestOptions, Probe, Request, SourceFile, Span};
-use crate::store::read_at;
+use crate::storage::Reader;
 
 const MAGIC: &[u8] = b"PAR1";
 /// The sizes in a footer can understate what repeated values decode to.
@@ -38,14 +40,40 @@ const PIECE_BYTES_A_COLUMN: u64 = 4 << 20;
 
 pub(super) struct Parquet;
 
-fn open(file: &SourceFile) -> Result<(File, ArrowReaderMetadata), Problem> {
-    let (probe, handle) = (file.probe()?, File::open(&file.path)?);
+impl Length for Reader {
+    fn len(&self) -> u64 {
+        self.file().len()
+    }
+}
+
+impl ChunkReader for Reader {
+    type T = BufReader<Self>;
+
+    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        Ok(BufReader::new(self.starting_at(start)))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
+        // A damaged file may claim any length, so that is compared before it is allocated.
+        let present = self.len().saturating_sub(start);
+        if present < length as u64 {
+            let problem = format!("Expected to read {length} bytes, read only {present}");
+            return Err(ParquetError::EOF(problem));
+        }
+        let mut bytes = vec![0; length];
+        self.starting_at(start).read_exact(&mut bytes)?;
+        Ok(bytes.into())
+    }
+}
+
+fn open(file: &SourceFile) -> Result<(Reader, ArrowReaderMetadata), Problem> {
+    let (probe, handle) = (file.probe()?, Reader::open(&file.path)?);
     let problem = match (probe.size, probe.head.get(..4)) {
         (None, _) => "Parquet is read out of order; undo the compression around it first",
         (_, Some(b"PARE")) => "it is encrypted; decrypt it first",
         (_, Some(MAGIC)) => {
             let mut end = [0; 4];
-            read_at(&handle, &mut end, file.size - 4)?;
+            handle.file().read_exact_at(&mut end, file.size - 4)?;
             if end != MAGIC {
                 return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
             }
@@ -124,7 +152,7 @@ fn spans(file: &SourceFile, metadata: &ArrowReaderMetadata, span_bytes: u64) -> 
 
 /// Whether a column of Spark's INT96 timestamps has one that wraps round as nanoseconds.
 fn overflows(
-    handle: &Arc<File>,
+    handle: &Arc<Reader>,
     metadata: &ArrowReaderMetadata,
     at: usize,
 ) -> Result<bool, Problem> {
@@ -150,7 +178,7 @@ fn overflows(
     Ok(false)
 }
 
-fn fields(handle: File, metadata: &ArrowReaderMetadata) -> Result<Vec<Field>, Problem> {
+fn fields(handle: Reader, metadata: &ArrowReaderMetadata) -> Result<Vec<Field>, Problem> {
     let (mut fields, handle) = (flatten::describe(metadata.schema())?, Arc::new(handle));
     for (at, column) in metadata.parquet_schema().columns().iter().enumerate() {
         if column.physical_type() == Type::INT96 && overflows(&handle, metadata, at)? {
@@ -170,20 +198,19 @@ fn fields(handle: File, metadata: &ArrowReaderMetadata) -> Result<Vec<Field>, Pr
 
 /// Readers of a span's rows, each for some of the columns. A large span has several.
 fn readers(span: &Span, fields: &[Field]) -> Result<Vec<ParquetRecordBatchReader>, Problem> {
-    let ((_, metadata), Range { start, end }) = (open(&span.file)?, span.range.clone());
+    let ((handle, metadata), Range { start, end }) = (open(&span.file)?, span.range.clone());
     let overlaps = |rows: &Range<u64>| rows.start < end && start < rows.end;
     let held = Vec::from_iter(groups(&metadata).enumerate().filter(|it| overlaps(&it.1.1)));
     let before = held.first().map_or(0, |(_, (_, rows))| start - rows.start);
     let batch_rows = BATCH_BYTES as u64 / (span.bytes / (end - start)).max(1);
     let reader = |roots: &[usize]| {
-        // Clones of one handle would share its position.
-        let handle = File::open(&span.file.path)?;
-        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(handle, metadata.clone())
-            .with_projection(ProjectionMask::roots(metadata.parquet_schema(), roots.to_vec()))
-            .with_row_groups(held.iter().map(|(at, _)| *at).collect())
-            .with_offset(before as usize)
-            .with_limit((end - start) as usize)
-            .with_batch_size(batch_rows.clamp(1, MAX_BATCH_ROWS) as usize);
+        let builder =
+            ParquetRecordBatchReaderBuilder::new_with_metadata(handle.clone(), metadata.clone())
+                .with_projection(ProjectionMask::roots(metadata.parquet_schema(), roots.to_vec()))
+                .with_row_groups(held.iter().map(|(at, _)| *at).collect())
+                .with_offset(before as usize)
+                .with_limit((end - start) as usize)
+                .with_batch_size(batch_rows.clamp(1, MAX_BATCH_ROWS) as usize);
         Ok(builder.build()?)
     };
     let roots = flatten::roots(metadata.schema(), fields);

@@ -1,0 +1,149 @@
+//! The index: the one file that says what a cache holds.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::digest::Digest;
+use super::features::Features;
+use super::sealed::{self, Sealed};
+use crate::error::{Error, Result};
+use crate::schema::{Column, Kind};
+use crate::value::INDEX_BYTES;
+
+/// The size of one offset of a ragged, sparse, text or bytes column.
+pub(crate) const OFFSET_BYTES: usize = size_of::<i64>();
+/// A larger index is refused without being read.
+pub(crate) const MAX_INDEX_BYTES: u64 = 1 << 30;
+/// Counts up to here survive any JSON reader.
+pub(crate) const MAX_ROWS: u64 = 1 << 53;
+
+/// How shards are stored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum StoreKind {
+    /// Aligned, uncompressed Arrow IPC files, which are read in place.
+    #[default]
+    Arrow,
+    /// Compressed Parquet files, which are decoded as they are read.
+    Parquet,
+}
+
+crate::schema::named_by_serde!(StoreKind);
+
+impl StoreKind {
+    /// Whether a shard holds the buffers themselves, and not pages that they are decoded from.
+    pub(crate) fn is_read_in_place(self) -> bool {
+        self == Self::Arrow
+    }
+
+    /// About how many bytes of rows a chunk holds. This bounds the memory of ingest.
+    ///
+    /// A row group is decoded whole, so it is a fraction of a block of the default block order,
+    /// unless that would leave each of many columns too little to compress.
+    pub(crate) fn chunk_bytes(self, columns: usize) -> u64 {
+        const LARGEST: u64 = 16 << 20;
+        match self {
+            Self::Arrow => LARGEST,
+            Self::Parquet => (columns as u64 * 2048).clamp(256 << 10, LARGEST),
+        }
+    }
+}
+
+/// What the index says of one shard.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct ShardEntry {
+    /// The digest of the shard file.
+    pub(crate) name: Digest,
+    /// The digest of its sidecar's head.
+    pub(crate) sidecar: Digest,
+    pub(crate) bytes: u64,
+    pub(crate) rows: u64,
+    /// Each column's number of items.
+    pub(crate) items: Vec<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Index {
+    pub(crate) features: Features,
+    pub(crate) store: StoreKind,
+    pub(crate) rows: u64,
+    pub(crate) columns: Vec<Column>,
+    pub(crate) shards: Vec<ShardEntry>,
+}
+
+impl Index {
+    #[cfg(feature = "ingest")]
+    pub(crate) fn new(store: StoreKind, columns: Vec<Column>, shards: Vec<ShardEntry>) -> Self {
+        let rows = shards.iter().map(|shard| shard.rows).sum();
+        Self { features: Features::default(), store, rows, columns, shards }
+    }
+
+    /// The shards' total size.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.shards.iter().fold(0, |bytes, shard| shard.bytes.saturating_add(bytes))
+    }
+
+    pub(crate) fn parse(bytes: &[u8], path: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Head {
+            features: Features,
+        }
+        let index = sealed::unseal::<Self>(Sealed::Index, bytes, path);
+        // A feature that is unknown here explains whatever else does not parse.
+        let features = match &index {
+            Ok(index) => index.features.clone(),
+            Err(_) => sealed::unseal::<Head>(Sealed::Index, bytes, path)?.features,
+        };
+        features.check_readable(path)?;
+        let index = index?;
+        index.check().map_err(|problem| Error::corrupt(path, problem))?;
+        Ok(index)
+    }
+
+    /// The size of a column's values, offsets and indices, whichever store holds them.
+    pub(crate) fn column_bytes(&self, column: usize) -> f64 {
+        let items: u64 = self.shards.iter().map(|shard| shard.items[column]).sum();
+        let about = &self.columns[column];
+        let index = if about.kind == Kind::Sparse { INDEX_BYTES } else { 0 };
+        let offset = if about.kind == Kind::Tensor { 0 } else { OFFSET_BYTES };
+        items as f64 * (about.item_bytes() + index) as f64 + self.rows as f64 * offset as f64
+    }
+
+    /// Fails, with the reason, if its counts contradict each other.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        Column::check_all(&self.columns)?;
+        let total = |count: &dyn Fn(&ShardEntry) -> u64| {
+            self.shards
+                .iter()
+                .try_fold(0u64, |sum, shard| sum.checked_add(count(shard)))
+                .filter(|&sum| sum <= MAX_ROWS)
+        };
+        if total(&|shard| shard.rows) != Some(self.rows) {
+            return Err(format!(
+                "its shards do not add up to {} rows, or to at most 2^53",
+                self.rows
+            ));
+        }
+        if let Some(shard) = self
+            .shards
+            .iter()
+            .find(|shard| shard.rows == 0 || shard.items.len() != self.columns.len())
+        {
+            return Err(format!(
+                "shard {} needs at least one row, and an item count for each column",
+                shard.name
+            ));
+        }
+        for (at, column) in self.columns.iter().enumerate() {
+            let fixed = column.kind == Kind::Tensor;
+            if total(&|shard| shard.items[at]).is_none()
+                || self.shards.iter().any(|shard| fixed && shard.items[at] != shard.rows)
+            {
+                return Err(format!("column {:?} has impossible item counts", column.name));
+            }
+        }
+        Ok(())
+    }
+}

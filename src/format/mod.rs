@@ -1,0 +1,15 @@
+//! The bytes of format-spec.md. Nothing here does I/O.
+
+mod digest;
+mod features;
+mod index;
+mod layout;
+pub(crate) mod sealed;
+pub(crate) mod sidecar;
+
+pub(crate) use digest::Digest;
+pub use index::StoreKind;
+pub(crate) use index::{Index, MAX_INDEX_BYTES, MAX_ROWS, OFFSET_BYTES, ShardEntry};
+pub(crate) use layout::CacheFile;
+#[cfg(feature = "ingest")]
+pub(crate) use layout::{META, SHARDS, TEMPORARY};

@@ -1,0 +1,198 @@
+//! The sidecar: where a shard's buffers lie, and a CRC for each block of its bytes.
+
+use std::ops::Range;
+
+use super::digest::Digest;
+use super::index::{OFFSET_BYTES, ShardEntry, StoreKind};
+use crate::schema::{Column, Kind};
+use crate::value::INDEX_BYTES;
+
+const MAGIC: &[u8; 8] = b"ROWMAPSC";
+pub(crate) const FIXED_BYTES: usize = 64;
+pub(crate) const CRC_BYTES: usize = size_of::<u32>();
+const WORDS_PER_COLUMN: usize = 9;
+const ALIGNMENT: usize = 64;
+const BLOCK_SIZES: Range<u32> = 1 << 6..1 << 25;
+const MAX_CHUNK_ROWS: u64 = u32::MAX as u64;
+/// One column of one Parquet row group decodes to no more, which leaves room in a page of 2 GiB.
+pub(crate) const MAX_DECODED_BYTES: u64 = 1 << 30;
+
+/// The buffers that a column may have in a chunk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Part {
+    Validity,
+    Offsets,
+    Values,
+    Indices,
+}
+
+impl Part {
+    pub(crate) const ALL: [Self; 4] = [Self::Validity, Self::Offsets, Self::Values, Self::Indices];
+}
+
+/// One column of one chunk.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Extents {
+    pub(crate) items: u64,
+    /// Where each [`Part`] lies in the shard; empty if the column has none.
+    pub(crate) parts: [Range<usize>; 4],
+}
+
+/// A record batch, or a Parquet row group.
+#[derive(Clone, Debug)]
+pub(crate) struct Chunk {
+    pub(crate) rows: u64,
+    pub(crate) columns: Vec<Extents>,
+}
+
+/// All of a sidecar but its table of CRCs.
+pub(crate) struct Head {
+    pub(crate) block_size: u32,
+    pub(crate) shard_bytes: u64,
+    pub(crate) table_digest: [u8; 32],
+    pub(crate) chunks: Vec<Chunk>,
+}
+
+impl Head {
+    /// The length of the head that begins with these bytes.
+    pub(crate) fn len_from(fixed: &[u8; FIXED_BYTES]) -> Option<usize> {
+        let columns = u32::from_le_bytes(fixed.as_chunks().0[3]) as usize;
+        let chunks = u64::from_le_bytes(fixed.as_chunks().0[2]) as usize;
+        chunks.checked_mul((1 + columns * WORDS_PER_COLUMN) * 8)?.checked_add(FIXED_BYTES)
+    }
+
+    pub(crate) fn blocks(&self) -> usize {
+        self.shard_bytes.div_ceil(self.block_size.into()) as usize
+    }
+
+    /// Parses a head of the length that it declares, and checks it against the index.
+    pub(crate) fn parse(
+        bytes: &[u8],
+        entry: &ShardEntry,
+        columns: &[Column],
+        store: StoreKind,
+    ) -> Result<Self, String> {
+        if Digest::of(bytes) != entry.sidecar {
+            return Err("it does not match its checksum".into());
+        }
+        let (fixed, rest) = bytes.split_at(FIXED_BYTES);
+        let [block_size, width] = [2, 3].map(|at| u32::from_le_bytes(fixed.as_chunks().0[at]));
+        let shard_bytes = u64::from_le_bytes(fixed.as_chunks().0[3]);
+        if !fixed.starts_with(MAGIC)
+            || !block_size.is_power_of_two()
+            || !BLOCK_SIZES.contains(&block_size)
+        {
+            return Err("it has the wrong magic, or an impossible block size".into());
+        }
+        if width as usize != columns.len() || shard_bytes != entry.bytes {
+            return Err(
+                "it disagrees with the index on the columns or on the shard's length".into()
+            );
+        }
+        let words: Vec<usize> =
+            rest.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word) as usize).collect();
+        let extents = |words: &[usize; WORDS_PER_COLUMN]| Extents {
+            items: words[0] as u64,
+            parts: [1, 3, 5, 7].map(|at| words[at]..words[at].saturating_add(words[at + 1])),
+        };
+        let chunks = words.chunks_exact(1 + columns.len() * WORDS_PER_COLUMN).map(|words| Chunk {
+            rows: words[0] as u64,
+            columns: words[1..].as_chunks().0.iter().map(extents).collect(),
+        });
+        let head = Self {
+            block_size,
+            shard_bytes,
+            table_digest: fixed.as_chunks().0[1],
+            chunks: chunks.collect(),
+        };
+        head.check(entry, columns, store)?;
+        Ok(head)
+    }
+
+    fn check(
+        &self,
+        entry: &ShardEntry,
+        columns: &[Column],
+        store: StoreKind,
+    ) -> Result<(), String> {
+        let total = |count: &dyn Fn(&Chunk) -> u64| {
+            self.chunks.iter().try_fold(0u64, |sum, chunk| sum.checked_add(count(chunk)))
+        };
+        let sized = self.chunks.iter().all(|chunk| (1..=MAX_CHUNK_ROWS).contains(&chunk.rows));
+        if !sized || total(&|chunk| chunk.rows) != Some(entry.rows) {
+            return Err(format!("its chunks do not add up to {} rows", entry.rows));
+        }
+        for (at, column) in columns.iter().enumerate() {
+            let fits =
+                |chunk: &Chunk| chunk.columns[at].fit(column, chunk.rows, self.shard_bytes, store);
+            if total(&|chunk| chunk.columns[at].items) != Some(entry.items[at])
+                || !self.chunks.iter().all(fits)
+            {
+                return Err(format!(
+                    "the extents of column {:?} do not fit its rows or the shard",
+                    column.name
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    #[cfg(feature = "ingest")]
+    pub(crate) fn encode(&self, columns: usize) -> Vec<u8> {
+        let mut bytes = MAGIC.to_vec();
+        bytes.extend([self.block_size, columns as u32].map(u32::to_le_bytes).as_flattened());
+        bytes.extend(
+            [self.chunks.len() as u64, self.shard_bytes].map(u64::to_le_bytes).as_flattened(),
+        );
+        bytes.extend(self.table_digest);
+        for chunk in &self.chunks {
+            bytes.extend(chunk.rows.to_le_bytes());
+            for Extents { items, parts } in &chunk.columns {
+                bytes.extend(items.to_le_bytes());
+                bytes.extend(
+                    parts
+                        .iter()
+                        .flat_map(|part| [part.start, part.len()])
+                        .flat_map(|word| (word as u64).to_le_bytes()),
+                );
+            }
+        }
+        bytes
+    }
+}
+
+impl Extents {
+    /// The length of a part once it is in memory, or `None` if that overflows.
+    pub(crate) fn len_of(&self, part: Part, column: &Column, rows: u64) -> Option<usize> {
+        let (rows, items) = (rows as usize, self.items as usize);
+        match part {
+            Part::Validity => Some(rows.div_ceil(8)),
+            Part::Offsets if column.kind != Kind::Tensor => Some((rows + 1) * OFFSET_BYTES),
+            Part::Values => items.checked_mul(column.item_bytes()),
+            Part::Indices if column.kind == Kind::Sparse => items.checked_mul(INDEX_BYTES),
+            Part::Offsets | Part::Indices => Some(0),
+        }
+    }
+
+    /// The length of all its parts once they are in memory.
+    pub(crate) fn decoded_bytes(&self, column: &Column, rows: u64) -> u64 {
+        let len = |part| self.len_of(part, column, rows).unwrap_or(usize::MAX) as u64;
+        Part::ALL.map(len).into_iter().fold(0, u64::saturating_add)
+    }
+
+    fn fit(&self, column: &Column, rows: u64, shard_bytes: u64, store: StoreKind) -> bool {
+        let part_fits = |(part, range): (Part, &Range<usize>)| {
+            let Some(len) = self.len_of(part, column, rows) else { return false };
+            let sized = match part {
+                Part::Validity => range.is_empty() || range.len() == len,
+                _ => range.len() == len,
+            };
+            let in_place = sized && range.start.is_multiple_of(ALIGNMENT);
+            range.end as u64 <= shard_bytes && (in_place || !store.is_read_in_place())
+        };
+        (column.kind != Kind::Tensor || self.items == rows)
+            && (column.nullable || self.parts[Part::Validity as usize].is_empty())
+            && (store.is_read_in_place() || self.decoded_bytes(column, rows) <= MAX_DECODED_BYTES)
+            && Part::ALL.into_iter().zip(&self.parts).all(part_fits)
+    }
+}

@@ -1,0 +1,148 @@
+//! What each strategy asks of the storage, counted by the in-memory one.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::prefetcher::Prefetcher;
+use crate::error::{Error, Result};
+use crate::format::{CacheFile, Index, StoreKind};
+use crate::load::plan::BatchPlan;
+use crate::load::{LoaderOptions, Shuffle};
+use crate::order::{BlockOrder, Blocks};
+use crate::progress::Progress;
+use crate::schema::{Column, DType};
+use crate::storage::budget::Memory;
+use crate::storage::memory::{Event, take_events};
+use crate::storage::{Folder, Hint};
+use crate::table::OpenOptions;
+use crate::table::write::ShardWriter;
+use crate::value::Buffer;
+use crate::value::arrow::{Parts, record_batch};
+use crate::version::Lock;
+
+const ROWS: u64 = 4096;
+const WIDTH: usize = 256;
+const ROW_BYTES: usize = WIDTH * size_of::<u32>();
+const ALL_BYTES: usize = ROWS as usize * ROW_BYTES;
+const BLOCKS: Blocks = Blocks { block_rows: 128, window: 8 };
+/// A read is widened to whole checksum blocks, and so by less than this.
+const WIDENING: usize = 2 * 4096;
+/// The rows do not fit in the first, and do in the second.
+const SHORT: Memory = Memory { limit: 4 << 20, spare: 1 << 30 };
+const AMPLE: Memory = Memory { limit: 1 << 30, spare: 1 << 30 };
+
+/// A cache of one shard, in which each row repeats its number. Returns the shard's path.
+fn write(name: &str) -> PathBuf {
+    let folder = Folder::new(&Path::new("remote://prefetch").join(name)).unwrap();
+    let columns = vec![Column::tensor("data", DType::U32, &[WIDTH])];
+    let values = Vec::from_iter((0..ROWS as u32).flat_map(|row| [row; WIDTH]));
+    let values = Buffer::copy_of(bytemuck::cast_slice(&values)).into();
+    let parts = Parts { rows: ROWS as usize, offsets: None, values, indices: None, nulls: None };
+    let lock = Lock::acquire(&folder, &Progress::default()).unwrap();
+    let mut writer = ShardWriter::new(&folder, &columns, StoreKind::Arrow, 1 << 30);
+    writer.write(&record_batch(&columns, [parts]).unwrap()).unwrap();
+    let index = Index::new(StoreKind::Arrow, columns.clone(), writer.finish().unwrap());
+    lock.commit(&index, |_| Ok(())).unwrap();
+    folder.path_of(CacheFile::Shard(index.shards[0].name, index.store))
+}
+
+/// Makes one rank's epoch as a loader does, checks its rows, and returns what reached the shard.
+fn epoch(shard: &Path, opening: OpenOptions, memory: Memory, ranks: u64) -> Result<Vec<Event>> {
+    let dataset = opening.open(shard.ancestors().nth(2).unwrap())?;
+    let options = LoaderOptions::new(32).shuffle(Shuffle::Block).world_size(ranks).threads(1);
+    let options = options.block_rows(BLOCKS.block_rows).window(BLOCKS.window);
+    let plan = Arc::new(BatchPlan::new(&dataset, &options)?);
+    let prefetcher = Prefetcher::new(&plan, || memory).unwrap();
+    for start in (0..ROWS).step_by(plan.steps.stride() as usize) {
+        let window = prefetcher.enter(0, start).unwrap();
+        let batch = plan.batch(0, start, window.held())?;
+        let expected = Vec::from_iter(batch.indices().iter().flat_map(|&row| [row as u32; WIDTH]));
+        assert!(batch.view::<u32>("data")?.as_slice() == Some(&expected), "step at {start}");
+    }
+    Ok(take_events(shard))
+}
+
+/// How many of the events are of one kind, and how many bytes they cover.
+fn total(events: &[Event], range: fn(&Event) -> Option<&Range<usize>>) -> (usize, usize) {
+    events.iter().filter_map(range).fold((0, 0), |(count, bytes), it| (count + 1, bytes + it.len()))
+}
+
+macro_rules! total {
+    ($events:expr, $kind:ident $(, $hint:path)?) => {
+        total(&$events, |event| match event {
+            Event::$kind(range $(, $hint)?) => Some(range),
+            _ => None,
+        })
+    };
+}
+
+/// The sizes of rank 0's runs: those that are long enough to be held, and the rest.
+fn runs(ranks: u64) -> (Vec<usize>, Vec<usize>) {
+    let order = BlockOrder::new(ROWS, BLOCKS, 0, 0);
+    let runs = (0..order.windows()).flat_map(|window| order.runs(window, 0, ranks));
+    runs.map(|rows| rows.count() * ROW_BYTES).partition(|&bytes| bytes >= 64 << 10)
+}
+
+/// Fails unless `bytes` is the size of these runs, each widened to whole blocks.
+#[track_caller]
+fn assert_covers(bytes: usize, runs: &[usize]) {
+    let least = runs.iter().sum::<usize>();
+    assert!((least..=least + runs.len() * WIDENING).contains(&bytes), "{bytes} for {runs:?}");
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "only Linux says how much memory is spare")]
+fn held_windows_read_each_run_once_and_leave_the_map_alone() {
+    let shard = write("held");
+    for ranks in [1, 4] {
+        let events = epoch(&shard, OpenOptions::default(), SHORT, ranks).unwrap();
+        let ((long, short), (reads, bytes)) = (runs(ranks), total!(events, DirectRead));
+        assert!(long.len() as u64 >= 31 / ranks);
+        assert_eq!(reads, long.len());
+        assert_covers(bytes, &long);
+        assert_covers(total!(events, Fetch).1, &short);
+        assert_eq!(total!(events, Read), (0, 0));
+    }
+}
+
+#[test]
+fn without_room_to_hold_them_windows_pass_through_the_map() {
+    let shard = write("unheld");
+    let no_memory = Memory { spare: 0, ..SHORT };
+    for (cache_size, memory) in [(0, SHORT), (1 << 30, no_memory)] {
+        let events =
+            epoch(&shard, OpenOptions::default().cache_size(cache_size), memory, 1).unwrap();
+        assert_eq!(total!(events, DirectRead), (0, 0));
+        assert_covers(total!(events, Fetch).1, &[ALL_BYTES]);
+        // A reader thread may be the last to drop a window, so only the first is sure to have gone.
+        assert!(total!(events, Hint, Hint::Evict).1 >= ALL_BYTES / 5);
+    }
+}
+
+#[test]
+fn rows_that_fit_are_fetched_once_and_kept() {
+    let shard = write("fits");
+    let size = crate::storage::at(&shard).unwrap().stat(&shard).unwrap().size as usize;
+    let events = epoch(&shard, OpenOptions::default(), AMPLE, 1).unwrap();
+    assert_eq!(total!(events, Fetch).1, size);
+    assert_eq!([total!(events, DirectRead), total!(events, Hint, Hint::Evict)], [(0, 0); 2]);
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "only Linux says how much memory is spare")]
+fn a_damaged_run_is_not_held_and_its_rows_are_refused() {
+    let (shard, row) = (write("damaged"), 2000u32);
+    let storage = crate::storage::at(&shard).unwrap();
+    let mut bytes = storage.read(&shard, u64::MAX).unwrap();
+    let at = memchr::memmem::find(&bytes, bytemuck::cast_slice(&[row; WIDTH])).unwrap();
+    bytes[at] ^= 1;
+    storage.put(&shard, &shard, &bytes).unwrap();
+
+    let Err(Error::Corrupt(damage)) = epoch(&shard, OpenOptions::default(), SHORT, 1) else {
+        panic!("the damage went unnoticed");
+    };
+    assert!(damage.rows.unwrap().contains(&row.into()));
+    let covers = |event: &Event| matches!(event, Event::DirectRead(range) if range.contains(&at));
+    assert!(take_events(&shard).iter().any(covers));
+}

@@ -1,0 +1,46 @@
+//! Measuring what a loader's pass will read.
+
+use super::strategy::{Workload, is_worth_prefetching};
+use crate::load::plan::BatchPlan;
+use crate::order::{BlockOrder, Blocks, Mode};
+
+/// A pass in stored order reads windows of this many blocks of this size.
+const SEQUENTIAL_BLOCKS: u64 = 4;
+const SEQUENTIAL_BLOCK_BYTES: f64 = (8 << 20) as f64;
+
+/// The plan's windows and its workload, if it has windows that are worth reading ahead.
+pub(super) fn measure(plan: &BatchPlan) -> Option<(Blocks, Workload)> {
+    let BatchPlan { dataset, steps, mode, seed, .. } = plan;
+    let row_bytes = dataset.row_bytes();
+    let blocks = match *mode {
+        Mode::Block(blocks) => blocks,
+        Mode::Sequential => Blocks {
+            window: SEQUENTIAL_BLOCKS,
+            block_rows: (SEQUENTIAL_BLOCK_BYTES / row_bytes).ceil() as u64,
+        },
+        Mode::Shuffled | Mode::Weighted(_) => return None,
+    };
+    let (window_blocks, largest_window_rows) =
+        BlockOrder::new(dataset.rows, blocks, *seed, 0).widest_window();
+    let window_rows = dataset.rows.min(window_blocks * blocks.block_rows);
+    let block_bytes = row_bytes * window_rows.min(blocks.block_rows) as f64;
+    if !is_worth_prefetching(block_bytes, window_blocks, window_rows / steps.stride()) {
+        return None;
+    }
+    let mut max_held = u64::MAX;
+    dataset.tables(&mut |table| max_held = max_held.min(table.memory_use().max_held));
+    let workload = Workload {
+        is_sequential: matches!(mode, Mode::Sequential),
+        ranks: steps.world_size,
+        threads: plan.threads,
+        row_bytes,
+        window_blocks,
+        window_rows,
+        largest_window_rows,
+        window: dataset.footprint(window_rows, window_blocks),
+        epoch: dataset.footprint(dataset.rows, 1),
+        table_bytes: dataset.sum_over_tables(|table| table.decoded_bytes),
+        max_held: max_held as f64,
+    };
+    Some((blocks, workload))
+}

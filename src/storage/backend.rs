@@ -1,0 +1,207 @@
+//! What a place must do to hold caches and sources. `conformance.rs` tests every promise here.
+
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::error::Result;
+#[cfg(feature = "ingest")]
+use crate::progress::Progress;
+
+/// A file system, or anything else that keeps named bytes.
+///
+/// A missing path is an [`Error::Io`](crate::Error::Io) of the kind `NotFound`. Writers put whole
+/// files under their final names and never change them; only the index is replaced, by `swap`.
+pub(crate) trait Storage: Send + Sync {
+    /// A form of `path` that means the same whatever the working folder.
+    fn absolute(&self, path: &Path) -> Result<PathBuf>;
+
+    /// Describes a file or folder, following links.
+    fn stat(&self, path: &Path) -> Result<Stat>;
+
+    /// All of a file. One of more than `limit` bytes is an error of the kind `FileTooLarge`.
+    fn read(&self, path: &Path, limit: u64) -> Result<Vec<u8>>;
+
+    fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Arc<dyn File>>;
+
+    /// A folder's own entries, in any order. Links are not followed, and are of the kind `Other`.
+    #[cfg(feature = "ingest")]
+    fn list(&self, folder: &Path) -> Result<Vec<(PathBuf, FileKind)>>;
+
+    /// Visits all that is below a folder, depth first, by name, and following links. What
+    /// `is_wanted` refuses is left out, with all that is below it.
+    #[cfg(feature = "ingest")]
+    fn walk(
+        &self,
+        folder: &Path,
+        is_wanted: &dyn Fn(&Path, FileKind) -> bool,
+        visit: &mut dyn FnMut(&Path, Stat) -> Result<()>,
+    ) -> Result<()>;
+
+    /// The paths that match a shell's pattern, by name. No wildcard matches a leading dot.
+    #[cfg(feature = "ingest")]
+    fn glob(&self, pattern: &str) -> io::Result<Vec<PathBuf>>;
+
+    /// Makes sure that a folder and its parents exist, if this storage has folders.
+    #[cfg(feature = "ingest")]
+    fn create_folder(&self, folder: &Path) -> Result<()>;
+
+    /// Begins a file. Until it is published, it is at most a temporary file in `staging`.
+    #[cfg(feature = "ingest")]
+    fn create(&self, staging: &Path, durability: Durability) -> Result<Box<dyn NewFile>>;
+
+    /// Writes a durable file that appears whole or not at all, in place of any at `path`.
+    #[cfg(feature = "ingest")]
+    fn put(&self, staging: &Path, path: &Path, bytes: &[u8]) -> Result<()> {
+        use crate::error::At;
+        let mut file = self.create(staging, Durability::Durable)?;
+        file.write_all(bytes).at(path)?;
+        file.publish(path)
+    }
+
+    /// Like [`Self::put`], if `path` still holds `expected`, and says whether it did. `None`
+    /// expects no file that can be read. The new file outlasts a crash once this returns.
+    #[cfg(feature = "ingest")]
+    fn swap(
+        &self,
+        staging: &Path,
+        path: &Path,
+        expected: Option<&[u8]>,
+        bytes: &[u8],
+    ) -> Result<bool>;
+
+    /// Moves a file, in place of any at `to`.
+    #[cfg(feature = "ingest")]
+    fn rename(&self, from: &Path, to: &Path) -> Result<()>;
+
+    /// Removes a file, or a folder with all that it holds.
+    #[cfg(feature = "ingest")]
+    fn remove(&self, path: &Path) -> Result<()>;
+
+    /// Makes the changes to a folder's entries outlast a crash.
+    #[cfg(feature = "ingest")]
+    fn sync(&self, folder: &Path) -> Result<()>;
+
+    /// Creates a file if need be, and locks it. While another holds the lock, the job is in the
+    /// stage `waiting`. A storage that has no locks returns at once, and relies on [`Self::swap`].
+    #[cfg(feature = "ingest")]
+    fn lock(&self, path: &Path, waiting: &'static str, progress: &Progress) -> Result<Guard>;
+}
+
+/// Holds a lock until it is dropped.
+#[cfg(feature = "ingest")]
+pub(crate) type Guard = Box<dyn Send + Sync>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FileKind {
+    File,
+    Folder,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stat {
+    pub(crate) kind: FileKind,
+    pub(crate) size: u64,
+    /// In seconds and nanoseconds since 1970.
+    pub(crate) modified: (i64, i64),
+    /// Differs after any write, even one that restores `modified`. Locally it is the inode's ctime.
+    pub(crate) changed: (i64, i64),
+}
+
+/// How an open file will be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum OpenMode {
+    /// Anywhere and for a long time, through a mapping if it can have one.
+    Mapped,
+    /// Anywhere and for a long time, by copies.
+    Unmapped,
+    /// Mostly in order, and it is closed soon.
+    #[cfg(feature = "ingest")]
+    Stream,
+}
+
+/// A whole file as memory, aligned for any element.
+#[derive(Clone)]
+pub(crate) struct Mapping {
+    pub(crate) bytes: Arc<Bytes>,
+    /// Whether a range holds the file's bytes only after [`File::fetch`], as in a sparse local copy.
+    pub(crate) is_lazy: bool,
+}
+
+/// What a file is told of some of its bytes. It may take no notice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Hint {
+    /// Start to read them, and do not wait.
+    Prefetch,
+    /// The same, but it may wait where that makes later reads faster.
+    Populate,
+    /// They need not stay in memory.
+    Evict,
+}
+
+/// A file that is open for reading.
+pub(crate) trait File: Send + Sync {
+    fn len(&self) -> u64;
+
+    /// Callers keep this, so that a warm read makes no call through the trait.
+    fn mapping(&self) -> Option<Mapping>;
+
+    /// Makes these bytes of a lazy mapping the file's.
+    fn fetch(&self, _: Range<usize>) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Drops any copy of these bytes, which failed their checksum. Says whether there was one,
+    /// and so whether reading them again may give others.
+    fn discard(&self, _: Range<usize>) -> bool {
+        false
+    }
+
+    /// Copies bytes, and says how many: 0 at the file's end, and perhaps fewer than there is room for.
+    fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<usize>;
+
+    /// The same, past any cache. It may refuse what is not aligned to
+    /// [`DIRECT_ALIGNMENT`](super::DIRECT_ALIGNMENT), in memory or in the file.
+    fn read_direct(&self, bytes: &mut [u8], offset: u64) -> io::Result<usize>;
+
+    /// Whether this byte can be read without waiting, if that can be told.
+    fn is_resident(&self, at: usize) -> Option<bool>;
+
+    /// `range` lies inside the file, and is not empty.
+    fn hint(&self, range: Range<usize>, hint: Hint);
+
+    /// Fills `bytes`, or fails with the kind `UnexpectedEof`.
+    fn read_exact_at(&self, mut bytes: &mut [u8], mut offset: u64) -> io::Result<()> {
+        while !bytes.is_empty() {
+            match self.read_at(bytes, offset) {
+                Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+                Ok(len) => (bytes, offset) = (&mut bytes[len..], offset + len as u64),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether a new file's bytes must outlast a crash.
+#[cfg(feature = "ingest")]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Durability {
+    Durable,
+    Scratch,
+}
+
+/// A file that is being written. It is removed if it is dropped before it is published.
+#[cfg(feature = "ingest")]
+pub(crate) trait NewFile: io::Write + Send + Sync {
+    /// Reads back bytes that were written.
+    fn read_exact_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()>;
+
+    /// Gives it its name, in place of any file that had it.
+    fn publish(self: Box<Self>, path: &Path) -> Result<()>;
+}

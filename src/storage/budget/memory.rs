@@ -1,0 +1,127 @@
+//! How much memory this process may use, and how much of that is left.
+
+use std::path::{Path, PathBuf};
+
+use memmap2::MmapMut;
+
+use crate::storage::os;
+
+const GROUPS: &str = "/sys/fs/cgroup";
+
+/// A control group that holds this process, and limits its memory.
+struct Group {
+    folder: PathBuf,
+    limit: u64,
+    /// The lines of its `memory.stat` that count what the system cannot drop.
+    unreclaimable: [&'static str; 2],
+}
+
+fn text(path: impl AsRef<Path>) -> String {
+    std::fs::read_to_string(path).unwrap_or_default()
+}
+
+/// The number that follows `name` in a list of names and numbers.
+fn field(list: &str, name: &str) -> Option<u64> {
+    list.split_whitespace().skip_while(|&word| word != name).nth(1)?.parse().ok()
+}
+
+/// Those with a limit among these groups, as /proc lists them, and the groups that hold them.
+fn groups(root: &Path, listed: &str) -> Vec<Group> {
+    let mut groups = Vec::new();
+    for line in listed.lines() {
+        let (root, group, file, unreclaimable) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+            [_, "", group] => (root.to_owned(), group, "memory.max", ["anon", "shmem"]),
+            [_, "memory", group] => {
+                (root.join("memory"), group, "memory.limit_in_bytes", ["total_rss", "total_shmem"])
+            }
+            _ => continue,
+        };
+        let folders = Path::new(group.trim_start_matches('/')).ancestors().map(|it| root.join(it));
+        groups.extend(folders.filter_map(|folder| {
+            let limit = text(folder.join(file)).trim().parse().ok()?;
+            Some(Group { folder, limit, unreclaimable })
+        }));
+    }
+    groups
+}
+
+fn own_groups() -> Vec<Group> {
+    groups(Path::new(GROUPS), &text("/proc/self/cgroup"))
+}
+
+impl Group {
+    fn available(&self) -> u64 {
+        let stat = text(self.folder.join("memory.stat"));
+        self.limit
+            .saturating_sub(self.unreclaimable.iter().filter_map(|name| field(&stat, name)).sum())
+    }
+}
+
+/// The memory that this process may use: the machine's, or its control group's limit if lower.
+pub(crate) fn memory_limit() -> u64 {
+    limit_within(&own_groups())
+}
+
+/// The most that all of a process's caches of decoded bytes may keep, given its memory limit.
+pub(crate) fn cache_limit(memory_limit: u64) -> u64 {
+    memory_limit / 4 * 3
+}
+
+fn limit_within(groups: &[Group]) -> u64 {
+    groups.iter().map(|group| group.limit).fold(os::physical_memory(), u64::min)
+}
+
+/// The process's memory at one moment, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Memory {
+    /// As [`memory_limit`] gives it.
+    pub(crate) limit: u64,
+    /// How much more it can take by evicting cached files alone, and still leave an eighth of its
+    /// limit free. Only Linux tells; elsewhere it is 0.
+    pub(crate) spare: u64,
+}
+
+impl Memory {
+    pub(crate) fn now() -> Self {
+        let machine = field(&text("/proc/meminfo"), "MemAvailable:").unwrap_or(0) << 10;
+        let groups = own_groups();
+        let available = groups.iter().map(Group::available).fold(machine, u64::min);
+        let limit = limit_within(&groups);
+        Self { limit, spare: available.saturating_sub(limit / 8) }
+    }
+}
+
+/// Memory for direct reads, if the process has this much to spare.
+pub(crate) fn direct_memory(len: usize) -> Option<MmapMut> {
+    (Memory::now().spare >= len as u64).then(|| os::direct_memory(len).ok())?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_limit_above_a_control_group_counts() {
+        let root = tempfile::tempdir().unwrap();
+        for (file, content) in [
+            ("memory.max", "9000\n"),
+            ("memory.stat", "anon 8000\nfile 700\nanon_thp 2000\nshmem 100\n"),
+            ("job/memory.max", "5000\n"),
+            ("job/memory.stat", "anon 1000\nfile 3000\nshmem 0\n"),
+            ("job/step/memory.max", "max\n"),
+            ("memory/pod/memory.limit_in_bytes", "7000\n"),
+            ("memory/pod/memory.stat", "rss 5\ntotal_rss 2000\ntotal_shmem 500\n"),
+        ] {
+            let path = root.path().join(file);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, content).unwrap();
+        }
+        let found = |listed| {
+            Vec::from_iter(groups(root.path(), listed).iter().map(|it| (it.limit, it.available())))
+        };
+        assert_eq!(found("0::/job/step\n"), [(5000, 4000), (9000, 900)]);
+        assert_eq!(found("0::/known/only/outside/the/container\n"), [(9000, 900)]);
+        assert_eq!(found("5:cpu:/job\n4:memory:/pod\n"), [(7000, 4500)]);
+        assert_eq!(found("4:memory:/\n"), []);
+    }
+}

@@ -1,0 +1,11 @@
+//! What the process may keep, over all its open caches: mappings, descriptors and cached bytes.
+
+#[cfg(feature = "parquet")]
+mod cache;
+mod memory;
+mod quota;
+
+#[cfg(feature = "parquet")]
+pub(crate) use cache::{Cache, Key};
+pub(crate) use memory::{Memory, cache_limit, direct_memory, memory_limit};
+pub(super) use quota::{DESCRIPTORS, MAPPINGS, Permit};

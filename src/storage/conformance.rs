@@ -1,0 +1,275 @@
+//! What every [`Storage`] promises. A new kind of storage adds one line at the end.
+
+use std::io::{ErrorKind, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use super::backend::{Durability, FileKind, Hint, OpenMode, Storage};
+use super::os::{self, DIRECT_ALIGNMENT};
+use super::reader::Reader;
+use super::resolve::at;
+use crate::error::{Error, Result};
+use crate::progress::Progress;
+
+const MODES: [OpenMode; 3] = [OpenMode::Mapped, OpenMode::Unmapped, OpenMode::Stream];
+
+/// An empty folder of some storage.
+struct Place<'a> {
+    storage: &'a dyn Storage,
+    root: &'a Path,
+    has_locks: bool,
+}
+
+impl Place<'_> {
+    fn put(&self, name: &str, bytes: &[u8]) -> PathBuf {
+        let path = self.root.join(name);
+        self.storage.create_folder(path.parent().unwrap()).unwrap();
+        self.storage.put(self.root, &path, bytes).unwrap();
+        path
+    }
+
+    fn read(&self, path: &Path) -> Vec<u8> {
+        self.storage.read(path, u64::MAX).unwrap()
+    }
+
+    fn name(&self, path: &Path) -> String {
+        path.strip_prefix(self.root).unwrap().to_str().unwrap().into()
+    }
+
+    fn listing(&self) -> Vec<(String, FileKind)> {
+        let entries = self.storage.list(self.root).unwrap();
+        let mut named = Vec::from_iter(entries.iter().map(|(path, kind)| (self.name(path), *kind)));
+        named.sort_by(|a, b| a.0.cmp(&b.0));
+        named
+    }
+}
+
+fn error_kind<T>(result: Result<T>) -> ErrorKind {
+    match result.err() {
+        Some(Error::Io { source, .. }) => source.kind(),
+        other => panic!("{other:?}"),
+    }
+}
+
+fn content(len: usize) -> Vec<u8> {
+    (0..len).map(|at| (at % 251 + 1) as u8).collect()
+}
+
+fn a_file_reads_back_whole(place: &Place<'_>) {
+    for len in [0, 1, 10_000] {
+        let path = place.put("file", &content(len));
+        let stat = place.storage.stat(&path).unwrap();
+        assert_eq!((stat.kind, stat.size), (FileKind::File, len as u64));
+        assert_eq!(place.storage.read(&path, len as u64).unwrap(), content(len));
+        assert_eq!(place.storage.absolute(&path).unwrap(), path);
+    }
+    assert_eq!(
+        error_kind(place.storage.read(&place.root.join("file"), 9999)),
+        ErrorKind::FileTooLarge
+    );
+    assert_eq!(place.storage.stat(place.root).unwrap().kind, FileKind::Folder);
+}
+
+fn a_missing_path_is_not_found(&Place { storage, root, .. }: &Place<'_>) {
+    let path = &root.join("missing");
+    let kinds = [
+        error_kind(storage.stat(path)),
+        error_kind(storage.read(path, 10)),
+        error_kind(storage.list(path)),
+        error_kind(storage.walk(path, &|_, _| true, &mut |_, _| Ok(()))),
+        error_kind(storage.remove(path)),
+        error_kind(storage.rename(path, &root.join("other"))),
+        storage.open(path, OpenMode::Mapped).err().unwrap().kind(),
+    ];
+    assert_eq!(kinds, [ErrorKind::NotFound; 7]);
+}
+
+fn ranges_read_alike_in_every_mode(place: &Place<'_>) {
+    let (bytes, mut copy) = (content(20_000), [0; 5000]);
+    let path = place.put("file", &bytes);
+    for mode in MODES {
+        let file = place.storage.open(&path, mode).unwrap();
+        assert_eq!((file.len(), file.mapping().is_some()), (20_000, mode == OpenMode::Mapped));
+        for hint in [Hint::Prefetch, Hint::Populate, Hint::Evict] {
+            file.hint(100..20_000, hint);
+            file.read_exact_at(&mut copy, 4090).unwrap();
+            assert_eq!(copy, bytes[4090..9090]);
+        }
+        assert_eq!(
+            file.read_exact_at(&mut copy, 15_001).unwrap_err().kind(),
+            ErrorKind::UnexpectedEof
+        );
+        assert_eq!([20_000, 1 << 40].map(|at| file.read_at(&mut copy, at).unwrap()), [0, 0]);
+    }
+}
+
+fn a_mapping_holds_what_was_fetched_and_outlives_its_file(place: &Place<'_>) {
+    let (bytes, range) = (content(20_000), 4090..9090);
+    let path = place.put("file", &bytes);
+    let file = place.storage.open(&path, OpenMode::Mapped).unwrap();
+    let mapping = file.mapping().unwrap();
+    assert_eq!((mapping.bytes.len(), mapping.bytes.as_ptr().addr() % 64), (20_000, 0));
+    assert!(mapping.is_lazy || mapping.bytes[..] == bytes);
+    assert_eq!(file.discard(range.clone()), mapping.is_lazy);
+    file.fetch(range.clone()).unwrap();
+    assert_eq!(mapping.bytes[range.clone()], bytes[range.clone()]);
+    assert_ne!(file.is_resident(range.start), Some(false));
+
+    drop(file);
+    place.put("file", b"other");
+    place.storage.remove(&path).unwrap();
+    assert_eq!(mapping.bytes[range.clone()], bytes[range]);
+    let empty = place.storage.open(&place.put("empty", b""), OpenMode::Mapped).unwrap();
+    assert_eq!((empty.len(), empty.mapping().is_some()), (0, false));
+}
+
+fn a_direct_read_gives_the_same_bytes(place: &Place<'_>) {
+    let (bytes, mut room) = (content(10_000), os::direct_memory(4 * DIRECT_ALIGNMENT).unwrap());
+    let file = place.storage.open(&place.put("file", &bytes), OpenMode::Mapped).unwrap();
+    match file.read_direct(&mut room, DIRECT_ALIGNMENT as u64) {
+        Ok(len) => assert_eq!(room[..len], bytes[DIRECT_ALIGNMENT..]),
+        // Some file systems have no direct reads.
+        Err(error) => assert_eq!(error.kind(), ErrorKind::InvalidInput),
+    }
+}
+
+fn a_reader_streams_and_seeks(place: &Place<'_>) {
+    let (bytes, mut tail, mut all) = (content(10_000), Vec::new(), Vec::new());
+    let mut reader = Reader::open(&place.put("file", &bytes)).unwrap();
+    let mut other = reader.clone();
+    assert_eq!(reader.seek(SeekFrom::End(-100)).unwrap(), 9900);
+    assert_eq!(reader.seek(SeekFrom::Current(-900)).unwrap(), 9000);
+    assert!(reader.seek(SeekFrom::Current(-9001)).is_err());
+    reader.read_to_end(&mut tail).and_then(|_| other.read_to_end(&mut all)).unwrap();
+    assert_eq!((&tail[..], &all), (&bytes[9000..], &bytes));
+}
+
+fn a_new_file_appears_whole_or_not_at_all(place: &Place<'_>) {
+    let path = place.put("file", b"old");
+    for (durability, bytes) in
+        [(Durability::Durable, content(5 << 20)), (Durability::Scratch, content(99))]
+    {
+        let (before, mut tail) = (place.read(&path), [0; 9]);
+        let [mut kept, mut dropped] =
+            [(); 2].map(|()| place.storage.create(place.root, durability).unwrap());
+        kept.write_all(&bytes).and_then(|()| dropped.write_all(b"lost")).unwrap();
+        kept.read_exact_at(&mut tail, bytes.len() as u64 - 9).unwrap();
+        assert!(bytes.ends_with(&tail) && place.read(&path) == before);
+        drop(dropped);
+        kept.publish(&path).unwrap();
+        assert!(place.read(&path) == bytes);
+        assert_eq!(place.listing(), [("file".into(), FileKind::File)]);
+    }
+}
+
+fn a_rewritten_file_has_changed(place: &Place<'_>) {
+    let path = place.put("file", b"one");
+    let before = place.storage.stat(&path).unwrap();
+    place.read(&path);
+    assert_eq!(place.storage.stat(&path).unwrap(), before);
+    // A file system's clock may take some milliseconds to move.
+    std::thread::sleep(std::time::Duration::from_millis(20));
+    assert_ne!(place.storage.stat(&place.put("file", b"two")).unwrap().changed, before.changed);
+}
+
+fn files_are_listed_walked_and_matched(place: &Place<'_>) {
+    for name in ["b/z.csv", "b/skip/x.csv", "b/a.txt", "a.csv", "b.csv", ".hidden.csv"] {
+        place.put(name, name.as_bytes());
+    }
+    let (file, folder) = (FileKind::File, FileKind::Folder);
+    let expected = [(".hidden.csv", file), ("a.csv", file), ("b", folder), ("b.csv", file)];
+    assert_eq!(place.listing(), expected.map(|(name, kind)| (name.into(), kind)));
+
+    let mut walked = Vec::new();
+    let is_wanted = |path: &Path, kind| !(kind == folder && path.ends_with("skip"));
+    let mut visit = |path: &Path, stat: super::Stat| {
+        assert!(stat.kind == folder || stat.size == place.name(path).len() as u64);
+        walked.push(place.name(path));
+        Ok(())
+    };
+    place.storage.walk(place.root, &is_wanted, &mut visit).unwrap();
+    assert_eq!(walked, [".hidden.csv", "a.csv", "b", "b/a.txt", "b/z.csv", "b.csv"]);
+    let stopped = place.storage.walk(place.root, &is_wanted, &mut |_, _| Err(Error::Interrupted));
+    assert!(matches!(stopped, Err(Error::Interrupted)));
+
+    let glob = |pattern| place.storage.glob(place.root.join(pattern).to_str().unwrap());
+    let names = |pattern| Vec::from_iter(glob(pattern).unwrap().iter().map(|it| place.name(it)));
+    assert_eq!(names("*.csv"), ["a.csv", "b.csv"]);
+    assert_eq!(names("b/**/*.csv"), ["b/skip/x.csv", "b/z.csv"]);
+    assert_eq!(names("[b-c]"), ["b"]);
+    assert!(names("*.parquet").is_empty() && glob("[").is_err());
+}
+
+fn files_are_moved_and_removed(place: &Place<'_>) {
+    let [from, to, _, _] =
+        ["a/from", "to", "a/b/c", "ab"].map(|name| place.put(name, name.as_bytes()));
+    place.storage.rename(&from, &to).unwrap();
+    assert_eq!((place.read(&to), place.storage.stat(&from).is_ok()), (b"a/from".into(), false));
+    [&to, &place.root.join("a")].into_iter().for_each(|path| place.storage.remove(path).unwrap());
+    place.storage.sync(place.root).unwrap();
+    assert_eq!(place.listing(), [("ab".into(), FileKind::File)]);
+}
+
+fn a_swap_needs_what_it_expects(place: &Place<'_>) {
+    let path = place.root.join("index");
+    let swap = |expected: Option<&[u8]>, bytes| {
+        place.storage.swap(place.root, &path, expected, bytes).unwrap()
+    };
+    assert!(!swap(Some(b"one"), b"lost") && place.storage.stat(&path).is_err());
+    assert!(swap(None, b"one"));
+    assert!(!swap(None, b"lost") && !swap(Some(b"two"), b"lost"));
+    assert_eq!(place.read(&path), b"one");
+    assert!(swap(Some(b"one"), b"two"));
+    assert_eq!((place.read(&path), place.listing().len()), (b"two".into(), 1));
+}
+
+fn a_lock_is_waited_for_until_it_is_dropped(place: &Place<'_>) {
+    let (path, cancelled) = (place.root.join("lock"), Progress::default());
+    cancelled.cancel();
+    let lock = || place.storage.lock(&path, "waiting", &cancelled);
+    let first = lock().unwrap();
+    assert_eq!(place.storage.stat(&path).unwrap().size, 0);
+    let waited = matches!(lock(), Err(Error::Interrupted)) && cancelled.stage() == "waiting";
+    assert_eq!(waited, place.has_locks);
+    drop(first);
+    assert!(lock().is_ok());
+}
+
+/// Makes a module of tests for one storage. `root` turns a temporary local folder into an empty
+/// folder of that storage.
+macro_rules! conforms {
+    ($storage:ident, root: $root:expr, has_locks: $has_locks:expr) => {
+        conforms!(
+            $storage, $root, $has_locks;
+            a_file_reads_back_whole,
+            a_missing_path_is_not_found,
+            ranges_read_alike_in_every_mode,
+            a_mapping_holds_what_was_fetched_and_outlives_its_file,
+            a_direct_read_gives_the_same_bytes,
+            a_reader_streams_and_seeks,
+            a_new_file_appears_whole_or_not_at_all,
+            a_rewritten_file_has_changed,
+            files_are_listed_walked_and_matched,
+            files_are_moved_and_removed,
+            a_swap_needs_what_it_expects,
+            a_lock_is_waited_for_until_it_is_dropped
+        );
+    };
+    ($storage:ident, $root:expr, $has_locks:expr; $($promise:ident),*) => {
+        mod $storage {
+            use super::*;
+            $(
+                #[test]
+                fn $promise() {
+                    let folder = tempfile::tempdir().unwrap();
+                    let root: fn(&Path) -> PathBuf = $root;
+                    let root = &root(folder.path());
+                    super::$promise(&Place { storage: &*at(root).unwrap(), root, has_locks: $has_locks });
+                }
+            )*
+        }
+    };
+}
+
+conforms!(local, root: Path::to_owned, has_locks: true);
+conforms!(memory, root: |it| format!("memory://test{}", it.display()).into(), has_locks: true);
+conforms!(remote, root: |it| format!("remote://test{}", it.display()).into(), has_locks: false);

@@ -1,0 +1,138 @@
+//! An open local file: mapped, or read with `pread`, within the process's budget.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+use bytes::Bytes;
+use memmap2::Mmap;
+
+use crate::storage::backend::{File, Hint, Mapping, OpenMode};
+use crate::storage::budget::{DESCRIPTORS, MAPPINGS, Permit};
+use crate::storage::os::{self, HUGE_PAGE, PageAdvice};
+
+/// For one piece of advice Linux reads only what the disk takes at once, which may be this little.
+const READ_STEP: usize = 128 << 10;
+
+/// A map that is shared by its file and by the bytes that are lent from it.
+#[derive(Clone)]
+struct Map(Arc<(Mmap, Permit)>);
+
+impl AsRef<[u8]> for Map {
+    fn as_ref(&self) -> &[u8] {
+        &self.0.0
+    }
+}
+
+pub(super) struct LocalFile {
+    path: PathBuf,
+    len: usize,
+    map: Option<Map>,
+    /// Without one, the file is opened again for each call that needs it.
+    descriptor: Option<(fs::File, Option<Permit>)>,
+    shows_residence: bool,
+}
+
+impl LocalFile {
+    pub(super) fn open(path: &Path, mode: OpenMode) -> io::Result<Self> {
+        let file = fs::File::open(path)?;
+        let about = file.metadata()?;
+        let permit = (mode == OpenMode::Mapped && about.len() > 0).then(|| MAPPINGS.take());
+        let map = match permit.flatten() {
+            Some(permit) => Some(Map(Arc::new((os::map(&file)?, permit)))),
+            None => None,
+        };
+        let shows_residence = map.is_some() && os::shows_residence(&about);
+        let descriptor = match mode {
+            #[cfg(feature = "ingest")]
+            OpenMode::Stream => Some((file, None)),
+            _ if map.is_some() => None,
+            _ => DESCRIPTORS.take().map(|permit| (file, Some(permit))),
+        };
+        Ok(Self { path: path.into(), len: about.len() as usize, map, descriptor, shows_residence })
+    }
+
+    fn with_descriptor<T>(&self, action: impl FnOnce(&fs::File) -> T) -> io::Result<T> {
+        Ok(match &self.descriptor {
+            Some((file, _)) => action(file),
+            None => action(&fs::File::open(&self.path)?),
+        })
+    }
+
+    /// Reads the whole huge pages among these bytes before it returns, and prefetches the rest.
+    fn populate(&self, range: Range<usize>) {
+        let (start, end) = (range.start, range.end);
+        let last = if end == self.len { end.div_ceil(HUGE_PAGE) } else { end / HUGE_PAGE };
+        let huge_pages = start.div_ceil(HUGE_PAGE)..last;
+        // A huge page is read through a map, which a file that is opened without one must avoid.
+        if self.map.is_none() || huge_pages.is_empty() {
+            return self.prefetch(range);
+        }
+        self.prefetch(start..huge_pages.start * HUGE_PAGE);
+        self.prefetch(huge_pages.end * HUGE_PAGE..end);
+        for first in huge_pages.map(|page| page * HUGE_PAGE) {
+            let page = first..self.len.min(first + HUGE_PAGE);
+            let is_resident = |at| self.shows_residence && self.is_resident(at) == Some(true);
+            if !is_resident(first) {
+                let _ = self.with_descriptor(|file| os::read_huge_page(file, first));
+            }
+            if !is_resident(page.end - 1) {
+                self.prefetch(page);
+            }
+        }
+    }
+
+    /// Asks for these bytes in small pages, without waiting.
+    fn prefetch(&self, Range { start, end }: Range<usize>) {
+        // Each call starts a step further, and skips what the one before did read.
+        let steps = (start..end).step_by(READ_STEP).map(|at| at..end.min(at + 8 * READ_STEP));
+        if start < end {
+            self.advise(steps, PageAdvice::Needed);
+        }
+    }
+
+    fn advise(&self, ranges: impl Iterator<Item = Range<usize>> + Clone, advice: PageAdvice) {
+        if let Some(map) = &self.map {
+            ranges.clone().for_each(|range| os::advise_map(&map.0.0, range, advice));
+        }
+        // Dropping a map's pages leaves them in the page cache; only the file can evict them.
+        if self.map.is_none() || advice == PageAdvice::NotNeeded {
+            let _ = self
+                .with_descriptor(|file| ranges.for_each(|it| os::advise_file(file, it, advice)));
+        }
+    }
+}
+
+impl File for LocalFile {
+    fn len(&self) -> u64 {
+        self.len as u64
+    }
+
+    fn mapping(&self) -> Option<Mapping> {
+        Some(Mapping { bytes: Bytes::from_owner(self.map.clone()?).into(), is_lazy: false })
+    }
+
+    fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
+        self.with_descriptor(|file| os::read_at(file, bytes, offset))?
+    }
+
+    fn read_direct(&self, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
+        os::read_direct(&self.path, bytes, offset)
+    }
+
+    fn is_resident(&self, at: usize) -> Option<bool> {
+        match self.map.as_ref().filter(|_| self.shows_residence) {
+            Some(map) => Some(os::is_resident(&map.as_ref()[at..])),
+            None => self.with_descriptor(|file| os::reads_at_once(file, at)).ok()?,
+        }
+    }
+
+    fn hint(&self, range: Range<usize>, hint: Hint) {
+        match hint {
+            Hint::Prefetch => self.prefetch(range),
+            Hint::Populate => self.populate(range),
+            Hint::Evict => self.advise([range].into_iter(), PageAdvice::NotNeeded),
+        }
+    }
+}

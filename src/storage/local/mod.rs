@@ -1,0 +1,118 @@
+//! The machine's own file systems.
+
+mod file;
+#[cfg(feature = "ingest")]
+mod find;
+mod stat;
+#[cfg(feature = "ingest")]
+mod write;
+
+use std::fs;
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+#[cfg(feature = "ingest")]
+use super::backend::{Durability, FileKind, Guard, NewFile};
+use super::backend::{File, OpenMode, Stat, Storage};
+use crate::error::{At, Result};
+#[cfg(feature = "ingest")]
+use crate::progress::Progress;
+
+pub(super) struct Local;
+
+impl Storage for Local {
+    fn absolute(&self, path: &Path) -> Result<PathBuf> {
+        std::path::absolute(path).at(path)
+    }
+
+    fn stat(&self, path: &Path) -> Result<Stat> {
+        Ok(Stat::from(&path.metadata().at(path)?))
+    }
+
+    fn read(&self, path: &Path, limit: u64) -> Result<Vec<u8>> {
+        let (file, mut bytes) = (fs::File::open(path).at(path)?, Vec::new());
+        let len = file.metadata().at(path)?.len();
+        if len > limit || bytes.try_reserve_exact(len as usize).is_err() {
+            return Err(ErrorKind::FileTooLarge.into()).at(path);
+        }
+        file.take(limit).read_to_end(&mut bytes).at(path)?;
+        Ok(bytes)
+    }
+
+    fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Arc<dyn File>> {
+        Ok(Arc::new(file::LocalFile::open(path, mode)?))
+    }
+
+    #[cfg(feature = "ingest")]
+    fn list(&self, folder: &Path) -> Result<Vec<(PathBuf, FileKind)>> {
+        find::list(folder).at(folder)
+    }
+
+    #[cfg(feature = "ingest")]
+    fn walk(
+        &self,
+        folder: &Path,
+        is_wanted: &dyn Fn(&Path, FileKind) -> bool,
+        visit: &mut dyn FnMut(&Path, Stat) -> Result<()>,
+    ) -> Result<()> {
+        find::walk(folder, is_wanted, visit)
+    }
+
+    #[cfg(feature = "ingest")]
+    fn glob(&self, pattern: &str) -> io::Result<Vec<PathBuf>> {
+        find::glob(pattern)
+    }
+
+    #[cfg(feature = "ingest")]
+    fn create_folder(&self, folder: &Path) -> Result<()> {
+        fs::create_dir_all(folder).at(folder)
+    }
+
+    #[cfg(feature = "ingest")]
+    fn create(&self, staging: &Path, durability: Durability) -> Result<Box<dyn NewFile>> {
+        Ok(Box::new(write::TemporaryFile::create(staging, durability).at(staging)?))
+    }
+
+    /// The comparison and the rename are two steps. The lock keeps other writers from between them.
+    #[cfg(feature = "ingest")]
+    fn swap(
+        &self,
+        staging: &Path,
+        path: &Path,
+        expected: Option<&[u8]>,
+        bytes: &[u8],
+    ) -> Result<bool> {
+        if self.read(path, crate::format::MAX_INDEX_BYTES).ok().as_deref() != expected {
+            return Ok(false);
+        }
+        self.put(staging, path, bytes)?;
+        let mut folders = path.ancestors().skip(1);
+        folders.next().map_or(Ok(()), |folder| self.sync(folder))?;
+        // The folder itself may be new. A parent that cannot be read was not made by this writer.
+        let parent = folders.next().filter(|parent| fs::File::open(parent).is_ok());
+        parent.map_or(Ok(()), |parent| self.sync(parent))?;
+        Ok(true)
+    }
+
+    #[cfg(feature = "ingest")]
+    fn rename(&self, from: &Path, to: &Path) -> Result<()> {
+        fs::rename(from, to).at(to)
+    }
+
+    #[cfg(feature = "ingest")]
+    fn remove(&self, path: &Path) -> Result<()> {
+        let is_folder = path.symlink_metadata().at(path)?.is_dir();
+        if is_folder { fs::remove_dir_all(path) } else { fs::remove_file(path) }.at(path)
+    }
+
+    #[cfg(feature = "ingest")]
+    fn sync(&self, folder: &Path) -> Result<()> {
+        super::os::sync_folder(folder).at(folder)
+    }
+
+    #[cfg(feature = "ingest")]
+    fn lock(&self, path: &Path, waiting: &'static str, progress: &Progress) -> Result<Guard> {
+        Ok(Box::new(write::FileLock::acquire(path, waiting, progress)?))
+    }
+}

@@ -1,0 +1,147 @@
+//! A file of the in-memory storage, and the log of what is asked of it.
+
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::{fs, io};
+
+use bytes::Bytes;
+
+use crate::storage::backend::{File, FileKind, Hint, Mapping, Stat};
+use crate::storage::os;
+use crate::value::Buffer;
+
+/// A lazy map is fetched this many bytes at a time.
+const PAGE: usize = 4096;
+
+/// A call that reached a file, with its range of bytes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Event {
+    Read(Range<usize>),
+    DirectRead(Range<usize>),
+    /// One page came into a lazy map.
+    Fetch(Range<usize>),
+    Hint(Range<usize>, Hint),
+}
+
+pub(super) struct Object {
+    bytes: Bytes,
+    /// Stands for its times: each object gets the next number.
+    generation: i64,
+    events: Mutex<Vec<Event>>,
+    garbles: AtomicBool,
+}
+
+impl Object {
+    pub(super) fn new(bytes: &[u8]) -> Arc<Self> {
+        static GENERATIONS: AtomicI64 = AtomicI64::new(1);
+        let (bytes, (events, garbles)) =
+            (Bytes::from_owner(Buffer::copy_of(bytes)), Default::default());
+        Arc::new(Self { bytes, generation: GENERATIONS.fetch_add(1, Relaxed), events, garbles })
+    }
+
+    pub(super) fn stat(&self) -> Stat {
+        let time = (self.generation, 0);
+        Stat { kind: FileKind::File, size: self.bytes.len() as u64, modified: time, changed: time }
+    }
+
+    fn log(&self, event: Event) {
+        self.events.lock().unwrap().push(event);
+    }
+
+    pub(super) fn take_events(&self) -> Vec<Event> {
+        std::mem::take(&mut self.events.lock().unwrap())
+    }
+
+    pub(super) fn garble_next_fetch(&self) {
+        self.garbles.store(true, Relaxed);
+    }
+
+    pub(super) fn read_whole(&self) -> Vec<u8> {
+        self.log(Event::Read(0..self.bytes.len()));
+        self.bytes.to_vec()
+    }
+
+    fn copy(&self, bytes: &mut [u8], offset: u64, event: fn(Range<usize>) -> Event) -> usize {
+        let start = self.bytes.len().min(offset as usize);
+        let len = bytes.len().min(self.bytes.len() - start);
+        bytes[..len].copy_from_slice(&self.bytes[start..][..len]);
+        self.log(event(start..start + len));
+        len
+    }
+}
+
+pub(super) struct OpenObject {
+    object: Arc<Object>,
+    mapping: Option<Mapping>,
+    /// The sparse file under a lazy map, and which of its pages are present.
+    local_copy: Option<(fs::File, Mutex<Vec<bool>>)>,
+}
+
+impl OpenObject {
+    pub(super) fn new(object: Arc<Object>, is_mapped: bool, is_lazy: bool) -> io::Result<Self> {
+        let (mut bytes, mut local_copy) = (object.bytes.clone(), None);
+        let is_mapped = is_mapped && !bytes.is_empty();
+        if is_mapped && is_lazy {
+            let sparse = tempfile::tempfile()?;
+            sparse.set_len(bytes.len() as u64)?;
+            bytes = Bytes::from_owner(os::map(&sparse)?);
+            local_copy = Some((sparse, Mutex::new(vec![false; bytes.len().div_ceil(PAGE)])));
+        }
+        let mapping = is_mapped.then(|| Mapping { bytes: bytes.into(), is_lazy });
+        Ok(Self { object, mapping, local_copy })
+    }
+}
+
+fn pages(range: Range<usize>) -> Range<usize> {
+    range.start / PAGE..range.end.div_ceil(PAGE)
+}
+
+impl File for OpenObject {
+    fn len(&self) -> u64 {
+        self.object.bytes.len() as u64
+    }
+
+    fn mapping(&self) -> Option<Mapping> {
+        self.mapping.clone()
+    }
+
+    fn fetch(&self, range: Range<usize>) -> io::Result<()> {
+        let Some((sparse, present)) = &self.local_copy else { return Ok(()) };
+        let mut present = present.lock().unwrap();
+        for page in pages(range) {
+            if !std::mem::replace(&mut present[page], true) {
+                let range = page * PAGE..self.object.bytes.len().min((page + 1) * PAGE);
+                let mut bytes = self.object.bytes[range.clone()].to_vec();
+                bytes[0] ^= u8::from(self.object.garbles.swap(false, Relaxed));
+                sparse.write_all_at(&bytes, range.start as u64)?;
+                self.object.log(Event::Fetch(range));
+            }
+        }
+        Ok(())
+    }
+
+    fn discard(&self, range: Range<usize>) -> bool {
+        let Some((_, present)) = &self.local_copy else { return false };
+        present.lock().unwrap()[pages(range)].fill(false);
+        true
+    }
+
+    fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
+        Ok(self.object.copy(bytes, offset, Event::Read))
+    }
+
+    fn read_direct(&self, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
+        Ok(self.object.copy(bytes, offset, Event::DirectRead))
+    }
+
+    fn is_resident(&self, at: usize) -> Option<bool> {
+        Some(self.local_copy.as_ref().is_none_or(|(_, present)| present.lock().unwrap()[at / PAGE]))
+    }
+
+    fn hint(&self, range: Range<usize>, hint: Hint) {
+        assert!(!range.is_empty() && range.end <= self.object.bytes.len(), "{range:?}");
+        self.object.log(Event::Hint(range, hint));
+    }
+}

@@ -1,0 +1,28 @@
+//! Bytes, and no rows: the places where caches and sources are kept.
+
+mod backend;
+pub(crate) mod budget;
+#[cfg(test)]
+#[cfg(feature = "ingest")]
+mod conformance;
+mod folder;
+mod local;
+#[cfg(test)]
+#[cfg(feature = "ingest")]
+pub(crate) mod memory;
+mod os;
+#[cfg(feature = "ingest")]
+mod reader;
+mod resolve;
+
+#[cfg(feature = "ingest")]
+pub(crate) use backend::{Durability, Guard, NewFile};
+pub(crate) use backend::{File, FileKind, Hint, OpenMode, Stat};
+pub(crate) use folder::Folder;
+#[cfg(feature = "ingest")]
+pub(crate) use folder::TemporaryFolder;
+pub(crate) use os::{DIRECT_ALIGNMENT, HUGE_PAGE, is_disk_fault};
+#[cfg(feature = "ingest")]
+pub(crate) use reader::Reader;
+#[cfg(feature = "ingest")]
+pub(crate) use resolve::{absolute, at, exists};

@@ -1,0 +1,74 @@
+//! Finding the bytes of scattered rows: the table's half of the hot path.
+
+use std::collections::HashSet;
+
+use super::chunks::{Ranges, Wanted};
+use super::reader::Table;
+use super::scratch::Scratch;
+use super::shard::Place;
+use crate::error::Result;
+use crate::format::OFFSET_BYTES;
+use crate::format::sidecar::Part;
+use crate::schema::Kind;
+use crate::value::{Cells, INDEX_BYTES};
+
+impl Table {
+    /// The verified cells of `rows`, which are all below the row count, in each of `columns`.
+    pub(crate) fn gather<'a>(
+        &self,
+        columns: &[usize],
+        rows: &[u64],
+        scratch: &'a Scratch,
+    ) -> Result<Vec<Cells<'a>>> {
+        let shards = &self.shards;
+        let shards_touched =
+            || rows.iter().map(|&row| shards.rows.find(row).0).collect::<HashSet<_>>().len();
+        let open = scratch.keep(shards.open(|| shards_touched() * 2 <= rows.len()));
+        if scratch.held.is_none()
+            && let Some(cells) = self.chunks.gather_direct(shards, open, columns, rows)
+        {
+            return Ok(cells);
+        }
+        let mut places = Vec::with_capacity(rows.len());
+        for &row in rows {
+            places.push(shards.place(open, row)?);
+        }
+        columns.iter().map(|&column| self.cells(column, &places, scratch)).collect()
+    }
+
+    fn cells<'a>(
+        &self,
+        column: usize,
+        places: &[Place<'a>],
+        scratch: &'a Scratch,
+    ) -> Result<Cells<'a>> {
+        let about = &self.index().columns[column];
+        let (size, mut cells) = (about.item_bytes(), Cells::default());
+        let fetch = |part, ranges: Ranges<'_>| {
+            self.chunks.fetch(Wanted { column, part, places, ranges }, scratch)
+        };
+        if about.kind == Kind::Tensor {
+            cells.values = fetch(Part::Values, Ranges::Rows { size, count: 1 })?;
+        } else {
+            let ends = fetch(Part::Offsets, Ranges::Rows { size: OFFSET_BYTES, count: 2 })?;
+            let mut items = Vec::with_capacity(places.len());
+            for (place, ends) in places.iter().zip(ends) {
+                let [start, end] = [0, 1].map(|at| i64::from_le_bytes(ends.as_chunks().0[at]));
+                items.push(place.items_between(column, start, end)?);
+            }
+            cells.values = fetch(Part::Values, Ranges::Items { items: &items, size })?;
+            if about.kind == Kind::Sparse {
+                cells.indices =
+                    fetch(Part::Indices, Ranges::Items { items: &items, size: INDEX_BYTES })?;
+            }
+        }
+        if about.nullable {
+            let bits = fetch(Part::Validity, Ranges::ValidityByte)?;
+            let is_null = |(bits, place): (&&[u8], &Place<'_>)| {
+                bits.first().is_some_and(|bits| bits >> (place.row % 8) & 1 == 0)
+            };
+            cells.nulls = bits.iter().zip(places).map(is_null).collect();
+        }
+        Ok(cells)
+    }
+}

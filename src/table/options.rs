@@ -1,0 +1,41 @@
+//! How to open a cache.
+
+use derive_setters::Setters;
+use serde::{Deserialize, Serialize};
+
+/// How shards are read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Access {
+    /// Map them, and read in place.
+    #[default]
+    Mmap,
+    /// Copy from them with `pread`, for file systems on which a map is slow or unsafe.
+    Pread,
+}
+
+crate::schema::named_by_serde!(Access);
+
+/// How to open a cache.
+#[derive(Clone, Debug, Serialize, Deserialize, Setters)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct OpenOptions {
+    /// Check each block against its CRC the first time that it is read. On by default, and always
+    /// on for a Parquet store, where it costs nothing beside decoding.
+    pub verify: bool,
+    /// How shards are read.
+    pub access: Access,
+    /// The most bytes of rows to keep in the process's own memory: a Parquet store's decoded row
+    /// groups, or a loader's windows of an aligned store that is larger than memory. 2 GiB by
+    /// default, and less where memory is short.
+    #[serde(deserialize_with = "crate::schema::byte_size")]
+    pub cache_size: u64,
+}
+
+impl Default for OpenOptions {
+    fn default() -> Self {
+        Self { verify: true, access: Access::default(), cache_size: 2 << 30 }
+    }
+}

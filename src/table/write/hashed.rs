@@ -1,0 +1,114 @@
+//! A new shard file that is hashed and checksummed as it is written.
+
+use std::io::{self, Write};
+
+use crate::error::{At, Result};
+use crate::format::sidecar::{Chunk, Head};
+use crate::format::{CacheFile, Digest, ShardEntry, StoreKind};
+use crate::storage::{Durability, Folder, HUGE_PAGE, NewFile};
+
+/// One page: a cold random read then verifies no more than it had to fetch.
+const BLOCK_SIZE: usize = 4096;
+/// Linux gives a file huge pages when it is written in aligned pieces of this size.
+const PIECE: usize = HUGE_PAGE;
+
+pub(super) struct HashedFile {
+    file: Box<dyn NewFile>,
+    /// Bytes that do not yet make a whole piece.
+    staged: Vec<u8>,
+    written: u64,
+    digest: blake3::Hasher,
+    crcs: Vec<u8>,
+}
+
+impl HashedFile {
+    pub(super) fn create(folder: &Folder) -> Result<Self> {
+        let file = folder.create(Durability::Durable)?;
+        Ok(Self {
+            file,
+            staged: Vec::new(),
+            written: 0,
+            digest: blake3::Hasher::new(),
+            crcs: Vec::new(),
+        })
+    }
+
+    pub(super) fn len(&self) -> u64 {
+        self.written + self.staged.len() as u64
+    }
+
+    fn write_piece(&mut self, piece: &[u8]) -> io::Result<()> {
+        self.digest.update(piece);
+        self.crcs.extend(
+            piece.chunks(BLOCK_SIZE).flat_map(|block| crc32fast::hash(block).to_le_bytes()),
+        );
+        self.file.write_all(piece)?;
+        self.written += piece.len() as u64;
+        Ok(())
+    }
+
+    fn write_staged(&mut self) -> io::Result<()> {
+        let mut staged = std::mem::take(&mut self.staged);
+        self.write_piece(&staged)?;
+        staged.clear();
+        self.staged = staged;
+        Ok(())
+    }
+
+    /// Reads back bytes that were written, whether or not they have reached the file.
+    pub(super) fn read(&self, start: u64, len: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; len];
+        let (early, late) =
+            bytes.split_at_mut(len.min(self.written.saturating_sub(start) as usize));
+        self.file.read_exact_at(early, start)?;
+        late.copy_from_slice(
+            &self.staged[start.saturating_sub(self.written) as usize..][..late.len()],
+        );
+        Ok(bytes)
+    }
+
+    /// Syncs the shard, names it by its content, and writes its sidecar. There is at least one chunk.
+    pub(super) fn finish(
+        mut self,
+        folder: &Folder,
+        store: StoreKind,
+        chunks: Vec<Chunk>,
+    ) -> Result<ShardEntry> {
+        self.write_staged().at(&folder.shards())?;
+        let name = self.digest.finalize().into();
+        self.file.publish(&folder.path_of(CacheFile::Shard(name, store)))?;
+
+        let columns = chunks[0].columns.len();
+        let rows = chunks.iter().map(|chunk| chunk.rows).sum();
+        let items = (0..columns)
+            .map(|at| chunks.iter().map(|chunk| chunk.columns[at].items).sum())
+            .collect();
+        let table_digest = *blake3::hash(&self.crcs).as_bytes();
+        let head =
+            Head { block_size: BLOCK_SIZE as u32, shard_bytes: self.written, table_digest, chunks }
+                .encode(columns);
+        let sidecar = Digest::of(&head);
+        folder.put(CacheFile::Sidecar(sidecar), &[head, self.crcs].concat())?;
+        Ok(ShardEntry { name, sidecar, bytes: self.written, rows, items })
+    }
+}
+
+impl Write for HashedFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let taken = &bytes[..bytes.len().min(PIECE - self.staged.len())];
+        if taken.len() == PIECE {
+            self.write_piece(taken)?;
+        } else {
+            self.staged.extend_from_slice(taken);
+            if self.staged.len() == PIECE {
+                self.write_staged()?;
+            }
+        }
+        Ok(taken.len())
+    }
+
+    /// Writing a partial piece would misalign every later one, so this does nothing.
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,11 @@
+//! Writing a table's shards. Each appears whole, with its sidecar, under the digest of its bytes.
+
+mod aligned;
+mod encoder;
+mod hashed;
+mod parquet;
+mod shard;
+
+pub(crate) use aligned::io_error as arrow_io_error;
+pub(crate) use parquet::{io_error as parquet_io_error, parquet_properties};
+pub(crate) use shard::ShardWriter;

@@ -1,0 +1,141 @@
+//! Cutting a stream of record batches into chunks and shards.
+
+use std::io;
+
+use arrow_array::RecordBatch;
+use arrow_select::concat::concat_batches;
+
+use super::aligned::Aligned;
+use super::encoder::Encoder;
+use super::hashed::HashedFile;
+use super::parquet::Parquet;
+use crate::error::{At, Error, Result};
+use crate::format::{ShardEntry, StoreKind};
+use crate::schema::Column;
+use crate::storage::Folder;
+use crate::value::INDEX_BYTES;
+use crate::value::arrow::Parts;
+
+/// Copying this many bytes to fill a chunk costs more than a short chunk does.
+const UNCOPIED_BYTES: u64 = 4 << 20;
+
+/// Turns batches of any size into shards. The same batches always give the same shards.
+pub(crate) struct ShardWriter<'a> {
+    folder: &'a Folder,
+    columns: &'a [Column],
+    store: StoreKind,
+    shard_size: u64,
+    /// The rows of the next chunk, and their size.
+    pending: Vec<RecordBatch>,
+    pending_bytes: u64,
+    /// The shard being written, and the size of its rows.
+    current: Option<Box<dyn Encoder>>,
+    current_bytes: u64,
+    shards: Vec<ShardEntry>,
+}
+
+impl<'a> ShardWriter<'a> {
+    /// `shard_size` counts the rows' bytes before any compression.
+    pub(crate) fn new(
+        folder: &'a Folder,
+        columns: &'a [Column],
+        store: StoreKind,
+        shard_size: u64,
+    ) -> Self {
+        let (pending, shards) = (Vec::new(), Vec::new());
+        Self {
+            folder,
+            columns,
+            store,
+            shard_size,
+            pending,
+            pending_bytes: 0,
+            current: None,
+            current_bytes: 0,
+            shards,
+        }
+    }
+
+    /// Adds rows that have the columns' stored types.
+    pub(crate) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        let parts: Vec<_> = self
+            .columns
+            .iter()
+            .zip(batch.columns())
+            .map(|(column, array)| Parts::from_array(column, array))
+            .collect();
+        let columns = self.columns;
+        let bytes_before = |row: usize| -> u64 {
+            let size = |(column, parts): (&Column, &Parts)| match &parts.offsets {
+                Some(offsets) => {
+                    let item =
+                        column.item_bytes() + if parts.indices.is_some() { INDEX_BYTES } else { 0 };
+                    offsets.typed_data::<i64>()[row] as usize * item + row * size_of::<i64>()
+                }
+                None => row * column.item_bytes(),
+            };
+            columns.iter().zip(&parts).map(size).sum::<usize>() as u64
+        };
+        let (chunk_bytes, mut start) = (self.store.chunk_bytes(columns.len()), 0);
+        while start < batch.num_rows() {
+            let room = chunk_bytes.min(self.shard_size - self.current_bytes);
+            let full = bytes_before(start) + room - self.pending_bytes;
+            // The first end that fills the chunk, or else the batch's own.
+            let (mut end, mut limit) = (start + 1, batch.num_rows());
+            while end < limit {
+                let middle = end.midpoint(limit);
+                if bytes_before(middle) < full { end = middle + 1 } else { limit = middle }
+            }
+            self.pending.push(batch.slice(start, end - start));
+            self.pending_bytes += bytes_before(end) - bytes_before(start);
+            // A batch that is large enough by itself is written as it is, which saves a copy.
+            if self.pending_bytes >= room
+                || (self.pending.len() == 1 && self.pending_bytes >= UNCOPIED_BYTES)
+            {
+                self.write_chunk()?;
+            }
+            start = end;
+        }
+        Ok(())
+    }
+
+    fn write_chunk(&mut self) -> Result<()> {
+        let chunk = match &self.pending[..] {
+            [] => return Ok(()),
+            [only] => only.clone(),
+            all => concat_batches(all[0].schema_ref(), all).map_err(Error::usage)?,
+        };
+        self.pending.clear();
+        let shards = self.folder.shards();
+        let encoder = match self.current.take() {
+            Some(encoder) => encoder,
+            None => self.encoder(HashedFile::create(self.folder)?).at(&shards)?,
+        };
+        self.current.insert(encoder).write(&chunk).at(&shards)?;
+        self.current_bytes += std::mem::take(&mut self.pending_bytes);
+        if self.current_bytes >= self.shard_size { self.close_shard() } else { Ok(()) }
+    }
+
+    fn encoder(&self, file: HashedFile) -> io::Result<Box<dyn Encoder>> {
+        match self.store {
+            StoreKind::Arrow => Ok(Box::new(Aligned::new(file, self.columns)?)),
+            StoreKind::Parquet => Ok(Box::new(Parquet::new(file, self.columns)?)),
+        }
+    }
+
+    fn close_shard(&mut self) -> Result<()> {
+        if let Some(encoder) = self.current.take() {
+            let (file, chunks) = encoder.finish().at(&self.folder.shards())?;
+            self.shards.push(file.finish(self.folder, self.store, chunks)?);
+        }
+        self.current_bytes = 0;
+        Ok(())
+    }
+
+    /// Writes what is left, and returns every shard in order.
+    pub(crate) fn finish(mut self) -> Result<Vec<ShardEntry>> {
+        self.write_chunk()?;
+        self.close_shard()?;
+        Ok(self.shards)
+    }
+}

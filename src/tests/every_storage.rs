@@ -1,0 +1,140 @@
+//! Nothing above `storage` depends on which one it has: each job here touches no local cache or source.
+
+use std::path::{Path, PathBuf};
+
+use crate::format::CacheFile;
+use crate::storage::memory::{Event, garble_next_fetch, take_events};
+use crate::storage::{self, Folder};
+use crate::version::current_index;
+use crate::*;
+
+fn put(path: &Path, bytes: impl AsRef<[u8]>) -> PathBuf {
+    storage::at(path).unwrap().put(path, path, bytes.as_ref()).unwrap();
+    path.into()
+}
+
+/// A file whose row `n` is `n, 2n`.
+fn csv(path: &Path, rows: std::ops::Range<u32>) -> PathBuf {
+    put(path, String::from_iter(rows.map(|row| format!("{row},{}\n", 2 * row))))
+}
+
+fn first_shard(cache: &Path) -> PathBuf {
+    let folder = Folder::new(cache).unwrap();
+    let index = current_index(&folder).unwrap().0;
+    folder.path_of(CacheFile::Shard(index.shards[0].name, index.store))
+}
+
+/// Fails unless a shuffled epoch, and a slice, hold the rows of [`csv`].
+#[track_caller]
+fn assert_rows(dataset: &Dataset, rows: u64) {
+    let (loader, mut seen) = (dataset.loader(&LoaderOptions::new(100).shuffle(true)).unwrap(), 0);
+    for batch in loader.iter().chain([dataset.slice(10..20)]).map(Result::unwrap) {
+        let indices = batch.indices();
+        let expected =
+            Vec::from_iter(indices.iter().flat_map(|&row| [row as f32, 2.0 * row as f32]));
+        assert_eq!(batch.view::<f32>("data").unwrap().as_slice().unwrap(), expected);
+        seen += batch.len() as u64;
+    }
+    assert_eq!(seen, rows + 10);
+}
+
+#[test]
+fn a_cache_lives_its_whole_life_in_any_storage() {
+    for scheme in ["memory", "remote"] {
+        for store in [StoreKind::Arrow, StoreKind::Parquet] {
+            let root = PathBuf::from(format!("{scheme}://life/{store}"));
+            let (cache, pattern) = (root.join("cache"), root.join("days/*.csv"));
+            csv(&root.join("days/1.csv"), 0..1000);
+            csv(&root.join("days/2.csv"), 1000..2000);
+            let labels = put(&root.join("labels.csv"), "1\n0\n".repeat(1000));
+            let options = IngestOptions::default().store(store).dtype(DType::F32).labels(labels);
+            let run = |source: &Path, options| {
+                Ingest::plan([source], &cache, options).unwrap().commit().unwrap()
+            };
+
+            assert_rows(&run(&pattern, &options).dataset, 2000);
+            assert!(run(&root.join("days/{1,2}.csv"), &options).fresh);
+            let more =
+                options.clone().labels(put(&root.join("more.csv"), "1\n".repeat(500))).append(true);
+            let dataset = run(&csv(&root.join("3.csv"), 2000..2500), &more).dataset;
+            assert_eq!(dataset.info().unwrap().status, Status::Fresh);
+            for access in [Access::Mmap, Access::Pread] {
+                assert_rows(
+                    &OpenOptions::default().access(access).verify(false).open(&cache).unwrap(),
+                    2500,
+                );
+            }
+
+            put(&first_shard(&cache), "damaged");
+            put(
+                &cache.join("rowmap.index"),
+                &dataset.whole_cache("test").unwrap().index_bytes[1..],
+            );
+            assert!(!verify(&cache, &VerifyOptions::default()).unwrap().ok);
+            let repaired = repair(&cache, &RepairOptions::default()).unwrap();
+            assert_eq!((repaired.shards_rebuilt, repaired.index_restored), (1, true));
+
+            let freed = [(); 2].map(|()| gc(&cache, &GcOptions::default()).unwrap().files);
+            assert_eq!(freed, [1, 0], "only the first version's provenance is unused");
+            assert!(verify(&cache, &VerifyOptions::default()).unwrap().ok);
+            assert_rows(&dataset.snapshot().unwrap().open().unwrap(), 2500);
+
+            let mut writer = Writer::new(root.join("written"), &IngestOptions::default()).unwrap();
+            writer.write_dataset(&dataset).unwrap();
+            assert_rows(&writer.commit().unwrap().dataset, 2500);
+            assert_rows(
+                &ingest([&cache], root.join("copy"), &IngestOptions::default()).unwrap(),
+                2500,
+            );
+            csv(&root.join("3.csv"), 2000..2500);
+            assert!(matches!(dataset.info().unwrap().status, Status::Stale(_)));
+        }
+    }
+}
+
+#[test]
+fn sources_that_are_read_out_of_order_come_from_any_storage() {
+    let (root, local) = (Path::new("remote://formats"), tempfile::tempdir().unwrap());
+    let options = IngestOptions::default().dtype(DType::F32);
+    let dataset =
+        ingest([csv(&root.join("rows.csv"), 0..300)], root.join("cache"), &options).unwrap();
+    for name in ["rows.parquet", "rows.arrow", "rows.npz"] {
+        dataset.export(local.path().join(name), &ExportOptions::default()).unwrap();
+        let folder = root.join(format!("{name}.d"));
+        put(&folder.join("part").join(name), std::fs::read(local.path().join(name)).unwrap());
+        assert_rows(&ingest([folder], root.join("cache"), &options).unwrap(), 300);
+    }
+}
+
+#[test]
+fn only_the_index_and_the_wanted_blocks_are_fetched() {
+    let (source, cache) =
+        (csv(Path::new("remote://few/rows.csv"), 0..20_000), Path::new("remote://few/cache"));
+    ingest([source], cache, &IngestOptions::default().dtype(DType::F32)).unwrap();
+    let shard = first_shard(cache);
+    take_events(cache);
+
+    let dataset = open(cache).unwrap();
+    assert!(matches!(take_events(cache)[..], [Event::Read(_)]));
+    let fetches = |row: u64| {
+        let batch = dataset.take(&[row]).unwrap();
+        assert_eq!(batch.view::<f32>("data").unwrap()[[0, 0]], row as f32);
+        take_events(&shard).iter().filter(|event| !matches!(event, Event::Hint(..))).count()
+    };
+    assert_eq!([fetches(5000), fetches(5000), fetches(15_000)], [1, 0, 1]);
+    garble_next_fetch(&shard);
+    assert_eq!(fetches(10_000), 2, "a block that arrives damaged is fetched again");
+}
+
+#[test]
+fn without_locks_the_second_of_two_writers_is_refused() {
+    let (root, options) = (Path::new("remote://race"), IngestOptions::default().dtype(DType::F32));
+    let plan = |name, rows| {
+        Ingest::plan([csv(&root.join(name), rows)], root.join("cache"), &options).unwrap()
+    };
+    let (first, second) = (plan("first.csv", 0..100), plan("second.csv", 0..200));
+    first.commit().unwrap();
+    let refusal = second.commit().unwrap_err().to_string();
+    assert!(refusal.contains("changed by another program"), "{refusal}");
+    assert_rows(&open(root.join("cache")).unwrap(), 100);
+}

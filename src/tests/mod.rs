@@ -1,0 +1,4 @@
+//! Tests that cross the library's layers and need its private parts.
+
+mod every_storage;
+mod parquet_matches_aligned;

@@ -1,0 +1,96 @@
+//! Removing the files that a cache's current version does not need.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use bytesize::ByteSize;
+use derive_setters::Setters;
+use serde::{Deserialize, Serialize};
+
+use super::commit::Lock;
+use super::open::{Version, current_index};
+use crate::error::{Result, lossy_path};
+use crate::progress::Progress;
+use crate::storage::{FileKind, Folder};
+use crate::table::OpenOptions;
+
+/// The options of [`gc`].
+#[derive(Clone, Debug, Default, Deserialize, Setters)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct GcOptions {
+    /// Count what would be removed, and remove nothing.
+    pub dry_run: bool,
+    /// A handle through which to watch or cancel.
+    #[serde(skip)]
+    pub progress: Progress,
+}
+
+/// What [`gc`] removed. It prints as `rowmap gc` does.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Freed {
+    /// The cache's folder.
+    #[serde(serialize_with = "lossy_path")]
+    pub path: PathBuf,
+    /// The number of files.
+    pub files: usize,
+    /// Their total size.
+    pub bytes: u64,
+    /// Whether they were only counted.
+    pub dry_run: bool,
+}
+
+impl fmt::Display for Freed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = if self.dry_run { "would free" } else { "freed" };
+        let plural = if self.files == 1 { "" } else { "s" };
+        write!(f, "{verb} {} in {} file{plural}", ByteSize(self.bytes), self.files)
+    }
+}
+
+/// Removes earlier versions of a cache, and what unfinished ingests left. It waits for any writer.
+///
+/// A dataset that is still on an earlier version loses the shards that it has not yet opened. Only
+/// files with names that rowmap gives are removed, and none if the index cannot be read.
+pub fn gc(cache: impl AsRef<Path>, options: &GcOptions) -> Result<Freed> {
+    let GcOptions { dry_run, ref progress } = *options;
+    let folder = Folder::new(cache.as_ref())?;
+    // Taking the lock would make a cache of an empty folder, so this fails first.
+    let (_, before) = current_index(&folder)?;
+    let mut sizes = file_sizes(&folder, folder.temporaries().unwrap_or_default());
+    let _lock = (!dry_run).then(|| Lock::acquire(&folder, progress)).transpose()?;
+    let current = Version::current(&folder, &OpenOptions::default())?;
+    current.check_writable()?;
+    // Taking the lock has removed the temporaries, unless they were a writer's that has committed.
+    sizes.retain(|_| current.digest == before);
+    let (needed, mut unused) = (HashSet::<_>::from_iter(current.files()), folder.named_files()?);
+    unused.retain(|file| !needed.contains(file));
+    for &file in &unused {
+        sizes.push(folder.storage().stat(&folder.path_of(file))?.size);
+    }
+    if !dry_run {
+        // If the last writer died before its own sync, a power cut could bring the old index back.
+        folder.storage().sync(folder.path())?;
+        progress.begin("removing", unused.len() as u64);
+        for file in unused {
+            progress.advance(1)?;
+            folder.remove(file)?;
+        }
+    }
+    Ok(Freed { path: folder.path().into(), files: sizes.len(), bytes: sizes.iter().sum(), dry_run })
+}
+
+/// The size of each file among and below these entries. One that has gone meanwhile is left out.
+fn file_sizes(folder: &Folder, mut entries: Vec<(PathBuf, FileKind)>) -> Vec<u64> {
+    let mut sizes = Vec::new();
+    while let Some((path, kind)) = entries.pop() {
+        match kind {
+            FileKind::File => sizes.extend(folder.storage().stat(&path).map(|stat| stat.size)),
+            FileKind::Folder => entries.extend(folder.list(&path).unwrap_or_default()),
+            FileKind::Other => {}
+        }
+    }
+    sizes
+}

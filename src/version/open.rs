@@ -1,0 +1,67 @@
+//! One version of a cache: an index, and the table that it describes.
+
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::format::{CacheFile, Digest, Index};
+use crate::storage::Folder;
+use crate::table::{OpenOptions, Table};
+
+pub(crate) struct Version {
+    pub(crate) folder: Folder,
+    /// The index's file, from which this same version can be opened again.
+    pub(crate) index_bytes: Vec<u8>,
+    /// The digest of that file, which names the version.
+    pub(crate) digest: Digest,
+    pub(crate) index: Arc<Index>,
+    pub(crate) options: OpenOptions,
+    pub(crate) table: Arc<Table>,
+}
+
+impl Version {
+    /// The version that the cache has now. This reads the index, and no shard.
+    pub(crate) fn current(folder: &Folder, options: &OpenOptions) -> Result<Self> {
+        Self::open(folder, folder.read_index()?, options)
+    }
+
+    /// The version whose index had these bytes. This reads nothing.
+    pub(crate) fn open(
+        folder: &Folder,
+        index_bytes: Vec<u8>,
+        options: &OpenOptions,
+    ) -> Result<Self> {
+        let (index, digest) = parse(folder, &index_bytes)?;
+        let index = Arc::new(index);
+        let table = Arc::new(Table::open(folder, &index, digest, options)?);
+        Ok(Self {
+            folder: folder.clone(),
+            index_bytes,
+            digest,
+            index,
+            options: options.clone(),
+            table,
+        })
+    }
+
+    /// Fails if changing the cache needs a feature that this release lacks.
+    #[cfg(feature = "ingest")]
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        self.index.features.check_writable(self.folder.path())
+    }
+
+    /// The files that it consists of, besides the index. `gc` keeps exactly these.
+    #[cfg(feature = "ingest")]
+    pub(crate) fn files(&self) -> impl Iterator<Item = CacheFile> {
+        let of_shards = self.index.shards.iter().flat_map(|shard| shard.files(self.index.store));
+        of_shards.chain([CacheFile::Provenance(self.digest)])
+    }
+}
+
+fn parse(folder: &Folder, index_bytes: &[u8]) -> Result<(Index, Digest)> {
+    Ok((Index::parse(index_bytes, &folder.path_of(CacheFile::Index))?, Digest::of(index_bytes)))
+}
+
+/// The current index and its digest, whether or not this build can read the version's shards.
+pub(crate) fn current_index(folder: &Folder) -> Result<(Index, Digest)> {
+    parse(folder, &folder.read_index()?)
+}
