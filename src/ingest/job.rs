@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::format::{CacheFile, Digest, Index};
 use crate::load::Dataset;
 use crate::schema::{Column, Kind};
-use crate::source::{self, IngestOptions, Like};
+use crate::source::{self, FormatId, IngestOptions, Like};
 use crate::storage::{Folder, absolute};
 use crate::table::OpenOptions;
 use crate::threads;
@@ -190,7 +190,7 @@ impl Ingest {
                 store,
             )
         })?;
-        if plan.shared.recipe.format == "cache" {
+        if plan.shared.recipe.format == FormatId::Cache {
             plan.choices.extend(inherited_choices(&inputs.files));
         }
         let names = |columns: &[Column]| {
@@ -325,7 +325,7 @@ impl Planned {
             rowmap: env!("CARGO_PKG_VERSION").into(),
             inputs,
             companions: companions.clone(),
-            format: shared.recipe.format.clone(),
+            format: shared.recipe.format.name().into(),
             choices: choices.clone(),
             warnings,
             rows,

@@ -16,7 +16,7 @@ use crate::format::{Digest, Index, StoreKind};
 use crate::load::{self, Dataset};
 use crate::progress::Progress;
 use crate::schema::{self, Column};
-use crate::source::{self, OnError, Recipe, Sink, Span};
+use crate::source::{OnError, Recipe, Sink, Span};
 use crate::storage::{Folder, TemporaryFolder};
 use crate::table::write::ShardWriter;
 use crate::value::arrow::batch_of;
@@ -68,7 +68,7 @@ impl<'a> RowCounter<'a> {
             Self { take, on_error, progress, rows: 0, span_start: 0, bad, skipped_rows };
         for span in spans {
             counter.span_start = counter.rows;
-            source::named(&recipe.format)?.read(recipe, span, &mut counter)?;
+            recipe.format.reader().read(recipe, span, &mut counter)?;
             progress.advance(span.bytes)?;
         }
         Ok(counter)

@@ -16,7 +16,7 @@ use crate::format::sealed::{self, Sealed};
 use crate::format::{CacheFile, Digest, ShardEntry, StoreKind};
 use crate::progress::Progress;
 use crate::schema::Column;
-use crate::source::{self, OnError, Recipe, Sink, Span};
+use crate::source::{OnError, Recipe, Sink, Span};
 use crate::storage::Folder;
 use crate::table::write::ShardWriter;
 use crate::threads;
@@ -89,7 +89,7 @@ impl Part {
 
     fn write(&self, progress: &Progress, is_abandoned: &dyn Fn() -> bool) -> Result<Receipt> {
         let Shared { recipe, columns, store, shard_size } = &*self.shared;
-        let (format, folder) = (source::named(&recipe.format)?, Folder::new(&self.cache)?);
+        let (format, folder) = (recipe.format.reader(), Folder::new(&self.cache)?);
         let mut sink = PartSink {
             writer: ShardWriter::new(&folder, columns, *store, *shard_size),
             join: self

@@ -12,7 +12,7 @@ use crate::error::{Error, Location, Result};
 use crate::format::{Digest, StoreKind};
 use crate::schema::Column;
 use crate::source::{
-    self, Choices, Format, IngestOptions, Like, Recipe, Request, SourceFile, Span, Survey, alike,
+    self, Choices, FormatId, IngestOptions, Like, Recipe, Request, SourceFile, Span, Survey, alike,
     paths,
 };
 use crate::storage::Folder;
@@ -24,7 +24,7 @@ const PARTS: u64 = 32;
 
 /// Files of a known format.
 pub(super) struct Source {
-    format: &'static dyn Format,
+    format: FormatId,
     files: Vec<SourceFile>,
     options: IngestOptions,
     warning: Option<String>,
@@ -34,8 +34,9 @@ impl Source {
     /// Recognises the files' format, and refuses options that it has no use for.
     pub(super) fn new(listed: &[SourceFile], options: &IngestOptions) -> Result<Self> {
         let (format, files, warning) = source::choose(listed, options)?;
-        let applies =
-            |name: &str| IngestOptions::GENERAL.contains(&name) || format.options().contains(&name);
+        let applies = |name: &str| {
+            IngestOptions::GENERAL.contains(&name) || format.reader().options().contains(&name)
+        };
         if let Some(name) = options.given().keys().find(|name| !applies(name)) {
             let (flag, path) = (name.replace('_', "-"), files[0].path.display());
             return Err(Error::usage(format!(
@@ -86,12 +87,12 @@ impl Source {
     fn warnings(&self, like: &Like, choices: &Choices) -> Vec<String> {
         let mut warnings = Vec::new();
         // The path of an image names its class, which may well be `train`.
-        if self.format.name() != "images" {
+        if self.format != FormatId::Images {
             warnings.extend(paths::mixed_splits_warning(&self.files));
         }
         let lacks_transpose =
             like.choices.contains_key("transpose") && !choices.contains_key("transpose");
-        if lacks_transpose && self.format.name() != "cache" {
+        if lacks_transpose && self.format != FormatId::Cache {
             warnings.push(
                 "the earlier cache was made with --transpose, which needs IDX or .npy rows of two \
                  axes or more; other rows were taken as they are"
@@ -104,7 +105,7 @@ impl Source {
     fn survey(&self, like: &Like, as_labels: bool) -> Result<(Recipe, Survey)> {
         let Self { format, files, options, warning } = self;
         options.progress.begin("surveying", files.iter().map(|file| file.size).sum());
-        let mut survey = format.survey(&Request {
+        let mut survey = format.reader().survey(&Request {
             files,
             options,
             like,
@@ -116,7 +117,7 @@ impl Source {
         // These do not change what a span's rows are, so a part stays valid when they differ.
         let options = IngestOptions { like: None, append: false, format: None, ..options.clone() };
         let (columns, settings) = (survey.columns.clone(), survey.settings.take());
-        Ok((Recipe { format: format.name().into(), options, columns, settings }, survey))
+        Ok((Recipe { format: *format, options, columns, settings }, survey))
     }
 }
 

@@ -19,7 +19,7 @@ use crate::error::{At, Error, Location, Result};
 use crate::load::Dataset;
 use crate::schema::Column;
 use crate::source::table::{self, FIRST_ROW_KEY, PROGRAM, Union};
-use crate::source::{self, BATCH_BYTES, IngestOptions, OnError};
+use crate::source::{BATCH_BYTES, FormatId, IngestOptions, OnError};
 use crate::storage::{Durability, Folder, NewFile, TemporaryFolder};
 use crate::table::write::arrow_io_error;
 use crate::version::Lock;
@@ -73,7 +73,7 @@ fn program() -> Location {
 impl Writer {
     /// Checks the options, and waits for any other writer of this cache.
     pub fn new(cache: impl AsRef<Path>, options: &IngestOptions) -> Result<Self> {
-        let applicable = source::named("arrow")?.options();
+        let applicable = FormatId::Arrow.reader().options();
         let applies = |name: &str| {
             name != "format"
                 && (IngestOptions::GENERAL.contains(&name) || applicable.contains(&name))
@@ -82,7 +82,8 @@ impl Writer {
             return Err(Error::usage(format!("the option {name} does not apply to {PROGRAM}")));
         }
         let lock = Lock::acquire(&Folder::new(cache.as_ref())?, &options.progress)?;
-        let (options, folder) = (options.clone().format("arrow"), lock.folder.temporary_folder()?);
+        let (options, folder) =
+            (options.clone().format(FormatId::Arrow.name()), lock.folder.temporary_folder()?);
         options.progress.begin("taking rows", 0);
         Ok(Self {
             options,

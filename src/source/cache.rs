@@ -11,14 +11,12 @@ use crate::table::OpenOptions;
 use crate::value::Value;
 use crate::value::arrow::{Parts, record_batch};
 
-pub(super) const FORMATS: &[&dyn Format] = &[&Cache];
-
 /// Ingest sizes its parts by the files that it lists, and of a cache it lists only the index. So by
 /// default a large cache is cut into this many spans, of at most this size.
 const SPANS: u64 = 32;
 const MAX_SPAN_BYTES: u64 = 224 << 20;
 
-struct Cache;
+pub(super) struct Cache;
 
 fn open(index: &SourceFile) -> Result<Dataset> {
     let folder = index.path.parent().filter(|_| index.name() == "rowmap.index");
@@ -76,10 +74,6 @@ fn renumber(value: &mut Value, nulls: Option<&[bool]>, column: &Column, ids: &[i
 }
 
 impl Format for Cache {
-    fn name(&self) -> &'static str {
-        "cache"
-    }
-
     fn options(&self) -> &'static [&'static str] {
         &["drop"]
     }

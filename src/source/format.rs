@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::{IngestOptions, Probe, SourceFile};
+use super::{FormatId, IngestOptions, Probe, SourceFile};
 use crate::error::{Error, Result};
 use crate::schema::Column;
 
@@ -19,9 +19,6 @@ pub(crate) type Choices = serde_json::Map<String, Json>;
 ///
 /// The same files and options must give the same spans and batches at any thread count.
 pub(crate) trait Format: Sync {
-    /// Its name for `--format`.
-    fn name(&self) -> &'static str;
-
     /// The options that it uses, besides [`IngestOptions::GENERAL`].
     fn options(&self) -> &'static [&'static str];
 
@@ -119,7 +116,7 @@ impl Span {
 /// What is the same for every span of a source.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Recipe {
-    pub(crate) format: String,
+    pub(crate) format: FormatId,
     pub(crate) options: IngestOptions,
     pub(crate) columns: Vec<Column>,
     pub(crate) settings: Json,

@@ -1,5 +1,8 @@
 //! The formats that rowmap reads. Each surveys its files once, and then reads any span of them.
 
+// A format that `registry` does not list is dead code.
+#![deny(dead_code)]
+
 pub(crate) mod alike;
 mod array;
 mod cache;
@@ -12,6 +15,7 @@ mod input;
 mod options;
 pub(crate) mod paths;
 mod recognise;
+mod registry;
 mod shape;
 pub(crate) mod table;
 mod text;
@@ -20,12 +24,5 @@ pub(crate) use files::{SourceFile, list};
 pub(crate) use format::{BATCH_BYTES, Choices, Format, Like, Recipe, Request, Sink, Span, Survey};
 pub(crate) use input::{Input, Probe};
 pub use options::{IngestOptions, OnError};
-pub(crate) use recognise::{choose, named};
-
-/// Every format, in the order in which they are asked about a file. Text has no magic, so is last.
-fn formats() -> impl Iterator<Item = &'static dyn Format> {
-    [cache::FORMATS, array::FORMATS, table::FORMATS, image::FORMATS, text::FORMATS]
-        .into_iter()
-        .flatten()
-        .copied()
-}
+pub(crate) use recognise::choose;
+pub(crate) use registry::FormatId;

@@ -1,20 +1,10 @@
 //! Which format some files have, and which of a folder's files hold rows.
 
-use super::{Format, IngestOptions, SourceFile, formats};
+use super::{FormatId, IngestOptions, SourceFile};
 use crate::error::{Error, Result};
 
 /// How many files are looked at to recognise a format.
 const PROBED_FILES: usize = 15;
-
-fn known() -> String {
-    formats().map(Format::name).collect::<Vec<_>>().join(", ")
-}
-
-/// The format with this name.
-pub(crate) fn named(name: &str) -> Result<&'static dyn Format> {
-    let found = formats().find(|format| format.name().eq_ignore_ascii_case(name));
-    found.ok_or_else(|| Error::usage(format!("there is no format {name:?}; there are {}", known())))
-}
 
 /// Notes and markers that tools leave in a folder of data.
 fn is_clutter(file: &SourceFile) -> bool {
@@ -25,8 +15,8 @@ fn is_clutter(file: &SourceFile) -> bool {
 }
 
 /// The format that most of a sample of the files have. Files that were named must all agree.
-fn recognise(files: &[SourceFile]) -> Result<&'static dyn Format> {
-    let mut votes: Vec<(&'static dyn Format, &SourceFile)> = Vec::new();
+fn recognise(files: &[SourceFile]) -> Result<FormatId> {
+    let mut votes: Vec<(FormatId, &SourceFile)> = Vec::new();
     let mut refusal = None;
     for file in files.iter().step_by(files.len().div_ceil(PROBED_FILES)) {
         let format = file.probe().and_then(|probe| {
@@ -34,12 +24,11 @@ fn recognise(files: &[SourceFile]) -> Result<&'static dyn Format> {
                 [] => "it is empty".into(),
                 _ => format!(
                     "its format is not recognised; if it is one of {}, say which with --format",
-                    known()
+                    FormatId::names()
                 ),
             };
-            formats()
-                .find(|format| format.recognises(&probe))
-                .ok_or_else(|| file.at().error(problem))
+            let found = FormatId::ALL.iter().find(|format| format.reader().recognises(&probe));
+            found.copied().ok_or_else(|| file.at().error(problem))
         });
         match format {
             Ok(format) => votes.push((format, file)),
@@ -47,8 +36,7 @@ fn recognise(files: &[SourceFile]) -> Result<&'static dyn Format> {
         }
     }
     let named = Vec::from_iter(votes.iter().filter(|(_, file)| file.depth == 0));
-    if let Some((other, file)) = named.iter().find(|(format, _)| format.name() != named[0].0.name())
-    {
+    if let Some((other, file)) = named.iter().find(|(format, _)| *format != named[0].0) {
         let (first, path) = (named[0].0.name(), named[0].1.path.display());
         return Err(file.at().error(format!(
             "it looks like {}, but {path} like {first}; the sources of one ingest share a format \
@@ -57,13 +45,15 @@ fn recognise(files: &[SourceFile]) -> Result<&'static dyn Format> {
         )));
     }
     // A file that its own format would pass over, such as a JSON note, counts only in a tie.
-    let count = |format: &&dyn Format| {
-        let files = votes.iter().filter(|vote| vote.0.name() == format.name()).map(|vote| vote.1);
-        (files.clone().filter(|file| file.depth == 0 || format.wants(file)).count(), files.count())
+    let count = |format: &FormatId| {
+        let files = votes.iter().filter(|vote| vote.0 == *format).map(|vote| vote.1);
+        (
+            files.clone().filter(|file| file.depth == 0 || format.reader().wants(file)).count(),
+            files.count(),
+        )
     };
     // Of equals, `max_by_key` takes the last, and the first in the list should win.
-    let winner =
-        Vec::from_iter(formats()).into_iter().rev().max_by_key(count).filter(|it| count(it).1 > 0);
+    let winner = FormatId::ALL.iter().copied().rev().max_by_key(count).filter(|it| count(it).1 > 0);
     winner.ok_or_else(|| refusal.unwrap_or_else(|| Error::usage("no source was given")))
 }
 
@@ -71,18 +61,18 @@ fn recognise(files: &[SourceFile]) -> Result<&'static dyn Format> {
 pub(crate) fn choose(
     listed: &[SourceFile],
     options: &IngestOptions,
-) -> Result<(&'static dyn Format, Vec<SourceFile>, Option<String>)> {
+) -> Result<(FormatId, Vec<SourceFile>, Option<String>)> {
     let first = listed.first().ok_or_else(|| Error::usage("no source was given"))?;
     let nothing = || first.at().error("its folder holds no file of data");
     let mut files =
         Vec::from_iter(listed.iter().filter(|file| file.depth == 0 || !is_clutter(file)).cloned());
     let format = match &options.format {
-        Some(name) => named(name)?,
+        Some(name) => name.parse()?,
         None if files.is_empty() => return Err(nothing()),
         None => recognise(&files)?,
     };
     let is_wanted =
-        |file: &SourceFile| file.depth == 0 || (!is_clutter(file) && format.wants(file));
+        |file: &SourceFile| file.depth == 0 || (!is_clutter(file) && format.reader().wants(file));
     files.retain(is_wanted);
     if files.is_empty() {
         return Err(nothing());

@@ -18,7 +18,7 @@ struct Label {
     names: &'static str,
 }
 
-pub(super) struct Cifar {
+pub(crate) struct Cifar {
     name: &'static str,
     /// How the names of its archives and their folders begin.
     archive: &'static str,
@@ -28,14 +28,14 @@ pub(super) struct Cifar {
     labels: &'static [Label],
 }
 
-pub(super) const CIFAR10: Cifar = Cifar {
+pub(crate) const CIFAR10: Cifar = Cifar {
     name: "cifar10",
     archive: "cifar-10-",
     files: ["data_batch_", "test_batch"],
     labels: &[Label { field: "label", classes: 10, names: "batches.meta.txt" }],
 };
 
-pub(super) const CIFAR100: Cifar = Cifar {
+pub(crate) const CIFAR100: Cifar = Cifar {
     name: "cifar100",
     archive: "cifar-100-",
     files: ["train.bin", "test.bin"],
@@ -118,10 +118,6 @@ impl Cifar {
 }
 
 impl Table for Cifar {
-    fn name(&self) -> &'static str {
-        self.name
-    }
-
     fn options(&self) -> &'static [&'static str] {
         &["label", "drop", "shape", "dtype"]
     }

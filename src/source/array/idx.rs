@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::schema::DType;
 use crate::source::{Format, Input, Probe, Recipe, Request, Sink, SourceFile, Span, Survey};
 
-pub(super) struct Idx;
+pub(crate) struct Idx;
 
 /// The element type and the number of axes, from a file's first four bytes.
 fn magic(head: &[u8]) -> Option<(DType, usize)> {
@@ -44,10 +44,6 @@ fn header(file: &SourceFile, input: &mut Input) -> Result<Array> {
 }
 
 impl Format for Idx {
-    fn name(&self) -> &'static str {
-        "idx"
-    }
-
     fn options(&self) -> &'static [&'static str] {
         dense::OPTIONS
     }

@@ -8,13 +8,9 @@ use crate::error::Result;
 use crate::source::table::Typed;
 use crate::source::{Format, Probe, Recipe, Request, Sink, Span, Survey};
 
-pub(super) struct Npy;
+pub(crate) struct Npy;
 
 impl Format for Npy {
-    fn name(&self) -> &'static str {
-        "npy"
-    }
-
     fn options(&self) -> &'static [&'static str] {
         dense::OPTIONS
     }

@@ -18,7 +18,7 @@ use crate::storage::Reader;
 /// Each is read through a file handle of its own.
 const MAX_ARRAYS: usize = 256;
 
-pub(super) struct Npz;
+pub(crate) struct Npz;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Detail {
@@ -144,8 +144,8 @@ fn describe(file: &SourceFile, request: &Request<'_>) -> Result<(Vec<Field>, Vec
 }
 
 impl Table for Npz {
-    fn name(&self) -> &'static str {
-        "npz"
+    fn extension(&self) -> Option<&'static str> {
+        Some("npz")
     }
 
     fn recognises(&self, probe: &Probe) -> bool {

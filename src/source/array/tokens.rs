@@ -10,7 +10,7 @@ use crate::source::{Format, Input, Probe, Recipe, Request, Sink, SourceFile, Spa
 
 const LLM_C_HEADER_BYTES: u64 = 1024;
 
-pub(super) struct Tokens;
+pub(crate) struct Tokens;
 
 /// The type and the number of tokens, from llm.c's header.
 fn llm_c(head: &[u8]) -> Option<(DType, u64)> {
@@ -66,10 +66,6 @@ fn header(request: &Request<'_>, file: &SourceFile, input: &mut Input) -> Result
 }
 
 impl Format for Tokens {
-    fn name(&self) -> &'static str {
-        "tokens"
-    }
-
     fn options(&self) -> &'static [&'static str] {
         &["dtype", "shape"]
     }

@@ -23,7 +23,7 @@ const OPEN_COST_BYTES: u64 = 4 << 10;
 /// What [`decode::is_image`] needs.
 pub(super) const HEAD_BYTES: u64 = 32;
 
-pub(super) struct Images;
+pub(crate) struct Images;
 
 fn has_image_name(name: &str) -> bool {
     name.rsplit_once('.').is_some_and(|(_, extension)| is_image_extension(extension))
@@ -165,10 +165,6 @@ fn classify(
 }
 
 impl Format for Images {
-    fn name(&self) -> &'static str {
-        "images"
-    }
-
     fn options(&self) -> &'static [&'static str] {
         OPTIONS
     }

@@ -17,7 +17,7 @@ use crate::source::{Format, OnError, Probe, Recipe, Request, Sink, SourceFile, S
 
 const FIX_OR_SKIP: &str = "mend it, or leave such lines out with --on-error skip";
 
-pub(super) struct Lst;
+pub(crate) struct Lst;
 
 /// One line.
 struct Entry<'a> {
@@ -120,10 +120,6 @@ fn label(text: &str) -> Result<f64, String> {
 }
 
 impl Format for Lst {
-    fn name(&self) -> &'static str {
-        "lst"
-    }
-
     fn options(&self) -> &'static [&'static str] {
         &["decode", "resize", "exif", "shape", "layout", "keep", "drop", "encoding", "root"]
     }

@@ -1,24 +1,20 @@
 //! Images: folders, lists, RecordIO and WebDataset.
 
-mod folder;
+pub(super) mod folder;
 mod labels;
 mod lines;
-mod lst;
-mod recordio;
+pub(super) mod lst;
+pub(super) mod recordio;
 mod rows;
 mod storing;
 mod stream;
-mod webdataset;
+pub(super) mod webdataset;
 
 pub(super) use self::rows::join;
 pub(super) use self::storing::{DECODED_WEIGHT, ImageEncoding};
-use super::{Format, Request, fields};
+use super::{Request, fields};
 use crate::error::Result;
 use crate::schema::{Column, DType, Kind};
-
-/// A folder that holds a `.rec` file beside the list that it was made from is read as RecordIO.
-pub(super) const FORMATS: &[&dyn Format] =
-    &[&recordio::RecordIo, &webdataset::WebDataset, &lst::Lst, &folder::Images];
 
 const OPTIONS: &[&str] = &["decode", "resize", "exif", "shape", "layout", "keep", "drop"];
 

@@ -27,7 +27,7 @@ pub(crate) const PROGRAM: &str = "the program's rows";
 const MAGIC: &[u8] = b"ARROW1";
 const CONTINUATION: [u8; 4] = [0xff; 4];
 
-pub(super) struct Ipc;
+pub(crate) struct Ipc;
 
 /// A file or a stream, at the start of a message.
 struct Reader<'a> {
@@ -170,8 +170,8 @@ fn describe(file: &SourceFile, request: &Request<'_>) -> Result<(Vec<Field>, Vec
 }
 
 impl Table for Ipc {
-    fn name(&self) -> &'static str {
-        "arrow"
+    fn extension(&self) -> Option<&'static str> {
+        Some("arrow")
     }
 
     fn recognises(&self, probe: &Probe) -> bool {

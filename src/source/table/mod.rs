@@ -10,10 +10,10 @@ mod flatten;
 mod guard;
 mod images;
 mod inherit;
-mod ipc;
-mod json;
+pub(super) mod ipc;
+pub(super) mod json;
 mod metadata;
-mod parquet;
+pub(super) mod parquet;
 mod scan;
 mod typed;
 mod values;
@@ -29,11 +29,8 @@ pub(crate) use values::{Level, Values};
 use serde::{Deserialize, Serialize};
 
 use super::image::ImageEncoding;
-use super::{Format, IngestOptions, Probe, Request, SourceFile, Span, Survey};
+use super::{IngestOptions, Probe, Request, SourceFile, Span, Survey};
 use crate::error::{Location, Result};
-
-pub(super) const FORMATS: &[&dyn Format] =
-    &[&Typed(&parquet::Parquet), &Typed(&ipc::Ipc), &Typed(&json::JsonLines)];
 
 /// The options of a typed table. The first applies only to one that is text.
 #[rustfmt::skip]
@@ -45,9 +42,12 @@ const OPTIONS: &[&str] = &[
 /// Whether a read should go on.
 pub(crate) type Flow = std::ops::ControlFlow<()>;
 
-/// Files of named, typed fields. Methods that [`Format`] also has mean the same here.
+/// Files of named, typed fields. Methods that [`Format`](super::Format) also has mean the same here.
 pub(crate) trait Table: Sync {
-    fn name(&self) -> &'static str;
+    /// A file in a folder that has this extension is wanted, whatever it holds.
+    fn extension(&self) -> Option<&'static str> {
+        None
+    }
 
     fn options(&self) -> &'static [&'static str] {
         &OPTIONS[1..]
@@ -58,7 +58,7 @@ pub(crate) trait Table: Sync {
     /// Takes a file that is recognised, and also one that cannot be read, so that damage is
     /// reported.
     fn wants(&self, file: &SourceFile) -> bool {
-        let is_named = file.name().rsplit('.').next() == Some(self.name());
+        let is_named = file.name().rsplit('.').next() == self.extension();
         is_named || file.probe().map_or(true, |probe| self.recognises(&probe))
     }
 

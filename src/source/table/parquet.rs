@@ -38,7 +38,7 @@ const MAX_READERS: u64 = 8;
 /// column. Writers make pages of about 1 MiB.
 const PIECE_BYTES_A_COLUMN: u64 = 4 << 20;
 
-pub(super) struct Parquet;
+pub(crate) struct Parquet;
 
 impl Length for Reader {
     fn len(&self) -> u64 {
@@ -219,8 +219,8 @@ fn readers(span: &Span, fields: &[Field]) -> Result<Vec<ParquetRecordBatchReader
 }
 
 impl Table for Parquet {
-    fn name(&self) -> &'static str {
-        "parquet"
+    fn extension(&self) -> Option<&'static str> {
+        Some("parquet")
     }
 
     fn recognises(&self, probe: &Probe) -> bool {

@@ -29,10 +29,6 @@ struct Settings {
 }
 
 impl Format for Typed {
-    fn name(&self) -> &'static str {
-        self.0.name()
-    }
-
     fn options(&self) -> &'static [&'static str] {
         self.0.options()
     }

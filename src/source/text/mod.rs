@@ -3,19 +3,16 @@
 mod builder;
 mod cells;
 mod counts;
-mod csv;
+pub(super) mod csv;
 mod fast_number;
-mod libsvm;
+pub(super) mod libsvm;
 mod number;
 pub(super) mod records;
 pub(super) mod spans;
 
 use std::io::Read;
 
-use super::{Format, SourceFile};
-
-/// Nearly any text can be read as delimited, so that is tried last.
-pub(super) const FORMATS: &[&dyn Format] = &[&libsvm::LibSvm, &csv::Csv];
+use super::SourceFile;
 
 pub(super) const NOT_UTF8: &str =
     "it is not UTF-8; name the file's encoding with --encoding, such as latin1";

@@ -23,7 +23,7 @@ use crate::source::{Format, OnError, Probe, Recipe, Request, Sink, SourceFile, S
 /// The count of labels, one label, and two ids.
 const FIXED_BYTES: usize = 24;
 
-pub(super) struct RecordIo;
+pub(crate) struct RecordIo;
 
 /// The fields before the image in a record.
 struct Header {
@@ -160,10 +160,6 @@ fn record_files(given: &[SourceFile]) -> Result<Vec<&SourceFile>> {
 }
 
 impl Format for RecordIo {
-    fn name(&self) -> &'static str {
-        "recordio"
-    }
-
     fn options(&self) -> &'static [&'static str] {
         OPTIONS
     }

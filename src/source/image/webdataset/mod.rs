@@ -23,7 +23,7 @@ use crate::source::{
     Format, OnError, Probe, Recipe, Request, Sink, SourceFile, Span, Survey, classes,
 };
 
-pub(super) struct WebDataset;
+pub(crate) struct WebDataset;
 
 fn is_named_tar(name: &str) -> bool {
     name.ends_with(".tar") || name.ends_with(".tgz")
@@ -149,10 +149,6 @@ impl Reader<'_> {
 }
 
 impl Format for WebDataset {
-    fn name(&self) -> &'static str {
-        "webdataset"
-    }
-
     fn options(&self) -> &'static [&'static str] {
         &["decode", "resize", "exif", "shape", "layout", "drop", "label"]
     }

@@ -22,7 +22,7 @@ use crate::source::{BATCH_BYTES, IngestOptions, Probe, Request, SourceFile, Span
 const WHOLE_TABLE_HINT: &str = "the file is one object, and so one row; if it is a whole table, save it \
                            with pandas' to_json(orient=\"records\", lines=True)";
 
-pub(super) struct JsonLines;
+pub(crate) struct JsonLines;
 
 #[derive(Default)]
 struct ShapeScanner {
@@ -87,10 +87,6 @@ fn may_be_column_oriented(text: Text<'_>) -> Result<bool> {
 }
 
 impl Table for JsonLines {
-    fn name(&self) -> &'static str {
-        "jsonl"
-    }
-
     fn options(&self) -> &'static [&'static str] {
         OPTIONS
     }

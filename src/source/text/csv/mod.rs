@@ -20,13 +20,9 @@ use crate::source::{Format, Probe, Recipe, Request, Sink, SourceFile, Span, Surv
 const OTHER_TEXT: [&str; 8] =
     ["<!doctype", "<html", "<?xml", "%pdf-", "{\"", "[{", "[\n", "version https://git-lfs"];
 
-pub(super) struct Csv;
+pub(crate) struct Csv;
 
 impl Format for Csv {
-    fn name(&self) -> &'static str {
-        "csv"
-    }
-
     fn options(&self) -> &'static [&'static str] {
         &[
             "label",

@@ -13,7 +13,7 @@ use line::Line;
 /// How many lines are looked at to recognise the format.
 const PROBED_LINES: usize = 200;
 
-pub(super) struct LibSvm;
+pub(crate) struct LibSvm;
 
 /// Whether a line begins as a row with features does, or `None` if it could be of any format.
 fn has_features(text: &[u8]) -> Option<bool> {
@@ -40,10 +40,6 @@ fn has_features(text: &[u8]) -> Option<bool> {
 }
 
 impl Format for LibSvm {
-    fn name(&self) -> &'static str {
-        "libsvm"
-    }
-
     fn options(&self) -> &'static [&'static str] {
         &["dtype", "index_base", "width", "sort_indices", "skip_rows", "encoding"]
     }
