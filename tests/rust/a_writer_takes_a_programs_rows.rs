@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_array::types::Int8Type;
 use arrow_array::{ArrayRef, DictionaryArray, Float32Array, RecordBatch};
 use ndarray::{Array2, array, s};
-use rowmap::{IngestOptions, Ragged, Result, Rows, Tensor, Value, Writer};
+use rowmap::{IngestOptions, OnError, Ragged, Result, Rows, Tensor, Value, Writer};
 
 #[test]
 fn views_values_and_nulls_come_back() -> Result<()> {
@@ -54,5 +54,23 @@ fn a_refused_write_adds_nothing_and_a_dropped_writer_changes_nothing() -> Result
 
     Writer::new(folder.path(), &options)?.write([("other", &[1u8][..])])?;
     assert_eq!(rowmap::open(folder.path())?.columns()[0].name, "x");
+    Ok(())
+}
+
+#[test]
+fn reported_rows_are_skipped_and_their_reasons_are_no_column() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let options = IngestOptions::default().on_error(OnError::Skip);
+    let mut writer = Writer::new(folder.path(), &options)?;
+    let bad = |row| [(row, String::from("it could not be made"))];
+    writer.write([
+        ("n", Rows::from(&[0i32, 1, 2, 3][..]).with_bad_rows(bad(1))),
+        ("word", Rows::text(["a", "b", "c", "d"]).with_bad_rows(bad(2))),
+    ])?;
+    writer.write([("n", Rows::from(&[4i32][..])), ("word", Rows::text(["e"]))])?;
+    let dataset = writer.commit()?.dataset;
+    assert_eq!(Vec::from_iter(dataset.columns().iter().map(|it| &it.name)), ["n", "word"]);
+    let batch = dataset.slice(0..dataset.len())?;
+    assert_eq!(batch.tensor("n")?.as_slice::<i32>()?, [0, 3, 4]);
     Ok(())
 }

@@ -47,26 +47,3 @@ pub(super) fn faults(batch: &RecordBatch) -> Vec<Fault> {
     }
     faults
 }
-
-#[cfg(test)]
-mod tests {
-    use crate::{IngestOptions, OnError, Result, Rows, Writer};
-
-    #[test]
-    fn reported_rows_are_skipped_and_their_reasons_are_no_column() -> Result<()> {
-        let folder = tempfile::tempdir().unwrap();
-        let options = IngestOptions::default().on_error(OnError::Skip);
-        let mut writer = Writer::new(folder.path(), &options)?;
-        let bad = |row| [(row, String::from("it could not be made"))];
-        writer.write([
-            ("n", Rows::from(&[0i32, 1, 2, 3][..]).with_bad_rows(bad(1))),
-            ("word", Rows::text(["a", "b", "c", "d"]).with_bad_rows(bad(2))),
-        ])?;
-        writer.write([("n", Rows::from(&[4i32][..])), ("word", Rows::text(["e"]))])?;
-        let dataset = writer.commit()?.dataset;
-        assert_eq!(Vec::from_iter(dataset.columns().iter().map(|it| &it.name)), ["n", "word"]);
-        let batch = dataset.slice(0..dataset.len())?;
-        assert_eq!(batch.tensor("n")?.as_slice::<i32>()?, [0, 3, 4]);
-        Ok(())
-    }
-}
