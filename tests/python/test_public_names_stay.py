@@ -121,10 +121,10 @@ def test_the_python_listing_tells_a_break_from_an_addition(old, new, breaks):
     ("name", "old", "new", "breaks"),
     [
         ("sample", "      --json", "      --fast  Hurry\n      --json", False),
-        ("sample", "How many rows", "The number of rows", False),
+        ("sample", "[default: 10]", "in other words [default: 10]", False),
         ("completions", "zsh]", "zsh, nu]", False),
         ("sample", "--seed", "--key", True),
-        ("sample", "--json ", "--json <STYLE>", True),
+        ("export", "--format <FORMAT>", "--format", True),
         ("sample", "[default: 10]", "[default: 5]", True),
         ("sample", "[OPTIONS]", "[OPTIONS] --png <SHEET>", True),
         ("export", "-o, --output", "    --output", True),
@@ -137,6 +137,12 @@ def test_the_command_listing_tells_a_break_from_an_addition(name, old, new, brea
     assert old in text
     then, now = (set(command_api.help_facts(name, it)) for it in (text, text.replace(old, new)))
     assert bool(then - now) == breaks
+
+
+def test_a_value_that_a_flag_refuses_is_not_listed(monkeypatch):
+    monkeypatch.setattr(command_api, "VALUES", {"ingest --store": "arrow paper"})
+    listed = [it for it in command_api.listing() if it.startswith("rowmap ingest --store takes")]
+    assert listed == ["rowmap ingest --store takes a value", "rowmap ingest --store takes arrow"]
 
 
 RUST = """

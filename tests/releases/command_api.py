@@ -24,7 +24,8 @@ def command(*arguments):
         os.dup2(out.fileno(), 1)
         os.dup2(err.fileno(), 2)
         try:
-            with mock.patch.object(sys, "argv", ["rowmap", *arguments]):
+            plain = mock.patch.dict(os.environ, NO_COLOR="1")
+            with plain, mock.patch.object(sys, "argv", ["rowmap", *arguments]):
                 status = main()
         finally:
             signal.signal(signal.SIGINT, handler)
