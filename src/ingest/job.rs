@@ -57,6 +57,10 @@ pub struct Ingest {
     warnings: Vec<String>,
 }
 
+// Its `dyn Storage` would take these from the public API. Only `commit` changes it, by value.
+impl std::panic::UnwindSafe for Ingest {}
+impl std::panic::RefUnwindSafe for Ingest {}
+
 enum State {
     Fresh(Box<Version>),
     Planned(Box<Planned>),

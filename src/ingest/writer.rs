@@ -56,6 +56,10 @@ pub struct Writer {
     lock: Lock,
 }
 
+// Its `dyn Storage` would take these from the public API. A write that panics leaves `has_failed`.
+impl std::panic::UnwindSafe for Writer {}
+impl std::panic::RefUnwindSafe for Writer {}
+
 struct Spool {
     path: PathBuf,
     schema: SchemaRef,

@@ -176,6 +176,7 @@ def test_the_rust_listing_tells_a_break_from_an_addition(tmp_path):
         ("{ C }", "{ C, D }", False),
         ("self); }", "self); fn more(&self) {} }", False),
         ("Box<u8>", "Vec<u8>", False),
+        ("Box<u8>);", "Box<u8>); unsafe impl Send for Handle {}", False),
         ("Growing, Handle", "Handle", True),
         ("at: usize", "at: u64", True),
         ("&self, at", "&mut self, at", True),

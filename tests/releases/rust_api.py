@@ -16,6 +16,8 @@ FEATURES = ["", "arrow", "image", "parquet", "ingest", "default"]
 FORMAT_VERSION = 57
 #: Traits that the compiler implements, and that stable code cannot name.
 UNSTABLE = {"Freeze", "StructuralPartialEq", "TrivialClone", "UnsafeUnpin"}
+#: Traits that a type has by itself or by an `impl`, which is all one to a caller.
+AUTOMATIC = {"RefUnwindSafe", "Send", "Sync", "Unpin", "UnwindSafe"}
 CRATES = {"alloc": "std", "core": "std", "serde_core": "serde"}
 RUSTDOC = Path(__file__).absolute().with_name("rustdoc-json")
 
@@ -197,7 +199,7 @@ class Crate:
         trait = self.path(it["trait"])
         if trait.removeprefix("std::") in UNSTABLE or "<private>" in trait + target:
             return
-        if it["is_synthetic"]:
+        if trait.removeprefix("std::") in AUTOMATIC:
             yield f"{path}: is {trait}"
             return
         types = [
