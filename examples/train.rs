@@ -1,6 +1,6 @@
 //! Trains a softmax classifier from shuffled batches, and prints its test accuracy.
 //!
-//!     cargo run --release --example train                      on a small sample that it makes
+//!     cargo run --example train                                on a small sample that it makes
 //!     cargo run --release --example train -- FOLDER            on MNIST-style IDX files
 //!     cargo run --release --example train -- TRAIN TEST        on two caches
 
