@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import random
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -12,7 +10,7 @@ import ffcv_client
 import numpy as np
 import torch
 from harness import CORES, drain, made, main, race, report, warm
-from PIL import Image
+from inputs import MEAN, PHOTOS, STD, write_photos
 from torch.utils.data import DataLoader, Dataset
 from torchvision.io import decode_jpeg
 from torchvision.transforms import v2
@@ -20,24 +18,10 @@ from torchvision.transforms import v2
 import rowmap
 from rowmap import transforms as T
 
-PHOTOS, SMALL = 1280, 50_000
-MEAN, STD = np.array([0.485, 0.456, 0.406]) * 255, np.array([0.229, 0.224, 0.225]) * 255
+SMALL = 50_000
 
 #: What times an epoch, and the mean of each channel over one.
 Contender = tuple[Callable[[], object], Any]
-
-
-def write_photos(folder: Path) -> None:
-    """Crops of most of each photograph in the corpus: 500×375, 4:2:0, quality 90."""
-    paths = sorted(Path(os.environ["ROWMAP_CORPUS"]).glob("photos/*/*"))
-    photos, draws = [Image.open(path).convert("RGB") for path in paths], random.Random(0)
-    for index in range(PHOTOS):
-        photo = photos[index % len(photos)]
-        width = min(photo.width, photo.height * 4 / 3) * draws.uniform(0.8, 1)
-        x, y = draws.uniform(0, photo.width - width), draws.uniform(0, photo.height - width * 0.75)
-        crop = photo.resize((500, 375), Image.LANCZOS, (x, y, x + width, y + width * 0.75))
-        (folder / str(index % 10)).mkdir(parents=True, exist_ok=True)
-        crop.save(folder / str(index % 10) / f"{index}.jpg", quality=90, subsampling=2)
 
 
 def contender(epoch: Callable[[], Iterable[Any]]) -> Contender:

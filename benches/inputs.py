@@ -1,18 +1,23 @@
-"""Rows that several benchmarks share, as .npy files and as a cache."""
+"""Inputs that several benchmarks share: rows as .npy files and as a cache, and photographs."""
 
 from __future__ import annotations
 
 import gzip
+import os
+import random
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from harness import FASHION, made
+from PIL import Image
 
 import rowmap
 
 W2_ROWS = 2_000_000
+PHOTOS = 1280
+MEAN, STD = np.array([0.485, 0.456, 0.406]) * 255, np.array([0.229, 0.224, 0.225]) * 255
 
 #: The data, the labels, and a cache of both in the same folder.
 Stored = tuple[Path, Path, rowmap.Dataset]
@@ -48,6 +53,19 @@ def floats(rows: int = W2_ROWS, width: int = 128) -> Stored:
         f"floats-{rows}x{width}",
         lambda: (rng.random((rows, width), np.float32), rng.integers(0, 10, rows)),
     )
+
+
+def write_photos(folder: Path) -> None:
+    """Crops of most of each photograph in the corpus: 500×375, 4:2:0, quality 90."""
+    paths = sorted(Path(os.environ["ROWMAP_CORPUS"]).glob("photos/*/*"))
+    photos, draws = [Image.open(path).convert("RGB") for path in paths], random.Random(0)
+    for index in range(PHOTOS):
+        photo = photos[index % len(photos)]
+        width = min(photo.width, photo.height * 4 / 3) * draws.uniform(0.8, 1)
+        x, y = draws.uniform(0, photo.width - width), draws.uniform(0, photo.height - width * 0.75)
+        crop = photo.resize((500, 375), Image.LANCZOS, (x, y, x + width, y + width * 0.75))
+        (folder / str(index % 10)).mkdir(parents=True, exist_ok=True)
+        crop.save(folder / str(index % 10) / f"{index}.jpg", quality=90, subsampling=2)
 
 
 def mapped(path: Path) -> Any:

@@ -21,6 +21,7 @@ HEADINGS = {
     "scale": "Cold and large data",
     "training": "Views and PyTorch",
     "mxnet_iterators": "MXNet's iterators, from the second epoch on",
+    "releases": "Beside the last release",
 }
 
 Result = dict[str, Any]
@@ -82,20 +83,23 @@ def chart(results: list[Result]) -> None:
 
 
 def publish() -> None:
+    """A script that has no results here keeps the tables that the page has."""
     saved = [json.loads(path.read_text()) for path in RESULTS.glob("*.json")]
     saved.sort(key=lambda section: section["number"])
-    lines, everything = ["", ""], []
+    before, marker, old = PAGE.read_text().partition("<!-- benches/publish.py writes the rest. -->")
+    lines = ["", ""]
     for script, heading in HEADINGS.items():
         results = [it for each in saved if each["script"] == script for it in each["results"]]
         races = [race_row(it) for it in results if "peer" in it]
         figures = [figure_row(it) for it in results if "found" in it]
-        lines += [f"### {heading} (`{script}`)", ""] if results else []
-        lines += table(["Workload", "rowmap", "Fastest peer", "Ratio", "Target", "Others"], races)
-        lines += table(["Figure", "Found", "At most", "Detail"], figures)
-        everything += results
-    before, marker, _ = PAGE.read_text().partition("<!-- benches/publish.py writes the rest. -->")
+        new = table(["Workload", "rowmap", "Fastest peer", "Ratio", "Target", "Others"], races)
+        new += table(["Figure", "Found", "At most", "Detail"], figures)
+        heading = f"### {heading} (`{script}`)"
+        kept = old.partition(heading)[2].partition("### ")[0].strip()
+        lines += [heading, "", *(new or [kept, ""])] if new or kept else []
     PAGE.write_text(before + marker + "\n".join(lines))
-    chart(everything)
+    if {section["script"] for section in saved} >= set(HEADINGS):
+        chart([result for section in saved for result in section["results"]])
 
 
 if __name__ == "__main__":

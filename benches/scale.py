@@ -15,7 +15,7 @@ import subprocess
 import sys
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -85,10 +85,16 @@ def child(job: str, path: str, options: dict[str, Any]) -> dict[str, float]:
     }
 
 
-def measure(job: str, path: Path, group: Path | None = None, **options: Any) -> dict[str, float]:
+def measure(
+    job: str,
+    path: Path,
+    group: Path | None = None,
+    env: dict[str, str] | None = None,
+    **options: Any,
+) -> dict[str, float]:
     enter = ["sh", "-c", 'echo $$ > "$0/cgroup.procs" && exec "$@"', str(group)] if group else []
     command = [*enter, sys.executable, __file__, "child", json.dumps([job, str(path), options])]
-    result: dict[str, float] = json.loads(subprocess.check_output(command))
+    result: dict[str, float] = json.loads(subprocess.check_output(command, env=env))
     return result
 
 
@@ -108,15 +114,19 @@ def limited_group() -> Iterator[Path]:
         group.rmdir()
 
 
+def make_cold(path: Path) -> None:
+    evict(path)
+    # A virtual machine hands memory that stays free back to its host, and taking it again
+    # triples the time of any cold read. So no contender's time depends on who ran before it.
+    np.ones(3 << 30, np.uint8)
+
+
 def cold_race(title: str, group: Path | None) -> None:
     cache = floats(COLD_ROWS)[2].path
     folder, read = cache.parent, dict[str, float]()
 
     def run(name: str, job: str, path: Path, options: dict[str, Any]) -> float:
-        evict(folder)
-        # A virtual machine hands memory that stays free back to its host, and taking it again
-        # triples the time of any cold read. So no contender's time depends on who ran before it.
-        np.ones(3 << 30, np.uint8)
+        make_cold(folder)
         result = measure(job, path, group, **options)
         read[name] = max(read.get(name, 0), result["read"])
         return result["seconds"]
@@ -139,15 +149,16 @@ def cold_race(title: str, group: Path | None) -> None:
     figure(f"{title}: bytes read over bytes stored", read["rowmap"] / bytes_in(cache), 1.1, detail)
 
 
-def cold() -> None:
-    cold_race("Cold block-order epoch of 2.08 GB", None)
+def cold(run: Callable[[str, Path | None], None] = cold_race) -> None:
+    """Runs a race with all the memory, and then with too little for the rows."""
+    run("Cold block-order epoch of 2.08 GB", None)
     with contextlib.ExitStack() as stack:
         try:
             group = stack.enter_context(limited_group())
         except OSError as refusal:
             print(f"\nNot measured with limited memory: {refusal}")
         else:
-            cold_race(f"Cold epoch of 2.08 GB in {MEMORY_LIMIT >> 20} MiB of memory", group)
+            run(f"Cold epoch of 2.08 GB in {MEMORY_LIMIT >> 20} MiB of memory", group)
 
 
 def ranks() -> None:
