@@ -1,8 +1,10 @@
 """Counts what comes from the disk when a cache is not in memory."""
 
+import contextlib
 import gc
 import os
 import time
+import types
 from pathlib import Path
 
 import pytest
@@ -12,9 +14,36 @@ import rowmap
 MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
-def disk_bytes(of="self"):
+def io_counts(of="self"):
     lines = Path("/proc", of, "io").read_text().splitlines()
-    return int(dict(line.split(": ") for line in lines)["read_bytes"])
+    return {name: int(count) for name, count in (line.split(": ") for line in lines)}
+
+
+def disk_bytes(of="self"):
+    return io_counts(of)["read_bytes"]
+
+
+def is_reading_ahead():
+    for name in Path("/proc/self/task").glob("*/comm"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if name.read_text().startswith("rowmap-readahea"):
+                return True
+    return False
+
+
+@contextlib.contextmanager
+def counting_read_bytes():
+    """Counts the bytes of `read` calls, which leaves out whatever is read through a map.
+
+    It waits for the windows that are being read ahead, so their loader's iterator must be kept.
+    """
+    counted, before = types.SimpleNamespace(), io_counts()["rchar"]
+    yield counted
+    deadline = time.monotonic() + 30
+    # A thread has its name only once it has begun to run.
+    while time.sleep(0.1) or is_reading_ahead():
+        assert time.monotonic() < deadline
+    counted.bytes = io_counts()["rchar"] - before
 
 
 def read_cold(cache, use, **options):
