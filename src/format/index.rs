@@ -42,6 +42,7 @@ impl StoreKind {
     ///
     /// A row group is decoded whole, so it is a fraction of a block of the default block order,
     /// unless that would leave each of many columns too little to compress.
+    #[cfg(feature = "parquet")]
     pub(crate) fn chunk_bytes(self, columns: usize) -> u64 {
         const LARGEST: u64 = 16 << 20;
         match self {

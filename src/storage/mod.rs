@@ -16,8 +16,8 @@ mod reader;
 mod resolve;
 
 #[cfg(feature = "ingest")]
-pub(crate) use backend::{Durability, Guard, NewFile};
-pub(crate) use backend::{File, FileKind, Hint, OpenMode, Stat};
+pub(crate) use backend::{Durability, FileKind, Guard, NewFile, Stat};
+pub(crate) use backend::{File, Hint, OpenMode};
 pub(crate) use folder::Folder;
 #[cfg(feature = "ingest")]
 pub(crate) use folder::TemporaryFolder;

@@ -17,6 +17,7 @@ pub(crate) struct Table {
     pub(super) shards: Shards,
     pub(super) chunks: Box<dyn Chunks>,
     /// The version of the cache that it was opened from.
+    #[cfg_attr(not(feature = "ingest"), expect(dead_code, reason = "only provenance needs it"))]
     pub(crate) version: Digest,
     /// The size in memory of each column, and of them all.
     pub(crate) column_bytes: Vec<f64>,

@@ -192,7 +192,7 @@ import pathlib, sys, numpy, rowmap
 cache = pathlib.Path(sys.argv[1])
 def rows():
     yield from ({"x": numpy.zeros(1 << 20, "u1"), "s": "text"} for _ in range(24))
-    assert sum(file.stat().st_size for file in cache.rglob("*.arrow")) >= 16 << 20
+    assert sum(file.stat().st_size for file in cache.glob("meta/*/*")) >= 16 << 20
 assert len(rowmap.ingest(rows(), cache)) == 24
 assert not {"pyarrow", "pandas", "scipy", "torch"} & set(sys.modules)
 """
