@@ -38,7 +38,7 @@ def pytest_sessionfinish(session):
     for report in terminal.stats.get("skipped", []):
         _, _, reason = report.longrepr
         if not reason.endswith(CANNOT_BE_INSTALLED):
-            terminal.write_line(f"{report.nodeid} must run. {reason}", red=True)
+            terminal.write(f"\n{report.nodeid} must run. {reason}", red=True)
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
