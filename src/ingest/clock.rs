@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use crate::source::SourceFile;
 
-/// The kernel's tick is at most 10 ms. A file system that keeps no fractions may count in twos.
+/// The kernel's tick is at most 10 ms. Where times have no fractions, the tick may be 2 s.
 const FINE_TICK: Duration = Duration::from_millis(15);
 const COARSE_TICK: Duration = Duration::from_secs(2);
 

@@ -46,7 +46,7 @@ impl Current {
         let (ours, index) = (&record.inputs, &self.version.index);
         (&ours.files, &ours.label_files, &ours.options, ours.like)
             == (&inputs.files, &inputs.label_files, &inputs.options, inputs.like)
-            // The record of an append stands alone if the earlier ones were lost.
+            // If earlier records were lost, the only one left may be of an append.
             && record.rows == index.rows
             && record.companions.iter().all(|file| file.is_unchanged().unwrap_or(false))
             && part::are_present(&self.version.folder, index.store, &index.shards)

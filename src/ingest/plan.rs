@@ -252,8 +252,8 @@ fn compare_columns(columns: &[Column], earlier: &[Column]) -> Result<Vec<String>
     Ok(warnings)
 }
 
-/// Groups small spans. A group ends where a file's name says so, and not by a running total
-/// alone, so that a change to one file leaves the groups far from it as they were.
+/// Groups small spans. The hash of a file's name can end a group, as well as the running
+/// total, so that a change to one file leaves the groups far from it as they were.
 fn group(spans: Vec<Span>, part_bytes: u64) -> Vec<Vec<Span>> {
     let mut groups: Vec<Vec<Span>> = Vec::new();
     let mut room = None;

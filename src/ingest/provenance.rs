@@ -142,7 +142,7 @@ impl Provenance {
 }
 
 impl Record {
-    /// Nothing if its rows came from a program, or another version of rowmap wrote it otherwise.
+    /// `None` if its rows came from a program, or another version of rowmap wrote a different form.
     pub(super) fn work(&self) -> Option<Work> {
         serde_json::from_str(&self.work).ok()
     }

@@ -66,7 +66,7 @@ impl fmt::Display for Repaired {
 pub fn repair(cache: impl AsRef<Path>, options: &RepairOptions) -> Result<Repaired> {
     let (folder, progress) = (Folder::new(cache.as_ref())?, &options.progress);
     if !folder.is_cache() {
-        // This says why it is no cache, which taking the lock would make of it.
+        // Fail now with the reason: taking the lock would turn the folder into a cache.
         folder.read_index()?;
     }
     let lock = Lock::acquire(&folder, progress)?;

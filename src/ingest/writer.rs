@@ -242,7 +242,7 @@ impl Writer {
         self.end_spool()?;
         let Self { options, folder, lock, .. } = self;
         let ingested = Ingest::plan_spooled(lock, folder.path(), &options).and_then(Ingest::commit);
-        // The spooled files are no place that the user knows.
+        // The user has never seen the spool's paths, so errors name the program instead.
         ingested.map_err(|error| match error {
             Error::Source { mut at, problem } => {
                 if at.path.starts_with(folder.path()) {

@@ -9,7 +9,8 @@ use crate::table::Table;
 
 const PAGE_BYTES: f64 = 4096.0;
 /// A view is sampled in this many places, for this many rows each.
-const SAMPLES: (u64, u64) = (8, 128);
+const SAMPLES: u64 = 8;
+const SAMPLE_ROWS: u64 = 128;
 
 /// What reading some rows brings into memory, in bytes.
 #[derive(Clone, Copy, Default)]
@@ -63,9 +64,9 @@ impl Dataset {
     /// How many stored rows each row of this view brings in, if they come `unit` at a time.
     fn spread(&self, column: usize, unit: f64) -> f64 {
         let (mut sampled, mut skipped) = (0.0, 0.0);
-        for place in 0..SAMPLES.0 {
-            let mut row = self.rows / SAMPLES.0 * place;
-            let (end, mut ends) = (self.rows.min(row + SAMPLES.1), HashMap::new());
+        for place in 0..SAMPLES {
+            let mut row = self.rows / SAMPLES * place;
+            let (end, mut ends) = (self.rows.min(row + SAMPLE_ROWS), HashMap::new());
             sampled += (end - row) as f64;
             while row < end
                 && let Some(Run { table, rows, .. }) = self.run(column, row..end)

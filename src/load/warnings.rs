@@ -22,32 +22,33 @@ impl BatchPlan {
             }
             Mode::Block(blocks) => {
                 let (window, widest) = BlockOrder::new(rows, blocks, 0, 0).widest_window();
-                let sharers = if window.is_multiple_of(ranks) { ranks } else { 1 };
+                let divisor = if window.is_multiple_of(ranks) { ranks } else { 1 };
                 // With fewer blocks than the window, no choice of window would help.
-                let knob = if window < blocks.window { "lower block_rows and " } else { "" };
+                let first_step = if window < blocks.window { "lower block_rows and " } else { "" };
                 let enough = MIN_BLOCKS_PER_RANK * ranks;
                 if blocks.block_rows == 1 {
                     // Every row is a block, so this is a whole-dataset shuffle.
-                } else if sharers != ranks {
+                } else if divisor != ranks {
                     warnings.push(format!(
                         "{ranks} ranks do not divide the window of {window} blocks, so every rank \
-                         reads every block; {knob}make window a multiple of {ranks}"
+                         reads every block; {first_step}make window a multiple of {ranks}"
                     ));
                 } else if window < enough {
                     warnings.push(format!(
                         "each rank draws from only {} of the blocks at a time, which shuffles poorly; \
-                         {knob}make window at least {enough}",
+                         {first_step}make window at least {enough}",
                         window / ranks
                     ));
                 }
-                let own = widest / sharers;
-                let needs = self.dataset.footprint(own, own.div_ceil(blocks.block_rows));
+                let rank_rows = widest / divisor;
+                let needs =
+                    self.dataset.footprint(rank_rows, rank_rows.div_ceil(blocks.block_rows));
                 (needs, "lower block_rows or window")
             }
         };
         let size = |bytes: f64| ByteSize(bytes as u64);
         let memory = memory_limit();
-        // Each table has its own bound, and the process has one over them all.
+        // Each table has its rank_rows bound, and the process has one over them all.
         let room = self
             .dataset
             .sum_over_tables(|table| table.memory_use().max_decoded)

@@ -136,9 +136,9 @@ pub(crate) struct Mapping {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Hint {
     /// Start to read them, and do not wait.
-    Prefetch,
-    /// The same, but it may wait where that makes later reads faster.
-    Populate,
+    ReadAsync,
+    /// The same, but it may wait in order to read whole huge pages, which are faster to use.
+    ReadHugePages,
     /// They need not stay in memory.
     Evict,
 }

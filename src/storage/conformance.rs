@@ -89,7 +89,7 @@ fn ranges_read_alike_in_every_mode(place: &Place<'_>) {
     for mode in MODES {
         let file = place.storage.open(&path, mode).unwrap();
         assert_eq!((file.len(), file.mapping().is_some()), (20_000, mode == OpenMode::Mapped));
-        for hint in [Hint::Prefetch, Hint::Populate, Hint::Evict] {
+        for hint in [Hint::ReadAsync, Hint::ReadHugePages, Hint::Evict] {
             file.hint(100..20_000, hint);
             file.read_exact_at(&mut copy, 4090).unwrap();
             assert_eq!(copy, bytes[4090..9090]);

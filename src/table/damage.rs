@@ -30,7 +30,7 @@ impl Place<'_> {
 
     #[cold]
     pub(super) fn damaged_block(&self, column: usize, block: usize) -> Error {
-        let bytes = self.shard.bytes.bytes(block..block + 1);
+        let bytes = self.shard.bytes.byte_range(block..block + 1);
         let rows = self.rows_under(column, &bytes).unwrap_or_else(|| self.chunk_rows());
         let damage = self.damage(column, rows, mismatch(&bytes));
         Error::Corrupt(Box::new(match self.shard.verify_crc_table() {
@@ -96,7 +96,7 @@ impl Shard {
 
     /// Fails if the sidecar's CRCs are themselves damaged.
     pub(super) fn verify_crc_table(&self) -> Result<()> {
-        let table = self.bytes.table..self.bytes.table + self.head.blocks() * CRC_BYTES;
+        let table = self.bytes.crc_offset..self.bytes.crc_offset + self.head.blocks() * CRC_BYTES;
         if blake3::hash(&self.bytes.sidecar.share(table)?) == self.head.table_digest {
             return Ok(());
         }
@@ -118,7 +118,10 @@ impl Shard {
             }
             blocks.start = block + 1;
         }
-        Ok(runs.into_iter().flat_map(|run| self.damage_of(base, &self.bytes.bytes(run))).collect())
+        Ok(runs
+            .into_iter()
+            .flat_map(|run| self.damage_of(base, &self.bytes.byte_range(run)))
+            .collect())
     }
 
     fn damage_of(&self, base: u64, bytes: &Range<usize>) -> Vec<Damage> {

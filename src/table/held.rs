@@ -105,7 +105,7 @@ impl Holder {
             return false;
         }
         let blocks = shard.blocks(bytes);
-        let bytes = shard.bytes(blocks.clone());
+        let bytes = shard.byte_range(blocks.clone());
         let room = bytes.len().next_multiple_of(DIRECT_ALIGNMENT);
         let Some(mut slab) = self.take(room).or_else(|| self.pool.slab(room)) else {
             return false;

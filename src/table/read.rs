@@ -55,7 +55,7 @@ impl Place<'_> {
             Advice::Populate if file.mapped().is_some() => {
                 let end = bytes.end.next_multiple_of(HUGE_PAGE).min(file.len);
                 let pages = bytes.start / HUGE_PAGE * HUGE_PAGE..end;
-                file.hint(pages.clone(), Hint::Populate);
+                file.hint(pages.clone(), Hint::ReadHugePages);
                 drop(shard.verify(&pages, &[]));
             }
             // Offsets are not held, since finding the values reads them through the map anyway.
@@ -63,13 +63,15 @@ impl Place<'_> {
                 if matches!(part, Part::Values | Part::Indices)
                     && holder.read(self.lane(column, part), self.base, shard, &bytes) => {}
             Advice::Prefetch | Advice::Populate | Advice::Hold(_) => {
-                file.hint(shard.bytes(blocks), Hint::Populate)
+                file.hint(shard.byte_range(blocks), Hint::ReadHugePages)
             }
             // Damage is reported when its rows are read.
             Advice::VerifyAhead => drop(shard.verify(&bytes, &[])),
             Advice::DropDecoded => {}
             // A block at either end also holds other rows, which may still be wanted.
-            Advice::Evict => file.hint(shard.bytes(blocks.start + 1..blocks.end - 1), Hint::Evict),
+            Advice::Evict => {
+                file.hint(shard.byte_range(blocks.start + 1..blocks.end - 1), Hint::Evict)
+            }
         }
     }
 

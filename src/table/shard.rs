@@ -48,13 +48,13 @@ impl Shard {
 
         // Without the hints, a page fault would read far around the head.
         let (mut fixed, present) = ([0; FIXED_BYTES], FIXED_BYTES.min(sidecar.len));
-        sidecar.hint(0..present, Hint::Prefetch);
+        sidecar.hint(0..present, Hint::ReadAsync);
         fixed[..present].copy_from_slice(&sidecar.read(0..present)?);
         let len = Head::len_from(&fixed)
             .filter(|&len| len <= sidecar.len)
             .ok_or_else(|| damaged("it is shorter than its head"))?;
         if len > 4096 {
-            sidecar.hint(0..len, Hint::Prefetch);
+            sidecar.hint(0..len, Hint::ReadAsync);
         }
         let head = Head::parse(&sidecar.read(0..len)?, entry, &index.columns, index.store)
             .map_err(|problem| damaged(&problem))?;

@@ -112,7 +112,7 @@ impl Shards {
             let shard = self.open_shard(number)?;
             shard.verify_crc_table()?;
             let found = shard.strides().collect::<Vec<_>>().into_par_iter().map(|blocks| {
-                progress.advance(shard.bytes.bytes(blocks.clone()).len() as u64)?;
+                progress.advance(shard.bytes.byte_range(blocks.clone()).len() as u64)?;
                 shard.damage_in(rows.start, blocks)
             });
             Ok(found.collect::<Result<Vec<_>>>()?.concat())

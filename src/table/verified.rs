@@ -16,7 +16,7 @@ pub(super) struct VerifiedFile {
     pub(super) file: StoredFile,
     pub(super) sidecar: StoredFile,
     /// Where the CRCs begin in the sidecar.
-    pub(super) table: usize,
+    pub(super) crc_offset: usize,
     /// The logarithm of the block size.
     shift: u32,
     /// One bit a block, set once it is verified. Empty when verification is off.
@@ -32,7 +32,7 @@ impl VerifiedFile {
     pub(super) fn new(file: StoredFile, sidecar: StoredFile, head: &Head, verify: bool) -> Self {
         // Verifying a block is what fetches it into a lazy map.
         let words = if verify || file.is_lazy { head.blocks().div_ceil(64) } else { 0 };
-        let table = sidecar.len - head.blocks() * CRC_BYTES;
+        let crc_offset = sidecar.len - head.blocks() * CRC_BYTES;
         let verified = (0..words).map(|_| AtomicU64::new(0)).collect();
         let (chunks, columns) = (head.chunks.len(), head.chunks[0].columns.len());
         let start = |at: usize| {
@@ -41,7 +41,15 @@ impl VerifiedFile {
             AtomicU64::new((parts[buffer % Part::ALL.len()].start as u64) << 1)
         };
         let buffers = (0..columns * Part::ALL.len() * chunks).map(start).collect();
-        Self { file, sidecar, table, shift: head.block_size.ilog2(), verified, buffers, chunks }
+        Self {
+            file,
+            sidecar,
+            crc_offset,
+            shift: head.block_size.ilog2(),
+            verified,
+            buffers,
+            chunks,
+        }
     }
 
     #[inline(always)]
@@ -81,13 +89,13 @@ impl VerifiedFile {
         first..if bytes.is_empty() { first } else { ((bytes.end - 1) >> self.shift) + 1 }
     }
 
-    pub(super) fn bytes(&self, blocks: Range<usize>) -> Range<usize> {
+    pub(super) fn byte_range(&self, blocks: Range<usize>) -> Range<usize> {
         blocks.start << self.shift..(blocks.end << self.shift).min(self.file.len)
     }
 
     /// Where the CRCs of these blocks lie in the sidecar.
     fn crcs(&self, blocks: &Range<usize>) -> Range<usize> {
-        self.table + blocks.start * CRC_BYTES..self.table + blocks.end * CRC_BYTES
+        self.crc_offset + blocks.start * CRC_BYTES..self.crc_offset + blocks.end * CRC_BYTES
     }
 
     /// Whether these bytes may be read with no further check.
@@ -105,7 +113,7 @@ impl VerifiedFile {
     pub(super) fn first_unverified(&self, bytes: &Range<usize>) -> Option<&[u8]> {
         let block = self.blocks(bytes).find(|&block| !self.is_block_verified(block))?;
         prefetch(&self.sidecar.mapped()?[self.crcs(&(block..block + 1))]);
-        Some(&self.file.mapped()?[self.bytes(block..block + 1)])
+        Some(&self.file.mapped()?[self.byte_range(block..block + 1)])
     }
 
     /// Verifies the blocks under these bytes, and returns the first that is damaged. `next` is the
@@ -142,7 +150,7 @@ impl VerifiedFile {
     ) -> Result<Option<usize>> {
         let mut retried = None;
         loop {
-            let bytes = self.file.read(self.bytes(blocks.clone()))?;
+            let bytes = self.file.read(self.byte_range(blocks.clone()))?;
             match self.compare(blocks.clone(), &bytes, next)? {
                 Some(block) if retried != Some(block) && self.discard(block) => {
                     (retried, blocks.start) = (Some(block), block);
@@ -156,7 +164,8 @@ impl VerifiedFile {
     #[cold]
     fn discard(&self, block: usize) -> bool {
         let block = block..block + 1;
-        self.sidecar.handle.discard(self.crcs(&block)) | self.file.handle.discard(self.bytes(block))
+        self.sidecar.handle.discard(self.crcs(&block))
+            | self.file.handle.discard(self.byte_range(block))
     }
 
     /// Whether a copy of these blocks may be used. The same blocks of the map stay unverified.
@@ -167,7 +176,7 @@ impl VerifiedFile {
     /// Asks the storage for the CRCs of blocks that are about to be verified.
     pub(super) fn prefetch_crcs(&self, blocks: &Range<usize>) {
         if !self.verified.is_empty() {
-            self.sidecar.hint(self.crcs(blocks), Hint::Prefetch);
+            self.sidecar.hint(self.crcs(blocks), Hint::ReadAsync);
         }
     }
 

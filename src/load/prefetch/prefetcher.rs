@@ -58,8 +58,8 @@ impl Prefetcher {
         }
         let window = current.clone().filter(|window| window.id == id)?;
         drop((current, finished));
-        // Reads that block need the readers' help with this window too. Prefetching does not, and
-        // where the page cache is short the next window must not be asked for before this one.
+        // Where reads block, the reader threads start at once and share this window's. Otherwise they
+        // start after it, since a small page cache must get this window before the next.
         let reads_block = self.strategy.fill != Fill::Prefetch;
         if is_new && reads_block {
             self.start_readers(&window);

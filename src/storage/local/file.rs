@@ -60,17 +60,17 @@ impl LocalFile {
         })
     }
 
-    /// Reads the whole huge pages among these bytes before it returns, and prefetches the rest.
-    fn populate(&self, range: Range<usize>) {
+    /// Reads the whole huge pages among these bytes before it returns, and starts on the rest.
+    fn read_huge_pages(&self, range: Range<usize>) {
         let (start, end) = (range.start, range.end);
         let last = if end == self.len { end.div_ceil(HUGE_PAGE) } else { end / HUGE_PAGE };
         let huge_pages = start.div_ceil(HUGE_PAGE)..last;
         // A huge page is read through a map, which a file that is opened without one must avoid.
         if self.map.is_none() || huge_pages.is_empty() {
-            return self.prefetch(range);
+            return self.read_async(range);
         }
-        self.prefetch(start..huge_pages.start * HUGE_PAGE);
-        self.prefetch(huge_pages.end * HUGE_PAGE..end);
+        self.read_async(start..huge_pages.start * HUGE_PAGE);
+        self.read_async(huge_pages.end * HUGE_PAGE..end);
         for first in huge_pages.map(|page| page * HUGE_PAGE) {
             let page = first..self.len.min(first + HUGE_PAGE);
             let is_resident = |at| self.shows_residence && self.is_resident(at) == Some(true);
@@ -78,13 +78,13 @@ impl LocalFile {
                 let _ = self.with_descriptor(|file| os::read_huge_page(file, first));
             }
             if !is_resident(page.end - 1) {
-                self.prefetch(page);
+                self.read_async(page);
             }
         }
     }
 
     /// Asks for these bytes in small pages, without waiting.
-    fn prefetch(&self, Range { start, end }: Range<usize>) {
+    fn read_async(&self, Range { start, end }: Range<usize>) {
         // Each call starts a step further, and skips what the one before did read.
         let steps = (start..end).step_by(READ_STEP).map(|at| at..end.min(at + 8 * READ_STEP));
         if start < end {
@@ -130,8 +130,8 @@ impl File for LocalFile {
 
     fn hint(&self, range: Range<usize>, hint: Hint) {
         match hint {
-            Hint::Prefetch => self.prefetch(range),
-            Hint::Populate => self.populate(range),
+            Hint::ReadAsync => self.read_async(range),
+            Hint::ReadHugePages => self.read_huge_pages(range),
             Hint::Evict => self.advise([range].into_iter(), PageAdvice::NotNeeded),
         }
     }

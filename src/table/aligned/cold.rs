@@ -68,7 +68,7 @@ impl Streaks {
             if !bytes.is_verified(&range) {
                 bytes.prefetch_crcs(&blocks);
             }
-            bytes.file.hint(bytes.bytes(blocks), Hint::Populate);
+            bytes.file.hint(bytes.byte_range(blocks), Hint::ReadHugePages);
         }
     }
 }

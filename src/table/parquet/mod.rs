@@ -20,7 +20,7 @@ use crate::storage::budget::{Cache, Key};
 use crate::value::{Buffer, for_each_prefetched};
 
 /// A gather holds this many row groups at a time, so it stays within the cache's bound.
-const HELD_GROUPS: usize = 64;
+const GROUPS_AT_ONCE: usize = 64;
 
 impl Place<'_> {
     /// The column, and the table's row at which the row group begins.
@@ -99,7 +99,7 @@ impl Chunks for Parquet {
             scratch.room(ranges.iter().map(Range::len).fold(0, usize::saturating_add))?;
         let mut cells = vec![&[][..]; places.len()];
 
-        for groups in Vec::from_iter(by_group.chunk_by(|a, b| a.0 == b.0)).chunks(HELD_GROUPS) {
+        for groups in Vec::from_iter(by_group.chunk_by(|a, b| a.0 == b.0)).chunks(GROUPS_AT_ONCE) {
             let firsts = Vec::from_iter(groups.iter().map(|rows| &places[rows[0].1]));
             let slots = self.slots(column, &firsts);
             let decoded = decode_all(column, &firsts, &slots)?;
