@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::error::{At, Error, Result, require};
+use crate::error::{Error, Result, require};
 use crate::{Dataset, IngestOptions, Progress};
 
 /// Declares an iterator's parameters, and adds those that all four have.
@@ -121,11 +121,11 @@ impl Caches {
         options: IngestOptions,
     ) -> Result<Dataset> {
         let paths = given(paths).ok_or_else(|| Error::usage(format!("{parameter} is required")))?;
-        let sources = match paths.to_str().filter(|_| !paths.exists()) {
+        let sources = match paths.to_str().filter(|_| !crate::storage::exists(paths)) {
             Some(list) => list.split_terminator(';').map(Path::new).collect(),
             None => vec![paths],
         };
-        let sources = sources.into_iter().map(|path| std::path::absolute(path).at(path));
+        let sources = sources.into_iter().map(crate::storage::absolute);
         let sources = sources.collect::<Result<Vec<_>>>()?;
         let mut name = blake3::Hasher::new();
         for source in &sources {

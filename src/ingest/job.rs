@@ -57,7 +57,7 @@ pub struct Ingest {
     warnings: Vec<String>,
 }
 
-// Its `dyn Storage` would take these from the public API. Only `commit` changes it, by value.
+// A public type keeps its auto traits, and the `dyn Storage` inside this one lacks these two.
 impl std::panic::UnwindSafe for Ingest {}
 impl std::panic::RefUnwindSafe for Ingest {}
 

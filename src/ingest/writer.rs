@@ -56,7 +56,7 @@ pub struct Writer {
     lock: Lock,
 }
 
-// Its `dyn Storage` would take these from the public API. A write that panics leaves `has_failed`.
+// A public type keeps its auto traits, and the `dyn Storage` inside this one lacks these two.
 impl std::panic::UnwindSafe for Writer {}
 impl std::panic::RefUnwindSafe for Writer {}
 

@@ -9,7 +9,6 @@ use super::prefetch::Prefetcher;
 use super::{Batch, Dataset, LoaderOptions, LoaderState};
 use crate::error::Result;
 use crate::schema::Column;
-use crate::storage::budget::Memory;
 
 /// Where a loader stands. Its passes move it as they deliver.
 #[derive(Default)]
@@ -176,7 +175,7 @@ impl Batches {
         self.running.take_if(|ahead| ahead.is_in_forked_child());
         let ahead = self.running.get_or_insert_with(|| {
             let (pass, plan) = (self.pass.clone(), &self.pass.plan);
-            let prefetcher = Prefetcher::new(plan, Memory::now);
+            let prefetcher = Prefetcher::new(plan);
             let make = move |job| {
                 let (epoch, start) = pass.step(job);
                 let window = prefetcher.as_ref().and_then(|it| it.enter(epoch, start));

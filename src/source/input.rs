@@ -6,8 +6,9 @@ use flate2::bufread::MultiGzDecoder;
 
 use super::SourceFile;
 use crate::error::{At, Error, Result};
-use crate::storage::Reader;
+use crate::storage::{Reader, is_storage_failure};
 
+const MIN_BUFFER_BYTES: usize = 512;
 const BUFFER_BYTES: usize = 64 << 10;
 const PROBE_BYTES: u64 = 64 << 10;
 
@@ -20,7 +21,9 @@ pub(crate) enum Input {
 
 impl SourceFile {
     pub(crate) fn open(&self) -> Result<Input> {
-        let mut file = BufReader::with_capacity(BUFFER_BYTES, Reader::open(&self.path)?);
+        // The buffer is zeroed, which would be most of the cost of a small file.
+        let capacity = (self.size as usize).clamp(MIN_BUFFER_BYTES, BUFFER_BYTES);
+        let mut file = BufReader::with_capacity(capacity, Reader::open(&self.path)?);
         let refuse = |tool| {
             Err(self.at().error(format!(
                 "rowmap undoes gzip and zstd, but not {tool}; run `{tool} -d` on it first"
@@ -40,9 +43,7 @@ impl SourceFile {
     /// The error for a failed read of this file's [`Input`].
     pub(crate) fn unreadable(&self, error: io::Error) -> Error {
         match error.kind() {
-            _ if error.raw_os_error().is_some() => {
-                Error::Io { path: self.path.clone(), source: error }
-            }
+            _ if is_storage_failure(&error) => Error::Io { path: self.path.clone(), source: error },
             ErrorKind::UnexpectedEof => {
                 self.at().error("it is cut short; copy or download it again")
             }

@@ -1,4 +1,4 @@
-//! What a place must do to hold caches and sources. `conformance.rs` tests every promise here.
+//! What a place must do to hold caches and sources. Each kind must pass `conformance.rs`.
 
 use std::io;
 use std::ops::Range;
@@ -63,7 +63,7 @@ pub(crate) trait Storage: Send + Sync {
     }
 
     /// Like [`Self::put`], if `path` still holds `expected`, and says whether it did. `None`
-    /// expects no file that can be read. The new file outlasts a crash once this returns.
+    /// expects no file, or one too large to be an index. The new file outlasts a crash once this returns.
     #[cfg(feature = "ingest")]
     fn swap(
         &self,
@@ -89,6 +89,11 @@ pub(crate) trait Storage: Send + Sync {
     /// stage `waiting`. A storage that has no locks returns at once, and relies on [`Self::swap`].
     #[cfg(feature = "ingest")]
     fn lock(&self, path: &Path, waiting: &'static str, progress: &Progress) -> Result<Guard>;
+
+    /// How long after it was written a file that no index names may still be a running writer's or
+    /// reader's. It is zero where the lock excludes other writers, and open files outlive their names.
+    #[cfg(feature = "ingest")]
+    fn grace_period(&self) -> std::time::Duration;
 }
 
 /// Holds a lock until it is dropped.
@@ -106,7 +111,8 @@ pub(crate) enum FileKind {
 pub(crate) struct Stat {
     pub(crate) kind: FileKind,
     pub(crate) size: u64,
-    /// In seconds and nanoseconds since 1970.
+    /// In seconds and nanoseconds since 1970. A storage without folders gives a folder that of its
+    /// newest file.
     pub(crate) modified: (i64, i64),
     /// Differs after any write, even one that restores `modified`. Locally it is the inode's ctime.
     pub(crate) changed: (i64, i64),

@@ -112,7 +112,7 @@ fn a_mapping_holds_what_was_fetched_and_outlives_its_file(place: &Place<'_>) {
     assert_eq!(file.discard(range.clone()), mapping.is_lazy);
     file.fetch(range.clone()).unwrap();
     assert_eq!(mapping.bytes[range.clone()], bytes[range.clone()]);
-    assert_ne!(file.is_resident(range.start), Some(false));
+    assert_eq!(file.is_resident(range.start), Some(true));
 
     drop(file);
     place.put("file", b"other");
@@ -127,8 +127,8 @@ fn a_direct_read_gives_the_same_bytes(place: &Place<'_>) {
     let file = place.storage.open(&place.put("file", &bytes), OpenMode::Mapped).unwrap();
     match file.read_direct(&mut room, DIRECT_ALIGNMENT as u64) {
         Ok(len) => assert_eq!(room[..len], bytes[DIRECT_ALIGNMENT..]),
-        // Some file systems have no direct reads.
-        Err(error) => assert_eq!(error.kind(), ErrorKind::InvalidInput),
+        // Some file systems have no direct reads, and the system says so.
+        Err(error) => assert_eq!(error.raw_os_error(), Some(libc::EINVAL)),
     }
 }
 
@@ -166,9 +166,12 @@ fn a_rewritten_file_has_changed(place: &Place<'_>) {
     let before = place.storage.stat(&path).unwrap();
     place.read(&path);
     assert_eq!(place.storage.stat(&path).unwrap(), before);
-    // A file system's clock may take some milliseconds to move.
-    std::thread::sleep(std::time::Duration::from_millis(20));
-    assert_ne!(place.storage.stat(&place.put("file", b"two")).unwrap().changed, before.changed);
+    // A file system's clock may take up to two seconds to move.
+    let has_changed = |_| {
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        place.storage.stat(&place.put("file", b"two")).unwrap().changed != before.changed
+    };
+    assert!((0..110).any(has_changed));
 }
 
 fn files_are_listed_walked_and_matched(place: &Place<'_>) {
@@ -222,6 +225,24 @@ fn a_swap_needs_what_it_expects(place: &Place<'_>) {
     assert_eq!((place.read(&path), place.listing().len()), (b"two".into(), 1));
 }
 
+fn racing_writers_lose_no_update(&Place { storage, root, has_locks }: &Place<'_>) {
+    let (path, lock) = (root.join("index"), root.join("lock"));
+    assert!(storage.swap(root, &path, None, &[0]).unwrap());
+    let increment = || {
+        let _guard = storage.lock(&lock, "waiting", &Progress::default()).unwrap();
+        let count = storage.read(&path, 1).unwrap();
+        std::thread::yield_now();
+        storage.swap(root, &path, Some(&count), &[count[0] + 1]).unwrap()
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| (0..5).for_each(|_| while !increment() {}));
+        }
+    });
+    assert_eq!(storage.read(&path, 1).unwrap(), [20]);
+    assert!(has_locks || !storage.grace_period().is_zero());
+}
+
 fn a_lock_is_waited_for_until_it_is_dropped(place: &Place<'_>) {
     let (path, cancelled) = (place.root.join("lock"), Progress::default());
     cancelled.cancel();
@@ -251,6 +272,7 @@ macro_rules! conforms {
             files_are_listed_walked_and_matched,
             files_are_moved_and_removed,
             a_swap_needs_what_it_expects,
+            racing_writers_lose_no_update,
             a_lock_is_waited_for_until_it_is_dropped
         );
     };

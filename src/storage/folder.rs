@@ -134,14 +134,22 @@ impl Folder {
         Ok(entries.iter().filter_map(|(path, _)| CacheFile::parse(&self.root, path)).collect())
     }
 
-    /// The files and folders that a writer has not finished with, or has left behind.
+    /// The temporary files and folders that no writer needs, unless one holds the lock now.
     pub(crate) fn temporaries(&self) -> Result<Vec<(PathBuf, FileKind)>> {
         let mut entries = self.list(&self.meta())?;
         entries.retain(|(path, _)| {
             let name = path.file_name().unwrap_or_default();
-            name.as_encoded_bytes().starts_with(TEMPORARY.as_bytes())
+            name.as_encoded_bytes().starts_with(TEMPORARY.as_bytes()) && !self.is_recent(path)
         });
         Ok(entries)
+    }
+
+    /// Whether a file or folder is within its storage's grace period, and so must not be removed.
+    pub(crate) fn is_recent(&self, path: &Path) -> bool {
+        let grace = self.storage.grace_period();
+        let since = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(grace);
+        !grace.is_zero()
+            && self.storage.stat(path).map_or(true, |it| it.modified.0 >= since.as_secs() as i64)
     }
 
     pub(crate) fn create_subfolders(&self) -> Result<()> {

@@ -23,6 +23,6 @@ pub(crate) use folder::Folder;
 pub(crate) use folder::TemporaryFolder;
 pub(crate) use os::{DIRECT_ALIGNMENT, HUGE_PAGE, is_disk_fault};
 #[cfg(feature = "ingest")]
-pub(crate) use reader::Reader;
+pub(crate) use reader::{Reader, is_storage_failure};
 #[cfg(feature = "ingest")]
 pub(crate) use resolve::{absolute, at, exists};

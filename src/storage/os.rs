@@ -18,7 +18,8 @@ pub(super) enum PageAdvice {
 pub(super) fn map(file: &File) -> io::Result<Mmap> {
     // SAFETY: rowmap never changes a shard or a sidecar in place; it only renames and unlinks,
     // which leave a mapping intact. That nothing else writes to them is an assumption that
-    // format-spec.md states and no mapping can enforce.
+    // format-spec.md states and no mapping can enforce. A lazy copy is written to, but only in
+    // blocks that nothing has read through the map.
     unsafe { Mmap::map(file) }
 }
 

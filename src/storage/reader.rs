@@ -8,6 +8,24 @@ use super::backend::{File, OpenMode};
 use super::resolve::at;
 use crate::error::{At, Result};
 
+/// Marks an error as the storage's, so that a decoder's caller can tell it from damaged data.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+struct Failure(io::Error);
+
+fn as_failure(error: io::Error) -> io::Error {
+    if error.raw_os_error().is_some() {
+        error
+    } else {
+        io::Error::new(error.kind(), Failure(error))
+    }
+}
+
+/// Whether this error came from under a [`Reader`], and not from whatever decodes its bytes.
+pub(crate) fn is_storage_failure(error: &io::Error) -> bool {
+    error.raw_os_error().is_some() || error.get_ref().is_some_and(|inner| inner.is::<Failure>())
+}
+
 /// A position in an open file. Clones share the file, and each has a position of its own.
 #[derive(Clone)]
 pub(crate) struct Reader {
@@ -20,8 +38,8 @@ impl Reader {
         Ok(Self { file: at(path)?.open(path, OpenMode::Stream).at(path)?, position: 0 })
     }
 
-    pub(crate) fn file(&self) -> &dyn File {
-        &*self.file
+    pub(crate) fn size(&self) -> u64 {
+        self.file.len()
     }
 
     pub(crate) fn position(&self) -> u64 {
@@ -36,7 +54,7 @@ impl Reader {
 
 impl Read for Reader {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        let len = self.file.read_at(bytes, self.position)?;
+        let len = self.file.read_at(bytes, self.position).map_err(as_failure)?;
         self.position += len as u64;
         Ok(len)
     }
@@ -49,7 +67,7 @@ impl Seek for Reader {
             SeekFrom::Current(step) => self.position.checked_add_signed(step),
             SeekFrom::End(step) => self.file.len().checked_add_signed(step),
         };
-        self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
+        self.position = position.ok_or_else(|| as_failure(io::ErrorKind::InvalidInput.into()))?;
         Ok(self.position)
     }
 }

@@ -1,7 +1,10 @@
 //! A shard's bytes, each block of which is verified the first time that it is read.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicU64,
+    Ordering::{Acquire, Release},
+};
 
 use super::file::StoredFile;
 use crate::cpu::{crc32, prefetch};
@@ -60,7 +63,7 @@ impl VerifiedFile {
     /// The map from a buffer's start on, if [`Self::mark_buffer_if_verified`] has marked it.
     #[inline(always)]
     pub(super) fn verified_buffer(&self, chunk: u32, column: usize, part: Part) -> Option<&[u8]> {
-        let word = self.buffer(chunk, column, part).load(Relaxed);
+        let word = self.buffer(chunk, column, part).load(Acquire);
         self.file.mapped().filter(|_| word & 1 == 1)?.get((word >> 1) as usize..)
     }
 
@@ -73,13 +76,13 @@ impl VerifiedFile {
         bytes: &Range<usize>,
     ) {
         if self.is_verified(bytes) {
-            self.buffer(chunk, column, part).fetch_or(1, Relaxed);
+            self.buffer(chunk, column, part).fetch_or(1, Release);
         }
     }
 
     #[inline(always)]
     fn is_block_verified(&self, block: usize) -> bool {
-        self.verified.get(block / 64).is_none_or(|word| word.load(Relaxed) >> (block % 64) & 1 == 1)
+        self.verified.get(block / 64).is_none_or(|word| word.load(Acquire) >> (block % 64) & 1 == 1)
     }
 
     /// The blocks that hold these bytes.
@@ -133,7 +136,7 @@ impl VerifiedFile {
             let damaged = self.first_damaged(run.clone(), next)?;
             let good = (run.start..damaged.unwrap_or(run.end))
                 .fold(0, |bits, block| bits | 1 << (block % 64));
-            self.verified[block / 64].fetch_or(good, Relaxed);
+            self.verified[block / 64].fetch_or(good, Release);
             if damaged.is_some() {
                 return Ok(damaged);
             }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::format::CacheFile;
-use crate::storage::memory::{Event, garble_next_fetch, take_events};
+use crate::storage::memory::{Event, age, garble_next_fetch, take_events, time_out};
 use crate::storage::{self, Folder};
 use crate::version::current_index;
 use crate::*;
@@ -74,6 +74,14 @@ fn a_cache_lives_its_whole_life_in_any_storage() {
             let repaired = repair(&cache, &RepairOptions::default()).unwrap();
             assert_eq!((repaired.shards_rebuilt, repaired.index_restored), (1, true));
 
+            if scheme == "remote" {
+                assert_eq!(
+                    gc(&cache, &GcOptions::default()).unwrap().files,
+                    0,
+                    "readers pin nothing"
+                );
+                age(&cache);
+            }
             let freed = [(); 2].map(|()| gc(&cache, &GcOptions::default()).unwrap().files);
             assert_eq!(freed, [1, 0], "only the first version's provenance is unused");
             assert!(verify(&cache, &VerifyOptions::default()).unwrap().ok);
@@ -137,4 +145,32 @@ fn without_locks_the_second_of_two_writers_is_refused() {
     let refusal = second.commit().unwrap_err().to_string();
     assert!(refusal.contains("changed by another program"), "{refusal}");
     assert_rows(&open(root.join("cache")).unwrap(), 100);
+}
+
+#[test]
+fn without_locks_a_running_writer_keeps_its_files() {
+    let (root, options) = (Path::new("remote://grace"), IngestOptions::default().dtype(DType::F32));
+    let cache = &root.join("cache");
+    ingest([csv(&root.join("old.csv"), 0..50)], cache, &options).unwrap();
+    age(cache);
+    let options = options.labels(put(&root.join("labels.csv"), "1\n".repeat(100)));
+    let running = Ingest::plan([csv(&root.join("new.csv"), 0..100)], cache, &options).unwrap();
+    // The first leaves the spooled labels, and the second the finished shards.
+    assert_eq!(gc(cache, &GcOptions::default()).unwrap().files, 0);
+    running.parts().iter().for_each(|part| part.run().unwrap());
+    assert_eq!(gc(cache, &GcOptions::default()).unwrap().files, 0);
+    assert_eq!(running.commit().unwrap().parts_written, 0);
+    assert_rows(&open(cache).unwrap(), 100);
+}
+
+#[test]
+fn a_storage_that_fails_is_not_taken_for_bad_rows() {
+    let source = csv(Path::new("remote://flaky/rows.csv"), 0..50_000);
+    time_out(&source);
+    let options = IngestOptions::default().on_error(OnError::Skip);
+    let error = ingest([source], "remote://flaky/cache", &options).unwrap_err();
+    assert!(
+        matches!(&error, Error::Io { source, .. } if source.kind() == std::io::ErrorKind::TimedOut),
+        "{error}"
+    );
 }

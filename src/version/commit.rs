@@ -9,7 +9,7 @@ use crate::storage::{self, Folder, Guard};
 /// The right to change a cache, until it is dropped or its process ends.
 pub(crate) struct Lock {
     pub(crate) folder: Folder,
-    /// The index's file when the lock was taken, if it had one that could be read.
+    /// The index's file when the lock was taken, unless it was missing or too large.
     base: Option<Vec<u8>>,
     _guard: Guard,
 }
@@ -36,7 +36,10 @@ impl Lock {
         }
         folder.create_subfolders()?;
         folder.temporaries()?.iter().try_for_each(|(path, _)| storage.remove(path))?;
-        let base = folder.index_file().ok().flatten();
+        let base = match folder.index_file() {
+            Err(Error::Corrupt(_)) => None,
+            base => base?,
+        };
         Ok(Self { folder: folder.clone(), base, _guard: guard })
     }
 

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::commit::Lock;
 use super::open::{Version, current_index};
 use crate::error::{Result, lossy_path};
+use crate::format::CacheFile;
 use crate::progress::Progress;
 use crate::storage::{FileKind, Folder};
 use crate::table::OpenOptions;
@@ -66,7 +67,10 @@ pub fn gc(cache: impl AsRef<Path>, options: &GcOptions) -> Result<Freed> {
     // Taking the lock has removed the temporaries, unless they were a writer's that has committed.
     sizes.retain(|_| current.digest == before);
     let (needed, mut unused) = (HashSet::<_>::from_iter(current.files()), folder.named_files()?);
-    unused.retain(|file| !needed.contains(file));
+    // Readers may still be on the version that a recent index replaced.
+    let is_recent = |file| folder.is_recent(&folder.path_of(file));
+    let spares_all = is_recent(CacheFile::Index);
+    unused.retain(|&file| !(needed.contains(&file) || spares_all || is_recent(file)));
     for &file in &unused {
         sizes.push(folder.storage().stat(&folder.path_of(file))?.size);
     }

@@ -147,18 +147,23 @@ def test_damage_in_a_window_is_raised_with_its_rows(cache, direct_reads):
 
 def test_a_forked_child_goes_on_with_the_same_batches(caches, direct_reads):
     def fork(_):
-        batches = iter(larger_than_memory(caches["tensor"]).loader(150, **BLOCKS))
+        batches = iter(
+            larger_than_memory(caches["tensor"]).loader(150, **BLOCKS, threads=2, prefetch=4)
+        )
         with counting_read_bytes() as before:
             next(batches)
-        child = os.fork()
-        rest = itertools.islice(batches, 40)
-        with counting_read_bytes() as after:
-            right = all(np.array_equal(it["data"], DATA[it.indices % ROWS]) for it in rest)
-        if child == 0:
+        child, code = os.fork(), 1
+        try:
+            with counting_read_bytes() as after:
+                rest = itertools.islice(batches, 45)
+                right = all(np.array_equal(it["data"], DATA[it.indices % ROWS]) for it in rest)
             del batches, rest
-            # It has none of its parent's memory, so it reads its own 4 windows and the next.
+            # A child has none of its parent's memory, so it reads its own 4 windows and the next.
             held = after.bytes >= 0.9 * 5 * 8 * BLOCK_BYTES
-            os._exit(0 if right and (held or not direct_reads) else 1)
+            code = 0 if right and (held or not direct_reads) else 1
+        finally:
+            if child == 0:
+                os._exit(code)
         assert right and os.waitpid(child, 0)[1] == 0
         assert_held(before, 2 * 8, BLOCK_BYTES, direct_reads)
         assert_held(after, 3 * 8, BLOCK_BYTES, direct_reads)

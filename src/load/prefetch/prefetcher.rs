@@ -3,12 +3,12 @@
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
-use super::strategy::{Fill, Strategy, choose};
+use super::strategy::{Fill, Finish, Memory, Strategy, choose};
 use super::window::{Window, WindowId};
 use super::workload::measure;
 use crate::load::plan::BatchPlan;
 use crate::order::{BlockOrder, Blocks, Mode};
-use crate::storage::budget::Memory;
+use crate::storage::budget::{memory_limit, memory_to_spare};
 use crate::table::SlabPool;
 
 /// One pass's reading ahead.
@@ -23,13 +23,23 @@ pub(in crate::load) struct Prefetcher {
 }
 
 impl Prefetcher {
-    /// `None` if the plan's order gains nothing from reading ahead. Only otherwise is `memory` called.
-    pub(in crate::load) fn new(
+    /// `None` if the plan's order gains nothing from reading ahead.
+    pub(in crate::load) fn new(plan: &Arc<BatchPlan>) -> Option<Self> {
+        Self::within(plan, memory_limit, memory_to_spare)
+    }
+
+    /// Memory is slow to measure, so each figure is asked for only if it can matter.
+    pub(super) fn within(
         plan: &Arc<BatchPlan>,
-        memory: impl FnOnce() -> Memory,
+        limit: impl FnOnce() -> u64,
+        spare: impl FnOnce() -> u64,
     ) -> Option<Self> {
         let (blocks, workload) = measure(plan)?;
-        let strategy = choose(&workload, &memory())?;
+        let limit = limit();
+        let mut strategy = choose(&workload, &Memory { limit, spare: 0 })?;
+        if strategy.finish == Finish::Evict {
+            strategy = choose(&workload, &Memory { limit, spare: spare() })?;
+        }
         let order = BlockOrder::new(plan.dataset.rows, blocks, plan.seed, 0);
         let (pool, current) = Default::default();
         Some(Self { plan: plan.clone(), strategy, blocks, order, pool, current })

@@ -1,7 +1,6 @@
 //! Choosing how a pass reads ahead. This is arithmetic alone, with no I/O.
 
 use crate::load::footprint::Footprint;
-use crate::storage::budget::Memory;
 
 /// Smaller blocks, or windows of fewer steps, gain nothing over asking for each batch's rows.
 const MIN_BLOCK_BYTES: f64 = 16384.0;
@@ -39,6 +38,13 @@ pub(super) struct Workload {
     pub(super) table_bytes: f64,
     /// The most that those tables let a pass hold itself.
     pub(super) max_held: f64,
+}
+
+/// The most memory that the process may use, and how much more it can take now, in bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Memory {
+    pub(super) limit: u64,
+    pub(super) spare: u64,
 }
 
 /// How a window's rows are read before they are used.

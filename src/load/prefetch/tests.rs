@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::prefetcher::Prefetcher;
+use super::strategy::Memory;
 use crate::error::{Error, Result};
 use crate::format::{CacheFile, Index, StoreKind};
 use crate::load::plan::BatchPlan;
@@ -12,7 +13,6 @@ use crate::load::{LoaderOptions, Shuffle};
 use crate::order::{BlockOrder, Blocks};
 use crate::progress::Progress;
 use crate::schema::{Column, DType};
-use crate::storage::budget::Memory;
 use crate::storage::memory::{Event, take_events};
 use crate::storage::{Folder, Hint};
 use crate::table::OpenOptions;
@@ -53,12 +53,17 @@ fn epoch(shard: &Path, opening: OpenOptions, memory: Memory, ranks: u64) -> Resu
     let options = LoaderOptions::new(32).shuffle(Shuffle::Block).world_size(ranks).threads(1);
     let options = options.block_rows(BLOCKS.block_rows).window(BLOCKS.window);
     let plan = Arc::new(BatchPlan::new(&dataset, &options)?);
-    let prefetcher = Prefetcher::new(&plan, || memory).unwrap();
+    let prefetcher = Prefetcher::within(&plan, || memory.limit, || memory.spare).unwrap();
     for start in (0..ROWS).step_by(plan.steps.stride() as usize) {
         let window = prefetcher.enter(0, start).unwrap();
         let batch = plan.batch(0, start, window.held())?;
         let expected = Vec::from_iter(batch.indices().iter().flat_map(|&row| [row as u32; WIDTH]));
         assert!(batch.view::<u32>("data")?.as_slice() == Some(&expected), "step at {start}");
+    }
+    // Each window holds the dataset, and a reader thread may be the last to drop one.
+    drop((prefetcher, plan));
+    while Arc::strong_count(&dataset.origins) > 1 {
+        std::thread::yield_now();
     }
     Ok(take_events(shard))
 }
@@ -115,17 +120,32 @@ fn without_room_to_hold_them_windows_pass_through_the_map() {
             epoch(&shard, OpenOptions::default().cache_size(cache_size), memory, 1).unwrap();
         assert_eq!(total!(events, DirectRead), (0, 0));
         assert_covers(total!(events, Fetch).1, &[ALL_BYTES]);
-        // A reader thread may be the last to drop a window, so only the first is sure to have gone.
-        assert!(total!(events, Hint, Hint::Evict).1 >= ALL_BYTES / 5);
+        // All but the block at each end of a run is evicted.
+        let runs = runs(1).0.len() + runs(1).1.len();
+        assert!(
+            (ALL_BYTES - runs * WIDENING..ALL_BYTES).contains(&total!(events, Hint, Hint::Evict).1)
+        );
+        // A whole run is asked for before any of its pages is fetched. A batch asks for single rows.
+        let (mut asked, shortest) =
+            (Vec::new(), self::runs(1).1.into_iter().min().unwrap_or(64 << 10));
+        for event in &events {
+            match event {
+                Event::Hint(run, Hint::ReadHugePages) if run.len() >= shortest => asked.push(run),
+                Event::Fetch(page) => assert!(asked.iter().any(|run| run.contains(&page.start))),
+                _ => {}
+            }
+        }
     }
 }
 
 #[test]
-fn rows_that_fit_are_fetched_once_and_kept() {
+fn rows_that_fit_are_read_in_whole_huge_pages_and_kept() {
     let shard = write("fits");
     let size = crate::storage::at(&shard).unwrap().stat(&shard).unwrap().size as usize;
     let events = epoch(&shard, OpenOptions::default(), AMPLE, 1).unwrap();
     assert_eq!(total!(events, Fetch).1, size);
+    let first_page = Event::Hint(0..crate::storage::HUGE_PAGE, Hint::ReadHugePages);
+    assert!(events.contains(&first_page));
     assert_eq!([total!(events, DirectRead), total!(events, Hint, Hint::Evict)], [(0, 0); 2]);
 }
 

@@ -42,7 +42,7 @@ pub(crate) struct Parquet;
 
 impl Length for Reader {
     fn len(&self) -> u64 {
-        self.file().len()
+        self.size()
     }
 }
 
@@ -73,7 +73,7 @@ fn open(file: &SourceFile) -> Result<(Reader, ArrowReaderMetadata), Problem> {
         (_, Some(b"PARE")) => "it is encrypted; decrypt it first",
         (_, Some(MAGIC)) => {
             let mut end = [0; 4];
-            handle.file().read_exact_at(&mut end, file.size - 4)?;
+            handle.starting_at(file.size - 4).read_exact(&mut end)?;
             if end != MAGIC {
                 return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
             }

@@ -30,6 +30,8 @@ struct Clock {
     entries: BTreeMap<Key, Entry>,
     bytes: u64,
     hand: Key,
+    /// The ledger's `uses` when the owner last asked for entries.
+    last_used: u64,
 }
 
 impl Clock {
@@ -53,11 +55,12 @@ struct Ledger {
     owners: HashMap<u64, Clock>,
     bytes: u64,
     limit: u64,
+    uses: u64,
 }
 
 impl Ledger {
     fn new(limit: u64) -> Self {
-        Self { owners: HashMap::new(), bytes: 0, limit }
+        Self { owners: HashMap::new(), bytes: 0, limit, uses: 0 }
     }
 
     fn clock(&mut self, owner: u64) -> &mut Clock {
@@ -78,24 +81,26 @@ impl Ledger {
         Some(entry)
     }
 
-    fn evict_from(&mut self, owner: u64) {
+    fn evict_from(&mut self, owner: u64) -> Option<Entry> {
         let key = self.clock(owner).victim();
-        self.remove(owner, key);
+        self.remove(owner, key)
     }
 
-    /// Evicts until `bytes` more fit within the owner's `bound` and the process's limit, and says
-    /// whether they can. For the process's limit, whoever holds the most gives way.
-    fn make_room(&mut self, owner: u64, bound: u64, bytes: u64) -> bool {
+    /// Moves entries to `evicted` until `bytes` more fit within the owner's `bound` and the
+    /// process's limit, and says whether they can. For that limit, the owner that has been idle
+    /// longest gives way.
+    fn make_room(&mut self, owner: u64, bound: u64, bytes: u64, evicted: &mut Vec<Entry>) -> bool {
         if bytes > bound.min(self.limit) {
             return false;
         }
         while self.clock(owner).bytes > bound - bytes {
-            self.evict_from(owner);
+            evicted.extend(self.evict_from(owner));
         }
         while self.bytes > self.limit - bytes
-            && let Some((&largest, _)) = self.owners.iter().max_by_key(|(_, clock)| clock.bytes)
+            && let Some((&idle, _)) =
+                self.owners.iter().filter(|it| it.1.bytes > 0).min_by_key(|it| it.1.last_used)
         {
-            self.evict_from(largest);
+            evicted.extend(self.evict_from(idle));
         }
         true
     }
@@ -145,14 +150,18 @@ impl<T: Any + Default + Send + Sync> Cache<T> {
         &self,
         wanted: impl Iterator<Item = (Key, impl FnOnce() -> u64)>,
     ) -> Vec<Arc<T>> {
+        // This is declared first, so that its memory is freed after the lock is released.
+        let mut evicted = Vec::new();
         let mut ledger = self.lock();
+        ledger.uses += 1;
+        ledger.clock(self.owner).last_used = ledger.uses;
         let values = wanted.map(|(key, size)| {
             if let Some(entry) = ledger.clock(self.owner).entries.get_mut(&key) {
                 entry.referenced = true;
                 return entry.value.clone().downcast().unwrap_or_default();
             }
             let (value, bytes) = (Arc::<T>::default(), size().saturating_add(ENTRY_BYTES));
-            if ledger.make_room(self.owner, self.size, bytes) {
+            if ledger.make_room(self.owner, self.size, bytes, &mut evicted) {
                 ledger.insert(self.owner, key, value.clone(), bytes);
             }
             value
@@ -243,12 +252,11 @@ mod tests {
         assert!(busy.insert_if_room((0, 0), 3000).is_none());
         (0..20).for_each(|row| drop(want(&busy, row, 1000)));
         assert_eq!(bytes(&idle) + bytes(&busy), 10_000);
-        assert!((5000..=6000).contains(&bytes(&busy)), "the idle one gave way");
+        assert_eq!(bytes(&busy), 8000, "the idle one gave way");
         want(&huge, 0, 10_001);
         assert_eq!(bytes(&huge), 0);
 
         drop(idle);
-        (20..40).for_each(|row| drop(want(&busy, row, 1000)));
-        assert_eq!(bytes(&busy), 8000);
+        assert!(huge.insert_if_room((0, 1), 1000).is_some());
     }
 }

@@ -71,29 +71,18 @@ fn limit_within(groups: &[Group]) -> u64 {
     groups.iter().map(|group| group.limit).fold(os::physical_memory(), u64::min)
 }
 
-/// The process's memory at one moment, in bytes.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Memory {
-    /// As [`memory_limit`] gives it.
-    pub(crate) limit: u64,
-    /// How much more it can take by evicting cached files alone, and still leave an eighth of its
-    /// limit free. Only Linux tells; elsewhere it is 0.
-    pub(crate) spare: u64,
-}
-
-impl Memory {
-    pub(crate) fn now() -> Self {
-        let machine = field(&text("/proc/meminfo"), "MemAvailable:").unwrap_or(0) << 10;
-        let groups = own_groups();
-        let available = groups.iter().map(Group::available).fold(machine, u64::min);
-        let limit = limit_within(&groups);
-        Self { limit, spare: available.saturating_sub(limit / 8) }
-    }
+/// How much more it can take by evicting cached files alone, and still leave an eighth of its
+/// limit free. Only Linux tells; elsewhere it is 0.
+pub(crate) fn memory_to_spare() -> u64 {
+    let machine = field(&text("/proc/meminfo"), "MemAvailable:").unwrap_or(0) << 10;
+    let groups = own_groups();
+    let available = groups.iter().map(Group::available).fold(machine, u64::min);
+    available.saturating_sub(limit_within(&groups) / 8)
 }
 
 /// Memory for direct reads, if the process has this much to spare.
 pub(crate) fn direct_memory(len: usize) -> Option<MmapMut> {
-    (Memory::now().spare >= len as u64).then(|| os::direct_memory(len).ok())?
+    (memory_to_spare() >= len as u64).then(|| os::direct_memory(len).ok())?
 }
 
 #[cfg(test)]

@@ -7,5 +7,5 @@ mod quota;
 
 #[cfg(feature = "parquet")]
 pub(crate) use cache::{Cache, Key};
-pub(crate) use memory::{Memory, cache_limit, direct_memory, memory_limit};
+pub(crate) use memory::{cache_limit, direct_memory, memory_limit, memory_to_spare};
 pub(super) use quota::{DESCRIPTORS, MAPPINGS, Permit};

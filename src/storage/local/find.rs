@@ -9,8 +9,16 @@ use crate::error::{Error, Result};
 use crate::storage::backend::{FileKind, Stat};
 
 pub(super) fn list(folder: &Path) -> io::Result<Vec<(PathBuf, FileKind)>> {
-    let describe = |entry: fs::DirEntry| Ok((entry.path(), entry.file_type()?.into()));
-    fs::read_dir(folder)?.map(|entry| describe(entry?)).collect()
+    let mut entries = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        match entry.file_type() {
+            // Another program has removed it since it was listed.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            kind => entries.push((entry.path(), kind?.into())),
+        }
+    }
+    Ok(entries)
 }
 
 pub(super) fn walk(

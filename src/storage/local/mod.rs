@@ -33,9 +33,10 @@ impl Storage for Local {
     fn read(&self, path: &Path, limit: u64) -> Result<Vec<u8>> {
         let (file, mut bytes) = (fs::File::open(path).at(path)?, Vec::new());
         let len = file.metadata().at(path)?.len();
-        if len > limit || bytes.try_reserve_exact(len as usize).is_err() {
+        if len > limit {
             return Err(ErrorKind::FileTooLarge.into()).at(path);
         }
+        bytes.try_reserve_exact(len as usize).map_err(io::Error::from).at(path)?;
         file.take(limit).read_to_end(&mut bytes).at(path)?;
         Ok(bytes)
     }
@@ -83,7 +84,15 @@ impl Storage for Local {
         expected: Option<&[u8]>,
         bytes: &[u8],
     ) -> Result<bool> {
-        if self.read(path, crate::format::MAX_INDEX_BYTES).ok().as_deref() != expected {
+        let found = match self.read(path, crate::format::MAX_INDEX_BYTES) {
+            Err(crate::Error::Io { source, .. })
+                if matches!(source.kind(), ErrorKind::NotFound | ErrorKind::FileTooLarge) =>
+            {
+                None
+            }
+            found => Some(found?),
+        };
+        if found.as_deref() != expected {
             return Ok(false);
         }
         self.put(staging, path, bytes)?;
@@ -114,5 +123,10 @@ impl Storage for Local {
     #[cfg(feature = "ingest")]
     fn lock(&self, path: &Path, waiting: &'static str, progress: &Progress) -> Result<Guard> {
         Ok(Box::new(write::FileLock::acquire(path, waiting, progress)?))
+    }
+
+    #[cfg(feature = "ingest")]
+    fn grace_period(&self) -> std::time::Duration {
+        std::time::Duration::ZERO
     }
 }

@@ -27,23 +27,34 @@ pub(crate) enum Event {
 
 pub(super) struct Object {
     bytes: Bytes,
-    /// Stands for its times: each object gets the next number.
+    /// Stands for its ctime: each object gets the next number.
     generation: i64,
+    /// In seconds since 1970.
+    pub(super) modified: AtomicI64,
     events: Mutex<Vec<Event>>,
     garbles: AtomicBool,
+    pub(super) times_out: AtomicBool,
 }
 
 impl Object {
     pub(super) fn new(bytes: &[u8]) -> Arc<Self> {
         static GENERATIONS: AtomicI64 = AtomicI64::new(1);
-        let (bytes, (events, garbles)) =
-            (Bytes::from_owner(Buffer::copy_of(bytes)), Default::default());
-        Arc::new(Self { bytes, generation: GENERATIONS.fetch_add(1, Relaxed), events, garbles })
+        Arc::new(Self {
+            bytes: Bytes::from_owner(Buffer::copy_of(bytes)),
+            generation: GENERATIONS.fetch_add(1, Relaxed),
+            // A minute ago, so that no ingest waits for the clock to tick.
+            modified: AtomicI64::new(
+                std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() as i64 - 60,
+            ),
+            events: Mutex::default(),
+            garbles: false.into(),
+            times_out: false.into(),
+        })
     }
 
     pub(super) fn stat(&self) -> Stat {
-        let time = (self.generation, 0);
-        Stat { kind: FileKind::File, size: self.bytes.len() as u64, modified: time, changed: time }
+        let (modified, changed) = ((self.modified.load(Relaxed), 0), (self.generation, 0));
+        Stat { kind: FileKind::File, size: self.bytes.len() as u64, modified, changed }
     }
 
     fn log(&self, event: Event) {
@@ -129,6 +140,9 @@ impl File for OpenObject {
     }
 
     fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
+        if offset > 0 && self.object.times_out.load(Relaxed) {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
         Ok(self.object.copy(bytes, offset, Event::Read))
     }
 

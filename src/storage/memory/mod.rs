@@ -9,13 +9,17 @@ mod file;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 pub(crate) use self::file::Event;
 use self::file::{Object, OpenObject};
 use super::backend::{Durability, File, FileKind, Guard, NewFile, OpenMode, Stat, Storage};
 use crate::error::{At, Result};
 use crate::progress::Progress;
+
+const GRACE_PERIOD: Duration = Duration::from_secs(3600);
 
 type Objects = BTreeMap<PathBuf, Arc<Object>>;
 
@@ -49,6 +53,18 @@ pub(crate) fn garble_next_fetch(path: &Path) {
     object(path).unwrap().garble_next_fetch();
 }
 
+/// Makes every read of this file past its first bytes fail, as a network's may.
+pub(crate) fn time_out(path: &Path) {
+    object(path).unwrap().times_out.store(true, Relaxed);
+}
+
+/// Makes the files at and below `path` older than the grace period.
+pub(crate) fn age(path: &Path) {
+    for (_, object) in below(path) {
+        object.modified.fetch_sub(GRACE_PERIOD.as_secs() as i64, Relaxed);
+    }
+}
+
 pub(super) struct InMemory {
     is_remote: bool,
 }
@@ -66,7 +82,7 @@ impl Storage for InMemory {
     }
 
     fn stat(&self, path: &Path) -> Result<Stat> {
-        match below(path).first() {
+        match below(path).iter().max_by_key(|(_, object)| object.stat().modified) {
             Some((first, object)) if first == path => Ok(object.stat()),
             Some((_, object)) => Ok(Stat { kind: FileKind::Folder, ..object.stat() }),
             None => missing(path),
@@ -167,9 +183,13 @@ impl Storage for InMemory {
         while !LOCKED.lock().unwrap().insert(path.into()) {
             progress.begin(waiting, 0);
             progress.advance(0)?;
-            std::thread::sleep(std::time::Duration::from_millis(1));
+            std::thread::sleep(Duration::from_millis(1));
         }
         Ok(Box::new(Locked(path.into())))
+    }
+
+    fn grace_period(&self) -> Duration {
+        if self.is_remote { GRACE_PERIOD } else { Duration::ZERO }
     }
 }
 

@@ -6,6 +6,7 @@ use super::cold::Streaks;
 use crate::cpu::prefetch_line;
 use crate::error::Result;
 use crate::format::sidecar::Part;
+use crate::storage::Hint;
 use crate::table::chunks::{Ranges, Wanted};
 use crate::table::held::Held;
 use crate::table::scratch::Scratch;
@@ -47,24 +48,36 @@ pub(super) fn stored<'a>(
     wanted: Wanted<'_, 'a>,
     scratch: &'a Scratch,
 ) -> Result<Vec<&'a [u8]>> {
-    let Wanted { column, part, places, .. } = wanted;
     // The slots that need verifying or copying. After the first epoch over a map there are none.
     let mut pending = Vec::new();
+    // Each arm gets a loop of its own, with no branch on the kind of range.
+    let mut cells = match wanted.ranges {
+        ranges @ Ranges::Rows { .. } => in_place(Wanted { ranges, ..wanted }, &mut pending),
+        ranges @ Ranges::Items { .. } => in_place(Wanted { ranges, ..wanted }, &mut pending),
+        ranges @ Ranges::ValidityByte => in_place(Wanted { ranges, ..wanted }, &mut pending),
+    };
+    streaks.prefetch_if_cold(&wanted);
+    verify_pending(wanted.column, wanted.places, &pending, &mut cells, scratch)?;
+    Ok(cells)
+}
+
+/// The cells that are mapped and verified. The others are left empty, and join `pending`.
+#[inline(always)]
+fn in_place<'a>(wanted: Wanted<'_, 'a>, pending: &mut Vec<(usize, Range<usize>)>) -> Vec<&'a [u8]> {
+    let Wanted { column, part, places, .. } = wanted;
     let mut cells = vec![&[][..]; places.len()];
     for (slot, (cell, place)) in cells.iter_mut().zip(places).enumerate() {
         let range = wanted.range(slot, place);
         *cell = match place.shard.bytes.verified_buffer(place.chunk, column, part) {
             Some(buffer) => &buffer[range],
-            None => locate(column, part, place, slot, range, &mut pending),
+            None => locate(column, part, place, slot, range, pending),
         };
         // These are read next. Values are prefetched by whoever reads them, nearer to their use.
         if matches!(part, Part::Offsets | Part::Validity) {
             prefetch_line(cell.as_ptr());
         }
     }
-    streaks.prefetch_if_cold(&wanted);
-    verify_pending(column, places, &pending, &mut cells, scratch)?;
-    Ok(cells)
+    cells
 }
 
 /// A cell of a buffer that is not known to be wholly verified. It joins `pending` unless its own
@@ -79,17 +92,18 @@ fn locate<'a>(
     pending: &mut Vec<(usize, Range<usize>)>,
 ) -> &'a [u8] {
     let (file, bytes) = (&place.shard.bytes, place.in_file(column, part, range));
-    let mapped = file.file.mapped();
-    if mapped.is_none() || !file.is_verified(&bytes) {
-        pending.push((slot, bytes.clone()));
-    } else if slot.is_multiple_of(MARKING_STRIDE) {
+    let Some(mapped) = file.file.mapped().filter(|_| file.is_verified(&bytes)) else {
+        pending.push((slot, bytes));
+        return &[];
+    };
+    if slot.is_multiple_of(MARKING_STRIDE) {
         let buffer = &place.extents(column).parts[part as usize];
         file.mark_buffer_if_verified(place.chunk, column, part, buffer);
     }
-    mapped.map_or(&[][..], |mapped| &mapped[bytes])
+    &mapped[bytes]
 }
 
-/// Verifies the pending cells, and copies those that no map holds.
+/// Verifies the pending cells, and takes them from their maps or copies them.
 fn verify_pending<'a>(
     column: usize,
     places: &[Place<'a>],
@@ -97,16 +111,25 @@ fn verify_pending<'a>(
     cells: &mut [&'a [u8]],
     scratch: &'a Scratch,
 ) -> Result<()> {
+    // A lazy map lacks exactly the blocks that are not verified, so all are asked for together.
+    for (slot, bytes) in pending {
+        let shard = &places[*slot].shard.bytes;
+        if shard.file.is_lazy {
+            shard.file.hint(shard.byte_range(shard.blocks(bytes)), Hint::ReadAsync);
+        }
+    }
     for (at, (slot, bytes)) in pending.iter().enumerate() {
         let next = pending.get(at + 1);
         let next = next.and_then(|(slot, bytes)| places[*slot].shard.bytes.first_unverified(bytes));
         places[*slot].verify(column, bytes, next.unwrap_or_default())?;
         let file = &places[*slot].shard.bytes.file;
-        if file.mapped().is_none() {
-            let room = scratch.room(bytes.len())?;
-            file.copy(bytes.start, room)?;
-            cells[*slot] = room;
-        }
+        cells[*slot] = match file.mapped() {
+            Some(mapped) => &mapped[bytes.clone()],
+            None => {
+                let room = scratch.room(bytes.len())?;
+                file.copy(bytes.start, room).map(|()| room)?
+            }
+        };
     }
     Ok(())
 }
