@@ -131,6 +131,7 @@ class Dataset:
                 memory (with `block_rows` and `window`).
             seed: Keys the order and every random transform. Give all ranks the same one.
             last: `"keep"` a short last batch, `"drop"` it, or `"pad"` it with counted filler.
+                `"exact"` uses no filler, for evaluation: ranks may differ by a row and a step.
             rank, world_size: This process's share of each epoch.
             epochs: How many epochs one pass streams; `None` streams without end.
             weights, balance: Draw with replacement, by one weight a row or evenly by class.
@@ -321,7 +322,24 @@ class Loader:
         return len(self._native)
 
     def __iter__(self) -> Iterator[Batch]:
-        return iter(self._native)
+        """A pass, which takes its epoch and position at its first `next`."""
+        return self._batches()
+
+    def _batches(self) -> _native._Batches:
+        """A pass, with `fetch` and `deliver` for a subclass that works ahead."""
+        return self._native.__iter__()
+
+    def rows_at(self, step: int, epoch: int | None = None) -> Array:
+        """The `indices` of this rank's batch at a step of an epoch, by default the current one.
+
+        This reads nothing, and the loader does not move. Steps count from the epoch's start at
+        this loader's batch size and ranks, wherever it was resumed. A row that `on_error="pad"`
+        would replace is still listed.
+        """
+        epoch = self.epoch if epoch is None else epoch
+        if step < 0 or epoch < 0:
+            raise UsageError(f"step {step} of epoch {epoch} is out of range: both count from 0")
+        return self._native.rows_at(step, epoch)
 
     @property
     def batch_size(self) -> int:

@@ -61,7 +61,7 @@ class IngestOptions(TypedDict, total=False):
 class LoaderOptions(TypedDict, total=False):
     shuffle: Shuffle
     seed: int
-    last: Literal["keep", "drop", "pad"]
+    last: Literal["keep", "drop", "pad", "exact"]
     rank: int
     world_size: int
     epochs: int | None

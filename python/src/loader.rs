@@ -1,6 +1,6 @@
 //! The loader and its passes.
 
-use numpy::PyReadonlyArray1;
+use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use rowmap::LoaderOptions;
@@ -42,6 +42,16 @@ impl Loader {
     ) -> Result<Bound<'py, PyAny>> {
         let (py, rows) = (indices.py(), dataset.row_numbers(&indices)?);
         batch(py, py.detach(|| self.0.take(&rows, epoch))?, true)
+    }
+
+    fn rows_at<'py>(
+        &self,
+        py: Python<'py>,
+        step: u64,
+        epoch: u64,
+    ) -> Result<Bound<'py, PyArray1<i64>>> {
+        let rows = self.0.rows_at(step, epoch)?;
+        Ok(PyArray1::from_iter(py, rows.into_iter().map(|row| row as i64)))
     }
 
     fn batch_size(&self) -> usize {

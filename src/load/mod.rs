@@ -2,10 +2,12 @@
 
 mod ahead;
 mod batch;
+mod cursor;
 mod dataset;
 mod footprint;
 mod loader;
 mod options;
+mod pass;
 mod plan;
 mod prefetch;
 mod state;

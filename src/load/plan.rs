@@ -92,9 +92,10 @@ impl BatchPlan {
         let steps =
             Steps { rows: dataset.rows, batch_size: batch_size as u64, rank, world_size, last };
         require(epochs != Some(0), "epochs must be at least 1")?;
+        // The last rank has the fewest steps. Asking for its count makes all ranks fail together.
         require(
-            epochs.is_some() || steps.count(0) > 0,
-            "an endless loader needs at least one batch an epoch",
+            epochs.is_some() || Steps { rank: world_size - 1, ..steps }.count(0) > 0,
+            "an endless loader needs at least one batch an epoch on every rank",
         )?;
         let threads = threads::count(options.threads)?;
         let prefetch = options.prefetch.unwrap_or(threads + 2);
@@ -122,6 +123,27 @@ impl BatchPlan {
             pipelines,
             on_error,
         })
+    }
+
+    /// How many more epochs a pass streams after this one.
+    pub(super) fn epochs_after(&self, epoch: u64) -> u64 {
+        self.epochs.map_or(u64::MAX, |epochs| epochs - 1 - epoch % epochs)
+    }
+
+    pub(super) fn rows_at(&self, step: u64, epoch: u64) -> Result<Vec<u64>> {
+        let (count, steps) = (self.dataset.rows, self.steps.count(0));
+        if step >= steps {
+            let mut problem = format!("step {step} is out of range for an epoch of {steps} steps");
+            if let Some(epoch) = step.checked_div(steps) {
+                let step = step % steps;
+                problem += &format!("; counted over epochs, it is step {step} of epoch {epoch}");
+            }
+            return Err(Error::usage(problem));
+        }
+        let mut rows = self.steps.positions(step * self.steps.stride());
+        rows.iter_mut().for_each(|position| *position %= count);
+        self.mode.order(count, self.seed, epoch).apply(&mut rows);
+        Ok(rows)
     }
 
     /// This rank's batch in the step that begins at position `start`.

@@ -14,6 +14,9 @@ pub enum Last {
     Drop,
     /// Fill the batch with rows from the start of the order.
     Pad,
+    /// Use no filler, for evaluation: each row comes exactly once over all ranks, which may then
+    /// differ by a row and by a step. No batch is empty.
+    Exact,
 }
 
 crate::schema::named_by_serde!(Last);
@@ -34,20 +37,34 @@ impl Steps {
         self.batch_size * self.world_size
     }
 
-    /// The number of steps from position `start` to the end of the epoch.
+    /// The number of this rank's steps from position `start` to the end of the epoch.
     pub(crate) fn count(&self, start: u64) -> u64 {
-        let left = self.rows - start;
-        if self.last == Last::Drop { left / self.stride() } else { left.div_ceil(self.stride()) }
+        match self.last {
+            Last::Keep | Last::Pad => (self.rows - start).div_ceil(self.stride()),
+            Last::Drop => (self.rows - start) / self.stride(),
+            Last::Exact => self.rows.saturating_sub(self.first(start)).div_ceil(self.stride()),
+        }
+    }
+
+    /// Whether other ranks have a step at `start`, where this rank has none.
+    pub(crate) fn others_go_on(&self, start: u64) -> bool {
+        self.last == Last::Exact && start < self.rows && self.count(start) == 0
+    }
+
+    /// This rank's first position from `start` on.
+    fn first(&self, start: u64) -> u64 {
+        start + (self.rank + self.world_size - start % self.world_size) % self.world_size
     }
 
     /// This rank's positions in the step that begins at `start`. Those past the end are filler.
     pub(crate) fn positions(&self, start: u64) -> Vec<u64> {
-        let Self { rows, batch_size, rank, world_size, last } = *self;
+        let Self { rows, batch_size, world_size, last, .. } = *self;
+        let first = self.first(start);
         let size = match last {
             Last::Keep => (rows - start).div_ceil(world_size).min(batch_size),
             Last::Drop | Last::Pad => batch_size,
+            Last::Exact => rows.saturating_sub(first).div_ceil(world_size).min(batch_size),
         };
-        let first = start + (rank + world_size - start % world_size) % world_size;
         (0..size).map(|i| first + i * world_size).collect()
     }
 }

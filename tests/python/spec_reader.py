@@ -150,6 +150,17 @@ def block(n, p, seed, epoch, block_rows, window):
     return (at + Stream(4, seed, epoch).below(n)) % n
 
 
+def batches(last, n, world_size, batch_size, start, rank):
+    """One rank's batches of positions."""
+    for s in range(start, n, world_size * batch_size):
+        own = [p for p in range(s, s + world_size * batch_size) if p % world_size == rank]
+        if n - s < world_size * batch_size:
+            kept, real = own[: math.ceil((n - s) / world_size)], [p for p in own if p < n]
+            own = {"drop": [], "keep": kept, "pad": own, "exact": real}[last]
+        if own:
+            yield own
+
+
 def apportion(n, shares):
     sums = list(itertools.accumulate(shares))
     return np.diff([0] + [math.floor(part / sums[-1] * n + 0.5) for part in sums]).tolist()

@@ -13,6 +13,7 @@ import rowmap
 
 SPEC = (Path(__file__).parents[2] / "format-spec.md").read_text()
 VECTORS = re.findall(r"^\| (\w+) \| (\d+) \| `(.*)` \| ([\d ]+) \|$", SPEC, re.MULTILINE)
+STEPS = re.findall(r"^\| (\w+) \| (\d+) \| (\d+) \| (\d+) \| (\d+) \| (.*) \|$", SPEC, re.MULTILINE)
 
 
 def counting(from_arrays, n):
@@ -31,6 +32,20 @@ def drawn(ds, order, count, epoch=0, **options):
 
 def test_the_spec_has_vectors_for_every_order():
     assert {order for order, *_ in VECTORS} == {"shuffled", "block", "weighted", "split", "mix"}
+    assert {last for last, *_ in STEPS} == {"keep", "drop", "pad", "exact"}
+
+
+@pytest.mark.parametrize("vector", STEPS, ids=str)
+def test_both_readers_give_each_rank_the_same_batches(from_arrays, vector):
+    last, (n, ranks, size, start) = vector[0], map(int, vector[1:5])
+    ds = counting(from_arrays, n)
+    for rank, text in zip(range(ranks), vector[5].split("; "), strict=True):
+        positions = [list(map(int, it.split())) for it in text.split(",") if it != "none"]
+        assert list(spec.batches(last, n, ranks, size, start, rank)) == positions
+        loader = ds.loader(size, last=last, rank=rank, world_size=ranks)
+        loader.load_state_dict({**loader.state_dict(), "position": start})
+        rows = [[p % n for p in batch] for batch in positions]
+        assert [batch.indices.tolist() for batch in loader] == rows
 
 
 @pytest.mark.parametrize(("order", "n", "parameters", "rows"), VECTORS)

@@ -89,6 +89,40 @@ proptest! {
     }
 }
 
+proptest! {
+    #![proptest_config(common::cases(300))]
+
+    #[test]
+    fn exact_gives_no_filler_and_resumes_from_any_ranks_state(
+        rows in 0..60u64,
+        options in orders(),
+        before in (1..6u64, 1..8usize),
+        after in (1..9u64, 1..8usize),
+        stop in 0..12usize,
+    ) {
+        let (dataset, options) = (ROWS.1.range(0..rows)?, options.last(Last::Exact));
+        let (first, second) = (ranks(&dataset, &options, before), ranks(&dataset, &options, after));
+        let mut batches = Vec::new();
+        for loader in &first {
+            prop_assert_eq!(loader.iter().size_hint().1, Some(loader.len() as usize));
+            batches.extend(loader.iter().take(stop).map(Result::unwrap));
+        }
+        let state = first[0].state();
+        prop_assert!(first.iter().all(|loader| loader.state() == state));
+        for loader in &second {
+            loader.load_state(&state)?;
+            if state.epoch == 0 {
+                batches.extend(loader.iter().map(Result::unwrap));
+            }
+            prop_assert_eq!((loader.state().epoch, loader.state().position), (1, 0));
+        }
+        prop_assert!(batches.iter().all(|batch| !batch.is_empty() && batch.pad() == 0));
+        let mut seen = Vec::from_iter(batches.iter().flat_map(|batch| batch.indices().to_vec()));
+        seen.sort_unstable();
+        prop_assert!(seen.into_iter().eq(0..rows));
+    }
+}
+
 #[test]
 fn batches_are_the_same_at_any_thread_count() {
     let options = LoaderOptions::new(7).shuffle(true).epochs(3);

@@ -1,0 +1,77 @@
+//! Where a loader stands. Its passes move it as they deliver.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// A place in the epochs.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub(super) epoch: u64,
+    pub(super) position: u64,
+}
+
+impl Place {
+    pub(super) fn start_of(epoch: u64) -> Self {
+        Self { epoch, position: 0 }
+    }
+}
+
+/// It holds no lock, so that a forked child can use it.
+#[derive(Default)]
+pub(super) struct Cursor {
+    epoch: AtomicU64,
+    /// The positions of this epoch that have been delivered.
+    position: AtomicU64,
+    /// Where a new pass over this epoch begins: 0, or a restored position.
+    resume: AtomicU64,
+    /// Where other ranks stand in the epoch before, if this rank has just left it a step sooner
+    /// than they can; otherwise 0.
+    others: AtomicU64,
+}
+
+impl Cursor {
+    pub(super) fn epoch(&self) -> u64 {
+        self.epoch.load(Relaxed)
+    }
+
+    /// Where a new pass would begin.
+    pub(super) fn start(&self) -> Place {
+        Place { epoch: self.epoch(), position: self.resume.load(Relaxed) }
+    }
+
+    /// The place to save, which ranks that have taken the same steps share.
+    pub(super) fn saved(&self) -> Place {
+        match self.others.load(Relaxed) {
+            0 => Place { epoch: self.epoch(), position: self.position.load(Relaxed) },
+            position => Place { epoch: self.epoch().wrapping_sub(1), position },
+        }
+    }
+
+    /// Goes to a place, at which new passes then begin.
+    pub(super) fn set(&self, Place { epoch, position }: Place) {
+        self.epoch.store(epoch, Relaxed);
+        self.position.store(position, Relaxed);
+        self.resume.store(position, Relaxed);
+        self.others.store(0, Relaxed);
+    }
+
+    /// Goes to where a pass over this epoch begins, and returns that place.
+    pub(super) fn set_epoch(&self, epoch: u64) -> Place {
+        let place = if epoch == self.epoch() { self.start() } else { Place::start_of(epoch) };
+        self.set(place);
+        place
+    }
+
+    /// Follows a pass. A new one still begins where this epoch did.
+    pub(super) fn advance(&self, Place { epoch, position }: Place) {
+        if epoch != self.epoch() {
+            self.set(Place::start_of(epoch));
+        }
+        self.position.store(position, Relaxed);
+        self.others.store(0, Relaxed);
+    }
+
+    /// Notes where in the epoch before the other ranks have a step left, if they do.
+    pub(super) fn set_others(&self, position: Option<u64>) {
+        self.others.store(position.unwrap_or(0), Relaxed);
+    }
+}
