@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections import UserList
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -44,17 +43,18 @@ class Dataset(torch.utils.data.Dataset):  # type: ignore[misc]
         return len(self.dataset)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        return self._fetch([index])[0]
+        return _rows(self._fetch([index]), range(1))[0]
 
-    def __getitems__(self, indices: Sequence[int]) -> Sequence[Any]:
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         if type(self).__getitem__ is not Dataset.__getitem__:
             return [self[index] for index in indices]
-        return self._fetch(indices)
+        batch = self._fetch(indices)
+        return _Rows.of(batch, len(batch.indices))
 
-    def _fetch(self, indices: Sequence[int]) -> Sequence[_Row]:
+    def _fetch(self, indices: Sequence[int]) -> Batch:
         draw = int(torch.randint(1 << 62, (), device="cpu")) if self._is_transformed else 0
         rows = as_row_numbers(indices, len(self))
-        return _Rows.of(tensors(self._loader._native.take(self.dataset._native, rows, draw)))
+        return tensors(self._loader._native.take(self.dataset._native, rows, draw))
 
 
 class _Row(dict[str, Any]):
@@ -62,42 +62,111 @@ class _Row(dict[str, Any]):
 
     ragged: frozenset[str] = frozenset()
 
+
+def _rows(batch: Batch, slots: range) -> list[_Row]:
+    """The batch's rows. Their dense tensors are views, so an edit in place changes the batch."""
+    columns = []
+    for name in batch:
+        values = batch[name]
+        if len(slots) > 1 and (_is_view(values) or isinstance(values, Ragged)):
+            cells = list(values)[slots.start : slots.stop]
+        else:
+            cells = [values[slot] for slot in slots]
+        if name in batch.nulls:
+            nulls = batch.nulls[name].tolist()[slots.start : slots.stop]
+            cells = [None if is_null else it for it, is_null in zip(cells, nulls, strict=True)]
+        columns.append(cells)
+    rows = [_Row(zip(batch, cells, strict=True)) for cells in zip(*columns, strict=True)]
+    if ragged := frozenset(name for name in batch if isinstance(batch[name], Ragged)):
+        for row in rows:
+            row.ragged = ragged
+    return rows
+
+
+def _shape(cell: Any) -> Any:
+    return (cell.shape, cell.stride()) if _is_view(cell) else None
+
+
+def _is_view(cell: Any) -> bool:
+    return isinstance(cell, torch.Tensor) and cell.layout == torch.strided
+
+
+class _Rows(list[Any]):
+    """A list of rows, which stays one batch until a collate function looks past the first.
+
+    Making the rows costs several times more than fetching them, and the default collate function
+    needs only the first. Every method of a list makes the others before it runs.
+    """
+
+    _batch: Batch | None = None
+    #: How often the first row was handed out, and what it held when it was made.
+    _looks: int
+    _made: list[tuple[str, Any, Any]]
+
     @classmethod
-    def of(cls, batch: Batch, slot: int) -> _Row:
-        row = cls()
-        for name, values in batch.items():
-            is_null = name in batch.nulls and batch.nulls[name][slot]
-            row[name] = None if is_null else values[slot]
-            if isinstance(values, Ragged):
-                row.ragged |= {name}
-        return row
-
-
-class _Rows(UserList[_Row]):
-    """A list of rows, which stays one batch until a collate function looks past the first."""
-
-    batch: Batch
-    first: _Row
-
-    @classmethod
-    def of(cls, batch: Batch) -> _Rows:
-        if len(batch.indices) == 0:
+    def of(cls, batch: Batch, count: int) -> _Rows:
+        if not count:
             return cls()
-        rows = cls.__new__(cls)
-        rows.batch, rows.first = batch, _Row.of(batch, 0)
+        (first,) = _rows(batch, range(1))
+        rows = cls([first] + [None] * (count - 1))
+        rows._batch, rows._looks = batch, 0
+        rows._made = [(name, cell, _shape(cell)) for name, cell in first.items()]
         return rows
 
-    @cached_property
-    def data(self) -> list[_Row]:  # type: ignore[override]
-        rest = range(1, len(self.batch.indices))
-        return [self.first, *(_Row.of(self.batch, slot) for slot in rest)]
+    def fill(self) -> None:
+        if self._batch is not None:
+            list.__setitem__(self, slice(1, None), _rows(self._batch, range(1, len(self))))
+            self._batch = None
 
-    @property
-    def is_batched(self) -> bool:
-        return "data" not in vars(self)
+    def unedited_batch(self) -> Batch | None:
+        """The batch, unless a row may now differ from it."""
+        # One look is torch's own, for the type of the rows.
+        if self._batch is None or self._looks <= 1:
+            return self._batch
+        first = list.__getitem__(self, 0)
+        is_same = len(first) == len(self._made) and all(
+            name in first
+            and first[name] is cell
+            and _shape(cell) == shape
+            # A sparse row is a copy, which may have been edited in place.
+            and (_is_view(cell) or not isinstance(cell, torch.Tensor))
+            for name, cell, shape in self._made
+        )
+        return self._batch if is_same else None
 
     def __getitem__(self, at: Any) -> Any:
-        return self.first if self.is_batched and at == 0 else self.data[at]
+        if self._batch is not None and type(at) is int and at == 0:
+            self._looks += 1
+        else:
+            self.fill()
+        return list.__getitem__(self, at)
+
+    def __radd__(self, other: Any) -> Any:
+        # A plain list's `+` reads this one's memory, and asks here first.
+        self.fill()
+        return NotImplemented
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return list, (list(self),)
+
+
+def _filling(name: str) -> Callable[..., Any]:
+    method = getattr(list, name)
+
+    @functools.wraps(method)
+    def call(*args: Any, **options: Any) -> Any:
+        for it in args:
+            if isinstance(it, _Rows):
+                it.fill()
+        return method(*args, **options)
+
+    return call
+
+
+_NEEDS_NO_ROWS = {"__class_getitem__", "__getattribute__", "__init__", "__len__", "__new__"}
+for _name, _method in vars(list).items():
+    if callable(_method) and _name not in _NEEDS_NO_ROWS and _name not in vars(_Rows):
+        setattr(_Rows, _name, _filling(_name))
 
 
 def _stack_sparse(rows: list[torch.Tensor]) -> torch.Tensor:
@@ -115,8 +184,8 @@ def _stack_sparse(rows: list[torch.Tensor]) -> torch.Tensor:
 
 
 def _collate(rows: Sequence[_Row], *, collate_fn_map: Any) -> Any:
-    if isinstance(rows, _Rows) and rows.is_batched:
-        return rows.batch
+    if isinstance(rows, _Rows) and (batch := rows.unedited_batch()) is not None:
+        return batch
     # Rows that were fetched one by one, as by `ConcatDataset`, or that a caller has handled.
     joined = {}
     for name, first in rows[0].items():
