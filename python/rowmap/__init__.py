@@ -6,7 +6,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from . import metrics, mxnet, transforms
+from . import _frameworks, metrics, mxnet, transforms
 from ._batch import Batch
 from ._checksum import Checksum
 from ._dataset import Column, Dataset, Loader, concat, mix, open, zip
@@ -77,6 +77,8 @@ __all__ = [
     "verify",
     "zip",
 ]
+
+_frameworks.register()
 
 if TYPE_CHECKING:
     from . import ray as ray

@@ -59,7 +59,13 @@ class Batch(dict[str, Any]):
 
     def copy(self: _Batch) -> _Batch:
         """A batch with the same values and attributes."""
-        return type(self)(self)
+        same = type(self).__new__(type(self))
+        dict.update(same, self)
+        same._take_attributes(self)
+        # A subclass may have more.
+        if hasattr(self, "__dict__"):
+            vars(same).update(vars(self))
+        return same
 
     __copy__ = copy
 
@@ -74,8 +80,11 @@ class Batch(dict[str, Any]):
         if all(
             _row_count(self[name]) == _row_count(source[name]) for name in source if name in self
         ):
-            for name, value in attributes(source).items():
-                setattr(self, name, dict(value) if name == "nulls" else value)
+            self._take_attributes(source)
+
+    def _take_attributes(self, source: Batch) -> None:
+        for name, value in attributes(source).items():
+            setattr(self, name, dict(value) if name == "nulls" else value)
 
     if not TYPE_CHECKING:
 

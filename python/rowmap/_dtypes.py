@@ -54,6 +54,16 @@ def as_array(values: Any) -> Array:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
+def as_ml_dtype(values: Array) -> Array:
+    """bf16 as the type that JAX and Keras use, over the same memory. Any other stays as it is."""
+    if values.dtype != bfloat16:
+        return values
+    import ml_dtypes
+
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return values.view(dtype)
+
+
 def widen_bf16(values: Array) -> Array:
     """bf16 as float32, whose upper half its bits are. Any other type stays as it is."""
     if values.dtype != bfloat16:

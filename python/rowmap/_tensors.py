@@ -13,6 +13,7 @@ from . import _native, _values
 from ._batch import Batch, attributes
 from ._cast import Cast
 from ._dtypes import Array, as_array, bfloat16
+from ._pytrees import register_with_torch
 
 
 def tensor(array: Array) -> torch.Tensor:
@@ -136,6 +137,9 @@ class TensorBatch(Batch):
                 self[name] = cast(self[name])
         if nulls := attributes(self).get("nulls"):
             self.nulls = {name: cast.move(mask) for name, mask in nulls.items()}
+
+
+register_with_torch([TensorBatch, Ragged])
 
 
 def _has_moved(old: Any, new: Any) -> bool:

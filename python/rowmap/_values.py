@@ -16,6 +16,11 @@ from ._dtypes import Array, as_array
 __all__ = ["Batch", "Ragged", "Sparse"]
 
 
+def _as_offsets(offsets: Any) -> Array:
+    """JAX narrows them to 32 bits."""
+    return as_array(offsets).astype(np.int64, copy=False)
+
+
 @dataclass(eq=False, slots=True)
 class Ragged:
     """Lists of any length: row `i` is `values[offsets[i]:offsets[i + 1]]`."""
@@ -36,11 +41,11 @@ class Ragged:
     @property
     def lengths(self) -> Array:
         """Each row's number of items."""
-        return np.diff(self.offsets)
+        return self.offsets[1:] - self.offsets[:-1]
 
     def padded(self, fill: float = 0, length: int | None = None) -> Array:
         """One array, with `fill` after each row's end. Rows longer than `length` are cut."""
-        return _native.padded(as_array(self.values), as_array(self.offsets), fill, length)
+        return _native.padded(as_array(self.values), _as_offsets(self.offsets), fill, length)
 
 
 @dataclass(eq=False, slots=True)
@@ -73,7 +78,7 @@ class Sparse:
     def toarray(self) -> Array:
         """The same as a dense array."""
         data, indices = as_array(self.data), as_array(self.indices)
-        dense = _native.dense(data, indices, self.indptr.astype(np.int64), self.shape[-1])
+        dense = _native.dense(data, indices, _as_offsets(self.indptr), self.shape[-1])
         return dense.reshape(self.shape)
 
 

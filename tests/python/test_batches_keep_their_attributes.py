@@ -189,3 +189,20 @@ def test_joined_or_picked_rows_say_that_they_have_none(dense):
         check_unknown(pickle.loads(pickle.dumps(batch)))
     check_unknown(utils.slice_tensors(dense, [3, 1]))
     assert joined["filler"].sum() == 6
+
+
+@pytest.mark.parametrize("module", ["_pytree", "_cxx_pytree"])
+def test_a_batch_is_a_pytree_in_torch(ds, batch, torch, module):
+    if module == "_cxx_pytree":
+        pytest.importorskip("optree")
+    pytree = pytest.importorskip(f"torch.utils.{module}")
+
+    def cast(tensor):
+        return tensor.bfloat16() if tensor.is_floating_point() else tensor
+
+    check_cast(pytree.tree_map_only(torch.Tensor, cast, batch), torch)
+    plain = list(ds.select("n", "odd", "list").loader(8, last="pad"))[-1]
+    check(pytree.tree_map(torch.from_numpy, plain))
+    loader = rowmap.torch.Loader(ds.select("n", "odd", "list"), 8, last="pad")
+    first, second = map(pytree.tree_structure, loader)
+    assert first == second == pytree.treespec_loads(pytree.treespec_dumps(first))

@@ -1,5 +1,6 @@
 """The code in the README and the manual runs, its links lead somewhere, and the examples learn."""
 
+import importlib.util
 import os
 import re
 import subprocess
@@ -17,9 +18,20 @@ def blocks(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
+def run_apart(page, frameworks):
+    """In a process of its own, since JAX's threads do not survive the forks of other tests."""
+    for name in frameworks:
+        if importlib.util.find_spec(name) is None:
+            pytest.skip(f"the page needs {name}")
+    environment = {**os.environ, "JAX_PLATFORMS": "cpu", "KERAS_HOME": os.getcwd()}
+    subprocess.run([sys.executable, "-c", "\n".join(blocks(page))], env=environment, check=True)
+
+
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_a_pages_code_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    if page.name == "frameworks.md":
+        return run_apart(page, ["accelerate", "jax", "keras", "torch", "transformers"])
     names = {"__name__": "__main__"}
     for block in blocks(page):
         if "torch" in block:
