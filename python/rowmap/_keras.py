@@ -73,6 +73,11 @@ class Adapter(GeneratorDataAdapter):  # type: ignore[misc]
         self._steps = steps if self._trains else None
         self._first_epoch: int | None = loader.epoch
         self._skip = 0
+        try:
+            # This also makes a torch loader find its ranks.
+            self._length: int | None = len(loader)
+        except (OptionError, TypeError):  # Its `batch_sampler` has no length.
+            self._length = None
         _refuse_shared_filler(loader, self._trains)
         # Every refusal comes now: on JAX, an error within `predict` leaves a model with no weights.
         empty = loader._native.take(loader.dataset._native, np.empty(0, np.int64), 0)
@@ -91,7 +96,7 @@ class Adapter(GeneratorDataAdapter):  # type: ignore[misc]
 
     @property
     def num_batches(self) -> int | None:
-        return None if self._steps else len(self._loader)
+        return None if self._steps else self._length
 
     @property
     def _first_batches(self) -> list[Any]:
@@ -104,8 +109,8 @@ class Adapter(GeneratorDataAdapter):  # type: ignore[misc]
         # Keras also begins an epoch to peek at a batch, and then has no `epoch` yet.
         if (epoch := _caller()[1].get("epoch")) is None:
             return
-        if epoch and self._steps:
-            epoch, self._skip = divmod(epoch * self._steps, max(1, len(self._loader)))
+        if epoch and self._steps and self._length:
+            epoch, self._skip = divmod(epoch * self._steps, self._length)
         elif not epoch:
             # A second fit goes on to new orders. A peek at the only batch has ended an epoch.
             epoch = self._first_epoch
@@ -115,11 +120,12 @@ class Adapter(GeneratorDataAdapter):  # type: ignore[misc]
     def generator(self) -> Iterator[tuple[Any, ...]]:
         while True:
             skip, self._skip = self._skip, 0
+            batch = None
             for batch in itertools.islice(self._epoch(), skip, None):
                 # Filler is cut off: a weight of 0 would not keep it out of unweighted metrics.
                 if rows := len(batch.indices) - batch.pad:
                     yield self._arguments(batch, rows)
-            if not self._steps or not len(self._loader):
+            if not self._steps or batch is None:
                 return
 
     def _epoch(self) -> Iterator[Batch]:
@@ -149,7 +155,7 @@ def _refuse_shared_filler(loader: Loader, trains: bool) -> None:
     if keras.distribution.distribution() is None and not (trains and ranks > 1):
         return
     last = options.get("last") or "keep"
-    whole = {"keep": ranks, "pad": ranks * loader.batch_size}.get(last, 1)
+    whole = {"keep": ranks, "pad": ranks * (loader.batch_size or 1)}.get(last, 1)
     if len(loader.dataset) % whole or options.get("on_error") == "pad":
         raise UsageError(
             "Keras would count this loader's filler, and cutting it off would leave the ranks or "
