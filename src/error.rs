@@ -8,6 +8,9 @@ use std::path::{Path, PathBuf};
 /// A result whose error is a rowmap [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Whatever a [`BatchSampler`](crate::BatchSampler) fails with.
+pub type SamplerError = Box<dyn std::error::Error + Send + Sync>;
+
 /// Everything that can go wrong. A message names the place, the problem and the way out.
 ///
 /// Text that came from a file is shown with its control characters escaped.
@@ -91,6 +94,9 @@ pub enum Error {
         /// What is wrong with it.
         problem: String,
     },
+    /// A loader's [`BatchSampler`](crate::BatchSampler) failed.
+    #[error("the batch sampler failed: {}", printable(.0))]
+    Sampler(#[source] SamplerError),
     /// The job was cancelled through its [`Progress`](crate::Progress).
     #[error("interrupted")]
     Interrupted,

@@ -63,7 +63,7 @@ pub mod compat;
 #[cfg(feature = "ingest")]
 mod tests;
 
-pub use error::{Damage, Error, Location, Result};
+pub use error::{Damage, Error, Location, Result, SamplerError};
 #[doc(hidden)]
 pub use error::{is_unprintable, printable};
 pub use format::StoreKind;
@@ -73,8 +73,8 @@ pub use ingest::{
     repair,
 };
 pub use load::{
-    Batch, Batches, Dataset, Loader, LoaderOptions, LoaderState, OnBadRow, Shuffle, Snapshot,
-    concat, mix, open, zip,
+    Batch, BatchSampler, Batches, Dataset, Loader, LoaderOptions, LoaderState, OnBadRow, RowLists,
+    Shuffle, Snapshot, concat, mix, open, zip,
 };
 pub use ops::{
     Bench, BenchOptions, Checksum, ChecksumOptions, ClassCount, EvalInput, EvalOptions,

@@ -16,15 +16,27 @@ import numpy as np
 from . import _native
 from ._batch import Batch
 from ._checksum import Checksum, dataset_checksum
+from ._compare import (
+    COMPARISONS,
+    Comparison,
+    Operand,
+    column_operand,
+    compare,
+    is_operand,
+    value_operand,
+)
 from ._dtypes import NUMPY, Array, as_array, as_row_numbers
 from ._errors import OptionError, OutOfRangeError, UsageError, warn
 from ._options import LoaderOptions, OpenOptions, Path, Shuffle, native_options
 from ._report import Report
+from ._sampler import Sampler
 from ._stats import Stats, StatsOptions, column_stats
 from ._verify import verify_cache
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+    from .transforms import Transform
 
 _ITERATION_BYTES = 1 << 20
 
@@ -76,7 +88,7 @@ class Dataset:
     @overload
     def __getitem__(self, key: int) -> dict[str, Any]: ...
     @overload
-    def __getitem__(self, key: slice | Sequence[int] | Array) -> Batch: ...
+    def __getitem__(self, key: slice | Sequence[int] | Array | Column) -> Batch: ...
     def __getitem__(self, key: Any) -> Any:
         """A lazy column by name; one row, with `None` for a null; a read-only slice; or `take`."""
         if isinstance(key, str):
@@ -86,8 +98,13 @@ class Dataset:
             if rows.step == 1:
                 return self._native.slice(rows.start, max(rows.start, rows.stop))
             return self._native.take(np.arange(rows.start, rows.stop, rows.step), False)
-        if np.ndim(key) > 0:
+        if isinstance(key, Column) or np.ndim(key) > 0:
             return self.take(key)
+        if type(key) is not int and as_array(key).dtype == bool:
+            raise OptionError(
+                f"{key} is one bool, which names no row; give a row number, or a mask of "
+                f'{len(self)} bools such as ds["label"] == 1'
+            )
         try:
             row = self._native.row_number(operator.index(key))
         except OverflowError:
@@ -99,9 +116,23 @@ class Dataset:
             batch = self._native.slice(start, end)
             yield from (_row(batch, slot) for slot in range(end - start))
 
-    def take(self, indices: Sequence[int] | Array) -> Batch:
-        """Copies these rows, in this order. Negative numbers count from the end."""
-        return self._native.take(as_row_numbers(indices, len(self)), True)
+    def take(
+        self,
+        indices: Sequence[int] | Array | Column,
+        *,
+        transforms: Mapping[str, Transform | Sequence[Transform]] | None = None,
+        seed: int = 0,
+    ) -> Batch:
+        """Copies these rows, in this order. Negative numbers count from the end.
+
+        `transforms` are a loader's. Random ones draw as if these rows were the first batch of a
+        loader with this `seed`, so the same call gives the same result.
+        """
+        rows = as_row_numbers(indices, len(self))
+        if transforms is None:
+            return self._native.take(rows, True)
+        loader = Loader(self, transforms=transforms, seed=seed, threads=1)
+        return loader._native.take(self._native, rows, 0)
 
     def head(self, n: int = 10) -> Batch:
         """The first `n` rows."""
@@ -135,6 +166,9 @@ class Dataset:
             rank, world_size: This process's share of each epoch.
             epochs: How many epochs one pass streams; `None` streams without end.
             weights, balance: Draw with replacement, by one weight a row or evenly by class.
+            batch_sampler: Any iterable of lists of row numbers, in place of all the options above
+                but `seed` and `epochs`. It is iterated each epoch, and its lists are this rank's
+                batches. Its `set_epoch`, or its `sampler`'s, is given each epoch.
             transforms: A list of transforms for each column that needs one.
             on_error: `"pad"` turns a row that a transform cannot take into counted filler.
             threads, prefetch: Threads that make batches, and how many they make ahead.
@@ -233,6 +267,9 @@ class Dataset:
 class Column:
     """One column of a dataset. Nothing is read until it is indexed or given to `np.asarray`.
 
+    It compares as an array does, with false for a null. A column of class ids also compares with
+    their names.
+
     Attributes:
         name: Its name.
         kind: `"tensor"`, `"ragged"`, `"sparse"`, `"text"` or `"bytes"`.
@@ -277,18 +314,62 @@ class Column:
     def __iter__(self) -> Iterator[Any]:
         return (row[self.name] for row in self._view)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def _read(self) -> tuple[Array, Array | None]:
+        """All rows as one array, which may be read-only, and which of them are null."""
         rows = self._view[:]
         values = rows[self.name]
-        if self.kind == "tensor" and self.nullable and rows.nulls[self.name].any():
-            warn([f"the nulls of {self.name!r} become 0 in an array; ds[:].nulls has their mask"])
         if self.kind == "sparse":
             values = values.toarray()
         elif self.kind != "tensor":
             values = np.fromiter(values, dtype=object, count=len(self))
+        return values, rows.nulls.get(self.name)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        values, nulls = self._read()
+        if self.kind == "tensor" and nulls is not None and nulls.any():
+            warn([f"the nulls of {self.name!r} become 0 in an array; ds[:].nulls has their mask"])
         # Torch would wrap a read-only map as a writable tensor, and a write would segfault.
         skip_copy = copy is False or (not copy and values.flags.writeable)
         return np.asarray(values, dtype) if skip_copy else np.array(values, dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        """NumPy comes here for `array == column`, which would otherwise take a null for 0."""
+        if any(isinstance(it, Column) for it in options.get("out", ())):
+            return NotImplemented
+        if isinstance(options.get("where"), Column):
+            options["where"] = np.asarray(options["where"])
+        if ufunc in COMPARISONS and method == "__call__":
+            mask = _mask(COMPARISONS[ufunc], *inputs)
+            return np.logical_and(mask, True, **options) if options else mask
+        arrays = [np.asarray(it) if isinstance(it, Column) else it for it in inputs]
+        return getattr(ufunc, method)(*arrays, **options)
+
+    def __eq__(self, other: object) -> Array:  # type: ignore[override]
+        return _mask(operator.eq, self, other)
+
+    def __ne__(self, other: object) -> Array:  # type: ignore[override]
+        return _mask(operator.ne, self, other)
+
+    def __lt__(self, other: object) -> Array:
+        return _mask(operator.lt, self, other)
+
+    def __le__(self, other: object) -> Array:
+        return _mask(operator.le, self, other)
+
+    def __gt__(self, other: object) -> Array:
+        return _mask(operator.gt, self, other)
+
+    def __ge__(self, other: object) -> Array:
+        return _mask(operator.ge, self, other)
+
+    # By identity, so a dict never has to compare two columns.
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> bool:
+        raise UsageError(
+            f"the column {self.name!r} is neither true nor false; compare it, and join masks with "
+            "& and |, or test len(column) or `column is not None`"
+        )
 
     def __repr__(self) -> str:
         element = "" if self.kind in ("text", "bytes") else f" of {self.dtype}"
@@ -310,16 +391,24 @@ class Loader:
         self._options = {"batch_size": batch_size, **options}
         keywords = native_options(self._options)
         weights = keywords.pop("weights", None)
+        source = keywords.pop("batch_sampler", None)
+        self._sampler = None if source is None else Sampler(source, len(dataset))
         if weights is not None:
             weights = as_array(weights).astype(np.float64, copy=False)
             if weights.ndim != 1:
                 raise OptionError(f"weights: give one number a row, not the shape {weights.shape}")
-        self._native = _native.Loader(dataset._native, keywords, weights)
+        self._native = _native.Loader(dataset._native, keywords, weights, self._sampler)
         warn(self._native.warnings())
 
     def __len__(self) -> int:
-        """The number of batches in a full epoch."""
-        return len(self._native)
+        """The number of batches in a full epoch on this rank."""
+        count = len(self._native) if self._sampler is None else self._sampler.count()
+        if count is None:
+            raise OptionError("this loader has no len(), since its batch_sampler has none")
+        return count
+
+    def __bool__(self) -> bool:
+        return len(self) > 0 if self._sampler is None else self._sampler.count() != 0
 
     def __iter__(self) -> Iterator[Batch]:
         """A pass, which takes its epoch and position at its first `next`."""
@@ -342,9 +431,9 @@ class Loader:
         return self._native.rows_at(step, epoch)
 
     @property
-    def batch_size(self) -> int:
-        """The rows in a full batch."""
-        return self._native.batch_size()
+    def batch_size(self) -> int | None:
+        """The rows in a full batch, or `None` with a `batch_sampler`."""
+        return self._native.batch_size() or None
 
     @property
     def epoch(self) -> int:
@@ -354,16 +443,25 @@ class Loader:
     def set_epoch(self, epoch: int) -> None:
         """Picks the next pass's epoch. A position that was restored in that same epoch is kept."""
         self._native.set_epoch(epoch)
+        if self._sampler is not None:
+            self._sampler.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last delivered batch: small, JSON-safe, and alike on all ranks."""
         return self._native.state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Resumes at a saved place, with any batch size and number of ranks."""
+        """Resumes at a saved place, with any batch size and number of ranks.
+
+        With a `batch_sampler`, the next pass skips as many lists as had been delivered.
+        """
         self._native.load_state(dict(state))
+        if self._sampler is not None:
+            self._sampler.resume(state["epoch"], state["position"])
 
     def __getstate__(self) -> tuple[Dataset, dict[str, Any], dict[str, Any]]:
+        if self._sampler is not None:
+            self._sampler.check_picklable()
         return self.dataset, self._options, self.state_dict()
 
     def __setstate__(self, saved: tuple[Dataset, dict[str, Any], dict[str, Any]]) -> None:
@@ -372,7 +470,26 @@ class Loader:
         self.load_state_dict(state)
 
     def __repr__(self) -> str:
+        if self._sampler is not None:
+            return f"Loader(the batches of a batch_sampler, epoch {self.epoch})"
         return f"Loader({len(self)} batches of {self.batch_size}, epoch {self.epoch})"
+
+
+def _mask(comparison: Comparison, left: Any, right: Any) -> Array:
+    if not (is_operand(left) and is_operand(right)):
+        return NotImplemented  # type: ignore[no-any-return]
+    return compare(comparison, _operand(left), _operand(right))
+
+
+def _operand(side: Any) -> Operand:
+    if not isinstance(side, Column):
+        return value_operand(side)
+    if side.kind == "ragged":
+        raise UsageError(
+            f"the rows of {side.name!r} are lists, which do not compare; try column[:].lengths, "
+            "or column[:].padded()"
+        )
+    return column_operand(side.name, side.kind, *side._read(), side.classes)
 
 
 def _row(batch: Batch, slot: int) -> dict[str, Any]:
@@ -399,6 +516,8 @@ def open(cache: Path, **options: Unpack[OpenOptions]) -> Dataset:
     """Opens a cache. This reads its index and no shard.
 
     Args:
+        expect: Raise `MismatchError` unless this is the dataset's checksum. That reads every row
+            the first time; the result is recorded in the cache, if it can be written.
         verify: Check each block the first time that it is read. On by default.
         access: `"pread"` copies from the shards instead of mapping them.
         cache_size: The most bytes of rows to keep in the process's own memory: a Parquet store's

@@ -111,7 +111,11 @@ class _Batches(Iterator[Batch]):
 
 class Loader:
     def __init__(
-        self, dataset: Dataset, keywords: dict[str, Any], weights: Array | None
+        self,
+        dataset: Dataset,
+        keywords: dict[str, Any],
+        weights: Array | None,
+        sampler: object = None,
     ) -> None: ...
     def __len__(self) -> int: ...
     def __iter__(self) -> _Batches: ...

@@ -22,6 +22,7 @@ class OpenOptions(TypedDict, total=False):
     verify: bool
     access: Literal["mmap", "pread"]
     cache_size: int | str
+    expect: str | None
 
 
 class IngestOptions(TypedDict, total=False):
@@ -69,6 +70,7 @@ class LoaderOptions(TypedDict, total=False):
     window: int | None
     weights: Any
     balance: str | None
+    batch_sampler: Iterable[Any] | None
     transforms: Mapping[str, Transform | Sequence[Transform]] | None
     on_error: Literal["fail", "pad"]
     threads: int | None

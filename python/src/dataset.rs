@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use rowmap::{BenchOptions, OpenOptions, Snapshot};
+use rowmap::{BenchOptions, ChecksumOptions, OpenOptions, Snapshot};
 
 use crate::batch::batch;
 use crate::call::{Report, options, report, run_with_progress, to_python};
@@ -35,7 +35,11 @@ impl Dataset {
     #[staticmethod]
     fn open(py: Python<'_>, cache: PathBuf, keywords: &Bound<'_, PyDict>) -> Result<Self> {
         let options: OpenOptions = options(keywords)?;
-        Ok(Self(py.detach(|| options.open(cache))?))
+        if options.expect.is_none() {
+            return Ok(Self(py.detach(|| options.open(cache))?));
+        }
+        let hashing = ChecksumOptions::default();
+        Ok(Self(run_with_progress(py, &hashing.progress, || options.open_with(cache, &hashing))?))
     }
 
     #[staticmethod]

@@ -18,7 +18,14 @@ pub(crate) type Result<T> = std::result::Result<T, Failure>;
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self::Rowmap(error)
+        match error {
+            // What a sampler in Python raised reaches the caller as it was.
+            Error::Sampler(cause) => match cause.downcast() {
+                Ok(raised) => Self::Python(*raised),
+                Err(cause) => Self::Rowmap(Error::Sampler(cause)),
+            },
+            error => Self::Rowmap(error),
+        }
     }
 }
 

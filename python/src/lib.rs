@@ -13,6 +13,7 @@ mod integrity;
 mod loader;
 mod metrics;
 mod program;
+mod sampler;
 mod sheet;
 mod stats;
 

@@ -9,6 +9,7 @@ use crate::batch::batch;
 use crate::call::{options, to_python};
 use crate::dataset::Dataset;
 use crate::error::Result;
+use crate::sampler::Sampler;
 
 #[pyclass(frozen, module = "rowmap._native")]
 struct Loader(rowmap::Loader);
@@ -16,13 +17,19 @@ struct Loader(rowmap::Loader);
 #[pymethods]
 impl Loader {
     #[new]
+    #[pyo3(signature = (dataset, keywords, weights, sampler = None))]
     fn new(
-        dataset: &Dataset,
+        dataset: &Bound<'_, Dataset>,
         keywords: &Bound<'_, PyDict>,
         weights: Option<PyReadonlyArray1<'_, f64>>,
+        sampler: Option<Py<PyAny>>,
     ) -> Result<Self> {
         let mut options: LoaderOptions = options(keywords)?;
         options.weights = weights.map(|weights| weights.as_array().to_vec());
+        if let Some(sampler) = sampler {
+            options = options.batch_sampler(Sampler { sampler, dataset: dataset.clone().unbind() });
+        }
+        let dataset = dataset.get();
         Ok(Self(keywords.py().detach(|| dataset.0.loader(&options))?))
     }
 

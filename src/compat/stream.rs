@@ -56,7 +56,7 @@ impl<I: Iterator> Stream<I> {
 
 impl From<&Loader> for Stream<Batches> {
     fn from(loader: &Loader) -> Self {
-        Self::new(loader).with_batch_size(loader.batch_size())
+        Self { batches: loader.iter(), batch_size: Some(loader.batch_size()).filter(|&it| it > 0) }
     }
 }
 

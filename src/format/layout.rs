@@ -7,7 +7,7 @@ use super::index::StoreKind;
 
 /// The subfolder of shards.
 pub(crate) const SHARDS: &str = "shards";
-/// The subfolder of sidecars, provenance, receipts and temporary files.
+/// The subfolder of sidecars, provenance, checksums, receipts and temporary files.
 pub(crate) const META: &str = "meta";
 /// How the name of an unfinished file or folder begins.
 #[cfg(feature = "ingest")]
@@ -22,6 +22,8 @@ pub(crate) enum CacheFile {
     Sidecar(Digest),
     /// Named by the digest of its version's index.
     Provenance(Digest),
+    /// The record of a version's checksum, named in the same way.
+    Checksum(Digest),
     /// Named by the key of its part of an ingest.
     #[cfg(feature = "ingest")]
     Receipt(Digest),
@@ -36,6 +38,7 @@ impl CacheFile {
             Self::Shard(digest, store) => root.join(SHARDS).join(format!("{digest}.{store}")),
             Self::Sidecar(digest) => root.join(META).join(format!("{digest}.sidecar")),
             Self::Provenance(digest) => root.join(META).join(format!("{digest}.provenance")),
+            Self::Checksum(digest) => root.join(META).join(format!("{digest}.checksum")),
             #[cfg(feature = "ingest")]
             Self::Receipt(digest) => root.join(META).join(format!("{digest}.receipt")),
         }
@@ -46,7 +49,8 @@ impl CacheFile {
     pub(crate) fn parse(root: &Path, path: &Path) -> Option<Self> {
         let digest = Digest::try_from(path.file_stem()?.to_str()?.to_owned()).ok()?;
         let store = path.extension()?.to_str()?.parse().ok();
-        let meta = [Self::Sidecar(digest), Self::Provenance(digest), Self::Receipt(digest)];
+        let meta = [Self::Sidecar, Self::Provenance, Self::Checksum, Self::Receipt]
+            .map(|file| file(digest));
         let shard = store.map(|store| Self::Shard(digest, store));
         shard.into_iter().chain(meta).find(|file| file.path(root) == path)
     }

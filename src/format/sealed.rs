@@ -17,6 +17,7 @@ const DIGEST_LINE: usize = 2 * blake3::OUT_LEN + 1;
 pub(crate) enum Sealed {
     Index,
     Provenance,
+    Checksum,
     #[cfg(feature = "ingest")]
     Receipt,
 }
@@ -26,6 +27,7 @@ impl Sealed {
         match self {
             Self::Index => "index",
             Self::Provenance => "provenance",
+            Self::Checksum => "checksum",
             #[cfg(feature = "ingest")]
             Self::Receipt => "receipt",
         }

@@ -16,6 +16,8 @@ struct Queue<T> {
     begun: VecDeque<Option<std::thread::Result<T>>>,
     /// The first job that is not wanted.
     end: u64,
+    /// The first job that may not begin yet.
+    held: u64,
 }
 
 /// Lets threads wait for a change to the queue.
@@ -45,7 +47,7 @@ impl<T> Shared<T> {
     /// Makes the next job if there is room for one, and says whether it did.
     fn work<'a>(&'a self, mut queue: Guard<'a, T>) -> (Guard<'a, T>, bool) {
         let job = queue.front + queue.begun.len() as u64;
-        if job >= queue.end || queue.begun.len() >= self.depth {
+        if job >= queue.end.min(queue.held) || queue.begun.len() >= self.depth {
             return (queue, false);
         }
         queue.begun.push_back(None);
@@ -106,7 +108,33 @@ impl<T: Send + 'static> Ahead<T> {
         depth: usize,
         make: impl Fn(u64) -> T + Send + Sync + 'static,
     ) -> Self {
-        let queue = Mutex::new(Queue { front: jobs.start, begun: VecDeque::new(), end: jobs.end });
+        Self::start_with(jobs, u64::MAX, workers, depth, make)
+    }
+
+    /// The same for jobs from 0 on, each of which waits for a call of [`Self::release_one`].
+    pub(super) fn start_held(
+        workers: usize,
+        depth: usize,
+        make: impl Fn(u64) -> T + Send + Sync + 'static,
+    ) -> Self {
+        Self::start_with(0..u64::MAX, 0, workers, depth, make)
+    }
+
+    pub(super) fn release_one(&mut self) {
+        let mut queue = self.shared.lock();
+        queue.held += 1;
+        self.shared.room.raise();
+    }
+
+    fn start_with(
+        jobs: std::ops::Range<u64>,
+        held: u64,
+        workers: usize,
+        depth: usize,
+        make: impl Fn(u64) -> T + Send + Sync + 'static,
+    ) -> Self {
+        let queue =
+            Mutex::new(Queue { front: jobs.start, begun: VecDeque::new(), end: jobs.end, held });
         let (done, room) = Default::default();
         let shared = Arc::new(Shared {
             queue,

@@ -20,14 +20,7 @@ use crate::version::Version;
 
 /// Opens a cache with the default options. This reads the index and no shard.
 pub fn open(cache: impl AsRef<Path>) -> Result<Dataset> {
-    OpenOptions::default().open(cache)
-}
-
-impl OpenOptions {
-    /// Opens a cache with these options. This reads the index and no shard.
-    pub fn open(&self, cache: impl AsRef<Path>) -> Result<Dataset> {
-        Version::current(&Folder::new(cache.as_ref())?, self).map(Dataset::from_version)
-    }
+    Dataset::current(cache.as_ref(), &OpenOptions::default())
 }
 
 /// One version of a cache, which another process can open even after the cache has moved on.
@@ -117,6 +110,11 @@ pub struct Dataset {
 }
 
 impl Dataset {
+    /// The version that a cache has now, whatever its checksum.
+    pub(crate) fn current(cache: &Path, options: &OpenOptions) -> Result<Self> {
+        Version::current(&Folder::new(cache)?, options).map(Self::from_version)
+    }
+
     pub(crate) fn from_version(version: Version) -> Self {
         let (index, table) = (&version.index, version.table.clone());
         let view = Self::over(table, index.rows, index.columns[..].into(), version.digest);

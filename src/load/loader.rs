@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::cursor::{Cursor, Place};
 use super::pass::Pass;
 use super::plan::BatchPlan;
+use super::sampled_pass::{SampledPass, Sampling};
 use super::{Batch, Dataset, LoaderOptions, LoaderState};
 use crate::error::Result;
 use crate::schema::Column;
@@ -16,30 +17,41 @@ use crate::schema::Column;
 pub struct Loader {
     plan: Arc<BatchPlan>,
     cursor: Arc<Cursor>,
+    sampling: Option<Arc<Sampling>>,
 }
 
 impl Dataset {
     /// A loader over these rows. Its transforms are checked and compiled here.
     pub fn loader(&self, options: &LoaderOptions) -> Result<Loader> {
-        Ok(Loader { plan: Arc::new(BatchPlan::new(self, options)?), cursor: Arc::default() })
+        let plan = Arc::new(BatchPlan::new(self, options)?);
+        let sampler = options.batch_sampler.as_ref().map(|sampler| Arc::clone(&sampler.0));
+        Ok(Loader {
+            plan,
+            cursor: Arc::default(),
+            sampling: sampler.map(Sampling::new).map(Arc::new),
+        })
     }
 }
 
 impl Loader {
     /// The number of batches in a full epoch. It is the same on every rank, except with
-    /// [`Last::Exact`](crate::Last::Exact).
+    /// [`Last::Exact`](crate::Last::Exact) or a batch sampler. If that has no count, this is 0.
     pub fn len(&self) -> u64 {
-        self.plan.steps.count(0)
+        self.known_len().unwrap_or(0)
     }
 
-    /// Whether an epoch has no batches.
+    fn known_len(&self) -> Option<u64> {
+        self.sampling.as_ref().map_or(Some(self.plan.steps.count(0)), |it| it.sampler.count())
+    }
+
+    /// Whether an epoch is known to have no batches.
     pub fn is_empty(&self) -> bool {
-        self.len() == 0
+        self.known_len() == Some(0)
     }
 
-    /// The rows in a full batch.
+    /// The rows in a full batch, or 0 if a batch sampler decides that.
     pub fn batch_size(&self) -> usize {
-        self.plan.steps.batch_size as usize
+        if self.plan.is_sampled { 0 } else { self.plan.steps.batch_size as usize }
     }
 
     /// The columns of a batch, after the transforms.
@@ -77,7 +89,7 @@ impl Loader {
         Ok(())
     }
 
-    /// These rows through the loader's transforms, for a caller that has its own sampler. Random
+    /// These rows through the loader's transforms, for a caller that needs no order. Random
     /// transforms draw as if the rows stood first in `epoch`. The loader does not move.
     pub fn take(&self, rows: &[u64], epoch: u64) -> Result<Batch> {
         self.plan.take(rows, epoch)
@@ -88,6 +100,7 @@ impl Loader {
     ///
     /// Steps count from the epoch's start at this loader's batch size and ranks, wherever it was
     /// resumed. A row that [`OnBadRow::Pad`](crate::OnBadRow::Pad) would replace is still listed.
+    /// With a batch sampler this is an error.
     pub fn rows_at(&self, step: u64, epoch: u64) -> Result<Vec<u64>> {
         self.plan.rows_at(step, epoch)
     }
@@ -97,7 +110,23 @@ impl Loader {
     /// It takes its epoch and position when its first batch is asked for. Until then the loader
     /// does not move.
     pub fn iter(&self) -> Batches {
-        Batches { plan: self.plan.clone(), cursor: self.cursor.clone(), pass: None }
+        let Self { plan, cursor, sampling } = self;
+        let loader =
+            Self { plan: plan.clone(), cursor: cursor.clone(), sampling: sampling.clone() };
+        Batches { loader, pass: None }
+    }
+
+    /// Moves to where a pass begins, and returns that pass.
+    fn begin(&self) -> AnyPass {
+        let picked = self.sampling.as_ref().and_then(|it| it.sampler.picked_epoch());
+        self.pass(self.cursor.set_epoch(picked.unwrap_or(self.epoch())))
+    }
+
+    fn pass(&self, start: Place) -> AnyPass {
+        match &self.sampling {
+            None => AnyPass::Ordered(Pass::new(&self.plan, start)),
+            Some(sampling) => AnyPass::Sampled(SampledPass::new(&self.plan, sampling, start)),
+        }
     }
 }
 
@@ -112,24 +141,42 @@ impl IntoIterator for &Loader {
 
 /// One pass of a [`Loader`]. It ends after an error. In a forked child it carries on by itself.
 pub struct Batches {
-    plan: Arc<BatchPlan>,
-    cursor: Arc<Cursor>,
+    /// It shares its cursor with the loader that made this pass.
+    loader: Loader,
     /// `None` until a batch is asked for.
-    pass: Option<Pass>,
+    pass: Option<AnyPass>,
+}
+
+enum AnyPass {
+    Ordered(Pass),
+    Sampled(SampledPass),
+}
+
+impl AnyPass {
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        match self {
+            Self::Ordered(pass) => pass.size_hint(),
+            Self::Sampled(pass) => pass.size_hint(),
+        }
+    }
 }
 
 impl Batches {
     /// The next batch, which the loader's state does not count until [`Self::deliver`] is called.
     /// This is for a caller that works ahead, such as by copying batches to a device.
     pub fn fetch(&mut self) -> Option<Result<Batch>> {
-        let Self { plan, cursor, pass } = self;
-        pass.get_or_insert_with(|| Pass::new(plan, cursor.set_epoch(cursor.epoch()))).fetch(cursor)
+        match self.pass.get_or_insert_with(|| self.loader.begin()) {
+            AnyPass::Ordered(pass) => pass.fetch(&self.loader.cursor),
+            AnyPass::Sampled(pass) => pass.fetch(&self.loader.cursor),
+        }
     }
 
     /// Moves the loader past every batch that has been fetched.
     pub fn deliver(&mut self) {
-        if let Some(pass) = &mut self.pass {
-            pass.deliver(&self.cursor);
+        match &mut self.pass {
+            Some(AnyPass::Ordered(pass)) => pass.deliver(&self.loader.cursor),
+            Some(AnyPass::Sampled(pass)) => pass.deliver(&self.loader.cursor),
+            None => {}
         }
     }
 }
@@ -146,7 +193,7 @@ impl Iterator for Batches {
     fn size_hint(&self) -> (usize, Option<usize>) {
         match &self.pass {
             Some(pass) => pass.size_hint(),
-            None => Pass::new(&self.plan, self.cursor.start()).size_hint(),
+            None => self.loader.pass(self.loader.cursor.start()).size_hint(),
         }
     }
 }

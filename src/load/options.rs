@@ -1,10 +1,14 @@
 //! What a loader can be asked for.
 
 use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 
 use derive_setters::Setters;
 use serde::{Deserialize, Serialize};
 
+use super::sampler::{AnySampler, BatchSampler};
+use crate::error::{Error, Result};
 use crate::order::Last;
 use crate::transform::Transform;
 
@@ -83,6 +87,9 @@ pub struct LoaderOptions {
     pub threads: Option<usize>,
     /// The most batches that are made ahead. The default is two more than the threads.
     pub prefetch: Option<usize>,
+    #[serde(skip)]
+    #[setters(skip)]
+    pub(crate) batch_sampler: Option<AnySampler>,
 }
 
 impl Default for LoaderOptions {
@@ -103,6 +110,7 @@ impl Default for LoaderOptions {
             on_error: OnBadRow::Fail,
             threads: None,
             prefetch: None,
+            batch_sampler: None,
         }
     }
 }
@@ -111,6 +119,37 @@ impl LoaderOptions {
     /// The defaults, with this batch size.
     pub fn new(batch_size: usize) -> Self {
         Self { batch_size, ..Self::default() }
+    }
+
+    /// Takes each batch's rows from a sampler. No option that chooses rows may then be set: the
+    /// batch size, order, weights, ranks or `last`. Serialising the options leaves it out.
+    #[must_use]
+    pub fn batch_sampler(self, sampler: impl BatchSampler + 'static) -> Self {
+        Self { batch_sampler: Some(AnySampler(AssertUnwindSafe(Arc::new(sampler)))), ..self }
+    }
+
+    /// Fails if there is a sampler, and an option that it would overrule.
+    pub(super) fn check_sampler(&self) -> Result<()> {
+        let plain = Self::default();
+        let options = [
+            ("batch_size", self.batch_size != plain.batch_size),
+            ("shuffle", self.shuffle != plain.shuffle),
+            ("last", self.last != plain.last),
+            ("rank", self.rank != plain.rank),
+            ("world_size", self.world_size != plain.world_size),
+            ("block_rows", self.block_rows.is_some()),
+            ("window", self.window.is_some()),
+            ("weights", self.weights.is_some()),
+            ("balance", self.balance.is_some()),
+        ];
+        let set = Vec::from_iter(options.iter().filter(|option| option.1).map(|option| option.0));
+        if self.batch_sampler.is_none() || set.is_empty() {
+            return Ok(());
+        }
+        Err(Error::usage(format!(
+            "a batch_sampler's lists are this rank's batches as they stand, so leave out {}",
+            set.join(", ")
+        )))
     }
 
     /// Sets one column's transforms.

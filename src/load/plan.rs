@@ -28,6 +28,8 @@ pub(super) struct BatchPlan {
     pub(super) dataset: Dataset,
     pub(super) steps: Steps,
     pub(super) mode: Mode,
+    /// Whether a batch sampler takes the place of `steps` and `mode`.
+    pub(super) is_sampled: bool,
     pub(super) seed: u64,
     pub(super) epochs: Option<u64>,
     pub(super) threads: usize,
@@ -84,6 +86,7 @@ impl BatchPlan {
     pub(super) fn new(dataset: &Dataset, options: &LoaderOptions) -> Result<Self> {
         let &LoaderOptions { batch_size, seed, last, rank, world_size, epochs, on_error, .. } =
             options;
+        options.check_sampler()?;
         require((1..=MAX_BATCH_SIZE).contains(&batch_size), "batch_size must be 1 to 2^28")?;
         require(
             rank < world_size && world_size <= 1 << 24,
@@ -116,6 +119,7 @@ impl BatchPlan {
             // Those made ahead and a few that the trainer holds, at two buffers a column.
             pool: Pool::new((prefetch + 4) * 2 * pipelines.len()),
             steps,
+            is_sampled: options.batch_sampler.is_some(),
             seed,
             epochs,
             threads,
@@ -131,6 +135,10 @@ impl BatchPlan {
     }
 
     pub(super) fn rows_at(&self, step: u64, epoch: u64) -> Result<Vec<u64>> {
+        require(
+            !self.is_sampled,
+            "only the batch_sampler knows its lists; iterate it, or keep each batch's indices",
+        )?;
         let (count, steps) = (self.dataset.rows, self.steps.count(0));
         if step >= steps {
             let mut problem = format!("step {step} is out of range for an epoch of {steps} steps");
@@ -150,14 +158,40 @@ impl BatchPlan {
     pub(super) fn batch(&self, epoch: u64, start: u64, held: Option<&Arc<Held>>) -> Result<Batch> {
         let count = self.dataset.rows;
         let order = self.mode.order(count, self.seed, epoch);
-        let mut positions = self.steps.positions(start);
-        let size = positions.len();
-        let mut real = positions.partition_point(|&position| position < count);
-        let mut filler = 0;
-        loop {
-            let mut rows = positions.clone();
+        let positions = self.steps.positions(start);
+        let real = positions.partition_point(|&position| position < count);
+        self.padded(epoch, positions, real, held, |positions, real| {
+            let mut rows = positions.to_vec();
             rows[real..].iter_mut().for_each(|position| *position %= count);
             order.apply(&mut rows);
+            rows
+        })
+    }
+
+    /// The batch of a sampler's list, whose rows stand at the positions from `first` on. Its filler
+    /// is the dataset's first rows.
+    pub(super) fn listed(&self, rows: &[u64], epoch: u64, first: u64) -> Result<Batch> {
+        self.dataset.check_rows(rows.iter().copied())?;
+        let positions = Vec::from_iter(first..first + rows.len() as u64);
+        self.padded(epoch, positions, rows.len(), None, |positions, real| {
+            let listed = positions[..real].iter().map(|at| rows[(at - first) as usize]);
+            listed.chain(positions[real..].iter().map(|at| at % self.dataset.rows)).collect()
+        })
+    }
+
+    /// The batch at these positions, of which those from `real` on are filler. With
+    /// [`OnBadRow::Pad`], each bad row makes way for more. `rows_at` takes the same two arguments.
+    fn padded(
+        &self,
+        epoch: u64,
+        mut positions: Vec<u64>,
+        mut real: usize,
+        held: Option<&Arc<Held>>,
+        rows_at: impl Fn(&[u64], usize) -> Vec<u64>,
+    ) -> Result<Batch> {
+        let (size, mut filler) = (positions.len(), 0);
+        loop {
+            let rows = rows_at(&positions, real);
             let draws = Draws { seed: self.seed, epoch, positions: &positions };
             let (column, BadRow { slot, problem }) = match self.build(&rows, draws, held)? {
                 Ok(values) => {

@@ -16,7 +16,8 @@ pub struct LoaderState {
     version: u32,
     /// The epoch in progress.
     pub epoch: u64,
-    /// How many of its positions all ranks together have been given.
+    /// How many of its positions all ranks together have been given; with a batch sampler, how
+    /// many of its lists this rank has.
     pub position: u64,
     data: String,
     rows: u64,
@@ -28,6 +29,7 @@ pub struct LoaderState {
 impl LoaderState {
     pub(super) fn new(plan: &BatchPlan, epoch: u64, position: u64) -> Self {
         let order = match &plan.mode {
+            _ if plan.is_sampled => "batch_sampler".into(),
             Mode::Sequential => "sequential".into(),
             Mode::Shuffled => "shuffled".into(),
             Mode::Block(Blocks { block_rows, window }) => {
@@ -52,7 +54,7 @@ impl LoaderState {
         if let Some((what, own, saved)) = pairs.into_iter().find(|(_, own, saved)| own != saved) {
             return Err(Error::mismatch(format!("the saved state's {what}"), own, saved));
         }
-        if self.position > self.rows {
+        if self.position > self.rows && !plan.is_sampled {
             return Err(Error::mismatch(
                 "the saved state's position",
                 format!("at most {}", self.rows),

@@ -65,7 +65,8 @@ impl Dataset {
     /// Reads every row, and digests the values, their order and the columns' descriptions.
     ///
     /// The result does not depend on shards, threads or the kind of store. A view has the same
-    /// checksum as a cache of its rows.
+    /// checksum as a cache of its rows. That of a whole cache is recorded there if it can be, for
+    /// [`OpenOptions::expect`](crate::OpenOptions::expect).
     pub fn checksum(&self, options: &ChecksumOptions) -> Result<Checksum> {
         let (rows, progress) = (self.len(), &options.progress);
         let mut hashers = Vec::from_iter(self.columns().iter().map(|it| column_hasher(it, rows)));
@@ -99,7 +100,12 @@ impl Dataset {
             whole.update(hasher.finalize().as_bytes());
             columns.push((column.name.clone(), hasher.finalize().to_string()));
         }
-        Ok(Checksum { digest: whole.finalize().to_string(), rows, columns })
+        let digest = whole.finalize().to_string();
+        #[cfg(feature = "ingest")]
+        if let Ok(version) = self.whole_cache("recording a checksum") {
+            version.record_checksum(&digest);
+        }
+        Ok(Checksum { digest, rows, columns })
     }
 
     /// For each column, the digests of the groups in `rows`, which begin at a group's first row.

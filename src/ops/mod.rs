@@ -12,6 +12,7 @@ mod sheet;
 mod bench;
 mod checksum;
 mod eval;
+mod open;
 mod stats;
 mod verify;
 

@@ -22,7 +22,7 @@ fn open(index: &SourceFile) -> Result<Dataset> {
     let folder = index.path.parent().filter(|_| index.name() == "rowmap.index");
     let folder = folder.ok_or_else(|| index.at().error("a cache is a folder; give its path"))?;
     // Rows are read once and in order, so few decoded ones are worth keeping.
-    OpenOptions::default().cache_size(4 * BATCH_BYTES as u64).open(folder)
+    Dataset::current(folder, &OpenOptions::default().cache_size(4 * BATCH_BYTES as u64))
 }
 
 /// The columns of a cache that are ingested.

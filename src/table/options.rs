@@ -32,10 +32,24 @@ pub struct OpenOptions {
     /// default, and less where memory is short.
     #[serde(deserialize_with = "crate::schema::byte_size")]
     pub cache_size: u64,
+    /// Fail unless this is the dataset's checksum. That reads every row the first time. The result
+    /// is recorded if the cache can be written, and the feature `ingest` is on.
+    // A snapshot names its version, and so needs no checksum.
+    #[serde(skip_serializing)]
+    #[setters(skip)]
+    pub expect: Option<String>,
 }
 
 impl Default for OpenOptions {
     fn default() -> Self {
-        Self { verify: true, access: Access::default(), cache_size: 2 << 30 }
+        Self { verify: true, access: Access::default(), cache_size: 2 << 30, expect: None }
+    }
+}
+
+impl OpenOptions {
+    /// Sets the expected checksum: a [`Checksum`](crate::Checksum), or its digits in either case.
+    #[must_use]
+    pub fn expect(self, checksum: impl std::fmt::Display) -> Self {
+        Self { expect: Some(checksum.to_string()), ..self }
     }
 }

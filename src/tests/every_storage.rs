@@ -135,6 +135,25 @@ fn only_the_index_and_the_wanted_blocks_are_fetched() {
 }
 
 #[test]
+fn an_expected_checksum_reads_the_rows_only_once() {
+    let (source, cache) =
+        (csv(Path::new("memory://expect/rows.csv"), 0..2000), Path::new("memory://expect/cache"));
+    let dataset = ingest([source], cache, &IngestOptions::default()).unwrap();
+    // A view's checksum is not recorded.
+    let checksum = dataset.range(0..2000).unwrap().checksum(&ChecksumOptions::default()).unwrap();
+    let (options, shard) = (OpenOptions::default().access(Access::Pread), first_shard(cache));
+    take_events(cache);
+
+    let dataset = options.clone().expect(&checksum).open(cache).unwrap();
+    assert!(!take_events(&shard).is_empty());
+    take_events(cache);
+    options.expect(&checksum).open(cache).unwrap();
+    assert_eq!(take_events(cache).len(), 2, "the index and the record");
+    assert_eq!(dataset.checksum(&ChecksumOptions::default()).unwrap(), checksum);
+    assert!(!take_events(&shard).is_empty());
+}
+
+#[test]
 fn without_locks_the_second_of_two_writers_is_refused() {
     let (root, options) = (Path::new("remote://race"), IngestOptions::default().dtype(DType::F32));
     let plan = |name, rows| {

@@ -1,5 +1,7 @@
 //! The writers' lock, and the commit of a new version. New files come first, and the index last.
 
+use std::io::ErrorKind;
+
 use crate::error::{Error, Result};
 use crate::format::sealed::{self, Sealed};
 use crate::format::{CacheFile, Digest, Index};
@@ -35,7 +37,13 @@ impl Lock {
             storage.sync(root)?;
         }
         folder.create_subfolders()?;
-        folder.temporaries()?.iter().try_for_each(|(path, _)| storage.remove(path))?;
+        for (path, _) in folder.temporaries()? {
+            match storage.remove(&path) {
+                // A reader records a checksum without the lock, and may have just finished.
+                Err(Error::Io { source, .. }) if source.kind() == ErrorKind::NotFound => {}
+                removed => removed?,
+            }
+        }
         let base = match folder.index_file() {
             Err(Error::Corrupt(_)) => None,
             base => base?,

@@ -1,5 +1,6 @@
 //! The versions of a cache: opening one, committing the next, and removing the earlier ones.
 
+mod checksum_record;
 #[cfg(feature = "ingest")]
 mod commit;
 #[cfg(feature = "ingest")]

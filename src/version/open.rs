@@ -49,11 +49,11 @@ impl Version {
         self.index.features.check_writable(self.folder.path())
     }
 
-    /// The files that it consists of, besides the index. `gc` keeps exactly these.
+    /// The files that it may have, besides the index. `gc` keeps exactly these.
     #[cfg(feature = "ingest")]
     pub(crate) fn files(&self) -> impl Iterator<Item = CacheFile> {
         let of_shards = self.index.shards.iter().flat_map(|shard| shard.files(self.index.store));
-        of_shards.chain([CacheFile::Provenance(self.digest)])
+        of_shards.chain([CacheFile::Provenance(self.digest), CacheFile::Checksum(self.digest)])
     }
 }
 

@@ -28,6 +28,18 @@ pub(crate) fn files(cache: &Path) -> Vec<PathBuf> {
     below.chain([cache.join("rowmap.index")]).collect()
 }
 
+/// A copy of a cache, which a test may change. Even a checksum leaves a record.
+pub(crate) fn copy_of(cache: &Path) -> TempDir {
+    let folder = scratch();
+    for subfolder in ["meta", "shards"] {
+        fs::create_dir(folder.path().join(subfolder)).unwrap();
+    }
+    for file in files(cache) {
+        fs::copy(&file, folder.path().join(file.strip_prefix(cache).unwrap())).unwrap();
+    }
+    folder
+}
+
 fn name_of(bytes: &[u8]) -> String {
     blake3::hash(bytes).to_hex()[..32].into()
 }
@@ -44,13 +56,8 @@ pub(crate) struct Forgery {
 
 impl Forgery {
     pub(crate) fn new(store: &str) -> Self {
-        let (from, folder) = (golden().join(format!("kinds-{store}")), scratch());
-        for subfolder in ["meta", "shards"] {
-            fs::create_dir(folder.path().join(subfolder)).unwrap();
-        }
-        for file in files(&from) {
-            fs::copy(&file, folder.path().join(file.strip_prefix(&from).unwrap())).unwrap();
-        }
+        let from = golden().join(format!("kinds-{store}"));
+        let folder = copy_of(&from);
         let read = |path: String| fs::read(from.join(path)).unwrap();
         let text = String::from_utf8(read("rowmap.index".into())).unwrap();
         let index: Json = serde_json::from_str(text.lines().nth(1).unwrap()).unwrap();

@@ -56,6 +56,8 @@ def main():
         rowmap.gc(cache)
         rowmap.ingest(dtypes(), FOLDER / f"dtypes-{store}", store=store)
     lines = [f"{rowmap.checksum(cache)}  {cache.name}\n" for cache in sorted(FOLDER.iterdir())]
+    for record in FOLDER.glob("*/meta/*.checksum"):
+        record.unlink()
     (FOLDER / "checksums.txt").write_text("".join(lines))
 
 

@@ -9,7 +9,8 @@ fn format_1() {
     let listed = std::fs::read_to_string(forge::golden().join("checksums.txt")).unwrap();
     assert_eq!(listed.lines().count(), 4);
     for (digest, name) in listed.lines().map(|line| line.split_once("  ").unwrap()) {
-        let dataset = rowmap::open(forge::golden().join(name)).unwrap();
+        let cache = forge::copy_of(&forge::golden().join(name));
+        let dataset = rowmap::open(cache.path()).unwrap();
         let found = dataset.verify(&VerifyOptions::default()).unwrap();
         assert!(found.ok && found.warnings.is_empty(), "{found}");
         assert_eq!(dataset.checksum(&ChecksumOptions::default()).unwrap().digest, digest, "{name}");

@@ -1,0 +1,49 @@
+//! Opening a cache with options, one of which may need its checksum.
+
+use std::path::Path;
+
+use super::ChecksumOptions;
+use crate::error::{Error, Result};
+use crate::load::Dataset;
+use crate::storage::Folder;
+use crate::table::OpenOptions;
+use crate::version::Version;
+
+impl OpenOptions {
+    /// Opens a cache with these options. This reads the index and no shard, unless a checksum is
+    /// expected and none has been recorded.
+    pub fn open(&self, cache: impl AsRef<Path>) -> Result<Dataset> {
+        self.open_with(cache, &ChecksumOptions::default())
+    }
+
+    /// The same, with the threads and the progress handle for a checksum that must be computed.
+    pub fn open_with(&self, cache: impl AsRef<Path>, hashing: &ChecksumOptions) -> Result<Dataset> {
+        let expected = self.expect.as_deref().map(parse).transpose()?;
+        let version = Version::current(&Folder::new(cache.as_ref())?, self)?;
+        if let Some(expected) = expected {
+            let found = checksum(&version, hashing)?;
+            if found != expected {
+                let what = format!("the checksum of {}", version.folder.path().display());
+                return Err(Error::mismatch(what, expected, found));
+            }
+        }
+        Ok(Dataset::from_version(version))
+    }
+}
+
+fn parse(digest: &str) -> Result<String> {
+    blake3::Hash::from_hex(digest.trim()).map(|hash| hash.to_string()).map_err(|_| {
+        let form = "the 64 hexadecimal digits that `rowmap checksum` prints";
+        Error::usage(format!("expect must be {form}, not \"{digest:.80}\""))
+    })
+}
+
+/// The recorded checksum, or else that of verified bytes, whatever the version was opened with.
+fn checksum(version: &Version, hashing: &ChecksumOptions) -> Result<String> {
+    if let Some(recorded) = version.recorded_checksum() {
+        return Ok(recorded);
+    }
+    let options = version.options.clone().verify(true);
+    let verifying = Version::open(&version.folder, version.index_bytes.clone(), &options)?;
+    Ok(Dataset::from_version(verifying).checksum(hashing)?.digest)
+}
