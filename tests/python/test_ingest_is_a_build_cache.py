@@ -215,7 +215,7 @@ def test_readers_stay_on_their_version_until_gc(source, cache, cli):
     assert all(path.exists() for path in sizes)
     freed = json.loads(cli("gc", cache, "--json").stdout)
     gone = [size for path, size in sizes.items() if not path.exists()]
-    assert (freed["files"], freed["bytes"]) == (counted.files, counted.bytes) == (4, sum(gone))
+    assert (freed["files"], freed["bytes"]) == (counted.files, counted.bytes) == (5, sum(gone))
     assert all((cache / name).exists() for name in strangers)
     assert len(list(cache.glob("shards/*"))) == len(spec_reader.read_index(cache)["shards"]) + 2
     assert new.verify().ok and rowmap.gc(cache).files == 0
