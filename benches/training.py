@@ -38,7 +38,12 @@ def overheads(title: str, ds: rowmap.Dataset, size: int, rounds: int) -> None:
     seconds["a split"] = [each * len(ds) / len(train) for each in seconds["a split"]]
     against: dict[str, Any] = {"count": len(ds), "target": KEPT, "peers": ["plain loader"]}
     tensors = {name: seconds[name] for name in ("plain loader", "torch loader")}
-    report(f"{title} through the torch loader", tensors, ours="torch loader", **against)
+    report(
+        f"{title} through the torch loader",
+        tensors,
+        ours="torch loader",
+        **against | {"target": 0.95},
+    )
     del seconds["torch loader"]
     report(f"{title} over a split", seconds, ours="a split", **against)
 

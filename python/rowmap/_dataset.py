@@ -111,6 +111,11 @@ class Dataset:
             raise OutOfRangeError(f"row {key} is out of range for {len(self)} rows") from None
         return _row(self._native.take(np.array([row]), True), 0)
 
+    def __getitems__(self, rows: Sequence[int]) -> Any:
+        """For torch's `DataLoader`: these rows, or the batch of a loader's own `batch_sampler`."""
+        make_batch = getattr(rows, "_make_batch", None)
+        return make_batch(rows) if make_batch else [self[row] for row in rows]
+
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for start, end in self._native.segments(_ITERATION_BYTES):
             batch = self._native.slice(start, end)

@@ -6,16 +6,22 @@
 from __future__ import annotations
 
 import copy
+import itertools
+import multiprocessing.context
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 import torch.distributed as distributed
 
-from . import _dataset, _native
+from . import _dataset, _ranks
+from ._accelerate import AccelerateHooks
 from ._batch import Batch
-from ._errors import MismatchError, UsageError, warn
+from ._data_loader import DataLoaderParts, Sampler
+from ._dtypes import Array
+from ._errors import MismatchError, warn
 from ._map_style import Dataset
 from ._tensors import Ragged, on_device, tensors
 
@@ -29,21 +35,23 @@ __all__ = ["Dataset", "Loader", "Ragged", "merge_metrics"]
 _Metrics = TypeVar("_Metrics")
 
 
-class Loader(_dataset.Loader):
+class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
     """A `rowmap.Loader` whose batches hold tensors, over the same memory.
 
     Ragged columns come as `Ragged`, sparse ones as CSR tensors, and text and bytes as lists.
+    To Lightning, Fabric, Accelerate and the Hugging Face Trainer it is a `DataLoader` whose rows
+    are divided among the ranks already.
 
     Args:
         device: Where the tensors should be. A CUDA device gets them through pinned memory, on a
             stream of their own and one batch ahead.
         group: The ranks that share the rows, if not all do, as under model parallelism.
         options: Those of `Dataset.loader`. `rank` and `world_size` default to those of
-            `torch.distributed`, and `threads` to this rank's share of the machine's cores.
-            `world_size=1` gives every row to this rank.
+            `torch.distributed` when the loader is used, and `threads` to this rank's share of the
+            machine's cores. `world_size=1` gives every row to this rank.
 
     Attributes:
-        device, rank, world_size, threads: What was given or chosen.
+        device, rank, world_size, threads: What was given, or chosen when it was last used.
     """
 
     def __init__(
@@ -56,58 +64,180 @@ class Loader(_dataset.Loader):
         **options: Unpack[LoaderOptions],
     ) -> None:
         self.device = None if device is None else torch.device(device)
-        given: dict[str, Any] = {
+        self.dataset, self.sampler = dataset, Sampler(self)
+        self._given: dict[str, Any] = {"batch_size": batch_size} | {
             name: value for name, value in options.items() if value is not None or name == "epochs"
         }
-        if given.get("world_size") != 1:
-            given = _rank_options(group, "world_size" in given) | given
-        if "threads" not in given:
-            given["threads"] = max(1, _native.cores() // _ranks_on_these_cores())
-        super().__init__(dataset, batch_size, **given)
-        self.rank: int = given.get("rank", 0)
-        self.world_size: int = given.get("world_size", 1)
-        self.threads: int = given["threads"]
+        self.drop_last = self._given.get("last") == "drop"
+        self._is_sampled = "batch_sampler" in self._given
         # A pickle keeps what the caller asked for, so it takes the rank of whoever loads it.
-        self._options = {"batch_size": batch_size, "device": device, "group": group, **options}
+        self._asked = {"batch_size": batch_size, "device": device, "group": group, **options}
+        #: The ranks that were last found. They outlast their process group.
+        self._found: dict[str, int] = {}
+        #: What the native loader has besides the given options.
+        self._share: dict[str, Any] | None = None
+        self._told_length: int | None = None
+        self._was_spawned = self._was_given_epoch = False
+        self._was_made_in_worker = _ranks.iterating_worker() is not None
+        self._update_share()
+
+    def _finds_ranks(self) -> bool:
+        """Whether the caller has left it to this loader to say who shares the rows."""
+        return (
+            not self._is_sampled
+            and "world_size" not in self._given
+            and self._asked["group"] is None
+        )
+
+    def _current_share(self) -> dict[str, Any]:
+        """The options that follow from where the loader is used."""
+        if self._is_sampled:
+            return {}
+        if self._given.get("world_size") != 1:
+            self._found = _ranks.of_group(self._asked["group"]) or self._found
+        share: dict[str, Any] = {
+            name: self._given.get(name, found) for name, found in self._found.items()
+        }
+        if self._prepared is not None:
+            world_size = (self._given | share).get("world_size", 1)
+            share |= self._prepared.options(self._given, world_size)
+        if (worker := _ranks.iterating_worker()) and not self._was_made_in_worker:
+            share["worker"] = worker.id, worker.num_workers
+        return share
+
+    def _update_share(self) -> None:
+        """Makes the native loader again, at the same place, if its share has changed."""
+        share = self._current_share()
+        if share == self._share:
+            return
+        state = None
+        if self._share is not None:
+            self._native.set_epoch(self.epoch)
+            state = self.state_dict()
+        options = self._given | share
+        if "threads" not in options:
+            options["threads"] = _ranks.default_threads()
+        _dataset.Loader.__init__(self, self.dataset, **options)
+        self._share, self._options = share, self._asked
+        if state is not None:
+            self._native.load_state(state)
+        self.rank: int = options.get("rank", 0)
+        self.world_size: int = options.get("world_size", 1)
+        self.threads: int = options["threads"]
+        # Fabric's wrapper copies this dict, and none of the properties.
+        self.__dict__.update(batch_size=self.batch_size)
+        if self._told_length not in (None, length := len(self._native)):
+            told, self._told_length = self._told_length, None
+            problem = f"len(loader) was {told}, and is {length} now that ranks share the rows"
+            warn([f"{problem}; ask for it once training has been set up"])
+
+    def __len__(self) -> int:
+        """The number of batches in a full epoch on this rank."""
+        self._notice_trainer(sys._getframe(1))
+        self._update_share()
+        if self._prepared is not None:
+            self._prepared.correct_schedulers()
+        self._told_length = super().__len__()
+        return self._told_length
+
+    def __bool__(self) -> bool:
+        return _dataset.Loader.__bool__(self) if self._is_sampled else len(self._native) > 0
+
+    def __repr__(self) -> str:
+        """Printing a loader does not count as asking for its length."""
+        told = self._told_length
+        text, self._told_length = super().__repr__(), told
+        return text
 
     def __iter__(self) -> Iterator[Batch]:
-        batches = self._native.__iter__()
-        if self.device is None or self.device.type == "cpu":
-            return map(tensors, batches)
-        return on_device(batches, self.device)
+        """A pass, which takes its epoch, position and ranks at its first `next`."""
+        self._notice_trainer(sys._getframe(1))
+        return itertools.chain.from_iterable(map(Loader._begin_pass, [self]))
+
+    def _begin_pass(self) -> Iterator[Batch]:
+        self._update_share()
+        warn(self._share_warnings())
+        device = self.device or (self._prepared.device if self._prepared else None)
+        if device is None or device.type == "cpu":
+            batches: Iterator[Batch] = map(tensors, self._batches())
+        else:
+            batches = on_device(self._batches(), device)
+        worker = _ranks.iterating_worker()
+        if worker and self._is_sampled and not self._was_made_in_worker:
+            batches = itertools.islice(batches, worker.id, None, worker.num_workers)
+        return batches if self._prepared is None else self._prepared.report(self, batches)
+
+    def _share_warnings(self) -> Iterator[str]:
+        if self._finds_ranks() and not self._found and os.environ.get("WORLD_SIZE", "1") != "1":
+            yield (
+                "WORLD_SIZE is set but torch.distributed is not, so this rank will get every row; "
+                "call init_process_group first, or give world_size=1"
+            )
+        if (worker := _ranks.iterating_worker()) is None:
+            return
+        if self._was_made_in_worker:
+            if worker.num_workers > 1 and not self._is_sampled and "world_size" not in self._given:
+                yield (
+                    "a loader that is made inside a DataLoader's worker gives each worker all of "
+                    "its rows; make it in your dataset's __init__, or give it rank and world_size"
+                )
+        elif self._is_random() and not (self._was_given_epoch or _ranks.is_worker_persistent()):
+            yield (
+                "each DataLoader worker has a copy of this loader, so every epoch will have the "
+                "same order; call set_epoch before each one, or give persistent_workers=True"
+            )
+
+    def _is_random(self) -> bool:
+        return bool(self._given.get("shuffle")) or bool({"weights", "balance"} & set(self._given))
+
+    def set_epoch(self, epoch: int) -> None:
+        """Picks the next pass's epoch. A position that was restored in that same epoch is kept."""
+        self._was_given_epoch = True
+        super().set_epoch(epoch)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Resumes at a saved place, with any batch size and number of ranks."""
+        self._was_spawned = False
+        super().load_state_dict(state)
+
+    def rows_at(self, step: int, epoch: int | None = None) -> Array:
+        """The `indices` of this rank's batch at a step of an epoch. This reads nothing."""
+        self._update_share()
+        return super().rows_at(step, epoch)
+
+    def _skip_to(self, step: int) -> None:
+        """Makes the next pass begin at this step of the epoch, unless a loaded state says where."""
+        self._update_share()
+        self._native.set_epoch(self.epoch)
+        if step > 0 and (state := self.state_dict())["position"] == 0:
+            stride = 1 if self.batch_size is None else self.batch_size * self.world_size
+            self.load_state_dict(state | {"position": step * stride})
+
+    def _copy(self, **changes: Any) -> Loader:
+        return Loader(self.dataset, **(self._asked | changes))
+
+    def _sampled_by(self, batch_sampler: Any) -> Loader:
+        kept = "device", "on_error", "prefetch", "seed", "threads", "transforms"
+        options = {name: self._asked[name] for name in kept if name in self._asked}
+        return Loader(self.dataset, batch_sampler=batch_sampler, **options)
+
+    def __getstate__(self) -> tuple[_dataset.Dataset, dict[str, Any], dict[str, Any]]:
+        dataset, options, state = super().__getstate__()
+        if multiprocessing.context.get_spawning_popen() is not None:
+            # A spawned `DataLoader` worker has no process group in which to find the ranks.
+            self._current_share()
+            options = options | {"_parent": (self._found, self._was_given_epoch)}
+        return dataset, options, state
 
     def __setstate__(self, saved: tuple[_dataset.Dataset, dict[str, Any], dict[str, Any]]) -> None:
         dataset, options, state = saved
+        options = dict(options)
+        parent = options.pop("_parent", None)
         Loader.__init__(self, dataset, **options)
         self.load_state_dict(state)
-
-
-def _is_distributed() -> bool:
-    return bool(distributed.is_available() and distributed.is_initialized())
-
-
-def _rank_options(group: Any, has_world_size: bool) -> dict[str, int]:
-    """This process's rank and world size, if it has any."""
-    if _is_distributed():
-        if (rank := distributed.get_rank(group)) < 0:
-            raise UsageError("this process is not a member of the group")
-        return {"rank": rank, "world_size": distributed.get_world_size(group)}
-    if not has_world_size and os.environ.get("WORLD_SIZE", "1") != "1":
-        problem = "WORLD_SIZE is set but torch.distributed is not, so this rank will get every row"
-        warn([f"{problem}; call init_process_group first, or give world_size=1"])
-    return {}
-
-
-def _ranks_on_these_cores() -> int:
-    """How many ranks share these cores. It calls no collective, as one rank may call it alone."""
-    for launcher in ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"):
-        if launcher in os.environ:
-            return int(os.environ[launcher])
-    # Slurm binds each of its tasks to cores of its own.
-    if not _is_distributed() or int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-        return 1
-    ranks = int(distributed.get_world_size())
-    return min(ranks, int(torch.cuda.device_count()) or ranks)
+        if parent is not None:
+            self._found, self._was_given_epoch = parent
+            self._was_spawned = True
 
 
 def merge_metrics(metrics: _Metrics, group: Any = None) -> _Metrics:
@@ -116,7 +246,7 @@ def merge_metrics(metrics: _Metrics, group: Any = None) -> _Metrics:
     Every rank gets the same result, as new metrics. Those given are unchanged, so a second call
     counts nothing twice. Without `torch.distributed` the result is a copy.
     """
-    if _is_distributed():
+    if _ranks.is_distributed():
         gathered: list[Any] = [None] * distributed.get_world_size(group)
         distributed.all_gather_object(gathered, metrics, group)
     else:

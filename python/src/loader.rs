@@ -61,6 +61,10 @@ impl Loader {
         Ok(PyArray1::from_iter(py, rows.into_iter().map(|row| row as i64)))
     }
 
+    fn batches_left(&self) -> u64 {
+        self.0.batches_left()
+    }
+
     fn batch_size(&self) -> usize {
         self.0.batch_size()
     }

@@ -44,6 +44,16 @@ impl Loader {
         self.sampling.as_ref().map_or(Some(self.plan.steps.count(0)), |it| it.sampler.count())
     }
 
+    /// How many batches of the current epoch a new pass would give.
+    #[doc(hidden)]
+    pub fn batches_left(&self) -> u64 {
+        let position = self.cursor.start().position;
+        match self.sampling {
+            Some(_) => self.len().saturating_sub(position),
+            None => self.plan.steps.count(position),
+        }
+    }
+
     /// Whether an epoch is known to have no batches.
     pub fn is_empty(&self) -> bool {
         self.known_len() == Some(0)

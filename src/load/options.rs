@@ -90,6 +90,16 @@ pub struct LoaderOptions {
     #[serde(skip)]
     #[setters(skip)]
     pub(crate) batch_sampler: Option<AnySampler>,
+    /// For `rowmap.torch`: a framework will join the ranks' batches, and cut the filler off the end.
+    #[doc(hidden)]
+    #[serde(skip_serializing)]
+    #[setters(skip)]
+    pub gathered: bool,
+    /// For `rowmap.torch`: a number, and a count of workers that take turns at this rank's steps.
+    #[doc(hidden)]
+    #[serde(skip_serializing)]
+    #[setters(skip)]
+    pub worker: Option<(u64, std::num::NonZeroU64)>,
 }
 
 impl Default for LoaderOptions {
@@ -111,6 +121,8 @@ impl Default for LoaderOptions {
             threads: None,
             prefetch: None,
             batch_sampler: None,
+            gathered: false,
+            worker: None,
         }
     }
 }

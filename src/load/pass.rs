@@ -14,11 +14,14 @@ use crate::error::Result;
 struct Schedule {
     plan: Arc<BatchPlan>,
     start: Place,
+    /// Of all workers together.
+    steps: u64,
 }
 
 impl Schedule {
     /// Where a step of this pass begins.
     fn step(&self, job: u64) -> Place {
+        let job = self.steps.min(self.plan.worker + job * self.plan.workers);
         let (steps, Place { epoch, position }) = (&self.plan.steps, self.start);
         match job.checked_sub(steps.count(position)) {
             None => Place { epoch, position: position + job * steps.stride() },
@@ -44,8 +47,9 @@ impl Pass {
     /// This starts no thread and reads nothing.
     pub(super) fn new(plan: &Arc<BatchPlan>, start: Place) -> Self {
         let later = plan.epochs_after(start.epoch).saturating_mul(plan.steps.count(0));
-        let jobs = plan.steps.count(start.position).saturating_add(later);
-        let schedule = Schedule { plan: plan.clone(), start };
+        let steps = plan.steps.count(start.position).saturating_add(later);
+        let jobs = steps.saturating_sub(plan.worker).div_ceil(plan.workers);
+        let schedule = Schedule { plan: plan.clone(), start, steps };
         Self { schedule, next: 0, delivered: 0, jobs, ended: false, running: None }
     }
 
@@ -75,7 +79,7 @@ impl Pass {
 
     /// A batch has been asked for past the end, so the other ranks have had their last step.
     fn finish(&mut self, cursor: &Cursor) {
-        let Schedule { plan, start } = &self.schedule;
+        let Schedule { plan, start, .. } = &self.schedule;
         if !std::mem::replace(&mut self.ended, true) {
             // This rank had no batch. It ends where the ranks that had some do.
             let later = plan.steps.others_go_on(0).then(|| plan.epochs_after(start.epoch));

@@ -6,7 +6,7 @@ use super::batch::{Batch, Indices};
 use super::{Dataset, LoaderOptions, OnBadRow, Shuffle};
 use crate::error::{Error, Result, require};
 use crate::format::MAX_ROWS;
-use crate::order::{Blocks, Mode, Steps, Weights};
+use crate::order::{Blocks, Mode, Runs, Steps, Weights};
 use crate::random::Draws;
 use crate::schema::Column;
 use crate::table::{Held, Scratch};
@@ -34,6 +34,9 @@ pub(super) struct BatchPlan {
     pub(super) epochs: Option<u64>,
     pub(super) threads: usize,
     pub(super) prefetch: usize,
+    /// A pass makes only every `workers`th of its steps, from the step `worker` on.
+    pub(super) worker: u64,
+    pub(super) workers: u64,
     pub(super) columns: Arc<[Column]>,
     pipelines: Vec<Pipeline>,
     on_error: OnBadRow,
@@ -92,8 +95,22 @@ impl BatchPlan {
             rank < world_size && world_size <= 1 << 24,
             "rank must be below world_size, and that at most 2^24",
         )?;
-        let steps =
-            Steps { rows: dataset.rows, batch_size: batch_size as u64, rank, world_size, last };
+        let is_stored_order = options.shuffle == Shuffle::Off
+            && options.weights.is_none()
+            && options.balance.is_none();
+        let runs = match (options.gathered, is_stored_order) {
+            (false, _) => Runs::Never,
+            (true, false) => Runs::WithFiller,
+            (true, true) => Runs::Always,
+        };
+        let steps = Steps {
+            rows: dataset.rows,
+            batch_size: batch_size as u64,
+            rank,
+            world_size,
+            last,
+            runs,
+        };
         require(epochs != Some(0), "epochs must be at least 1")?;
         // The last rank has the fewest steps. Asking for its count makes all ranks fail together.
         require(
@@ -124,6 +141,8 @@ impl BatchPlan {
             epochs,
             threads,
             prefetch,
+            worker: options.worker.map_or(0, |(worker, _)| worker),
+            workers: options.worker.map_or(1, |(_, workers)| workers.get()),
             pipelines,
             on_error,
         })

@@ -10,7 +10,7 @@ use std::sync::Arc;
 pub(crate) use blocks::{BlockOrder, Blocks};
 pub(crate) use permutation::Permutation;
 pub use steps::Last;
-pub(crate) use steps::Steps;
+pub(crate) use steps::{Runs, Steps};
 pub(crate) use weights::Weights;
 
 use crate::random::{Purpose, Stream};

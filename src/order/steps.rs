@@ -21,6 +21,16 @@ pub enum Last {
 
 crate::schema::named_by_serde!(Last);
 
+/// In which steps each rank takes a run of consecutive positions, instead of every so many.
+///
+/// Joining the ranks' batches end to end then gives the step in order, with any filler last.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Runs {
+    Never,
+    WithFiller,
+    Always,
+}
+
 /// One rank's share of an epoch.
 #[derive(Clone, Copy)]
 pub(crate) struct Steps {
@@ -29,6 +39,7 @@ pub(crate) struct Steps {
     pub(crate) rank: u64,
     pub(crate) world_size: u64,
     pub(crate) last: Last,
+    pub(crate) runs: Runs,
 }
 
 impl Steps {
@@ -65,6 +76,12 @@ impl Steps {
             Last::Drop | Last::Pad => batch_size,
             Last::Exact => rows.saturating_sub(first).div_ceil(world_size).min(batch_size),
         };
+        let has_filler = start + size * world_size > rows;
+        if last != Last::Exact
+            && (self.runs == Runs::Always || self.runs == Runs::WithFiller && has_filler)
+        {
+            return (0..size).map(|i| start + self.rank * size + i).collect();
+        }
         (0..size).map(|i| first + i * world_size).collect()
     }
 }

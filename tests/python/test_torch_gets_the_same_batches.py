@@ -121,7 +121,7 @@ def test_ranks_on_one_machine_share_its_cores(ds, monkeypatch, ranks, threads):
 def test_a_loader_made_before_the_process_group_warns(ds, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "4")
     with pytest.warns(rowmap.RowmapWarning, match="call init_process_group first"):
-        rowmap.torch.Loader(ds, 5)
+        next(iter(rowmap.torch.Loader(ds, 5)))
 
 
 def test_merging_without_ranks_gives_a_copy():
