@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
+import torch
+
 from ._batch import Batch
 from ._errors import UsageError, warn
 
@@ -92,7 +94,7 @@ class Prepared:
             "batch_size": size // world_size if self._splits_batches else size,
         }
 
-    def correct_schedulers(self) -> None:
+    def _correct_schedulers(self) -> None:
         """Keeps a schedule that was made from the loader's length from ending early.
 
         A prepared scheduler takes a step for each rank, since a `DataLoader`'s length counts all
@@ -108,15 +110,20 @@ class Prepared:
                 abs(round(total / epoch) * epoch - total) < 1
                 for epoch in (updates, math.ceil(updates), max(1, math.floor(updates)))
             )
-            if is_whole_epochs and prepared.step_with_optimizer and not prepared.split_batches:
-                prepared.split_batches = True
-                warn([_SCHEDULER_WARNING])
+            if prepared.step_with_optimizer and not prepared.split_batches:
+                prepared.split_batches = is_whole_epochs
+                warn([_LENGTH + (_STEPS_ONCE if is_whole_epochs else _MAY_END_EARLY)])
+
+    def _is_evaluating(self) -> bool:
+        models = getattr(self._accelerator(), "_models", [])
+        return not torch.is_grad_enabled() or bool(models and not any(it.training for it in models))
 
     def report(self, loader: Any, batches: Iterator[Batch]) -> Iterator[Batch]:
         """The batches, while Accelerate is told which one ends an epoch."""
-        self.correct_schedulers()
-        progress, state = _Progress(), loader.state_dict()
-        epoch, left = state["epoch"], len(loader.dataset) - state["position"]
+        self._correct_schedulers()
+        loader._native.set_epoch(loader.epoch)
+        progress, (epoch, position), count = _Progress(), loader._place(), 0
+        left, evaluates = len(loader.dataset) - position, self._is_evaluating()
         keeps_every_row = not loader._is_sampled and loader._given.get("last") != "drop"
         if loader._given.get("last") == "exact" and left % loader.world_size:
             problem = (
@@ -131,15 +138,25 @@ class Prepared:
                     progress.remainder = (left - 1) % (loader.batch_size * loader.world_size) + 1
                     left = len(loader.dataset)
                 epoch = loader.epoch
+                count += 1
                 yield batch
+        except GeneratorExit:
+            # `save_state` saves every loader's place, and the next evaluation must have all rows.
+            if evaluates or (count == 1 and not loader._is_random()):
+                loader._native.set_epoch(loader.epoch)
+            raise
         finally:
             self._gradient_state._remove_dataloader(progress)
 
 
-_SCHEDULER_WARNING = (
-    "len(loader) counts one rank's batches even before accelerator.prepare, so the prepared "
-    "scheduler will take one step an update, and not one for each rank; to keep Accelerate's way, "
-    "make the scheduler after the loader is prepared, and multiply its steps by num_processes"
+_LENGTH = "len(loader) counts one rank's batches even before accelerator.prepare, so "
+_STEPS_ONCE = (
+    "the prepared scheduler will take one step an update, and not one for each rank; to keep "
+    "Accelerate's way, ask for the length only after prepare, and multiply it by num_processes"
+)
+_MAY_END_EARLY = (
+    "a prepared scheduler, which takes a step for each rank, ends early if it was made from that; "
+    "ask for the length only after prepare, and multiply it by num_processes"
 )
 
 

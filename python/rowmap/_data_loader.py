@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import sys
-import traceback
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -42,9 +41,7 @@ class Sampler(DistributedSampler):  # type: ignore[misc]
 
     def set_epoch(self, epoch: int) -> None:
         if sys._getframe(1).f_code.co_name == "_set_sampler_epoch":
-            frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
-            callers = (frame.f_locals["self"] for frame in frames if "self" in frame.f_locals)
-            _lightning.set_epoch(self._loader, epoch, next(callers, None))
+            _lightning.set_epoch(self._loader, epoch)
         else:
             self._loader.set_epoch(epoch)
 
@@ -70,15 +67,15 @@ class Steps:
         self.loader = self.origin
         if sampler is self.origin.sampler:
             # It does that to predict, which must give each row once.
-            if self.origin._given.get("last") != "pad" and not self.origin._is_sampled:
+            if not self.origin._is_sampled:
                 self.loader = self.origin._copy(last="exact")
-        elif sampler is not None:
+        elif sampler is not None and not self.origin._is_sampled:
             # It does that for `overfit_batches`, with a sampler of its own.
-            self.loader = self.origin._sampled_by(BatchSampler(sampler, batch_size or 1, drop_last))
+            self.loader = self.origin._sampled_by(BatchSampler(sampler, batch_size, drop_last))
 
     @property
     def batch_size(self) -> int | None:
-        return self.loader.batch_size  # type: ignore[no-any-return]
+        return self.origin.batch_size  # type: ignore[no-any-return]
 
     @property
     def drop_last(self) -> bool:
@@ -101,17 +98,18 @@ class Steps:
                 loader._skip_to(number)
                 batches = iter(loader)
             following, batch = number + 1, next(batches)
-            step[:] = batch.indices.tolist()
+            if isinstance(batch, Batch):  # A subclass may give anything.
+                step[:] = batch.indices.tolist()
             return batch
 
-        number, length = 0, loader._sampler.count() if loader._is_sampled else len(loader)
+        number, length = 0, loader._length()
         while number != length if batches is None else loader.epoch == epoch:
             if batches is not None and number != following:
                 raise UsageError(
                     "this loader's batches are one rank's already, and must not be divided again; "
                     "give the loader itself to accelerator.prepare"
                 )
-            is_known = batches is None and not loader._is_sampled
+            is_known = number < (length or 0) and not loader._is_sampled
             step = Step(loader.rows_at(number, epoch).tolist() if is_known else ())
             step._make_batch = functools.partial(make_batch, number)
             yield step
@@ -137,7 +135,11 @@ class DataLoaderParts(DataLoader):  # type: ignore[misc]
         steps = getattr(given, "_batch_sampler", given)
         if isinstance(steps, Steps) and "sampler" in options:
             return DataLoader(steps.loader.dataset, batch_sampler=given, collate_fn=keep_batch)
-        return object.__new__(cls)
+        loader = object.__new__(cls)
+        # Lightning refuses a subclass unless it can tell from this how to make it again.
+        own = weakref.ref(loader)
+        loader.__dict__["__init__"] = lambda *given, **named: cls.__init__(own(), *given, **named)
+        return loader
 
     @property
     def batch_sampler(self) -> Steps:

@@ -1,29 +1,30 @@
-"""What Lightning and Fabric mean when they call a loader's `sampler.set_epoch`.
+"""What Lightning and Fabric need of a loader. Neither is imported.
 
-That call is the only hook that they give a loader, and the epoch alone does not say enough. So the
-caller is looked at too. Neither framework is imported.
+Their only hook is `sampler.set_epoch`, and the epoch alone does not say enough. So the caller is
+looked at too.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
-from ._errors import UsageError, warn
+from ._errors import warn
+from ._ranks import callers
 
 
-def set_epoch(loader: Any, epoch: int, caller: Any) -> None:
-    """Sets the epoch of a `rowmap.torch.Loader`, as `caller` needs it."""
-    kinds = {kind.__name__ for kind in type(caller).__mro__ if "lightning" in kind.__module__}
+def set_epoch(loader: Any, epoch: int) -> None:
+    """Sets the epoch of a `rowmap.torch.Loader`, as the loop that asks for it means."""
+    caller: Any = next(callers("lightning"), None)
+    kinds = {kind.__name__ for kind in type(caller).__mro__}
     loader._update_share()
     if "_FabricDataLoader" in kinds:
-        return _begin_fabric_pass(loader)
-    if kinds & {"_FitLoop", "_EvaluationLoop"}:
-        _check_ranks(loader, caller.trainer)
-    if "_FitLoop" in kinds:
-        return _begin_training_epoch(loader, epoch, caller)
-    if "_EvaluationLoop" in kinds:
-        _warn_of_filler(loader)
-    loader.set_epoch(epoch)
+        _begin_fabric_pass(loader)
+    elif "_FitLoop" in kinds:
+        _begin_training_epoch(loader, caller)
+    else:
+        if "_EvaluationLoop" in kinds:
+            _warn_of_filler(loader)
+        loader.set_epoch(epoch)
 
 
 def _begin_fabric_pass(loader: Any) -> None:
@@ -31,20 +32,11 @@ def _begin_fabric_pass(loader: Any) -> None:
 
     So the loader keeps its own count. As under Fabric's, a pass that was left early has ended.
     """
-    reached = loader.state_dict()
+    reached = loader._place()
     loader.set_epoch(loader.epoch)
-    if loader.state_dict() != reached:
+    if loader._place() != reached and loader._fabric_epoch == loader.epoch:
         loader.set_epoch(loader.epoch + 1)
-
-
-def _check_ranks(loader: Any, trainer: Any) -> None:
-    """Under model parallelism or XLA, the ranks that share the rows are not torch's."""
-    wanted = (trainer.distributed_sampler_kwargs or {}).get("num_replicas", 1)
-    if loader._finds_ranks() and loader.world_size != wanted:
-        raise UsageError(
-            f"this strategy divides the rows among {wanted} ranks, but the loader found "
-            f"{loader.world_size}; give it the data-parallel group=, or rank= and world_size="
-        )
+    loader._fabric_epoch = loader.epoch
 
 
 def _warn_of_filler(loader: Any) -> None:
@@ -54,31 +46,47 @@ def _warn_of_filler(loader: Any) -> None:
         warn([f'{problem}; give last="exact", or give last="keep" and leave out batch.pad rows'])
 
 
-def _begin_training_epoch(loader: Any, epoch: int, loop: Any) -> None:
+def _begin_training_epoch(loader: Any, loop: Any) -> None:
+    # After a resume under `max_steps`, the epoch that Lightning passes is one ahead of this one.
+    epoch = loop.trainer.current_epoch
+    if not loop.restarting:
+        if loader._was_spawned:
+            # This copy was sent to a spawned rank, and its position is that of a peek.
+            loader._seek(epoch, 0)
+        return loader.set_epoch(epoch)  # type: ignore[no-any-return]
+
     # A checkpoint's loader states are not loaded if `estimated_stepping_batches` came first.
     loop._load_combined_loader_states()
-    if loader._was_spawned and not loop.restarting:
-        # This copy was sent to a spawned rank, and its position is that of a peek.
-        loader.load_state_dict({**loader.state_dict(), "position": 0})
+    progress, epoch_loop = loop.epoch_loop.batch_progress, loop.epoch_loop
+    counted = progress.current.completed + epoch_loop.restarted_on_train_batch_end
+    length, steps = loader._length(), loop.trainer.num_training_batches
+    if (
+        len(loop._combined_loader.flattened) > 1
+        and 0 < counted < steps
+        and not progress.is_last_batch
+    ):
+        # Each keeps its saved place, since a short one may have gone round into later epochs.
+        if length == steps and length - loader._native.batches_left() != counted:
+            problem = "several loaders resume with other devices or batch sizes, so this epoch"
+            warn([f"{problem} may skip or repeat rows; resume from the end of an epoch"])
+        return
+    if length is not None and loader._place() == (epoch + 1, 0):
+        # The loader has finished an epoch that Lightning has yet to end.
+        loader._seek(epoch, length if loader._is_sampled else len(loader.dataset))
     loader.set_epoch(epoch)
-    if loop.restarting and loader.state_dict()["position"] > 0:
-        _align_batch_count(loader, loop)
+    if length is None and loader._place()[1] > 0:
+        problem = "Lightning reads a batch ahead where there is no length, so this resume skips one"
+        warn([f"{problem}; give the batch_sampler a __len__"])
+    elif length == steps:  # Under `limit_train_batches`, an epoch is a number of steps.
+        _set_batch_count(progress, counted, length - loader._native.batches_left(), length)
 
 
-def _align_batch_count(loader: Any, loop: Any) -> None:
+def _set_batch_count(progress: Any, counted: int, done: int, length: int) -> None:
     """Makes the resumed epoch end at the loader's last batch.
 
     Lightning ends it by counting on from the checkpoint's number of batches. That number is wrong
     once there are other devices, or another batch size.
     """
-    batches = loop.epoch_loop.batch_progress.current
-    counted = batches.completed + loop.epoch_loop.restarted_on_train_batch_end
-    shift = len(loader) - loader._native.batches_left() - counted
-    if shift == 0 or loop._combined_loader.limits[0] < len(loop._combined_loader.flattened[0]):
-        # Under `limit_train_batches`, an epoch is a number of steps.
-        return
-    if len(loop._combined_loader.flattened) > 1:
-        problem = "several loaders resume with other devices or batch sizes, so this epoch"
-        return warn([f"{problem} may skip or repeat rows; resume from the end of an epoch"])
     for stage in "ready", "started", "processed", "completed":
-        setattr(batches, stage, getattr(batches, stage) + shift)
+        setattr(progress.current, stage, getattr(progress.current, stage) + done - counted)
+    progress.is_last_batch = done == length

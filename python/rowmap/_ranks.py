@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import traceback
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -16,6 +17,29 @@ from ._errors import UsageError
 
 def is_distributed() -> bool:
     return bool(distributed.is_available() and distributed.is_initialized())
+
+
+def callers(module: str) -> Iterator[Any]:
+    """The objects whose methods are running, innermost first, in modules whose name has this."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        name = frame.f_globals.get("__name__", "")
+        if module in name and not name.startswith("rowmap") and "self" in frame.f_locals:
+            yield frame.f_locals["self"]
+
+
+def of_lightning() -> dict[str, int]:
+    """The ranks of a running Lightning trainer, which need not be all of the process group's."""
+    for trainer in callers("trainer.trainer"):
+        if hasattr(trainer, "distributed_sampler_kwargs"):
+            ranks = trainer.distributed_sampler_kwargs or {"rank": 0, "num_replicas": 1}
+            return {"rank": ranks["rank"], "world_size": ranks["num_replicas"]}
+    return {}
+
+
+def is_divided_by_accelerate() -> bool:
+    """Whether Accelerate is dividing an `IterableDataset`, and so must be given every row."""
+    kinds = {type(it).__name__ for it in callers("accelerate.data_loader")}
+    return bool(kinds & {"DataLoaderDispatcher", "IterableDatasetShard"})
 
 
 def of_group(group: Any) -> dict[str, int]:

@@ -10,7 +10,7 @@ import itertools
 import multiprocessing.context
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
@@ -77,7 +77,9 @@ class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
         #: What the native loader has besides the given options.
         self._share: dict[str, Any] | None = None
         self._told_length: int | None = None
-        self._was_spawned = self._was_given_epoch = False
+        self._was_spawned = self._was_given_epoch = self._is_divided_outside = False
+        #: The epoch of the last pass that Fabric began.
+        self._fabric_epoch: int | None = None
         self._was_made_in_worker = _ranks.iterating_worker() is not None
         self._update_share()
 
@@ -89,11 +91,21 @@ class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
             and self._asked["group"] is None
         )
 
+    def _divides_among_workers(self) -> bool:
+        """Otherwise the caller may have made a loader for each worker."""
+        return not self._was_made_in_worker and self._given.get("world_size", 1) == 1
+
     def _current_share(self) -> dict[str, Any]:
         """The options that follow from where the loader is used."""
         if self._is_sampled:
             return {}
-        if self._given.get("world_size") != 1:
+        if self._finds_ranks():
+            self._is_divided_outside |= _ranks.is_divided_by_accelerate()
+            own = (
+                {"rank": 0, "world_size": 1} if self._is_divided_outside else _ranks.of_lightning()
+            )
+            self._found = own or _ranks.of_group(None) or self._found
+        elif self._given.get("world_size") != 1:
             self._found = _ranks.of_group(self._asked["group"]) or self._found
         share: dict[str, Any] = {
             name: self._given.get(name, found) for name, found in self._found.items()
@@ -101,7 +113,7 @@ class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
         if self._prepared is not None:
             world_size = (self._given | share).get("world_size", 1)
             share |= self._prepared.options(self._given, world_size)
-        if (worker := _ranks.iterating_worker()) and not self._was_made_in_worker:
+        if (worker := _ranks.iterating_worker()) and self._divides_among_workers():
             share["worker"] = worker.id, worker.num_workers
         return share
 
@@ -113,7 +125,7 @@ class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
         state = None
         if self._share is not None:
             self._native.set_epoch(self.epoch)
-            state = self.state_dict()
+            state = self._native.state()
         options = self._given | share
         if "threads" not in options:
             options["threads"] = _ranks.default_threads()
@@ -135,8 +147,6 @@ class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
         """The number of batches in a full epoch on this rank."""
         self._notice_trainer(sys._getframe(1))
         self._update_share()
-        if self._prepared is not None:
-            self._prepared.correct_schedulers()
         self._told_length = super().__len__()
         return self._told_length
 
@@ -163,7 +173,7 @@ class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
         else:
             batches = on_device(self._batches(), device)
         worker = _ranks.iterating_worker()
-        if worker and self._is_sampled and not self._was_made_in_worker:
+        if worker and self._is_sampled and self._divides_among_workers():
             batches = itertools.islice(batches, worker.id, None, worker.num_workers)
         return batches if self._prepared is None else self._prepared.report(self, batches)
 
@@ -181,6 +191,11 @@ class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
                     "a loader that is made inside a DataLoader's worker gives each worker all of "
                     "its rows; make it in your dataset's __init__, or give it rank and world_size"
                 )
+        elif worker.num_workers > 1 and not self._divides_among_workers():
+            yield (
+                "a loader that is given world_size does not divide its rows among a DataLoader's "
+                "workers; leave that out, or make one for each worker inside __iter__"
+            )
         elif self._is_random() and not (self._was_given_epoch or _ranks.is_worker_persistent()):
             yield (
                 "each DataLoader worker has a copy of this loader, so every epoch will have the "
@@ -205,21 +220,36 @@ class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
         self._update_share()
         return super().rows_at(step, epoch)
 
+    def _length(self) -> int | None:
+        return len(self._native) if self._sampler is None else self._sampler.count()
+
+    def _place(self) -> tuple[int, int]:
+        """The epoch and position, whatever a subclass makes of `state_dict`."""
+        state = self._native.state()
+        return state["epoch"], state["position"]
+
+    def _seek(self, epoch: int, position: int) -> None:
+        Loader.load_state_dict(self, self._native.state() | {"epoch": epoch, "position": position})
+
     def _skip_to(self, step: int) -> None:
         """Makes the next pass begin at this step of the epoch, unless a loaded state says where."""
         self._update_share()
         self._native.set_epoch(self.epoch)
-        if step > 0 and (state := self.state_dict())["position"] == 0:
+        if step > 0 and self._place()[1] == 0:
             stride = 1 if self.batch_size is None else self.batch_size * self.world_size
-            self.load_state_dict(state | {"position": step * stride})
+            self._seek(self.epoch, step * stride)
 
-    def _copy(self, **changes: Any) -> Loader:
-        return Loader(self.dataset, **(self._asked | changes))
+    def _copy(self, without: Collection[str] = (), **changes: Any) -> Loader:
+        """A new loader of the same class, and with a subclass's attributes."""
+        other = type(self).__new__(type(self))
+        other.__dict__.update(self.__dict__ | other.__dict__)
+        options = {name: it for name, it in self._asked.items() if name not in without}
+        Loader.__init__(other, self.dataset, **(options | changes))
+        return other  # type: ignore[no-any-return]
 
     def _sampled_by(self, batch_sampler: Any) -> Loader:
-        kept = "device", "on_error", "prefetch", "seed", "threads", "transforms"
-        options = {name: self._asked[name] for name in kept if name in self._asked}
-        return Loader(self.dataset, batch_sampler=batch_sampler, **options)
+        kept = {"device", "on_error", "prefetch", "seed", "threads", "transforms"}
+        return self._copy(without=set(self._asked) - kept, batch_sampler=batch_sampler)
 
     def __getstate__(self) -> tuple[_dataset.Dataset, dict[str, Any], dict[str, Any]]:
         dataset, options, state = super().__getstate__()

@@ -96,6 +96,7 @@ def test_each_epoch_has_its_own_order(folder):
 def test_lightning_on_one_rank(folder, unbroken):
     assert_epochs(folder, unbroken)
     assert runs.fit(folder, hook=True, reload_dataloaders_every_n_epochs=1) == unbroken
+    assert runs.fit(folder, precision="bf16-true") == unbroken
 
 
 @pytest.mark.parametrize("hook", [False, True])
@@ -137,9 +138,72 @@ def test_lightning_resumes_from_its_usual_checkpoints(folder, tmp_path, options,
 
 
 @pytest.mark.parametrize("size", [3, 7, 30])
-def test_lightning_resumes_with_another_batch_size(folder, unbroken, size):
-    steps = runs.fit(folder, size, resume=folder / "one/step=21.ckpt")
-    assert_epochs(folder, steps, first=1, start=20)
+@pytest.mark.parametrize("step", [16, 21, 31, 32])
+def test_lightning_resumes_with_another_batch_size(folder, unbroken, size, step):
+    steps = runs.fit(folder, size, resume=folder / f"one/step={step}.ckpt")
+    assert_epochs(folder, steps, first=step // 16, start=step % 16 * 4)
+
+
+@pytest.mark.parametrize("size", [3, 7])
+@pytest.mark.parametrize("options", [{}, {"val_check_interval": 0.5}])
+def test_lightning_resumes_an_epochs_end_with_another_batch_size(folder, tmp_path, size, options):
+    runs.fit(folder, validates=True, save=dict(dirpath=tmp_path, filename="{step}"), **options)
+    steps = runs.fit(folder, size, validates=True, resume=tmp_path / "step=16.ckpt", **options)
+    assert_epochs(folder, steps, first=1)
+
+
+@pytest.mark.parametrize("validates", [False, True])
+@pytest.mark.parametrize("stop", [16, 21])
+def test_lightning_extends_a_run_of_so_many_steps(folder, unbroken, tmp_path, stop, validates):
+    options = dict(max_epochs=-1, validates=validates)
+    runs.fit(folder, max_steps=stop, save=dict(dirpath=tmp_path, filename="{step}"), **options)
+    resume = tmp_path / f"step={stop}.ckpt"
+    assert runs.fit(folder, max_steps=48, resume=resume, **options) == unbroken[stop:]
+
+
+def test_lightning_resumes_several_loaders_of_unequal_length(folder, tmp_path):
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    def fit(resume=None, **options):
+        model, seen = runs.lightning_module(), []
+
+        def training_step(batches, batch_idx):
+            seen.append([runs.real_rows(batch) for batch in batches])
+            return model.linear(batches[0]["x"]).mean()
+
+        model.training_step = training_step
+        loaders = [runs.shuffled(folder), runs.shuffled(folder, 9)]
+        runs.lightning_trainer(folder, **options).fit(model, loaders, ckpt_path=resume)
+        return seen
+
+    steps = fit(
+        callbacks=[ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=1)]
+    )
+    for step in 16, 19, 26:
+        assert fit(tmp_path / f"step={step}.ckpt") == steps[step:]
+
+
+class Scaled(rowmap.torch.Loader):
+    """A user's own class, with its own arguments, batches and state."""
+
+    def __init__(self, folder, scale):
+        super().__init__(runs.dataset(folder), 20)
+        self.scale = scale
+
+    def __iter__(self):
+        return ({"x": batch["x"] * self.scale} for batch in super().__iter__())
+
+    def state_dict(self):
+        return {"inner": super().state_dict()}
+
+
+def test_a_subclass_keeps_its_own_batches(folder):
+    from accelerate import skip_first_batches
+
+    predictions = runs.lightning_trainer(folder).predict(runs.lightning_module(), Scaled(folder, 3))
+    assert sum(predictions, []) == list(range(0, 3 * ROWS, 3))
+    (last,) = skip_first_batches(Scaled(folder, 3), 3)
+    assert last["x"].tolist() == [[180]]
 
 
 @pytest.mark.parametrize("strategy", ["ddp", "ddp_spawn"])
@@ -178,8 +242,12 @@ def test_lightning_predicts_each_row_once(two, name):
     assert sorted(pairs) == [(row, 2.0 * row) for row in range(ROWS)]
 
 
-def test_ranks_that_need_the_same_rows_are_refused_with_the_way_out(two):
-    assert all("group=" in refusal for refusal in two("model parallel"))
+def test_lightning_decides_which_ranks_share_the_rows(folder, two):
+    for steps in two("model parallel"):
+        assert_epochs(folder, steps)
+    assert two("one rank predicts") == [[list(range(ROWS))]] * 2
+    ranks = two("overfit")
+    assert [sorted(rows_of(epoch, *ranks)) for epoch in range(3)] == [list(range(16))] * 3
 
 
 def test_fabric(folder, two):
@@ -198,7 +266,10 @@ def test_accelerate_trains_and_its_schedule_ends_with_the_run(folder, two):
     assert_epochs(folder, *(it["steps"] for it in ranks))
     assert all(it["rates"] == pytest.approx([1 - (n + 1) / 24 for n in range(24)]) for it in ranks)
     # A schedule that was not made from the length is left as Accelerate runs it.
-    assert all(it["rates"][-1] == pytest.approx(1 - 2 * 24 / 100) for it in two("fixed steps"))
+    assert all(
+        it["rates"][-1] == pytest.approx(1 - 2 * 24 / 100)
+        for it in two("fixed steps", "ends early")
+    )
 
 
 @pytest.mark.parametrize("how", ["load", "skip", "both"])
@@ -216,7 +287,10 @@ def test_accelerate_accumulates_up_to_the_end_of_an_epoch(two):
 def test_accelerate_splits_and_dispatches_batches(two):
     expected = [it["steps"] for it in two("accelerate", SCHEDULER)]
     assert [it["steps"] for it in two("split", "len(loader) was 4, and is 8")] == expected
-    assert two("dispatch") == [list(range(ROWS))] * 2
+    assert two("dispatch") == two("evaluation resumed") == [list(range(ROWS))] * 2
+    for first, second in two("stream"), two("sharded stream"):
+        # Accelerate fills the last step with rows of the first.
+        assert set(first + second) == set(range(ROWS)) and len(first + second) < ROWS + 8
     assert all("must not be divided again" in refusal for refusal in two("divide again"))
 
 
@@ -259,9 +333,12 @@ def test_workers_that_would_repeat_rows_or_orders_say_so(folder):
     for rows, way_out in [
         (MadeInWorker(folder), "__init__"),
         (runs.Stream(runs.shuffled(folder)), "set_epoch"),
+        (runs.Stream(runs.shuffled(folder, rank=0, world_size=2)), "leave that out"),
     ]:
+        batches = iter(torch.utils.data.DataLoader(rows, batch_size=None, num_workers=2))
         with pytest.raises(rowmap.RowmapWarning, match=way_out):
-            list(torch.utils.data.DataLoader(rows, batch_size=None, num_workers=2))
+            list(batches)
+        batches._shutdown_workers()
 
 
 def test_a_batch_sampler_is_never_divided_and_can_be_skipped(folder):

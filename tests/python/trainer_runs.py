@@ -134,10 +134,13 @@ def fit_with_model_parallel_ranks(folder):
     class OneReplica(DDPStrategy):
         distributed_sampler_kwargs = {"num_replicas": 1, "rank": 0}
 
-    try:
-        return fit(folder, strategy=OneReplica())
-    except rowmap.UsageError as error:
-        return str(error)
+    return fit(folder, strategy=OneReplica())
+
+
+def predict_on_one_rank(folder):
+    """As after a fit on several, whose process group is still there."""
+    trainer = lightning_trainer(folder, devices=1, strategy="auto")
+    return trainer.predict(lightning_module(), rowmap.torch.Loader(dataset(folder), ROWS))
 
 
 def fabric(folder, resume=False, limit=None):
@@ -151,6 +154,8 @@ def fabric(folder, resume=False, limit=None):
     loader = shuffled(folder)
     wrapped, steps = fabric.setup_dataloaders(loader), []
     checkpoint, state = Path(folder, f"fabric-{ranks}.ckpt"), {"loader": wrapped, "epoch": 0}
+    if fabric.is_global_zero:
+        next(iter(loader))
     if resume:
         fabric.load(checkpoint, state)
     for epoch in range(state["epoch"], 3):
@@ -215,6 +220,28 @@ def accelerate_training(folder, size=4, resume=None, fixed_steps=None, **configu
 def accelerate_evaluation(folder, **options):
     ours = accelerator(dispatch_batches=options.pop("dispatch_batches", None))
     loader = ours.prepare(rowmap.torch.Loader(dataset(folder), 4, **options))
+    return [row for it in loader for row in ours.gather_for_metrics(it["x"][:, 0]).long().tolist()]
+
+
+def accelerate_stream(folder, dispatch_batches):
+    class Rows(IterableDataset):
+        def __iter__(self):
+            return (row for batch in loader for row in batch["x"])
+
+    ours, loader = accelerator(dispatch_batches=dispatch_batches), shuffled(folder)
+    return [row for it in ours.prepare(DataLoader(Rows(), 4)) for row in it[:, 0].long().tolist()]
+
+
+def evaluate_after_a_resume(folder):
+    """The evaluation before the checkpoint was cut short."""
+    ours, model = accelerator(), torch.nn.Linear(1, 1)
+    model, loader = ours.prepare(model.eval(), rowmap.torch.Loader(dataset(folder), 4))
+    for step, _ in enumerate(loader):
+        if step == 2:
+            break
+    ours.save_state(Path(folder, "evaluation"))
+    ours.wait_for_everyone()
+    ours.load_state(Path(folder, "evaluation"))
     return [row for it in loader for row in ours.gather_for_metrics(it["x"][:, 0]).long().tolist()]
 
 
@@ -296,6 +323,8 @@ def two_ranks(folder):
     yield "predict", predict, dict(hook=False)
     yield "predict from a hook", predict, dict(hook=True)
     yield "model parallel", fit_with_model_parallel_ranks, {}
+    yield "one rank predicts", predict_on_one_rank, {}
+    yield "overfit", fit, dict(overfit_batches=2)
     yield "fabric", fabric, {}
     yield "fabric resumed", fabric, dict(resume=True)
     yield "workers", in_workers, dict(context="spawn", persistent=True)
@@ -307,6 +336,9 @@ def two_ranks(folder):
     yield "fixed steps", accelerate_training, dict(fixed_steps=100)
     yield "split", accelerate_training, dict(size=8, split_batches=True)
     yield "dispatch", accelerate_evaluation, dict(dispatch_batches=True)
+    yield "stream", accelerate_stream, dict(dispatch_batches=None)
+    yield "sharded stream", accelerate_stream, dict(dispatch_batches=False)
+    yield "evaluation resumed", evaluate_after_a_resume, {}
     yield "divide again", divide_again, {}
     yield "hugging face", hugging_face, {}
     yield "hugging face resumed", hugging_face, dict(resume=6)
