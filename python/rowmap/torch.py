@@ -107,9 +107,9 @@ class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
             self._found = own or _ranks.of_group(None) or self._found
         elif self._given.get("world_size") != 1:
             self._found = _ranks.of_group(self._asked["group"]) or self._found
-        share: dict[str, Any] = {
-            name: self._given.get(name, found) for name, found in self._found.items()
-        }
+        share: dict[str, Any] = {}
+        if self._found.get("world_size", 1) > 1:
+            share = {name: self._given.get(name, found) for name, found in self._found.items()}
         if self._prepared is not None:
             world_size = (self._given | share).get("world_size", 1)
             share |= self._prepared.options(self._given, world_size)
