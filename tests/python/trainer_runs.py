@@ -357,3 +357,6 @@ if __name__ == "__main__":
     Path(folder, f"{os.environ['RANK']}-of-{os.environ['WORLD_SIZE']}.json").write_text(
         json.dumps(report)
     )
+    # Gloo's threads abort a process that exits while they still hold a collective's tensors.
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
