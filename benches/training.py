@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -33,18 +34,19 @@ def overheads(title: str, ds: rowmap.Dataset, size: int, rounds: int) -> None:
         "mix": rowmap.mix([train, val], [1, 1], len(ds)).loader(size, **options),
         "balance": ds.loader(size, balance="label", **options),
     }
-    seconds = race({name: lambda it=it: drain(it) for name, it in loaders.items()}, rounds)
+    runs = {name: functools.partial(drain, it) for name, it in loaders.items()}
+    seconds = race({name: it for name, it in runs.items() if name != "torch loader"}, rounds)
     # The split has fewer rows, so each time is scaled to the whole dataset's.
     seconds["a split"] = [each * len(ds) / len(train) for each in seconds["a split"]]
     against: dict[str, Any] = {"count": len(ds), "target": KEPT, "peers": ["plain loader"]}
-    tensors = {name: seconds[name] for name in ("plain loader", "torch loader")}
+    # The target is within the noise of a few rounds, so this pair has many of its own.
+    tensors = race({name: runs[name] for name in ("plain loader", "torch loader")}, 10 * rounds)
     report(
         f"{title} through the torch loader",
         tensors,
         ours="torch loader",
         **against | {"target": 0.95},
     )
-    del seconds["torch loader"]
     report(f"{title} over a split", seconds, ours="a split", **against)
 
 
