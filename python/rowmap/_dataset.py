@@ -407,10 +407,12 @@ class Loader:
 
     def __len__(self) -> int:
         """The number of batches in a full epoch on this rank."""
-        count = len(self._native) if self._sampler is None else self._sampler.count()
-        if count is None:
+        if (count := self._length()) is None:
             raise OptionError("this loader has no len(), since its batch_sampler has none")
         return count
+
+    def _length(self) -> int | None:
+        return len(self._native) if self._sampler is None else self._sampler.count()
 
     def __bool__(self) -> bool:
         return len(self) > 0 if self._sampler is None else self._sampler.count() != 0

@@ -19,6 +19,8 @@ from ._dtypes import as_ml_dtype
 from ._errors import UsageError
 from ._values import Ragged, Sparse
 
+Flatten = Callable[[Any], tuple[list[Any], Any]]
+
 
 class Node(NamedTuple):
     """A value taken apart."""
@@ -89,17 +91,28 @@ def _take_apart_for_jax(value: Any) -> Node:
     return node
 
 
-def register_with_jax(kinds: Iterable[type] = (Batch, Ragged, Sparse)) -> None:
-    from jax import tree_util
+def _flatteners(
+    take_apart: Callable[[Any], Node], item: Callable[[Any], Any], field: Callable[[str], Any]
+) -> tuple[Flatten, Flatten]:
+    """A framework's two ways to flatten: without keys, and with its types of key."""
 
     def flatten(value: Any) -> tuple[list[Any], Any]:
-        node = _take_apart_for_jax(value)
+        node = take_apart(value)
         return node.children, node.structure
 
     def flatten_with_keys(value: Any) -> tuple[list[Any], Any]:
-        node = _take_apart_for_jax(value)
-        return node.keyed(tree_util.DictKey, tree_util.GetAttrKey), node.structure
+        node = take_apart(value)
+        return node.keyed(item, field), node.structure
 
+    return flatten, flatten_with_keys
+
+
+def register_with_jax(kinds: Iterable[type] = (Batch, Ragged, Sparse)) -> None:
+    from jax import tree_util
+
+    flatten, flatten_with_keys = _flatteners(
+        _take_apart_for_jax, tree_util.DictKey, tree_util.GetAttrKey
+    )
     for kind in kinds:
         unflatten = partial(_put_together, kind)
         tree_util.register_pytree_with_keys(kind, flatten_with_keys, unflatten, flatten)
@@ -109,13 +122,7 @@ def register_with_torch(kinds: Iterable[type] = (Batch, Ragged, Sparse)) -> None
     """Torch passes the registration on to its optree-backed pytrees."""
     from torch.utils import _pytree
 
-    def flatten(value: Any) -> tuple[list[Any], Any]:
-        node = _take_apart(value)
-        return node.children, node.structure
-
-    def flatten_with_keys(value: Any) -> tuple[list[Any], Any]:
-        node = _take_apart(value)
-        return node.keyed(_pytree.MappingKey, _pytree.GetAttrKey), node.structure
+    flatten, flatten_with_keys = _flatteners(_take_apart, _pytree.MappingKey, _pytree.GetAttrKey)
 
     def unflatten(kind: type) -> Callable[[Any, Any], Any]:
         return lambda children, structure: _put_together(kind, structure, children)

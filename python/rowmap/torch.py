@@ -151,7 +151,7 @@ class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
         return self._told_length
 
     def __bool__(self) -> bool:
-        return _dataset.Loader.__bool__(self) if self._is_sampled else len(self._native) > 0
+        return self._length() != 0
 
     def __repr__(self) -> str:
         """Printing a loader does not count as asking for its length."""
@@ -219,9 +219,6 @@ class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
         """The `indices` of this rank's batch at a step of an epoch. This reads nothing."""
         self._update_share()
         return super().rows_at(step, epoch)
-
-    def _length(self) -> int | None:
-        return len(self._native) if self._sampler is None else self._sampler.count()
 
     def _place(self) -> tuple[int, int]:
         """The epoch and position, whatever a subclass makes of `state_dict`."""
