@@ -1,24 +1,26 @@
-//! Downloads one file. It is renamed into place only once its digest is right.
+//! Downloads one file. It grows as `NAME.part`, from whose end a later attempt or call goes on,
+//! and is renamed into place only once its digest is right.
 
-use std::fs::File;
-use std::io::{self, Read, Write};
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use flate2::read::MultiGzDecoder;
 use md5::{Digest, Md5};
-use ureq::Agent;
-use ureq::http::Uri;
-use ureq::tls::TlsConfig;
+use reqwest::Url;
 
+use super::http::{Failure, Session, redacted};
 use super::known::Download;
-use crate::error::{At, Error, Result};
+use crate::error::{At, Result};
 use crate::progress::Progress;
 
 /// More than the size of any known file, compressed or not.
 const MAX_BYTES: u64 = 256 << 20;
+/// How many attempts in a row may fail without adding to the file.
 const ATTEMPTS: u32 = 4;
+/// A host whose `Retry-After` is longer than this is given up.
+const MAX_PAUSE: Duration = Duration::from_secs(300);
 
 /// A download's timeout, and its backoff between attempts.
 #[derive(Clone, Copy)]
@@ -52,21 +54,6 @@ impl Download<'_> {
     }
 }
 
-/// Why one attempt failed.
-enum Failure {
-    /// Another attempt may succeed.
-    Transient(String),
-    /// Only another host can help.
-    Permanent(String),
-    Local(Error),
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self::Local(error)
-    }
-}
-
 pub(super) struct Client<'a> {
     /// The addresses of folders, in the order in which they are tried.
     pub(super) hosts: &'a [&'a str],
@@ -77,31 +64,29 @@ pub(super) struct Client<'a> {
 impl Client<'_> {
     /// Makes sure that `folder` has the file.
     pub(super) fn fetch(&self, file: &Download<'_>, folder: &Path) -> Result<()> {
-        let (path, partial) = (folder.join(file.name), folder.join(format!("{}.part", file.name)));
+        let path = folder.join(file.name);
         if path.exists() && file.mismatch(&path).at(&path)?.is_none() {
             return Ok(());
         }
+        // A `Session` needs a thread that runs no async runtime, and the caller's may run one.
+        std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new()
+                .spawn_scoped(scope, || self.try_each_host(file, &path))
+                .at(&path)?;
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    fn try_each_host(&self, file: &Download<'_>, path: &Path) -> Result<()> {
+        let partial = path.with_file_name(format!("{}.part", file.name));
         let mut problems = Vec::new();
         for host in self.hosts {
-            let url = format!("{}/{}", host.trim_end_matches('/'), file.name);
-            for attempt in 1..=ATTEMPTS {
-                let Err(failure) = self.attempt(&url, file, &partial) else {
-                    return std::fs::rename(&partial, &path).at(&path);
-                };
-                // The file may not exist, and one that is left is overwritten next time.
-                let _ = std::fs::remove_file(&partial);
-                match failure {
-                    Failure::Local(error) => return Err(error),
-                    Failure::Transient(_) if attempt < ATTEMPTS => {
-                        std::thread::sleep(self.retry.backoff * (1 << (attempt - 1)));
-                    }
-                    Failure::Transient(why) => {
-                        problems.push(format!("{url}, tried {ATTEMPTS} times: {why}"))
-                    }
-                    Failure::Permanent(why) => {
-                        problems.push(format!("{url}: {why}"));
-                        break;
-                    }
+            let address = format!("{}/{}", host.trim_end_matches('/'), file.name);
+            match self.try_host(&address, file, &partial) {
+                Ok(()) => return fs::rename(&partial, path).at(path),
+                Err(Failure::Local(error)) => return Err(error),
+                Err(Failure::Transient { why, .. } | Failure::Permanent(why)) => {
+                    problems.push(format!("{}: {why}", redacted(&address)));
                 }
             }
         }
@@ -109,59 +94,77 @@ impl Client<'_> {
             "it could not be downloaded ({}); try again, name another --mirror, or put the file there yourself",
             problems.join("; ")
         );
-        Err(io::Error::other(crate::error::printable(problem))).at(&path)
+        Err(io::Error::other(crate::error::printable(problem))).at(path)
     }
 
-    fn agent(&self, url: &Uri) -> Agent {
-        #[allow(deprecated, reason = "ring builds quickly, and the files are public and checked")]
-        let tls = TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
-        let timeout = Some(self.retry.timeout);
-        let mut config = Agent::config_builder()
-            .tls_config(tls.build())
-            .https_only(url.scheme_str() == Some("https"))
-            .user_agent(concat!("rowmap/", env!("CARGO_PKG_VERSION")))
-            .timeout_resolve(timeout)
-            .timeout_connect(timeout)
-            .timeout_per_read(timeout)
-            .timeout_per_write(timeout);
-        // A proxy would resolve a loopback address to itself, and not to this machine.
-        if matches!(url.host(), Some("localhost" | "127.0.0.1" | "[::1]")) {
-            config = config.proxy(None);
+    fn try_host(&self, address: &str, file: &Download<'_>, partial: &Path) -> Result<(), Failure> {
+        let url = Url::parse(address)
+            .map_err(|why| Failure::Permanent(format!("it is no address ({why})")))?;
+        let session = Session::new(&url, self.retry.timeout, self.progress).at(partial)?;
+        let (mut failures, mut longest) = (0, len(partial));
+        loop {
+            let (why, retry_after) = match self.attempt(&session, &url, file, partial) {
+                Err(Failure::Transient { why, retry_after }) => (why, retry_after),
+                done => return done,
+            };
+            failures = if len(partial) > longest { 1 } else { failures + 1 };
+            longest = longest.max(len(partial));
+            let pause =
+                retry_after.unwrap_or_default().max(self.retry.backoff * (1 << (failures - 1)));
+            if pause > MAX_PAUSE {
+                let seconds = pause.as_secs();
+                return Err(Failure::transient(format!("{why}, and asks to wait {seconds} s")));
+            }
+            if failures == ATTEMPTS {
+                return Err(Failure::transient(format!("{why}, tried {ATTEMPTS} times")));
+            }
+            self.progress.begin("waiting to try again", 0);
+            session.sleep(pause)?;
         }
-        config.build().new_agent()
     }
 
-    fn attempt(&self, url: &str, file: &Download<'_>, partial: &Path) -> Result<(), Failure> {
+    /// Completes `partial`, and removes it if it proves to be another file.
+    fn attempt(
+        &self,
+        session: &Session<'_>,
+        url: &Url,
+        file: &Download<'_>,
+        partial: &Path,
+    ) -> Result<(), Failure> {
         self.progress.begin("connecting", 0);
-        self.progress.advance(0)?;
-        let url: Uri = url.parse().map_err(|_| Failure::Permanent("it is no address".into()))?;
-        let mut response = self.agent(&url).get(&url).call().map_err(|error| match error {
-            ureq::Error::StatusCode(400..=407 | 409..=428 | 430..=499) => {
-                Failure::Permanent(error.to_string())
+        let mut resumed = true;
+        if let Some(mut reply) = session.get(url, len(partial))? {
+            resumed = reply.start > 0;
+            self.progress.begin("downloading", reply.file_len.unwrap_or(0));
+            self.progress.advance(reply.start)?;
+            let mut to = File::options()
+                .write(true)
+                .create(true)
+                .truncate(!resumed)
+                .open(partial)
+                .at(partial)?;
+            let mut written = to.seek(SeekFrom::Start(reply.start)).at(partial)?;
+            while let Some(bytes) = session.read(&mut reply)? {
+                written += bytes.len() as u64;
+                if written > MAX_BYTES {
+                    fs::remove_file(partial).at(partial)?;
+                    return Err(Failure::Permanent(
+                        "it is far larger than the published file".into(),
+                    ));
+                }
+                to.write_all(&bytes).at(partial)?;
+                self.progress.advance(bytes.len() as u64)?;
             }
-            error => Failure::Transient(error.to_string()),
-        })?;
-        self.progress.begin("downloading", response.body().content_length().unwrap_or(0));
-        let (mut body, mut to) =
-            (response.body_mut().as_reader(), File::create(partial).at(partial)?);
-        let (mut buffer, mut total) = (vec![0; 1 << 16], 0);
-        while let count @ 1.. =
-            body.read(&mut buffer).map_err(|it| Failure::Transient(it.to_string()))?
-        {
-            total += count as u64;
-            if total > MAX_BYTES {
-                return Err(Failure::Permanent("it is far larger than the published file".into()));
-            }
-            to.write_all(&buffer[..count]).at(partial)?;
-            self.progress.advance(count as u64)?;
         }
-        match file.mismatch(partial).at(partial)? {
-            Some(found) => Err(Failure::Permanent(format!(
-                "its MD5 is {found}, not the published {}",
-                file.md5
-            ))),
-            None => Ok(()),
-        }
+        let Some(found) = file.mismatch(partial).at(partial)? else { return Ok(()) };
+        fs::remove_file(partial).at(partial)?;
+        let why = format!("its MD5 is {found}, not the published {}", file.md5);
+        // The earlier bytes may be the wrong ones, such as those of another host's copy.
+        Err(if resumed { Failure::transient(why) } else { Failure::Permanent(why) })
     }
+}
+
+/// How much of a file is there.
+fn len(path: &Path) -> u64 {
+    fs::metadata(path).map_or(0, |metadata| metadata.len())
 }

@@ -1,6 +1,7 @@
 //! Downloading and ingesting a well-known dataset.
 
 mod download;
+mod http;
 mod known;
 #[cfg(test)]
 mod tests;
@@ -64,7 +65,8 @@ pub fn get(name: &str, folder: impl AsRef<Path>, options: &GetOptions) -> Result
         mirror.filter(|it| !it.starts_with("https://") && !it.starts_with("http://"))
     {
         return Err(Error::usage(format!(
-            "--mirror must begin with https:// or http://, not {mirror:?}"
+            "--mirror must begin with https:// or http://, not {:?}",
+            http::redacted(mirror)
         )));
     }
     let hosts = if mirror.is_some() { mirror.as_slice() } else { known.hosts };
