@@ -86,6 +86,8 @@ pub use ops::{ExportFormat, ExportOptions, Info, IngestInfo, SheetOptions};
 pub use ops::{GetOptions, Splits, get};
 pub use order::Last;
 pub use progress::Progress;
+#[doc(hidden)]
+pub use progress::with_polling;
 pub use schema::{Column, DType, Element, Kind, Layout};
 #[cfg(feature = "ingest")]
 pub use source::{IngestOptions, OnError};

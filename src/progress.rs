@@ -1,9 +1,23 @@
-//! Watching and cancelling a long job from another thread.
+//! Watching and cancelling a long job.
+//!
+//! Each thread knows what can cancel the job that it is working for. So any loop can call
+//! [`check`], and needs no handle for that.
 
+use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
+
+/// Polling Python takes its lock, and so can take 5 ms.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+thread_local! {
+    /// The handles of the scopes that this thread is working in.
+    static SCOPES: RefCell<Vec<Progress>> = const { RefCell::new(Vec::new()) };
+    static POLL: Cell<Poll> = const { Cell::new(Poll::Never) };
+}
 
 /// A handle on a running job. Clones share their state: give one to the job and poll another.
 #[derive(Clone, Debug, Default)]
@@ -34,6 +48,18 @@ impl Progress {
         self.0.cancelled.store(true, Relaxed);
     }
 
+    /// Runs `job`, in which cancelling this handle also stops the calls that take no handle,
+    /// such as [`Dataset::split`](crate::Dataset::split).
+    pub fn scope<T>(&self, job: impl FnOnce() -> T) -> T {
+        SCOPES.with_borrow_mut(|scopes| scopes.push(self.clone()));
+        let _leave = OnDrop(|| _ = SCOPES.with_borrow_mut(Vec::pop));
+        job()
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.0.cancelled.load(Relaxed)
+    }
+
     /// Starts a stage of `total` units of any kind, or of unknown size if that is 0.
     pub(crate) fn begin(&self, stage: &'static str, total: u64) {
         *self.0.stage.lock().unwrap_or_else(PoisonError::into_inner) = stage;
@@ -44,6 +70,64 @@ impl Progress {
     /// Counts finished units, and fails if the job was cancelled.
     pub(crate) fn advance(&self, units: u64) -> Result<()> {
         self.0.done.fetch_add(units, Relaxed);
-        if self.0.cancelled.load(Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
+        if self.is_cancelled() { Err(Error::Interrupted) } else { check() }
+    }
+}
+
+/// The handles of the scopes that this thread is in, for [`set_scopes`] on another.
+pub(crate) fn scopes() -> Vec<Progress> {
+    SCOPES.with_borrow(Clone::clone)
+}
+
+pub(crate) fn set_scopes(scopes: &[Progress]) {
+    SCOPES.set(scopes.into());
+}
+
+/// How a caller that has no second thread is asked whether to stop.
+#[derive(Clone, Copy)]
+enum Poll {
+    Never,
+    /// The clock starts at the first [`check`].
+    Due(fn() -> bool, Option<Instant>),
+    Stopped,
+}
+
+/// Runs `job`, whose long calls ask `should_stop` ten times a second, on this thread. If it says
+/// so, they fail with [`Error::Interrupted`]. A short call never asks.
+pub fn with_polling<T>(should_stop: fn() -> bool, job: impl FnOnce() -> T) -> T {
+    let outer = POLL.replace(Poll::Due(should_stop, None));
+    let _restore = OnDrop(move || POLL.set(outer));
+    job()
+}
+
+/// Fails if the job that this thread is working for was cancelled.
+///
+/// It may read the clock, so call it once for some thousands of rows. It may run the caller's
+/// signal handlers, so hold no lock that they could need.
+pub(crate) fn check() -> Result<()> {
+    let cancelled = SCOPES.with_borrow(|scopes| scopes.iter().any(Progress::is_cancelled));
+    if cancelled || poll() { Err(Error::Interrupted) } else { Ok(()) }
+}
+
+fn poll() -> bool {
+    match POLL.get() {
+        Poll::Never => false,
+        Poll::Stopped => true,
+        Poll::Due(_, Some(due)) if Instant::now() < due => false,
+        Poll::Due(should_stop, due) => {
+            let stops = due.is_some() && should_stop();
+            let next = Poll::Due(should_stop, Some(Instant::now() + POLL_INTERVAL));
+            POLL.set(if stops { Poll::Stopped } else { next });
+            stops
+        }
+    }
+}
+
+/// Calls a function when it is dropped, also in a panic.
+struct OnDrop<F: FnMut()>(F);
+
+impl<F: FnMut()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        (self.0)();
     }
 }

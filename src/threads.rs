@@ -1,11 +1,13 @@
 //! Threads and shared state that survive `fork`.
 
 use std::num::NonZeroUsize;
+use std::sync::{Mutex, PoisonError};
 
 use once_cell::race::OnceBox;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::error::{Error, Result};
+use crate::progress;
 
 const MAX_THREADS: usize = 1024;
 
@@ -34,7 +36,6 @@ impl<T> PerProcess<T> {
         Ok(&generation.value)
     }
 
-    #[cfg(feature = "parquet")]
     pub(crate) fn get_or_init(&self, make: impl Fn() -> T) -> &T {
         let Ok(value) = self.get_or_try_init::<std::convert::Infallible>(|| Ok(make()));
         value
@@ -53,17 +54,36 @@ pub(crate) fn count(threads: Option<usize>) -> Result<usize> {
 }
 
 /// Runs `job` with rayon's iterators on a private pool. Rayon's global pool hangs after `fork`.
+///
+/// Within a [`Progress::scope`](crate::Progress::scope) the job has a pool to itself, whose
+/// threads are all in that scope too.
 pub(crate) fn install<T: Send>(
     threads: Option<usize>,
     job: impl FnOnce() -> Result<T> + Send,
 ) -> Result<T> {
-    static ALL_CORES: PerProcess<ThreadPool> = PerProcess::new();
+    static SHARED: PerProcess<ThreadPool> = PerProcess::new();
+    /// The pool of all cores that the last job in a scope has finished with.
+    static SPARE: PerProcess<Mutex<Option<ThreadPool>>> = PerProcess::new();
     let build = || {
         let builder = ThreadPoolBuilder::new().num_threads(count(threads)?);
         builder.thread_name(|i| format!("rowmap-{i}")).build().map_err(Error::usage)
     };
-    match threads {
-        Some(_) => build()?.install(job),
-        None => ALL_CORES.get_or_try_init(build)?.install(job),
+    let scopes = progress::scopes();
+    let run = |pool: &ThreadPool, job| {
+        pool.broadcast(|_| progress::set_scopes(&scopes));
+        pool.install(job)
+    };
+    match (threads, &scopes[..]) {
+        (Some(_), _) => run(&build()?, job),
+        (None, []) => SHARED.get_or_try_init(build)?.install(job),
+        (None, _) => {
+            let spare =
+                || SPARE.get_or_init(Mutex::default).lock().unwrap_or_else(PoisonError::into_inner);
+            let taken = spare().take();
+            let pool = taken.map_or_else(build, Ok)?;
+            let result = run(&pool, job);
+            *spare() = Some(pool);
+            result
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! What most calls share: reading keyword options, converting results, and handling Ctrl-C.
 
+use std::cell::Cell;
 use std::fmt::Display;
 
 use pyo3::prelude::*;
@@ -45,7 +46,25 @@ pub(crate) fn report<'py>(
     Ok((to_python(py, report)?, report.to_string()))
 }
 
-/// Runs a long job with the GIL released and a progress bar. Ctrl-C cancels it through `progress`.
+/// Runs a job on this thread with the GIL released. Ctrl-C stops it if it turns out to be long.
+pub(crate) fn interruptible<T: Send>(
+    py: Python<'_>,
+    job: impl FnOnce() -> rowmap::Result<T> + Send,
+) -> Result<T> {
+    thread_local! {
+        /// What a signal's handler raised during the job.
+        static RAISED: Cell<Option<PyErr>> = const { Cell::new(None) };
+    }
+    fn handler_raised() -> bool {
+        Python::attach(|py| py.check_signals()).map_err(|error| RAISED.set(Some(error))).is_err()
+    }
+    let result = py.detach(|| rowmap::with_polling(handler_raised, job));
+    RAISED.take().map_or(Ok(()), Err)?;
+    Ok(result?)
+}
+
+/// Runs a job on other threads with the GIL released and a progress bar. Ctrl-C cancels it through
+/// `progress`.
 pub(crate) fn run_with_progress<T: Send>(
     py: Python<'_>,
     progress: &Progress,

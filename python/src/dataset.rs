@@ -8,7 +8,7 @@ use pyo3::types::PyDict;
 use rowmap::{BenchOptions, ChecksumOptions, OpenOptions, Snapshot};
 
 use crate::batch::batch;
-use crate::call::{Report, options, report, run_with_progress, to_python};
+use crate::call::{Report, interruptible, options, report, run_with_progress, to_python};
 use crate::error::Result;
 
 #[pyclass(frozen, module = "rowmap._native")]
@@ -99,7 +99,7 @@ impl Dataset {
     }
 
     fn slice<'py>(&self, py: Python<'py>, start: u64, end: u64) -> Result<Object<'py>> {
-        batch(py, py.detach(|| self.0.slice(start..end))?, false)
+        batch(py, interruptible(py, || self.0.slice(start..end))?, false)
     }
 
     fn take<'py>(
@@ -109,11 +109,11 @@ impl Dataset {
         writable: bool,
     ) -> Result<Object<'py>> {
         let rows = self.row_numbers(&indices)?;
-        batch(py, py.detach(|| self.0.take(&rows))?, writable)
+        batch(py, interruptible(py, || self.0.take(&rows))?, writable)
     }
 
     fn sample<'py>(&self, py: Python<'py>, count: u64, seed: u64) -> Result<Object<'py>> {
-        batch(py, py.detach(|| self.0.sample(count, seed))?, true)
+        batch(py, interruptible(py, || self.0.sample(count, seed))?, true)
     }
 
     fn segments(&self, max_bytes: u64) -> Result<Vec<(u64, u64)>> {
@@ -143,7 +143,8 @@ impl Dataset {
         seed: u64,
         stratify: Option<&str>,
     ) -> Result<Vec<Self>> {
-        Ok(py.detach(|| self.0.split(&fractions, seed, stratify))?.into_iter().map(Self).collect())
+        let parts = interruptible(py, || self.0.split(&fractions, seed, stratify))?;
+        Ok(parts.into_iter().map(Self).collect())
     }
 
     fn windows(&self, column: &str, length: u64, stride: Option<u64>) -> Result<Self> {
@@ -151,7 +152,7 @@ impl Dataset {
     }
 
     fn info<'py>(&self, py: Python<'py>) -> Result<Report<'py>> {
-        report(py, &py.detach(|| self.0.info())?)
+        report(py, &interruptible(py, || self.0.info())?)
     }
 
     fn bench<'py>(&self, py: Python<'py>, keywords: &Bound<'py, PyDict>) -> Result<Report<'py>> {

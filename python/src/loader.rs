@@ -6,7 +6,7 @@ use pyo3::types::PyDict;
 use rowmap::LoaderOptions;
 
 use crate::batch::batch;
-use crate::call::{options, to_python};
+use crate::call::{interruptible, options, to_python};
 use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::sampler::Sampler;
@@ -30,7 +30,7 @@ impl Loader {
             options = options.batch_sampler(Sampler { sampler, dataset: dataset.clone().unbind() });
         }
         let dataset = dataset.get();
-        Ok(Self(keywords.py().detach(|| dataset.0.loader(&options))?))
+        Ok(Self(interruptible(keywords.py(), || dataset.0.loader(&options))?))
     }
 
     fn __len__(&self) -> usize {

@@ -11,6 +11,7 @@ use super::batch::{Batch, Indices};
 use crate::error::{Error, Result};
 use crate::format::Digest;
 use crate::order::Permutation;
+use crate::progress;
 use crate::random::{Purpose, Stream};
 use crate::schema::{self, Column};
 use crate::storage::Folder;
@@ -206,6 +207,7 @@ impl Dataset {
     /// Consecutive rows. Within one of [`Self::segments`] they borrow from the map, and keep it
     /// alive; otherwise they are copied.
     pub fn slice(&self, rows: Range<u64>) -> Result<Batch> {
+        progress::check()?;
         self.check_rows(rows.clone().next_back().into_iter())?;
         let values = (0..self.columns.len())
             .map(|column| self.consecutive(column, rows.clone()))

@@ -11,6 +11,7 @@ mod fuzz_targets;
 // This is tests/forge, which the fuzz targets have already brought in.
 use fuzz_targets::forge;
 
+mod a_cancelled_job_stops;
 mod a_sampler_chooses_the_batches;
 mod a_writer_takes_a_programs_rows;
 mod arrays_round_trip;

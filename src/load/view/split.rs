@@ -5,6 +5,7 @@ use super::rows::RowNumber;
 use crate::error::{Error, Result};
 use crate::load::Dataset;
 use crate::order::Permutation;
+use crate::progress;
 use crate::random::{Purpose, Stream};
 
 /// Rows are dealt this many at a time, so that only the result grows with the dataset.
@@ -40,56 +41,72 @@ impl Dataset {
         seed: u64,
         classes: Option<Vec<Vec<u64>>>,
     ) -> Result<Vec<Self>> {
-        let room = |rows: u64| {
-            let mut part = Vec::<T>::new();
-            part.try_reserve_exact(rows as usize + 1).map(|()| part).map_err(|_| {
-                Error::usage(format!(
-                    "a random split lists its rows, and {} do not fit in memory; \
-                     take ranges of rows with subset instead",
-                    self.rows
-                ))
-            })
-        };
-        let parts = apportion(self.rows, fractions).into_iter().map(room).collect::<Result<_>>()?;
-        let mut dealer = Dealer { fractions, seed, parts };
+        let sizes = apportion(self.rows, fractions).into_iter();
+        let mut parts = sizes.map(|rows| self.room::<T>(rows)).collect::<Result<Vec<_>>>()?;
+        let mut dealer = Dealer { fractions, seed, dealt: vec![0; fractions.len()] };
         match classes {
-            None => dealer.deal(0, self.rows, |row| row),
+            None => dealer.deal(0, self.rows, |row, part| parts[part].push(T::of(row)))?,
             Some(classes) => {
+                let mut part_of = self.room::<u32>(self.rows)?;
+                part_of.resize(self.rows as usize, 0);
                 for (class, rows) in (0..).zip(classes) {
-                    dealer.deal(class, rows.len() as u64, |member| rows[member as usize]);
+                    dealer.deal(class, rows.len() as u64, |member, part| {
+                        part_of[rows[member as usize] as usize] = part as u32;
+                    })?;
                 }
-                // A stable sort merges the classes' runs.
-                dealer.parts.iter_mut().for_each(|rows| rows.sort());
+                for (first, some) in (0..).step_by(DEAL).zip(part_of.chunks(DEAL)) {
+                    progress::check()?;
+                    for (row, &part) in (first..).zip(some) {
+                        parts[part as usize].push(T::of(row));
+                    }
+                }
             }
         }
-        Ok(dealer.parts.into_iter().map(|rows| self.listed(rows)).collect())
+        Ok(parts.into_iter().map(|rows| self.listed(rows)).collect())
+    }
+
+    /// An empty list with room for a number for each of `rows`.
+    fn room<T>(&self, rows: u64) -> Result<Vec<T>> {
+        let mut list = Vec::new();
+        list.try_reserve_exact(rows as usize + 1).map(|()| list).map_err(|_| {
+            Error::usage(format!(
+                "a random split lists its rows, and {} do not fit in memory; \
+                 take ranges of rows with subset instead",
+                self.rows
+            ))
+        })
     }
 }
 
-struct Dealer<'a, T> {
+struct Dealer<'a> {
     fractions: &'a [f64],
     seed: u64,
-    parts: Vec<Vec<T>>,
+    /// How many rows each part has had.
+    dealt: Vec<u64>,
 }
 
-impl<T: RowNumber> Dealer<'_, T> {
-    /// Deals one class, whose members are the rows that `row` gives for `0..members`.
-    fn deal(&mut self, class: u64, members: u64, row: impl Fn(u64) -> u64) {
+impl Dealer<'_> {
+    /// Deals one class, by calling `give` with each of `0..members` and its part.
+    fn deal(&mut self, class: u64, members: u64, mut give: impl FnMut(u64, usize)) -> Result<()> {
         // Each class makes up for the rounding of those before it, so that even classes of one
         // row reach every part.
-        let dealt = members + self.parts.iter().map(|part| part.len() as u64).sum::<u64>();
-        let (mut ends, mut end) = (apportion(dealt, self.fractions), 0);
-        for (due, part) in ends.iter_mut().zip(&self.parts) {
-            end += due.saturating_sub(part.len() as u64);
+        let total = members + self.dealt.iter().sum::<u64>();
+        let (mut ends, mut end) = (apportion(total, self.fractions), 0);
+        for (due, &dealt) in ends.iter_mut().zip(&self.dealt) {
+            end += due.saturating_sub(dealt);
             *due = end;
         }
         let shuffled = Permutation::new(members, Stream::new(Purpose::Split, &[self.seed, class]));
         for first in (0..members).step_by(DEAL) {
+            progress::check()?;
             let mut ranks = Vec::from_iter((first..members).take(DEAL));
             shuffled.apply(&mut ranks);
             for (member, rank) in (first..).zip(ranks) {
-                self.parts[ends.partition_point(|&end| end <= rank)].push(T::of(row(member)));
+                let part = ends.partition_point(|&end| end <= rank);
+                self.dealt[part] += 1;
+                give(member, part);
             }
         }
+        Ok(())
     }
 }

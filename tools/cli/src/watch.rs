@@ -22,7 +22,7 @@ pub fn watch<T: Send>(
     let style = |template| ProgressStyle::with_template(template).expect("the template is valid");
     std::thread::scope(|scope| {
         let (running, ended) = channel::<()>();
-        let worker = scope.spawn(move || (job(), drop(running)).0);
+        let worker = scope.spawn(move || (progress.scope(job), drop(running)).0);
         let (start, mut bar) = (Instant::now(), None);
         while ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
             tick();
