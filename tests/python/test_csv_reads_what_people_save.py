@@ -110,6 +110,11 @@ def test_choices_are_stated_and_a_flag_overrides_each(read):
         ("Results\n\n1,2,3\n4,5,6\n", [1, 2, 3], "passed over as a title"),
         ("k,x\na,1\nb,2\nTotal,3\n", [1], "line 4: this looks like a row of totals"),
         ('k,x\na,1\nb,2\n"Grand Total:",3\n', [1], "line 4: this looks like a row of totals"),
+        ("k,x\na,1\nb,2\nMean,1.5\n", [1], "line 4: this looks like a row of totals"),
+        ("j,k,x\na,a,1\nb,b,2\n,Total (kg),3\n\n\n", [1], "line 4: this looks like a row of tot"),
+        ("k,x\na,1\nb,2\n合計,3", [1], "line 4: this looks like a row of totals"),
+        ("k,x\na,1\nb,2\n,3\n", [1], "line 4: this looks like a row of totals"),
+        ("x,y\n1,5\n2,6\n3,7\n4,8\n10,26\n", [1, 5], "line 6: this looks like a row of totals"),
         ("x;y\n1.250;1\n950;2\n", [1.25, 1], '"1.250" was read with a decimal point'),
         ("x,a,b\n1,True,False\n2,False,True\n", [1], 'in the field "a" and 1 more'),
         ("x,y\n1,2\n,\n3,4\n", [1, 2], "1 rows of bare delimiters"),
@@ -370,6 +375,56 @@ def test_the_spectrum_of_quoting_gives_its_expected_values(corpus, tmp_path):
 def test_a_flag_that_could_be_misread_is_refused(read, options):
     with pytest.raises(rowmap.OptionError, match="True or False"):
         read(table(), **options)
+
+
+@pytest.mark.parametrize("last", ["Sum,6000,9000", ",6000,9000", "z,6000,9000"])
+@pytest.mark.parametrize("save", [str.encode, lambda text: gzip.compress(text.encode())])
+def test_totals_are_noticed_far_below_the_sample(read, last, save):
+    text = "k,x,y\n" + '"a,b",1,2\nc,3,4\n' * 1500 + last
+    with pytest.warns(rowmap.RowmapWarning, match="line 3002: this looks like a row of totals"):
+        assert len(read(save(text), shard_size=4096)) == 3001
+
+
+def test_totals_are_noticed_in_any_file(tmp_path, cache):
+    for name, footer in zip("abc", ["", "Average,1.5\n", ""], strict=True):
+        (tmp_path / f"{name}.csv").write_text("k,x\na,1\nb,2\n" + footer)
+    with pytest.warns(rowmap.RowmapWarning, match="b.csv, line 4: this looks like a row of totals"):
+        rowmap.ingest(tmp_path / "*.csv", cache)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x\n0\n1\n2\n3\n",
+        "x,y\n1,2\n2,4\n3,6\n",
+        "x,y\n" + "0,0\n" * 9 + "0,7\n0,7\n",
+        "x,k\n1,average\n2,good\n3,average\n",
+        "x,k\n" + "1,good\n" * 2000 + "2,average\n3,average\n",
+        "x\n" + "".join(f"{at}\n" for at in range(30_000)),
+    ],
+    ids=range(6),
+)
+def test_an_ordinary_last_row_is_not_taken_for_totals(read, text):
+    assert read(text).info()["ingests"][0]["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    ("word", "names"),
+    [
+        ("café", "latin-1 latin_1 Latin1 L1 iso8859-1 ISO_8859_1 cp1252 windows_1252 mac_roman macroman"),
+        ("café", "utf_8 utf-8-sig U8 utf_16 utf-16-le utf_16_be"),
+        ("œuf", "latin9 iso8859_15 latin10"),
+        ("мир", "cp1251 koi8_r cp866 mac-cyrillic iso8859_5"),
+        ("日本語", "cp932 shift-jis sjis euc_jp eucjp iso2022_jp"),
+        ("中文", "cp936 gb2312 gb18030 cp950 big5hkscs"),
+        ("한글", "cp949 euc_kr euckr"),
+        ("ไทย", "cp874 tis_620"),
+    ],
+)
+def test_an_encoding_may_be_spelled_as_in_python(read, word, names):
+    for name in names.split():
+        saved = f"x,k\n1,{word}\n".encode(name)
+        assert read(saved, format="csv", encoding=name)[0]["k"] == word, name
 
 
 def test_a_compressed_row_of_totals_gets_its_warning(read):

@@ -4,6 +4,7 @@ mod builder;
 mod cells;
 mod counts;
 pub(super) mod csv;
+mod encoding;
 mod fast_number;
 pub(super) mod libsvm;
 mod number;

@@ -59,7 +59,7 @@ impl Parsed {
         }
     }
 
-    fn value(self) -> Option<f64> {
+    pub(super) fn value(self) -> Option<f64> {
         match self {
             Self::Whole(whole) => Some(whole as f64),
             Self::Decimal(wide, _) => Some(wide),

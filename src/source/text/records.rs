@@ -10,7 +10,8 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use memchr::{memchr2, memchr2_iter, memchr3, memmem};
 
 use super::cells::{SPACES, closing_quote, is_padding};
-use crate::error::{Error, Result};
+use super::encoding;
+use crate::error::Result;
 use crate::source::{IngestOptions, Input, SourceFile};
 
 const MAX_RECORD_BYTES: usize = 64 << 20;
@@ -38,13 +39,7 @@ pub(crate) struct Text<'a> {
 
 impl<'a> Text<'a> {
     pub(crate) fn open(file: &'a SourceFile, options: &'a IngestOptions) -> Result<Self> {
-        let named = options.encoding.as_deref().map(|name| {
-            Encoding::for_label_no_replacement(name.as_bytes()).ok_or_else(|| {
-                Error::usage(format!(
-                    "there is no encoding {name:?}; some are utf-8, utf-16le, latin1, windows-1251, shift_jis and gbk"
-                ))
-            })
-        });
+        let named = options.encoding.as_deref().map(encoding::named);
         let (named, mut input, mut head) = (named.transpose()?, file.open()?, Vec::new());
         input.by_ref().take(3).read_to_end(&mut head).map_err(|error| file.unreadable(error))?;
         let (encoding, mark) = Encoding::for_bom(&head).unwrap_or((named.unwrap_or(UTF_8), 0));

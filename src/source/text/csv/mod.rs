@@ -9,6 +9,7 @@ mod plan;
 mod read;
 mod sample;
 mod survey;
+mod totals;
 mod usage;
 
 use super::{decode_head, may_hold_rows};

@@ -38,6 +38,16 @@ pub(super) struct Row {
 }
 
 impl Row {
+    /// `starts` are those of the cells in `text`.
+    pub(super) fn new(
+        text: Vec<u8>,
+        starts: Vec<u32>,
+        has_quotes: bool,
+        start: (u64, u64),
+    ) -> Self {
+        Self { text, starts, has_quotes, start, is_above_blank: false }
+    }
+
     pub(super) fn cells(&self) -> Cells<'_> {
         Cells { text: &self.text, starts: &self.starts }
     }
@@ -105,13 +115,9 @@ pub(super) fn sample(
             above.is_above_blank = record.line > next_line;
         }
         (bytes, next_line) = (bytes + record.range.len(), record.line + record.inner_line_ends + 1);
-        rows.push(Row {
-            text: record.bytes().to_vec(),
-            starts: starts.iter().map(|start| start - record.range.start as u32).collect(),
-            has_quotes: !record.quotes.is_empty(),
-            start: (record.offset, record.line),
-            is_above_blank: false,
-        });
+        let starts = starts.iter().map(|start| start - record.range.start as u32).collect();
+        let (has_quotes, start) = (!record.quotes.is_empty(), (record.offset, record.line));
+        rows.push(Row::new(record.bytes().into(), starts, has_quotes, start));
     }
     Ok(rows)
 }

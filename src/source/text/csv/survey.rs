@@ -10,6 +10,7 @@ use super::header::{HeaderHints, Preamble, detect_preamble};
 use super::plan::ColumnPlan;
 use super::read::{Settings, Shape};
 use super::sample::{Row, SampleSize, is_blank, sample};
+use super::totals::{FileEnd, Tail, begins_with_total};
 use super::usage::{self, Field, Usage};
 use crate::error::Result;
 use crate::source::classes::MAX_CLASSES;
@@ -22,6 +23,8 @@ use crate::source::text::spans::{self, Body, Scanner};
 use crate::source::{Like, Request, SourceFile, Span, Survey, paths};
 
 const NO_ROWS: &str = "it holds no rows";
+/// A file's last row is looked for in this many of its last bytes, since blank rows may follow it.
+const TAIL_BYTES: u64 = 1 << 20;
 
 pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
     let options = request.options;
@@ -54,7 +57,7 @@ pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
     let rows = Vec::from_iter(rows.iter().filter(|row| row.fits(least, width)));
     let mut fields = usage::fields(request, header, width, &rows, &notation)?;
     let Found { spans, classes, mut warnings } =
-        scan(request, &bodies, shape, &notation, &mut fields)?;
+        scan(request, &bodies, shape, &notation, &rows, &mut fields)?;
 
     let keys = request.as_labels.then(|| usage::unsorted_keys_warning(&fields, &rows)).flatten();
     warnings.extend(paths::partition_warning(files, fields.iter().map(|field| &field.name)));
@@ -206,6 +209,7 @@ fn scan(
     bodies: &[Body<'_>],
     shape: Shape,
     notation: &Notation,
+    sample: &[&Row],
     fields: &mut [Field],
 ) -> Result<Found> {
     let scanned = fields.iter().enumerate().filter(|(_, field)| field.is_scanned);
@@ -220,8 +224,13 @@ fn scan(
         cell_counts: vec![Default::default(); scanned.len()],
         starts: Vec::new(),
         anomalies: Anomalies::default(),
+        rows: 0,
+        tail: Tail::default(),
+        tail_start: body.text.len().map_or(0, |len| len.saturating_sub(TAIL_BYTES)),
     };
-    let mut anomalies = Anomalies::<String>::default();
+    let (mut anomalies, mut end) =
+        (Anomalies::<String>::default(), FileEnd::new(bodies[0].text.file, true));
+    let totals = |end: &FileEnd| end.totals(sample, notation).map(|at| at.to_string());
     found.spans = spans::scan(request, bodies, scanner, |found_in_piece, body, lines_before| {
         for (&(at, _), (counts, classes)) in scanned.iter().zip(found_in_piece.cell_counts) {
             fields[at].counts.merge(&counts);
@@ -229,6 +238,14 @@ fn scan(
             check_classes(found.classes[at].len(), body.text.file, at)?;
         }
         let place = |line| body.text.file.at().line(lines_before + line).to_string();
+        if end.file != *body.text.file {
+            let ended = std::mem::replace(&mut end, FileEnd::new(body.text.file, false));
+            anomalies.total = anomalies.total.take().or_else(|| totals(&ended));
+        }
+        end.extend(
+            found_in_piece.rows,
+            found_in_piece.tail.into_rows(shape.delimiter, lines_before),
+        );
         anomalies.bare_rows += found_in_piece.anomalies.bare_rows;
         anomalies.total = anomalies.total.take().or(found_in_piece.anomalies.total.map(place));
         anomalies.joined = anomalies.joined.take().or(found_in_piece.anomalies.joined.map(place));
@@ -237,7 +254,7 @@ fn scan(
     let Anomalies { bare_rows, total, joined } = anomalies;
     found.warnings.extend([
         (bare_rows > 0).then(|| format!("{bare_rows} rows of bare delimiters were left out as blank")),
-        total.map(|at| format!("{at}: this looks like a row of totals, and was read as data; remove it if it is not")),
+        total.or_else(|| totals(&end)).map(|at| format!("{at}: this looks like a row of totals, and it is in the cache as a row like any other; unless it is one, delete it from the file")),
         joined.map(|at| format!("{at}: a quoted field joins lines that each look like a row; if its quotes are only text, quote the field and double them")),
     ].into_iter().flatten());
     Ok(found)
@@ -251,18 +268,6 @@ fn check_classes(count: usize, file: &SourceFile, field: usize) -> Result<()> {
         return Err(file.at().field(field).error(problem));
     }
     Ok(())
-}
-
-/// Whether a record's first field is a word for totals.
-fn is_totals_row(record: &[u8], delimiter: u8) -> bool {
-    let text = record.strip_prefix(b"\"").unwrap_or(record);
-    let begins = |word: &&str| {
-        text.split_at_checked(word.len()).is_some_and(|(start, rest)| {
-            start.eq_ignore_ascii_case(word.as_bytes())
-                && rest.iter().find(|byte| !b"s:\"".contains(byte)) == Some(&delimiter)
-        })
-    };
-    ["total", "grand total", "subtotal"].iter().any(begins)
 }
 
 /// Rows that parsed, but perhaps not as their author meant. `P` is a line number or a location.
@@ -284,12 +289,17 @@ struct FieldScanner<'a> {
     cell_counts: Vec<(CellCounts, HashSet<String>)>,
     starts: Vec<u32>,
     anomalies: Anomalies<u64>,
+    rows: u64,
+    tail: Tail,
+    /// The offset from which records may be the file's last.
+    tail_start: u64,
 }
 
-impl Scanner for FieldScanner<'_> {
-    fn visit(&mut self, record: &Record<'_>) -> Result<bool> {
+impl FieldScanner<'_> {
+    /// Scans a record, and says whether it counts as a row.
+    fn scan(&mut self, record: &Record<'_>) -> Result<bool> {
         let (bytes, shape) = (record.bytes(), self.shape);
-        if is_totals_row(bytes, shape.delimiter) {
+        if begins_with_total(bytes, shape.delimiter) {
             self.anomalies.total.get_or_insert(record.line);
         }
         if record.inner_line_ends > 0 && shape.delimiter == b'\t' {
@@ -329,6 +339,17 @@ impl Scanner for FieldScanner<'_> {
             }
         }
         Ok(true)
+    }
+}
+
+impl Scanner for FieldScanner<'_> {
+    fn visit(&mut self, record: &Record<'_>) -> Result<bool> {
+        let is_row = self.scan(record)?;
+        self.rows += u64::from(is_row);
+        if is_row && record.offset + record.range.len() as u64 >= self.tail_start {
+            self.tail.push(record);
+        }
+        Ok(is_row)
     }
 
     fn is_plausible(&mut self, record: &Record<'_>) -> bool {
