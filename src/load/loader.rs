@@ -69,7 +69,8 @@ impl Loader {
         &self.plan.columns
     }
 
-    /// What will make this loader slow or its shuffle poor, each with its remedy.
+    /// Null labels that its batches will give as 0, and what will make it slow or its shuffle poor,
+    /// each with its remedy.
     pub fn warnings(&self) -> Vec<String> {
         self.plan.warnings()
     }

@@ -30,6 +30,8 @@ pub(super) struct BatchPlan {
     pub(super) mode: Mode,
     /// Whether a batch sampler takes the place of `steps` and `mode`.
     pub(super) is_sampled: bool,
+    /// The column whose classes are drawn evenly, and whose nulls never.
+    pub(super) balance: Option<String>,
     pub(super) seed: u64,
     pub(super) epochs: Option<u64>,
     pub(super) threads: usize,
@@ -137,6 +139,7 @@ impl BatchPlan {
             pool: Pool::new((prefetch + 4) * 2 * pipelines.len()),
             steps,
             is_sampled: options.batch_sampler.is_some(),
+            balance: options.balance.clone(),
             seed,
             epochs,
             threads,

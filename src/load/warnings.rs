@@ -1,16 +1,58 @@
-//! What a loader says if its order will be slow, or will shuffle poorly.
+//! What a loader says if a null will pass for a class, or its order will be slow or shuffle poorly.
 
 use bytesize::ByteSize;
 
+use super::Dataset;
 use super::plan::BatchPlan;
 use crate::order::{BlockOrder, Mode};
+use crate::schema::{Column, Kind};
 use crate::storage::budget::{cache_limit, memory_limit};
 
 const MIN_BLOCKS_PER_RANK: u64 = 8;
 
+impl Dataset {
+    /// Whether a nullable column has a null in these rows. A view may have left them all out.
+    fn has_nulls(&self, name: &str) -> bool {
+        const STEP: u64 = 1 << 16;
+        let has_nulls = |column: &Self, start: u64| {
+            let rows = column.slice(start..self.rows.min(start + STEP));
+            // The loader will report a row that cannot be read.
+            rows.map(|rows| rows.values[0].1.contains(&true)).ok()
+        };
+        self.whole.is_some()
+            || self.select(&[name]).is_ok_and(|column| {
+                let starts = (0..self.rows).step_by(STEP as usize);
+                starts.map_while(|start| has_nulls(&column, start)).any(|found| found)
+            })
+    }
+}
+
 impl BatchPlan {
-    /// What will make this loader slow or its shuffle poor, each with its remedy.
+    /// Each comes with its remedy.
     pub(super) fn warnings(&self) -> Vec<String> {
+        self.null_class_warning().into_iter().chain(self.order_warnings()).collect()
+    }
+
+    fn null_class_warning(&self) -> Option<String> {
+        let passes_for_0 = |(stored, loaded): &(&Column, &Column)| {
+            stored.nullable
+                && stored.kind == Kind::Tensor
+                && (stored.name == "label" || !stored.classes.is_empty())
+                // OneHot, which changes the shape, gives a null no class.
+                && stored.shape == loaded.shape
+                && self.balance.as_ref() != Some(&stored.name)
+                && self.dataset.has_nulls(&stored.name)
+        };
+        let (Column { name, classes, .. }, _) =
+            self.dataset.columns.iter().zip(&*self.columns).find(passes_for_0)?;
+        let class = classes.first().map_or(String::new(), |it| format!(", the id of {it:?}"));
+        Some(format!(
+            "some rows have no {name:?}, and batches give those 0{class}; mask them with \
+             batch.nulls[{name:?}], or load ds.subset(~ds.select({name:?})[:].nulls[{name:?}])"
+        ))
+    }
+
+    fn order_warnings(&self) -> Vec<String> {
         let (mut warnings, rows, ranks) = (Vec::new(), self.dataset.rows, self.steps.world_size);
         let (needs, remedy) = match self.mode {
             _ if rows == 0 => return warnings,
