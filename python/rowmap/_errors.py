@@ -100,7 +100,7 @@ class RowmapWarning(UserWarning):
 
 
 def warn(messages: Iterable[str]) -> None:
-    """Issues warnings that point at the caller of this package."""
+    """Issues warnings that point at the caller of this package, with control characters escaped."""
     for message in messages:
         frame: FrameType | None = sys._getframe()
         level = 1
@@ -108,4 +108,5 @@ def warn(messages: Iterable[str]) -> None:
             frame is not None and str(frame.f_globals.get("__package__")).split(".")[0] == "rowmap"
         ):
             frame, level = frame.f_back, level + 1
-        warnings.warn(message, RowmapWarning, stacklevel=level)
+        shown = "".join(it if it.isprintable() else ascii(it)[1:-1] for it in message)
+        warnings.warn(shown, RowmapWarning, stacklevel=level)

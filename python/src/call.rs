@@ -1,10 +1,11 @@
 //! What most calls share: reading keyword options, converting results, and handling Ctrl-C.
 
 use std::cell::Cell;
+use std::ffi::OsString;
 use std::fmt::Display;
 
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict};
+use pyo3::types::{IntoPyDict, PyDict, PyString};
 use pythonize::{depythonize, pythonize};
 use rowmap::Progress;
 use serde::Serialize;
@@ -14,6 +15,13 @@ use crate::error::{Result, bad_option};
 
 /// Fills a struct of options from keywords. An error names the keyword.
 pub(crate) fn options<T: DeserializeOwned>(keywords: &Bound<'_, PyDict>) -> PyResult<T> {
+    let keywords = &keywords.copy()?;
+    for (name, value) in keywords.items().extract::<Vec<(Bound<'_, PyAny>, Bound<'_, PyAny>)>>()? {
+        // Serde's strings are UTF-8, so any other path goes in the form that it has for an `OsString`.
+        if value.cast::<PyString>().is_ok_and(|text| text.to_str().is_err()) {
+            keywords.set_item(name, pythonize(keywords.py(), &value.extract::<OsString>()?)?)?;
+        }
+    }
     depythonize(keywords).map_err(|problem| {
         let error_of_keyword = |(name, value): (Bound<'_, PyAny>, Bound<'_, PyAny>)| {
             let problem =

@@ -10,17 +10,6 @@ use crate::call::{options, run_with_progress};
 use crate::dataset::Dataset;
 use crate::error::Result;
 
-/// Ingest's options, from keywords that `rowmap._options.native_options` has prepared.
-pub(crate) fn ingest_options(keywords: &Bound<'_, PyDict>) -> PyResult<IngestOptions> {
-    // Serde's strings cannot hold every path.
-    let rest = keywords.copy()?;
-    let [labels, like, root] = ["labels", "like", "root"]
-        .map(|name| rest.call_method1("pop", (name, None::<()>))?.extract());
-    let mut options: IngestOptions = options(&rest)?;
-    (options.labels, options.like, options.root) = (labels?, like?, root?);
-    Ok(options)
-}
-
 #[pyclass(module = "rowmap._native")]
 struct Ingest(Option<rowmap::Ingest>, Progress);
 
@@ -28,7 +17,7 @@ struct Ingest(Option<rowmap::Ingest>, Progress);
 impl Ingest {
     #[new]
     fn plan(sources: Vec<PathBuf>, cache: PathBuf, keywords: &Bound<'_, PyDict>) -> Result<Self> {
-        let options = ingest_options(keywords)?;
+        let options: IngestOptions = options(keywords)?;
         let plan = run_with_progress(keywords.py(), &options.progress, || {
             rowmap::Ingest::plan(sources, cache, &options)
         })?;

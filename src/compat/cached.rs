@@ -32,6 +32,7 @@ macro_rules! parameters {
             pub device_id: i64,
             /// The folder in which caches are kept; by default `rowmap` in the user's cache folder.
             #[setters(into)]
+            #[serde(with = "crate::any_path::option")]
             pub cache_dir: Option<std::path::PathBuf>,
             /// A handle through which to watch or cancel the first use's ingest.
             #[serde(skip)]

@@ -18,12 +18,15 @@ parameters! {
     ImageRecordIter {
         /// A .rec file, a folder or a list.
         #[setters(into)]
+        #[serde(with = "crate::any_path")]
         path_imgrec: PathBuf = PathBuf::new(),
         /// Its index, which must exist if it is named, but is not needed for shuffling.
         #[setters(into)]
+        #[serde(with = "crate::any_path")]
         path_imgidx: PathBuf = PathBuf::new(),
         /// A .lst file whose labels replace the records', matched by id.
         #[setters(into)]
+        #[serde(with = "crate::any_path")]
         path_imglist: PathBuf = PathBuf::new(),
         /// Channels (1, 3 or 4), height and width.
         #[setters(into)]
@@ -112,6 +115,7 @@ parameters! {
         pca_noise: f64 = 0.0,
         /// An NDArray file with an image to subtract. It is worked out and saved if it is absent.
         #[setters(into)]
+        #[serde(with = "crate::any_path")]
         mean_img: PathBuf = PathBuf::new(),
         /// Subtracted from red, or from grey.
         mean_r: f64 = 0.0,

@@ -14,12 +14,14 @@ parameters! {
     CSVIter {
         /// A file, a folder, or several with `;` between them.
         #[setters(into)]
+        #[serde(with = "crate::any_path")]
         data_csv: PathBuf = PathBuf::new(),
         /// The shape of one row.
         #[setters(into)]
         data_shape: Vec<usize> = Vec::new(),
         /// The labels, row for row. Without them, each label is 0.
         #[setters(into)]
+        #[serde(with = "crate::any_path")]
         label_csv: PathBuf = "NULL".into(),
         /// The shape of one label.
         #[setters(into)]
@@ -36,9 +38,11 @@ parameters! {
     MNISTIter {
         /// The IDX file of images.
         #[setters(into)]
+        #[serde(with = "crate::any_path")]
         image: PathBuf = "./train-images-idx3-ubyte".into(),
         /// The IDX file of labels.
         #[setters(into)]
+        #[serde(with = "crate::any_path")]
         label: PathBuf = "./train-labels-idx1-ubyte".into(),
         /// Rows in every batch.
         batch_size: usize = 128,
@@ -62,12 +66,14 @@ parameters! {
     LibSVMIter {
         /// A file, a folder or a list. Indices count from 0, unless it ends in `?indexing_mode=1`.
         #[setters(into)]
+        #[serde(with = "crate::any_path")]
         data_libsvm: PathBuf = PathBuf::new(),
         /// The number of features, as a shape with one axis.
         #[setters(into)]
         data_shape: Vec<usize> = Vec::new(),
         /// A file whose features are the labels, in place of each row's first number.
         #[setters(into)]
+        #[serde(with = "crate::any_path")]
         label_libsvm: PathBuf = "NULL".into(),
         /// The number of that file's features.
         #[setters(into)]

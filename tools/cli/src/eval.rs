@@ -1,7 +1,9 @@
 //! `rowmap eval`.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use clap_lex::OsStrExt;
 use comfy_table::{CellAlignment, Table, presets};
 use rowmap::metric::{
     Accuracy, Average, BinaryCrossEntropy, Collection, ConfusionMatrix, CrossEntropy,
@@ -138,10 +140,12 @@ impl Args {
 
 /// Opens `CACHE[:COLUMN]`, where either part may hold colons of its own.
 fn open(side: &Path) -> rowmap::Result<Dataset> {
-    let text = side.to_str().filter(|_| !side.exists()).unwrap_or_default();
-    let mut cuts = text.match_indices(':').map(|(at, _)| (&text[..at], &text[at + 1..]));
+    let pieces = Vec::from_iter(side.as_os_str().split(":"));
+    let join = |pieces: &[&OsStr]| pieces.join(OsStr::new(":"));
+    let colons = if side.exists() { 0..0 } else { 1..pieces.len() };
+    let mut cuts = colons.map(|at| (join(&pieces[..at]), join(&pieces[at..])));
     match cuts.clone().find(|(cache, _)| Path::new(cache).exists()).or(cuts.next_back()) {
-        Some((cache, column)) => rowmap::open(cache)?.select(&[column]),
+        Some((cache, column)) => rowmap::open(cache)?.select(&[column.to_string_lossy()]),
         None => rowmap::open(side),
     }
 }
