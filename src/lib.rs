@@ -63,6 +63,8 @@ pub mod compat;
 #[cfg(feature = "ingest")]
 mod tests;
 
+#[cfg(fuzzing)]
+pub use decode::fuzz_jpeg;
 pub use error::{Damage, Error, Location, Result, SamplerError};
 #[doc(hidden)]
 pub use error::{is_unprintable, printable};

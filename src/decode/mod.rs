@@ -22,6 +22,10 @@ pub(crate) use color::luma;
 pub(crate) use copy::{copy, in_layout};
 pub(crate) use file::{Buffers, ImageFile, check, is_image};
 pub(crate) use filter::{Axis, Filter, narrow_cubic, narrow_lanczos, triangle};
+#[cfg(feature = "ingest")]
+pub(crate) use jpeg::encode as encode_jpeg;
+#[cfg(fuzzing)]
+pub use jpeg::fuzz_jpeg;
 pub(crate) use resample::Resampler;
 pub(crate) use view::{Rect, Size, Target, View, image_buffer};
 

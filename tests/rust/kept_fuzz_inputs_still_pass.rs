@@ -8,7 +8,9 @@ use crate::fuzz_targets;
 fn none_panics_or_disagrees() {
     let entries = |folder| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let mut count = 0;
-    for folder in entries(concat!(env!("CARGO_MANIFEST_DIR"), "/fuzz/kept").into()) {
+    let folders = entries(concat!(env!("CARGO_MANIFEST_DIR"), "/fuzz/kept").into());
+    // That target is private to the library, whose own tests replay it.
+    for folder in folders.filter(|folder| !folder.ends_with("jpeg")) {
         for input in entries(folder.clone()) {
             println!("{}", input.display());
             fuzz_targets::run(

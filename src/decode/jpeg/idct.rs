@@ -16,6 +16,10 @@ const PASS1_BITS: u32 = 2;
 /// The two passes also leave a factor of eight.
 const LAST_SHIFT: u32 = CONST_BITS + PASS1_BITS + 3;
 
+/// The most that the magnitudes in a column of coefficients may add up to. libjpeg's vector code
+/// holds the sum of two results of the first pass in 16 bits, and that pass multiplies by up to 5.55.
+const MAX_COLUMN: u32 = 2950;
+
 const fn fixed(value: f64) -> i32 {
     (value * (1 << CONST_BITS) as f64 + 0.5) as i32
 }
@@ -50,6 +54,8 @@ fn pass<S: Simd>(x: [i32x8<S>; 8], offset: i32) -> [i32x8<S>; 8] {
 }
 
 /// Dequantises and transforms a block, and writes its pixels as eight rows that are `stride` apart.
+///
+/// `None` if the coefficients are so large that libjpeg may overflow, as in a damaged file.
 #[inline(always)]
 pub(super) fn write<S: Simd>(
     simd: S,
@@ -57,11 +63,15 @@ pub(super) fn write<S: Simd>(
     quant_table: &Block,
     to: &mut [[u8; 8]],
     stride: usize,
-) {
-    let mut rows = [i32x8::splat(simd, 0); 8];
+) -> Option<()> {
+    let (mut rows, mut columns) = ([i32x8::splat(simd, 0); 8], u32x8::splat(simd, 0));
     for (y, row) in rows.iter_mut().enumerate() {
         *row = i32x8::from_slice(simd, &block[8 * y..][..8])
             * i32x8::from_slice(simd, &quant_table[8 * y..][..8]);
+        columns += row.abs().bitcast::<u32x8<S>>();
+    }
+    if columns.simd_gt(MAX_COLUMN).any_true() {
+        return None;
     }
     rows = pass(rows, 1 << (CONST_BITS - PASS1_BITS - 1));
     for row in &mut rows {
@@ -77,4 +87,5 @@ pub(super) fn write<S: Simd>(
     for (y, row) in halves.as_flattened().as_chunks().0.iter().enumerate() {
         to[y * stride] = *row;
     }
+    Some(())
 }

@@ -154,7 +154,7 @@ fn decode_scan<S: Simd>(
                 let plane = planes[index].as_chunks_mut().0;
                 for (nth, block) in blocks[index][..width * height].iter().enumerate() {
                     let start = (top + nth / 2) * BLOCK * stride + 1 + left + nth % 2;
-                    idct::write(simd, block, &component.quant_table, &mut plane[start..], stride);
+                    idct::write(simd, block, &component.quant_table, &mut plane[start..], stride)?;
                 }
             }
         }

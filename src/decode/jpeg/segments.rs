@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
+use super::markers::{DHT, DQT, DRI, EOI, SOF0, SOF1, SOS};
+
 const RESTARTS: Range<u8> = 0xd0..0xd8;
-const END_OF_IMAGE: u8 = 0xd9;
 /// Bytes that are searched for a marker at once.
 const SEARCH: usize = 32;
 
@@ -36,10 +37,12 @@ impl<'a> Scan<'a> {
                 rest[2..].split_at_checked(u16::from_be_bytes([high, low]).into())?;
             let mut body = segment.get(2..)?;
             match (marker, body) {
-                (0xc0 | 0xc1, [8, _, _, _, _, _, components @ ..]) => {
+                (SOF0 | SOF1, [8, _, _, _, _, count, components @ ..])
+                    if components.len() == 3 * usize::from(*count) =>
+                {
                     frame = components.as_chunks().0
                 }
-                (0xc4, _) => {
+                (DHT, _) => {
                     while let Some((&id, table)) = body.split_first() {
                         let (counts, symbols) = table.split_first_chunk()?;
                         let total = counts.iter().map(|&count| usize::from(count)).sum();
@@ -49,14 +52,16 @@ impl<'a> Scan<'a> {
                         body = &symbols[total..];
                     }
                 }
-                (0xdb, _) => {
+                (DQT, _) => {
                     while let Some((&id, table)) = body.split_first() {
                         *quant_tables.get_mut(usize::from(id))? = Some(table.first_chunk()?);
                         body = &table[64..];
                     }
                 }
-                (0xdd, &[high, low]) => restart_interval = u16::from_be_bytes([high, low]).into(),
-                (0xda, [_, selectors @ .., 0, 63, 0]) if selectors.len() == 2 * frame.len() => {
+                (DRI, &[high, low]) => restart_interval = u16::from_be_bytes([high, low]).into(),
+                (SOS, [count, selectors @ .., 0, 63, 0])
+                    if usize::from(*count) == frame.len() && selectors.len() == 2 * frame.len() =>
+                {
                     let tables =
                         |(&[id, _, table_id], &[selected_id, ids]): (&[u8; 3], &[u8; 2])| {
                             (id == selected_id).then_some(Tables {
@@ -93,7 +98,7 @@ impl<'a> Scan<'a> {
             bits.extend(&rest[..marker]);
             match *rest.get(marker + 1)? {
                 0 => bits.push(0xff),
-                END_OF_IMAGE => break,
+                EOI => break,
                 next if Some(next) == RESTARTS.clone().nth(ends.len() % RESTARTS.len()) => {
                     ends.push(bits.len());
                 }

@@ -37,9 +37,9 @@ fn every_vector_path_decodes_any_part_as_the_library_does() {
     cpu::at_every_level(|| {
         for _ in 0..40 {
             let (file, mut whole, mut planes) = (any_file(&mut draws), Vec::new(), Vec::new());
-            let mut jpeg = Jpeg::open(&file).unwrap().0;
+            let jpeg = Jpeg::open(&file).unwrap().0;
             let (whole, luma) =
-                (jpeg.read_whole(&mut whole).unwrap(), jpeg.common_sampling().unwrap());
+                (jpeg.read_whole(&mut whole).unwrap(), jpeg.common_sampling.unwrap());
             for part in [(); 4].map(|()| any_part(jpeg.size, &mut draws)) {
                 let (size, at) =
                     part::decode(&file, jpeg.size, luma, part, &mut scratch, &mut planes).unwrap();
@@ -56,7 +56,7 @@ fn the_fast_path_survives_damage_and_refuses_truncated_files() {
     for _ in 0..30 {
         let file = any_file(&mut draws);
         let jpeg = Jpeg::open(&file).unwrap().0;
-        let (luma, part) = (jpeg.common_sampling().unwrap(), any_part(jpeg.size, &mut draws));
+        let (luma, part) = (jpeg.common_sampling.unwrap(), any_part(jpeg.size, &mut draws));
         let mut passes = |file: &[u8]| {
             part::decode(file, jpeg.size, luma, part, &mut scratch, &mut Vec::new()).is_some()
         };
@@ -68,4 +68,12 @@ fn the_fast_path_survives_damage_and_refuses_truncated_files() {
         }
         assert!(!passes(&file[..file.len() - 3]));
     }
+}
+
+#[test]
+fn no_kept_fuzz_input_panics_or_disagrees() {
+    let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/fuzz/kept/jpeg")).unwrap();
+    let inputs = Vec::from_iter(folder.map(|it| std::fs::read(it.unwrap().path()).unwrap()));
+    assert!(!inputs.is_empty());
+    cpu::at_every_level(|| inputs.iter().for_each(|input| fuzz::fuzz_jpeg(input)));
 }

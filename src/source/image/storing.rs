@@ -2,7 +2,6 @@
 
 use image::ImageEncoder;
 use image::codecs::png::PngEncoder;
-use libjpeg_turbo_rs::{PixelFormat, Subsampling};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -11,7 +10,6 @@ use crate::error::{Error, Result};
 use crate::schema::{Column, DType, Kind, Layout};
 use crate::source::{Request, Survey};
 
-const JPEG_QUALITY: u8 = 95;
 /// About how many times larger a photograph's pixels are than its file.
 pub(in crate::source) const DECODED_WEIGHT: u64 = 8;
 
@@ -185,16 +183,14 @@ impl ImageEncoding {
 
 /// Grey or RGB pixels as a JPEG or a PNG.
 fn encode(pixels: &Pixels, as_jpeg: bool) -> Result<Vec<u8>, String> {
-    let Pixels { width, height, channels, ref data } = *pixels;
-    let (format, kind) = match channels {
-        1 => (PixelFormat::Grayscale, image::ExtendedColorType::L8),
-        _ => (PixelFormat::Rgb, image::ExtendedColorType::Rgb8),
-    };
     if as_jpeg {
-        let sampling = if channels == 1 { Subsampling::S444 } else { Subsampling::S420 };
-        let file = libjpeg_turbo_rs::compress(data, width, height, format, JPEG_QUALITY, sampling);
-        return file.map_err(|problem| problem.to_string());
+        return decode::encode_jpeg(pixels);
     }
+    let Pixels { width, height, channels, ref data } = *pixels;
+    let kind = match channels {
+        1 => image::ExtendedColorType::L8,
+        _ => image::ExtendedColorType::Rgb8,
+    };
     let mut file = Vec::new();
     let written = PngEncoder::new(&mut file).write_image(data, width as u32, height as u32, kind);
     written.map(|()| file).map_err(|problem| problem.to_string())
