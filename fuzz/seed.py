@@ -1,8 +1,13 @@
-"""Writes each fuzz target's first inputs into fuzz/corpus. It needs the tests' Python packages."""
+"""Writes each fuzz target's first inputs into fuzz/corpus. It needs the tests' Python packages.
+
+If ROWMAP_CORPUS names a folder of real files, small pieces of those are added.
+"""
 
 import gzip
 import io
+import itertools
 import json
+import os
 import struct
 import sys
 import tempfile
@@ -12,13 +17,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import scipy.sparse
+from PIL import Image
 
 HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent / "tests/python"))
 from image_sources import frames, payload, picture, write_tar  # noqa: E402
+from odd_jpegs import odd_jpegs  # noqa: E402
 
 #: First bytes, which choose options.
 CHOICES = [0, 1, 4, 7, 9, 14, 21, 39, 69, 135]
+#: The JPEG target's first bytes: options, then a crop's left, top, width and height.
+CROPS = [bytes([0, 0, 0, 255, 255]), bytes([1, 150, 200, 90, 120])]
+#: The most bytes that are taken from a real file.
+PIECE = 4000
 
 
 def saved(save):
@@ -102,8 +113,104 @@ def sources():
             yield "webdataset", tar[: len(tar.rstrip(b"\0")) + 1536]
 
 
+def written():
+    """The codecs and layouts of pyarrow and Pillow."""
+    table = pa.table(
+        {
+            "a": pa.array([1, None, 3], pa.int16()),
+            "b": pa.array(["x", "y", "x"]).dictionary_encode(),
+            "c": pa.array([[1, 2]] * 3, pa.list_(pa.float32(), 2)),
+            "d": pa.array([b"ab", b"", b"c"], pa.large_binary()),
+            "e": pa.array([1, 2, 3], pa.timestamp("ms")),
+        }
+    )
+    for codec, version in zip(["snappy", "zstd", "gzip", "brotli", "lz4"], itertools.cycle("12")):
+        options = {"compression": codec, "data_page_version": f"{version}.0"}
+        pq.write_table(table, sink := io.BytesIO(), **options)
+        yield "parquet", sink.getvalue()
+    for codec in [None, "lz4", "zstd"]:
+        options = pa.ipc.IpcWriteOptions(compression=codec)
+        with pa.ipc.new_stream(sink := io.BytesIO(), table.schema, options=options) as file:
+            file.write(table)
+        yield "arrow", sink.getvalue()
+    image = Image.open(io.BytesIO(picture(0, 9, 7)))
+    for mode, kind, options in [
+        ("RGBA", "WEBP", {"lossless": True}),
+        ("RGB", "WEBP", {}),
+        ("P", "BMP", {}),
+        ("CMYK", "TIFF", {}),
+        ("P", "TIFF", {"compression": "packbits"}),
+        ("RGB", "TIFF", {"compression": "tiff_lzw"}),
+        ("LA", "TIFF", {"compression": "tiff_adobe_deflate"}),
+        ("RGB", "TIFF", {"compression": "jpeg"}),
+        ("1", "TIFF", {"compression": "group4"}),
+    ]:
+        image.convert(mode).save(sink := io.BytesIO(), kind, **options)
+        yield "images", sink.getvalue()
+
+
+def jpegs(image):
+    """Each kind of JPEG that Pillow writes, and each relabelled as a kind that it does not."""
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    kinds = [("L", 0), ("RGB", 0), ("RGB", 1), ("RGB", 2), ("CMYK", 0), ("CMYK", 2)]
+    for (mode, subsampling), options in itertools.product(
+        kinds,
+        [
+            {},
+            {"optimize": True, "restart_marker_blocks": 2, "exif": exif, "comment": "note"},
+            {"progressive": True},
+            {"progressive": True, "restart_marker_rows": 1, "icc_profile": b"profile"},
+        ],
+    ):
+        image.convert(mode).save(sink := io.BytesIO(), "JPEG", subsampling=subsampling, **options)
+        yield (file := sink.getvalue())
+        # Arithmetic coding, which decodes any bits.
+        yield file.replace(b"\xff\xc0", b"\xff\xc9").replace(b"\xff\xc2", b"\xff\xca")
+        if not options:
+            # Lossless coding, and 12 bits.
+            yield file.replace(b"\xff\xc0", b"\xff\xc3").replace(b"\0\x3f\0", b"\1\0\0")
+            yield file.replace(b"\xff\xc0\0\x11\x08", b"\xff\xc1\0\x11\x0c")
+
+
+def real(corpus):
+    """Small files whole, the first lines or records of large ones, and shrunken photos."""
+    pictures = dict.fromkeys(["png", "bmp", "gif", "tiff", "webp"], "images")
+    for path in sorted(path for path in corpus.glob("*/**/*") if path.is_file()):
+        folder, content = path.relative_to(corpus).parts[0], path.read_bytes()
+        target = {".npz": "npz", ".lst": "lst"}.get(path.suffix, pictures.get(folder, folder))
+        if ".json" in path.suffixes or not (HERE / "kept" / target).exists():
+            continue
+        if len(content) <= PIECE or (target in ("arrow", "parquet") and len(content) <= 2 * PIECE):
+            yield target, content
+            continue
+        if path.suffix in (".gz", ".tgz"):
+            content = gzip.decompress(content)
+        if target in ("csv", "jsonl", "libsvm", "lst"):
+            yield target, b"".join(content[:PIECE].splitlines(keepends=True)[:-1][:6])
+        elif target == "idx":
+            start = 4 + 4 * content[3]
+            row = (len(content) - start) // int.from_bytes(content[4:8], "big")
+            yield target, content[:4] + struct.pack(">I", 2) + content[8 : start + 2 * row]
+        elif target == "recordio":
+            yield target, content[: 8 + (int.from_bytes(content[4:7], "little") + 3) // 4 * 4]
+        elif target == "webdataset":
+            yield target, content[:4096]
+    for path, size in zip(
+        sorted(corpus.glob("photos/*/*.jpg")), [(33, 18), (70, 50)], strict=False
+    ):
+        yield from (("jpeg", file) for file in jpegs(Image.open(path).resize(size)))
+
+
 if __name__ == "__main__":
-    chosen = [(name, bytes([choice]) + it) for name, it in sources() for choice in CHOICES]
-    for number, (target, content) in enumerate([*caches(), *chosen]):
+    files = [*written(), *(("jpeg", it) for it in jpegs(Image.open(io.BytesIO(picture(0, 17, 9)))))]
+    files += [("jpeg", it) for it in odd_jpegs().values()]
+    if "ROWMAP_CORPUS" in os.environ:
+        files += real(Path(os.environ["ROWMAP_CORPUS"]))
+    seeds = [*caches()]
+    seeds += [(name, bytes([choice]) + it) for name, it in sources() for choice in CHOICES]
+    for (name, content), choice in zip(files, itertools.cycle(CHOICES)):
+        seeds += [(name, it + content) for it in (CROPS if name == "jpeg" else [bytes([choice])])]
+    for number, (target, content) in enumerate(seeds):
         (HERE / "corpus" / target).mkdir(parents=True, exist_ok=True)
         (HERE / "corpus" / target / f"seed-{number}").write_bytes(content)

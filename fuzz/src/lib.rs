@@ -11,11 +11,6 @@ use forge::{Forgery, STORES, read_every_way, scratch};
 use rowmap::transform::{Decode, Transform};
 use rowmap::{ChecksumOptions, DType, IngestOptions, LoaderOptions, OnError, OpenOptions};
 
-/// Lets a panic unwind, as it does outside a fuzzer. One that escapes rowmap still aborts.
-pub fn let_panics_unwind() {
-    drop(std::panic::take_hook());
-}
-
 /// Runs one input of the target with this name.
 pub fn run(target: &str, input: &[u8]) {
     let Some((&choice, bytes)) = input.split_first() else { return };
