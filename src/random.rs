@@ -67,3 +67,11 @@ impl Draws<'_> {
         Stream::new(Purpose::Augment, &[self.seed, self.epoch, self.positions[slot], index as u64])
     }
 }
+
+/// A number that differs between calls, processes and machines. No order or draw depends on it.
+#[cfg(feature = "ingest")]
+pub(crate) fn unique() -> u64 {
+    use std::hash::{BuildHasher, RandomState};
+    // Forked children inherit the same keys.
+    RandomState::new().hash_one((std::process::id(), std::time::Instant::now()))
+}

@@ -26,19 +26,30 @@ impl<T> PerProcess<T> {
         Self(OnceBox::new())
     }
 
-    pub(crate) fn get_or_try_init<E>(&self, make: impl Fn() -> Result<T, E>) -> Result<&T, E> {
+    /// `make` is given the value of the nearest process that this one was forked from and has one.
+    fn get_or_try_inherit<E>(&self, make: impl Fn(Option<&T>) -> Result<T, E>) -> Result<&T, E> {
         let process = std::process::id();
-        let fresh = || Ok(Box::new(Generation { process, value: make()?, child: Self::new() }));
-        let mut generation = self.0.get_or_try_init::<_, E>(fresh)?;
+        let fresh =
+            |parent| Ok(Box::new(Generation { process, value: make(parent)?, child: Self::new() }));
+        let mut generation = self.0.get_or_try_init::<_, E>(|| fresh(None))?;
         while generation.process != process {
-            generation = generation.child.0.get_or_try_init::<_, E>(fresh)?;
+            let parent = Some(&generation.value);
+            generation = generation.child.0.get_or_try_init::<_, E>(|| fresh(parent))?;
         }
         Ok(&generation.value)
     }
 
-    pub(crate) fn get_or_init(&self, make: impl Fn() -> T) -> &T {
-        let Ok(value) = self.get_or_try_init::<std::convert::Infallible>(|| Ok(make()));
+    pub(crate) fn get_or_inherit(&self, make: impl Fn(Option<&T>) -> T) -> &T {
+        let Ok(value) = self.get_or_try_inherit::<std::convert::Infallible>(|it| Ok(make(it)));
         value
+    }
+
+    pub(crate) fn get_or_try_init<E>(&self, make: impl Fn() -> Result<T, E>) -> Result<&T, E> {
+        self.get_or_try_inherit(|_| make())
+    }
+
+    pub(crate) fn get_or_init(&self, make: impl Fn() -> T) -> &T {
+        self.get_or_inherit(|_| make())
     }
 }
 

@@ -529,6 +529,7 @@ def open(cache: Path, **options: Unpack[OpenOptions]) -> Dataset:
         access: `"pread"` copies from the shards instead of mapping them.
         cache_size: The most bytes of rows to keep in the process's own memory: a Parquet store's
             decoded row groups, or a loader's windows of a cache that is larger than memory.
+            Open caches share it: together they keep no more than the largest of their sizes.
     """
     return Dataset(_native.Dataset.open(cache, native_options(options)))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from . import _native
 from ._dataset import Dataset
+from ._errors import warn
 from ._options import Path
 
 
@@ -19,5 +20,6 @@ def get(
         folder: Where the caches `train` and `test` go; by default a folder called `name`.
         mirror: The address of a server's folder to download from. The digests are still checked.
     """
-    train, test = _native.get(name, name if folder is None else folder, mirror)
+    train, test, warnings = _native.get(name, name if folder is None else folder, mirror)
+    warn(warnings)
     return Dataset(train), Dataset(test)

@@ -46,7 +46,9 @@ def gc(cache: Path, *, dry_run: bool = False) -> Report:
 
     A dataset that is still on an earlier version loses the shards that it has not yet read.
     """
-    return Report(*_native.gc(cache, native_options(dict(dry_run=dry_run))))
+    report = Report(*_native.gc(cache, native_options(dict(dry_run=dry_run))))
+    warn(report.warnings)
+    return report
 
 
 def checksum(cache: Path | Dataset, *, threads: int | None = None) -> Checksum:

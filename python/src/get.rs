@@ -15,11 +15,11 @@ fn get(
     name: &str,
     folder: PathBuf,
     mirror: Option<String>,
-) -> Result<(Dataset, Dataset)> {
+) -> Result<(Dataset, Dataset, Vec<String>)> {
     let mut options = GetOptions::default();
     options.mirror = mirror;
     let splits = run_with_progress(py, &options.progress, || rowmap::get(name, folder, &options))?;
-    Ok((Dataset(splits.train), Dataset(splits.test)))
+    Ok((Dataset(splits.train), Dataset(splits.test), splits.warnings))
 }
 
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -250,7 +250,8 @@ impl Planned {
             parts.iter().zip(&found).filter(|(_, found)| found.is_none()).map(|(part, _)| part),
         );
         let mut written =
-            threads::install(self.options.threads, || part::write_all(&unfinished, progress))?
+            threads::install(self.options.threads, || part::write_all(&unfinished, progress))
+                .map_err(|error| self.lock.explain(error))?
                 .into_iter();
         let receipts =
             Vec::from_iter(found.into_iter().filter_map(|found| found.or_else(|| written.next())));
@@ -274,6 +275,7 @@ impl Planned {
         let index = Index::new(self.plan.shared.store, columns, shards);
         let bytes =
             self.lock.commit(&index, |version| provenance.write(folder, version, &index))?;
+        warnings.extend(self.lock.warning());
         for part in parts {
             // The provenance now says the same. One that stays is only clutter, which `gc` removes.
             let _ = folder.remove(CacheFile::Receipt(part.task.key));

@@ -18,8 +18,12 @@ use crate::progress::Progress;
 use crate::schema::Column;
 use crate::source::{OnError, Recipe, Sink, Span};
 use crate::storage::Folder;
+use crate::storage::budget::jobs_within_descriptors;
 use crate::table::write::ShardWriter;
 use crate::threads;
+
+/// A running part has open a source, a file that this names, a shard, and one more briefly.
+const DESCRIPTORS_PER_PART: usize = 4;
 
 /// What all the parts of one ingest share.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -139,8 +143,9 @@ pub(super) fn write_all(parts: &[&Part], progress: &Progress) -> Result<Vec<Rece
             });
         Vec::from_iter(results)
     };
+    let workers = rayon::current_num_threads().min(parts.len());
     let workers =
-        (0..rayon::current_num_threads().min(parts.len())).into_par_iter().with_max_len(1);
+        (0..jobs_within_descriptors(workers, DESCRIPTORS_PER_PART)).into_par_iter().with_max_len(1);
     let mut results: Vec<_> = workers.flat_map_iter(work).collect();
     results.sort_unstable_by_key(|&(at, _)| at);
     results.into_iter().map(|(_, result)| result).collect()

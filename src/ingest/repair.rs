@@ -94,20 +94,23 @@ pub fn repair(cache: impl AsRef<Path>, options: &RepairOptions) -> Result<Repair
             let records = provenance.as_ref().map_or(&[][..], |it| &it.ingests);
             let rebuilt = rebuild(&folder, records, &damaged, progress)?;
             replace(&version, &damaged, &rebuilt)?;
+            lock.sync()?;
         }
         (done.shards_rebuilt, done.damage) = (damaged.len(), damage);
         Ok(())
-    })?;
+    })
+    .map_err(|error| lock.explain(error))?;
     if let Some(copy) = copy {
         lock.replace_index(&copy)?;
         done.index_restored = true;
     }
     if provenance.is_err() {
-        folder.remove(CacheFile::Provenance(version.digest))?;
+        lock.remove(&folder.path_of(CacheFile::Provenance(version.digest)))?;
         let warning = "the record of the cache's sources was damaged, and has been removed; \
                        the rows are intact, and ingesting them again makes a new record";
         done.warnings.push(warning.into());
     }
+    done.warnings.extend(lock.warning());
     Ok(done)
 }
 
@@ -127,7 +130,7 @@ fn replace(version: &Version, shards: &HashSet<&ShardEntry>, rebuilt: &Folder) -
     for file in HashSet::<_>::from_iter(shards.iter().flat_map(|shard| shard.files(store))) {
         cache.storage().rename(&rebuilt.path_of(file), &cache.path_of(file))?;
     }
-    cache.sync_subfolders()
+    Ok(())
 }
 
 /// The index's file as it was, from the copy that each version's provenance holds.

@@ -14,7 +14,7 @@ use crate::order::Permutation;
 use crate::progress;
 use crate::random::{Purpose, Stream};
 use crate::schema::{self, Column};
-use crate::storage::Folder;
+use crate::storage::{Folder, Trail};
 use crate::table::{Advice, OpenOptions, Scratch, Table};
 use crate::value::{BadRow, Cells, Packed, Pool, Value};
 use crate::version::Version;
@@ -31,13 +31,16 @@ pub struct Snapshot {
     path: PathBuf,
     index: String,
     options: OpenOptions,
+    /// Finds the folder if `path` has come to mean another. Release 1 wrote none.
+    #[serde(default)]
+    trail: Option<Trail>,
 }
 
 impl Snapshot {
     /// Opens that version. Its shards last until `gc` removes them.
     pub fn open(self) -> Result<Dataset> {
-        Version::open(&Folder::new(&self.path)?, self.index.into_bytes(), &self.options)
-            .map(Dataset::from_version)
+        let folder = Folder::new(&self.path)?.anchored(self.trail);
+        Version::open(&folder, self.index.into_bytes(), &self.options).map(Dataset::from_version)
     }
 }
 
@@ -175,6 +178,7 @@ impl Dataset {
             path: version.folder.path().into(),
             index: String::from_utf8_lossy(&version.index_bytes).into(),
             options: version.options.clone(),
+            trail: version.folder.trail(),
         })
     }
 

@@ -6,7 +6,7 @@ use super::Dataset;
 use super::plan::BatchPlan;
 use crate::order::{BlockOrder, Mode};
 use crate::schema::{Column, Kind};
-use crate::storage::budget::{cache_limit, memory_limit};
+use crate::storage::budget::memory_limit;
 
 const MIN_BLOCKS_PER_RANK: u64 = 8;
 
@@ -90,11 +90,8 @@ impl BatchPlan {
         };
         let size = |bytes: f64| ByteSize(bytes as u64);
         let memory = memory_limit();
-        // Each table has its rank_rows bound, and the process has one over them all.
-        let room = self
-            .dataset
-            .sum_over_tables(|table| table.memory_use().max_decoded)
-            .min(cache_limit(memory) as f64);
+        let mut room = 0f64;
+        self.dataset.tables(&mut |table| room = room.max(table.memory_use().max_decoded as f64));
         // Rounding must not make rows that just fit look too many.
         if needs.decoded > room * 1.001 {
             warnings.push(format!(

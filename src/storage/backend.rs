@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 #[cfg(feature = "ingest")]
@@ -27,9 +28,25 @@ pub(crate) trait Storage: Send + Sync {
 
     fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Arc<dyn File>>;
 
+    /// Takes hold of a folder, or of the one that `trail` led to. `None` if there is no such
+    /// folder, or nothing in this storage moves.
+    fn anchor(&self, _folder: &Path, _trail: Option<Trail>) -> Option<Arc<dyn Anchor>> {
+        None
+    }
+
     /// A folder's own entries, in any order. Links are not followed, and are of the kind `Other`.
     #[cfg(feature = "ingest")]
     fn list(&self, folder: &Path) -> Result<Vec<(PathBuf, FileKind)>>;
+
+    /// Those of them whose names begin with `prefix`, with no work spent on the others.
+    #[cfg(feature = "ingest")]
+    fn list_prefixed(&self, folder: &Path, prefix: &str) -> Result<Vec<(PathBuf, FileKind)>> {
+        let mut entries = self.list(folder)?;
+        entries.retain(|(path, _)| {
+            path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(prefix.as_bytes()))
+        });
+        Ok(entries)
+    }
 
     /// Visits all that is below a folder, depth first, by name, and following links. What
     /// `is_wanted` refuses is left out, with all that is below it.
@@ -81,14 +98,19 @@ pub(crate) trait Storage: Send + Sync {
     #[cfg(feature = "ingest")]
     fn remove(&self, path: &Path) -> Result<()>;
 
-    /// Makes the changes to a folder's entries outlast a crash.
+    /// Makes the changes to a folder's entries outlast a crash, and says whether this storage can.
     #[cfg(feature = "ingest")]
-    fn sync(&self, folder: &Path) -> Result<()>;
+    fn sync(&self, folder: &Path) -> Result<bool>;
 
     /// Creates a file if need be, and locks it. While another holds the lock, the job is in the
     /// stage `waiting`. A storage that has no locks returns at once, and relies on [`Self::swap`].
     #[cfg(feature = "ingest")]
-    fn lock(&self, path: &Path, waiting: &'static str, progress: &Progress) -> Result<Guard>;
+    fn lock(
+        &self,
+        path: &Path,
+        waiting: &'static str,
+        progress: &Progress,
+    ) -> Result<Box<dyn Guard>>;
 
     /// How long after it was written a file that no index names may still be a running writer's or
     /// reader's. It is zero where the lock excludes other writers, and open files outlive their names.
@@ -98,7 +120,52 @@ pub(crate) trait Storage: Send + Sync {
 
 /// Holds a lock until it is dropped.
 #[cfg(feature = "ingest")]
-pub(crate) type Guard = Box<dyn Send + Sync>;
+pub(crate) trait Guard: Send + Sync {
+    /// If the lock can be taken from its holder: a folder that is gone before another has it. So a
+    /// rename into or out of that folder succeeds only under the lock.
+    fn fence(&self) -> Option<&Path> {
+        None
+    }
+
+    /// What the lock lacks here, in words that follow "the file system".
+    fn weakness(&self) -> Option<String> {
+        None
+    }
+
+    /// One warning for that, and for a storage that cannot sync.
+    fn warning(&self, can_sync: bool) -> Option<String> {
+        let unsynced = "cannot sync a folder, so a crash soon after a change may undo or damage \
+                        that change; run `rowmap verify` after one";
+        let all =
+            Vec::from_iter(self.weakness().into_iter().chain((!can_sync).then(|| unsynced.into())));
+        (!all.is_empty()).then(|| format!("the cache's file system {}", all.join("; it also ")))
+    }
+}
+
+/// A folder that is followed when it is moved, and is not mistaken for another at its old path.
+pub(crate) trait Anchor: Send + Sync {
+    /// Where it is now. If it is lost, this is where it was.
+    fn location(&self) -> PathBuf;
+
+    fn trail(&self) -> Trail;
+
+    /// Opens a file in it that is named by its content. If the folder is lost, an error of the
+    /// kind `NotFound` says so.
+    fn open(self: Arc<Self>, name: &Path, mode: OpenMode) -> io::Result<Arc<dyn File>>;
+}
+
+/// A folder's inode, and its time of birth in nanoseconds or 0. Machines that share it agree on these.
+pub(crate) type FolderId = (u64, u64);
+
+/// What another process needs to find a folder again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Trail {
+    /// It has no links.
+    #[serde(with = "crate::any_path")]
+    pub(super) path: PathBuf,
+    /// Of the folder, and then of each of its parents.
+    pub(super) ids: Vec<FolderId>,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FileKind {

@@ -182,6 +182,10 @@ fn files_are_listed_walked_and_matched(place: &Place<'_>) {
     let expected = [(".hidden.csv", file), ("a.csv", file), ("b", folder), ("b.csv", file)];
     assert_eq!(place.listing(), expected.map(|(name, kind)| (name.into(), kind)));
 
+    let mut prefixed = place.storage.list_prefixed(place.root, "b").unwrap();
+    prefixed.sort_by(|a, b| a.0.cmp(&b.0));
+    assert_eq!(prefixed, [(place.root.join("b"), folder), (place.root.join("b.csv"), file)]);
+
     let mut walked = Vec::new();
     let is_wanted = |path: &Path, kind| !(kind == folder && path.ends_with("skip"));
     let mut visit = |path: &Path, stat: super::Stat| {
@@ -208,7 +212,7 @@ fn files_are_moved_and_removed(place: &Place<'_>) {
     place.storage.rename(&from, &to).unwrap();
     assert_eq!((place.read(&to), place.storage.stat(&from).is_ok()), (b"a/from".into(), false));
     [&to, &place.root.join("a")].into_iter().for_each(|path| place.storage.remove(path).unwrap());
-    place.storage.sync(place.root).unwrap();
+    assert!(place.storage.sync(place.root).unwrap());
     assert_eq!(place.listing(), [("ab".into(), FileKind::File)]);
 }
 
@@ -255,6 +259,36 @@ fn a_lock_is_waited_for_until_it_is_dropped(place: &Place<'_>) {
     assert!(lock().is_ok());
 }
 
+fn a_fence_is_gone_with_its_lock(place: &Place<'_>) {
+    let path = place.put("file", b"kept");
+    let guard = place.storage.lock(&place.root.join("lock"), "", &Progress::default()).unwrap();
+    let fence = guard.fence().map(Path::to_owned);
+    assert_eq!(guard.weakness(), None);
+    drop(guard);
+    if let Some(fence) = fence {
+        assert!(place.storage.rename(&path, &fence.join("file")).is_err());
+        assert!(place.storage.swap(&fence, &path, Some(b"kept"), b"lost").is_err());
+    }
+    assert_eq!((place.read(&path), place.listing().len()), (b"kept".into(), 2));
+}
+
+fn an_anchor_follows_its_folder(place: &Place<'_>) {
+    let (storage, folder) = (place.storage, place.root.join("old"));
+    place.put("old/file", b"bytes");
+    let copy_of =
+        |anchor: &dyn super::backend::Anchor| storage.anchor(&folder, Some(anchor.trail()));
+    let Some(anchor) = storage.anchor(&folder, None) else {
+        return assert!(storage.rename(&folder, &place.root.join("new")).is_err());
+    };
+    let others = copy_of(&*anchor).unwrap();
+    storage.rename(&folder, &place.root.join("new")).unwrap();
+    place.put("old/other", b"");
+    for anchor in [anchor, others] {
+        assert!(anchor.location().ends_with("new"));
+        assert_eq!(anchor.open(Path::new("file"), OpenMode::Unmapped).unwrap().len(), 5);
+    }
+}
+
 /// Makes a module of tests for one storage. `root` turns a temporary local folder into an empty
 /// folder of that storage.
 macro_rules! conforms {
@@ -273,7 +307,9 @@ macro_rules! conforms {
             files_are_moved_and_removed,
             a_swap_needs_what_it_expects,
             racing_writers_lose_no_update,
-            a_lock_is_waited_for_until_it_is_dropped
+            a_lock_is_waited_for_until_it_is_dropped,
+            a_fence_is_gone_with_its_lock,
+            an_anchor_follows_its_folder
         );
     };
     ($storage:ident, $root:expr, $has_locks:expr; $($promise:ident),*) => {

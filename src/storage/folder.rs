@@ -6,29 +6,50 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
+use super::backend::{Anchor, File, FileKind, OpenMode, Stat, Storage, Trail};
 #[cfg(feature = "ingest")]
 use super::backend::{Durability, NewFile};
-use super::backend::{File, FileKind, OpenMode, Stat, Storage};
+#[cfg(feature = "ingest")]
+use super::fork::Maker;
 use super::resolve::at;
 use crate::error::{Error, Result};
 use crate::format::sealed::{self, Sealed};
 use crate::format::{CacheFile, MAX_INDEX_BYTES};
 #[cfg(feature = "ingest")]
-use crate::format::{Digest, META, SHARDS, TEMPORARY};
+use crate::format::{META, SHARDS, TEMPORARY};
 
 #[derive(Clone)]
 pub(crate) struct Folder {
     storage: Arc<dyn Storage>,
     root: PathBuf,
+    /// With one, files are read from wherever the folder has gone. They are named by `root` still.
+    anchor: Option<Arc<dyn Anchor>>,
 }
 
 impl Folder {
     /// The path is made absolute, since shards are opened long after the working folder may change.
     pub(crate) fn new(path: &Path) -> Result<Self> {
         let storage = at(path)?;
-        Ok(Self { root: storage.absolute(path)?, storage })
+        Ok(Self { root: storage.absolute(path)?, storage, anchor: None })
     }
 
+    /// The folder that its path means now, or that `trail` led to, whatever becomes of the path.
+    pub(crate) fn anchored(&self, trail: Option<Trail>) -> Self {
+        let anchor = self.anchor.clone().or_else(|| self.storage.anchor(&self.root, trail));
+        Self { anchor, ..self.clone() }
+    }
+
+    pub(crate) fn trail(&self) -> Option<Trail> {
+        self.anchor.as_ref().map(|anchor| anchor.trail())
+    }
+
+    /// The same folder under the path that it has now.
+    pub(crate) fn located(&self) -> Self {
+        let root = self.anchor.as_ref().map_or_else(|| self.root.clone(), |it| it.location());
+        Self { storage: self.storage.clone(), root, anchor: None }
+    }
+
+    /// The path that it was given by.
     pub(crate) fn path(&self) -> &Path {
         &self.root
     }
@@ -39,7 +60,10 @@ impl Folder {
 
     /// `None` if the file is not there, or cannot be reached.
     pub(crate) fn stat(&self, file: CacheFile) -> Option<Stat> {
-        self.storage.stat(&self.path_of(file)).ok()
+        let stat = |folder: &Self| self.storage.stat(&folder.path_of(file)).ok();
+        // A name that is a digest means the same in any folder, which saves finding this one.
+        let at_root = (file != CacheFile::Index || self.anchor.is_none()).then(|| stat(self));
+        at_root.flatten().or_else(|| self.anchor.as_ref().and_then(|_| stat(&self.located())))
     }
 
     pub(crate) fn has(&self, file: CacheFile) -> bool {
@@ -51,13 +75,18 @@ impl Folder {
         self.storage.stat(&self.root).is_ok_and(|stat| stat.kind == FileKind::File)
     }
 
+    /// Opens a shard or a sidecar.
     pub(crate) fn open(&self, file: CacheFile, mode: OpenMode) -> io::Result<Arc<dyn File>> {
-        self.storage.open(&self.path_of(file), mode)
+        match self.anchor.clone() {
+            Some(anchor) => anchor.open(&file.path(Path::new("")), mode),
+            None => self.storage.open(&self.path_of(file), mode),
+        }
     }
 
     fn read(&self, file: CacheFile, limit: u64) -> Result<Option<Vec<u8>>> {
-        match self.storage.read(&self.path_of(file), limit) {
+        match self.storage.read(&self.located().path_of(file), limit) {
             Err(Error::Io { source, .. }) if source.kind() == ErrorKind::NotFound => Ok(None),
+            Err(Error::Io { source, .. }) => Err(Error::Io { path: self.path_of(file), source }),
             bytes => bytes.map(Some),
         }
     }
@@ -121,10 +150,7 @@ impl Folder {
 
     /// The entries of one of its folders; none if that does not exist.
     pub(crate) fn list(&self, folder: &Path) -> Result<Vec<(PathBuf, FileKind)>> {
-        match self.storage.list(folder) {
-            Err(Error::Io { source, .. }) if source.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-            entries => entries,
-        }
+        none_if_missing(self.storage.list(folder))
     }
 
     /// Its regular files that are named by a digest, as rowmap names them.
@@ -136,11 +162,8 @@ impl Folder {
 
     /// The temporary files and folders that no writer needs, unless one holds the lock now.
     pub(crate) fn temporaries(&self) -> Result<Vec<(PathBuf, FileKind)>> {
-        let mut entries = self.list(&self.meta())?;
-        entries.retain(|(path, _)| {
-            let name = path.file_name().unwrap_or_default();
-            name.as_encoded_bytes().starts_with(TEMPORARY.as_bytes()) && !self.is_recent(path)
-        });
+        let mut entries = none_if_missing(self.storage.list_prefixed(&self.meta(), TEMPORARY))?;
+        entries.retain(|(path, _)| !self.is_recent(path));
         Ok(entries)
     }
 
@@ -154,11 +177,6 @@ impl Folder {
 
     pub(crate) fn create_subfolders(&self) -> Result<()> {
         [self.shards(), self.meta()].iter().try_for_each(|it| self.storage.create_folder(it))
-    }
-
-    /// Makes the names in its two subfolders outlast a crash.
-    pub(crate) fn sync_subfolders(&self) -> Result<()> {
-        [self.shards(), self.meta()].iter().try_for_each(|it| self.storage.sync(it))
     }
 
     /// Begins a file whose name is not yet known.
@@ -176,17 +194,25 @@ impl Folder {
 
     /// A new folder inside this one, which is removed when it is dropped, or by the next writer.
     pub(crate) fn temporary_folder(&self) -> Result<TemporaryFolder> {
-        use std::hash::{BuildHasher, RandomState};
-        let seed = RandomState::new().hash_one(std::process::id());
-        let name = Digest::of(&seed.to_le_bytes()).to_string();
-        let root = self.meta().join(format!("{TEMPORARY}{name:.12}"));
+        let root = self.meta().join(format!("{TEMPORARY}{:016x}", crate::random::unique()));
         self.storage.create_folder(&root)?;
-        Ok(TemporaryFolder(Self { storage: self.storage.clone(), root }))
+        Ok(TemporaryFolder(
+            Self { storage: self.storage.clone(), root, anchor: None },
+            Maker::current(),
+        ))
     }
 }
 
 #[cfg(feature = "ingest")]
-pub(crate) struct TemporaryFolder(Folder);
+fn none_if_missing<T>(entries: Result<Vec<T>>) -> Result<Vec<T>> {
+    match entries {
+        Err(Error::Io { source, .. }) if source.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        entries => entries,
+    }
+}
+
+#[cfg(feature = "ingest")]
+pub(crate) struct TemporaryFolder(Folder, Maker);
 
 #[cfg(feature = "ingest")]
 impl std::ops::Deref for TemporaryFolder {
@@ -200,6 +226,8 @@ impl std::ops::Deref for TemporaryFolder {
 #[cfg(feature = "ingest")]
 impl Drop for TemporaryFolder {
     fn drop(&mut self) {
-        let _ = self.storage.remove(&self.root);
+        if self.1.is_current() {
+            let _ = self.storage.remove(&self.root);
+        }
     }
 }

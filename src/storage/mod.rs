@@ -6,6 +6,8 @@ pub(crate) mod budget;
 #[cfg(feature = "ingest")]
 mod conformance;
 mod folder;
+#[cfg(feature = "parquet")]
+mod fork;
 mod local;
 #[cfg(test)]
 #[cfg(feature = "ingest")]
@@ -17,10 +19,12 @@ mod resolve;
 
 #[cfg(feature = "ingest")]
 pub(crate) use backend::{Durability, FileKind, Guard, NewFile, Stat};
-pub(crate) use backend::{File, Hint, OpenMode};
+pub(crate) use backend::{File, Hint, OpenMode, Trail};
 pub(crate) use folder::Folder;
 #[cfg(feature = "ingest")]
 pub(crate) use folder::TemporaryFolder;
+#[cfg(feature = "ingest")]
+pub(crate) use os::sync_file;
 pub(crate) use os::{DIRECT_ALIGNMENT, HUGE_PAGE, is_disk_fault};
 #[cfg(feature = "ingest")]
 pub(crate) use reader::{Reader, is_storage_failure};

@@ -4,7 +4,8 @@
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::path::Path;
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::path::{Path, PathBuf};
 
 use memmap2::{Mmap, MmapMut};
 
@@ -32,10 +33,171 @@ pub(super) fn read_exact_at(file: &File, bytes: &mut [u8], offset: u64) -> io::R
     std::os::unix::fs::FileExt::read_exact_at(file, bytes, offset)
 }
 
-/// Makes a folder's entries last through a power cut.
+/// Whether reads of a file go through the page cache.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Caching {
+    Cached,
+    Direct,
+}
+
+fn flags(caching: Caching) -> libc::c_int {
+    match caching {
+        #[cfg(target_os = "linux")]
+        Caching::Direct => libc::O_DIRECT,
+        _ => 0,
+    }
+}
+
+pub(super) fn open(path: &Path, caching: Caching) -> io::Result<File> {
+    use std::os::unix::fs::OpenOptionsExt;
+    File::options().read(true).custom_flags(flags(caching)).open(path)
+}
+
+/// Opens a file for reading, by its path within an open folder.
+pub(super) fn open_in(folder: &File, name: &Path, caching: Caching) -> io::Result<File> {
+    let name = std::ffi::CString::new(name.as_os_str().as_encoded_bytes())?;
+    let flags = libc::O_RDONLY | libc::O_CLOEXEC | flags(caching);
+    // SAFETY: the name ends in a zero and outlives the call, and the descriptor is open.
+    match unsafe { libc::openat(folder.as_raw_fd(), name.as_ptr(), flags) } {
+        -1 => Err(io::Error::last_os_error()),
+        // SAFETY: the descriptor is new, so nothing else owns it.
+        descriptor => Ok(unsafe { File::from_raw_fd(descriptor) }),
+    }
+}
+
+/// Where an open folder is now, if the system tells.
+pub(super) fn path_of(folder: &File) -> Option<PathBuf> {
+    #[cfg(target_os = "macos")]
+    {
+        let mut path = [0u8; libc::PATH_MAX as usize];
+        // SAFETY: F_GETPATH writes at most PATH_MAX bytes, and the descriptor is open.
+        unsafe { libc::fcntl(folder.as_raw_fd(), libc::F_GETPATH, path.as_mut_ptr()) };
+        let path = std::ffi::CStr::from_bytes_until_nul(&path).ok()?.to_bytes();
+        Some(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(path).into())
+    }
+    #[cfg(not(target_os = "macos"))]
+    std::fs::read_link(format!("/proc/self/fd/{}", folder.as_raw_fd())).ok()
+}
+
+/// The inode alone would not do, since a new folder often gets that of one just removed.
+pub(super) fn folder_id(about: &std::fs::Metadata) -> (u64, u64) {
+    let born = about.created().ok().and_then(|it| it.duration_since(std::time::UNIX_EPOCH).ok());
+    (std::os::unix::fs::MetadataExt::ino(about), born.unwrap_or_default().as_nanos() as u64)
+}
+
+/// Turns the refusal of a file system that has no such call into `false`.
 #[cfg(feature = "ingest")]
-pub(super) fn sync_folder(path: &Path) -> io::Result<()> {
-    File::open(path)?.sync_all()
+fn if_supported(result: io::Result<()>) -> io::Result<bool> {
+    use libc::{EACCES, EBADF, EINVAL, EISDIR, ENOSYS, ENOTSUP, ENOTTY, EOPNOTSUPP, EPERM};
+    /// Linux's own code for it, which network file systems let out.
+    const ENOTSUPP: i32 = 524;
+    let codes =
+        [EACCES, EBADF, EINVAL, EISDIR, ENOSYS, ENOTSUP, ENOTSUPP, ENOTTY, EOPNOTSUPP, EPERM];
+    match result {
+        Err(error) if error.raw_os_error().is_some_and(|code| codes.contains(&code)) => Ok(false),
+        result => result.map(|()| true),
+    }
+}
+
+/// Makes a file's bytes last through a power cut, if its file system can.
+#[cfg(feature = "ingest")]
+pub(crate) fn sync_file(file: &File) -> io::Result<()> {
+    if !if_supported(file.sync_data())? {
+        if_supported(file.sync_all())?;
+    }
+    Ok(())
+}
+
+/// Makes a folder's entries last through a power cut, and says whether its file system can.
+#[cfg(feature = "ingest")]
+pub(super) fn sync_folder(path: &Path) -> io::Result<bool> {
+    if_supported(File::open(path).and_then(|folder| folder.sync_all()))
+}
+
+/// Whether a file is known to lie where no other machine can write to it.
+#[cfg(feature = "ingest")]
+#[cfg_attr(not(any(target_os = "linux", target_os = "macos")), allow(unused_variables))]
+pub(super) fn is_on_local_disk(path: &Path) -> bool {
+    #[cfg(any(target_os = "linux", target_os = "macos"))]
+    if let Ok(path) = std::ffi::CString::new(path.as_os_str().as_encoded_bytes()) {
+        // SAFETY: the struct is plain integers.
+        let mut about: libc::statfs = unsafe { std::mem::zeroed() };
+        // SAFETY: both pointers outlive the call, and the path ends in a zero. A failure leaves zeros.
+        unsafe { libc::statfs(path.as_ptr(), &raw mut about) };
+        #[cfg(target_os = "macos")]
+        return about.f_flags & libc::MNT_LOCAL as u32 != 0;
+        // The magic numbers of ext4, XFS, Btrfs, F2FS, ZFS, tmpfs and overlayfs.
+        #[cfg(target_os = "linux")]
+        return [0xef53, 0x58465342, 0x9123683e, 0xf2f52010, 0x2fc12fc1, 0x01021994, 0x794c7630]
+            .contains(&(about.f_type as u32));
+    }
+    false
+}
+
+/// A map that keeps a file open, and that no child inherits, however it is forked.
+#[cfg(feature = "ingest")]
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+pub(super) fn map_for_this_process(file: &File) -> io::Result<Mmap> {
+    #[cfg(target_os = "linux")]
+    {
+        // SAFETY: no byte is read through this map.
+        let map = unsafe { memmap2::MmapOptions::new().len(1).map_copy_read_only(file) }?;
+        map.advise(memmap2::Advice::DontFork).map(|()| map)
+    }
+    #[cfg(not(target_os = "linux"))]
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+/// Has the C library call these around every `fork`.
+#[cfg(feature = "parquet")]
+pub(super) fn at_fork(before: extern "C" fn(), parent: extern "C" fn(), child: extern "C" fn()) {
+    // SAFETY: the three are safe functions, and the C library forgets them if this one is unloaded.
+    unsafe { libc::pthread_atfork(Some(before), Some(parent), Some(child)) };
+}
+
+/// A name that is the same just where process ids mean the same. Only Linux tells.
+#[cfg(feature = "ingest")]
+pub(super) fn process_namespace() -> Option<String> {
+    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    Some(boot + std::fs::read_link("/proc/self/ns/pid").ok()?.to_str()?)
+}
+
+/// Whether a process is known to have ended, even if its parent has not yet waited for it.
+#[cfg(feature = "ingest")]
+pub(super) fn has_ended(process: i32) -> bool {
+    // SAFETY: kill takes no pointer, and the signal 0 only asks whether the process exists.
+    let failed = unsafe { libc::kill(process, 0) } != 0;
+    let is_gone = failed && io::Error::last_os_error().raw_os_error() == Some(libc::ESRCH);
+    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap_or_default();
+    is_gone || stat.rsplit_once(") ").is_some_and(|(_, state)| state.starts_with('Z'))
+}
+
+fn soft_limit(get: impl FnOnce(*mut libc::rlimit) -> libc::c_int) -> Option<u64> {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    (get(&raw mut limit) == 0 && limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur)
+}
+
+/// How many descriptors the process may have open.
+pub(super) fn descriptor_limit() -> usize {
+    // SAFETY: the pointer is to a struct that outlives the call.
+    let limit = soft_limit(|limit| unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, limit) });
+    limit.map_or(usize::MAX, |limit| limit as usize)
+}
+
+pub(super) fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+}
+
+/// How many bytes the process may map or allocate in all, if there is a limit.
+pub(super) fn address_space_limit() -> Option<u64> {
+    // SAFETY: the pointer is to a struct that outlives the call.
+    soft_limit(|limit| unsafe { libc::getrlimit(libc::RLIMIT_AS, limit) })
+}
+
+/// How many it has. Only Linux tells; elsewhere it is 0.
+pub(super) fn address_space_used() -> u64 {
+    let sizes = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
+    sizes.split(' ').next().and_then(|pages| pages.parse().ok()).unwrap_or(0) * page_size() as u64
 }
 
 /// Whether the disk itself failed, as against a call that was refused.
@@ -76,7 +238,7 @@ pub(super) fn shows_residence(about: &std::fs::Metadata) -> bool {
 pub(super) fn reads_at_once(file: &File, offset: usize) -> Option<bool> {
     #[cfg(target_os = "linux")]
     {
-        let (file, mut byte) = (std::os::fd::AsRawFd::as_raw_fd(file), 0u8);
+        let (file, mut byte) = (file.as_raw_fd(), 0u8);
         let room = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
         // SAFETY: posix_fadvise takes no pointer, and the descriptor is open.
         unsafe { libc::posix_fadvise(file, 0, 0, libc::POSIX_FADV_RANDOM) };
@@ -140,7 +302,7 @@ pub(super) fn advise_file(file: &File, range: Range<usize>, advice: PageAdvice) 
             PageAdvice::Needed => libc::POSIX_FADV_WILLNEED,
             PageAdvice::NotNeeded => libc::POSIX_FADV_DONTNEED,
         };
-        let file = std::os::fd::AsRawFd::as_raw_fd(file);
+        let file = file.as_raw_fd();
         // SAFETY: posix_fadvise takes no pointer, and the descriptor is open.
         unsafe { libc::posix_fadvise(file, range.start as _, range.len() as _, advice) };
     }
@@ -149,7 +311,7 @@ pub(super) fn advise_file(file: &File, range: Range<usize>, advice: PageAdvice) 
 /// A direct read may refuse an address, an offset or a length that is no multiple of this.
 pub(crate) const DIRECT_ALIGNMENT: usize = 4096;
 
-/// Memory for [`read_direct`], in huge pages if the system will.
+/// Memory for direct reads, in huge pages if the system will.
 ///
 /// A forked child does not get it, since a fork during such a read may lose the bytes. The child
 /// must never drop it.
@@ -163,21 +325,13 @@ pub(super) fn direct_memory(len: usize) -> io::Result<MmapMut> {
     Ok(memory)
 }
 
-/// Reads past the page cache, and says how many bytes came.
-pub(super) fn read_direct(path: &Path, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
-    let mut options = File::options();
-    #[cfg(target_os = "linux")]
-    std::os::unix::fs::OpenOptionsExt::custom_flags(&mut options, libc::O_DIRECT);
-    read_at(&options.read(true).open(path)?, bytes, offset)
-}
-
 /// Starts writing these bytes to disk without waiting, so that the final sync has little to do.
 #[cfg(feature = "ingest")]
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
 pub(super) fn start_writeback(file: &File, range: Range<u64>) {
     #[cfg(target_os = "linux")]
     {
-        let (file, len) = (std::os::fd::AsRawFd::as_raw_fd(file), range.end - range.start);
+        let (file, len) = (file.as_raw_fd(), range.end - range.start);
         // SAFETY: sync_file_range takes no pointer, and the descriptor is open.
         unsafe {
             libc::sync_file_range(file, range.start as _, len as _, libc::SYNC_FILE_RANGE_WRITE)

@@ -75,7 +75,7 @@ pub(super) trait Chunks: Send + Sync {
 pub(crate) struct MemoryUse {
     /// About how much is decoded together, unless rows are read in place.
     pub(crate) decoded_together: Option<u64>,
-    /// The most that stays decoded.
+    /// The most that stays decoded, of this table and all whose figure is no larger.
     pub(crate) max_decoded: u64,
     /// The most that a pass may read past the page cache, and hold.
     pub(crate) max_held: u64,

@@ -23,6 +23,8 @@ pub(super) struct StoredFile {
 
 fn read_error(path: &Path, error: io::Error) -> Error {
     match error.kind() {
+        // The storage says why.
+        ErrorKind::NotFound if error.get_ref().is_some() => Error::corrupt(path, error.to_string()),
         ErrorKind::NotFound => {
             Error::corrupt(path, "it is missing (`rowmap gc` removes those of earlier versions)")
         }

@@ -29,7 +29,8 @@ pub struct OpenOptions {
     pub access: Access,
     /// The most bytes of rows to keep in the process's own memory: a Parquet store's decoded row
     /// groups, or a loader's windows of an aligned store that is larger than memory. 2 GiB by
-    /// default, and less where memory is short.
+    /// default, and less where memory is short. Open caches share it: any of them together keep no
+    /// more than the largest of their sizes.
     #[serde(deserialize_with = "crate::schema::byte_size")]
     pub cache_size: u64,
     /// Fail unless this is the dataset's checksum. That reads every row the first time. The result

@@ -38,9 +38,10 @@ impl Version {
     #[cfg(feature = "ingest")]
     fn write_record(&self, record: &Record) -> crate::Result<()> {
         use crate::error::At;
-        let path = self.folder.path_of(CacheFile::Checksum(self.digest));
+        let folder = self.folder.located();
+        let path = folder.path_of(CacheFile::Checksum(self.digest));
         let bytes = crate::format::sealed::seal(Sealed::Checksum, record)?;
-        let mut file = self.folder.create(crate::storage::Durability::Scratch)?;
+        let mut file = folder.create(crate::storage::Durability::Scratch)?;
         file.write_all(&bytes).at(&path)?;
         file.publish(&path)
     }

@@ -1,6 +1,8 @@
 //! The writers' lock, and the commit of a new version. New files come first, and the index last.
 
 use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::error::{Error, Result};
 use crate::format::sealed::{self, Sealed};
@@ -13,7 +15,9 @@ pub(crate) struct Lock {
     pub(crate) folder: Folder,
     /// The index's file when the lock was taken, unless it was missing or too large.
     base: Option<Vec<u8>>,
-    _guard: Guard,
+    /// Whether a folder could not be synced.
+    is_unsynced: AtomicBool,
+    guard: Box<dyn Guard>,
 }
 
 impl Lock {
@@ -26,7 +30,7 @@ impl Lock {
         }
         storage.create_folder(root)?;
         // The lock is a cache's first file, so this order of tests is safe beside another writer.
-        if !folder.list(root)?.is_empty() && !folder.is_cache() {
+        if !folder.is_cache() && !folder.list(root)?.is_empty() && !folder.is_cache() {
             let problem = "this folder is not a rowmap cache and is not empty; choose another";
             return Err(Error::cache(root, problem));
         }
@@ -37,18 +41,40 @@ impl Lock {
             storage.sync(root)?;
         }
         folder.create_subfolders()?;
+        let base = match folder.index_file() {
+            Err(Error::Corrupt(_)) => None,
+            base => base?,
+        };
+        let lock = Self { folder: folder.clone(), base, is_unsynced: false.into(), guard };
         for (path, _) in folder.temporaries()? {
-            match storage.remove(&path) {
+            match lock.remove(&path) {
                 // A reader records a checksum without the lock, and may have just finished.
                 Err(Error::Io { source, .. }) if source.kind() == ErrorKind::NotFound => {}
                 removed => removed?,
             }
         }
-        let base = match folder.index_file() {
-            Err(Error::Corrupt(_)) => None,
-            base => base?,
-        };
-        Ok(Self { folder: folder.clone(), base, _guard: guard })
+        Ok(lock)
+    }
+
+    /// Removes a file or folder that another writer could come to need, if the lock is still held.
+    pub(crate) fn remove(&self, path: &Path) -> Result<()> {
+        let storage = self.folder.storage();
+        let Some(fence) = self.guard.fence() else { return storage.remove(path) };
+        let inside = fence.join(path.file_name().unwrap_or_default());
+        let removed = storage.rename(path, &inside).and_then(|()| storage.remove(&inside));
+        removed.map_err(|error| match self.explain(error) {
+            Error::Io { source, .. } => Error::Io { path: path.into(), source },
+            error => error,
+        })
+    }
+
+    /// Makes the names of all the cache's files outlast a crash, if its file system can.
+    pub(crate) fn sync(&self) -> Result<()> {
+        let folder = &self.folder;
+        for path in [&folder.shards(), &folder.meta(), folder.path()] {
+            self.is_unsynced.fetch_or(!folder.storage().sync(path)?, Relaxed);
+        }
+        Ok(())
     }
 
     /// Makes `index` the current version, and returns its file. `prepare` first writes what
@@ -58,24 +84,53 @@ impl Lock {
         index: &Index,
         prepare: impl FnOnce(Digest) -> Result<()>,
     ) -> Result<Vec<u8>> {
-        let folder = &self.folder;
-        index.check().map_err(|problem| Error::cache(folder.path(), problem))?;
+        index.check().map_err(|problem| Error::cache(self.folder.path(), problem))?;
         let bytes = sealed::seal(Sealed::Index, index)?;
-        prepare(Digest::of(&bytes))?;
-        folder.sync_subfolders()?;
-        folder.storage().sync(folder.path())?;
+        self.check_held()?;
+        prepare(Digest::of(&bytes)).map_err(|error| self.explain(error))?;
         self.replace_index(&bytes)?;
         Ok(bytes)
     }
 
-    /// Replaces the index's file, unless another writer has done so since the lock was taken.
-    /// That can happen only where the storage has no locks, or does not enforce them.
+    /// Syncs, and replaces the index's file, unless another writer has taken the lock or replaced
+    /// that file meanwhile. The second can happen only where the storage has no locks.
     pub(crate) fn replace_index(&self, bytes: &[u8]) -> Result<()> {
+        self.sync()?;
         let (folder, path) = (&self.folder, self.folder.path_of(CacheFile::Index));
-        if folder.storage().swap(&folder.meta(), &path, self.base.as_deref(), bytes)? {
+        let staging = self.guard.fence().map_or_else(|| folder.meta(), Path::to_owned);
+        let swapped = folder.storage().swap(&staging, &path, self.base.as_deref(), bytes);
+        if swapped.map_err(|error| self.explain(error))? {
             return Ok(());
         }
         let problem = "its index was changed by another program meanwhile; run the command again";
         Err(Error::cache(folder.path(), problem))
+    }
+
+    fn check_held(&self) -> Result<()> {
+        let is_gone = |fence| match self.folder.storage().stat(fence) {
+            Err(Error::Io { source, .. }) => {
+                matches!(source.kind(), ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle)
+            }
+            _ => false,
+        };
+        if !self.guard.fence().is_some_and(is_gone) {
+            return Ok(());
+        }
+        let problem = "this writer lost its lock: it stalled and another took over, or the folder \
+                       was moved or removed; run the command again";
+        Err(Error::cache(self.folder.path(), problem))
+    }
+
+    /// The loss of the lock, if that has happened, since its next holder removes this one's files.
+    pub(crate) fn explain(&self, error: Error) -> Error {
+        match error {
+            Error::Interrupted => error,
+            _ => self.check_held().err().unwrap_or(error),
+        }
+    }
+
+    /// One warning for all the guarantees that the file system has weakened.
+    pub(crate) fn warning(&self) -> Option<String> {
+        self.guard.warning(!self.is_unsynced.load(Relaxed))
     }
 }

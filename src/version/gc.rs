@@ -9,8 +9,8 @@ use derive_setters::Setters;
 use serde::{Deserialize, Serialize};
 
 use super::commit::Lock;
-use super::open::{Version, current_index};
-use crate::error::{Result, lossy_path};
+use super::open::Version;
+use crate::error::{Error, Result, lossy_path};
 use crate::format::CacheFile;
 use crate::progress::Progress;
 use crate::storage::{FileKind, Folder};
@@ -41,6 +41,8 @@ pub struct Freed {
     pub bytes: u64,
     /// Whether they were only counted.
     pub dry_run: bool,
+    /// What the user should know, such as that the file system has no locks.
+    pub warnings: Vec<String>,
 }
 
 impl fmt::Display for Freed {
@@ -54,36 +56,63 @@ impl fmt::Display for Freed {
 /// Removes earlier versions of a cache, and what unfinished ingests left. It waits for any writer.
 ///
 /// A dataset that is still on an earlier version loses the shards that it has not yet opened. Only
-/// files with names that rowmap gives are removed, and none if the index cannot be read.
+/// files with names that rowmap gives are removed, and none if the index is damaged or lost.
 pub fn gc(cache: impl AsRef<Path>, options: &GcOptions) -> Result<Freed> {
     let GcOptions { dry_run, ref progress } = *options;
     let folder = Folder::new(cache.as_ref())?;
     // Taking the lock would make a cache of an empty folder, so this fails first.
-    let (_, before) = current_index(&folder)?;
+    let before = match current(&folder) {
+        // Its first ingest may be about to commit, so this is judged under the lock.
+        Err(Error::Cache { .. })
+            if folder.has(CacheFile::Lock) && !folder.has(CacheFile::Index) =>
+        {
+            None
+        }
+        before => before?.map(|version| version.digest),
+    };
     let mut sizes = file_sizes(&folder, folder.temporaries().unwrap_or_default());
-    let _lock = (!dry_run).then(|| Lock::acquire(&folder, progress)).transpose()?;
-    let current = Version::current(&folder, &OpenOptions::default())?;
-    current.check_writable()?;
+    let lock = (!dry_run).then(|| Lock::acquire(&folder, progress)).transpose()?;
+    let current = current(&folder)?;
+    current.iter().try_for_each(Version::check_writable)?;
     // Taking the lock has removed the temporaries, unless they were a writer's that has committed.
-    sizes.retain(|_| current.digest == before);
-    let (needed, mut unused) = (HashSet::<_>::from_iter(current.files()), folder.named_files()?);
+    sizes.retain(|_| current.as_ref().map(|version| version.digest) == before);
+    let needed = HashSet::<_>::from_iter(current.iter().flat_map(Version::files));
+    let mut unused = folder.named_files()?;
     // Readers may still be on the version that a recent index replaced.
     let is_recent = |file| folder.is_recent(&folder.path_of(file));
-    let spares_all = is_recent(CacheFile::Index);
+    let spares_all = current.is_some() && is_recent(CacheFile::Index);
     unused.retain(|&file| !(needed.contains(&file) || spares_all || is_recent(file)));
     for &file in &unused {
         sizes.push(folder.storage().stat(&folder.path_of(file))?.size);
     }
-    if !dry_run {
+    if let Some(lock) = &lock {
         // If the last writer died before its own sync, a power cut could bring the old index back.
-        folder.storage().sync(folder.path())?;
+        lock.sync()?;
         progress.begin("removing", unused.len() as u64);
         for file in unused {
             progress.advance(1)?;
-            folder.remove(file)?;
+            lock.remove(&folder.path_of(file))?;
         }
     }
-    Ok(Freed { path: folder.path().into(), files: sizes.len(), bytes: sizes.iter().sum(), dry_run })
+    let (files, bytes) = (sizes.len(), sizes.iter().sum());
+    let warnings = Vec::from_iter(lock.and_then(|lock| lock.warning()));
+    Ok(Freed { path: folder.path().into(), files, bytes, dry_run, warnings })
+}
+
+/// The current version, or `None` for a cache whose first ingest has not finished.
+fn current(folder: &Folder) -> Result<Option<Version>> {
+    if folder.has(CacheFile::Lock) && folder.index_file()?.is_none() {
+        // A provenance is written just before the index, and holds a copy of it.
+        if !folder.named_files()?.iter().any(|file| matches!(file, CacheFile::Provenance(_))) {
+            return Ok(None);
+        }
+        return Err(Error::cache(
+            folder.path(),
+            "it holds a finished ingest but no index, so nothing was removed; \
+             restore the index with `rowmap repair`, or run the ingest again",
+        ));
+    }
+    Version::current(folder, &OpenOptions::default()).map(Some)
 }
 
 /// The size of each file among and below these entries. One that has gone meanwhile is left out.

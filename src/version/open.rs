@@ -8,6 +8,7 @@ use crate::storage::Folder;
 use crate::table::{OpenOptions, Table};
 
 pub(crate) struct Version {
+    /// It is anchored, so the version keeps its place whatever becomes of the path.
     pub(crate) folder: Folder,
     /// The index's file, from which this same version can be opened again.
     pub(crate) index_bytes: Vec<u8>,
@@ -21,7 +22,8 @@ pub(crate) struct Version {
 impl Version {
     /// The version that the cache has now. This reads the index, and no shard.
     pub(crate) fn current(folder: &Folder, options: &OpenOptions) -> Result<Self> {
-        Self::open(folder, folder.read_index()?, options)
+        let folder = folder.anchored(None);
+        Self::open(&folder, folder.read_index()?, options)
     }
 
     /// The version whose index had these bytes. This reads nothing.
@@ -30,6 +32,7 @@ impl Version {
         index_bytes: Vec<u8>,
         options: &OpenOptions,
     ) -> Result<Self> {
+        let folder = &folder.anchored(None);
         let (index, digest) = parse(folder, &index_bytes)?;
         let index = Arc::new(index);
         let table = Arc::new(Table::open(folder, &index, digest, options)?);

@@ -80,7 +80,7 @@ impl Dataset {
             ExportFormat::Npz => npz::write(&job),
             ExportFormat::Csv => csv::write(&job),
         }?;
-        temporary.as_file().sync_data().at(path)?;
+        crate::storage::sync_file(temporary.as_file()).at(path)?;
         options.progress.advance(0)?;
         temporary.persist(path).map(drop).map_err(|failed| failed.error).at(path)
     }

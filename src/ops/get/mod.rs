@@ -47,6 +47,8 @@ pub struct Splits {
     pub test: Dataset,
     /// Whether both caches were already there, so that nothing was downloaded or written.
     pub fresh: bool,
+    /// What the user should know, such as that the file system has no locks.
+    pub warnings: Vec<String>,
 }
 
 /// Downloads `mnist`, `fashion-mnist`, `cifar10` or `cifar100`, checks its published digests,
@@ -78,12 +80,12 @@ impl Known<'_> {
     fn get(&self, folder: &Path, client: &Client<'_>) -> Result<Splits> {
         let [train, test] = SPLITS.map(|split| self.finished(&folder.join(split)));
         if let (Some(train), Some(test)) = (train?, test?) {
-            return Ok(Splits { train, test, fresh: true });
+            return Ok(Splits { train, test, fresh: true, warnings: Vec::new() });
         }
         let downloads = folder.join(self.downloads());
         let storage = storage::at(&downloads)?;
         storage.create_folder(&downloads)?;
-        let _lock = storage.lock(
+        let lock = storage.lock(
             &downloads.join(".lock"),
             "waiting for another download",
             client.progress,
@@ -95,7 +97,8 @@ impl Known<'_> {
                 None => self.ingest(self.splits[at], &cache, &downloads, client),
             }
         };
-        Ok(Splits { train: make(0)?, test: make(1)?, fresh: false })
+        let warnings = Vec::from_iter(lock.warning(storage.sync(&downloads)?));
+        Ok(Splits { train: make(0)?, test: make(1)?, fresh: false, warnings })
     }
 
     fn downloads(&self) -> PathBuf {

@@ -73,7 +73,7 @@ fn get_from(replies: &[Reply], folder: &Path) -> Result<Splits> {
 fn transient_failures_are_retried_and_a_second_call_does_nothing() {
     let folder = tempfile::tempdir().unwrap();
     let replies = [Reply::Status(503), Reply::Truncated, Reply::Stalled, Reply::Whole];
-    let Splits { train, test, fresh } = get_from(&replies, folder.path()).unwrap();
+    let Splits { train, test, fresh, .. } = get_from(&replies, folder.path()).unwrap();
     let labels = |split: &Dataset| {
         split
             .slice(0..split.len())

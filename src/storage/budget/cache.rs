@@ -1,12 +1,16 @@
-//! Values that are costly to make again, kept within one bound for the whole process.
+//! Values that are costly to make again, kept within bounds that the whole process shares.
+//!
+//! Owners that ask for the same size share it, and one that asks for less counts against those
+//! that ask for more. So any set of owners keeps no more than the largest of their sizes.
 
 use std::any::Any;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::memory::{cache_limit, memory_limit};
+use crate::storage::fork;
 use crate::threads::PerProcess;
 
 /// What an entry costs besides its value's buffers.
@@ -14,6 +18,8 @@ const ENTRY_BYTES: u64 = 384;
 
 /// Two numbers of the owner's choosing.
 pub(crate) type Key = (usize, u64);
+/// An owner, and its key.
+type Id = (u64, Key);
 
 type Value = Arc<dyn Any + Send + Sync>;
 
@@ -24,83 +30,124 @@ struct Entry {
     referenced: bool,
 }
 
-/// One owner's entries. They are evicted by the clock algorithm, with a hand that goes round the keys.
+/// The entries of all owners of one size. They are evicted by the clock algorithm.
 #[derive(Default)]
 struct Clock {
-    entries: BTreeMap<Key, Entry>,
+    entries: BTreeMap<Id, Entry>,
+    /// Those that will not be needed soon, and so go first.
+    released: BTreeSet<Id>,
     bytes: u64,
-    hand: Key,
-    /// The ledger's `uses` when the owner last asked for entries.
+    hand: Id,
+    /// The ledger's `uses` when an owner last asked for entries.
     last_used: u64,
 }
 
 impl Clock {
     /// The next entry that was not used lately. There must be an entry.
-    fn victim(&mut self) -> Key {
+    fn victim(&mut self) -> Id {
+        if let Some(&id) = self.released.last() {
+            return id;
+        }
         loop {
-            let unreferenced = |(&key, entry): (&Key, &mut Entry)| {
-                (!std::mem::take(&mut entry.referenced)).then_some(key)
+            let unreferenced = |(&id, entry): (&Id, &mut Entry)| {
+                (!std::mem::take(&mut entry.referenced)).then_some(id)
             };
             let found = self.entries.range_mut(self.hand..).find_map(unreferenced);
             self.hand = found.unwrap_or_default();
-            if let Some(key) = found {
-                return key;
+            if let Some(id) = found {
+                return id;
             }
         }
     }
+
+    fn touch(&mut self, id: Id) -> Option<Value> {
+        let entry = self.entries.get_mut(&id)?;
+        if !std::mem::replace(&mut entry.referenced, true) {
+            self.released.remove(&id);
+        }
+        Some(entry.value.clone())
+    }
+
+    fn insert(&mut self, id: Id, value: Value, bytes: u64) {
+        self.bytes += bytes;
+        self.entries.insert(id, Entry { value, bytes, referenced: true });
+    }
+
+    fn remove(&mut self, id: Id) -> Option<Entry> {
+        let entry = self.entries.remove(&id)?;
+        self.released.remove(&id);
+        self.bytes -= entry.bytes;
+        Some(entry)
+    }
+}
+
+/// Which entries may give way to a new one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Evict {
+    Any,
+    Released,
 }
 
 /// Every owner's entries.
 struct Ledger {
-    owners: HashMap<u64, Clock>,
-    bytes: u64,
+    /// By their owners' size.
+    clocks: BTreeMap<u64, Clock>,
     limit: u64,
     uses: u64,
 }
 
 impl Ledger {
     fn new(limit: u64) -> Self {
-        Self { owners: HashMap::new(), bytes: 0, limit, uses: 0 }
+        Self { clocks: BTreeMap::new(), limit, uses: 0 }
     }
 
-    fn clock(&mut self, owner: u64) -> &mut Clock {
-        self.owners.entry(owner).or_default()
+    /// A forked child's takes over its parent's entries, which are in its memory in any case.
+    fn inheriting(parent: Option<&Mutex<Self>>) -> Self {
+        let mut ledger = Self::new(cache_limit(memory_limit()));
+        if let Some(mut parent) = parent.and_then(|parent| parent.try_lock().ok()) {
+            ledger.clocks = std::mem::take(&mut parent.clocks);
+        }
+        for clock in ledger.clocks.values_mut() {
+            // A thread that the child lacks may have been filling these, and would never finish.
+            let in_use = clock.entries.iter().filter(|(_, it)| Arc::strong_count(&it.value) > 1);
+            for id in Vec::from_iter(in_use.map(|(&id, _)| id)) {
+                clock.remove(id);
+            }
+        }
+        ledger
     }
 
-    fn insert(&mut self, owner: u64, key: Key, value: Value, bytes: u64) {
-        self.bytes += bytes;
-        let clock = self.clock(owner);
-        clock.bytes += bytes;
-        clock.entries.insert(key, Entry { value, bytes, referenced: true });
+    fn clock(&mut self, size: u64) -> &mut Clock {
+        self.clocks.entry(size).or_default()
     }
 
-    fn remove(&mut self, owner: u64, key: Key) -> Option<Entry> {
-        let entry = self.clock(owner).entries.remove(&key)?;
-        self.clock(owner).bytes -= entry.bytes;
-        self.bytes -= entry.bytes;
-        Some(entry)
+    /// The least size that its owners and those of smaller sizes would exceed, if an owner of
+    /// `size` took `bytes` more.
+    fn exceeded(&self, size: u64, bytes: u64) -> Option<u64> {
+        let mut total = bytes;
+        self.clocks.iter().find_map(|(&bound, clock)| {
+            total = total.saturating_add(clock.bytes);
+            (bound >= size && total > bound.min(self.limit)).then_some(bound)
+        })
     }
 
-    fn evict_from(&mut self, owner: u64) -> Option<Entry> {
-        let key = self.clock(owner).victim();
-        self.remove(owner, key)
-    }
-
-    /// Moves entries to `evicted` until `bytes` more fit within the owner's `bound` and the
-    /// process's limit, and says whether they can. For that limit, the owner that has been idle
-    /// longest gives way.
-    fn make_room(&mut self, owner: u64, bound: u64, bytes: u64, evicted: &mut Vec<Entry>) -> bool {
-        if bytes > bound.min(self.limit) {
+    /// Moves entries to `evicted` until an owner of `size` can take `bytes` more, and says whether
+    /// it can. Between sizes, the one that has been idle longest gives way.
+    fn make_room(&mut self, size: u64, bytes: u64, evict: Evict, evicted: &mut Vec<Entry>) -> bool {
+        if bytes > size.min(self.limit) {
             return false;
         }
-        while self.clock(owner).bytes > bound - bytes {
-            evicted.extend(self.evict_from(owner));
-        }
-        while self.bytes > self.limit - bytes
-            && let Some((&idle, _)) =
-                self.owners.iter().filter(|it| it.1.bytes > 0).min_by_key(|it| it.1.last_used)
-        {
-            evicted.extend(self.evict_from(idle));
+        while let Some(bound) = self.exceeded(size, bytes) {
+            let clocks = self.clocks.range_mut(..=bound).map(|(_, clock)| clock);
+            let can_give = |it: &&mut Clock| match evict {
+                Evict::Any => it.bytes > 0,
+                Evict::Released => !it.released.is_empty(),
+            };
+            let idlest =
+                clocks.filter(can_give).min_by_key(|it| (it.released.is_empty(), it.last_used));
+            let Some(clock) = idlest else { return false };
+            let victim = clock.victim();
+            evicted.extend(clock.remove(victim));
         }
         true
     }
@@ -122,26 +169,43 @@ impl<T> Cache<T> {
         Self { ledger: &LEDGER, owner: OWNERS.fetch_add(1, Relaxed), size, values: PhantomData }
     }
 
-    fn lock(&self) -> MutexGuard<'static, Ledger> {
-        let ledger =
-            self.ledger.get_or_init(|| Mutex::new(Ledger::new(cache_limit(memory_limit()))));
-        ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    /// What `action` adds to its list is freed after the lock is released.
+    fn with_ledger<R>(&self, action: impl FnOnce(&mut Ledger, &mut Vec<Entry>) -> R) -> R {
+        let mut removed = Vec::new();
+        let ledger = self.ledger.get_or_inherit(|parent| Mutex::new(Ledger::inheriting(parent)));
+        // A child could not free the entries of a ledger that was locked when it was forked.
+        let _forks = fork::postpone();
+        let mut ledger = ledger.lock().unwrap_or_else(PoisonError::into_inner);
+        action(&mut ledger, &mut removed)
     }
 
-    /// The most bytes that it can keep.
+    /// The most bytes that it can keep, alone or with others that are no larger.
     pub(crate) fn bound(&self) -> u64 {
-        self.size.min(self.lock().limit)
+        self.with_ledger(|ledger, _| self.size.min(ledger.limit))
     }
 
     pub(crate) fn remove(&self, key: Key) {
-        // Its memory is freed after the lock is released.
-        let _entry = self.lock().remove(self.owner, key);
+        self.with_ledger(|ledger, removed| {
+            removed.extend(ledger.clock(self.size).remove((self.owner, key)));
+        });
+    }
+
+    /// Keeps an entry only until its room is wanted, unless it is used again before that.
+    pub(crate) fn release(&self, key: Key) {
+        self.with_ledger(|ledger, _| {
+            let (clock, id) = (ledger.clock(self.size), (self.owner, key));
+            if let Some(entry) = clock.entries.get_mut(&id) {
+                entry.referenced = false;
+                clock.released.insert(id);
+            }
+        });
     }
 }
 
 impl<T: Any + Default + Send + Sync> Cache<T> {
     pub(crate) fn get(&self, key: Key) -> Option<Arc<T>> {
-        self.lock().clock(self.owner).entries.get(&key)?.value.clone().downcast().ok()
+        let value = self.with_ledger(|ledger, _| ledger.clock(self.size).touch((self.owner, key)));
+        value?.downcast().ok()
     }
 
     /// Each key's value. A new one is a default that will grow to the given size. It evicts others
@@ -150,46 +214,46 @@ impl<T: Any + Default + Send + Sync> Cache<T> {
         &self,
         wanted: impl Iterator<Item = (Key, impl FnOnce() -> u64)>,
     ) -> Vec<Arc<T>> {
-        // This is declared first, so that its memory is freed after the lock is released.
-        let mut evicted = Vec::new();
-        let mut ledger = self.lock();
-        ledger.uses += 1;
-        ledger.clock(self.owner).last_used = ledger.uses;
-        let values = wanted.map(|(key, size)| {
-            if let Some(entry) = ledger.clock(self.owner).entries.get_mut(&key) {
-                entry.referenced = true;
-                return entry.value.clone().downcast().unwrap_or_default();
-            }
-            let (value, bytes) = (Arc::<T>::default(), size().saturating_add(ENTRY_BYTES));
-            if ledger.make_room(self.owner, self.size, bytes, &mut evicted) {
-                ledger.insert(self.owner, key, value.clone(), bytes);
-            }
-            value
-        });
-        values.collect()
+        self.with_ledger(|ledger, evicted| {
+            ledger.uses += 1;
+            ledger.clock(self.size).last_used = ledger.uses;
+            let values = wanted.map(|(key, size)| {
+                if let Some(value) = ledger.clock(self.size).touch((self.owner, key)) {
+                    return value.downcast().unwrap_or_default();
+                }
+                let (value, bytes) = (Arc::<T>::default(), size().saturating_add(ENTRY_BYTES));
+                if ledger.make_room(self.size, bytes, Evict::Any, evicted) {
+                    ledger.clock(self.size).insert((self.owner, key), value.clone(), bytes);
+                }
+                value
+            });
+            values.collect()
+        })
     }
 
-    /// A new value for a key that has none, if that evicts no other.
+    /// A new value for a key that has none, if that evicts only what was released.
     pub(crate) fn insert_if_room(&self, key: Key, size: u64) -> Option<Arc<T>> {
-        let (mut ledger, bytes) = (self.lock(), size.saturating_add(ENTRY_BYTES));
-        let free = ledger.limit - ledger.bytes;
-        let clock = ledger.clock(self.owner);
-        if bytes > free.min(self.size - clock.bytes) || clock.entries.contains_key(&key) {
-            return None;
-        }
-        let value = Arc::<T>::default();
-        ledger.insert(self.owner, key, value.clone(), bytes);
-        Some(value)
+        let (id, bytes) = ((self.owner, key), size.saturating_add(ENTRY_BYTES));
+        self.with_ledger(|ledger, evicted| {
+            let is_new = !ledger.clock(self.size).entries.contains_key(&id);
+            (is_new && ledger.make_room(self.size, bytes, Evict::Released, evicted)).then(|| {
+                let value = Arc::<T>::default();
+                ledger.clock(self.size).insert(id, value.clone(), bytes);
+                value
+            })
+        })
     }
 }
 
 impl<T> Drop for Cache<T> {
     fn drop(&mut self) {
-        let mut ledger = self.lock();
-        let clock = ledger.owners.remove(&self.owner).unwrap_or_default();
-        ledger.bytes -= clock.bytes;
-        // The entries' memory is freed after the lock is released.
-        drop(ledger);
+        self.with_ledger(|ledger, removed| {
+            let clock = ledger.clock(self.size);
+            let own = clock.entries.range((self.owner, (0, 0))..(self.owner + 1, (0, 0)));
+            let own = Vec::from_iter(own.map(|(&id, _)| id));
+            removed.extend(own.into_iter().filter_map(|id| clock.remove(id)));
+            ledger.clocks.retain(|_, clock| clock.bytes > 0);
+        });
     }
 }
 
@@ -214,11 +278,36 @@ mod tests {
     }
 
     fn bytes(cache: &Cache<()>) -> u64 {
-        let mut ledger = cache.lock();
-        assert_eq!(ledger.bytes, ledger.owners.values().map(|clock| clock.bytes).sum::<u64>());
-        let clock = ledger.clock(cache.owner);
-        assert_eq!(clock.bytes, clock.entries.values().map(|entry| entry.bytes).sum::<u64>());
-        clock.bytes
+        cache.with_ledger(|ledger, _| {
+            let clock = ledger.clock(cache.size);
+            assert_eq!(clock.bytes, clock.entries.values().map(|entry| entry.bytes).sum::<u64>());
+            let own = clock.entries.iter().filter(|(id, _)| id.0 == cache.owner);
+            own.map(|(_, entry)| entry.bytes).sum()
+        })
+    }
+
+    #[test]
+    fn any_caches_together_keep_within_the_largest_of_their_sizes() {
+        let all = caches(u64::MAX, [5000, 5000, 5000, 8000, 50_000]);
+        let total = |count| all[..count].iter().map(bytes).sum::<u64>();
+        for count in [3, 4, 5] {
+            for row in 0..100 {
+                all[..count].iter().for_each(|cache| drop(want(cache, row, 1000)));
+                assert!(total(3) <= 5000 && total(4) <= 8000 && total(5) <= 50_000);
+            }
+            assert_eq!(total(5), all[count - 1].size);
+        }
+    }
+
+    #[test]
+    fn what_was_released_gives_way_first_unless_it_is_used_again() {
+        let [one, other] = caches(u64::MAX, [3000, 3000]);
+        (0..3).for_each(|row| drop(want(&one, row, 1000)));
+        (1..3).for_each(|row| one.release((0, row)));
+        want(&one, 2, 1000);
+        let inserted = [0, 1].map(|row| other.insert_if_room((0, row), 500).is_some());
+        assert_eq!(inserted, [true, false]);
+        assert_eq!([0, 1, 2].map(|row| one.get((0, row)).is_some()), [true, false, true]);
     }
 
     #[test]
@@ -246,11 +335,11 @@ mod tests {
 
     #[test]
     fn caches_share_the_limit_of_the_process() {
-        let [idle, busy, huge] = caches(10_000, [8000, 8000, u64::MAX]);
+        let [idle, busy, huge] = caches(10_000, [8000, 12_000, u64::MAX]);
         assert_eq!([idle.bound(), huge.bound()], [8000, 10_000]);
         (0..20).for_each(|row| drop(want(&idle, row, 1000)));
         assert!(busy.insert_if_room((0, 0), 3000).is_none());
-        (0..20).for_each(|row| drop(want(&busy, row, 1000)));
+        (0..8).for_each(|row| drop(want(&busy, row, 1000)));
         assert_eq!(bytes(&idle) + bytes(&busy), 10_000);
         assert_eq!(bytes(&busy), 8000, "the idle one gave way");
         want(&huge, 0, 10_001);

@@ -29,16 +29,24 @@ fn field(list: &str, name: &str) -> Option<u64> {
 fn groups(root: &Path, listed: &str) -> Vec<Group> {
     let mut groups = Vec::new();
     for line in listed.lines() {
-        let (root, group, file, unreclaimable) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
-            [_, "", group] => (root.to_owned(), group, "memory.max", ["anon", "shmem"]),
-            [_, "memory", group] => {
-                (root.join("memory"), group, "memory.limit_in_bytes", ["total_rss", "total_shmem"])
+        let (root, group, files, unreclaimable) = match line.splitn(3, ':').collect::<Vec<_>>()[..]
+        {
+            // Above `memory.high` a group is not killed, but its pages are taken and it is slowed.
+            [_, "", group] => {
+                (root.to_owned(), group, &["memory.max", "memory.high"][..], ["anon", "shmem"])
             }
+            [_, "memory", group] => (
+                root.join("memory"),
+                group,
+                &["memory.limit_in_bytes"][..],
+                ["total_rss", "total_shmem"],
+            ),
             _ => continue,
         };
         let folders = Path::new(group.trim_start_matches('/')).ancestors().map(|it| root.join(it));
         groups.extend(folders.filter_map(|folder| {
-            let limit = text(folder.join(file)).trim().parse().ok()?;
+            let limit_in = |file| text(folder.join(file)).trim().parse().ok();
+            let limit = files.iter().filter_map(limit_in).min()?;
             Some(Group { folder, limit, unreclaimable })
         }));
     }
@@ -63,7 +71,8 @@ pub(crate) fn memory_limit() -> u64 {
 }
 
 /// The most that all of a process's caches of decoded bytes may keep, given its memory limit.
-pub(crate) fn cache_limit(memory_limit: u64) -> u64 {
+#[cfg(feature = "parquet")]
+pub(super) fn cache_limit(memory_limit: u64) -> u64 {
     memory_limit / 4 * 3
 }
 
@@ -98,6 +107,12 @@ mod tests {
             ("job/memory.max", "5000\n"),
             ("job/memory.stat", "anon 1000\nfile 3000\nshmem 0\n"),
             ("job/step/memory.max", "max\n"),
+            ("job/memory.high", "6000\n"),
+            ("job/step/memory.high", "max\n"),
+            ("slice/memory.max", "max\n"),
+            ("slice/memory.high", "3000\n"),
+            ("slice/unit/memory.max", "4000\n"),
+            ("slice/unit/memory.high", "3500\n"),
             ("memory/pod/memory.limit_in_bytes", "7000\n"),
             ("memory/pod/memory.stat", "rss 5\ntotal_rss 2000\ntotal_shmem 500\n"),
         ] {
@@ -109,6 +124,7 @@ mod tests {
             Vec::from_iter(groups(root.path(), listed).iter().map(|it| (it.limit, it.available())))
         };
         assert_eq!(found("0::/job/step\n"), [(5000, 4000), (9000, 900)]);
+        assert_eq!(found("0::/slice/unit\n"), [(3500, 3500), (3000, 3000), (9000, 900)]);
         assert_eq!(found("0::/known/only/outside/the/container\n"), [(9000, 900)]);
         assert_eq!(found("5:cpu:/job\n4:memory:/pod\n"), [(7000, 4500)]);
         assert_eq!(found("4:memory:/\n"), []);

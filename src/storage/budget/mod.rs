@@ -2,10 +2,14 @@
 
 #[cfg(feature = "parquet")]
 mod cache;
+mod descriptors;
+mod mappings;
 mod memory;
-mod quota;
 
 #[cfg(feature = "parquet")]
 pub(crate) use cache::{Cache, Key};
-pub(crate) use memory::{cache_limit, direct_memory, memory_limit, memory_to_spare};
-pub(super) use quota::{DESCRIPTORS, MAPPINGS, Permit};
+#[cfg(feature = "ingest")]
+pub(crate) use descriptors::jobs_within_descriptors;
+pub(super) use descriptors::{FILES, FOLDERS, Kept, with_free_descriptor};
+pub(super) use mappings::MapPermit;
+pub(crate) use memory::{direct_memory, memory_limit, memory_to_spare};

@@ -1,23 +1,24 @@
 //! An open local file: mapped, or read with `pread`, within the process's budget.
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::{fs, io};
 
 use bytes::Bytes;
 use memmap2::Mmap;
 
+use super::anchor::LocalAnchor;
 use crate::storage::backend::{File, Hint, Mapping, OpenMode};
-use crate::storage::budget::{DESCRIPTORS, MAPPINGS, Permit};
-use crate::storage::os::{self, HUGE_PAGE, PageAdvice};
+use crate::storage::budget::{FILES, Kept, MapPermit, with_free_descriptor};
+use crate::storage::os::{self, Caching, HUGE_PAGE, PageAdvice};
 
 /// For one piece of advice Linux reads only what the disk takes at once, which may be this little.
 const READ_STEP: usize = 128 << 10;
 
 /// A map that is shared by its file and by the bytes that are lent from it.
 #[derive(Clone)]
-struct Map(Arc<(Mmap, Permit)>);
+struct Map(Arc<(Mmap, MapPermit)>);
 
 impl AsRef<[u8]> for Map {
     fn as_ref(&self) -> &[u8] {
@@ -25,39 +26,61 @@ impl AsRef<[u8]> for Map {
     }
 }
 
+/// Where a file can be opened again.
+pub(super) struct Address {
+    pub(super) anchor: Option<Arc<LocalAnchor>>,
+    /// Within the anchor's folder, if there is one.
+    pub(super) path: PathBuf,
+}
+
+impl Address {
+    fn open(&self, caching: Caching) -> io::Result<fs::File> {
+        match &self.anchor {
+            Some(anchor) => anchor.open_file(&self.path, caching),
+            None => os::open(&self.path, caching),
+        }
+    }
+}
+
+enum Descriptor {
+    #[cfg(feature = "ingest")]
+    Own(fs::File),
+    /// Without one, the file is opened again for each call that needs it.
+    Pooled(Option<Kept>),
+}
+
 pub(super) struct LocalFile {
-    path: PathBuf,
+    address: Address,
     len: usize,
     map: Option<Map>,
-    /// Without one, the file is opened again for each call that needs it.
-    descriptor: Option<(fs::File, Option<Permit>)>,
+    descriptor: Descriptor,
     shows_residence: bool,
 }
 
 impl LocalFile {
-    pub(super) fn open(path: &Path, mode: OpenMode) -> io::Result<Self> {
-        let file = fs::File::open(path)?;
+    pub(super) fn open(address: Address, mode: OpenMode) -> io::Result<Self> {
+        let file = with_free_descriptor(|| address.open(Caching::Cached))?;
         let about = file.metadata()?;
-        let permit = (mode == OpenMode::Mapped && about.len() > 0).then(|| MAPPINGS.take());
-        let map = match permit.flatten() {
-            Some(permit) => Some(Map(Arc::new((os::map(&file)?, permit)))),
-            None => None,
-        };
+        let is_mapped = mode == OpenMode::Mapped && about.len() > 0;
+        let permit = is_mapped.then(|| MapPermit::take(about.len())).flatten();
+        // Whatever the reason that a map is refused for, `pread` gives the same bytes.
+        let map = permit.and_then(|permit| Some(Map(Arc::new((os::map(&file).ok()?, permit)))));
         let shows_residence = map.is_some() && os::shows_residence(&about);
         let descriptor = match mode {
             #[cfg(feature = "ingest")]
-            OpenMode::Stream => Some((file, None)),
-            _ if map.is_some() => None,
-            _ => DESCRIPTORS.take().map(|permit| (file, Some(permit))),
+            OpenMode::Stream => Descriptor::Own(file),
+            _ => Descriptor::Pooled(map.is_none().then(|| FILES.keep(file)).flatten()),
         };
-        Ok(Self { path: path.into(), len: about.len() as usize, map, descriptor, shows_residence })
+        Ok(Self { address, len: about.len() as usize, map, descriptor, shows_residence })
     }
 
-    fn with_descriptor<T>(&self, action: impl FnOnce(&fs::File) -> T) -> io::Result<T> {
-        Ok(match &self.descriptor {
-            Some((file, _)) => action(file),
-            None => action(&fs::File::open(&self.path)?),
-        })
+    fn with_descriptor<T>(&self, mut action: impl FnMut(&fs::File) -> T) -> io::Result<T> {
+        let done = match &self.descriptor {
+            #[cfg(feature = "ingest")]
+            Descriptor::Own(file) => Some(action(file)),
+            Descriptor::Pooled(kept) => kept.as_ref().and_then(|kept| kept.with(&mut action)),
+        };
+        done.map_or_else(|| Ok(action(&self.address.open(Caching::Cached)?)), Ok)
     }
 
     /// Reads the whole huge pages among these bytes before it returns, and starts on the rest.
@@ -98,8 +121,9 @@ impl LocalFile {
         }
         // Dropping a map's pages leaves them in the page cache; only the file can evict them.
         if self.map.is_none() || advice == PageAdvice::NotNeeded {
-            let _ = self
-                .with_descriptor(|file| ranges.for_each(|it| os::advise_file(file, it, advice)));
+            let _ = self.with_descriptor(|file| {
+                ranges.clone().for_each(|range| os::advise_file(file, range, advice));
+            });
         }
     }
 }
@@ -114,11 +138,11 @@ impl File for LocalFile {
     }
 
     fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
-        self.with_descriptor(|file| os::read_at(file, bytes, offset))?
+        with_free_descriptor(|| self.with_descriptor(|file| os::read_at(file, bytes, offset)))?
     }
 
     fn read_direct(&self, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
-        os::read_direct(&self.path, bytes, offset)
+        os::read_at(&self.address.open(Caching::Direct)?, bytes, offset)
     }
 
     fn is_resident(&self, at: usize) -> Option<bool> {

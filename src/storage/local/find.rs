@@ -7,11 +7,16 @@ use walkdir::WalkDir;
 
 use crate::error::{Error, Result};
 use crate::storage::backend::{FileKind, Stat};
+use crate::storage::budget::with_free_descriptor;
 
-pub(super) fn list(folder: &Path) -> io::Result<Vec<(PathBuf, FileKind)>> {
+/// The entries whose names begin with `prefix`. Some file systems need a `stat` for each of those.
+pub(super) fn list(folder: &Path, prefix: &str) -> io::Result<Vec<(PathBuf, FileKind)>> {
     let mut entries = Vec::new();
-    for entry in fs::read_dir(folder)? {
+    for entry in with_free_descriptor(|| fs::read_dir(folder))? {
         let entry = entry?;
+        if !entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()) {
+            continue;
+        }
         match entry.file_type() {
             // Another program has removed it since it was listed.
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}

@@ -1,8 +1,13 @@
 //! The machine's own file systems.
 
+mod anchor;
 mod file;
 #[cfg(feature = "ingest")]
 mod find;
+#[cfg(feature = "ingest")]
+mod lease;
+#[cfg(feature = "ingest")]
+mod lock;
 mod stat;
 #[cfg(feature = "ingest")]
 mod write;
@@ -12,9 +17,10 @@ use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::backend::{Anchor, File, OpenMode, Stat, Storage, Trail};
 #[cfg(feature = "ingest")]
 use super::backend::{Durability, FileKind, Guard, NewFile};
-use super::backend::{File, OpenMode, Stat, Storage};
+use super::budget::with_free_descriptor;
 use crate::error::{At, Result};
 #[cfg(feature = "ingest")]
 use crate::progress::Progress;
@@ -31,7 +37,8 @@ impl Storage for Local {
     }
 
     fn read(&self, path: &Path, limit: u64) -> Result<Vec<u8>> {
-        let (file, mut bytes) = (fs::File::open(path).at(path)?, Vec::new());
+        let file = with_free_descriptor(|| fs::File::open(path)).at(path)?;
+        let mut bytes = Vec::new();
         let len = file.metadata().at(path)?.len();
         if len > limit {
             return Err(ErrorKind::FileTooLarge.into()).at(path);
@@ -42,12 +49,24 @@ impl Storage for Local {
     }
 
     fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(file::LocalFile::open(path, mode)?))
+        Ok(Arc::new(file::LocalFile::open(
+            file::Address { anchor: None, path: path.into() },
+            mode,
+        )?))
+    }
+
+    fn anchor(&self, folder: &Path, trail: Option<Trail>) -> Option<Arc<dyn Anchor>> {
+        Some(Arc::new(anchor::LocalAnchor::new(folder, trail)?))
     }
 
     #[cfg(feature = "ingest")]
     fn list(&self, folder: &Path) -> Result<Vec<(PathBuf, FileKind)>> {
-        find::list(folder).at(folder)
+        self.list_prefixed(folder, "")
+    }
+
+    #[cfg(feature = "ingest")]
+    fn list_prefixed(&self, folder: &Path, prefix: &str) -> Result<Vec<(PathBuf, FileKind)>> {
+        find::list(folder, prefix).at(folder)
     }
 
     #[cfg(feature = "ingest")]
@@ -72,7 +91,8 @@ impl Storage for Local {
 
     #[cfg(feature = "ingest")]
     fn create(&self, staging: &Path, durability: Durability) -> Result<Box<dyn NewFile>> {
-        Ok(Box::new(write::TemporaryFile::create(staging, durability).at(staging)?))
+        let file = with_free_descriptor(|| write::TemporaryFile::create(staging, durability));
+        Ok(Box::new(file.at(staging)?))
     }
 
     /// The comparison and the rename are two steps. The lock keeps other writers from between them.
@@ -96,11 +116,10 @@ impl Storage for Local {
             return Ok(false);
         }
         self.put(staging, path, bytes)?;
-        let mut folders = path.ancestors().skip(1);
-        folders.next().map_or(Ok(()), |folder| self.sync(folder))?;
-        // The folder itself may be new. A parent that cannot be read was not made by this writer.
-        let parent = folders.next().filter(|parent| fs::File::open(parent).is_ok());
-        parent.map_or(Ok(()), |parent| self.sync(parent))?;
+        // The folder itself may be new, so its parent is synced too.
+        for folder in path.ancestors().skip(1).take(2) {
+            self.sync(folder)?;
+        }
         Ok(true)
     }
 
@@ -112,17 +131,23 @@ impl Storage for Local {
     #[cfg(feature = "ingest")]
     fn remove(&self, path: &Path) -> Result<()> {
         let is_folder = path.symlink_metadata().at(path)?.is_dir();
-        if is_folder { fs::remove_dir_all(path) } else { fs::remove_file(path) }.at(path)
+        let remove = || if is_folder { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+        with_free_descriptor(remove).at(path)
     }
 
     #[cfg(feature = "ingest")]
-    fn sync(&self, folder: &Path) -> Result<()> {
-        super::os::sync_folder(folder).at(folder)
+    fn sync(&self, folder: &Path) -> Result<bool> {
+        with_free_descriptor(|| super::os::sync_folder(folder)).at(folder)
     }
 
     #[cfg(feature = "ingest")]
-    fn lock(&self, path: &Path, waiting: &'static str, progress: &Progress) -> Result<Guard> {
-        Ok(Box::new(write::FileLock::acquire(path, waiting, progress)?))
+    fn lock(
+        &self,
+        path: &Path,
+        waiting: &'static str,
+        progress: &Progress,
+    ) -> Result<Box<dyn Guard>> {
+        Ok(Box::new(lock::FileLock::acquire(path, waiting, progress)?))
     }
 
     #[cfg(feature = "ingest")]

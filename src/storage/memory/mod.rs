@@ -171,11 +171,16 @@ impl Storage for InMemory {
         Ok(())
     }
 
-    fn sync(&self, _: &Path) -> Result<()> {
-        Ok(())
+    fn sync(&self, _: &Path) -> Result<bool> {
+        Ok(true)
     }
 
-    fn lock(&self, path: &Path, waiting: &'static str, progress: &Progress) -> Result<Guard> {
+    fn lock(
+        &self,
+        path: &Path,
+        waiting: &'static str,
+        progress: &Progress,
+    ) -> Result<Box<dyn Guard>> {
         objects().entry(path.into()).or_insert_with(|| Object::new(&[]));
         if self.is_remote {
             return Ok(Box::new(()));
@@ -196,6 +201,9 @@ impl Storage for InMemory {
 static LOCKED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
 struct Locked(PathBuf);
+
+impl Guard for Locked {}
+impl Guard for () {}
 
 impl Drop for Locked {
     fn drop(&mut self) {

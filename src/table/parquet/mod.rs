@@ -74,8 +74,10 @@ impl Parquet {
                 let slot = slot.filter(|slot| slot.claim());
                 return slot.map_or(Ok(()), |slot| slot.fill(|| place.decode(column)).map(drop));
             }
-            // A table that fits is worth keeping for the next epoch.
-            Advice::DropDecoded | Advice::Evict if self.table_bytes <= self.groups.bound() => {}
+            // A table that fits is worth keeping for the next epoch, unless others need the room.
+            Advice::DropDecoded | Advice::Evict if self.table_bytes <= self.groups.bound() => {
+                self.groups.release(key);
+            }
             Advice::DropDecoded | Advice::Evict => self.groups.remove(key),
         }
         place.advise_pages(column, advice);
@@ -153,7 +155,7 @@ impl Chunks for Parquet {
     }
 
     fn memory_use(&self) -> MemoryUse {
-        let max_decoded = self.groups.bound().min(self.table_bytes);
+        let max_decoded = self.groups.bound();
         MemoryUse { decoded_together: Some(self.group_bytes), max_decoded, max_held: 0 }
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use rowmap::GcOptions;
 
-use crate::output::{Result, Style};
+use crate::output::{self, Result, Style};
 
 /// Remove a cache's earlier versions, and what unfinished ingests left
 #[derive(clap::Args)]
@@ -23,5 +23,6 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args) -> Result {
     let options = GcOptions::default().dry_run(args.dry_run);
     let freed = crate::watch(&options.progress, || rowmap::gc(&args.cache, &options), || ())?;
+    output::warn(&freed.warnings);
     args.style.report(&freed)
 }

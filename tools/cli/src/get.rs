@@ -29,6 +29,7 @@ pub(crate) fn run(args: Args) -> Result {
     let folder = args.output.unwrap_or_else(|| args.name.clone().into());
     let job = || rowmap::get(&args.name, &folder, &options);
     let splits = crate::watch(&options.progress, job, || ())?;
+    output::warn(&splits.warnings);
     if splits.fresh {
         output::note("the caches are fresh, so nothing was downloaded");
     }

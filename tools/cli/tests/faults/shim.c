@@ -108,6 +108,10 @@ int unlinkat(int folder, const char *name, int flags) {
     return noted(syscall(SYS_unlinkat, folder, name, flags), "remove", path, "", NULL);
 }
 
+int rmdir(const char *path) {
+    return unlinkat(AT_FDCWD, path, AT_REMOVEDIR);
+}
+
 int unlink(const char *path) {
     return unlinkat(AT_FDCWD, path, 0);
 }
