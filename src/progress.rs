@@ -56,6 +56,12 @@ impl Progress {
         job()
     }
 
+    /// [`Self::scope`] for a job in which a cancellation may surface as some other error.
+    #[cfg(feature = "ingest")]
+    pub(crate) fn run<T>(&self, job: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.scope(|| job().or_else(|error| check().and(Err(error))))
+    }
+
     fn is_cancelled(&self) -> bool {
         self.0.cancelled.load(Relaxed)
     }
@@ -107,6 +113,12 @@ pub fn with_polling<T>(should_stop: fn() -> bool, job: impl FnOnce() -> T) -> T 
 pub(crate) fn check() -> Result<()> {
     let cancelled = SCOPES.with_borrow(|scopes| scopes.iter().any(Progress::is_cancelled));
     if cancelled || poll() { Err(Error::Interrupted) } else { Ok(()) }
+}
+
+/// [`check`] for a reader or a writer. [`Progress::run`] turns the error back.
+#[cfg(feature = "ingest")]
+pub(crate) fn check_io() -> std::io::Result<()> {
+    check().map_err(std::io::Error::other)
 }
 
 fn poll() -> bool {

@@ -64,6 +64,16 @@ pub(crate) fn count(threads: Option<usize>) -> Result<usize> {
     }
 }
 
+/// [`install`] for a job that `progress` cancels wherever it is, even within a read of a source.
+#[cfg(feature = "ingest")]
+pub(crate) fn install_for<T: Send>(
+    progress: &progress::Progress,
+    threads: Option<usize>,
+    job: impl FnOnce() -> Result<T> + Send,
+) -> Result<T> {
+    progress.run(|| install(threads, job))
+}
+
 /// Runs `job` with rayon's iterators on a private pool. Rayon's global pool hangs after `fork`.
 ///
 /// Within a [`Progress::scope`](crate::Progress::scope) the job has a pool to itself, whose

@@ -117,9 +117,10 @@ class Dataset:
         return make_batch(rows) if make_batch else [self[row] for row in rows]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        for start, end in self._native.segments(_ITERATION_BYTES):
-            batch = self._native.slice(start, end)
-            yield from (_row(batch, slot) for slot in range(end - start))
+        for segment in self._native.segments(_ITERATION_BYTES):
+            for start, end in self._native.pieces(*segment):
+                batch = self._native.slice(start, end)
+                yield from (_row(batch, slot) for slot in range(end - start))
 
     def take(
         self,

@@ -120,6 +120,11 @@ impl Dataset {
         Ok(self.0.segments(max_bytes)?.into_iter().map(|rows| (rows.start, rows.end)).collect())
     }
 
+    fn pieces(&self, py: Python<'_>, start: u64, end: u64) -> Result<Vec<(u64, u64)>> {
+        let pieces = interruptible(py, || self.0.pieces(start..end))?;
+        Ok(pieces.into_iter().map(|rows| (rows.start, rows.end)).collect())
+    }
+
     fn select(&self, columns: Vec<String>) -> Result<Self> {
         Ok(Self(self.0.select(&columns)?))
     }

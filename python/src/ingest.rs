@@ -49,7 +49,7 @@ impl Ingest {
 #[pyfunction]
 fn run_part(py: Python<'_>, part: &str) -> Result<()> {
     let part: Part = serde_json::from_str(part).map_err(Error::usage)?;
-    Ok(py.detach(|| part.run())?)
+    run_with_progress(py, &Progress::default(), || part.run())
 }
 
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -220,6 +220,19 @@ impl Input<'_> {
     }
 }
 
+/// Runs a job over an array of this size. One that is large enough to take long gets a watcher.
+fn run_over(
+    py: Python<'_>,
+    bytes: usize,
+    job: impl FnOnce() -> rowmap::Result<()> + Send,
+) -> Result<()> {
+    const LONG_BYTES: usize = 256 << 20;
+    match bytes {
+        ..LONG_BYTES => Ok(py.detach(job)?),
+        _ => run_with_progress(py, &rowmap::Progress::default(), job),
+    }
+}
+
 fn feed(
     py: Python<'_>,
     metric: &mut impl Metric,
@@ -229,9 +242,11 @@ fn feed(
 ) -> Result<()> {
     use EvalInput::Tensor;
     match (predictions.read()?, labels.as_ref().map(Input::read).transpose()?) {
-        (Tensor(rows), None) => Ok(py.detach(|| metric.update_unlabelled(rows, options.pad))?),
+        (Tensor(rows), None) => {
+            run_over(py, rows.as_bytes().len(), || metric.update_unlabelled(rows, options.pad))
+        }
         (Tensor(rows), Some(Tensor(labels))) => {
-            Ok(py.detach(|| metric.update(rows, labels, options.pad))?)
+            run_over(py, rows.as_bytes().len(), || metric.update(rows, labels, options.pad))
         }
         (rows, labels) => run_with_progress(py, &options.progress, || {
             rowmap::eval_with(metric, rows, labels, &options)

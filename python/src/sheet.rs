@@ -6,14 +6,14 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use rowmap::SheetOptions;
 
-use crate::call::options;
+use crate::call::{interruptible, options};
 use crate::dataset::Dataset;
 use crate::error::Result;
 
 #[pyfunction]
 fn contact_sheet(dataset: &Dataset, png: PathBuf, keywords: &Bound<'_, PyDict>) -> Result<()> {
     let options: SheetOptions = options(keywords)?;
-    Ok(keywords.py().detach(|| dataset.0.contact_sheet(png, &options))?)
+    interruptible(keywords.py(), || dataset.0.contact_sheet(png, &options))
 }
 
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

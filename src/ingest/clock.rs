@@ -3,8 +3,10 @@
 //! A file system's clock moves in ticks. A file that is rewritten at the same size within the tick
 //! of its last write looks unchanged, and its cache would pass for fresh ever after.
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
+use crate::error::Result;
+use crate::progress::Progress;
 use crate::source::SourceFile;
 
 /// The kernel's tick is at most 10 ms. Where times have no fractions, the tick may be 2 s.
@@ -12,10 +14,18 @@ const FINE_TICK: Duration = Duration::from_millis(15);
 const COARSE_TICK: Duration = Duration::from_secs(2);
 
 /// Returns once the tick in which any of the files was written is over. They are read after that.
-pub(super) fn wait_for_clock_tick<'a>(files: impl Iterator<Item = &'a SourceFile>) {
+pub(super) fn wait_for_clock_tick<'a>(
+    files: impl Iterator<Item = &'a SourceFile>,
+    progress: &Progress,
+) -> Result<()> {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let longest = files.filter_map(|file| rest_of_tick(file.modified, now)).max();
-    std::thread::sleep(longest.unwrap_or_default());
+    let end = Instant::now() + longest.unwrap_or_default();
+    while let Some(rest) = end.checked_duration_since(Instant::now()) {
+        progress.advance(0)?;
+        std::thread::sleep(rest.min(FINE_TICK));
+    }
+    Ok(())
 }
 
 fn rest_of_tick((seconds, nanoseconds): (i64, i64), now: Duration) -> Option<Duration> {

@@ -125,7 +125,7 @@ impl Ingest {
         }
         // A source that is not recognised should leave no folder behind.
         Source::new(&new_inputs.files, options)?;
-        wait_for_clock_tick(inputs.files.iter().chain(&inputs.label_files));
+        wait_for_clock_tick(inputs.files.iter().chain(&inputs.label_files), &options.progress)?;
         Self::plan_locked(Lock::acquire(&folder, &options.progress)?, inputs, like, options)
     }
 
@@ -180,7 +180,7 @@ impl Ingest {
             (kept, asked) => kept.or(asked).unwrap_or_default(),
         };
         let like = base.as_ref().map(Current::like).or(like).unwrap_or_default();
-        let mut plan = threads::install(options.threads, || {
+        let mut plan = threads::install_for(&options.progress, options.threads, || {
             let labels = options
                 .labels
                 .as_ref()
@@ -249,10 +249,10 @@ impl Planned {
         let unfinished = Vec::from_iter(
             parts.iter().zip(&found).filter(|(_, found)| found.is_none()).map(|(part, _)| part),
         );
-        let mut written =
-            threads::install(self.options.threads, || part::write_all(&unfinished, progress))
-                .map_err(|error| self.lock.explain(error))?
-                .into_iter();
+        let write = || part::write_all(&unfinished, progress);
+        let mut written = threads::install_for(progress, self.options.threads, write)
+            .map_err(|error| self.lock.explain(error))?
+            .into_iter();
         let receipts =
             Vec::from_iter(found.into_iter().filter_map(|found| found.or_else(|| written.next())));
 

@@ -84,7 +84,8 @@ pub struct Part {
 impl Part {
     /// Writes its shards on one thread, and leaves a receipt for the commit. It may be run twice.
     pub fn run(&self) -> Result<()> {
-        threads::install(Some(1), || self.write(&Progress::default(), &|| false).map(drop))
+        let progress = &Progress::default();
+        threads::install_for(progress, Some(1), || self.write(progress, &|| false).map(drop))
     }
 
     pub(super) fn bytes(&self) -> u64 {

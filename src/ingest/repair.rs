@@ -88,7 +88,7 @@ pub fn repair(cache: impl AsRef<Path>, options: &RepairOptions) -> Result<Repair
     };
 
     let mut done = Repaired { path: folder.path().into(), ..Repaired::default() };
-    threads::install(options.threads, || {
+    threads::install_for(progress, options.threads, || {
         let (damaged, damage) = find_damage(&version, progress)?;
         if !damaged.is_empty() {
             let records = provenance.as_ref().map_or(&[][..], |it| &it.ingests);

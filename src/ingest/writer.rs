@@ -159,11 +159,10 @@ impl Writer {
     /// Adds all the rows of a dataset, which may be a view.
     pub fn write_dataset(&mut self, dataset: &Dataset) -> Result<()> {
         let schema = self.declare(dataset.columns())?;
-        for rows in dataset.segments(BATCH_BYTES as u64)? {
-            let arrays = dataset.slice(rows)?.into_arrow()?.columns().to_vec();
-            self.write_batch(&RecordBatch::try_new(schema.clone(), arrays).map_err(Error::usage)?)?;
-        }
-        Ok(())
+        dataset.scan(BATCH_BYTES as u64, |rows| {
+            let arrays = rows.into_arrow()?.columns().to_vec();
+            self.write_batch(&RecordBatch::try_new(schema.clone(), arrays).map_err(Error::usage)?)
+        })
     }
 
     fn add(&mut self, columns: &[(&str, &Rows<'_>)]) -> Result<()> {

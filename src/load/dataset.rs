@@ -190,7 +190,7 @@ impl Dataset {
             .ok_or(Error::OutOfRange { index: index.into(), rows: self.rows })
     }
 
-    pub(super) fn check_rows(&self, mut rows: impl Iterator<Item = u64>) -> Result<()> {
+    pub(crate) fn check_rows(&self, mut rows: impl Iterator<Item = u64>) -> Result<()> {
         rows.find(|&row| row >= self.rows)
             .map_or(Ok(()), |row| Err(Error::OutOfRange { index: row.into(), rows: self.rows }))
     }
@@ -226,12 +226,19 @@ impl Dataset {
 
     /// The first `n` rows of the shuffle with this seed, or all if there are fewer.
     pub fn sample(&self, n: u64, seed: u64) -> Result<Batch> {
-        let mut rows: Vec<u64> = (0..n.min(self.rows)).collect();
-        Permutation::new(self.rows, Stream::new(Purpose::Shuffle, &[seed, 0])).apply(&mut rows);
-        self.take(&rows)
+        self.take(&self.sampled_rows(0..n, seed))
     }
 
-    /// Cuts the rows into ranges of about `max_bytes` at most, for reading them all in order.
+    /// The rows at these positions of [`Self::sample`]'s shuffle, as far as it goes.
+    #[doc(hidden)]
+    pub fn sampled_rows(&self, positions: Range<u64>, seed: u64) -> Vec<u64> {
+        let mut rows = Vec::from_iter(positions.start..positions.end.min(self.rows));
+        Permutation::new(self.rows, Stream::new(Purpose::Shuffle, &[seed, 0])).apply(&mut rows);
+        rows
+    }
+
+    /// Cuts the rows into ranges for reading them all in order. A range has about `max_bytes` at
+    /// most if its rows are of the mean size.
     ///
     /// No range crosses a chunk of any column, so [`Self::slice`] copies none of them, except
     /// where a view has scattered the rows. The cuts depend on how the cache was sharded.
@@ -255,12 +262,24 @@ impl Dataset {
         Ok(segments)
     }
 
-    fn consecutive(&self, column: usize, rows: Range<u64>) -> Result<(Value, Vec<bool>)> {
+    /// Where these rows are stored, if they can be borrowed from there.
+    pub(super) fn run_in_one_chunk(
+        &self,
+        column: usize,
+        rows: &Range<u64>,
+    ) -> Result<Option<Run<'_>>> {
         if !rows.is_empty()
             && let Some(run) = self.run(column, rows.clone())
             && run.rows.end - run.rows.start == rows.end - rows.start
             && run.rows.end <= run.table.chunk_end(run.rows.start)?
         {
+            return Ok(Some(run));
+        }
+        Ok(None)
+    }
+
+    fn consecutive(&self, column: usize, rows: Range<u64>) -> Result<(Value, Vec<bool>)> {
+        if let Some(run) = self.run_in_one_chunk(column, &rows)? {
             let (packed, nulls) = run.table.borrow(run.column, run.rows)?;
             return self.finish(column, packed, nulls, |slot| rows.start + slot as u64);
         }

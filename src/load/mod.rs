@@ -12,6 +12,7 @@ mod plan;
 mod prefetch;
 mod sampled_pass;
 mod sampler;
+mod scan;
 mod state;
 mod view;
 mod warnings;

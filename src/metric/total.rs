@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::threads;
+use crate::{progress, threads};
 
 /// A tile's elements stay in cache between a conversion and a kernel.
 const TILE_ELEMENTS: usize = 1 << 16;
@@ -130,7 +130,8 @@ pub(crate) fn reduce_in_order<T: Send>(
             return Err(Error::Interrupted);
         }
         if parts.len() <= 1 {
-            return part(parts.start)
+            return progress::check()
+                .and_then(|()| part(parts.start))
                 .inspect_err(|_| _ = first_failed.fetch_min(parts.start, Relaxed));
         }
         let middle = parts.start.midpoint(parts.end);

@@ -112,18 +112,20 @@ impl Dataset {
     fn hash_groups(&self, rows: Range<u64>, progress: &Progress) -> Result<Vec<Vec<u8>>> {
         let view = self.range(rows)?;
         let mut groups = vec![GroupHasher::default(); self.columns().len()];
-        for Range { mut start, end } in view.segments(TASK_BYTES)? {
-            progress.advance(end - start)?;
-            while start < end {
-                let stop = end.min((start + 1).next_multiple_of(GROUP_ROWS));
-                let values = view.slice(start..stop)?.into_values();
-                for (group, (value, nulls)) in groups.iter_mut().zip(values) {
-                    group.add(&value, nulls.as_deref());
-                    if stop.is_multiple_of(GROUP_ROWS) || stop == view.len() {
-                        group.end();
+        for segment in view.segments(TASK_BYTES)? {
+            for Range { mut start, end } in view.pieces(segment)? {
+                progress.advance(end - start)?;
+                while start < end {
+                    let stop = end.min((start + 1).next_multiple_of(GROUP_ROWS));
+                    let values = view.slice(start..stop)?.into_values();
+                    for (group, (value, nulls)) in groups.iter_mut().zip(values) {
+                        group.add(&value, nulls.as_deref());
+                        if stop.is_multiple_of(GROUP_ROWS) || stop == view.len() {
+                            group.end();
+                        }
                     }
+                    start = stop;
                 }
-                start = stop;
             }
         }
         Ok(groups.into_iter().map(|group| group.digests).collect())

@@ -106,17 +106,23 @@ pub fn eval_with<M: Metric>(
     {
         expect_same_classes(ours, theirs)?;
     }
-    let segments = segments([&predictions].into_iter().chain(&labels), rows)?;
+    let sides = Vec::from_iter([&predictions].into_iter().chain(&labels));
+    let stored = stored_columns(&sides)?;
+    let segments = segments(&sides, stored.as_ref(), rows)?;
     if segments.is_empty() {
         return Ok(());
     }
     options.progress.begin("scoring", rows);
     let part = |at: usize| {
-        let (rows, mut part) = (&segments[at], metric.empty());
-        let labels = labels.as_ref().map(|labels| labels.read(rows)).transpose()?;
-        add_segment(&mut part, &predictions.read(rows)?, labels.as_ref())
-            .map_err(|error| renumbered(error, |row| rows.start + row))?;
-        options.progress.advance(rows.end - rows.start).map(|()| part)
+        let (segment, mut part) = (segments[at].clone(), metric.empty());
+        let pieces = stored.as_ref().map(|stored| stored.pieces(segment.clone())).transpose()?;
+        for rows in pieces.unwrap_or_else(|| vec![segment]) {
+            let labels = labels.as_ref().map(|labels| labels.read(&rows)).transpose()?;
+            add_segment(&mut part, &predictions.read(&rows)?, labels.as_ref())
+                .map_err(|error| renumbered(error, |row| rows.start + row))?;
+            options.progress.advance(rows.end - rows.start)?;
+        }
+        Ok(part)
     };
     let all = || reduce_in_order(segments.len(), part, M::merge);
     let total = threads::install(options.threads, all)?;
@@ -203,21 +209,25 @@ fn expect_same_classes(predictions: &Column, labels: &Column) -> Result<()> {
     }
 }
 
+/// The sides that are read from datasets, side by side, if there are any.
+fn stored_columns(sides: &[&EvalInput<'_>]) -> Result<Option<Dataset>> {
+    let columns = Vec::from_iter(sides.iter().filter_map(|side| match side {
+        EvalInput::Column(column) => Some(column.clone()),
+        EvalInput::Tensor(_) => None,
+    }));
+    (!columns.is_empty()).then(|| zip(&columns)).transpose()
+}
+
 /// Splits the first `rows` so that no segment crosses a chunk of either side.
-fn segments<'a>(
-    sides: impl Iterator<Item = &'a EvalInput<'a>>,
+fn segments(
+    sides: &[&EvalInput<'_>],
+    stored: Option<&Dataset>,
     rows: u64,
 ) -> Result<Vec<Range<u64>>> {
-    let (mut columns, mut row_bytes) = (Vec::new(), 0);
-    for side in sides {
-        row_bytes += side.dense_row_bytes();
-        if let EvalInput::Column(column) = side {
-            columns.push(column.clone());
-        }
-    }
-    let chunks = match columns[..] {
-        [] => Vec::from_iter(Some(0..rows)),
-        _ => zip(&columns)?.segments(SEGMENT_BYTES as u64)?,
+    let row_bytes: usize = sides.iter().map(|side| side.dense_row_bytes()).sum();
+    let chunks = match stored {
+        None => Vec::from_iter(Some(0..rows)),
+        Some(stored) => stored.segments(SEGMENT_BYTES as u64)?,
     };
     let longest = (SEGMENT_BYTES / row_bytes.max(1)).max(1);
     let cut = |chunk: Range<u64>| {

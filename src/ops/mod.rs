@@ -13,6 +13,7 @@ mod bench;
 mod checksum;
 mod eval;
 mod open;
+mod preview;
 mod stats;
 mod verify;
 

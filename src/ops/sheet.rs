@@ -11,6 +11,7 @@ use serde::Deserialize;
 use self::canvas::Canvas;
 use crate::error::{At, Error, Result};
 use crate::load::{Batch, Dataset};
+use crate::progress;
 use crate::schema::DType;
 use crate::value::{Tensor, Value};
 
@@ -55,6 +56,7 @@ impl Dataset {
         let mut canvas = Canvas::new(batch.len());
         let (picture, indices) = (pictures::of(&batch, column)?, batch.indices());
         for (slot, &row) in indices.iter().enumerate() {
+            progress::check()?;
             let drawn =
                 picture(slot).and_then(|it| it.map_or(Ok(()), |it| canvas.picture(slot, &it)));
             drawn.map_err(|problem| Error::row(&column.name, row, problem))?;

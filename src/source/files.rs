@@ -64,6 +64,7 @@ pub(crate) fn list(sources: &[PathBuf], progress: &Progress) -> Result<Vec<Sourc
     for source in sources {
         let before = files.len();
         for path in expand(source)? {
+            progress.advance(0)?;
             add(&storage::absolute(&path)?, &mut files, progress)?;
         }
         if files.len() == before {

@@ -6,6 +6,7 @@ use flate2::bufread::MultiGzDecoder;
 
 use super::SourceFile;
 use crate::error::{At, Error, Result};
+use crate::progress;
 use crate::storage::{Reader, is_storage_failure};
 
 const MIN_BUFFER_BYTES: usize = 512;
@@ -89,6 +90,8 @@ impl Input {
 
 impl Read for Input {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        // One read of the file can decompress to gigabytes.
+        progress::check_io()?;
         match self {
             Self::Plain(file) => file.read(bytes),
             Self::Gzip(decoder) => decoder.read(bytes),

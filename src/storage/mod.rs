@@ -24,7 +24,7 @@ pub(crate) use folder::Folder;
 #[cfg(feature = "ingest")]
 pub(crate) use folder::TemporaryFolder;
 #[cfg(feature = "ingest")]
-pub(crate) use os::sync_file;
+pub(crate) use os::{start_writeback, sync_file};
 pub(crate) use os::{DIRECT_ALIGNMENT, HUGE_PAGE, is_disk_fault};
 #[cfg(feature = "ingest")]
 pub(crate) use reader::{Reader, is_storage_failure};

@@ -328,7 +328,7 @@ pub(super) fn direct_memory(len: usize) -> io::Result<MmapMut> {
 /// Starts writing these bytes to disk without waiting, so that the final sync has little to do.
 #[cfg(feature = "ingest")]
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
-pub(super) fn start_writeback(file: &File, range: Range<u64>) {
+pub(crate) fn start_writeback(file: &File, range: Range<u64>) {
     #[cfg(target_os = "linux")]
     {
         let (file, len) = (file.as_raw_fd(), range.end - range.start);

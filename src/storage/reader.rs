@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::backend::{File, OpenMode};
 use super::resolve::at;
 use crate::error::{At, Result};
+use crate::progress;
 
 /// Marks an error as the storage's, so that a decoder's caller can tell it from damaged data.
 #[derive(Debug, thiserror::Error)]
@@ -54,6 +55,7 @@ impl Reader {
 
 impl Read for Reader {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        progress::check_io().map_err(as_failure)?;
         let len = self.file.read_at(bytes, self.position).map_err(as_failure)?;
         self.position += len as u64;
         Ok(len)

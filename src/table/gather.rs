@@ -1,6 +1,7 @@
 //! Finding the bytes of scattered rows: the table's half of the hot path.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use super::chunks::{Ranges, Wanted};
 use super::reader::Table;
@@ -50,25 +51,49 @@ impl Table {
         if about.kind == Kind::Tensor {
             cells.values = fetch(Part::Values, Ranges::Rows { size, count: 1 })?;
         } else {
-            let ends = fetch(Part::Offsets, Ranges::Rows { size: OFFSET_BYTES, count: 2 })?;
-            let mut items = Vec::with_capacity(places.len());
-            for (place, ends) in places.iter().zip(ends) {
-                let [start, end] = [0, 1].map(|at| i64::from_le_bytes(ends.as_chunks().0[at]));
-                items.push(place.items_between(column, start, end)?);
-            }
+            let items = self.item_ranges(column, places, scratch)?;
             cells.values = fetch(Part::Values, Ranges::Items { items: &items, size })?;
             if about.kind == Kind::Sparse {
                 cells.indices =
                     fetch(Part::Indices, Ranges::Items { items: &items, size: INDEX_BYTES })?;
             }
         }
-        if about.nullable {
-            let bits = fetch(Part::Validity, Ranges::ValidityByte)?;
-            let is_null = |(bits, place): (&&[u8], &Place<'_>)| {
-                bits.first().is_some_and(|bits| bits >> (place.row % 8) & 1 == 0)
-            };
-            cells.nulls = bits.iter().zip(places).map(is_null).collect();
-        }
+        cells.nulls = self.nulls(column, places, scratch)?;
         Ok(cells)
+    }
+
+    /// Each row's items within its chunk, in a column that is no tensor.
+    pub(super) fn item_ranges<'a>(
+        &self,
+        column: usize,
+        places: &[Place<'a>],
+        scratch: &'a Scratch,
+    ) -> Result<Vec<Range<usize>>> {
+        let ranges = Ranges::Rows { size: OFFSET_BYTES, count: 2 };
+        let ends =
+            self.chunks.fetch(Wanted { column, part: Part::Offsets, places, ranges }, scratch)?;
+        let mut items = Vec::with_capacity(places.len());
+        for (place, ends) in places.iter().zip(ends) {
+            let [start, end] = [0, 1].map(|at| i64::from_le_bytes(ends.as_chunks().0[at]));
+            items.push(place.items_between(column, start, end)?);
+        }
+        Ok(items)
+    }
+
+    /// Which rows are null. It is empty unless the column is nullable.
+    pub(super) fn nulls<'a>(
+        &self,
+        column: usize,
+        places: &[Place<'a>],
+        scratch: &'a Scratch,
+    ) -> Result<Vec<bool>> {
+        if !self.index().columns[column].nullable {
+            return Ok(Vec::new());
+        }
+        let wanted = Wanted { column, part: Part::Validity, places, ranges: Ranges::ValidityByte };
+        let is_null = |(bits, place): (&&[u8], &Place<'_>)| {
+            bits.first().is_some_and(|bits| bits >> (place.row % 8) & 1 == 0)
+        };
+        Ok(self.chunks.fetch(wanted, scratch)?.iter().zip(places).map(is_null).collect())
     }
 }

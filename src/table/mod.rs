@@ -13,6 +13,7 @@ mod locator;
 mod options;
 #[cfg(feature = "parquet")]
 mod parquet;
+mod peek;
 mod read;
 mod reader;
 mod runs;

@@ -83,6 +83,7 @@ pub fn gc(cache: impl AsRef<Path>, options: &GcOptions) -> Result<Freed> {
     let spares_all = current.is_some() && is_recent(CacheFile::Index);
     unused.retain(|&file| !(needed.contains(&file) || spares_all || is_recent(file)));
     for &file in &unused {
+        progress.advance(0)?;
         sizes.push(folder.storage().stat(&folder.path_of(file))?.size);
     }
     if let Some(lock) = &lock {

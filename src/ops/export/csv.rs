@@ -19,12 +19,17 @@ fn escape_formula(text: &str) -> Cow<'_, str> {
     if is_formula { format!("'{text}").into() } else { text.into() }
 }
 
-fn header(column: &Column) -> Result<Vec<String>> {
+/// A column's names in the header.
+fn header(column: &Column) -> Result<Box<dyn Iterator<Item = String> + '_>> {
     let name = &column.name;
     match column.kind {
-        Kind::Tensor if !column.fields.is_empty() => Ok(column.fields.clone()),
-        Kind::Tensor | Kind::Text if column.shape.is_empty() => Ok(vec![name.clone()]),
-        Kind::Tensor => Ok((0..column.item_elements()).map(|at| format!("{name}_{at}")).collect()),
+        Kind::Tensor if !column.fields.is_empty() => Ok(Box::new(column.fields.iter().cloned())),
+        Kind::Tensor | Kind::Text if column.shape.is_empty() => {
+            Ok(Box::new(std::iter::once(name.clone())))
+        }
+        Kind::Tensor => {
+            Ok(Box::new((0..column.item_elements()).map(move |at| format!("{name}_{at}"))))
+        }
         _ => Err(Error::usage(format!(
             "CSV cannot hold the column {name:?}, which is {column}; select the others, or \
              export to .parquet, .arrow or .npz"
@@ -67,19 +72,19 @@ fn formatter<'a>(column: &'a Column, value: &'a Value) -> Result<Formatter<'a>> 
 
 pub(super) fn write(job: &Job<'_>) -> Result<()> {
     let columns = job.dataset.columns();
-    let names = columns.iter().map(header).collect::<Result<Vec<_>>>()?.concat();
+    let names = columns.iter().map(header).collect::<Result<Vec<_>>>()?.into_iter().flatten();
     let written = |result: csv::Result<()>| result.map_err(io::Error::from).at(job.path);
     let mut writer = csv::WriterBuilder::new().buffer_capacity(1 << 20).from_writer(job.file);
-    written(writer.write_record(names.iter().map(|name| escape_formula(name).into_owned())))?;
+    written(writer.write_record(names.map(|name| escape_formula(&name).into_owned())))?;
 
-    let (mut record, mut field) = (csv::ByteRecord::new(), String::new());
+    // Fields are written one by one, since a whole record would take many times its row.
+    let mut field = String::new();
     job.scan(|batch| {
         let rows = batch.len();
         let values = Vec::from_iter(batch.into_values());
         let formatters = columns.iter().zip(&values).map(|(column, (it, _))| formatter(column, it));
         let formatters = formatters.collect::<Result<Vec<_>>>()?;
         for row in 0..rows {
-            record.clear();
             for ((column, write_element), (_, nulls)) in
                 columns.iter().zip(&formatters).zip(&values)
             {
@@ -89,10 +94,10 @@ pub(super) fn write(job: &Job<'_>) -> Result<()> {
                     if !nulls.as_ref().is_some_and(|nulls| nulls[row]) {
                         write_element(at, &mut field);
                     }
-                    record.push_field(field.as_bytes());
+                    written(writer.write_field(&field))?;
                 }
             }
-            written(writer.write_byte_record(&record))?;
+            written(writer.write_record(None::<&[u8]>))?;
         }
         Ok(())
     })?;

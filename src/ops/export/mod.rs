@@ -2,6 +2,7 @@
 
 mod csv;
 mod npz;
+mod output;
 mod table;
 
 use std::fs::File;
@@ -10,6 +11,7 @@ use std::path::Path;
 use derive_setters::Setters;
 use serde::{Deserialize, Serialize};
 
+use self::output::Output;
 use crate::error::{At, Error, Result};
 use crate::ingest::Provenance;
 use crate::load::{Batch, Dataset};
@@ -71,15 +73,15 @@ impl Dataset {
             .prefix(".rowmap-export-")
             .make_in(folder, |path| File::create_new(path))
             .at(folder)?;
-        let job =
-            Job { dataset: self, path, file: temporary.as_file(), progress: &options.progress };
+        let file = &Output::new(temporary.as_file());
+        let job = Job { dataset: self, path, file, progress: &options.progress };
         options.progress.begin("exporting", self.len());
-        match format {
+        options.progress.run(|| match format {
             ExportFormat::Parquet => table::parquet(&job),
             ExportFormat::Arrow => table::arrow(&job),
             ExportFormat::Npz => npz::write(&job),
             ExportFormat::Csv => csv::write(&job),
-        }?;
+        })?;
         crate::storage::sync_file(temporary.as_file()).at(path)?;
         options.progress.advance(0)?;
         temporary.persist(path).map(drop).map_err(|failed| failed.error).at(path)
@@ -107,16 +109,17 @@ impl Dataset {
 struct Job<'a> {
     dataset: &'a Dataset,
     path: &'a Path,
-    file: &'a File,
+    file: &'a Output<'a>,
     progress: &'a Progress,
 }
 
 impl Job<'_> {
     /// Hands over all the rows, in order.
     fn scan(&self, mut take: impl FnMut(Batch) -> Result<()>) -> Result<()> {
-        self.dataset.segments(SEGMENT_BYTES)?.into_iter().try_for_each(|rows| {
-            take(self.dataset.slice(rows.clone())?)?;
-            self.progress.advance(rows.end - rows.start)
+        self.dataset.scan(SEGMENT_BYTES, |batch| {
+            let rows = batch.len() as u64;
+            take(batch)?;
+            self.progress.advance(rows)
         })
     }
 }

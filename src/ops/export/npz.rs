@@ -1,7 +1,6 @@
 //! NumPy's .npz: one array for a tensor or text column, and several for any other.
 
 use std::collections::HashSet;
-use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::mem::ManuallyDrop;
 
@@ -9,7 +8,7 @@ use zip::ZipWriter;
 use zip::result::ZipError;
 use zip::write::SimpleFileOptions;
 
-use super::Job;
+use super::{Job, Output};
 use crate::error::{At, Error, Result};
 use crate::schema::{Column, DType, Kind};
 use crate::value::arrow::Parts;
@@ -49,7 +48,7 @@ fn io_error(error: ZipError) -> io::Error {
 
 struct Archive<'a, 'b> {
     /// If it were dropped after a failure, it would try to finish the file and complain on stderr.
-    zip: ManuallyDrop<ZipWriter<&'b mut BufWriter<&'a File>>>,
+    zip: ManuallyDrop<ZipWriter<&'b mut BufWriter<&'a Output<'a>>>>,
     names: HashSet<String>,
     job: Job<'a>,
 }

@@ -112,12 +112,12 @@ impl<'a> StatsAccumulator<'a> {
             self.null.flag_if(is_null, row);
         }
         for slots in present_runs(batch.len(), nulls) {
-            self.add_present(value, slots, first);
+            self.add_present(value, slots, first)?;
         }
         Ok(())
     }
 
-    fn add_present(&mut self, value: &Value, slots: Range<usize>, first: u64) {
+    fn add_present(&mut self, value: &Value, slots: Range<usize>, first: u64) -> Result<()> {
         let (column, first) = (self.spec.column, first + slots.start as u64);
         let size = column.item_elements();
         match value {
@@ -136,10 +136,11 @@ impl<'a> StatsAccumulator<'a> {
             }
             Value::Bytes(blobs) | Value::Text(crate::Text(blobs)) => {
                 for (row, bytes) in (first..).zip(slots.filter_map(|slot| blobs.get(slot))) {
-                    self.add_blob(bytes, row);
+                    self.add_blob(bytes, row)?;
                 }
             }
         }
+        Ok(())
     }
 
     /// `rows` are `values`, split into rows.
@@ -193,16 +194,18 @@ impl<'a> StatsAccumulator<'a> {
         }
     }
 
-    fn add_blob(&mut self, bytes: &[u8], row: u64) {
+    fn add_blob(&mut self, bytes: &[u8], row: u64) -> Result<()> {
         #[cfg(feature = "image")]
         if self.spec.column.image {
             use crate::decode::{Color, pixels};
-            return match pixels(bytes, Some(Color::Rgb), false) {
+            match pixels(bytes, Some(Color::Rgb), false) {
                 Ok(image) => self.add_rows(&image.data, [&image.data[..]].into_iter(), row),
                 Err(_) => self.undecodable.flag_if(true, row),
-            };
+            }
+            return crate::progress::check();
         }
         self.blank.flag_if(bytes.is_empty(), row);
+        Ok(())
     }
 
     pub(super) fn merge(&mut self, later: &StatsAccumulator<'_>) {

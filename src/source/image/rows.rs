@@ -86,6 +86,7 @@ impl<'a> Rows<'a> {
     pub(super) fn flush(&mut self) -> Result<()> {
         let (columns, storing, data) = (self.columns, self.storing, self.data);
         let store = |row: Result<Row>| {
+            crate::progress::check()?;
             let Row { at, mut cells } = row?;
             for (index, (cell, column)) in cells.iter_mut().zip(columns).enumerate() {
                 *cell = match cell.take() {

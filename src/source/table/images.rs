@@ -60,7 +60,10 @@ pub(super) fn column(
     (column, storing): (&Column, ImageEncoding),
     faults: &mut Vec<Fault>,
 ) -> Parts {
-    let store = |row| values.bytes(row).map(|file| storing.store(file.into())).transpose();
+    let store = |row| {
+        crate::progress::check().map_err(|stop| stop.to_string())?;
+        values.bytes(row).map(|file| storing.store(file.into())).transpose()
+    };
     let stored: Vec<_> = (0..values.rows).into_par_iter().map(store).collect();
     let cells = stored.into_iter().enumerate().map(|(row, stored)| {
         stored.map_err(|problem| faults.push(Fault::new(row, field, problem))).unwrap_or_default()

@@ -6,6 +6,7 @@ use std::{fs, io};
 use walkdir::WalkDir;
 
 use crate::error::{Error, Result};
+use crate::progress;
 use crate::storage::backend::{FileKind, Stat};
 use crate::storage::budget::with_free_descriptor;
 
@@ -48,5 +49,5 @@ pub(super) fn glob(pattern: &str) -> io::Result<Vec<PathBuf>> {
     let options =
         glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
     let matches = glob::glob_with(pattern, options).map_err(io::Error::other)?;
-    matches.map(|path| path.map_err(io::Error::other)).collect()
+    matches.map(|path| progress::check_io().and(path.map_err(io::Error::other))).collect()
 }

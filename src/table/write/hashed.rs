@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use crate::error::{At, Result};
 use crate::format::sidecar::{Chunk, Head};
 use crate::format::{CacheFile, Digest, ShardEntry, StoreKind};
+use crate::progress;
 use crate::storage::{Durability, Folder, HUGE_PAGE, NewFile};
 
 /// One page: a cold random read then verifies no more than it had to fetch.
@@ -38,6 +39,7 @@ impl HashedFile {
     }
 
     fn write_piece(&mut self, piece: &[u8]) -> io::Result<()> {
+        progress::check_io()?;
         self.digest.update(piece);
         self.crcs.extend(
             piece.chunks(BLOCK_SIZE).flat_map(|block| crc32fast::hash(block).to_le_bytes()),

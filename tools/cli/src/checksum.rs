@@ -33,7 +33,7 @@ pub(crate) fn run(args: Args) -> Result {
     let mut options = ChecksumOptions::default();
     options.threads = args.threads;
     let dataset = rowmap::open(&args.cache)?;
-    let found = crate::watch(&options.progress, || dataset.checksum(&options), || ())?;
+    let found = crate::run_job(&options.progress, || dataset.checksum(&options))?;
     let printed = if args.style.json {
         output::print_json(&found)
     } else {

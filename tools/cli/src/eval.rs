@@ -13,7 +13,6 @@ use rowmap::{Dataset, EvalOptions, printable};
 use serde_json::{Map, json};
 
 use crate::output::{self, Result, Style};
-use crate::watch;
 
 const METRICS: &str = "accuracy, topK-accuracy, cross-entropy, binary-cross-entropy, perplexity, \
     mse, mae, l1-norm, l2-norm (or norm), precision, recall, f1, confusion-matrix";
@@ -160,7 +159,7 @@ pub(crate) fn run(args: Args) -> Result {
     options.threads = args.threads;
     let (scores, truth) = ((&predictions).into(), labels.as_ref().map(Into::into));
     let job = || rowmap::eval_with(&mut metrics, scores, truth, &options);
-    watch(&options.progress, job, || ())?;
+    crate::run_job(&options.progress, job)?;
 
     let wants_matrix = names.iter().any(|name| name == "confusion-matrix");
     let (confusion, mut values) = (metrics.members::<ConfusionMatrix>().next(), metrics.values());

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use rowmap::{ExportFormat, ExportOptions};
 
 use crate::output::Result;
-use crate::watch;
 
 /// Write a cache's rows to one Parquet, Arrow, .npz or CSV file
 #[derive(clap::Args)]
@@ -33,5 +32,5 @@ pub(crate) fn run(args: Args) -> Result {
     }
     let mut options = ExportOptions::default();
     options.format = args.format;
-    Ok(watch(&options.progress, || dataset.export(&args.output, &options), || ())?)
+    crate::run_job(&options.progress, || dataset.export(&args.output, &options))
 }

@@ -22,7 +22,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> Result {
     let options = GcOptions::default().dry_run(args.dry_run);
-    let freed = crate::watch(&options.progress, || rowmap::gc(&args.cache, &options), || ())?;
+    let freed = crate::run_job(&options.progress, || rowmap::gc(&args.cache, &options))?;
     output::warn(&freed.warnings);
     args.style.report(&freed)
 }

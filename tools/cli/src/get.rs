@@ -28,7 +28,7 @@ pub(crate) fn run(args: Args) -> Result {
     options.mirror = args.mirror;
     let folder = args.output.unwrap_or_else(|| args.name.clone().into());
     let job = || rowmap::get(&args.name, &folder, &options);
-    let splits = crate::watch(&options.progress, job, || ())?;
+    let splits = crate::run_job(&options.progress, job)?;
     output::warn(&splits.warnings);
     if splits.fresh {
         output::note("the caches are fresh, so nothing was downloaded");

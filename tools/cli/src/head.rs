@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use crate::output::{Result, Style};
+use crate::rows;
 
 /// Show the first rows
 #[derive(clap::Args)]
@@ -18,5 +19,5 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result {
-    crate::rows::show(&rowmap::open(args.cache)?.head(args.n)?, args.style)
+    rows::show(&rows::open(&args.cache)?, args.n, Vec::from_iter, args.style)
 }

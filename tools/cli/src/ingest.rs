@@ -148,7 +148,7 @@ pub(crate) fn run(args: Args) -> Result {
     options.shard_size = args.shard_size.map(|size| size.as_u64());
 
     let job = || Ingest::plan(&args.sources, &args.output, &options)?.commit();
-    let done = crate::watch(&options.progress, job, || ())?;
+    let done = crate::run_job(&options.progress, job)?;
     output::warn(&done.warnings);
     if done.fresh {
         output::note("the cache is fresh, so nothing was written");

@@ -14,6 +14,7 @@ mod output;
 mod repair;
 mod rows;
 mod sample;
+mod signals;
 mod stats;
 mod verify;
 mod watch;
@@ -22,6 +23,7 @@ use std::ffi::OsString;
 
 use clap::Parser;
 use output::Failure;
+use signals::run_job;
 #[doc(hidden)]
 pub use watch::watch;
 

@@ -15,6 +15,8 @@ pub(crate) enum Failure {
     Usage(String),
     /// The reader closed the pipe, as `head` does.
     Closed,
+    /// This signal came, and a handler of the calling program has kept it from ending the process.
+    Signal(i32),
 }
 
 impl Failure {
@@ -23,6 +25,7 @@ impl Failure {
             Self::Data(problem) => (1, problem),
             Self::Usage(problem) => (2, problem),
             Self::Closed => return 0,
+            Self::Signal(signal) => return 128 + signal as u8,
         };
         note(format!("error: {problem}"));
         status
@@ -34,6 +37,16 @@ impl From<Error> for Failure {
         match error {
             Error::Usage { .. } | Error::NoColumn { .. } => Self::Usage(error.to_string()),
             _ => Self::Data(error.to_string()),
+        }
+    }
+}
+
+/// The command's only I/O of its own is to stdout.
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe => Self::Closed,
+            _ => Self::Data(format!("cannot write the output: {error}")),
         }
     }
 }
@@ -50,15 +63,16 @@ pub(crate) fn warn(warnings: &[String]) {
 /// Writes to stdout. Users' text in it must have been made [`printable`].
 pub(crate) fn print(text: impl Display) -> Result {
     let mut stdout = io::stdout().lock();
-    match writeln!(stdout, "{text}").and_then(|()| stdout.flush()) {
-        Ok(()) => Ok(()),
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Failure::Closed),
-        Err(error) => Err(Failure::Data(format!("cannot write the output: {error}"))),
-    }
+    Ok(writeln!(stdout, "{text}").and_then(|()| stdout.flush())?)
 }
 
-/// Writes one line of JSON to stdout. Serde escapes only the control characters below the space.
+/// Writes one line of JSON to stdout.
 pub(crate) fn print_json(value: &impl Serialize) -> Result {
+    print(json(value)?)
+}
+
+/// JSON that is safe to print. Serde escapes only the control characters below the space.
+pub(crate) fn json(value: &impl Serialize) -> Result<String> {
     let json =
         serde_json::to_string(value).map_err(|problem| Failure::Data(problem.to_string()))?;
     let mut shown = String::with_capacity(json.len());
@@ -68,7 +82,7 @@ pub(crate) fn print_json(value: &impl Serialize) -> Result {
             false => shown.push(c),
         }
     }
-    print(shown)
+    Ok(shown)
 }
 
 /// JSON has no NaN or infinity, so those are null and the strings "inf" and "-inf".

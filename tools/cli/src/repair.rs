@@ -22,7 +22,7 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args) -> Result {
     let mut options = RepairOptions::default();
     options.threads = args.threads;
-    let done = crate::watch(&options.progress, || rowmap::repair(&args.cache, &options), || ())?;
+    let done = crate::run_job(&options.progress, || rowmap::repair(&args.cache, &options))?;
     output::warn(&done.warnings);
     args.style.report(&done)
 }

@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use rowmap::SheetOptions;
+use rowmap::{Progress, SheetOptions};
 
 use crate::output::{self, Result, Style};
+use crate::rows;
 
 /// Show rows drawn at random
 #[derive(clap::Args)]
@@ -31,15 +32,15 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result {
-    let dataset = rowmap::open(args.cache)?;
+    let dataset = rows::open(&args.cache)?;
     if let Some(png) = args.png {
         let mut options = SheetOptions::default().n(args.n).seed(args.seed);
         options.column = args.column;
-        dataset.contact_sheet(&png, &options)?;
+        crate::run_job(&Progress::default(), || dataset.contact_sheet(&png, &options))?;
         output::note(format!("drew {} rows in {}", args.n.min(dataset.len()), png.display()));
         if !args.style.json {
             return Ok(());
         }
     }
-    crate::rows::show(&dataset.sample(args.n, args.seed)?, args.style)
+    rows::show(&dataset, args.n, |positions| dataset.sampled_rows(positions, args.seed), args.style)
 }

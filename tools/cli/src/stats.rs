@@ -6,7 +6,6 @@ use rowmap::{Stats, StatsOptions};
 use serde_json::{Value, json};
 
 use crate::output::{self, Result, Style};
-use crate::watch;
 
 /// Show each column's range, mean, deviation, NaNs, class counts and odd rows
 #[derive(clap::Args)]
@@ -50,7 +49,7 @@ pub(crate) fn run(args: Args) -> Result {
     let mut options = StatsOptions::default();
     (options.range, options.threads) = (args.range, args.threads);
     let each = dataset.columns().iter().map(|column| dataset.stats_with(&column.name, &options));
-    let all: Vec<_> = watch(&options.progress, || each.collect::<rowmap::Result<_>>(), || ())?;
+    let all: Vec<_> = crate::run_job(&options.progress, || each.collect::<rowmap::Result<_>>())?;
     if args.style.json {
         return output::print_json(&json!({ "columns": Vec::from_iter(all.iter().map(to_json)) }));
     }

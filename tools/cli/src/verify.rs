@@ -25,7 +25,7 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args) -> Result {
     let mut options = VerifyOptions::default();
     (options.access, options.threads) = (args.access, args.threads);
-    let found = crate::watch(&options.progress, || rowmap::verify(&args.cache, &options), || ())?;
+    let found = crate::run_job(&options.progress, || rowmap::verify(&args.cache, &options))?;
     output::warn(&found.warnings);
     let printed = args.style.report(&found);
     if found.ok {
