@@ -19,7 +19,7 @@ use crate::schema::Column;
 use crate::source::{OnError, Recipe, Sink, Span};
 use crate::storage::Folder;
 use crate::storage::budget::jobs_within_descriptors;
-use crate::table::write::ShardWriter;
+use crate::table::write::{Paging, ShardWriter};
 use crate::threads;
 
 /// A running part has open a source, a file that this names, a shard, and one more briefly.
@@ -53,6 +53,9 @@ pub(super) struct Receipt {
     pub(super) nulls: Vec<bool>,
     pub(super) skipped: u64,
     pub(super) skipped_rows: Vec<SkippedRow>,
+    /// Whether its Parquet pages were allowed to end within a row.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) split_rows: bool,
 }
 
 impl Receipt {
@@ -79,6 +82,8 @@ pub struct Part {
     pub(super) shared: Arc<Shared>,
     pub(super) labels: Option<Arc<Labels>>,
     pub(super) task: Task,
+    #[serde(skip)]
+    pub(super) paging: Paging,
 }
 
 impl Part {
@@ -96,7 +101,7 @@ impl Part {
         let Shared { recipe, columns, store, shard_size } = &*self.shared;
         let (format, folder) = (recipe.format.reader(), Folder::new(&self.cache)?);
         let mut sink = PartSink {
-            writer: ShardWriter::new(&folder, columns, *store, *shard_size),
+            writer: ShardWriter::new(&folder, columns, *store, *shard_size).paging(self.paging),
             join: self
                 .labels
                 .as_ref()
@@ -122,7 +127,8 @@ impl Part {
             sink.reached(1.0)?;
             sink.join.as_mut().map_or(Ok(()), |join| join.end_span(span))?;
         }
-        let receipt = Receipt { shards: sink.writer.finish()?, ..sink.receipt };
+        let split_rows = *store == StoreKind::Parquet && self.paging == Paging::SplitRows;
+        let receipt = Receipt { shards: sink.writer.finish()?, split_rows, ..sink.receipt };
         folder.put(CacheFile::Receipt(self.task.key), &sealed::seal(Sealed::Receipt, &receipt)?)?;
         Ok(receipt)
     }

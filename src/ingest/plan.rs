@@ -289,7 +289,13 @@ fn make_parts(
         let first_row = next_row;
         next_row += spans.iter().filter_map(|span| spool.and(span.rows)).sum::<u64>();
         let task = Task { key: digest(&(common, first_row, &spans))?, spans, first_row };
-        Ok(Part { cache: cache.into(), shared: shared.clone(), labels: labels.clone(), task })
+        Ok(Part {
+            cache: cache.into(),
+            shared: shared.clone(),
+            labels: labels.clone(),
+            task,
+            paging: Default::default(),
+        })
     };
     groups.into_iter().map(part).collect()
 }

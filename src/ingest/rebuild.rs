@@ -4,13 +4,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::labels::Spool;
-use super::part::{self, Part, Task};
+use super::part::{self, Part, Receipt, Task};
 use super::provenance::{Record, Work};
 use crate::error::{Error, Result};
 use crate::format::ShardEntry;
 use crate::progress::Progress;
 use crate::source::{SourceFile, Span};
 use crate::storage::{Folder, TemporaryFolder};
+use crate::table::write::Paging;
 
 /// Makes these shards again in a temporary cache, with any others of their parts.
 pub(super) fn rebuild(
@@ -57,12 +58,13 @@ fn run(folder: &Folder, work: &Work, progress: &Progress) -> Result<bool> {
         .map(|(recipe, spans)| Spool::write(folder, recipe, &with_current_times(spans)?, progress));
     let spool = spool.transpose()?;
     let labels = spool.as_ref().map(|spool| Arc::new(spool.labels.clone()));
-    let part = |task: &Task| {
+    let part = |(task, receipt): &(Task, Receipt)| {
+        let paging = if receipt.split_rows { Paging::SplitRows } else { Paging::WholeRows };
         let task = Task { spans: with_current_times(&task.spans)?, ..*task };
         let (shared, labels) = (work.shared.clone(), labels.clone());
-        Ok(Part { cache: folder.path().into(), shared, labels, task })
+        Ok(Part { cache: folder.path().into(), shared, labels, task, paging })
     };
-    let parts = work.parts.iter().map(|(task, _)| part(task)).collect::<Result<Vec<_>>>()?;
+    let parts = work.parts.iter().map(part).collect::<Result<Vec<_>>>()?;
     let receipts = part::write_all(&Vec::from_iter(&parts), progress)?;
     Ok(receipts.iter().zip(&work.parts).all(|(new, (_, old))| new.shards == old.shards))
 }

@@ -23,9 +23,9 @@ pub(crate) use backend::{File, Hint, OpenMode, Trail};
 pub(crate) use folder::Folder;
 #[cfg(feature = "ingest")]
 pub(crate) use folder::TemporaryFolder;
+pub(crate) use os::{DIRECT_ALIGNMENT, HUGE_PAGE, is_disk_fault};
 #[cfg(feature = "ingest")]
 pub(crate) use os::{start_writeback, sync_file};
-pub(crate) use os::{DIRECT_ALIGNMENT, HUGE_PAGE, is_disk_fault};
 #[cfg(feature = "ingest")]
 pub(crate) use reader::{Reader, is_storage_failure};
 #[cfg(feature = "ingest")]

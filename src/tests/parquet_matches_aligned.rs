@@ -100,6 +100,19 @@ fn every_kind_and_type_comes_back_bit_for_bit() {
 }
 
 #[test]
+fn a_wide_row_can_still_be_written_as_release_1_wrote_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let lock = Lock::acquire(&Folder::new(folder.path()).unwrap(), &Progress::default()).unwrap();
+    let width = (1 << 20) + (1 << 17) + 6;
+    let columns = [Column::tensor("data", DType::U8, &[width])];
+    let row = record_batch(&columns, [Parts::tensor(&columns[0], vec![1u8; width].into())]);
+    let mut writer = ShardWriter::new(&lock.folder, &columns, StoreKind::Parquet, 1 << 30)
+        .paging(crate::table::write::Paging::WholeRows);
+    writer.write(&row.unwrap()).unwrap();
+    assert_eq!(writer.finish().unwrap()[0].name.to_string(), "49eb52d7fcf97d8b184bf6be65f8eee3");
+}
+
+#[test]
 fn pages_that_are_forged_with_their_crcs_never_panic() {
     let folder = tempfile::tempdir().unwrap();
     let mut columns = every_column();

@@ -411,7 +411,10 @@ def test_an_ordinary_last_row_is_not_taken_for_totals(read, text):
 @pytest.mark.parametrize(
     ("word", "names"),
     [
-        ("café", "latin-1 latin_1 Latin1 L1 iso8859-1 ISO_8859_1 cp1252 windows_1252 mac_roman macroman"),
+        (
+            "café",
+            "latin-1 latin_1 Latin1 L1 iso8859-1 ISO_8859_1 cp1252 windows_1252 mac_roman macroman",
+        ),
         ("café", "utf_8 utf-8-sig U8 utf_16 utf-16-le utf_16_be"),
         ("œuf", "latin9 iso8859_15 latin10"),
         ("мир", "cp1251 koi8_r cp866 mac-cyrillic iso8859_5"),

@@ -7,17 +7,16 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_ipc::writer::FileWriter;
 use arrow_schema::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
-use parquet::arrow::ArrowWriter;
 use serde_json::json;
 
 use super::Job;
 use crate::error::{At, Result};
 use crate::load::Batch;
 use crate::schema::{Column, DType};
-use crate::table::write::{arrow_io_error, parquet_io_error, parquet_properties};
+use crate::table::write::{ParquetFile, arrow_io_error};
 
-/// A row group waits in memory until it is this large.
-const ROW_GROUP_BYTES: usize = 64 << 20;
+/// Until a page ends, the writer holds up to 64 times this much for it.
+const PAGE_BYTES: usize = 256 << 10;
 
 /// The stored type of a bool column, with bools in place of its bytes.
 fn with_bools(stored: &DataType) -> DataType {
@@ -66,13 +65,11 @@ impl Job<'_> {
 
 pub(super) fn parquet(job: &Job<'_>) -> Result<()> {
     let schema = schema(job.dataset.columns());
-    let writer = parquet_properties(&schema).and_then(|properties| {
-        let properties = properties.set_max_row_group_bytes(Some(ROW_GROUP_BYTES)).build();
-        ArrowWriter::try_new(job.file, schema.clone(), Some(properties))
-    });
-    let mut writer = writer.map_err(parquet_io_error).at(job.path)?;
-    job.scan_as(&schema, |batch| writer.write(batch).map_err(parquet_io_error))?;
-    writer.close().map(drop).map_err(parquet_io_error).at(job.path)
+    let file =
+        ParquetFile::new(job.file, schema.clone(), |it| it.set_data_page_size_limit(PAGE_BYTES));
+    let mut file = file.at(job.path)?;
+    job.scan_as(&schema, |batch| file.append(batch))?;
+    file.finish().map(drop).at(job.path)
 }
 
 pub(super) fn arrow(job: &Job<'_>) -> Result<()> {

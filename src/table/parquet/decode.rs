@@ -3,32 +3,26 @@
 //! The sidecar says where its pages lie and the index says what they hold, so a shard's footer is
 //! never read.
 
-use std::ops::RangeInclusive;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use arrow_array::{Array, ArrayRef};
-use arrow_buffer::Buffer as ArrowBuffer;
-use arrow_schema::{DataType, Field, Schema};
+use arrow_array::{Array, ArrayRef, RecordBatch};
+use arrow_buffer::{BooleanBuffer, Buffer as ArrowBuffer};
 use bytes::Bytes;
-use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups};
-use parquet::arrow::{ArrowSchemaConverter, ProjectionMask, parquet_to_arrow_field_levels};
-use parquet::basic::{Compression, ZstdLevel};
-use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result as ParquetResult};
-use parquet::file::metadata::{
-    ColumnChunkMetaData, FileMetaData, ParquetMetaData, RowGroupMetaData,
-};
-use parquet::file::serialized_reader::SerializedPageReader;
 
-use crate::error::Result;
+use super::levels::{self, Rows};
+use super::pages::{DISAGREEMENT, Leaf, Strip, disagreement, malformed};
+use crate::error::{Error, Result};
 use crate::format::sidecar::Part;
-use crate::schema::{Column, Kind};
+use crate::progress;
+use crate::schema::{Column, DType, Kind};
 use crate::table::shard::Place;
 use crate::value::Buffer;
 use crate::value::arrow::Parts;
 
-const DISAGREEMENT: &str = "its pages do not hold what the sidecar says";
+/// The decoder widens small integers, so it gets this many elements at a time.
+const BATCH_ELEMENTS: usize = 1 << 20;
 
 /// One buffer for each [`Part`], of the length that the sidecar gives it.
 pub(super) type Decoded = [ArrowBuffer; 4];
@@ -56,7 +50,13 @@ impl Place<'_> {
         };
         let decoded = catch_unwind(AssertUnwindSafe(decode))
             .unwrap_or_else(|_| Err(malformed()))
-            .map_err(|problem| self.damaged_chunk(column, problem))?;
+            .map_err(|problem| match problem {
+            ParquetError::External(cause) => match cause.downcast::<Error>() {
+                Ok(ours) => *ours,
+                Err(theirs) => self.damaged_chunk(column, theirs),
+            },
+            _ => self.damaged_chunk(column, problem),
+        })?;
         let fits = |part: Part| {
             let absent = part == Part::Validity && !self.has_nulls(column);
             let len = if absent { Some(0) } else { extents.len_of(part, about, rows) };
@@ -69,26 +69,44 @@ impl Place<'_> {
     }
 }
 
-fn malformed() -> ParquetError {
-    ParquetError::General("a page is malformed".into())
+/// Carries an error that is no damage, such as a lack of memory, past the decoder.
+fn not_damage(error: Error) -> ParquetError {
+    ParquetError::External(error.into())
 }
 
 fn buffers(
     column: &Column,
     [rows, items]: [usize; 2],
     has_nulls: bool,
-    leaves: Vec<Bytes>,
+    mut leaves: Vec<Bytes>,
 ) -> ParquetResult<Decoded> {
-    // The levels of such a column say nothing, and would take most of the time.
-    let is_dense = column.kind == Kind::Tensor && !has_nulls;
-    let elements = items * column.item_elements();
-    let array = if is_dense {
-        let levels = if column.shape.is_empty() { 1 } else { 2 };
-        read(column.dtype.arrow_type(), elements..=elements, leaves, levels)?
-    } else {
-        read(column.arrow_type(), rows..=rows + elements, leaves, 0)?
-    };
-    let Parts { offsets, mut values, indices, nulls, .. } = Parts::from_array(column, &array);
+    let (pages, count) = (leaves.pop().ok_or_else(malformed)?, items * column.item_elements());
+    match column.kind {
+        // The levels of such a column say nothing.
+        Kind::Tensor if !has_nulls => {
+            let kinds = if column.shape.is_empty() { 1 } else { 2 };
+            let strip: Strip = Arc::new(move |page, entries| {
+                (0..kinds).try_for_each(|_| levels::split_off(page).map(drop)).map(|()| entries)
+            });
+            let leaf = Leaf { pages, entries: count..=count, strip: Some(strip) };
+            let values = elements(leaf, column.dtype, count)?;
+            Ok([None, None, Some(values), None].map(Option::unwrap_or_default))
+        }
+        Kind::Tensor if column.shape.is_empty() => flat(column, rows, pages),
+        Kind::Text | Kind::Bytes => flat(column, rows, pages),
+        Kind::Tensor | Kind::Ragged | Kind::Sparse => {
+            lists(column, [rows, count], leaves.pop(), pages)
+        }
+    }
+}
+
+/// A column that has one value, or a null, for each row.
+fn flat(column: &Column, rows: usize, pages: Bytes) -> ParquetResult<Decoded> {
+    let leaf = Leaf { pages, entries: rows..=rows, strip: None };
+    let mut array =
+        only_column(leaf.read(column.arrow_type(), rows)?.next().ok_or_else(malformed)??);
+    array.shrink_to_fit();
+    let Parts { offsets, mut values, nulls, .. } = Parts::from_array(column, &array);
     let nulls = nulls.filter(|nulls| nulls.null_count() > 0);
     if let (Kind::Tensor, Some(nulls)) = (column.kind, &nulls) {
         // The decoder leaves anything under a null.
@@ -97,129 +115,91 @@ fn buffers(
         each.filter(|(_, valid)| !valid).for_each(|(row, _)| row.fill(0));
         values = zeroed.into();
     }
-    Ok([nulls.map(|nulls| nulls.inner().sliced()), offsets, Some(values), indices]
+    Ok([nulls.map(|nulls| nulls.inner().sliced()), offsets, Some(values), None]
         .map(Option::unwrap_or_default))
 }
 
-/// Reads an array of this type, after taking `skipped_levels` runs of levels off each page. The
-/// start of `entries` is its length, and each leaf's pages must have a number within them.
-fn read(
-    data_type: DataType,
-    entries: RangeInclusive<usize>,
-    leaves: Vec<Bytes>,
-    skipped_levels: usize,
-) -> ParquetResult<ArrayRef> {
-    let len = *entries.start();
-    let schema = Schema::new([Arc::new(Field::new("", data_type, skipped_levels == 0))]);
-    let stored = Arc::new(ArrowSchemaConverter::new().convert(&schema)?);
-    let levels =
-        parquet_to_arrow_field_levels(&stored, ProjectionMask::all(), Some(schema.fields()))?;
-    let file = FileMetaData::new(1, len as i64, None, None, stored, None);
-    let group =
-        Group { metadata: ParquetMetaData::new(file, Vec::new()), leaves, entries, skipped_levels };
-    let batch =
-        ParquetRecordBatchReader::try_new_with_row_groups(&levels, &group, len, None)?.next();
-    let mut array = batch.ok_or_else(malformed)??.into_parts().1.remove(0);
-    array.shrink_to_fit();
-    Ok(array)
+/// A column whose rows are lists, with at most `count` elements in all.
+fn lists(
+    column: &Column,
+    [rows, count]: [usize; 2],
+    indices: Option<Bytes>,
+    values: Bytes,
+) -> ParquetResult<Decoded> {
+    let is_nested = column.kind == Kind::Ragged && !column.shape.is_empty();
+    let max_levels = if is_nested { [2, 5] } else { [1, 3] };
+    let read = |pages, dtype| -> ParquetResult<(ArrowBuffer, Rows)> {
+        let found = Arc::new(Mutex::new(Rows::default()));
+        let shared = found.clone();
+        let strip: Strip = Arc::new(move |page, entries| {
+            shared.lock().ok()?.read(page, entries, max_levels, rows)
+        });
+        let leaf = Leaf { pages, entries: rows..=rows + count, strip: Some(strip) };
+        let elements = elements(leaf, dtype, count)?;
+        let found = std::mem::take(&mut *found.lock().map_err(|_| malformed())?);
+        let is_whole =
+            found.starts.len() == rows && elements.len() == found.elements * dtype.size();
+        is_whole.then_some((elements, found)).ok_or_else(disagreement)
+    };
+    let (mut values, found) = read(values, column.dtype)?;
+    let indices = indices.map(|pages| read(pages, DType::I32)).transpose()?;
+    let (width, starts) = (column.item_elements(), found.starts.iter().chain([&found.elements]));
+    if indices.as_ref().is_some_and(|(_, theirs)| *theirs != found)
+        || starts.clone().any(|start| !start.is_multiple_of(width))
+    {
+        return Err(disagreement());
+    }
+    let mut offsets = Some(Vec::from_iter(starts.map(|start| (start / width) as i64)));
+    if let Some(offsets) = offsets.take_if(|_| column.kind == Kind::Tensor) {
+        values = with_zeros_for_nulls(&values, &offsets, &found.valid, column.item_bytes())?;
+    }
+    let validity = found.valid.contains(&false).then(|| BooleanBuffer::from(found.valid).sliced());
+    Ok([validity, offsets.map(ArrowBuffer::from_vec), Some(values), indices.map(|it| it.0)]
+        .map(Option::unwrap_or_default))
 }
 
-/// A row group with one column.
-struct Group {
-    metadata: ParquetMetaData,
-    /// The pages of each of the column's leaves.
-    leaves: Vec<Bytes>,
-    entries: RangeInclusive<usize>,
-    skipped_levels: usize,
+/// A tensor's rows, from those that are valid.
+fn with_zeros_for_nulls(
+    present: &[u8],
+    offsets: &[i64],
+    valid: &[bool],
+    row_bytes: usize,
+) -> ParquetResult<ArrowBuffer> {
+    if offsets.windows(2).zip(valid).any(|(ends, &valid)| ends[1] - ends[0] != i64::from(valid)) {
+        return Err(disagreement());
+    }
+    let mut all = Buffer::zeroed(valid.len() * row_bytes).map_err(not_damage)?;
+    let rows = all.to_mut().chunks_exact_mut(row_bytes).zip(valid).filter(|(_, valid)| **valid);
+    rows.zip(present.chunks_exact(row_bytes)).for_each(|((to, _), row)| to.copy_from_slice(row));
+    Ok(all.into())
 }
 
-impl RowGroups for Group {
-    fn num_rows(&self) -> usize {
-        self.metadata.file_metadata().num_rows() as usize
+/// All the values of a leaf whose levels are stripped, which are at most `count`.
+fn elements(leaf: Leaf, dtype: DType, count: usize) -> ParquetResult<ArrowBuffer> {
+    let bytes = |array: ArrayRef| array.to_data().buffers()[0].clone();
+    // With room for one more, the first batch of a small leaf has seen every page.
+    let mut batches = leaf.read(dtype.arrow_type(), (count + 1).min(BATCH_ELEMENTS))?;
+    let Some(mut first) = batches.next().transpose()?.map(only_column) else {
+        return Ok(ArrowBuffer::default());
+    };
+    if count < BATCH_ELEMENTS {
+        first.shrink_to_fit();
+        return Ok(bytes(first));
     }
-
-    fn column_chunks(&self, leaf: usize) -> ParquetResult<Box<dyn PageIterator>> {
-        let (bytes, schema) = (&self.leaves[leaf], self.metadata.file_metadata().schema_descr());
-        let chunk = ColumnChunkMetaData::builder(schema.column(leaf))
-            .set_compression(Compression::ZSTD(ZstdLevel::default()))
-            .set_data_page_offset(0)
-            .set_total_compressed_size(bytes.len() as i64)
-            .build()?;
-        let open =
-            || SerializedPageReader::new(bytes.clone().into(), &chunk, self.num_rows(), None);
-        // The decoder allocates what it is told to expect, so the pages' headers must agree first.
-        let (mut headers, mut entries) = (open()?, 0);
-        while let Some(header) = headers.peek_next_page()? {
-            entries = header.num_levels.unwrap_or(0).saturating_add(entries);
-            headers.skip_next_page()?;
-        }
-        if !self.entries.contains(&entries) {
-            return Err(ParquetError::General(DISAGREEMENT.into()));
-        }
-        let pages = Pages { all: open()?, skipped_levels: self.skipped_levels };
-        Ok(Box::new(OneChunk(Some(Box::new(pages)))))
+    let (mut all, mut len) = (Buffer::zeroed(count * dtype.size()).map_err(not_damage)?, 0);
+    for array in [Ok(first)].into_iter().chain(batches.map(|batch| batch.map(only_column))) {
+        // Other readers wait for this chunk, so no signal handler may run here.
+        progress::with_polling(|| false, progress::check).map_err(not_damage)?;
+        let some = bytes(array?);
+        all.to_mut()
+            .get_mut(len..len + some.len())
+            .ok_or_else(disagreement)?
+            .copy_from_slice(&some);
+        len += some.len();
     }
-
-    fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
-        Box::new(self.metadata.row_groups().iter())
-    }
-
-    fn metadata(&self) -> &ParquetMetaData {
-        &self.metadata
-    }
+    Ok(ArrowBuffer::from(all).slice_with_length(0, len))
 }
 
-struct OneChunk(Option<Box<dyn PageReader>>);
-
-impl Iterator for OneChunk {
-    type Item = ParquetResult<Box<dyn PageReader>>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.0.take().map(Ok)
-    }
-}
-
-impl PageIterator for OneChunk {}
-
-/// A column chunk's pages, less the first runs of levels in each.
-struct Pages {
-    all: SerializedPageReader<Bytes>,
-    skipped_levels: usize,
-}
-
-impl PageReader for Pages {
-    fn get_next_page(&mut self) -> ParquetResult<Option<Page>> {
-        let mut page = self.all.get_next_page()?;
-        match &mut page {
-            Some(Page::DictionaryPage { buf, num_values, .. })
-                if *num_values as usize <= buf.len() => {}
-            Some(Page::DataPage { buf, .. }) => {
-                for _ in 0..self.skipped_levels {
-                    let (&len, rest) = buf.split_first_chunk().ok_or_else(malformed)?;
-                    let rest =
-                        rest.get(u32::from_le_bytes(len) as usize..).ok_or_else(malformed)?;
-                    *buf = buf.slice_ref(rest);
-                }
-            }
-            Some(_) => return Err(malformed()),
-            None => {}
-        }
-        Ok(page)
-    }
-
-    fn peek_next_page(&mut self) -> ParquetResult<Option<PageMetadata>> {
-        self.all.peek_next_page()
-    }
-
-    fn skip_next_page(&mut self) -> ParquetResult<()> {
-        self.all.skip_next_page()
-    }
-}
-
-impl Iterator for Pages {
-    type Item = ParquetResult<Page>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.get_next_page().transpose()
-    }
+fn only_column(batch: RecordBatch) -> ArrayRef {
+    batch.into_parts().1.remove(0)
 }

@@ -1,6 +1,8 @@
 //! Parquet chunks: row groups are decoded into the buffers that an aligned chunk holds.
 
 mod decode;
+pub(super) mod levels;
+mod pages;
 mod slot;
 
 use std::ops::Range;
@@ -16,11 +18,14 @@ use super::shard::Place;
 use crate::error::Result;
 use crate::format::Index;
 use crate::format::sidecar::Part;
+use crate::schema::Kind;
 use crate::storage::budget::{Cache, Key};
 use crate::value::{Buffer, for_each_prefetched};
 
 /// A gather holds this many row groups at a time, so it stays within the cache's bound.
 const GROUPS_AT_ONCE: usize = 64;
+/// It holds fewer where a very large row would make them more than this.
+const BYTES_AT_ONCE: u64 = 64 << 20;
 
 impl Place<'_> {
     /// The column, and the table's row at which the row group begins.
@@ -101,7 +106,12 @@ impl Chunks for Parquet {
             scratch.room(ranges.iter().map(Range::len).fold(0, usize::saturating_add))?;
         let mut cells = vec![&[][..]; places.len()];
 
-        for groups in Vec::from_iter(by_group.chunk_by(|a, b| a.0 == b.0)).chunks(GROUPS_AT_ONCE) {
+        let groups = Vec::from_iter(by_group.chunk_by(|a, b| a.0 == b.0));
+        let uneven = groups.iter().map(|rows| &places[rows[0].1]);
+        let uneven =
+            uneven.take_while(|place| place.shard.index.columns[column].kind != Kind::Tensor);
+        let largest = uneven.map(|place| place.decoded_bytes(column)).fold(1, u64::max);
+        for groups in groups.chunks(((BYTES_AT_ONCE / largest) as usize).clamp(1, GROUPS_AT_ONCE)) {
             let firsts = Vec::from_iter(groups.iter().map(|rows| &places[rows[0].1]));
             let slots = self.slots(column, &firsts);
             let decoded = decode_all(column, &firsts, &slots)?;

@@ -7,5 +7,5 @@ mod parquet;
 mod shard;
 
 pub(crate) use aligned::io_error as arrow_io_error;
-pub(crate) use parquet::{io_error as parquet_io_error, parquet_properties};
+pub(crate) use parquet::{Paging, ParquetFile};
 pub(crate) use shard::ShardWriter;

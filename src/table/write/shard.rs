@@ -8,7 +8,7 @@ use arrow_select::concat::concat_batches;
 use super::aligned::Aligned;
 use super::encoder::Encoder;
 use super::hashed::HashedFile;
-use super::parquet::Parquet;
+use super::parquet::{Paging, Parquet};
 use crate::error::{At, Error, Result};
 use crate::format::{ShardEntry, StoreKind};
 use crate::schema::Column;
@@ -25,6 +25,7 @@ pub(crate) struct ShardWriter<'a> {
     columns: &'a [Column],
     store: StoreKind,
     shard_size: u64,
+    paging: Paging,
     /// The rows of the next chunk, and their size.
     pending: Vec<RecordBatch>,
     pending_bytes: u64,
@@ -48,12 +49,17 @@ impl<'a> ShardWriter<'a> {
             columns,
             store,
             shard_size,
+            paging: Paging::default(),
             pending,
             pending_bytes: 0,
             current: None,
             current_bytes: 0,
             shards,
         }
+    }
+
+    pub(crate) fn paging(self, paging: Paging) -> Self {
+        Self { paging, ..self }
     }
 
     /// Adds rows that have the columns' stored types.
@@ -119,7 +125,7 @@ impl<'a> ShardWriter<'a> {
     fn encoder(&self, file: HashedFile) -> io::Result<Box<dyn Encoder>> {
         match self.store {
             StoreKind::Arrow => Ok(Box::new(Aligned::new(file, self.columns)?)),
-            StoreKind::Parquet => Ok(Box::new(Parquet::new(file, self.columns)?)),
+            StoreKind::Parquet => Ok(Box::new(Parquet::new(file, self.columns, self.paging)?)),
         }
     }
 

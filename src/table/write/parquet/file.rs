@@ -1,0 +1,210 @@
+//! A Parquet file of the types that shards store, written in a few times a row of memory.
+
+use std::io::{self, Write};
+
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use arrow_select::concat::concat;
+use parquet::arrow::arrow_writer::{
+    ArrowColumnWriter, ArrowLeafColumn, ArrowRowGroupWriterFactory, compute_leaves,
+};
+use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
+use parquet::basic::{Compression, Encoding, Type, ZstdLevel};
+use parquet::errors::{ParquetError, Result};
+use parquet::file::metadata::RowGroupMetaData;
+use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder, WriterVersion};
+use parquet::file::writer::SerializedFileWriter;
+
+use super::lists::Lists;
+use super::split;
+
+/// Room for all the values of a byte, and little to lose on a column that has many more.
+const DICTIONARY_BYTES: usize = 4096;
+/// The Arrow writer takes about this many bytes for each element of a list that it is given.
+const BYTES_AN_ELEMENT: usize = 32;
+/// So it is given no more of one column's elements than this at a time.
+const MAX_ELEMENTS: usize = 1 << 20;
+/// A row group that [`ParquetFile::append`] fills waits in memory until it is this large.
+const GROUP_BYTES: usize = 64 << 20;
+const GROUP_ROWS: usize = 1 << 20;
+/// What the writer of one leaf may use besides.
+const LEAF_BYTES: usize = 256 << 10;
+
+/// Where the pages of a list with very many elements may end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Paging {
+    /// Within a row, which keeps memory small.
+    #[default]
+    SplitRows,
+    /// Only between rows. Release 1 wrote shards so, and `repair` must make the same bytes.
+    WholeRows,
+}
+
+/// The system's own error, if that is what a writer met.
+fn io_error(error: ParquetError) -> io::Error {
+    match error {
+        ParquetError::External(inner) => inner.downcast().map_or_else(io::Error::other, |it| *it),
+        other => io::Error::other(other),
+    }
+}
+
+/// How rowmap compresses columns of this schema.
+fn properties(schema: &Schema) -> Result<WriterPropertiesBuilder> {
+    let mut properties = WriterProperties::builder()
+        .set_writer_version(WriterVersion::PARQUET_1_0)
+        .set_compression(Compression::ZSTD(ZstdLevel::default()))
+        .set_dictionary_page_size_limit(DICTIONARY_BYTES);
+    for leaf in ArrowSchemaConverter::new().convert(schema)?.columns() {
+        let path = leaf.path().clone();
+        properties = match leaf.physical_type() {
+            Type::FLOAT | Type::DOUBLE => {
+                properties.set_column_encoding(path, Encoding::BYTE_STREAM_SPLIT)
+            }
+            Type::BYTE_ARRAY => properties.set_column_dictionary_enabled(path, false),
+            _ => properties,
+        };
+    }
+    Ok(properties)
+}
+
+pub(crate) struct ParquetFile<W: Write + Send> {
+    file: SerializedFileWriter<W>,
+    factory: ArrowRowGroupWriterFactory,
+    schema: SchemaRef,
+    /// The leaves of the row group that is being filled, if it has rows.
+    open: Vec<ArrowColumnWriter>,
+    open_rows: usize,
+}
+
+impl<W: Write + Send> ParquetFile<W> {
+    pub(crate) fn new(
+        file: W,
+        schema: SchemaRef,
+        adjust: impl FnOnce(WriterPropertiesBuilder) -> WriterPropertiesBuilder,
+    ) -> io::Result<Self> {
+        let begin = || {
+            let properties = adjust(properties(&schema)?).build();
+            ArrowWriter::try_new(file, schema.clone(), Some(properties))?.into_serialized_writer()
+        };
+        let (file, factory) = begin().map_err(io_error)?;
+        Ok(Self { file, factory, schema, open: Vec::new(), open_rows: 0 })
+    }
+
+    /// Writes these rows as a row group of their own.
+    pub(super) fn write_group(
+        &mut self,
+        batch: &RecordBatch,
+        paging: Paging,
+    ) -> io::Result<&RowGroupMetaData> {
+        self.end_group().and_then(|()| self.write_columns(batch, paging)).map_err(io_error)?;
+        self.file.flushed_row_groups().last().ok_or_else(|| io::Error::other("no row group"))
+    }
+
+    fn write_columns(&mut self, batch: &RecordBatch, paging: Paging) -> Result<()> {
+        let (leaves, properties) = (self.file.schema_descr(), self.file.properties().clone());
+        let mut leaves = leaves.columns().to_vec().into_iter().zip(self.new_writers()?);
+        let mut group = self.file.next_row_group()?;
+        for (field, array) in self.schema.fields().iter().zip(batch.columns()) {
+            match Lists::of(array).filter(|lists| lists.len() > MAX_ELEMENTS) {
+                Some(lists) if paging == Paging::SplitRows => {
+                    for (values, (leaf, _)) in lists.leaves.iter().zip(&mut leaves) {
+                        let (pages, chunk) = split::encode(&lists, values, leaf, &properties)?;
+                        group.append_column(&pages, chunk)?;
+                    }
+                }
+                large => {
+                    large.map_or(Ok(()), |lists| expect_room(lists.len()))?;
+                    for (values, (_, mut writer)) in
+                        leaves_of(field, array)?.iter().zip(&mut leaves)
+                    {
+                        writer.write(values)?;
+                        writer.close()?.append_to_row_group(&mut group)?;
+                    }
+                }
+            }
+        }
+        group.close().map(drop)
+    }
+
+    /// Adds rows, and ends row groups where they are large.
+    pub(crate) fn append(&mut self, batch: &RecordBatch) -> io::Result<()> {
+        let lists = Vec::from_iter(batch.columns().iter().filter_map(Lists::of));
+        let fits = |rows: std::ops::Range<usize>| {
+            lists.iter().all(|lists| lists.elements(rows.clone()).len() <= MAX_ELEMENTS)
+        };
+        let mut start = 0;
+        while start < batch.num_rows() {
+            let mut rows = (batch.num_rows() - start).min(GROUP_ROWS - self.open_rows);
+            while rows > 0 && !fits(start..start + rows) {
+                rows /= 2;
+            }
+            if rows == 0 {
+                let rest = batch.slice(start, batch.num_rows() - start);
+                return self.write_group(&rest, Paging::SplitRows).map(drop);
+            }
+            self.add_to_group(&batch.slice(start, rows)).map_err(io_error)?;
+            start += rows;
+        }
+        Ok(())
+    }
+
+    fn add_to_group(&mut self, batch: &RecordBatch) -> Result<()> {
+        if self.open_rows == 0 {
+            self.open = self.new_writers()?;
+        }
+        self.open_rows += batch.num_rows();
+        let mut writers = self.open.iter_mut();
+        for (field, array) in self.schema.fields().iter().zip(batch.columns()) {
+            for (values, writer) in leaves_of(field, array)?.iter().zip(&mut writers) {
+                writer.write(values)?;
+            }
+        }
+        let sum = |size: fn(&ArrowColumnWriter) -> usize| self.open.iter().map(size).sum::<usize>();
+        // Values that hardly vary take 8 bytes each until their page ends, and next to none then.
+        let is_full = self.open_rows >= GROUP_ROWS
+            || sum(ArrowColumnWriter::get_estimated_total_bytes) >= GROUP_BYTES
+            || sum(ArrowColumnWriter::memory_size) >= GROUP_BYTES + self.open.len() * LEAF_BYTES;
+        if is_full { self.end_group() } else { Ok(()) }
+    }
+
+    fn new_writers(&self) -> Result<Vec<ArrowColumnWriter>> {
+        self.factory.create_column_writers(self.file.flushed_row_groups().len())
+    }
+
+    fn end_group(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.open_rows) == 0 {
+            return Ok(());
+        }
+        let mut group = self.file.next_row_group()?;
+        for writer in self.open.drain(..) {
+            writer.close()?.append_to_row_group(&mut group)?;
+        }
+        group.close().map(drop)
+    }
+
+    /// Writes the footer.
+    pub(crate) fn finish(mut self) -> io::Result<W> {
+        self.end_group().and_then(|()| self.file.into_inner()).map_err(io_error)
+    }
+}
+
+fn leaves_of(field: &Field, array: &ArrayRef) -> Result<Vec<ArrowLeafColumn>> {
+    match array.data_type() {
+        // The writer widens all of a list's values, even those outside a slice, so this copies it.
+        DataType::LargeList(_) => compute_leaves(field, &concat(&[array, &array.slice(0, 0)])?),
+        _ => compute_leaves(field, array),
+    }
+}
+
+/// Fails if the Arrow writer would run out of memory on so many elements, which ends the process.
+fn expect_room(elements: usize) -> Result<()> {
+    let bytes = elements.saturating_mul(BYTES_AN_ELEMENT);
+    Vec::<u8>::new().try_reserve_exact(bytes).map_err(|_| {
+        let problem = format!(
+            "rebuilding a shard of very wide rows as release 1 wrote it takes {} of memory; \
+             remove the cache, and run the ingest again",
+            bytesize::ByteSize(bytes as u64)
+        );
+        io::Error::new(io::ErrorKind::OutOfMemory, problem).into()
+    })
+}
