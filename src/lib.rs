@@ -92,7 +92,7 @@ pub use progress::Progress;
 pub use progress::with_polling;
 pub use schema::{Column, DType, Element, Kind, Layout};
 #[cfg(feature = "ingest")]
-pub use source::{IngestOptions, OnError};
+pub use source::{IngestOptions, IngestSource, OnError};
 pub use table::{Access, OpenOptions};
 pub use value::{Blobs, Ragged, Sparse, Tensor, Text, Value};
 #[cfg(feature = "ingest")]

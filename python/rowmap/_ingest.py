@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 from . import _native, _program
 from ._dataset import Dataset
 from ._errors import warn
-from ._options import IngestOptions, Path, native_options
+from ._options import IngestOptions, Path, native_options, native_source
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-def source_paths(source: Any) -> list[Path] | None:
-    """The paths that a source stands for, or `None` if it holds rows itself."""
+def source_paths(source: Any) -> list[Any] | None:
+    """The paths and open caches that a source stands for, or `None` if it holds rows itself."""
     listed = list(source) if isinstance(source, list | tuple) else [source]
     is_view = isinstance(source, Dataset) and source.path is None
     all_paths = all(isinstance(path, str | os.PathLike) for path in listed)
-    return listed if all_paths and not is_view else None
+    return [native_source(it) for it in listed] if all_paths and not is_view else None
 
 
 def ingest(source: Any, cache: Path, **options: Unpack[IngestOptions]) -> Dataset:
@@ -27,7 +27,8 @@ def ingest(source: Any, cache: Path, **options: Unpack[IngestOptions]) -> Datase
 
     Args:
         source: A file, folder, pattern or cache, or a list of them; a dict of arrays; an iterable
-            of dicts, one a row; or anything with the Arrow stream interface.
+            of dicts, one a row; or anything with the Arrow stream interface. An open dataset gives
+            the rows of its own version, as it does for `labels` and `like`.
         cache: The cache's folder.
         options: The flags of `rowmap ingest`, such as `label="species"` or `on_error="skip"`.
     """

@@ -103,6 +103,12 @@ def _yes_or_no(value: Any) -> bool:
     return _flag({"yes": True, "no": False}.get(value, value))
 
 
+def native_source(source: Any) -> Any:
+    """A path, or the native form of an open dataset, which so stays on its version."""
+    path = os.fsdecode(source)
+    return getattr(source, "_native", path)
+
+
 def _size(value: Any) -> int | str:
     return value if isinstance(value, str) else operator.index(value)
 
@@ -131,8 +137,8 @@ _CONVERTERS: dict[str, Any] = {
     "keep": _fields,
     "label": str,
     "label_shape": _shape,
-    "labels": os.fsdecode,
-    "like": os.fsdecode,
+    "labels": native_source,
+    "like": native_source,
     "na": lambda value: [str(text) for text in _as_list(value)],
     "root": os.fsdecode,
     "shape": _shape,

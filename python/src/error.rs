@@ -77,7 +77,10 @@ fn exception(py: Python<'_>, error: &Error) -> PyResult<PyErr> {
             with!(
                 if missing { "NotFoundError" } else { "FileError" },
                 path = path,
-                errno = source.raw_os_error()
+                errno = source.raw_os_error().or_else(|| {
+                    let cause = std::error::Error::source(source)?;
+                    cause.downcast_ref::<std::io::Error>()?.raw_os_error()
+                })
             )
         }
         Error::Source { at, .. } => {

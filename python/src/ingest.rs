@@ -4,11 +4,34 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use rowmap::{Error, IngestOptions, Part, Progress};
+use rowmap::{Error, IngestOptions, IngestSource, Part, Progress};
 
 use crate::call::{options, run_with_progress};
 use crate::dataset::Dataset;
 use crate::error::Result;
+
+/// Ingest's options, of which `labels` and `like` may be open datasets.
+pub(crate) fn ingest_options(keywords: &Bound<'_, PyDict>) -> Result<IngestOptions> {
+    let rest = keywords.copy()?;
+    let [labels, like] = ["labels", "like"].map(|name| {
+        let dataset = keywords.get_item(name).ok()??.cast_into::<Dataset>().ok()?;
+        rest.del_item(name).ok().map(|()| dataset)
+    });
+    let mut options: IngestOptions = options(&rest)?;
+    if let Some(labels) = labels {
+        options = options.labels_dataset(&labels.get().0)?;
+    }
+    if let Some(like) = like {
+        options = options.like_dataset(&like.get().0)?;
+    }
+    Ok(options)
+}
+
+#[derive(FromPyObject)]
+enum Source {
+    Dataset(Py<Dataset>),
+    Path(PathBuf),
+}
 
 #[pyclass(module = "rowmap._native")]
 struct Ingest(Option<rowmap::Ingest>, Progress);
@@ -16,10 +39,14 @@ struct Ingest(Option<rowmap::Ingest>, Progress);
 #[pymethods]
 impl Ingest {
     #[new]
-    fn plan(sources: Vec<PathBuf>, cache: PathBuf, keywords: &Bound<'_, PyDict>) -> Result<Self> {
-        let options: IngestOptions = options(keywords)?;
+    fn plan(sources: Vec<Source>, cache: PathBuf, keywords: &Bound<'_, PyDict>) -> Result<Self> {
+        let options = ingest_options(keywords)?;
+        let sources = Vec::from_iter(sources.into_iter().map(|source| match source {
+            Source::Dataset(dataset) => IngestSource::Dataset(dataset.get().0.clone()),
+            Source::Path(path) => IngestSource::Path(path),
+        }));
         let plan = run_with_progress(keywords.py(), &options.progress, || {
-            rowmap::Ingest::plan(sources, cache, &options)
+            rowmap::Ingest::plan_sources(&sources, cache, &options)
         })?;
         Ok(Self(Some(plan), options.progress))
     }

@@ -18,6 +18,7 @@ use crate::arrays::from_numpy;
 use crate::call::run_with_progress;
 use crate::dataset::Dataset;
 use crate::error::Result;
+use crate::ingest::ingest_options;
 
 type Array<'py> = Bound<'py, PyUntypedArray>;
 
@@ -123,7 +124,7 @@ impl Writer {
 impl Writer {
     #[new]
     fn new(cache: PathBuf, keywords: &Bound<'_, PyDict>) -> Result<Self> {
-        let options: rowmap::IngestOptions = crate::call::options(keywords)?;
+        let options = ingest_options(keywords)?;
         let writer = run_with_progress(keywords.py(), &options.progress, || {
             rowmap::Writer::new(cache, &options)
         })?;

@@ -214,6 +214,7 @@ impl ImageRecordIter {
         transforms: &[Transform],
     ) -> Result<Vec<f64>> {
         if !path.exists() {
+            images.check_output(path)?;
             let options =
                 LoaderOptions::new(MEAN_BATCH_SIZE).transform("data", transforms.to_vec());
             let mut sums = vec![0u64; self.data_shape.iter().product()];

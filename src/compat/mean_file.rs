@@ -26,7 +26,7 @@ fn header(version: Option<u32>, shape: &[usize]) -> Vec<u8> {
 }
 
 pub(super) fn read(path: &Path, shape: &[usize]) -> Result<Vec<f64>> {
-    let bytes = std::fs::read(path).at(path)?;
+    let bytes = crate::storage::at(path)?.read(path, u64::MAX)?;
     let versions = [None, Some(V1), Some(V2), Some(V2 + 1)];
     let rest =
         versions.into_iter().find_map(|version| bytes.strip_prefix(&header(version, shape)[..]));

@@ -13,13 +13,16 @@ use crate::source::SourceFile;
 const FINE_TICK: Duration = Duration::from_millis(15);
 const COARSE_TICK: Duration = Duration::from_secs(2);
 
-/// Returns once the tick in which any of the files was written is over. They are read after that.
+/// Returns once the tick in which any of the files last changed is over. They are read after that.
 pub(super) fn wait_for_clock_tick<'a>(
     files: impl Iterator<Item = &'a SourceFile>,
     progress: &Progress,
 ) -> Result<()> {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    let longest = files.filter_map(|file| rest_of_tick(file.modified, now)).max();
+    let longest = files
+        .flat_map(|file| [file.modified, file.changed])
+        .filter_map(|time| rest_of_tick(time, now))
+        .max();
     let end = Instant::now() + longest.unwrap_or_default();
     while let Some(rest) = end.checked_duration_since(Instant::now()) {
         progress.advance(0)?;

@@ -1,13 +1,11 @@
 //! The version that an ingest finds in a cache, and what that leaves to do.
 
-use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
+use std::path::Path;
 
-use super::part;
-use super::provenance::{Inputs, Provenance};
+use super::provenance::Provenance;
 use crate::error::{Error, Result};
 use crate::format::CacheFile;
-use crate::source::{Choices, Like, SourceFile};
+use crate::source::{Choices, Like, Pinned, SourceFile};
 use crate::storage::Folder;
 use crate::table::OpenOptions;
 use crate::version::Version;
@@ -36,79 +34,27 @@ impl Current {
     }
 
     pub(super) fn like(&self) -> Like {
-        let choices = self.provenance.ingests.first().map(|record| record.choices.clone());
-        Like { columns: self.version.index.columns.clone(), choices: choices.unwrap_or_default() }
+        like(&self.version, &self.provenance)
     }
+}
 
-    /// Whether ingesting `inputs` would give this very version.
-    pub(super) fn is_made_of(&self, inputs: &Inputs) -> bool {
-        let [record] = &self.provenance.ingests[..] else { return false };
-        let (ours, index) = (&record.inputs, &self.version.index);
-        (&ours.files, &ours.label_files, &ours.options, ours.like)
-            == (&inputs.files, &inputs.label_files, &inputs.options, inputs.like)
-            // If earlier records were lost, the only one left may be of an append.
-            && record.rows == index.rows
-            && record.companions.iter().all(|file| file.is_unchanged().unwrap_or(false))
-            && part::are_present(&self.version.folder, index.store, &index.shards)
-    }
+fn like(version: &Version, provenance: &Provenance) -> Like {
+    let choices = provenance.ingests.first().map(|record| record.choices.clone());
+    Like { columns: version.index.columns.clone(), choices: choices.unwrap_or_default() }
+}
 
-    /// A warning if rows were appended to this version that an ingest of `inputs` would lack.
-    pub(super) fn lost_appends(&self, inputs: &Inputs) -> Option<String> {
-        let named = HashSet::<&PathBuf>::from_iter(inputs.files.iter().map(|file| &file.path));
-        let lacking = self.provenance.ingests.iter().skip(1).filter(|record| {
-            let files = &record.inputs.files;
-            files.is_empty() || files.iter().any(|file| !named.contains(&file.path))
-        });
-        let rows: u64 = lacking.map(|record| record.rows).sum();
-        (rows > 0).then(|| {
-            format!(
-                "rows that were appended ({rows}) are no longer in the cache, since an ingest \
-                 without --append replaces it; to use a cache as it stands, open it"
-            )
-        })
-    }
-
-    /// Takes the files that this version holds out of an append, and says what it took.
-    pub(super) fn skip_known_files(&self, inputs: &mut Inputs) -> Vec<String> {
-        let records = self.provenance.ingests.iter();
-        let held: HashMap<_, _> =
-            records.flat_map(|it| &it.inputs.files).map(|file| (&file.path, file)).collect();
-        let is_held = |file: &SourceFile| {
-            held.get(&file.path)
-                .is_some_and(|it| (it.size, it.modified) == (file.size, file.modified))
-        };
-        let (mut warnings, all) = (Vec::new(), inputs.files.len());
-        // Joined labels cover all the files, so these go together or not at all.
-        if inputs.label_files.is_empty() || inputs.files.iter().all(is_held) {
-            inputs.files.retain(|file| !is_held(file));
-        }
-        if self.provenance.ingests.is_empty() {
-            let warning = "the cache has no record of its sources, so what it already holds is not \
-                           known, and choices such as the index base are made anew";
-            warnings.push(warning.into());
-        }
-        if inputs.files.len() < all {
-            warnings.push(format!(
-                "the cache already holds {} of the {all} files, so those were not added again",
-                all - inputs.files.len()
-            ));
-        }
-        if let Some(file) = inputs.files.iter().find(|file| held.contains_key(&file.path)) {
-            warnings.push(format!(
-                "{} was ingested before, so all its rows were added again beside its earlier ones; \
-                 to replace them, ingest every source without --append",
-                file.path.display()
-            ));
-        }
-        warnings
-    }
+/// What `--like` takes from an open dataset if there is one, and else from the cache at `path`.
+pub(super) fn like_cache(path: &Path, pinned: Option<&Pinned>) -> Result<Like> {
+    let Some(version) = pinned.map(Pinned::version) else {
+        return Ok(Current::read(&Folder::new(path)?)?.like());
+    };
+    Ok(like(version, &Provenance::read(&version.folder, version.digest)?.unwrap_or_default()))
 }
 
 /// The choices that the caches with these indexes all made. A copy keeps them for `--like`.
 pub(super) fn inherited_choices(indexes: &[SourceFile]) -> Choices {
-    let choices = |index: &SourceFile| {
-        Some(Current::read(&Folder::new(index.path.parent()?).ok()?).ok()?.like().choices)
-    };
+    let choices =
+        |index: &SourceFile| Some(like_cache(index.cache()?, index.pinned.as_ref()).ok()?.choices);
     let common = |mut common: Choices, other: Choices| {
         common.retain(|name, value| other.get(name) == Some(value));
         common

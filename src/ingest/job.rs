@@ -1,22 +1,26 @@
 //! One ingest, from the test for freshness to the commit.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
-
-use serde_json::json;
+use std::path::Path;
 
 use super::clock::wait_for_clock_tick;
+use super::compare::add_digests;
 use super::current::{Current, inherited_choices};
+use super::freshness::Stale;
+use super::inputs::{self, Listed};
+use super::outlook::{Outlook, is_unwritable, with_reason};
 use super::part::{self, Part, Receipt};
+use super::place::Place;
 use super::plan::{IngestPlan, Source};
-use super::provenance::{Inputs, Provenance, Record, Work};
+use super::provenance::{Inputs, Provenance, Record};
 use super::skipped::MAX_RECORDED_SKIPS;
+use super::work::Work;
 use crate::error::{Error, Result};
 use crate::format::{CacheFile, Digest, Index};
 use crate::load::Dataset;
 use crate::schema::{Column, Kind};
-use crate::source::{self, FormatId, IngestOptions, Like};
-use crate::storage::{Folder, absolute};
+use crate::source::{FormatId, IngestOptions, IngestSource};
+use crate::storage::Folder;
 use crate::table::OpenOptions;
 use crate::threads;
 use crate::version::{Lock, Version};
@@ -74,35 +78,9 @@ struct Planned {
     base: Option<Current>,
     /// The parts of the version that is replaced.
     earlier: HashMap<Digest, Receipt>,
+    stale: Option<Stale>,
     /// Last, so that it outlives the plan's temporary files.
     lock: Lock,
-}
-
-/// Checks the options, and lists what they and `sources` stand for.
-fn inputs(sources: Vec<PathBuf>, options: &IngestOptions) -> Result<(Inputs, Option<Like>)> {
-    threads::count(options.threads)?;
-    if options.shard_size == Some(0) {
-        return Err(Error::usage("--shard-size must be at least 1 byte"));
-    }
-    if options.labels.is_some() && options.label.is_some() {
-        return Err(Error::usage("give --label or --labels, not both"));
-    }
-    let labels = options.labels.as_deref().map(absolute).transpose()?;
-    options.progress.begin("listing files", 0);
-    let files = source::list(&sources, &options.progress)?;
-    let label_files = source::list(labels.as_slice(), &options.progress)?;
-    let like = options
-        .like
-        .as_deref()
-        .map(|cache| Current::read(&Folder::new(cache)?))
-        .transpose()?
-        .map(|it| it.like());
-    let digest = like
-        .as_ref()
-        .map(|like| Digest::of(json!([like.columns, like.choices]).to_string().as_bytes()));
-    let root = options.root.as_deref().map(absolute).transpose()?;
-    let recorded = IngestOptions { labels, root, like: None, append: false, ..options.clone() };
-    Ok((Inputs { sources, options: recorded.given(), files, label_files, like: digest }, like))
 }
 
 impl Ingest {
@@ -112,65 +90,78 @@ impl Ingest {
         cache: impl AsRef<Path>,
         options: &IngestOptions,
     ) -> Result<Self> {
-        let sources =
-            sources.into_iter().map(|source| absolute(source.as_ref())).collect::<Result<_>>()?;
-        let (inputs, like) = inputs(sources, options)?;
-        let folder = Folder::new(cache.as_ref())?;
+        let sources = sources.into_iter().map(|path| IngestSource::Path(path.as_ref().into()));
+        Self::plan_sources(&Vec::from_iter(sources), cache, options)
+    }
+
+    /// Like [`plan`](Self::plan), for sources that may be open datasets. Each gives the rows of the
+    /// version that it has, whatever has become of its cache, which may also be the destination.
+    pub fn plan_sources(
+        sources: &[IngestSource],
+        cache: impl AsRef<Path>,
+        options: &IngestOptions,
+    ) -> Result<Self> {
+        let (folder, options) = (Folder::new(cache.as_ref())?, &options.with_absolute_paths()?);
+        let listed = inputs::list(sources, &folder, options)?;
         // A fresh cache needs no lock, and so may be read-only.
-        let mut new_inputs = inputs.clone();
-        if let (Some(current), warnings, true) =
-            Self::check_freshness(&folder, &mut new_inputs, options)?
-        {
-            return Ok(Self { state: State::Fresh(Box::new(current.version)), warnings });
-        }
+        let mut new_inputs = listed.inputs.clone();
+        let Outlook { current, stale, mut warnings } =
+            Outlook::new(&folder, &mut new_inputs, options)?;
+        warnings.extend(listed.warnings.iter().cloned());
+        let version = match current.map(|current| current.version) {
+            Some(version) if stale.is_none() => return Ok(Self::fresh(version, warnings)),
+            version => version,
+        };
         // A source that is not recognised should leave no folder behind.
         Source::new(&new_inputs.files, options)?;
-        wait_for_clock_tick(inputs.files.iter().chain(&inputs.label_files), &options.progress)?;
-        Self::plan_locked(Lock::acquire(&folder, &options.progress)?, inputs, like, options)
+        inputs::check_destination(&folder)?;
+        wait_for_clock_tick(
+            new_inputs.files.iter().chain(&new_inputs.label_files),
+            &options.progress,
+        )?;
+        drop(new_inputs);
+        let lock = Lock::acquire(&folder, &options.progress);
+        match (lock.and_then(|lock| Self::plan_locked(lock, listed, options)), version, stale) {
+            // A cache that can be written is made again, which leaves no doubt.
+            (Err(error), Some(version), Some(stale))
+                if stale.is_unproven && is_unwritable(&error, &folder) =>
+            {
+                warnings.push(format!(
+                    "{}; the cache cannot be written, so it is used as it stands",
+                    stale.reason
+                ));
+                Ok(Self::fresh(version, warnings))
+            }
+            (planned, _, stale) => {
+                planned.map_err(|error| with_reason(error, &folder, stale.as_ref()))
+            }
+        }
+    }
+
+    fn fresh(version: Version, warnings: Vec<String>) -> Self {
+        Self { state: State::Fresh(Box::new(version)), warnings }
     }
 
     /// Plans an ingest of a file that a program's rows were written to, which is not recorded.
     pub(super) fn plan_spooled(lock: Lock, spool: &Path, options: &IngestOptions) -> Result<Self> {
-        let (inputs, like) = inputs(vec![absolute(spool)?], options)?;
-        Self::plan_locked(lock, Inputs { sources: Vec::new(), ..inputs }, like, options)
+        let mut listed = inputs::list(&[IngestSource::Path(spool.into())], &lock.folder, options)?;
+        listed.inputs.sources.clear();
+        Self::plan_locked(lock, listed, options)
     }
 
-    /// The cache's present version, and whether it leaves nothing to do.
-    fn check_freshness(
-        folder: &Folder,
-        inputs: &mut Inputs,
-        options: &IngestOptions,
-    ) -> Result<(Option<Current>, Vec<String>, bool)> {
-        let Some(current) = Current::before(folder, options.append)? else {
-            return Ok((None, Vec::new(), false));
-        };
-        let warnings = if options.append {
-            current.skip_known_files(inputs)
-        } else {
-            Vec::from_iter(current.lost_appends(inputs))
-        };
-        let fresh =
-            if options.append { inputs.files.is_empty() } else { current.is_made_of(inputs) };
-        Ok((Some(current), warnings, fresh))
-    }
-
-    fn plan_locked(
-        lock: Lock,
-        mut inputs: Inputs,
-        like: Option<Like>,
-        options: &IngestOptions,
-    ) -> Result<Self> {
-        let folder = &lock.folder;
-        let (current, warnings) = match Self::check_freshness(folder, &mut inputs, options)? {
-            (Some(current), warnings, true) => {
-                return Ok(Self { state: State::Fresh(Box::new(current.version)), warnings });
-            }
-            (current, warnings, _) => (current, warnings),
+    fn plan_locked(lock: Lock, listed: Listed, options: &IngestOptions) -> Result<Self> {
+        let (folder, Listed { mut inputs, like, warnings: of_listing }) = (&lock.folder, listed);
+        let Outlook { current, stale, mut warnings } = Outlook::new(folder, &mut inputs, options)?;
+        warnings.extend(of_listing);
+        let current = match current {
+            Some(current) if stale.is_none() => return Ok(Self::fresh(current.version, warnings)),
+            current => current,
         };
         current.iter().try_for_each(|current| current.version.check_writable())?;
-        let records = current.iter().flat_map(|current| &current.provenance.ingests);
-        let earlier = records.filter_map(Record::work).flat_map(|work| work.parts);
-        let earlier = earlier.map(|(task, receipt)| (task.key, receipt)).collect();
+        let records =
+            current.iter().filter(|_| !options.append).flat_map(|it| &it.provenance.ingests);
+        let earlier =
+            records.flat_map(Work::parts).map(|(task, receipt)| (task.key, receipt)).collect();
 
         let base = current.filter(|_| options.append);
         let store = match (base.as_ref().map(|base| base.version.index.store), options.store) {
@@ -207,20 +198,29 @@ impl Ingest {
                 names(&plan.shared.columns),
             ));
         }
-        let planned = Planned { plan, inputs, options: options.clone(), base, earlier, lock };
+        wait_for_clock_tick(plan.companions.iter(), &options.progress)?;
+        let planned =
+            Planned { plan, inputs, options: options.clone(), base, earlier, stale, lock };
         Ok(Self { state: State::Planned(Box::new(planned)), warnings })
     }
 
-    /// The parts that are not finished. Running them before the commit is optional.
+    /// The parts that are not finished. Running them before the commit is optional. Those that
+    /// read an open dataset's earlier version are left to the commit, since no path leads to it.
     pub fn parts(&self) -> Vec<Part> {
         let State::Planned(planned) = &self.state else { return Vec::new() };
-        planned.plan.parts.iter().filter(|part| planned.receipt(part).is_none()).cloned().collect()
+        let is_portable =
+            |part: &&Part| !part.task.spans.iter().any(|it| it.file.is_replaced_index());
+        let parts = planned.plan.parts.iter().filter(is_portable);
+        parts.filter(|part| planned.receipt(part).is_none()).cloned().collect()
     }
 
     /// Runs any parts that are not finished, and makes the result the cache's current version.
     pub fn commit(self) -> Result<Ingested> {
         match self.state {
-            State::Planned(planned) => planned.commit(self.warnings),
+            State::Planned(mut planned) => {
+                let (folder, stale) = (planned.lock.folder.clone(), planned.stale.take());
+                planned.commit(self.warnings).map_err(|it| with_reason(it, &folder, stale.as_ref()))
+            }
             State::Fresh(version) => {
                 let dataset = Dataset::from_version(*version);
                 Ok(Ingested {
@@ -242,7 +242,9 @@ impl Planned {
         receipt.filter(|receipt| part::are_present(folder, part.shared.store, &receipt.shards))
     }
 
-    fn commit(self, mut warnings: Vec<String>) -> Result<Ingested> {
+    fn commit(mut self, mut warnings: Vec<String>) -> Result<Ingested> {
+        let provenance = self.base.as_mut().map(|base| std::mem::take(&mut base.provenance));
+        let mut provenance: Provenance = provenance.unwrap_or_default();
         let (folder, progress, parts) =
             (&self.lock.folder, &self.options.progress, &self.plan.parts);
         let found = Vec::from_iter(parts.iter().map(|part| self.receipt(part)));
@@ -256,19 +258,18 @@ impl Planned {
         let receipts =
             Vec::from_iter(found.into_iter().filter_map(|found| found.or_else(|| written.next())));
 
-        let (mut columns, mut shards, mut provenance) =
-            (self.plan.shared.columns.clone(), Vec::new(), Provenance::default());
-        if let Some(base) = &self.base {
-            (shards, provenance) = (base.version.index.shards.clone(), base.provenance.clone());
-        }
+        let mut columns = self.plan.shared.columns.clone();
+        let mut shards =
+            self.base.as_ref().map_or(Vec::new(), |it| it.version.index.shards.clone());
         for (at, column) in columns.iter_mut().enumerate() {
             column.nullable = receipts.iter().any(|receipt| receipt.nulls[at])
                 || self.base.as_ref().is_some_and(|base| base.version.index.columns[at].nullable);
         }
         shards.extend(receipts.iter().flat_map(|receipt| receipt.shards.iter().cloned()));
-        let record = self.record(receipts)?;
+        let record = self.record(receipts, &provenance.ingests)?;
         warnings.extend(record.warnings.iter().cloned());
         provenance.ingests.push(record);
+        let superseded = provenance.superseded();
 
         progress.begin("committing", 0);
         progress.advance(0)?;
@@ -280,12 +281,15 @@ impl Planned {
             // The provenance now says the same. One that stays is only clutter, which `gc` removes.
             let _ = folder.remove(CacheFile::Receipt(part.task.key));
         }
+        if let Some(version) = superseded.filter(|&version| version != Digest::of(&bytes)) {
+            let _ = self.lock.remove(&folder.path_of(CacheFile::Provenance(version)));
+        }
         let dataset = Dataset::from_version(Version::open(folder, bytes, &OpenOptions::default())?);
         let (parts_written, parts_reused) = (unfinished.len(), parts.len() - unfinished.len());
         Ok(Ingested { dataset, fresh: false, parts_written, parts_reused, warnings })
     }
 
-    fn record(&self, receipts: Vec<Receipt>) -> Result<Record> {
+    fn record(&self, receipts: Vec<Receipt>, earlier: &[Record]) -> Result<Record> {
         let IngestPlan { shared, parts, choices, warnings, companions, spool, labels } = &self.plan;
         let rows =
             receipts.iter().flat_map(|receipt| &receipt.shards).map(|shard| shard.rows).sum();
@@ -319,18 +323,24 @@ impl Planned {
                            that its nulls[\"label\"] marks";
             warnings.push(warning.into());
         }
-        let (mut inputs, mut work) = (self.inputs.clone(), String::new());
+        let (mut inputs, mut companions) = (self.inputs.clone(), companions.clone());
+        let (mut work, mut place) = (String::new(), None);
         if inputs.sources.is_empty() {
             inputs.files.clear();
         } else {
             let parts = parts.iter().map(|part| part.task.clone()).zip(receipts).collect();
             let done = Work { shared: shared.clone(), labels: labels.clone(), parts };
-            work = serde_json::to_string(&done).map_err(Error::usage)?;
+            work = done.encode(earlier, &shared.columns)?;
+            place =
+                Some(Place::new(&self.lock.folder, inputs.files.iter().chain(&inputs.label_files)));
+            let files =
+                inputs.files.iter_mut().chain(&mut inputs.label_files).chain(&mut companions);
+            threads::install(self.options.threads, || add_digests(files, &self.options.progress))?;
         }
         Ok(Record {
             rowmap: env!("CARGO_PKG_VERSION").into(),
             inputs,
-            companions: companions.clone(),
+            companions,
             format: shared.recipe.format.name().into(),
             choices: choices.clone(),
             warnings,
@@ -338,6 +348,8 @@ impl Planned {
             skipped,
             skipped_rows,
             work,
+            place,
+            base: self.base.as_ref().map(|base| base.version.digest),
         })
     }
 }

@@ -68,7 +68,8 @@ impl<'a> RowCounter<'a> {
             Self { take, on_error, progress, rows: 0, span_start: 0, bad, skipped_rows };
         for span in spans {
             counter.span_start = counter.rows;
-            recipe.format.reader().read(recipe, span, &mut counter)?;
+            let read = recipe.format.reader().read(recipe, span, &mut counter);
+            span.file.check_unchanged().and(read)?;
             progress.advance(span.bytes)?;
         }
         Ok(counter)

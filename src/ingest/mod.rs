@@ -1,20 +1,28 @@
 //! From sources to a cache: survey, plan, write the parts in parallel, commit.
 
+mod append;
 mod clock;
+mod compare;
 mod current;
+mod freshness;
+mod held;
+mod inputs;
 mod job;
 mod labels;
+mod outlook;
 mod part;
+mod place;
 mod plan;
 mod provenance;
 mod rebuild;
 mod repair;
 mod skipped;
+mod work;
 mod writer;
 
+pub use freshness::Status;
 pub use job::{Ingest, Ingested, ingest};
 pub use part::Part;
-pub use provenance::Status;
 pub(crate) use provenance::{Provenance, Record};
 pub use repair::{RepairOptions, Repaired, repair};
 pub use skipped::SkippedRow;

@@ -117,12 +117,7 @@ impl Part {
         for span in &self.task.spans {
             (sink.span_bytes, sink.counted) = (span.bytes, 0);
             let read = format.read(recipe, span, &mut sink);
-            if !span.file.is_unchanged()? {
-                return Err(span
-                    .file
-                    .at()
-                    .error("it changed while it was being read; run the ingest again"));
-            }
+            span.file.check_unchanged()?;
             read?;
             sink.reached(1.0)?;
             sink.join.as_mut().map_or(Ok(()), |join| join.end_span(span))?;

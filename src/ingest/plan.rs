@@ -105,17 +105,28 @@ impl Source {
     fn survey(&self, like: &Like, as_labels: bool) -> Result<(Recipe, Survey)> {
         let Self { format, files, options, warning } = self;
         options.progress.begin("surveying", files.iter().map(|file| file.size).sum());
-        let mut survey = format.reader().survey(&Request {
+        let survey = format.reader().survey(&Request {
             files,
             options,
             like,
             as_labels,
             span_bytes: self.part_bytes(),
-        })?;
+        });
+        // A span's file is checked once it has been read, and any other now.
+        let spanned = survey.iter().flat_map(|survey| &survey.spans).map(|span| &span.file.path);
+        let spanned = std::collections::HashSet::<_>::from_iter(spanned);
+        let unread = files.iter().filter(|file| !spanned.contains(&file.path));
+        if !matches!(survey, Err(Error::Interrupted)) {
+            unread
+                .chain(survey.iter().flat_map(|it| &it.companions))
+                .try_for_each(SourceFile::check_unchanged)?;
+        }
+        let mut survey = survey?;
         Column::check_all(&survey.columns).map_err(|problem| files[0].at().error(problem))?;
         survey.warnings.extend(warning.clone());
         // These do not change what a span's rows are, so a part stays valid when they differ.
         let options = IngestOptions { like: None, append: false, format: None, ..options.clone() };
+        let options = IngestOptions { pinned_labels: None, pinned_like: None, ..options };
         let (columns, settings) = (survey.columns.clone(), survey.settings.take());
         Ok((Recipe { format: *format, options, columns, settings }, survey))
     }
@@ -191,7 +202,7 @@ impl IngestPlan {
                 .filter(|file| !requested.contains(&file.path))
                 .cloned(),
         );
-        companions.dedup();
+        companions.dedup_by(|file, before| file.path == before.path);
 
         let shard_size = data.options.shard_size.unwrap_or(MAX_DEFAULT_SHARD_BYTES);
         let shared = Arc::new(Shared { recipe, columns, store, shard_size });

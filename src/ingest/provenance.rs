@@ -1,50 +1,20 @@
 //! Where one version of a cache came from. Reading its rows never needs this.
 
-use std::collections::HashMap;
-use std::fmt;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::part::{Receipt, Shared, Task};
+use super::place::Place;
 use super::skipped::SkippedRow;
 use crate::any_path;
-use crate::error::{Error, Result, printable};
+use crate::error::{Error, Result};
 use crate::format::sealed::{self, Sealed};
 use crate::format::{CacheFile, Digest, Index};
-use crate::progress::Progress;
-use crate::source::{self, Choices, IngestOptions, Recipe, SourceFile, Span};
-use crate::storage::{self, Folder};
+use crate::source::{Choices, FileId, IngestOptions, SourceFile};
+use crate::storage::{self, Folder, Stat};
 
-/// Whether a cache's sources are still as they were when it was written.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[serde(tag = "status", content = "reason", rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Status {
-    /// They are.
-    Fresh,
-    /// They have changed, as the text says.
-    Stale(String),
-    /// None of them is there any more, or this is another machine.
-    SourcesGone,
-    /// The rows came from a program, or the record of their sources is lost.
-    Unknown,
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Fresh => write!(f, "fresh"),
-            Self::Stale(reason) => write!(f, "stale: {}", printable(reason)),
-            Self::SourcesGone => write!(f, "sources gone"),
-            Self::Unknown => write!(f, "no source files are on record"),
-        }
-    }
-}
-
-/// What an ingest was given. Two that are equal give the same rows.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// What an ingest was given.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Inputs {
     /// The paths and patterns, made absolute. Empty if the rows came from a program.
     #[serde(with = "any_path::list")]
@@ -71,18 +41,15 @@ pub(crate) struct Record {
     pub(crate) rows: u64,
     pub(crate) skipped: u64,
     pub(crate) skipped_rows: Vec<SkippedRow>,
-    /// The JSON of its [`Work`], which only the same version of rowmap need understand. It has an
+    /// The JSON of its `Work`, which only the same version of rowmap need understand. It has an
     /// entry for each file, so it stays text until it is needed.
     pub(super) work: String,
-}
-
-/// How an ingest's shards were made, from which any of them can be made again.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Work {
-    pub(super) shared: Arc<Shared>,
-    /// How the joined labels are read.
-    pub(super) labels: Option<(Recipe, Vec<Span>)>,
-    pub(super) parts: Vec<(Task, Receipt)>,
+    /// Release 1 recorded neither this nor `base`, and drops both when it appends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) place: Option<Place>,
+    /// The version that it was appended to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) base: Option<Digest>,
 }
 
 /// The ingest that made a version, and each append since.
@@ -94,9 +61,28 @@ pub(crate) struct Provenance {
 }
 
 impl Provenance {
-    /// A version's provenance, or `None` if it has none.
+    /// A version's provenance, or `None` if it has none. Where a later append has removed its
+    /// file, it is the start of a later version's, and has no copy of the index.
     pub(crate) fn read(folder: &Folder, version: Digest) -> Result<Option<Self>> {
-        folder.load(Sealed::Provenance, CacheFile::Provenance(version))
+        let load = |file| folder.load::<Self>(Sealed::Provenance, file);
+        if let Some(own) = load(CacheFile::Provenance(version))? {
+            return Ok(Some(own));
+        }
+        // A second look finds what appends have written meanwhile.
+        let files = (0..2).flat_map(|_| folder.located().named_files().unwrap_or_default());
+        let later = files.filter(|file| matches!(file, CacheFile::Provenance(_)));
+        Ok(later.filter_map(|file| load(file).ok()?).find_map(|mut later| {
+            let next = later.ingests.iter().rposition(|record| record.base == Some(version))?;
+            later.ingests.truncate(next);
+            (next > 0).then(|| Self { ingests: later.ingests, index: String::new() })
+        }))
+    }
+
+    /// The version before the last append's base. Its file says nothing that this one does not, and
+    /// keeping every such file would take space by the square of the appends.
+    pub(super) fn superseded(&self) -> Option<Digest> {
+        let [.., before, last] = &self.ingests[..] else { return None };
+        before.base.filter(|&version| Some(version) != last.base)
     }
 
     pub(super) fn write(mut self, folder: &Folder, version: Digest, index: &Index) -> Result<()> {
@@ -104,60 +90,29 @@ impl Provenance {
         folder.put(CacheFile::Provenance(version), &sealed::seal(Sealed::Provenance, &self)?)
     }
 
-    /// Whether an ingest read the local file at this path, by whatever name.
-    pub(crate) fn has_read(&self, path: &Path) -> bool {
-        let Ok(path) = path.canonicalize() else { return false };
-        let mut files = self.ingests.iter().flat_map(Record::files);
-        files.any(|file| file.path.canonicalize().is_ok_and(|source| source == path))
-    }
-
-    pub(crate) fn status(&self) -> Status {
-        let from_files =
-            Vec::from_iter(self.ingests.iter().filter(|record| !record.inputs.sources.is_empty()));
-        let mut files = from_files.iter().flat_map(|record| &record.inputs.files);
-        if from_files.is_empty() {
-            return Status::Unknown;
-        } else if files.all(|file| !storage::exists(&file.path)) {
-            return Status::SourcesGone;
-        }
-        // A file that was appended again counts as it was the last time.
-        let latest: HashMap<_, _> =
-            from_files.iter().flat_map(|it| it.files()).map(|file| (&file.path, file)).collect();
-        let changed = from_files.iter().flat_map(|record| record.files()).find_map(|file| {
-            let what = match latest[&file.path].is_unchanged() {
-                Ok(true) => return None,
-                Ok(false) => "has changed",
-                Err(_) => "is gone",
-            };
-            Some(format!("{} {what}", file.path.display()))
-        });
-        let added = || {
-            let listed =
-                from_files.iter().flat_map(|record| record.list_again().unwrap_or_default());
-            let new = listed.into_iter().find(|file| !latest.contains_key(&file.path))?;
-            Some(format!("{} is new", new.path.display()))
+    /// Whether an ingest read this file, by whatever name, or the one that it is a copy of.
+    pub(crate) fn has_read(&self, target: &Stat, cache: &Folder) -> bool {
+        let (here, id) = (Place::new(cache, std::iter::empty()), FileId::of(target));
+        let is_target = |path: &PathBuf| {
+            target.inode.is_some() && storage::stat(path).is_ok_and(|it| it.inode == target.inode)
         };
-        changed.or_else(added).map_or(Status::Fresh, Status::Stale)
+        self.ingests.iter().any(|record| {
+            record.files().any(|file| {
+                let moved = || record.place.as_ref()?.moved(&file.path, &here);
+                (id.is_some() && file.id == id)
+                    || is_target(&file.path)
+                    || moved().iter().any(is_target)
+            })
+        })
     }
 }
 
 impl Record {
-    /// `None` if its rows came from a program, or another version of rowmap wrote a different form.
-    pub(super) fn work(&self) -> Option<Work> {
-        serde_json::from_str(&self.work).ok()
-    }
-
     pub(super) fn options(&self) -> Result<IngestOptions> {
         IngestOptions::deserialize(&self.inputs.options).map_err(Error::usage)
     }
 
-    fn files(&self) -> impl Iterator<Item = &SourceFile> {
+    pub(super) fn files(&self) -> impl Iterator<Item = &SourceFile> {
         self.inputs.files.iter().chain(&self.inputs.label_files).chain(&self.companions)
-    }
-
-    fn list_again(&self) -> Result<Vec<SourceFile>> {
-        let sources =
-            Vec::from_iter(self.inputs.sources.iter().cloned().chain(self.options()?.labels));
-        source::list(&sources, &Progress::default())
     }
 }

@@ -5,30 +5,47 @@ use std::sync::Arc;
 
 use super::labels::Spool;
 use super::part::{self, Part, Receipt, Task};
-use super::provenance::{Record, Work};
+use super::place::Place;
+use super::provenance::Record;
+use super::work::Work;
 use crate::error::{Error, Result};
 use crate::format::ShardEntry;
 use crate::progress::Progress;
 use crate::source::{SourceFile, Span};
 use crate::storage::{Folder, TemporaryFolder};
 use crate::table::write::Paging;
+use crate::version::Version;
 
 /// Makes these shards again in a temporary cache, with any others of their parts.
 pub(super) fn rebuild(
-    cache: &Folder,
+    version: &Version,
     records: &[Record],
     shards: &HashSet<&ShardEntry>,
     progress: &Progress,
 ) -> Result<TemporaryFolder> {
-    let (mut wanted, mut jobs) = (shards.clone(), Vec::new());
+    let (cache, mut wanted, mut jobs) = (&version.folder, shards.clone(), Vec::new());
+    let here = Place::new(cache, std::iter::empty());
     for record in records {
-        let Some(mut work) = record.work() else { continue };
+        let is_wanted =
+            |(_, receipt): &(Task, Receipt)| receipt.shards.iter().any(|it| wanted.contains(it));
+        let work = Work::parts(record)
+            .iter()
+            .any(is_wanted)
+            .then(|| Work::decode(record, records, &version.index.columns));
+        let Some(mut work) = work.flatten() else { continue };
         work.parts.retain(|(_, receipt)| {
             receipt.shards.iter().filter(|&shard| wanted.remove(shard)).count() > 0
         });
-        if !work.parts.is_empty() {
-            jobs.push((record, work));
+        let mut record = record.clone();
+        if let Some(place) = &record.place {
+            let spans = work.parts.iter_mut().flat_map(|(task, _)| &mut task.spans);
+            let spans = spans.chain(work.labels.iter_mut().flat_map(|(_, spans)| spans));
+            let others = record.inputs.label_files.iter_mut().chain(&mut record.companions);
+            for file in spans.map(|span| &mut span.file).chain(others) {
+                file.path = place.find(&file.path, &here);
+            }
         }
+        jobs.push((record, work));
     }
     if !wanted.is_empty() {
         let problem = format!(
@@ -43,8 +60,8 @@ pub(super) fn rebuild(
     for (record, work) in jobs {
         match run(&temporary, &work, progress) {
             Ok(true) => {}
-            Ok(false) => return Err(explain(cache, record, &work, None)),
-            Err(error) => return Err(explain(cache, record, &work, Some(error))),
+            Ok(false) => return Err(explain(cache, &record, &work, None)),
+            Err(error) => return Err(explain(cache, &record, &work, Some(error))),
         }
     }
     Ok(temporary)
@@ -72,6 +89,9 @@ fn run(folder: &Folder, work: &Work, progress: &Progress) -> Result<bool> {
 /// The spans with their files' present times, since a file that was only touched will do.
 fn with_current_times(spans: &[Span]) -> Result<Vec<Span>> {
     let now = |span: &Span| {
+        if span.file.is_irregular {
+            return Ok(span.clone());
+        }
         let mut file = SourceFile::stat(&span.file.path)?;
         if file.size != span.file.size {
             return Err(changed(&file, "has changed"));
@@ -103,6 +123,7 @@ fn explain(cache: &Folder, record: &Record, work: &Work, error: Option<Error>) -
     // Of several files that were touched, one that is gone or has another size is the likeliest.
     let suspects =
         files.chain(&record.companions).filter_map(|file| match SourceFile::stat(&file.path) {
+            _ if file.is_irregular => None,
             Err(_) => Some((0, file, "has gone")),
             Ok(now) if now.size != file.size => Some((1, file, "has changed")),
             Ok(_) => (!file.is_unchanged().unwrap_or(false)).then_some((2, file, "has changed")),

@@ -92,7 +92,7 @@ pub fn repair(cache: impl AsRef<Path>, options: &RepairOptions) -> Result<Repair
         let (damaged, damage) = find_damage(&version, progress)?;
         if !damaged.is_empty() {
             let records = provenance.as_ref().map_or(&[][..], |it| &it.ingests);
-            let rebuilt = rebuild(&folder, records, &damaged, progress)?;
+            let rebuilt = rebuild(&version, records, &damaged, progress)?;
             replace(&version, &damaged, &rebuilt)?;
             lock.sync()?;
         }

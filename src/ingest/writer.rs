@@ -85,9 +85,11 @@ impl Writer {
         if let Some(name) = options.given().keys().find(|name| !applies(name)) {
             return Err(Error::usage(format!("the option {name} does not apply to {PROGRAM}")));
         }
-        let lock = Lock::acquire(&Folder::new(cache.as_ref())?, &options.progress)?;
+        let (cache, options) = (Folder::new(cache.as_ref())?, options.with_absolute_paths()?);
+        super::inputs::check_destination(&cache)?;
+        let lock = Lock::acquire(&cache, &options.progress)?;
         let (options, folder) =
-            (options.clone().format(FormatId::Arrow.name()), lock.folder.temporary_folder()?);
+            (options.format(FormatId::Arrow.name()), lock.folder.temporary_folder()?);
         options.progress.begin("taking rows", 0);
         Ok(Self {
             options,

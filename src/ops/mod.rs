@@ -7,6 +7,8 @@ mod get;
 #[cfg(feature = "ingest")]
 mod info;
 #[cfg(feature = "ingest")]
+mod output;
+#[cfg(feature = "ingest")]
 mod sheet;
 
 mod bench;

@@ -44,13 +44,14 @@ impl Dataset {
     /// Draws some rows' images with their labels and row numbers, and writes that as a PNG file.
     ///
     /// Images are image files, tensors of two or three axes, or flat rows whose length is a square.
-    /// The file replaces any that had its name, unless that is one of the cache's sources.
+    /// The file replaces any that had its name, unless that is one of the cache's sources
+    /// or a part of any cache.
     pub fn contact_sheet(&self, png: impl AsRef<Path>, options: &SheetOptions) -> Result<()> {
         let rows = options.n.min(self.len());
         if !(1..=MAX_ROWS).contains(&rows) {
             return Err(Error::usage(format!("a sheet shows 1 to {MAX_ROWS} rows, not {rows}")));
         }
-        self.expect_no_source_at(png.as_ref())?;
+        self.check_output(png.as_ref())?;
         let column = pictures::column(self, options.column.as_deref())?;
         let batch = self.sample(rows, options.seed)?;
         let mut canvas = Canvas::new(batch.len());

@@ -111,7 +111,9 @@ fn check(version: &Version, options: &VerifyOptions) -> Result<Verification> {
 
     let mut warnings = Vec::new();
     let provenance = folder.load::<IgnoredAny>(Sealed::Provenance, CacheFile::Provenance(*digest));
-    if matches!(provenance, Ok(None)) {
+    // Appends remove the provenance of earlier versions, since their own repeats it.
+    let is_current = || current_index(folder).is_ok_and(|(_, current)| current == *digest);
+    if matches!(provenance, Ok(None)) && is_current() {
         warnings.push("the cache has no record of its sources, so it cannot be repaired".into());
     }
     damage.extend(provenance.err().map(damage_in).transpose()?);

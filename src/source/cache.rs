@@ -19,6 +19,9 @@ const MAX_SPAN_BYTES: u64 = 224 << 20;
 pub(super) struct Cache;
 
 fn open(index: &SourceFile) -> Result<Dataset> {
+    if let Some(pinned) = &index.pinned {
+        return pinned.verifying();
+    }
     let folder = index.path.parent().filter(|_| index.name() == "rowmap.index");
     let folder = folder.ok_or_else(|| index.at().error("a cache is a folder; give its path"))?;
     // Rows are read once and in order, so few decoded ones are worth keeping.

@@ -1,19 +1,33 @@
-//! From the paths, folders and patterns that a user gives to a list of files.
+//! A source's file, and what is kept in order to know it again.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::Pinned;
 use crate::any_path;
-use crate::error::{Location, Result};
-use crate::format::CacheFile;
-use crate::progress::Progress;
-use crate::storage::{self, FileKind, Folder, Stat};
+use crate::error::{At, Location, Result};
+use crate::format::{CacheFile, Digest};
+use crate::storage::{self, FileKind, Reader, Stat};
 
-const MAX_BRACE_PATHS: usize = 1 << 20;
+/// Stays with a file through links, renames and mounts. An inode's number alone would not do,
+/// since a removed file's is given to the next, and some file systems make theirs up at each mount.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct FileId {
+    inode: u64,
+    created: (i64, i64),
+}
+
+impl FileId {
+    pub(crate) fn of(stat: &Stat) -> Option<Self> {
+        // Where times are whole seconds, as in an image of a disk, many files share them.
+        Some(Self { inode: stat.inode?.1, created: stat.created.filter(|time| time.1 != 0)? })
+    }
+}
 
 /// A file as it was when it was listed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct SourceFile {
     /// Absolute.
     #[serde(with = "any_path")]
@@ -21,29 +35,100 @@ pub(crate) struct SourceFile {
     pub(crate) size: u64,
     pub(crate) modified: (i64, i64),
     /// As in [`Stat`]: an edit that restores the modification time still changes this.
-    changed: (i64, i64),
+    pub(crate) changed: (i64, i64),
     /// How many parts of its path lie below the folder that was given; 0 if it was named itself.
     pub(crate) depth: usize,
+    /// Release 1 recorded none, and some file systems have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) id: Option<FileId>,
+    /// The digest of its bytes, where that has been taken.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) digest: Option<Digest>,
+    /// It is a broken link, a FIFO or the like, which cannot be read.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_irregular: bool,
+    /// The open dataset whose index it is.
+    #[serde(skip)]
+    pub(crate) pinned: Option<Pinned>,
 }
 
 impl SourceFile {
     pub(crate) fn stat(path: &Path) -> Result<Self> {
-        let storage = storage::at(path)?;
-        Self::new(&storage.absolute(path)?, storage.stat(path)?, 0)
+        Self::new(&storage::absolute(path)?, storage::stat(path)?, 0)
     }
 
-    fn new(path: &Path, stat: Stat, depth: usize) -> Result<Self> {
+    pub(super) fn new(path: &Path, stat: Stat, depth: usize) -> Result<Self> {
         if stat.kind != FileKind::File {
             let problem = "a source is read more than once, so it must be a regular file";
             return Err(Location::file(path).error(problem));
         }
-        let Stat { size, modified, changed, .. } = stat;
-        Ok(Self { path: path.into(), size, modified, changed, depth })
+        let (Stat { size, modified, changed, .. }, id) = (stat, FileId::of(&stat));
+        Ok(Self { path: path.into(), size, modified, changed, depth, id, ..Self::default() })
+    }
+
+    pub(super) fn irregular(path: &Path, depth: usize) -> Self {
+        Self { path: path.into(), depth, is_irregular: true, ..Self::default() }
+    }
+
+    /// The index of an open dataset. It has times only if it is still the file at its path.
+    pub(super) fn of_dataset(pinned: &Pinned) -> Self {
+        let version = pinned.version();
+        let (path, size) = (CacheFile::Index.path(&pinned.location()), version.index_bytes.len());
+        let current = Self::stat(&path).ok();
+        let current = current.filter(|file| file.hash().is_ok_and(|it| it == version.digest));
+        let file = current.unwrap_or(Self { path, size: size as u64, ..Self::default() });
+        Self { digest: Some(version.digest), pinned: Some(pinned.clone()), ..file }
+    }
+
+    /// Whether it is an open dataset's earlier index, which no other process can find.
+    pub(crate) fn is_replaced_index(&self) -> bool {
+        self.pinned.is_some() && self.changed == (0, 0)
+    }
+
+    /// Fails with the reason why an irregular file cannot be read.
+    pub(super) fn check_regular(&self) -> Result<()> {
+        if !self.is_irregular {
+            return Ok(());
+        } else if storage::stat(&self.path)?.kind != FileKind::Folder {
+            Self::stat(&self.path)?;
+        }
+        Err(self.at().error("it is a link to a folder that holds it; remove it, or name the files"))
+    }
+
+    /// Whether the two have one size and the same times, and nothing says that they are two files.
+    pub(crate) fn has_stat_of(&self, other: &Self) -> bool {
+        (self.size, self.modified, self.changed) == (other.size, other.modified, other.changed)
+            && self.id.zip(other.id).is_none_or(|(ours, theirs)| ours == theirs)
     }
 
     /// Whether the file is still as it was. Fails if it is gone.
     pub(crate) fn is_unchanged(&self) -> Result<bool> {
-        Ok(Self { depth: self.depth, ..Self::stat(&self.path)? } == *self)
+        if self.is_irregular {
+            return Ok(Self::stat(&self.path).is_err());
+        }
+        Ok(self.pinned.is_some() || self.has_stat_of(&Self::stat(&self.path)?))
+    }
+
+    /// Fails unless what was read of it since it was listed came from the file that was listed.
+    pub(crate) fn check_unchanged(&self) -> Result<()> {
+        if self.is_unchanged()? {
+            return Ok(());
+        }
+        Err(self.at().error("it changed while it was being read; run the ingest again"))
+    }
+
+    /// The digest of its bytes, as they were when it was listed.
+    pub(crate) fn hash(&self) -> Result<Digest> {
+        if let Some(digest) = self.digest {
+            return Ok(digest);
+        }
+        self.check_regular()?;
+        let mut hasher = blake3::Hasher::new();
+        let capacity = self.size.clamp(512, 1 << 20) as usize;
+        let mut file = io::BufReader::with_capacity(capacity, Reader::open(&self.path)?);
+        io::copy(&mut file, &mut hasher).at(&self.path)?;
+        self.check_unchanged()?;
+        Ok(hasher.finalize().into())
     }
 
     /// Its name in lower case, without the extension of a compression.
@@ -53,111 +138,22 @@ impl SourceFile {
         bare.unwrap_or(&name).into()
     }
 
+    /// The last `parts` of its path.
+    pub(crate) fn tail(&self, parts: usize) -> PathBuf {
+        self.path.iter().skip(self.path.iter().count().saturating_sub(parts)).collect()
+    }
+
+    /// The folder that was given, or its own if it was named itself.
+    pub(crate) fn given_folder(&self) -> &Path {
+        self.path.ancestors().nth(self.depth.max(1)).unwrap_or(&self.path)
+    }
+
+    /// The cache whose index it is.
+    pub(crate) fn cache(&self) -> Option<&Path> {
+        self.path.parent().filter(|folder| CacheFile::Index.path(folder) == self.path)
+    }
+
     pub(crate) fn at(&self) -> Location {
         Location::file(&self.path)
-    }
-}
-
-/// The files that `sources` stand for, in order. A cache stands for its index.
-pub(crate) fn list(sources: &[PathBuf], progress: &Progress) -> Result<Vec<SourceFile>> {
-    let mut files = Vec::new();
-    for source in sources {
-        let before = files.len();
-        for path in expand(source)? {
-            progress.advance(0)?;
-            add(&storage::absolute(&path)?, &mut files, progress)?;
-        }
-        if files.len() == before {
-            return Err(Location::file(source).error("it holds no files, or only hidden ones"));
-        }
-    }
-    Ok(files)
-}
-
-fn add(path: &Path, files: &mut Vec<SourceFile>, progress: &Progress) -> Result<()> {
-    let is_cache = |path: &Path| Folder::new(path).is_ok_and(|it| it.is_cache());
-    let storage = storage::at(path)?;
-    let stat = storage.stat(path)?;
-    if stat.kind != FileKind::Folder {
-        files.push(SourceFile::new(path, stat, 0)?);
-    } else if is_cache(path) {
-        let cache = Folder::new(path)?;
-        cache.read_index()?;
-        files.push(SourceFile::stat(&cache.path_of(CacheFile::Index))?);
-    } else {
-        let is_visible = |entry: &Path, kind| {
-            let name = entry.file_name().unwrap_or_default().as_encoded_bytes();
-            let hidden = name.starts_with(b".") || name == b"__MACOSX";
-            !(hidden || kind == FileKind::Folder && is_cache(entry))
-        };
-        let above = path.components().count();
-        storage.walk(path, &is_visible, &mut |entry, stat| {
-            if stat.kind != FileKind::Folder {
-                files.push(SourceFile::new(entry, stat, entry.components().count() - above)?);
-            }
-            progress.advance(0)
-        })?;
-    }
-    Ok(())
-}
-
-/// A path that exists is taken as it is. Any other may hold braces and wildcards.
-fn expand(source: &Path) -> Result<Vec<PathBuf>> {
-    let pattern = source.to_str().filter(|text| text.contains(['*', '?', '[', '{']));
-    let Some(pattern) = pattern.filter(|_| !storage::exists(source)) else {
-        return Ok(vec![source.into()]);
-    };
-    let wrong = |problem: &dyn std::fmt::Display| Location::file(source).error(problem);
-    let too_many = || wrong(&format!("its braces stand for more than {MAX_BRACE_PATHS} paths"));
-    let mut paths = Vec::new();
-    for pattern in expand_braces(pattern).ok_or_else(too_many)? {
-        if !pattern.contains(['*', '?', '[']) || storage::exists(Path::new(&pattern)) {
-            paths.push(pattern.into());
-            continue;
-        }
-        let matches = storage::at(Path::new(&pattern))?.glob(&pattern);
-        paths.extend(matches.map_err(|problem| wrong(&problem))?);
-    }
-    if paths.is_empty() { Err(wrong(&"no file matches this pattern")) } else { Ok(paths) }
-}
-
-/// Expands `{a,b}` and `{000..127}`, or gives `None` if that makes too many.
-fn expand_braces(pattern: &str) -> Option<Vec<String>> {
-    let (mut expanded, mut rest) = (vec![String::new()], pattern);
-    while let Some((before, after)) = rest.split_once('{')
-        && let Some((inside, after)) = after.split_once('}')
-    {
-        let range = inside.split_once("..").and_then(|(first, last)| {
-            Some((first.parse::<u64>().ok()?..=last.parse().ok()?, first.len()))
-        });
-        let choices: Vec<String> = match range {
-            Some((numbers, width)) => numbers
-                .take(MAX_BRACE_PATHS + 1)
-                .map(|number| format!("{number:0width$}"))
-                .collect(),
-            None if inside.contains(',') => inside.split(',').map(Into::into).collect(),
-            None => vec![format!("{{{inside}}}")],
-        };
-        if expanded.len() * choices.len() > MAX_BRACE_PATHS {
-            return None;
-        }
-        let each = |start: &String| {
-            Vec::from_iter(choices.iter().map(|it| format!("{start}{before}{it}")))
-        };
-        (expanded, rest) = (expanded.iter().flat_map(each).collect(), after);
-    }
-    Some(expanded.into_iter().map(|start| start + rest).collect())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn braces_expand_to_ranges_and_lists() {
-        assert_eq!(expand_braces("s-{08..10}.tar").unwrap(), ["s-08.tar", "s-09.tar", "s-10.tar"]);
-        assert_eq!(expand_braces("{a,b}/{1..2}").unwrap(), ["a/1", "a/2", "b/1", "b/2"]);
-        assert_eq!(expand_braces("{x}{").unwrap(), ["{x}{"]);
-        assert_eq!(expand_braces("{0..99999999999}"), None);
     }
 }

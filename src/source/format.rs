@@ -1,5 +1,7 @@
 //! What a format must do, and what it is told.
 
+use std::path::PathBuf;
+
 use arrow_array::RecordBatch;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -28,6 +30,26 @@ pub(crate) trait Format: Sync {
     /// Whether a file that was found in a folder holds rows, and is not a companion of those that do.
     fn wants(&self, _: &SourceFile) -> bool {
         true
+    }
+
+    /// Whether it reads a file that was listed.
+    fn takes(&self, file: &SourceFile) -> bool {
+        file.depth == 0 || (!super::is_clutter(file) && self.wants(file))
+    }
+
+    /// The other files that an ingest of the listed ones would read now, in order.
+    fn companions(&self, _: &[SourceFile], _: &IngestOptions) -> Result<Vec<SourceFile>> {
+        Ok(Vec::new())
+    }
+
+    /// What of each file's path can decide its rows, given whether there is a `--like`. Files that
+    /// agree in this and in their bytes give the same rows, wherever they lie.
+    fn significant_paths(&self, files: &[SourceFile], _has_like: bool) -> Vec<PathBuf> {
+        let part = |file: &SourceFile| match file.depth {
+            0 => PathBuf::from(file.name()).extension().unwrap_or_default().into(),
+            depth => file.tail(depth),
+        };
+        files.iter().map(part).collect()
     }
 
     /// Decides what holds for all the files (columns, classes), and cuts the files into spans.

@@ -22,6 +22,7 @@ pub(crate) enum Input {
 
 impl SourceFile {
     pub(crate) fn open(&self) -> Result<Input> {
+        self.check_regular()?;
         // The buffer is zeroed, which would be most of the cost of a small file.
         let capacity = (self.size as usize).clamp(MIN_BUFFER_BYTES, BUFFER_BYTES);
         let mut file = BufReader::with_capacity(capacity, Reader::open(&self.path)?);

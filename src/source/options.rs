@@ -5,7 +5,10 @@ use std::path::PathBuf;
 use derive_setters::Setters;
 use serde::{Deserialize, Serialize};
 
+use super::Pinned;
+use crate::error::Result;
 use crate::format::StoreKind;
+use crate::load::Dataset;
 use crate::progress::Progress;
 use crate::schema::{DType, Layout};
 
@@ -113,6 +116,13 @@ pub struct IngestOptions {
     /// A handle through which to watch or cancel the ingest.
     #[serde(skip)]
     pub progress: Progress,
+    /// The open datasets that `labels` and `like` stand for.
+    #[serde(skip)]
+    #[setters(skip)]
+    pub(crate) pinned_labels: Option<Pinned>,
+    #[serde(skip)]
+    #[setters(skip)]
+    pub(crate) pinned_like: Option<Pinned>,
 }
 
 fn strings(names: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
@@ -146,6 +156,32 @@ impl IngestOptions {
     #[must_use]
     pub fn na(self, spellings: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { na: Some(strings(spellings)), ..self }
+    }
+
+    /// Sets `labels` to an open dataset, on the version that it has. A view is refused.
+    pub fn labels_dataset(self, dataset: &Dataset) -> Result<Self> {
+        let pinned = Pinned::new(dataset)?;
+        Ok(Self { labels: Some(pinned.path().into()), pinned_labels: Some(pinned), ..self })
+    }
+
+    /// Sets `like` to an open dataset, on the version that it has. A view is refused.
+    pub fn like_dataset(self, dataset: &Dataset) -> Result<Self> {
+        let pinned = Pinned::new(dataset)?;
+        Ok(Self { like: Some(pinned.path().into()), pinned_like: Some(pinned), ..self })
+    }
+
+    /// The same, with paths that no longer depend on the working folder.
+    pub(crate) fn with_absolute_paths(&self) -> Result<Self> {
+        let mut options = self.clone();
+        // The path may have been set again since.
+        options.pinned_labels.take_if(|it| self.labels.as_deref() != Some(it.path()));
+        options.pinned_like.take_if(|it| self.like.as_deref() != Some(it.path()));
+        for path in
+            [&mut options.labels, &mut options.like, &mut options.root].into_iter().flatten()
+        {
+            *path = crate::storage::absolute(path)?;
+        }
+        Ok(options)
     }
 
     /// The options that differ from their defaults, by name.

@@ -1,17 +1,17 @@
 //! Which format some files have, and which of a folder's files hold rows.
 
-use super::{FormatId, IngestOptions, SourceFile};
+use super::{FormatId, IngestOptions, OnError, SourceFile};
 use crate::error::{Error, Result};
 
 /// How many files are looked at to recognise a format.
 const PROBED_FILES: usize = 15;
 
 /// Notes and markers that tools leave in a folder of data.
-fn is_clutter(file: &SourceFile) -> bool {
+pub(crate) fn is_clutter(file: &SourceFile) -> bool {
     let name = file.name();
     let stem = name.split('.').next().unwrap_or_default();
     ["readme", "license", "licence", "_success", "_metadata", "_common_metadata"].contains(&stem)
-        || ["thumbs.db", "desktop.ini"].contains(&&name[..])
+        || ["thumbs.db", "desktop.ini", "lost+found"].contains(&&name[..])
 }
 
 /// The format that most of a sample of the files have. Files that were named must all agree.
@@ -71,9 +71,12 @@ pub(crate) fn choose(
         None if files.is_empty() => return Err(nothing()),
         None => recognise(&files)?,
     };
-    let is_wanted =
-        |file: &SourceFile| file.depth == 0 || (!is_clutter(file) && format.reader().wants(file));
+    let is_wanted = |file: &SourceFile| format.reader().takes(file);
     files.retain(is_wanted);
+    // An image's file is one row, and so can be skipped as one.
+    if (format, options.on_error) != (FormatId::Images, OnError::Skip) {
+        files.iter().try_for_each(SourceFile::check_regular)?;
+    }
     if files.is_empty() {
         return Err(nothing());
     }

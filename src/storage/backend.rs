@@ -48,20 +48,6 @@ pub(crate) trait Storage: Send + Sync {
         Ok(entries)
     }
 
-    /// Visits all that is below a folder, depth first, by name, and following links. What
-    /// `is_wanted` refuses is left out, with all that is below it.
-    #[cfg(feature = "ingest")]
-    fn walk(
-        &self,
-        folder: &Path,
-        is_wanted: &dyn Fn(&Path, FileKind) -> bool,
-        visit: &mut dyn FnMut(&Path, Stat) -> Result<()>,
-    ) -> Result<()>;
-
-    /// The paths that match a shell's pattern, by name. No wildcard matches a leading dot.
-    #[cfg(feature = "ingest")]
-    fn glob(&self, pattern: &str) -> io::Result<Vec<PathBuf>>;
-
     /// Makes sure that a folder and its parents exist, if this storage has folders.
     #[cfg(feature = "ingest")]
     fn create_folder(&self, folder: &Path) -> Result<()>;
@@ -183,6 +169,10 @@ pub(crate) struct Stat {
     pub(crate) modified: (i64, i64),
     /// Differs after any write, even one that restores `modified`. Locally it is the inode's ctime.
     pub(crate) changed: (i64, i64),
+    /// Its device and its number there. They tell files apart now, and may be another's later.
+    pub(crate) inode: Option<(u64, u64)>,
+    /// When its inode was made, where that is kept.
+    pub(crate) created: Option<(i64, i64)>,
 }
 
 /// How an open file will be read.

@@ -75,12 +75,11 @@ fn a_missing_path_is_not_found(&Place { storage, root, .. }: &Place<'_>) {
         error_kind(storage.stat(path)),
         error_kind(storage.read(path, 10)),
         error_kind(storage.list(path)),
-        error_kind(storage.walk(path, &|_, _| true, &mut |_, _| Ok(()))),
         error_kind(storage.remove(path)),
         error_kind(storage.rename(path, &root.join("other"))),
         storage.open(path, OpenMode::Mapped).err().unwrap().kind(),
     ];
-    assert_eq!(kinds, [ErrorKind::NotFound; 7]);
+    assert_eq!(kinds, [ErrorKind::NotFound; 6]);
 }
 
 fn ranges_read_alike_in_every_mode(place: &Place<'_>) {
@@ -174,7 +173,7 @@ fn a_rewritten_file_has_changed(place: &Place<'_>) {
     assert!((0..110).any(has_changed));
 }
 
-fn files_are_listed_walked_and_matched(place: &Place<'_>) {
+fn files_are_listed(place: &Place<'_>) {
     for name in ["b/z.csv", "b/skip/x.csv", "b/a.txt", "a.csv", "b.csv", ".hidden.csv"] {
         place.put(name, name.as_bytes());
     }
@@ -185,25 +184,6 @@ fn files_are_listed_walked_and_matched(place: &Place<'_>) {
     let mut prefixed = place.storage.list_prefixed(place.root, "b").unwrap();
     prefixed.sort_by(|a, b| a.0.cmp(&b.0));
     assert_eq!(prefixed, [(place.root.join("b"), folder), (place.root.join("b.csv"), file)]);
-
-    let mut walked = Vec::new();
-    let is_wanted = |path: &Path, kind| !(kind == folder && path.ends_with("skip"));
-    let mut visit = |path: &Path, stat: super::Stat| {
-        assert!(stat.kind == folder || stat.size == place.name(path).len() as u64);
-        walked.push(place.name(path));
-        Ok(())
-    };
-    place.storage.walk(place.root, &is_wanted, &mut visit).unwrap();
-    assert_eq!(walked, [".hidden.csv", "a.csv", "b", "b/a.txt", "b/z.csv", "b.csv"]);
-    let stopped = place.storage.walk(place.root, &is_wanted, &mut |_, _| Err(Error::Interrupted));
-    assert!(matches!(stopped, Err(Error::Interrupted)));
-
-    let glob = |pattern| place.storage.glob(place.root.join(pattern).to_str().unwrap());
-    let names = |pattern| Vec::from_iter(glob(pattern).unwrap().iter().map(|it| place.name(it)));
-    assert_eq!(names("*.csv"), ["a.csv", "b.csv"]);
-    assert_eq!(names("b/**/*.csv"), ["b/skip/x.csv", "b/z.csv"]);
-    assert_eq!(names("[b-c]"), ["b"]);
-    assert!(names("*.parquet").is_empty() && glob("[").is_err());
 }
 
 fn files_are_moved_and_removed(place: &Place<'_>) {
@@ -303,7 +283,7 @@ macro_rules! conforms {
             a_reader_streams_and_seeks,
             a_new_file_appears_whole_or_not_at_all,
             a_rewritten_file_has_changed,
-            files_are_listed_walked_and_matched,
+            files_are_listed,
             files_are_moved_and_removed,
             a_swap_needs_what_it_expects,
             racing_writers_lose_no_update,

@@ -148,6 +148,31 @@ impl Folder {
         self.has(CacheFile::Lock) || self.has(CacheFile::Index)
     }
 
+    /// The cache that keeps `path` for itself: as its index, lock or lease, or in one of its subfolders.
+    /// Links are not followed, and `path` need not exist.
+    pub(crate) fn owner_of(path: &Path) -> Option<Self> {
+        path.ancestors().find_map(|entry| {
+            let root = entry.parent()?;
+            let is_reserved = entry.ends_with(SHARDS)
+                || entry.ends_with(META)
+                || entry == CacheFile::Index.path(root)
+                || [entry, &entry.with_extension("")].contains(&&*CacheFile::Lock.path(root));
+            is_reserved.then(|| Self::new(root).ok().filter(Self::is_cache))?
+        })
+    }
+
+    /// Whether `path` is one of its temporary files or folders.
+    pub(crate) fn is_temporary(&self, path: &Path) -> bool {
+        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+        path.parent() == Some(&self.meta()) && name.starts_with(TEMPORARY.as_bytes())
+    }
+
+    /// Whether `path` leads to this same folder, through any link or mount.
+    pub(crate) fn is_at(&self, path: &Path) -> bool {
+        let inode = |path| super::stat(path).ok()?.inode;
+        path == self.root || inode(path).is_some_and(|theirs| inode(&self.root) == Some(theirs))
+    }
+
     /// The entries of one of its folders; none if that does not exist.
     pub(crate) fn list(&self, folder: &Path) -> Result<Vec<(PathBuf, FileKind)>> {
         none_if_missing(self.storage.list(folder))

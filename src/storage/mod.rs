@@ -8,6 +8,8 @@ mod conformance;
 mod folder;
 #[cfg(feature = "parquet")]
 mod fork;
+#[cfg(feature = "ingest")]
+mod links;
 mod local;
 #[cfg(test)]
 #[cfg(feature = "ingest")]
@@ -23,10 +25,12 @@ pub(crate) use backend::{File, Hint, OpenMode, Trail};
 pub(crate) use folder::Folder;
 #[cfg(feature = "ingest")]
 pub(crate) use folder::TemporaryFolder;
+#[cfg(feature = "ingest")]
+pub(crate) use links::{is_link, real_path};
 pub(crate) use os::{DIRECT_ALIGNMENT, HUGE_PAGE, is_disk_fault};
 #[cfg(feature = "ingest")]
 pub(crate) use os::{start_writeback, sync_file};
 #[cfg(feature = "ingest")]
 pub(crate) use reader::{Reader, is_storage_failure};
 #[cfg(feature = "ingest")]
-pub(crate) use resolve::{absolute, at, exists};
+pub(crate) use resolve::{absolute, at, exists, list_by_name, stat};

@@ -211,6 +211,22 @@ pub(super) fn times(about: &std::fs::Metadata) -> [(i64, i64); 2] {
     [(about.mtime(), about.mtime_nsec()), (about.ctime(), about.ctime_nsec())]
 }
 
+/// A file's device, and its number there.
+pub(super) fn inode(about: &std::fs::Metadata) -> (u64, u64) {
+    use std::os::unix::fs::MetadataExt;
+    (about.dev(), about.ino())
+}
+
+/// Refuses a FIFO, whose opening would wait for a writer, and a device.
+pub(super) fn check_regular(path: &Path) -> io::Result<()> {
+    let kind = path.metadata()?.file_type();
+    if kind.is_file() || kind.is_dir() {
+        Ok(())
+    } else {
+        Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file"))
+    }
+}
+
 fn page_size() -> usize {
     // SAFETY: sysconf takes no pointer and has no precondition.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }

@@ -94,7 +94,7 @@ fn a_cache_lives_its_whole_life_in_any_storage() {
                 &ingest([&cache], root.join("copy"), &IngestOptions::default()).unwrap(),
                 2500,
             );
-            csv(&root.join("3.csv"), 2000..2500);
+            csv(&root.join("3.csv"), 2001..2501);
             assert!(matches!(dataset.info().unwrap().status, Status::Stale(_)));
         }
     }

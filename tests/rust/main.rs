@@ -14,6 +14,7 @@ use fuzz_targets::forge;
 mod a_cancelled_job_stops;
 mod a_sampler_chooses_the_batches;
 mod a_writer_takes_a_programs_rows;
+mod an_open_dataset_gives_its_own_rows;
 mod arrays_round_trip;
 mod broken_rules_are_refused;
 mod compat_matches_worked_examples;

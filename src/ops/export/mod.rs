@@ -13,7 +13,6 @@ use serde::{Deserialize, Serialize};
 
 use self::output::Output;
 use crate::error::{At, Error, Result};
-use crate::ingest::Provenance;
 use crate::load::{Batch, Dataset};
 use crate::progress::Progress;
 
@@ -53,7 +52,8 @@ pub struct ExportOptions {
 
 impl Dataset {
     /// Writes the rows, in order, to one file. They are streamed, and the file appears whole or
-    /// not at all, in place of any that had its name, unless that is one of the cache's sources.
+    /// not at all, in place of any that had its name, unless that is one of the cache's sources
+    /// or a part of any cache.
     pub fn export(&self, path: impl AsRef<Path>, options: &ExportOptions) -> Result<()> {
         let path = path.as_ref();
         let named = || path.extension()?.to_str()?.to_lowercase().parse().ok();
@@ -65,7 +65,7 @@ impl Dataset {
             let path = path.display();
             return Err(Error::usage(format!("{path} is not a regular file; choose another name")));
         }
-        self.expect_no_source_at(path)?;
+        self.check_output(path)?;
         let absolute = std::path::absolute(path).at(path)?;
         let folder = absolute.parent().unwrap_or(&absolute);
         // Unlike a private temporary file, this one gets the permissions of any new file.
@@ -85,22 +85,6 @@ impl Dataset {
         crate::storage::sync_file(temporary.as_file()).at(path)?;
         options.progress.advance(0)?;
         temporary.persist(path).map(drop).map_err(|failed| failed.error).at(path)
-    }
-
-    /// Fails if writing to `path` would replace a file that the cache was made from.
-    pub(super) fn expect_no_source_at(&self, path: &Path) -> Result<()> {
-        let mut found = false;
-        if path.exists() {
-            self.tables(&mut |table| {
-                let provenance = Provenance::read(table.folder(), table.version);
-                found |= provenance.is_ok_and(|it| it.is_some_and(|it| it.has_read(path)));
-            });
-        }
-        if found {
-            let problem = format!("{} is a source of this cache", path.display());
-            return Err(Error::usage(problem + "; choose another name"));
-        }
-        Ok(())
     }
 }
 

@@ -140,14 +140,18 @@ impl Table for Cifar {
         name.ends_with(".bin") || self.files.iter().any(|start| name.starts_with(start))
     }
 
+    fn companions(&self, files: &mut dyn Iterator<Item = &SourceFile>) -> Vec<SourceFile> {
+        let names = |file| self.labels.iter().filter_map(move |label| label.names_file(file));
+        files.flat_map(names).collect()
+    }
+
     fn describe(&self, request: &Request<'_>) -> Result<(Vec<Field>, Vec<Span>)> {
         table::describe_each(request, |file| self.describe_file(file, request.span_bytes))
     }
 
     fn annotate(&self, request: &Request<'_>, survey: &mut Survey) -> Result<()> {
         paths::refuse_folder_of_splits(request.files)?;
-        let names = |file| self.labels.iter().filter_map(move |label| label.names_file(file));
-        survey.companions.extend(request.files.iter().flat_map(names));
+        survey.companions.extend(self.companions(&mut request.files.iter()));
         Ok(())
     }
 

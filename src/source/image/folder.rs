@@ -178,6 +178,18 @@ impl Format for Images {
             || read_image(file, false).is_ok_and(|it| decode::is_image(&it))
     }
 
+    /// All that [`class_names`] can take a class from.
+    fn significant_paths(&self, files: &[SourceFile], has_like: bool) -> Vec<PathBuf> {
+        let mut given = Vec::from_iter(files.iter().map(SourceFile::given_folder));
+        given.dedup();
+        let shared =
+            given.iter().map(|it| it.iter().zip(given[0]).take_while(|(a, b)| a == b).count());
+        let longest = given.iter().map(|folder| folder.iter().count()).max();
+        let differing = longest.unwrap_or(0) - shared.min().unwrap_or(0);
+        let least = if has_like { 2 } else { 1 };
+        files.iter().map(|file| file.tail((file.depth.max(1) + differing).max(least))).collect()
+    }
+
     fn survey(&self, request: &Request<'_>) -> Result<Survey> {
         let (storing, data) = ImageEncoding::new(request)?;
         let (mut survey, chosen) = (storing.survey(), chosen_columns(request, &["path"])?);
@@ -202,8 +214,7 @@ impl Format for Images {
             if column.name == "label" {
                 return Ok(id.to_le_bytes().into());
             }
-            let above = file.path.iter().count().saturating_sub(file.depth.max(1));
-            Ok(to_text(PathBuf::from_iter(file.path.iter().skip(above)).as_os_str()).into())
+            Ok(to_text(file.tail(file.depth.max(1)).as_os_str()).into())
         };
         Rows::new(recipe, sink)?.write_one(row_of(file, &recipe.columns, cell))
     }

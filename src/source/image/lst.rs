@@ -13,7 +13,9 @@ use super::{chosen_columns, folder, text_column};
 use crate::error::{Error, Result};
 use crate::schema::{Column, DType};
 use crate::source::text::{NOT_UTF8, preview};
-use crate::source::{Format, OnError, Probe, Recipe, Request, Sink, SourceFile, Span, Survey};
+use crate::source::{
+    Format, IngestOptions, Like, OnError, Probe, Recipe, Request, Sink, SourceFile, Span, Survey,
+};
 
 const FIX_OR_SKIP: &str = "mend it, or leave such lines out with --on-error skip";
 
@@ -75,6 +77,11 @@ impl<'a> Entry<'a> {
     }
 }
 
+/// The folder at which a list's paths start.
+fn root<'a>(list: &'a SourceFile, options: &'a IngestOptions) -> &'a Path {
+    options.root.as_deref().or(list.path.parent()).unwrap_or(&list.path)
+}
+
 /// A line's numbers and its path. With no tabs, the path begins at the first word that is not a
 /// number, or else is the last.
 fn split(text: &str) -> (Box<dyn Iterator<Item = &str> + '_>, &str) {
@@ -132,12 +139,28 @@ impl Format for Lst {
         file.name().ends_with(".lst")
     }
 
+    fn companions(&self, lists: &[SourceFile], options: &IngestOptions) -> Result<Vec<SourceFile>> {
+        let mut images = Vec::new();
+        let like = &Like::default();
+        let request = Request { files: lists, options, like, as_labels: false, span_bytes: 0 };
+        if !chosen_columns(&request, &["id", "path"])?.contains(&"data") {
+            return Ok(images);
+        }
+        for list in lists.iter().filter(|file| self.takes(file)) {
+            each_line(list, options, |_, line| {
+                images.extend(Entry::parse(line).and_then(|it| it.image(root(list, options))).ok());
+                options.progress.advance(0)
+            })?;
+        }
+        Ok(images)
+    }
+
     fn survey(&self, request: &Request<'_>) -> Result<Survey> {
         let ((storing, data), options) = (ImageEncoding::new(request)?, request.options);
         let (mut survey, chosen) = (storing.survey(), chosen_columns(request, &["id", "path"])?);
         let (has_images, mut seen) = (chosen.contains(&"data"), None);
         for list in request.files {
-            let root = options.root.as_deref().or(list.path.parent()).unwrap_or(&list.path);
+            let root = root(list, options);
             let mut rows = 0;
             each_line(list, options, |number, line| {
                 let image = Entry::parse(line).and_then(|entry| {

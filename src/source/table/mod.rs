@@ -59,7 +59,12 @@ pub(crate) trait Table: Sync {
     /// reported.
     fn wants(&self, file: &SourceFile) -> bool {
         let is_named = file.name().rsplit('.').next() == self.extension();
-        is_named || file.probe().map_or(true, |probe| self.recognises(&probe))
+        let is_suspect = !file.is_irregular || super::text::may_hold_rows(file);
+        is_named || file.probe().map_or(is_suspect, |probe| self.recognises(&probe))
+    }
+
+    fn companions(&self, _: &mut dyn Iterator<Item = &SourceFile>) -> Vec<SourceFile> {
+        Vec::new()
     }
 
     /// The fields of all the files, and their spans.

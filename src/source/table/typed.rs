@@ -41,6 +41,10 @@ impl Format for Typed {
         self.0.wants(file)
     }
 
+    fn companions(&self, files: &[SourceFile], _: &IngestOptions) -> Result<Vec<SourceFile>> {
+        Ok(self.0.companions(&mut files.iter().filter(|file| self.takes(file))))
+    }
+
     fn survey(&self, request: &Request<'_>) -> Result<Survey> {
         let (options, at) = (request.options, request.files[0].at());
         // Decoded images are larger than their files, so their spans, and with them the batches,

@@ -49,7 +49,7 @@ pub(super) fn decode_head(head: &[u8]) -> Option<Vec<u8>> {
 }
 
 /// Whether a file in a folder of text may hold rows, and is not a note, a script or a side file.
-fn may_hold_rows(file: &SourceFile) -> bool {
+pub(super) fn may_hold_rows(file: &SourceFile) -> bool {
     const OTHERS: &[&str] = &[
         "md", "rst", "names", "html", "pdf", "json", "yaml", "yml", "toml", "xml", "py", "ipynb",
         "sh", "crc", "md5", "sha256", "query", "group", "weight", "xls", "xlsx", "zip", "png",

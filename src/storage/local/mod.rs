@@ -37,6 +37,7 @@ impl Storage for Local {
     }
 
     fn read(&self, path: &Path, limit: u64) -> Result<Vec<u8>> {
+        super::os::check_regular(path).at(path)?;
         let file = with_free_descriptor(|| fs::File::open(path)).at(path)?;
         let mut bytes = Vec::new();
         let len = file.metadata().at(path)?.len();
@@ -49,6 +50,7 @@ impl Storage for Local {
     }
 
     fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Arc<dyn File>> {
+        super::os::check_regular(path)?;
         Ok(Arc::new(file::LocalFile::open(
             file::Address { anchor: None, path: path.into() },
             mode,
@@ -67,21 +69,6 @@ impl Storage for Local {
     #[cfg(feature = "ingest")]
     fn list_prefixed(&self, folder: &Path, prefix: &str) -> Result<Vec<(PathBuf, FileKind)>> {
         find::list(folder, prefix).at(folder)
-    }
-
-    #[cfg(feature = "ingest")]
-    fn walk(
-        &self,
-        folder: &Path,
-        is_wanted: &dyn Fn(&Path, FileKind) -> bool,
-        visit: &mut dyn FnMut(&Path, Stat) -> Result<()>,
-    ) -> Result<()> {
-        find::walk(folder, is_wanted, visit)
-    }
-
-    #[cfg(feature = "ingest")]
-    fn glob(&self, pattern: &str) -> io::Result<Vec<PathBuf>> {
-        find::glob(pattern)
     }
 
     #[cfg(feature = "ingest")]

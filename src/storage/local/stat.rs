@@ -1,6 +1,7 @@
 //! A file system's metadata, as every storage reports it.
 
 use std::fs::{FileType, Metadata};
+use std::time::UNIX_EPOCH;
 
 use crate::storage::backend::{FileKind, Stat};
 use crate::storage::os;
@@ -18,6 +19,11 @@ impl From<FileType> for FileKind {
 impl From<&Metadata> for Stat {
     fn from(about: &Metadata) -> Self {
         let [modified, changed] = os::times(about);
-        Self { kind: about.file_type().into(), size: about.len(), modified, changed }
+        let age = about.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        let created = age
+            .filter(|it| !it.is_zero())
+            .map(|it| (it.as_secs() as i64, it.subsec_nanos().into()));
+        let (kind, inode) = (about.file_type().into(), Some(os::inode(about)));
+        Self { kind, size: about.len(), modified, changed, inode, created }
     }
 }

@@ -54,7 +54,8 @@ impl Object {
 
     pub(super) fn stat(&self) -> Stat {
         let (modified, changed) = ((self.modified.load(Relaxed), 0), (self.generation, 0));
-        Stat { kind: FileKind::File, size: self.bytes.len() as u64, modified, changed }
+        let size = self.bytes.len() as u64;
+        Stat { kind: FileKind::File, size, modified, changed, inode: None, created: None }
     }
 
     fn log(&self, event: Event) {

@@ -111,36 +111,6 @@ impl Storage for InMemory {
         children.into_iter().map(|path| self.stat(&path).map(|stat| (path, stat.kind))).collect()
     }
 
-    fn walk(
-        &self,
-        folder: &Path,
-        is_wanted: &dyn Fn(&Path, FileKind) -> bool,
-        visit: &mut dyn FnMut(&Path, Stat) -> Result<()>,
-    ) -> Result<()> {
-        for (path, kind) in self.list(folder)?.iter().filter(|(path, kind)| is_wanted(path, *kind))
-        {
-            visit(path, self.stat(path)?)?;
-            if *kind == FileKind::Folder {
-                self.walk(path, is_wanted, visit)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn glob(&self, pattern: &str) -> io::Result<Vec<PathBuf>> {
-        let pattern = glob::Pattern::new(pattern).map_err(io::Error::other)?;
-        let options = glob::MatchOptions {
-            case_sensitive: true,
-            require_literal_separator: true,
-            require_literal_leading_dot: true,
-        };
-        let all = objects();
-        let paths = all.keys().flat_map(|path| path.ancestors());
-        let matches =
-            BTreeSet::from_iter(paths.filter(|it| pattern.matches_path_with(it, options)));
-        Ok(matches.into_iter().map(Path::to_owned).collect())
-    }
-
     fn create_folder(&self, _: &Path) -> Result<()> {
         Ok(())
     }

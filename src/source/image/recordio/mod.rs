@@ -18,7 +18,9 @@ use super::{OPTIONS, chosen_columns};
 use crate::decode;
 use crate::error::Result;
 use crate::schema::{Column, DType};
-use crate::source::{Format, OnError, Probe, Recipe, Request, Sink, SourceFile, Span, Survey};
+use crate::source::{
+    Format, IngestOptions, OnError, Probe, Recipe, Request, Sink, SourceFile, Span, Survey,
+};
 
 /// The count of labels, one label, and two ids.
 const FIXED_BYTES: usize = 24;
@@ -175,6 +177,12 @@ impl Format for RecordIo {
             Some((_, "idx")) => index::sibling(file, "rec").is_some(),
             _ => file.probe().is_ok_and(|probe| probe.head.starts_with(&MAGIC)),
         }
+    }
+
+    fn companions(&self, files: &[SourceFile], _: &IngestOptions) -> Result<Vec<SourceFile>> {
+        let records =
+            files.iter().filter(|file| !file.name().ends_with(".idx") && self.takes(file));
+        Ok(records.filter_map(|file| index::sibling(file, "idx")).collect())
     }
 
     fn survey(&self, request: &Request<'_>) -> Result<Survey> {

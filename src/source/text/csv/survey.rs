@@ -238,7 +238,7 @@ fn scan(
             check_classes(found.classes[at].len(), body.text.file, at)?;
         }
         let place = |line| body.text.file.at().line(lines_before + line).to_string();
-        if end.file != *body.text.file {
+        if end.file.path != body.text.file.path {
             let ended = std::mem::replace(&mut end, FileEnd::new(body.text.file, false));
             anomalies.total = anomalies.total.take().or_else(|| totals(&ended));
         }

@@ -1,0 +1,303 @@
+//! Whether a cache is what its sources would give. Nothing here writes or takes a lock.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::compare::{Content, compare};
+use super::current::Current;
+use super::held::{Held, Match};
+use super::part;
+use super::place::Place;
+use super::provenance::{Inputs, Provenance, Record};
+use crate::error::{Error, Result, printable};
+use crate::progress::{self, Progress};
+use crate::source::{self, Choices, FormatId, IngestOptions, Listing, SourceFile, is_clutter};
+use crate::storage::{self, Folder};
+
+/// Whether a cache's sources are still as they were when it was written.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "status", content = "reason", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Status {
+    /// They are.
+    Fresh,
+    /// They have changed, as the text says.
+    Stale(String),
+    /// None of them is there any more, or this is another machine.
+    SourcesGone,
+    /// The rows came from a program, or the record of their sources is lost.
+    Unknown,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fresh => write!(f, "fresh"),
+            Self::Stale(reason) => write!(f, "stale: {}", printable(reason)),
+            Self::SourcesGone => write!(f, "sources gone"),
+            Self::Unknown => write!(f, "no source files are on record"),
+        }
+    }
+}
+
+/// Why a cache is not fresh.
+pub(super) struct Stale {
+    pub(super) reason: String,
+    /// The reason is only that files are [`Content::Likely`] the same, and not surely.
+    pub(super) is_unproven: bool,
+}
+
+impl Stale {
+    fn new(reason: impl fmt::Display) -> Self {
+        Self { reason: reason.to_string(), is_unproven: false }
+    }
+
+    pub(super) fn of(file: &SourceFile, what: impl fmt::Display) -> Self {
+        Self::new(format_args!("{} {what}", file.path.display()))
+    }
+}
+
+impl Current {
+    /// Why ingesting `inputs` would not give this very version, if it would not.
+    pub(super) fn staleness(
+        &self,
+        inputs: &Inputs,
+        options: &IngestOptions,
+    ) -> Result<Option<Stale>> {
+        let (index, stale) = (&self.version.index, |reason: &str| Ok(Some(Stale::new(reason))));
+        let record = match &self.provenance.ingests[..] {
+            // If earlier records were lost, the only one left may be of an append.
+            [record] if record.rows == index.rows => record,
+            [] | [_] => return stale("it has no record of its sources"),
+            _ => return stale("rows were appended to it"),
+        };
+        let ours = &record.inputs;
+        if ours.sources.is_empty() || inputs.sources.is_empty() {
+            return stale("rows from a program are never fresh");
+        } else if let Some(name) = differing_option(&ours.options, &inputs.options) {
+            return stale(&format!("it was made with another --{}", name.replace('_', "-")));
+        } else if ours.like != inputs.like {
+            return stale("it was made with another --like");
+        } else if !part::are_present(&self.version.folder, index.store, &index.shards) {
+            return stale("a shard is missing or has the wrong length");
+        }
+        let Ok(format) = record.format.parse::<FormatId>() else {
+            return stale("its sources have a format that this rowmap lacks");
+        };
+        let mut unproven = None;
+        let mut check = |recorded: &[SourceFile], now: &[SourceFile], format: Option<FormatId>| {
+            let stale = difference(recorded, now, format, inputs.like.is_some())?;
+            Ok::<_, Error>(match stale {
+                Some(stale) if stale.is_unproven => unproven.replace(stale).and(None),
+                stale => stale,
+            })
+        };
+        let labels_format =
+            source::choose(&inputs.label_files, &IngestOptions::default()).ok().map(|it| it.0);
+        let mut found = check(&ours.files, &inputs.files, Some(format))?;
+        if found.is_none() {
+            found = check(&ours.label_files, &inputs.label_files, labels_format)?;
+        }
+        if found.is_none() {
+            found = match companions(format, labels_format, inputs, options) {
+                Err(Error::Interrupted) => return Err(Error::Interrupted),
+                Err(error) => Some(Stale::new(error)),
+                Ok(now) => {
+                    let [recorded, now] = [(&record.companions, ours), (&now, inputs)]
+                        .map(|(companions, inputs)| unlisted(companions, inputs));
+                    check(&recorded, &now, None)?
+                }
+            };
+        }
+        Ok(found.or(unproven))
+    }
+}
+
+/// `--labels` and `--root` are left out, since they count through the files that they lead to.
+fn differing_option<'a>(ours: &'a Choices, theirs: &'a Choices) -> Option<&'a String> {
+    let differs = |name: &&String| ours.get(*name) != theirs.get(*name);
+    ours.keys()
+        .chain(theirs.keys())
+        .filter(|&name| name != "labels" && name != "root")
+        .find(differs)
+}
+
+/// Why two lists of files may give other rows. `format` says what of their paths counts.
+fn difference(
+    recorded: &[SourceFile],
+    now: &[SourceFile],
+    format: Option<FormatId>,
+    has_like: bool,
+) -> Result<Option<Stale>> {
+    let pairs = || recorded.iter().zip(now);
+    let is_respelt = pairs().any(|(old, new)| old.path.as_os_str() != new.path.as_os_str());
+    let [old_parts, new_parts] = [recorded, now].map(|files| match format.filter(|_| is_respelt) {
+        Some(format) => format.reader().significant_paths(files, has_like),
+        None => Vec::new(),
+    });
+    let renamed = (0..recorded.len().min(now.len()))
+        .find(|&at| recorded[at].depth != now[at].depth || old_parts.get(at) != new_parts.get(at));
+    if recorded.len() != now.len() || renamed.is_some() {
+        let is_other = |(old, new): (&SourceFile, &SourceFile)| old.tail(1) != new.tail(1);
+        let shorter = recorded.len().min(now.len());
+        let at = pairs().position(is_other).or(renamed.filter(|_| recorded.len() == now.len()));
+        let at = at.unwrap_or(shorter);
+        return Ok(Some(match now.len().cmp(&recorded.len()) {
+            std::cmp::Ordering::Greater => Stale::of(&now[at], "is new"),
+            std::cmp::Ordering::Less => Stale::of(&recorded[at], "is no longer among its sources"),
+            _ => Stale::of(
+                &now[at],
+                format_args!("is given in place of {}", recorded[at].path.display()),
+            ),
+        }));
+    }
+    let mut unproven = None;
+    for (old, new) in pairs() {
+        progress::check()?;
+        let stale = |what| Stale::of(new, format_args!("{what} {}", old.path.display()));
+        match compare(old, new) {
+            Content::Same => {}
+            Content::Likely if unproven.is_some() => {}
+            Content::Likely => {
+                let stale =
+                    stale("has the name, size and times, but is not known to have the bytes, of");
+                unproven = Some(Stale { is_unproven: true, ..stale });
+            }
+            _ if old.path == new.path => return Ok(Some(Stale::of(new, "has changed"))),
+            Content::Unknown => return Ok(Some(stale("is not known to be the same as"))),
+            Content::Different => return Ok(Some(stale("differs from"))),
+        }
+    }
+    Ok(unproven)
+}
+
+/// The other files that an ingest of `inputs` would read now.
+fn companions(
+    format: FormatId,
+    labels_format: Option<FormatId>,
+    inputs: &Inputs,
+    options: &IngestOptions,
+) -> Result<Vec<SourceFile>> {
+    let of = |format: FormatId, files, options| format.reader().companions(files, options);
+    let only_labels = IngestOptions::default().drop(["data"]);
+    let of_labels = labels_format.map(|format| of(format, &inputs.label_files, &only_labels));
+    let (ours, theirs) =
+        (of(format, &inputs.files, options)?, of_labels.transpose()?.unwrap_or_default());
+    // A survey adds a list's images last.
+    Ok(if format == FormatId::Lst { [theirs, ours] } else { [ours, theirs] }.concat())
+}
+
+/// Each of `companions` once, but for those that `inputs` list themselves.
+fn unlisted(companions: &[SourceFile], inputs: &Inputs) -> Vec<SourceFile> {
+    if companions.is_empty() {
+        return Vec::new();
+    }
+    let mut seen = HashSet::<&Path>::from_iter(inputs.files.iter().map(|file| &*file.path));
+    companions.iter().filter(|file| seen.insert(&file.path)).cloned().collect()
+}
+
+impl Provenance {
+    /// Looks at the recorded paths or, if the files there are gone, at where they would be after
+    /// moving with the cache.
+    pub(crate) fn status(&self, cache: &Folder) -> Result<Status> {
+        let records =
+            Vec::from_iter(self.ingests.iter().filter(|it| !it.inputs.sources.is_empty()));
+        // A cache that was made from itself has replaced that source.
+        let is_other = |file: &&SourceFile| !file.cache().is_some_and(|it| cache.is_at(it));
+        if !records.iter().flat_map(|record| &record.inputs.files).any(|file| is_other(&file)) {
+            return Ok(Status::Unknown);
+        }
+        let here = Place::new(cache, std::iter::empty());
+        let is_found = |site: &Site<'_>| {
+            site.record.inputs.files.iter().any(|file| storage::exists(&site.path(&file.path)))
+        };
+        let sites = Vec::from_iter(records.into_iter().map(|record| {
+            let moved = record.place.as_ref().map(|place| (place, &here));
+            Some(Site { record, moved: None }).filter(is_found).unwrap_or(Site { record, moved })
+        }));
+        if !sites.iter().any(is_found) {
+            return Ok(Status::SourcesGone);
+        }
+
+        // A file that was appended again counts as it was the last time.
+        let all = Vec::from_iter(sites.iter().flat_map(|site| {
+            site.record
+                .files()
+                .filter(is_other)
+                .map(move |file| (site.path(&file.path), file, site.moved.is_some()))
+        }));
+        let latest: HashMap<&Path, _> =
+            all.iter().map(|(path, file, _)| (&**path, *file)).collect();
+        let (mut is_unproven, stale) = (false, |it: Stale| Ok(Status::Stale(it.reason)));
+        for (path, _, has_moved) in &all {
+            progress::check()?;
+            let now = match SourceFile::stat(path) {
+                Err(_) if latest[&**path].is_irregular => continue,
+                Err(_) => return stale(Stale::new(format_args!("{} is gone", path.display()))),
+                Ok(now) => now,
+            };
+            match compare(latest[&**path], &now) {
+                Content::Same => {}
+                Content::Likely | Content::Unknown if *has_moved => is_unproven = true,
+                _ => return stale(Stale::of(&now, "has changed")),
+            }
+        }
+        if is_unproven {
+            return Ok(Status::SourcesGone);
+        }
+
+        let mut listed = HashSet::new();
+        let mut found =
+            Vec::from_iter(sites.iter().flat_map(|site| site.list_again(cache, &mut listed)));
+        progress::check()?;
+        found.retain(|file| !latest.contains_key(&*file.path) && is_other(&file));
+        let now = Place::new(cache, found.iter());
+        let held = Held::new(&self.ingests, &now);
+        let is_new = |file: &&SourceFile| {
+            let is_note = self.ingests.len() > 1 && file.depth > 0 && is_clutter(file);
+            let is_held = self.ingests.len() > 1
+                && matches!(held.find(file), Some(Match::Held(_) | Match::Presumed(_)));
+            !is_note && !is_held
+        };
+        found.iter().find(is_new).map_or(Ok(Status::Fresh), |file| stale(Stale::of(file, "is new")))
+    }
+}
+
+/// Where one ingest's files are looked for.
+struct Site<'a> {
+    record: &'a Record,
+    /// Its place and the cache's present one, if they are looked for beside the cache.
+    moved: Option<(&'a Place, &'a Place)>,
+}
+
+impl Site<'_> {
+    fn path(&self, recorded: &Path) -> PathBuf {
+        let moved = self.moved.and_then(|(then, now)| then.moved(recorded, now));
+        moved.filter(|_| !storage::exists(recorded)).unwrap_or_else(|| recorded.into())
+    }
+
+    /// What its sources stand for now, but for the sources in `listed`, to which they are added.
+    fn list_again(&self, cache: &Folder, listed: &mut HashSet<PathBuf>) -> Vec<SourceFile> {
+        let (progress, inputs) = (Progress::default(), &self.record.inputs);
+        let mut options = self.record.options().unwrap_or_default();
+        let mut listing = Listing::new(cache, &progress);
+        for source in inputs.sources.iter().chain(&options.labels).map(|source| self.path(source)) {
+            if listed.insert(source.clone()) {
+                // What is gone has been noticed already.
+                let _ = listing.add(&source);
+            }
+        }
+        if let Ok(format) = self.record.format.parse() {
+            options.root = options.root.map(|root| self.path(&root));
+            let at_hand =
+                |file: &SourceFile| SourceFile { path: self.path(&file.path), ..file.clone() };
+            let inputs =
+                Inputs { files: inputs.files.iter().map(at_hand).collect(), ..Inputs::default() };
+            listing.files.extend(companions(format, None, &inputs, &options).unwrap_or_default());
+        }
+        listing.files
+    }
+}

@@ -1,0 +1,80 @@
+//! What an ingest is given, with the files that its paths stand for.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::current::like_cache;
+use super::provenance::Inputs;
+use crate::error::{Error, Result};
+use crate::format::Digest;
+use crate::source::{IngestOptions, IngestSource, Like, Listing, Pinned};
+use crate::storage::{self, Folder};
+use crate::threads;
+
+/// Fails if a cache at this place would lie among the files of another.
+pub(super) fn check_destination(cache: &Folder) -> Result<()> {
+    match Folder::owner_of(&storage::real_path(cache.path())) {
+        Some(owner) => {
+            let problem = format!(
+                "this is a part of the cache {}; choose another name",
+                owner.path().display()
+            );
+            Err(Error::cache(cache.path(), problem))
+        }
+        None => Ok(()),
+    }
+}
+
+/// The result of [`list`].
+pub(super) struct Listed {
+    pub(super) inputs: Inputs,
+    pub(super) like: Option<Like>,
+    pub(super) warnings: Vec<String>,
+}
+
+/// Checks the options, whose paths are absolute, and lists what they and `sources` stand for.
+pub(super) fn list(
+    sources: &[IngestSource],
+    cache: &Folder,
+    options: &IngestOptions,
+) -> Result<Listed> {
+    threads::count(options.threads)?;
+    if options.shard_size == Some(0) {
+        return Err(Error::usage("--shard-size must be at least 1 byte"));
+    }
+    if options.labels.is_some() && options.label.is_some() {
+        return Err(Error::usage("give --label or --labels, not both"));
+    }
+    options.progress.begin("listing files", 0);
+    let [mut data, mut labels] = [(); 2].map(|()| Listing::new(cache, &options.progress));
+    let add = |source: &IngestSource| match source {
+        IngestSource::Path(path) => {
+            let path = storage::absolute(path)?;
+            data.add(&path).map(|()| path)
+        }
+        IngestSource::Dataset(dataset) => {
+            let pinned = Pinned::new(dataset)?;
+            data.add_dataset(&pinned);
+            Ok(pinned.location())
+        }
+    };
+    let sources = sources.iter().map(add).collect::<Result<Vec<PathBuf>>>()?;
+    match (&options.pinned_labels, &options.labels) {
+        (Some(pinned), _) => labels.add_dataset(pinned),
+        (None, Some(path)) => labels.add(path)?,
+        (None, None) => {}
+    }
+    let like = options.like.as_deref().map(|path| like_cache(path, options.pinned_like.as_ref()));
+    let like = like.transpose()?;
+    let digest =
+        |like: &Like| Digest::of(json!([like.columns, like.choices]).to_string().as_bytes());
+    let inputs = Inputs {
+        sources,
+        options: IngestOptions { like: None, append: false, ..options.clone() }.given(),
+        files: data.files,
+        label_files: labels.files,
+        like: like.as_ref().map(digest),
+    };
+    Ok(Listed { inputs, like, warnings: [data.warnings, labels.warnings].concat() })
+}
