@@ -22,6 +22,7 @@
 mod any_path;
 mod cpu;
 mod error;
+mod memory;
 mod progress;
 mod random;
 mod schema;
@@ -78,6 +79,8 @@ pub use load::{
     Batch, BatchSampler, Batches, Dataset, Loader, LoaderOptions, LoaderState, OnBadRow, RowLists,
     Shuffle, Snapshot, concat, mix, open, zip,
 };
+#[doc(hidden)]
+pub use memory::require as require_memory;
 pub use ops::{
     Bench, BenchOptions, Checksum, ChecksumOptions, ClassCount, EvalInput, EvalOptions,
     FlaggedRows, Stats, StatsOptions, Verification, VerifyOptions, eval, eval_with, verify,
@@ -91,6 +94,8 @@ pub use progress::Progress;
 #[doc(hidden)]
 pub use progress::with_polling;
 pub use schema::{Column, DType, Element, Kind, Layout};
+#[doc(hidden)]
+pub use schema::{Names, SharedColumn};
 #[cfg(feature = "ingest")]
 pub use source::{IngestOptions, IngestSource, OnError};
 pub use table::{Access, OpenOptions};

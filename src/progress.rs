@@ -121,6 +121,17 @@ pub(crate) fn check_io() -> std::io::Result<()> {
     check().map_err(std::io::Error::other)
 }
 
+/// Visits a list of cheap entries a chunk at a time, with a [`check`] between chunks.
+pub(crate) fn in_chunks<T>(list: &mut [T], mut visit: impl FnMut(&mut [T])) -> Result<()> {
+    for (number, chunk) in list.chunks_mut(1 << 12).enumerate() {
+        if number > 0 {
+            check()?;
+        }
+        visit(chunk);
+    }
+    Ok(())
+}
+
 fn poll() -> bool {
     match POLL.get() {
         Poll::Never => false,

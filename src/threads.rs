@@ -7,6 +7,7 @@ use once_cell::race::OnceBox;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::error::{Error, Result};
+use crate::memory;
 use crate::progress;
 
 const MAX_THREADS: usize = 1024;
@@ -74,6 +75,36 @@ pub(crate) fn install_for<T: Send>(
     progress.run(|| install(threads, job))
 }
 
+/// As many of `threads` as there is address space for. Under `ulimit -v`, threads that took all of
+/// it would leave the next allocation to abort.
+pub(crate) fn affordable(mut threads: usize) -> usize {
+    /// A stack, and some memory to work in.
+    const THREAD_BYTES: u64 = 16 << 20;
+    while threads > 0 && !memory::can_allocate((threads as u64 + 2) * THREAD_BYTES) {
+        threads /= 2;
+    }
+    threads
+}
+
+/// A pool of this many threads, or of fewer if the system refuses some.
+fn pool(threads: usize) -> Result<ThreadPool> {
+    let mut threads = affordable(threads).max(1);
+    loop {
+        let builder = ThreadPoolBuilder::new().num_threads(threads);
+        match builder.thread_name(|i| format!("rowmap-{i}")).build() {
+            Ok(pool) => return Ok(pool),
+            Err(problem) if threads == 1 => {
+                return Err(Error::usage(format!(
+                    "cannot start a thread: {problem}; raise the limit on processes or on memory"
+                )));
+            }
+            Err(_) => threads /= 2,
+        }
+        // The threads that did start take a moment to end.
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+}
+
 /// Runs `job` with rayon's iterators on a private pool. Rayon's global pool hangs after `fork`.
 ///
 /// Within a [`Progress::scope`](crate::Progress::scope) the job has a pool to itself, whose
@@ -85,10 +116,7 @@ pub(crate) fn install<T: Send>(
     static SHARED: PerProcess<ThreadPool> = PerProcess::new();
     /// The pool of all cores that the last job in a scope has finished with.
     static SPARE: PerProcess<Mutex<Option<ThreadPool>>> = PerProcess::new();
-    let build = || {
-        let builder = ThreadPoolBuilder::new().num_threads(count(threads)?);
-        builder.thread_name(|i| format!("rowmap-{i}")).build().map_err(Error::usage)
-    };
+    let build = || pool(count(threads)?);
     let scopes = progress::scopes();
     let run = |pool: &ThreadPool, job| {
         pool.broadcast(|_| progress::set_scopes(&scopes));

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from . import _native
 from ._dtypes import Array, as_array, widen_bf16
 from ._errors import UsageError
 
@@ -24,6 +25,21 @@ COMPARISONS: dict[np.ufunc, Comparison] = {
     np.greater: operator.gt,
     np.greater_equal: operator.ge,
 }
+
+
+@dataclass
+class Classes:
+    """The classes of a column, which stay in the native module since they may be many."""
+
+    dataset: _native.Dataset
+    column: str
+
+    def names(self) -> list[str]:
+        return self.dataset.classes_of(self.column)
+
+    def ids(self, names: list[str]) -> list[float]:
+        """Each name's id, or NaN if it is no class."""
+        return self.dataset.class_ids(self.column, names)
 
 
 @dataclass
@@ -43,18 +59,19 @@ class Operand:
     holds: str
     values: Any
     present: Any = True
-    classes: tuple[str, ...] = ()
+    classes: Classes | None = None
     is_column: bool = False
 
 
 def column_operand(
-    name: str, kind: str, values: Array, nulls: Array | None, classes: Sequence[str]
+    dataset: _native.Dataset, name: str, kind: str, values: Array, nulls: Array | None
 ) -> Operand:
+    classes = Classes(dataset, name) if dataset.class_count(name) else None
     label, holds = f"the column {name!r}", kind if kind in ("text", "bytes") else "numbers"
     present: Any = True if nulls is None else ~nulls.reshape(-1, *[1] * (values.ndim - 1))
     if holds != "numbers":
         values = np.where(present, values, _blank(holds))
-    return Operand(label, holds, widen_bf16(values), present, tuple(classes), is_column=True)
+    return Operand(label, holds, widen_bf16(values), present, classes, is_column=True)
 
 
 def is_operand(side: Any) -> bool:
@@ -92,12 +109,14 @@ def _blank(holds: str) -> Array:
 def compare(comparison: Comparison, left: Operand, right: Operand) -> Array:
     """A mask. Class ids compare with text, and with ids of other classes, by their names."""
     named = [it for it in (left, right) if it.classes or it.holds == "text"]
-    if len(named) == 2 and left.classes != right.classes:
+    classes = left.classes or right.classes
+    if len(named) == 2 and classes and not _have_same_classes(left, right):
         if comparison not in (operator.eq, operator.ne):
             raise UsageError("class names compare only by == and !=; use their ids for an order")
-        left, right = (
-            (left, _as_ids(right, left)) if left.classes else (_as_ids(left, right), right)
-        )
+        if left.classes:
+            right = _as_ids(right, classes, left.label)
+        else:
+            left = _as_ids(left, classes, right.label)
     if left.holds != right.holds:
         sides = f"{left.label} ({left.holds}) with {right.label} ({right.holds})"
         raise UsageError(f"cannot compare {sides}; give both sides the same kind of value")
@@ -110,14 +129,21 @@ def compare(comparison: Comparison, left: Operand, right: Operand) -> Array:
     return mask
 
 
-def _as_ids(side: Operand, column: Operand) -> Operand:
-    """Names, or ids of other classes, as a column's ids. Any other becomes NaN, equal to none."""
-    ids: dict[Any, float] = {name: number for number, name in enumerate(column.classes)}
+def _have_same_classes(left: Operand, right: Operand) -> bool:
+    return bool(left.classes and right.classes and left.classes.names() == right.classes.names())
+
+
+def _as_ids(side: Operand, classes: Classes, label: str) -> Operand:
+    """Names, or ids of other classes, as ids of `classes`. Any other becomes NaN, equal to none."""
+    keys = side.values.ravel().tolist()
     if side.classes:
-        ids = {number: ids.get(name, np.nan) for number, name in enumerate(side.classes)}
-    found = [ids.get(it, np.nan) for it in side.values.ravel().tolist()]
-    values = np.array(found, np.float64).reshape(side.values.shape)
+        ids = dict(enumerate(classes.ids(side.classes.names())))
+    else:
+        names = list(set(keys))
+        ids = dict(zip(names, classes.ids(names), strict=True))
+    values = np.array([ids.get(it, np.nan) for it in keys], np.float64).reshape(side.values.shape)
     if not side.is_column and (unknown := side.values[np.isnan(values) & side.present]).size:
-        classes = ", ".join(map(repr, column.classes[:10])) + ", …" * (len(column.classes) > 10)
-        raise UsageError(f"{column.label} has no class {unknown[0]!r}; it has {classes}")
+        names = classes.names()
+        shown = ", ".join(map(repr, names[:10])) + ", …" * (len(names) > 10)
+        raise UsageError(f"{label} has no class {unknown[0]!r}; it has {shown}")
     return replace(side, holds="numbers", values=values)

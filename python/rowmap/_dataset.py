@@ -28,6 +28,7 @@ from ._compare import (
 from ._dtypes import NUMPY, Array, as_array, as_row_numbers
 from ._errors import OptionError, OutOfRangeError, UsageError, warn
 from ._options import LoaderOptions, OpenOptions, Path, Shuffle, native_options
+from ._recipe import Recipe, follow
 from ._report import Report
 from ._sampler import Sampler
 from ._stats import Stats, StatsOptions, column_stats
@@ -50,11 +51,11 @@ class Dataset:
     def __init__(self, native: _native.Dataset, *made_by: Any) -> None:
         self._native = native
         # A view pickles as the call that made it: a function, and then its arguments.
-        self._made_by = made_by
+        self._recipe = _recipe(*made_by) if made_by else None
 
     def __reduce__(self) -> tuple[Callable[..., Dataset], tuple[Any, ...]]:
-        if self._made_by:
-            return self._made_by[0], self._made_by[1:]
+        if self._recipe is not None:
+            return follow, (self._recipe.flatten(),)
         return _reopen, (self._native.snapshot(),)
 
     def __len__(self) -> int:
@@ -97,8 +98,8 @@ class Dataset:
             rows = range(len(self))[key]
             if rows.step == 1:
                 return self._native.slice(rows.start, max(rows.start, rows.stop))
-            return self._native.take(np.arange(rows.start, rows.stop, rows.step), False)
-        if isinstance(key, Column) or np.ndim(key) > 0:
+            return self._native.take(as_row_numbers(rows, len(self)), False)
+        if isinstance(key, Column | range) or np.ndim(key) > 0:
             return self.take(key)
         if type(key) is not int and as_array(key).dtype == bool:
             raise OptionError(
@@ -117,7 +118,9 @@ class Dataset:
         return make_batch(rows) if make_batch else [self[row] for row in rows]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        for segment in self._native.segments(_ITERATION_BYTES):
+        end = 0
+        while end < len(self):
+            segment = end, self._native.segment_end(end, _ITERATION_BYTES)
             for start, end in self._native.pieces(*segment):
                 batch = self._native.slice(start, end)
                 yield from (_row(batch, slot) for slot in range(end - start))
@@ -210,7 +213,8 @@ class Dataset:
             raise OptionError(f"give each part's share, such as [0.8, 0.2], not just {fractions}")
         arguments = (list(fractions), seed, stratify)
         parts = enumerate(self._native.split(*arguments))
-        return [Dataset(part, _split_part, self, number, *arguments) for number, part in parts]
+        split = _recipe(Dataset.split, self, *arguments)
+        return [Dataset(part, operator.getitem, split, number) for number, part in parts]
 
     def windows(self, column: str, length: int, stride: int | None = None) -> Dataset:
         """A view of windows over a column's tokens, laid end to end across rows and shards.
@@ -283,8 +287,6 @@ class Column:
         row_shape: The shape of a tensor's row or of a ragged item; `(width,)` if it is sparse.
         layout: `"chw"` or `"hwc"`, if its rows are images of three dimensions.
         image: Whether its values are image files.
-        fields: The names of the fields packed into a row, if they had names.
-        classes: The names that its ids stand for.
         nullable: Whether any row is null.
     """
 
@@ -297,9 +299,17 @@ class Column:
         self.row_shape: tuple[int, ...] = tuple(schema["shape"])
         self.layout: str | None = schema["layout"]
         self.image: bool = schema["image"]
-        self.fields: list[str] = schema["fields"]
-        self.classes: list[str] = schema["classes"]
         self.nullable: bool = schema["nullable"]
+
+    @cached_property
+    def fields(self) -> list[str]:
+        """The names of the fields packed into a row, if they had names."""
+        return self._parent._native.fields_of(self.name)
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """The names that its ids stand for."""
+        return self._parent._native.classes_of(self.name)
 
     @cached_property
     def _view(self) -> Dataset:
@@ -497,7 +507,7 @@ def _operand(side: Any) -> Operand:
             f"the rows of {side.name!r} are lists, which do not compare; try column[:].lengths, "
             "or column[:].padded()"
         )
-    return column_operand(side.name, side.kind, *side._read(), side.classes)
+    return column_operand(side._parent._native, side.name, side.kind, *side._read())
 
 
 def _row(batch: Batch, slot: int) -> dict[str, Any]:
@@ -512,7 +522,20 @@ def _reopen(snapshot: dict[str, Any]) -> Dataset:
     return Dataset(_native.Dataset.reopen(snapshot))
 
 
+def _recipe(function: Callable[..., Any], *arguments: Any) -> Recipe:
+    """The recipe of a call whose first arguments are datasets or recipes."""
+    count = sum(isinstance(it, Dataset | Recipe) for it in arguments)
+    inputs = [getattr(it, "_recipe", None) or it for it in arguments[:count]]
+    return Recipe(function, inputs, *arguments[count:])
+
+
+def _mix(*arguments: Any) -> Dataset:
+    *datasets, proportions, rows = arguments
+    return mix(datasets, proportions, rows)
+
+
 def _split_part(dataset: Dataset, number: int, *arguments: Any) -> Dataset:
+    """Pickles written by release 1 name this."""
     return dataset.split(*arguments)[number]
 
 
@@ -538,13 +561,13 @@ def open(cache: Path, **options: Unpack[OpenOptions]) -> Dataset:
 def concat(*datasets: Dataset | Iterable[Dataset]) -> Dataset:
     """A view of the rows of all these datasets, whose columns and classes must agree."""
     parts = _flatten_datasets(datasets)
-    return Dataset(_native.Dataset.concat([part._native for part in parts]), concat, parts)
+    return Dataset(_native.Dataset.concat([part._native for part in parts]), concat, *parts)
 
 
 def zip(*datasets: Dataset | Iterable[Dataset]) -> Dataset:
     """A view with the columns of all these datasets, which have the same number of rows."""
     parts = _flatten_datasets(datasets)
-    return Dataset(_native.Dataset.zip([part._native for part in parts]), zip, parts)
+    return Dataset(_native.Dataset.zip([part._native for part in parts]), zip, *parts)
 
 
 def mix(
@@ -556,4 +579,4 @@ def mix(
     """
     parts, shares = list(datasets), list(proportions)
     native = _native.Dataset.mix([part._native for part in parts], shares, rows)
-    return Dataset(native, mix, parts, shares, rows)
+    return Dataset(native, _mix, *parts, shares, rows)

@@ -73,6 +73,13 @@ def widen_bf16(values: Array) -> Array:
 
 def as_row_numbers(indices: Any, count: int) -> Array:
     """Row numbers, from a sequence of them or from a mask over all `count` rows."""
+    if isinstance(indices, range) and indices:
+        # NumPy would make a Python number of each.
+        first, last = indices[0], indices[-1]
+        if outside := [row for row in (first, last) if not -count <= row < count]:
+            raise OutOfRangeError(f"row {outside[0]} is out of range for {count} rows")
+        step = indices.step if first != last else 1
+        return np.arange(first, last + step, step, dtype=np.int64)
     rows = as_array(indices)
     if rows.dtype == bool and rows.shape == (count,):
         return np.flatnonzero(rows)

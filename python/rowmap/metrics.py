@@ -104,8 +104,13 @@ class ConfusionMatrix(BuiltIn):
         return self._score("f1", average)
 
     def _score(self, name: str, average: _Average) -> Any:
-        scores = self._state.scores(average)
-        return np.array([each[name] for each in scores]) if average is None else scores[name]
+        if average is not None:
+            return self._state.scores(average)[name]
+        classes, occurring = self._state.class_scores()
+        values = np.zeros(classes)
+        for number, scores in occurring:
+            values[number] = scores[name]
+        return values
 
 
 class CrossEntropy(BuiltIn):

@@ -20,12 +20,22 @@ const MODULE: &str = "rowmap._native";
 fn list<'py, T: IntoPyObject<'py>>(
     py: Python<'py>,
     rows: impl ExactSizeIterator<Item = T>,
+    bytes: usize,
     nulls: Option<&[bool]>,
-) -> PyResult<Bound<'py, PyAny>> {
-    let rows = rows
-        .enumerate()
-        .map(|(at, row)| Some(row).filter(|_| !nulls.is_some_and(|nulls| nulls[at])));
-    Ok(PyList::new(py, rows)?.into_any())
+) -> Result<Bound<'py, PyAny>> {
+    /// A pointer to an object, and the least that such an object takes.
+    const OBJECT_BYTES: usize = 56;
+    let what = format_args!("a list of {} rows", rows.len());
+    let bytes = (bytes + rows.len() * OBJECT_BYTES) as u64;
+    rowmap::require_memory(bytes, what, "read fewer rows at a time, as a loader does")?;
+    let list = PyList::empty(py);
+    for (at, row) in rows.enumerate() {
+        list.append(Some(row).filter(|_| !nulls.is_some_and(|nulls| nulls[at])))?;
+        if (at + 1) % (1 << 14) == 0 {
+            py.check_signals()?;
+        }
+    }
+    Ok(list.into_any())
 }
 
 pub(crate) fn value<'py>(
@@ -54,18 +64,18 @@ pub(crate) fn value<'py>(
                 shape,
             ))?
         }
-        Value::Text(text) => list(py, text.iter(), nulls)?,
-        Value::Bytes(blobs) => list(py, blobs.iter(), nulls)?,
+        Value::Text(text) => list(py, text.iter(), text.byte_len(), nulls)?,
+        Value::Bytes(blobs) => list(py, blobs.iter(), blobs.byte_len(), nulls)?,
         _ => return Err(bad_option(py, "this kind of column has no form in Python").into()),
     })
 }
 
 pub(crate) fn batch(py: Python<'_>, batch: Batch, writable: bool) -> Result<Bound<'_, PyAny>> {
     let (dict, masks) = (BATCH.import(py, "rowmap._batch", "Batch")?.call0()?, PyDict::new(py));
-    let indices = Vec::from_iter(batch.indices().iter().map(|&row| row as i64));
+    let indices = Vec::from_iter(batch.indices().into_owned().into_iter().map(|row| row as i64));
     dict.setattr(intern!(py, "indices"), PyArray1::from_vec(py, indices))?;
     dict.setattr(intern!(py, "pad"), batch.pad())?;
-    let names = batch.columns().iter().map(|column| (&column.name).into_bound_py_any(py));
+    let names = batch.column_names().iter().map(|name| name.into_bound_py_any(py));
     for (name, (rows, nulls)) in
         names.collect::<PyResult<Vec<_>>>()?.into_iter().zip(batch.into_values())
     {

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::fmt::Display;
 
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict, PyString};
+use pyo3::types::{IntoPyDict, PyDict, PyList, PyString, PyTuple};
 use pythonize::{depythonize, pythonize};
 use rowmap::Progress;
 use serde::Serialize;
@@ -13,8 +13,26 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{Result, bad_option};
 
+/// No option needs half as many levels, and reading thousands would overflow the stack.
+const MAX_NESTING: usize = 16;
+
+fn is_too_deep(value: &Bound<'_, PyAny>, levels: usize) -> bool {
+    let is_deep = |inner: Bound<'_, PyAny>| levels == 0 || is_too_deep(&inner, levels - 1);
+    if let Ok(dict) = value.cast::<PyDict>() {
+        dict.iter().any(|(key, inner)| is_deep(key) || is_deep(inner))
+    } else if value.is_instance_of::<PyList>() || value.is_instance_of::<PyTuple>() {
+        value.try_iter().into_iter().flatten().map_while(PyResult::ok).any(is_deep)
+    } else {
+        false
+    }
+}
+
 /// Fills a struct of options from keywords. An error names the keyword.
 pub(crate) fn options<T: DeserializeOwned>(keywords: &Bound<'_, PyDict>) -> PyResult<T> {
+    if let Some((name, _)) = keywords.iter().find(|(_, value)| is_too_deep(value, MAX_NESTING)) {
+        let problem = format!("{name}: its lists or dicts are nested over {MAX_NESTING} deep");
+        return Err(bad_option(keywords.py(), problem));
+    }
     let keywords = &keywords.copy()?;
     for (name, value) in keywords.items().extract::<Vec<(Bound<'_, PyAny>, Bound<'_, PyAny>)>>()? {
         // Serde's strings are UTF-8, so any other path goes in the form that it has for an `OsString`.

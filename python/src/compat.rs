@@ -8,7 +8,7 @@ use rowmap::metric::Metric;
 
 use crate::arrays::from_numpy;
 use crate::batch::value;
-use crate::call::{options, run_with_progress, to_python};
+use crate::call::{interruptible, options, run_with_progress, to_python};
 use crate::error::{Result, bad_option};
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -39,7 +39,8 @@ impl DataIter {
         &mut self,
         py: Python<'py>,
     ) -> Result<Option<(Object<'py>, Object<'py>, usize, Object<'py>)>> {
-        let Some(mut batch) = py.detach(|| self.0.next()).transpose()? else { return Ok(None) };
+        let batch = interruptible(py, || self.0.next().transpose())?;
+        let Some(mut batch) = batch else { return Ok(None) };
         let [data, label] =
             [&mut batch.data, &mut batch.label].map(|only| value(py, only.remove(0), None, true));
         Ok(Some((data?, label?, batch.pad, PyArray1::from_vec(py, batch.index).into_any())))

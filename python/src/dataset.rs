@@ -18,11 +18,17 @@ type Object<'py> = Bound<'py, PyAny>;
 
 impl Dataset {
     pub(crate) fn row_numbers(&self, indices: &PyReadonlyArray1<'_, i64>) -> Result<Vec<u64>> {
-        Ok(indices
-            .as_array()
-            .iter()
-            .map(|&index| self.0.row_number(index))
-            .collect::<rowmap::Result<_>>()?)
+        let (py, indices) = (indices.py(), indices.as_array());
+        let what = format_args!("a list of {} rows", indices.len());
+        rowmap::require_memory((indices.len() as u64).saturating_mul(8), what, "give fewer rows")?;
+        let mut rows = Vec::with_capacity(indices.len());
+        for &index in indices {
+            rows.push(self.0.row_number(index)?);
+            if rows.len() % (1 << 20) == 0 {
+                py.check_signals()?;
+            }
+        }
+        Ok(rows)
     }
 
     fn inner_datasets(datasets: &[Bound<'_, Self>]) -> Vec<rowmap::Dataset> {
@@ -48,8 +54,9 @@ impl Dataset {
     }
 
     #[staticmethod]
-    fn concat(datasets: Vec<Bound<'_, Self>>) -> Result<Self> {
-        Ok(Self(rowmap::concat(&Self::inner_datasets(&datasets))?))
+    fn concat(py: Python<'_>, datasets: Vec<Bound<'_, Self>>) -> Result<Self> {
+        let datasets = Self::inner_datasets(&datasets);
+        interruptible(py, || rowmap::concat(&datasets)).map(Self)
     }
 
     #[staticmethod]
@@ -59,11 +66,13 @@ impl Dataset {
 
     #[staticmethod]
     fn mix(
+        py: Python<'_>,
         datasets: Vec<Bound<'_, Self>>,
         proportions: Vec<f64>,
         rows: Option<u64>,
     ) -> Result<Self> {
-        Ok(Self(rowmap::mix(&Self::inner_datasets(&datasets), &proportions, rows)?))
+        let datasets = Self::inner_datasets(&datasets);
+        interruptible(py, || rowmap::mix(&datasets, &proportions, rows)).map(Self)
     }
 
     fn __len__(&self) -> usize {
@@ -82,12 +91,32 @@ impl Dataset {
         to_python(py, &self.0.snapshot())
     }
 
-    fn names(&self) -> Vec<&str> {
-        self.0.columns().iter().map(|column| &column.name[..]).collect()
+    fn names(&self) -> &[String] {
+        self.0.column_names()
     }
 
+    /// It has no fields and no classes, which may be many.
     fn column<'py>(&self, py: Python<'py>, name: &str) -> Result<Object<'py>> {
-        to_python(py, self.0.column(name)?)
+        to_python(py, &self.0.shared_column(name)?.bare)
+    }
+
+    fn fields_of(&self, column: &str) -> Result<&[String]> {
+        Ok(&self.0.shared_column(column)?.fields)
+    }
+
+    fn classes_of(&self, column: &str) -> Result<&[String]> {
+        Ok(&self.0.shared_column(column)?.classes)
+    }
+
+    fn class_count(&self, column: &str) -> Result<usize> {
+        Ok(self.classes_of(column)?.len())
+    }
+
+    /// Each name's id, or NaN if it is no class.
+    fn class_ids(&self, column: &str, names: Vec<Bound<'_, PyAny>>) -> Result<Vec<f64>> {
+        let classes = &self.0.shared_column(column)?.classes;
+        let id = |name: &Bound<'_, PyAny>| classes.find(&name.extract::<String>().ok()?);
+        Ok(names.iter().map(|name| id(name).map_or(f64::NAN, |id| id as f64)).collect())
     }
 
     fn classes(&self) -> &[String] {
@@ -116,8 +145,13 @@ impl Dataset {
         batch(py, interruptible(py, || self.0.sample(count, seed))?, true)
     }
 
-    fn segments(&self, max_bytes: u64) -> Result<Vec<(u64, u64)>> {
-        Ok(self.0.segments(max_bytes)?.into_iter().map(|rows| (rows.start, rows.end)).collect())
+    fn segment_end(&self, start: u64, max_bytes: u64) -> Result<u64> {
+        Ok(self.0.segment_end(start, max_bytes)?)
+    }
+
+    fn segments(&self, py: Python<'_>, max_bytes: u64) -> Result<Vec<(u64, u64)>> {
+        let segments = interruptible(py, || self.0.segments(max_bytes))?;
+        Ok(segments.into_iter().map(|rows| (rows.start, rows.end)).collect())
     }
 
     fn pieces(&self, py: Python<'_>, start: u64, end: u64) -> Result<Vec<(u64, u64)>> {
@@ -138,7 +172,8 @@ impl Dataset {
     }
 
     fn subset(&self, indices: PyReadonlyArray1<'_, i64>) -> Result<Self> {
-        Ok(Self(self.0.subset(self.row_numbers(&indices)?)?))
+        let rows = self.row_numbers(&indices)?;
+        interruptible(indices.py(), || self.0.subset(rows)).map(Self)
     }
 
     fn split(
@@ -152,8 +187,14 @@ impl Dataset {
         Ok(parts.into_iter().map(Self).collect())
     }
 
-    fn windows(&self, column: &str, length: u64, stride: Option<u64>) -> Result<Self> {
-        Ok(Self(self.0.windows(column, length, stride)?))
+    fn windows(
+        &self,
+        py: Python<'_>,
+        column: &str,
+        length: u64,
+        stride: Option<u64>,
+    ) -> Result<Self> {
+        interruptible(py, || self.0.windows(column, length, stride)).map(Self)
     }
 
     fn info<'py>(&self, py: Python<'py>) -> Result<Report<'py>> {

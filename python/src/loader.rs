@@ -25,7 +25,11 @@ impl Loader {
         sampler: Option<Py<PyAny>>,
     ) -> Result<Self> {
         let mut options: LoaderOptions = options(keywords)?;
-        options.weights = weights.map(|weights| weights.as_array().to_vec());
+        if let Some(weights) = weights {
+            let (weights, what) = (weights.as_array(), "the rows' weights");
+            rowmap::require_memory(weights.len() as u64 * 16, what, "take a subset")?;
+            options.weights = Some(weights.to_vec());
+        }
         if let Some(sampler) = sampler {
             options = options.batch_sampler(Sampler { sampler, dataset: dataset.clone().unbind() });
         }
@@ -48,7 +52,7 @@ impl Loader {
         epoch: u64,
     ) -> Result<Bound<'py, PyAny>> {
         let (py, rows) = (indices.py(), dataset.row_numbers(&indices)?);
-        batch(py, py.detach(|| self.0.take(&rows, epoch))?, true)
+        batch(py, interruptible(py, || self.0.take(&rows, epoch))?, true)
     }
 
     fn rows_at<'py>(
@@ -57,7 +61,7 @@ impl Loader {
         step: u64,
         epoch: u64,
     ) -> Result<Bound<'py, PyArray1<i64>>> {
-        let rows = self.0.rows_at(step, epoch)?;
+        let rows = interruptible(py, || self.0.rows_at(step, epoch))?;
         Ok(PyArray1::from_iter(py, rows.into_iter().map(|row| row as i64)))
     }
 
@@ -69,8 +73,8 @@ impl Loader {
         self.0.batch_size()
     }
 
-    fn warnings(&self) -> Vec<String> {
-        self.0.warnings()
+    fn warnings(&self, py: Python<'_>) -> Result<Vec<String>> {
+        interruptible(py, || Ok(self.0.warnings()))
     }
 
     fn epoch(&self) -> u64 {
@@ -102,11 +106,13 @@ impl Batches {
     fn __next__<'py>(&mut self, py: Python<'py>) -> Result<Option<Bound<'py, PyAny>>> {
         // A loop in C, such as `list(loader)`, would never look at Ctrl-C by itself.
         py.check_signals()?;
-        py.detach(|| self.0.next()).map(|rows| batch(py, rows?, true)).transpose()
+        let rows = interruptible(py, || self.0.next().transpose())?;
+        rows.map(|rows| batch(py, rows, true)).transpose()
     }
 
     fn fetch<'py>(&mut self, py: Python<'py>) -> Result<Option<Bound<'py, PyAny>>> {
-        py.detach(|| self.0.fetch()).map(|rows| batch(py, rows?, true)).transpose()
+        let rows = interruptible(py, || self.0.fetch().transpose())?;
+        rows.map(|rows| batch(py, rows, true)).transpose()
     }
 
     fn deliver(&mut self) {

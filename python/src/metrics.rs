@@ -128,12 +128,15 @@ impl MetricState {
     }
 
     fn scores<'py>(&self, py: Python<'py>, average: &Object<'py>) -> Result<Object<'py>> {
-        let average: Option<Average> = pythonize::depythonize(average)
+        let average: Average = pythonize::depythonize(average)
             .map_err(|problem| bad_option(py, format!("average: {problem}")))?;
-        match average {
-            Some(average) => to_python(py, &self.confusion()?.average(average)),
-            None => to_python(py, &self.confusion()?.per_class()),
-        }
+        to_python(py, &self.confusion()?.average(average))
+    }
+
+    /// The number of classes, and the scores of those that occur.
+    fn class_scores<'py>(&self, py: Python<'py>) -> Result<Object<'py>> {
+        let confusion = self.confusion()?;
+        to_python(py, &(confusion.classes(), Vec::from_iter(confusion.occurring())))
     }
 }
 

@@ -217,7 +217,11 @@ impl ImageRecordIter {
             images.check_output(path)?;
             let options =
                 LoaderOptions::new(MEAN_BATCH_SIZE).transform("data", transforms.to_vec());
-            let mut sums = vec![0u64; self.data_shape.iter().product()];
+            let samples = self.data_shape.iter().product::<usize>() as u64;
+            // The sums, and then the mean as a file, as numbers and as a transform.
+            let (what, remedy) = ("the mean image", "lower data_shape, or give mean_r and so on");
+            crate::memory::require(samples.saturating_mul(32), what, remedy)?;
+            let mut sums = vec![0u64; samples as usize];
             self.progress.begin("averaging images", images.len());
             for batch in &images.loader(&options)? {
                 let batch = batch?;

@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::format::{Digest, Index, StoreKind};
 use crate::load::{self, Dataset};
 use crate::progress::Progress;
-use crate::schema::{self, Column};
+use crate::schema::Column;
 use crate::source::{OnError, Recipe, Sink, Span};
 use crate::storage::{Folder, TemporaryFolder};
 use crate::table::write::ShardWriter;
@@ -117,7 +117,7 @@ impl Spool {
     ) -> Result<Self> {
         let at = match &recipe.columns[..] {
             [_] => 0,
-            several => schema::position(several, "label").map_err(|_| {
+            several => several.iter().position(|it| it.name == "label").ok_or_else(|| {
                 let names = Vec::from_iter(several.iter().map(|column| &column.name));
                 Error::usage(format!(
                     "--labels needs a source with one column, or one named \"label\", not {names:?}"

@@ -6,6 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use crate::error::Result;
+use crate::progress::{self, Progress};
+
+/// A sleeping consumer wakes this often, to see whether it was interrupted.
+const NAP: Duration = Duration::from_millis(50);
 /// A batch can take less time than waking a thread does, so a thread polls this long first.
 const SPIN: Duration = Duration::from_micros(40);
 
@@ -60,7 +65,7 @@ impl<T> Shared<T> {
         (queue, true)
     }
 
-    fn wait<'a>(&'a self, queue: Guard<'a, T>, signal: &Signal) -> Guard<'a, T> {
+    fn wait<'a>(&'a self, queue: Guard<'a, T>, signal: &Signal, most: Duration) -> Guard<'a, T> {
         let (seen, since) = (signal.changes.load(Ordering::Relaxed), Instant::now());
         let unchanged = || signal.changes.load(Ordering::Relaxed) == seen;
         drop(queue);
@@ -70,7 +75,7 @@ impl<T> Shared<T> {
         let mut queue = self.lock();
         if unchanged() {
             signal.sleepers.fetch_add(1, Ordering::Relaxed);
-            queue = signal.wake.wait(queue).unwrap_or_else(PoisonError::into_inner);
+            queue = signal.wake.wait_timeout(queue, most).unwrap_or_else(PoisonError::into_inner).0;
             signal.sleepers.fetch_sub(1, Ordering::Relaxed);
         }
         queue
@@ -79,7 +84,10 @@ impl<T> Shared<T> {
     fn serve(&self) {
         let (mut queue, mut worked) = (self.lock(), true);
         while queue.front + (queue.begun.len() as u64) < queue.end {
-            (queue, worked) = self.work(if worked { queue } else { self.wait(queue, &self.room) });
+            if !worked {
+                queue = self.wait(queue, &self.room, Duration::MAX);
+            }
+            (queue, worked) = self.work(queue);
         }
     }
 }
@@ -98,6 +106,8 @@ impl Signal {
 pub(super) struct Ahead<T> {
     shared: Arc<Shared<T>>,
     process: u32,
+    /// Cancels the jobs that the workers have in hand.
+    progress: Progress,
 }
 
 impl<T: Send + 'static> Ahead<T> {
@@ -143,18 +153,21 @@ impl<T: Send + 'static> Ahead<T> {
             room,
             make: Box::new(make),
         });
+        let progress = Progress::default();
         for _ in 0..(workers.min(depth) as u64).min(jobs.end - jobs.start) {
-            let shared = shared.clone();
+            let (shared, progress) = (shared.clone(), progress.clone());
             // If the system refuses a thread, the consumer does its share.
             let _ = std::thread::Builder::new()
                 .name("rowmap-loader".into())
-                .spawn(move || shared.serve());
+                .spawn(move || progress.scope(|| shared.serve()));
         }
-        Self { shared, process: std::process::id() }
+        Self { shared, process: std::process::id(), progress }
     }
 
     /// The next job's result. There must be one, and this must not be [`Self::is_in_forked_child`].
-    pub(super) fn next(&mut self) -> T {
+    ///
+    /// It fails if the caller is interrupted. A job may then have been too, so start anew.
+    pub(super) fn next(&mut self) -> Result<T> {
         let shared = &*self.shared;
         let mut queue = shared.lock();
         loop {
@@ -163,12 +176,14 @@ impl<T: Send + 'static> Ahead<T> {
                 queue.front += 1;
                 shared.room.raise();
                 drop(queue);
-                return made.unwrap_or_else(|payload| panic::resume_unwind(payload));
+                return Ok(made.unwrap_or_else(|payload| panic::resume_unwind(payload)));
             }
-            queue = match shared.work(queue) {
+            drop(match shared.work(queue) {
                 (queue, true) => queue,
-                (queue, false) => shared.wait(queue, &shared.done),
-            };
+                (queue, false) => shared.wait(queue, &shared.done, NAP),
+            });
+            progress::check()?;
+            queue = shared.lock();
         }
     }
 }
@@ -181,13 +196,14 @@ impl<T> Ahead<T> {
 }
 
 impl<T> Drop for Ahead<T> {
-    /// Workers finish the job in hand and leave; nobody waits for them.
+    /// Workers give up the job in hand and leave; nobody waits for them.
     fn drop(&mut self) {
         if self.is_in_forked_child() {
             // A worker may have held the lock, or been changing the queue, at the fork.
             return std::mem::forget(self.shared.clone());
         }
         let mut queue = self.shared.lock();
+        self.progress.cancel();
         queue.end = 0;
         self.shared.room.raise();
         self.shared.room.wake.notify_all();

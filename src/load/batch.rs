@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ndarray::ArrayViewD;
 
 use crate::error::{Error, Result};
-use crate::schema::{self, Column, Element};
+use crate::schema::{Column, Element, Schema};
 use crate::value::{Tensor, Value};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -19,7 +19,7 @@ pub(super) enum Indices {
 /// Some rows of a dataset. A batch belongs to its holder: no later batch changes it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Batch {
-    pub(super) columns: Arc<[Column]>,
+    pub(super) columns: Arc<Schema>,
     /// Each column's rows, and which of them are null if the column is nullable.
     pub(super) values: Vec<(Value, Vec<bool>)>,
     pub(super) indices: Indices,
@@ -52,22 +52,28 @@ impl Batch {
 
     /// The columns, as they are after any transforms.
     pub fn columns(&self) -> &[Column] {
-        &self.columns
+        self.columns.whole()
+    }
+
+    /// The columns' names, with no copy of their classes.
+    #[doc(hidden)]
+    pub fn column_names(&self) -> &[String] {
+        self.columns.names()
     }
 
     /// One column's rows.
     pub fn get(&self, column: &str) -> Result<&Value> {
-        Ok(&self.values[schema::position(&self.columns, column)?].0)
+        Ok(&self.values[self.columns.position(column)?].0)
     }
 
     /// One column's rows, for changing them.
     pub fn get_mut(&mut self, column: &str) -> Result<&mut Value> {
-        Ok(&mut self.values[schema::position(&self.columns, column)?].0)
+        Ok(&mut self.values[self.columns.position(column)?].0)
     }
 
     /// The rows of a tensor column.
     pub fn tensor(&self, column: &str) -> Result<&Tensor<'static>> {
-        let at = schema::position(&self.columns, column)?;
+        let at = self.columns.position(column)?;
         match &self.values[at].0 {
             Value::Tensor(tensor) => Ok(tensor),
             _ => Err(Error::mismatch(format!("column {column:?}"), "a tensor", &self.columns[at])),
@@ -81,7 +87,7 @@ impl Batch {
 
     /// True for each row that is null, if the column is nullable. A null row is zero or empty.
     pub fn nulls(&self, column: &str) -> Result<Option<&[bool]>> {
-        let at = schema::position(&self.columns, column)?;
+        let at = self.columns.position(column)?;
         Ok(self.columns[at].nullable.then_some(&self.values[at].1))
     }
 
@@ -100,7 +106,7 @@ impl Batch {
         use crate::value::arrow::{Parts, record_batch};
         let columns = self.columns.clone();
         record_batch(
-            &columns,
+            columns.whole(),
             self.into_values().map(|(value, nulls)| Parts::from_value(value, nulls.as_deref())),
         )
     }

@@ -8,16 +8,24 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::batch::{Batch, Indices};
+use super::origins::{Origins, Rule, Run, Stored};
 use crate::error::{Error, Result};
 use crate::format::Digest;
+use crate::memory;
 use crate::order::Permutation;
 use crate::progress;
 use crate::random::{Purpose, Stream};
-use crate::schema::{self, Column};
+use crate::schema::{Column, Kind, Schema, SharedColumn};
 use crate::storage::{Folder, Trail};
 use crate::table::{Advice, OpenOptions, Scratch, Table};
-use crate::value::{BadRow, Cells, Packed, Pool, Value};
+use crate::value::{BadRow, Cells, Packed, Pool, Value, spans};
 use crate::version::Version;
+
+/// A gather finds about this many bytes of rows at a time, counting this many more for each row
+/// that it looks up. That bounds its own memory, and the wait for Ctrl-C.
+const GATHER_BYTES: f64 = (128 << 20) as f64;
+const LOOKUP_BYTES: f64 = 128.0;
+const READ_FEWER: &str = "read fewer rows at a time, as a loader does";
 
 /// Opens a cache with the default options. This reads the index and no shard.
 pub fn open(cache: impl AsRef<Path>) -> Result<Dataset> {
@@ -44,69 +52,15 @@ impl Snapshot {
     }
 }
 
-/// Consecutive rows of a view that are also consecutive in a table.
-pub(super) struct Run<'a> {
-    pub(super) table: &'a Arc<Table>,
-    pub(super) column: usize,
-    pub(super) rows: Range<u64>,
-}
-
-/// Where some of a dataset's columns come from. Row numbers given to it are always in range.
-pub(super) trait Origin: Send + Sync {
-    fn gather<'a>(
-        &self,
-        columns: &[usize],
-        rows: &[u64],
-        scratch: &'a Scratch,
-    ) -> Result<Vec<Cells<'a>>>;
-
-    /// The longest run at the start of `rows`, which is not empty; `None` if rows are not stored as such.
-    fn run(&self, column: usize, rows: Range<u64>) -> Option<Run<'_>>;
-
-    /// Takes advice on these rows.
-    fn advise(&self, column: usize, rows: Range<u64>, advice: Advice<'_>) -> Result<()>;
-
-    /// The mean size of a row's values, which depends on the rows and not on how they are stored.
-    fn row_bytes(&self, column: usize) -> f64;
-
-    /// Calls `visit` with each table that the rows come from.
-    fn tables(&self, visit: &mut dyn FnMut(&Table));
-}
-
-impl Origin for Arc<Table> {
-    fn gather<'a>(
-        &self,
-        columns: &[usize],
-        rows: &[u64],
-        scratch: &'a Scratch,
-    ) -> Result<Vec<Cells<'a>>> {
-        Table::gather(self, columns, rows, scratch)
-    }
-
-    fn run(&self, column: usize, rows: Range<u64>) -> Option<Run<'_>> {
-        Some(Run { table: self, column, rows })
-    }
-
-    fn advise(&self, column: usize, rows: Range<u64>, advice: Advice<'_>) -> Result<()> {
-        Table::advise(self, column, rows, advice)
-    }
-
-    fn row_bytes(&self, column: usize) -> f64 {
-        self.column_bytes[column] / self.index().rows.max(1) as f64
-    }
-
-    fn tables(&self, visit: &mut dyn FnMut(&Table)) {
-        visit(self);
-    }
-}
-
 /// Rows of named columns. Clones are cheap, and stay on the version of the cache that was opened.
 #[derive(Clone)]
 pub struct Dataset {
     pub(super) rows: u64,
-    pub(super) columns: Arc<[Column]>,
-    /// Each column's origin, and its number there.
-    pub(super) origins: Arc<[(Arc<dyn Origin>, usize)]>,
+    pub(super) columns: Arc<Schema>,
+    pub(super) origins: Origins,
+    /// The mean size of a row's values in each column, which depends on the views as they were
+    /// asked for, and not on how the rows are stored.
+    pub(super) column_bytes: Arc<[f64]>,
     /// Tells these rows, in this order, from any others.
     pub(super) identity: Digest,
     /// The cache's version, unless this is a view.
@@ -121,19 +75,26 @@ impl Dataset {
 
     pub(crate) fn from_version(version: Version) -> Self {
         let (index, table) = (&version.index, version.table.clone());
-        let view = Self::over(table, index.rows, index.columns[..].into(), version.digest);
+        let sizes = table.column_bytes.iter().map(|bytes| bytes / index.rows.max(1) as f64);
+        let (columns, sizes) = (Schema::of(&index.columns), sizes.collect());
+        let view = Self::stored(table, index.rows, columns, sizes, version.digest);
         Self { whole: Some(version.into()), ..view }
     }
 
-    pub(super) fn over(
-        origin: impl Origin + 'static,
+    pub(super) fn stored(
+        stored: impl Stored + 'static,
         rows: u64,
-        columns: Arc<[Column]>,
+        columns: Arc<Schema>,
+        column_bytes: Arc<[f64]>,
         identity: Digest,
     ) -> Self {
-        let origin: Arc<dyn Origin> = Arc::new(origin);
-        let origins = (0..columns.len()).map(|column| (origin.clone(), column)).collect();
-        Self { rows, columns, origins, identity, whole: None }
+        let origins = Origins::new(Rule::Stored(Box::new(stored)), Vec::new(), rows, columns.len());
+        Self { rows, columns, origins, column_bytes, identity, whole: None }
+    }
+
+    /// A view with these columns and other rows.
+    pub(super) fn with_rows(&self, origins: Origins, identity: Digest) -> Self {
+        Self { rows: origins.rows, origins, identity, whole: None, ..self.clone() }
     }
 
     /// The number of rows.
@@ -148,17 +109,29 @@ impl Dataset {
 
     /// The columns.
     pub fn columns(&self) -> &[Column] {
-        &self.columns
+        self.whole.as_ref().map_or_else(|| self.columns.whole(), |it| &it.index.columns)
     }
 
     /// The column of this name.
     pub fn column(&self, name: &str) -> Result<&Column> {
-        Ok(&self.columns[schema::position(&self.columns, name)?])
+        Ok(&self.columns()[self.columns.position(name)?])
+    }
+
+    /// The columns' names, with no copy of their classes.
+    #[doc(hidden)]
+    pub fn column_names(&self) -> &[String] {
+        self.columns.names()
+    }
+
+    /// The column of this name, with no copy of its classes.
+    #[doc(hidden)]
+    pub fn shared_column(&self, name: &str) -> Result<&SharedColumn> {
+        Ok(&self.columns.shared()[self.columns.position(name)?])
     }
 
     /// The names that the ids in `label` stand for; empty if it has none.
     pub fn classes(&self) -> &[String] {
-        self.column("label").map_or(&[], |column| &column.classes)
+        self.columns.names().find("label").map_or(&[], |at| &self.columns.shared()[at].classes)
     }
 
     /// The cache's folder, unless this is a view.
@@ -197,6 +170,7 @@ impl Dataset {
 
     /// Copies these rows, in this order.
     pub fn take(&self, rows: &[u64]) -> Result<Batch> {
+        self.require_room(0..self.columns.len(), rows.len() as u64)?;
         self.check_rows(rows.iter().copied())?;
         let all: Vec<usize> = (0..self.columns.len()).collect();
         let values = self.copy(&all, rows)?;
@@ -213,9 +187,22 @@ impl Dataset {
     pub fn slice(&self, rows: Range<u64>) -> Result<Batch> {
         progress::check()?;
         self.check_rows(rows.clone().next_back().into_iter())?;
-        let values = (0..self.columns.len())
-            .map(|column| self.consecutive(column, rows.clone()))
-            .collect::<Result<_>>()?;
+        let mut values = (0..self.columns.len())
+            .map(|column| self.borrow(column, rows.clone()))
+            .collect::<Result<Vec<_>>>()?;
+        let missing = Vec::from_iter((0..values.len()).filter(|&at| values[at].is_none()));
+        if !missing.is_empty() {
+            let count = rows.end.saturating_sub(rows.start);
+            self.require_room(missing.iter().copied(), count)?;
+            let mut listed = Vec::with_capacity(count as usize);
+            for span in spans(count as usize, 0) {
+                listed.extend(span?.map(|slot| rows.start + slot as u64));
+            }
+            for (&column, copy) in missing.iter().zip(self.copy(&missing, &listed)?) {
+                values[column] = Some(copy);
+            }
+        }
+        let values = values.into_iter().flatten().collect();
         Ok(Batch { columns: self.columns.clone(), values, indices: Indices::Range(rows), pad: 0 })
     }
 
@@ -226,7 +213,13 @@ impl Dataset {
 
     /// The first `n` rows of the shuffle with this seed, or all if there are fewer.
     pub fn sample(&self, n: u64, seed: u64) -> Result<Batch> {
-        self.take(&self.sampled_rows(0..n, seed))
+        self.require_room(0..self.columns.len(), n.min(self.rows))?;
+        let mut rows = Vec::with_capacity(n.min(self.rows) as usize);
+        for span in spans(n.min(self.rows) as usize, 0) {
+            let span = span?;
+            rows.extend(self.sampled_rows(span.start as u64..span.end as u64, seed));
+        }
+        self.take(&rows)
     }
 
     /// The rows at these positions of [`Self::sample`]'s shuffle, as far as it goes.
@@ -243,23 +236,33 @@ impl Dataset {
     /// No range crosses a chunk of any column, so [`Self::slice`] copies none of them, except
     /// where a view has scattered the rows. The cuts depend on how the cache was sharded.
     pub fn segments(&self, max_bytes: u64) -> Result<Vec<Range<u64>>> {
-        /// Runs shorter than this are cheaper to copy together than to borrow one by one.
-        const MIN_RUN: u64 = 256;
-        let longest = ((max_bytes as f64 / self.row_bytes()) as u64).max(1);
         let (mut segments, mut start) = (Vec::new(), 0);
         while start < self.rows {
-            let mut end = self.rows.min(start.saturating_add(longest));
-            for column in 0..self.columns.len() {
-                if let Some(Run { table, rows, .. }) = self.run(column, start..end)
-                    && rows.end - rows.start >= MIN_RUN.min(end - start)
-                {
-                    end = start + rows.end.min(table.chunk_end(rows.start)?) - rows.start;
-                }
-            }
-            segments.push(start..end);
+            let end = self.segment_end(start, max_bytes)?;
+            let what = format_args!("the segments of {} rows", self.rows);
+            memory::push(&mut segments, start..end, what, "work on a subset at a time")?;
             start = end;
         }
         Ok(segments)
+    }
+
+    /// Where the one of [`Self::segments`] that begins at `start` ends.
+    #[doc(hidden)]
+    pub fn segment_end(&self, start: u64, max_bytes: u64) -> Result<u64> {
+        /// Runs shorter than this are cheaper to copy together than to borrow one by one.
+        const MIN_RUN: u64 = 256;
+        progress::check()?;
+        self.check_rows(std::iter::once(start))?;
+        let longest = ((max_bytes as f64 / self.row_bytes()) as u64).max(1);
+        let mut end = self.rows.min(start.saturating_add(longest));
+        for column in 0..self.columns.len() {
+            if let Some(Run { table, rows, .. }) = self.run(column, start..end)
+                && rows.end - rows.start >= MIN_RUN.min(end - start)
+            {
+                end = start + rows.end.min(table.chunk_end(rows.start)?) - rows.start;
+            }
+        }
+        Ok(end)
     }
 
     /// Where these rows are stored, if they can be borrowed from there.
@@ -278,15 +281,19 @@ impl Dataset {
         Ok(None)
     }
 
-    fn consecutive(&self, column: usize, rows: Range<u64>) -> Result<(Value, Vec<bool>)> {
+    /// A column's rows with no copy, if they lie together in one chunk.
+    fn borrow(&self, column: usize, rows: Range<u64>) -> Result<Option<(Value, Vec<bool>)>> {
         if let Some(run) = self.run_in_one_chunk(column, &rows)? {
             let (packed, nulls) = run.table.borrow(run.column, run.rows)?;
-            return self.finish(column, packed, nulls, |slot| rows.start + slot as u64);
+            return self.finish(column, packed, nulls, |slot| rows.start + slot as u64).map(Some);
         }
-        let mut listed = Vec::new();
-        listed.try_reserve(rows.clone().count()).map_err(Error::usage)?;
-        listed.extend(rows);
-        Ok(self.copy(&[column], &listed)?.remove(0))
+        Ok(None)
+    }
+
+    /// Fails unless there is memory to copy this many rows of these columns.
+    fn require_room(&self, columns: impl Iterator<Item = usize>, rows: u64) -> Result<()> {
+        let bytes = batch_bytes(columns.map(|at| &self.columns[at]), rows);
+        memory::require(bytes, format_args!("{rows} rows"), READ_FEWER)
     }
 
     fn copy(&self, columns: &[usize], rows: &[u64]) -> Result<Vec<(Value, Vec<bool>)>> {
@@ -317,47 +324,65 @@ impl Dataset {
         ))
     }
 
-    /// The cells of `rows` in each of `columns`. Columns of one origin find their rows together.
+    /// The cells of `rows` in each of `columns`.
     pub(super) fn gather<'a>(
         &self,
         columns: &[usize],
         rows: &[u64],
         scratch: &'a Scratch,
     ) -> Result<Vec<Cells<'a>>> {
-        let mut all = Vec::with_capacity(columns.len());
-        for group in columns.chunk_by(|&a, &b| Arc::ptr_eq(&self.origins[a].0, &self.origins[b].0))
-        {
-            let theirs: Vec<usize> = group.iter().map(|&column| self.origins[column].1).collect();
-            all.extend(self.origins[group[0]].0.gather(&theirs, rows, scratch)?);
+        let row_bytes: f64 = columns.iter().map(|&column| self.column_bytes[column]).sum();
+        let step = (GATHER_BYTES / (row_bytes + LOOKUP_BYTES)).ceil() as usize;
+        if rows.len() <= step {
+            return self.origins.gather(columns, rows, scratch);
+        }
+        let (mut all, mut found) = (Vec::from_iter(columns.iter().map(|_| Cells::default())), 0.0);
+        all.iter_mut().for_each(|cells| cells.values.reserve_exact(rows.len()));
+        for (done, some) in (1..).zip(rows.chunks(step)) {
+            for (all, cells) in all.iter_mut().zip(self.origins.gather(columns, some, scratch)?) {
+                found += cells.values.iter().map(|cell| cell.len() as f64).sum::<f64>();
+                all.append(cells);
+            }
+            // Rows of any length show their size only now. Half of it allows for smaller ones.
+            let forecast = found * rows.len() as f64 / (done * step) as f64;
+            if forecast / 2.0 > memory::memory_limit() as f64 {
+                memory::require(forecast as u64, format_args!("{} rows", rows.len()), READ_FEWER)?;
+            }
         }
         Ok(all)
     }
 
     pub(super) fn run(&self, column: usize, rows: Range<u64>) -> Option<Run<'_>> {
-        let (origin, column) = &self.origins[column];
-        origin.run(*column, rows)
+        self.origins.run(column, rows)
     }
 
     pub(super) fn advise(&self, column: usize, rows: Range<u64>, advice: Advice<'_>) -> Result<()> {
-        let (origin, column) = &self.origins[column];
-        origin.advise(*column, rows, advice)
-    }
-
-    pub(super) fn column_bytes(&self, column: usize) -> f64 {
-        let (origin, column) = &self.origins[column];
-        origin.row_bytes(*column)
+        self.origins.advise(column, rows, self.column_bytes[column], advice)
     }
 
     /// The mean size of a row's values, and at least 1.
     pub(crate) fn row_bytes(&self) -> f64 {
-        (0..self.columns.len()).map(|column| self.column_bytes(column)).sum::<f64>().max(1.0)
+        self.column_bytes.iter().sum::<f64>().max(1.0)
     }
 
+    /// Calls `visit` once with each table that the rows may come from.
     pub(crate) fn tables(&self, visit: &mut dyn FnMut(&Table)) {
-        for group in self.origins.chunk_by(|a, b| Arc::ptr_eq(&a.0, &b.0)) {
-            group[0].0.tables(visit);
-        }
+        self.origins.tables(visit);
     }
+}
+
+/// The least memory that making a batch of these columns takes: row numbers, cells, offsets, and
+/// the values whose size is fixed.
+pub(super) fn batch_bytes<'a>(columns: impl Iterator<Item = &'a Column>, rows: u64) -> u64 {
+    const CELL: usize = size_of::<&[u8]>();
+    let bytes = |column: &Column| match column.kind {
+        Kind::Tensor => CELL + column.item_bytes(),
+        Kind::Sparse => 2 * CELL + size_of::<i64>(),
+        _ => CELL + size_of::<i64>(),
+    } + usize::from(column.nullable);
+    let row_bytes = 2 * size_of::<u64>() + columns.map(bytes).sum::<usize>();
+    let lookups = (rows as f64 * LOOKUP_BYTES).min(GATHER_BYTES) as u64;
+    rows.saturating_mul(row_bytes as u64).saturating_add(lookups)
 }
 
 impl fmt::Debug for Dataset {

@@ -1,10 +1,10 @@
 //! How much memory reading some of a dataset's rows takes.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Dataset;
-use super::dataset::Run;
+use super::origins::Run;
 use crate::table::Table;
 
 const PAGE_BYTES: f64 = 4096.0;
@@ -32,19 +32,18 @@ impl Dataset {
     /// An estimate for `rows` rows that lie in `pieces` runs of consecutive ones.
     pub(super) fn footprint(&self, rows: u64, pieces: u64) -> Footprint {
         let mut footprint = Footprint::default();
-        for (column, (origin, _)) in self.origins.iter().enumerate() {
-            let (mut stored_rows, mut stored_bytes, mut group) = (0.0, 0.0, None);
-            let mut seen = HashSet::new();
-            origin.tables(&mut |table| {
-                if !seen.insert(std::ptr::from_ref(table)) {
-                    return;
-                }
-                let (index, bytes) = (table.index(), table.decoded_bytes as f64);
-                (stored_rows, stored_bytes) =
-                    (stored_rows + index.rows as f64, stored_bytes + bytes);
-                group = table.memory_use().decoded_together.map(|bytes| bytes as f64).or(group);
+        let mut tables_of = HashMap::new();
+        for (column, (origin, _)) in self.origins.columns.iter().enumerate() {
+            let totals = tables_of.entry(Arc::as_ptr(origin)).or_insert_with(|| {
+                let (mut rows, mut bytes, mut group) = (0.0, 0.0, None);
+                self.origins.select([column]).tables(&mut |table| {
+                    rows += table.index().rows as f64;
+                    bytes += table.decoded_bytes as f64;
+                    group = table.memory_use().decoded_together.map(|it| it as f64).or(group);
+                });
+                (rows, bytes, group)
             });
-            let size = self.column_bytes(column);
+            let ((stored_rows, stored_bytes, group), size) = (*totals, self.column_bytes[column]);
             let bytes = match self.run(column, 0..self.rows.min(1)) {
                 Some(_) => {
                     // A read brings in the page, or the decoded chunk, that it falls in.
@@ -81,10 +80,8 @@ impl Dataset {
 
     /// The sum over the tables that its rows come from.
     pub(super) fn sum_over_tables(&self, size: impl Fn(&Table) -> u64) -> f64 {
-        let mut sizes = HashMap::new();
-        self.tables(&mut |table| {
-            sizes.entry(std::ptr::from_ref(table)).or_insert_with(|| size(table) as f64);
-        });
-        sizes.into_values().sum()
+        let mut sum = 0.0;
+        self.tables(&mut |table| sum += size(table) as f64);
+        sum
     }
 }

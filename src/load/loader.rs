@@ -61,12 +61,12 @@ impl Loader {
 
     /// The rows in a full batch, or 0 if a batch sampler decides that.
     pub fn batch_size(&self) -> usize {
-        if self.plan.is_sampled { 0 } else { self.plan.steps.batch_size as usize }
+        if self.plan.is_sampled { 0 } else { self.plan.batch_size }
     }
 
     /// The columns of a batch, after the transforms.
     pub fn columns(&self) -> &[Column] {
-        &self.plan.columns
+        self.plan.builder.columns.whole()
     }
 
     /// Null labels that its batches will give as 0, and what will make it slow or its shuffle poor,
@@ -150,7 +150,8 @@ impl IntoIterator for &Loader {
     }
 }
 
-/// One pass of a [`Loader`]. It ends after an error. In a forked child it carries on by itself.
+/// One pass of a [`Loader`]. It ends after any error but an interruption. In a forked child it
+/// carries on by itself.
 pub struct Batches {
     /// It shares its cursor with the loader that made this pass.
     loader: Loader,

@@ -2,11 +2,14 @@
 
 mod ahead;
 mod batch;
+mod builder;
 mod cursor;
 mod dataset;
+mod filler;
 mod footprint;
 mod loader;
 mod options;
+mod origins;
 mod pass;
 mod plan;
 mod prefetch;

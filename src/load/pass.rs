@@ -67,9 +67,17 @@ impl Pass {
                 let window = prefetcher.as_ref().and_then(|it| it.enter(epoch, position));
                 schedule.plan.batch(epoch, position, window.as_ref().and_then(|it| it.held()))
             };
-            Ahead::start(self.next..self.jobs, plan.threads - 1, plan.prefetch, make)
+            let (workers, depth) =
+                plan.workers_and_depth(self.jobs - self.next, plan.steps.size(0));
+            Ahead::start(self.next..self.jobs, workers, depth, make)
         });
-        let batch = ahead.next();
+        let batch = match ahead.next() {
+            Ok(batch) => batch,
+            Err(interrupted) => {
+                self.running = None;
+                return Some(Err(interrupted));
+            }
+        };
         self.next += u64::from(batch.is_ok());
         if batch.is_err() || self.next == self.jobs {
             (self.ended, self.running) = (true, None);

@@ -2,30 +2,31 @@
 
 use std::sync::Arc;
 
-use super::batch::{Batch, Indices};
-use super::{Dataset, LoaderOptions, OnBadRow, Shuffle};
+use super::builder::BatchBuilder;
+use super::{Batch, Dataset, LoaderOptions, OnBadRow, Shuffle};
 use crate::error::{Error, Result, require};
 use crate::format::MAX_ROWS;
-use crate::order::{Blocks, Mode, Runs, Steps, Weights};
+use crate::order::{Blocks, Last, Mode, Runs, Steps, Weights};
 use crate::random::Draws;
-use crate::schema::Column;
-use crate::table::{Held, Scratch};
-use crate::threads;
-use crate::transform::Pipeline;
-use crate::value::{BadRow, Pool};
+use crate::table::Held;
+use crate::value::spans;
+use crate::{memory, progress, threads};
 
-const MAX_BATCH_SIZE: usize = 1 << 28;
+/// Times the most ranks, it leaves room for a position's arithmetic in 64 bits.
+const MAX_PADDED_SIZE: u64 = 1 << 38;
 const MAX_PREFETCH: usize = 1 << 16;
 /// It divides by 1, 2, 3, 4, 6, 8, 12, 16, 24, 32 and 48 ranks, and leaves each 8 blocks or more.
 const DEFAULT_WINDOW: u64 = 384;
 const DEFAULT_BLOCK_BYTES: f64 = (1 << 20) as f64;
 /// A small dataset gets smaller blocks, so that it still has this many windows' worth to shuffle.
 const MIN_DEFAULT_WINDOWS: u64 = 4;
-/// How many rows are tried as filler when no row of a batch is good.
-const MAX_FILLER_TRIES: u64 = 1000;
+const LOWER_BATCH_SIZE: &str = "lower batch_size";
+const FEWER_ROWS: &str = "give fewer rows at a time";
 
 pub(super) struct BatchPlan {
     pub(super) dataset: Dataset,
+    /// As it was asked for. That of `steps` is no larger than makes a difference.
+    pub(super) batch_size: usize,
     pub(super) steps: Steps,
     pub(super) mode: Mode,
     /// Whether a batch sampler takes the place of `steps` and `mode`.
@@ -39,10 +40,26 @@ pub(super) struct BatchPlan {
     /// A pass makes only every `workers`th of its steps, from the step `worker` on.
     pub(super) worker: u64,
     pub(super) workers: u64,
-    pub(super) columns: Arc<[Column]>,
-    pipelines: Vec<Pipeline>,
+    pub(super) builder: BatchBuilder,
     on_error: OnBadRow,
-    pool: Pool,
+}
+
+/// A weight for each row, such that every class of `column` has the same total.
+fn balanced(dataset: &Dataset, column: &str) -> Result<Vec<f64>> {
+    let what = format_args!("balancing {} rows", dataset.rows);
+    let remedy = "balance a smaller dataset, and give its loader epochs";
+    // Besides the weights, each class's rows are listed.
+    memory::require(dataset.rows * 16, what, remedy)?;
+    let classes = dataset.rows_by_class(column, false)?;
+    let mut weights = memory::zeroed(dataset.rows, what, remedy)?;
+    for mut rows in classes {
+        let weight = 1.0 / rows.len() as f64;
+        progress::check()?;
+        progress::in_chunks(&mut rows, |rows| {
+            rows.iter().for_each(|&row| weights[row as usize] = weight);
+        })?;
+    }
+    Ok(weights)
 }
 
 fn mode(dataset: &Dataset, options: &LoaderOptions) -> Result<Mode> {
@@ -57,14 +74,14 @@ fn mode(dataset: &Dataset, options: &LoaderOptions) -> Result<Mode> {
         (Some(weights), None) if weights.len() as u64 != dataset.rows => {
             return Err(Error::mismatch("the number of weights", dataset.rows, weights.len()));
         }
-        (Some(weights), None) => Weights::new(weights.iter().copied())?,
-        (None, Some(column)) => {
-            let mut weights = vec![0.0; dataset.rows as usize];
-            for rows in dataset.rows_by_class(column, false)? {
-                rows.iter().for_each(|&row| weights[row as usize] = 1.0 / rows.len() as f64);
+        (Some(weights), None) => {
+            let mut copy = memory::list(dataset.rows, "the rows' weights", "take a subset")?;
+            for span in spans(weights.len(), size_of::<f64>()) {
+                copy.extend_from_slice(&weights[span?]);
             }
-            Weights::new(weights)?
+            Weights::new(copy)?
         }
+        (None, Some(column)) => Weights::new(balanced(dataset, column)?)?,
         (None, None) if blocks => {
             let window = window.unwrap_or(DEFAULT_WINDOW);
             let by_size = (DEFAULT_BLOCK_BYTES / dataset.row_bytes()) as u64;
@@ -92,7 +109,11 @@ impl BatchPlan {
         let &LoaderOptions { batch_size, seed, last, rank, world_size, epochs, on_error, .. } =
             options;
         options.check_sampler()?;
-        require((1..=MAX_BATCH_SIZE).contains(&batch_size), "batch_size must be 1 to 2^28")?;
+        require(batch_size > 0, "batch_size must be at least 1")?;
+        require(
+            last != Last::Pad || batch_size as u64 <= MAX_PADDED_SIZE,
+            "batch_size must be at most 2^38 with last=\"pad\"",
+        )?;
         require(
             rank < world_size && world_size <= 1 << 24,
             "rank must be below world_size, and that at most 2^24",
@@ -107,7 +128,10 @@ impl BatchPlan {
         };
         let steps = Steps {
             rows: dataset.rows,
-            batch_size: batch_size as u64,
+            batch_size: match last {
+                Last::Pad => batch_size as u64,
+                _ => (batch_size as u64).min(dataset.rows.div_ceil(world_size) + 1),
+            },
             rank,
             world_size,
             last,
@@ -123,20 +147,12 @@ impl BatchPlan {
         let prefetch = options.prefetch.unwrap_or(threads + 2);
         require(prefetch <= MAX_PREFETCH, "prefetch must be at most 65536")?;
 
-        options.transforms.keys().try_for_each(|name| dataset.column(name).map(drop))?;
-        let compile = |column: &Column| {
-            Pipeline::compile(
-                column,
-                options.transforms.get(&column.name).map_or(&[], Vec::as_slice),
-            )
-        };
-        let pipelines = dataset.columns.iter().map(compile).collect::<Result<Vec<_>>>()?;
+        // Those made ahead, and a few that the trainer holds.
+        let builder = BatchBuilder::new(dataset, &options.transforms, prefetch + 4)?;
         Ok(Self {
             dataset: dataset.clone(),
             mode: mode(dataset, options)?,
-            columns: pipelines.iter().map(|pipeline| pipeline.output().clone()).collect(),
-            // Those made ahead and a few that the trainer holds, at two buffers a column.
-            pool: Pool::new((prefetch + 4) * 2 * pipelines.len()),
+            batch_size,
             steps,
             is_sampled: options.batch_sampler.is_some(),
             balance: options.balance.clone(),
@@ -146,7 +162,7 @@ impl BatchPlan {
             prefetch,
             worker: options.worker.map_or(0, |(worker, _)| worker),
             workers: options.worker.map_or(1, |(_, workers)| workers.get()),
-            pipelines,
+            builder,
             on_error,
         })
     }
@@ -154,6 +170,17 @@ impl BatchPlan {
     /// How many more epochs a pass streams after this one.
     pub(super) fn epochs_after(&self, epoch: u64) -> u64 {
         self.epochs.map_or(u64::MAX, |epochs| epochs - 1 - epoch % epochs)
+    }
+
+    /// How many threads to start, and how many of `batches` of this many rows they may make ahead.
+    /// Both are lowered until the batches take no more than half of the memory that is left.
+    pub(super) fn workers_and_depth(&self, batches: u64, rows: u64) -> (usize, usize) {
+        let mut depth = (self.prefetch as u64).min(batches);
+        let bytes = self.builder.mean_bytes(rows);
+        while self.threads > 1 && depth > 0 && !memory::has_room(bytes.saturating_mul(2 * depth)) {
+            depth /= 2;
+        }
+        (threads::affordable((self.threads - 1).min(depth as usize)), depth as usize)
     }
 
     pub(super) fn rows_at(&self, step: u64, epoch: u64) -> Result<Vec<u64>> {
@@ -170,100 +197,72 @@ impl BatchPlan {
             }
             return Err(Error::usage(problem));
         }
-        let mut rows = self.steps.positions(step * self.steps.stride());
+        let start = step * self.steps.stride();
+        let size = self.steps.size(start);
+        memory::require(size * 16, format_args!("a list of {size} rows"), LOWER_BATCH_SIZE)?;
+        let mut rows = self.steps.positions(start);
         rows.iter_mut().for_each(|position| *position %= count);
-        self.mode.order(count, self.seed, epoch).apply(&mut rows);
+        let order = self.mode.order(count, self.seed, epoch);
+        progress::in_chunks(&mut rows, |rows| order.apply(rows))?;
         Ok(rows)
     }
 
     /// This rank's batch in the step that begins at position `start`.
     pub(super) fn batch(&self, epoch: u64, start: u64, held: Option<&Arc<Held>>) -> Result<Batch> {
-        let count = self.dataset.rows;
-        let order = self.mode.order(count, self.seed, epoch);
-        let positions = self.steps.positions(start);
+        let (count, seed) = (self.dataset.rows, self.seed);
+        let is_padded = self.steps.last == Last::Pad && self.steps.batch_size > count;
+        let remedy =
+            if is_padded { "lower batch_size, or use last=\"keep\"" } else { LOWER_BATCH_SIZE };
+        self.builder.require_room(self.steps.size(start), remedy)?;
+        let order = self.mode.order(count, seed, epoch);
+        let positions = &self.steps.positions(start);
         let real = positions.partition_point(|&position| position < count);
-        self.padded(epoch, positions, real, held, |positions, real| {
-            let mut rows = positions.to_vec();
-            rows[real..].iter_mut().for_each(|position| *position %= count);
-            order.apply(&mut rows);
-            rows
-        })
+        let mut rows = positions.clone();
+        progress::in_chunks(&mut rows[real..], |filler| {
+            filler.iter_mut().for_each(|position| *position %= count);
+        })?;
+        progress::in_chunks(&mut rows, |rows| order.apply(rows))?;
+        self.build(
+            rows,
+            positions.len() - real,
+            Draws { seed, epoch, positions },
+            held,
+            |position| {
+                let mut row = [position % count];
+                order.apply(&mut row);
+                row[0]
+            },
+        )
     }
 
     /// The batch of a sampler's list, whose rows stand at the positions from `first` on. Its filler
     /// is the dataset's first rows.
     pub(super) fn listed(&self, rows: &[u64], epoch: u64, first: u64) -> Result<Batch> {
+        self.builder.require_room(rows.len() as u64, FEWER_ROWS)?;
         self.dataset.check_rows(rows.iter().copied())?;
-        let positions = Vec::from_iter(first..first + rows.len() as u64);
-        self.padded(epoch, positions, rows.len(), None, |positions, real| {
-            let listed = positions[..real].iter().map(|at| rows[(at - first) as usize]);
-            listed.chain(positions[real..].iter().map(|at| at % self.dataset.rows)).collect()
-        })
+        let positions = &Vec::from_iter(first..first + rows.len() as u64);
+        let draws = Draws { seed: self.seed, epoch, positions };
+        self.build(rows.into(), 0, draws, None, |position| position % self.dataset.rows)
     }
 
-    /// The batch at these positions, of which those from `real` on are filler. With
-    /// [`OnBadRow::Pad`], each bad row makes way for more. `rows_at` takes the same two arguments.
-    fn padded(
+    fn build(
         &self,
-        epoch: u64,
-        mut positions: Vec<u64>,
-        mut real: usize,
+        rows: Vec<u64>,
+        pad: usize,
+        draws: Draws<'_>,
         held: Option<&Arc<Held>>,
-        rows_at: impl Fn(&[u64], usize) -> Vec<u64>,
+        filler_row: impl Fn(u64) -> u64,
     ) -> Result<Batch> {
-        let (size, mut filler) = (positions.len(), 0);
-        loop {
-            let rows = rows_at(&positions, real);
-            let draws = Draws { seed: self.seed, epoch, positions: &positions };
-            let (column, BadRow { slot, problem }) = match self.build(&rows, draws, held)? {
-                Ok(values) => {
-                    return Ok(Batch {
-                        columns: self.columns.clone(),
-                        values,
-                        indices: Indices::List(rows),
-                        pad: size - real,
-                    });
-                }
-                Err(bad) => bad,
-            };
-            if self.on_error == OnBadRow::Fail || filler >= size as u64 + MAX_FILLER_TRIES {
-                return Err(Error::row(&self.columns[column].name, rows[slot], problem));
-            }
-            positions.remove(slot);
-            positions.push(filler);
-            (filler, real) = (filler + 1, real - usize::from(slot < real));
+        match self.on_error {
+            OnBadRow::Fail => self.builder.exact(rows, pad, draws, held),
+            OnBadRow::Pad => self.builder.padded(rows, pad, draws, held, filler_row),
         }
     }
 
     pub(super) fn take(&self, rows: &[u64], epoch: u64) -> Result<Batch> {
+        self.builder.require_room(rows.len() as u64, FEWER_ROWS)?;
         self.dataset.check_rows(rows.iter().copied())?;
         let positions = &Vec::from_iter(0..rows.len() as u64);
-        let values = self.build(rows, Draws { seed: self.seed, epoch, positions }, None)?.map_err(
-            |(column, bad)| Error::row(&self.columns[column].name, rows[bad.slot], bad.problem),
-        )?;
-        let (columns, indices) = (self.columns.clone(), Indices::List(rows.into()));
-        Ok(Batch { columns, values, indices, pad: 0 })
-    }
-
-    #[expect(clippy::type_complexity)]
-    fn build(
-        &self,
-        rows: &[u64],
-        draws: Draws<'_>,
-        held: Option<&Arc<Held>>,
-    ) -> Result<Result<Vec<(crate::value::Value, Vec<bool>)>, (usize, BadRow)>> {
-        let scratch = Scratch::over(held.cloned());
-        let all: Vec<usize> = (0..self.pipelines.len()).collect();
-        let mut values = Vec::with_capacity(all.len());
-        for (column, mut cells) in
-            self.dataset.gather(&all, rows, &scratch)?.into_iter().enumerate()
-        {
-            cells.nulls.resize(if self.columns[column].nullable { rows.len() } else { 0 }, false);
-            match self.pipelines[column].run(&cells, draws, &self.pool)? {
-                Ok(value) => values.push((value, cells.nulls)),
-                Err(bad) => return Ok(Err((column, bad))),
-            }
-        }
-        Ok(Ok(values))
+        self.builder.exact(rows.into(), 0, Draws { seed: self.seed, epoch, positions }, None)
     }
 }

@@ -10,6 +10,10 @@ use super::cursor::{Cursor, Place};
 use super::plan::BatchPlan;
 use super::sampler::{BatchSampler, RowLists};
 use crate::error::{Error, Result, require};
+use crate::progress;
+
+/// A pass gives up after this many epochs in a row with no list.
+const MAX_EMPTY_EPOCHS: u32 = 1 << 16;
 
 /// A loader's sampler, and what its passes have seen of it.
 pub(super) struct Sampling {
@@ -46,7 +50,7 @@ struct Reader {
 impl Reader {
     /// The next list, or `None` at the end of the pass. It must not be called after that.
     fn read(&mut self) -> Result<Option<List>> {
-        loop {
+        for _ in 0..MAX_EMPTY_EPOCHS {
             let lists = match self.lists.take() {
                 Some(lists) => lists,
                 None => self.begin_epoch()?,
@@ -68,6 +72,7 @@ impl Reader {
                 None => return Ok(None),
             }
         }
+        Err(Error::usage(format!("the batch_sampler had no batch in {MAX_EMPTY_EPOCHS} epochs")))
     }
 
     /// The epoch's lists, past those that came before a resume.
@@ -76,6 +81,7 @@ impl Reader {
         let mut lists = self.sampling.sampler.lists(epoch).map_err(Error::Sampler)?;
         self.rows_before = 0;
         for skipped in 0..position {
+            progress::check()?;
             let rows = lists.next().ok_or_else(|| {
                 let most = format!("at most the batch_sampler's {skipped} batches");
                 Error::mismatch("the saved state's position", most, position)
@@ -106,7 +112,9 @@ struct Workers {
 }
 
 impl Workers {
-    fn start(plan: &Arc<BatchPlan>) -> Self {
+    /// `rows` is the most that a list is likely to have.
+    fn start(plan: &Arc<BatchPlan>, rows: usize) -> Self {
+        let (workers, depth) = plan.workers_and_depth(u64::MAX, rows as u64);
         let waiting = Arc::new(Mutex::new(BTreeMap::<u64, Arc<List>>::new()));
         let (lists, own_plan) = (waiting.clone(), plan.clone());
         let make = move |job| {
@@ -114,7 +122,7 @@ impl Workers {
             let list = list.expect("a job is released after its list is given");
             own_plan.listed(&list.rows, list.place.epoch, list.rows_before)
         };
-        Self { ahead: Ahead::start_held(plan.threads - 1, plan.prefetch, make), waiting, given: 0 }
+        Self { ahead: Ahead::start_held(workers, depth, make), waiting, given: 0 }
     }
 
     fn give(&mut self, list: &Arc<List>) {
@@ -159,24 +167,19 @@ impl SampledPass {
             return None;
         }
         self.workers.take_if(|workers| workers.ahead.is_in_forked_child());
-        let workers = self.workers.get_or_insert_with(|| {
-            let mut workers = Workers::start(&self.plan);
-            self.coming.iter().for_each(|list| workers.give(list));
-            workers
-        });
         // Only a look at the list after a batch tells whether that is its epoch's last.
         let ahead = if self.plan.threads == 1 { 1 } else { self.plan.prefetch.max(1) };
         while self.end.is_none() && self.coming.len() <= ahead {
             match self.reader.read() {
                 Ok(Some(list)) => {
                     let list = Arc::new(list);
-                    workers.give(&list);
+                    self.workers.iter_mut().for_each(|workers| workers.give(&list));
                     self.coming.push_back(list);
                 }
                 end => self.end = Some(end.map(drop)),
             }
         }
-        if self.coming.pop_front().is_none() {
+        if self.coming.is_empty() {
             (self.ended, self.workers) = (true, None);
             let error = self.end.take().and_then(Result::err);
             if error.is_none() {
@@ -185,7 +188,20 @@ impl SampledPass {
             }
             return error.map(Err);
         }
-        let batch = workers.ahead.next();
+        let workers = self.workers.get_or_insert_with(|| {
+            let rows = self.coming.iter().map(|list| list.rows.len()).max();
+            let mut workers = Workers::start(&self.plan, rows.unwrap_or(0));
+            self.coming.iter().for_each(|list| workers.give(list));
+            workers
+        });
+        let batch = match workers.ahead.next() {
+            Ok(batch) => batch,
+            Err(interrupted) => {
+                self.workers = None;
+                return Some(Err(interrupted));
+            }
+        };
+        self.coming.pop_front();
         if batch.is_ok() {
             self.fetched = Some(self.coming.front().map_or(self.reader.place, |list| list.place));
         }

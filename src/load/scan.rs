@@ -7,18 +7,15 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Dataset;
-use super::dataset::Run;
+use super::origins::Run;
 use crate::error::Result;
 use crate::schema::Kind;
 
 /// A piece copies no more of lists, text and bytes than this, unless it is one row.
 const MAX_COPIED_BYTES: u64 = 16 << 20;
-/// A view may look at every row that it is asked for to find its first run, so it gets this many.
-const MAX_RUN_ROWS: u64 = 64;
 
 impl Dataset {
     /// Hands over all the rows in order, about `max_bytes` at a time.
-    #[cfg(feature = "ingest")]
     pub(crate) fn scan(
         &self,
         max_bytes: u64,
@@ -26,7 +23,10 @@ impl Dataset {
     ) -> Result<()> {
         /// Finding a row to copy takes up to 100 bytes, however small the row is.
         const MAX_ROWS: u64 = 1 << 18;
-        for Range { start, end } in self.segments(max_bytes)? {
+        let mut end = 0;
+        while end < self.rows {
+            let start = end;
+            end = self.segment_end(start, max_bytes)?;
             for first in (start..end).step_by(MAX_ROWS as usize) {
                 for rows in self.pieces(first..end.min(first + MAX_ROWS))? {
                     take(self.slice(rows)?)?;
@@ -63,7 +63,7 @@ impl Dataset {
     fn add_sizes(&self, column: usize, rows: Range<u64>, sizes: &mut [u64]) -> Result<()> {
         let (mut runs, mut row) = (Vec::new(), rows.start);
         while row < rows.end
-            && let Some(run) = self.run(column, row..rows.end.min(row + MAX_RUN_ROWS))
+            && let Some(run) = self.run(column, row..rows.end)
         {
             let slot = (row - rows.start) as usize;
             row += run.rows.end - run.rows.start;

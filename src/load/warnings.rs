@@ -1,14 +1,18 @@
 //! What a loader says if a null will pass for a class, or its order will be slow or shuffle poorly.
 
+use std::sync::Arc;
+
 use bytesize::ByteSize;
 
 use super::Dataset;
 use super::plan::BatchPlan;
+use crate::memory::memory_limit;
 use crate::order::{BlockOrder, Mode};
-use crate::schema::{Column, Kind};
-use crate::storage::budget::memory_limit;
+use crate::schema::{Column, Kind, SharedColumn};
 
 const MIN_BLOCKS_PER_RANK: u64 = 8;
+/// A longer view is taken to have kept some of its column's nulls.
+const MAX_SEARCHED_ROWS: u64 = 1 << 26;
 
 impl Dataset {
     /// Whether a nullable column has a null in these rows. A view may have left them all out.
@@ -20,6 +24,7 @@ impl Dataset {
             rows.map(|rows| rows.values[0].1.contains(&true)).ok()
         };
         self.whole.is_some()
+            || self.rows > MAX_SEARCHED_ROWS
             || self.select(&[name]).is_ok_and(|column| {
                 let starts = (0..self.rows).step_by(STEP as usize);
                 starts.map_while(|start| has_nulls(&column, start)).any(|found| found)
@@ -34,17 +39,19 @@ impl BatchPlan {
     }
 
     fn null_class_warning(&self) -> Option<String> {
-        let passes_for_0 = |(stored, loaded): &(&Column, &Column)| {
+        let passes_for_0 = |(shared, loaded): &(&Arc<SharedColumn>, &Column)| {
+            let stored = &shared.bare;
             stored.nullable
                 && stored.kind == Kind::Tensor
-                && (stored.name == "label" || !stored.classes.is_empty())
+                && (stored.name == "label" || !shared.classes.is_empty())
                 // OneHot, which changes the shape, gives a null no class.
                 && stored.shape == loaded.shape
                 && self.balance.as_ref() != Some(&stored.name)
                 && self.dataset.has_nulls(&stored.name)
         };
-        let (Column { name, classes, .. }, _) =
-            self.dataset.columns.iter().zip(&*self.columns).find(passes_for_0)?;
+        let mut columns = self.dataset.columns.shared().iter().zip(self.builder.columns.iter());
+        let SharedColumn { bare: Column { name, .. }, classes, .. } =
+            &**columns.find(passes_for_0)?.0;
         let class = classes.first().map_or(String::new(), |it| format!(", the id of {it:?}"));
         Some(format!(
             "some rows have no {name:?}, and batches give those 0{class}; mask them with \

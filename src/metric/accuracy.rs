@@ -37,8 +37,8 @@ struct Hits {
 
 impl Total for Hits {
     fn merge(&mut self, other: &Self) {
-        self.correct += other.correct;
-        self.count += other.count;
+        self.correct = self.correct.saturating_add(other.correct);
+        self.count = self.count.saturating_add(other.count);
     }
 }
 

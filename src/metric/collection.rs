@@ -1,6 +1,7 @@
 //! Several metrics that are updated, merged and reported together.
 
 use std::any::{Any, type_name};
+use std::collections::HashSet;
 use std::fmt;
 
 use super::Metric;
@@ -83,8 +84,9 @@ impl Collection {
     fn push(mut self, name: Option<String>, member: Box<dyn Member>) -> Result<Self> {
         self.members.push((name, member));
         let names = self.names();
-        match names.iter().enumerate().find(|(at, name)| names[..*at].contains(name)) {
-            Some((_, name)) => Err(Error::usage(format!("two metrics are named {name:?}"))),
+        let mut seen = HashSet::new();
+        match names.iter().find(|&name| !seen.insert(name)) {
+            Some(name) => Err(Error::usage(format!("two metrics are named {name:?}"))),
             None => Ok(self),
         }
     }

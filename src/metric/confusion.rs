@@ -34,11 +34,34 @@ metric! {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "SavedPairs")]
 struct Pairs {
     classes: usize,
     count: u64,
     /// Counts, keyed by `label * MAX_CLASSES + predicted class`.
     cells: BTreeMap<u64, u64>,
+}
+
+/// [`Pairs`] as they were loaded, and not yet checked.
+#[derive(Deserialize)]
+#[serde(rename = "Pairs")]
+struct SavedPairs {
+    classes: usize,
+    count: u64,
+    cells: BTreeMap<u64, u64>,
+}
+
+impl TryFrom<SavedPairs> for Pairs {
+    type Error = &'static str;
+
+    fn try_from(SavedPairs { classes, count, cells }: SavedPairs) -> Result<Self, Self::Error> {
+        let pairs = Self { classes, count, cells };
+        let sum = pairs.iter().try_fold(0u64, |sum, (label, predicted, count)| {
+            sum.checked_add(count).filter(|_| label.max(predicted) < classes)
+        });
+        let is_sound = classes <= MAX_CLASSES && sum == Some(count) && count <= 1 << 60;
+        is_sound.then_some(pairs).ok_or("the saved counts do not agree with each other")
+    }
 }
 
 impl Pairs {
@@ -131,13 +154,21 @@ impl ClassCounts {
 impl ConfusionMatrix {
     /// Each class's scores.
     pub fn per_class(&self) -> Vec<Scores> {
-        self.class_counts().into_iter().map(ClassCounts::scores).collect()
+        let mut all = vec![Scores::default(); self.classes()];
+        self.occurring().for_each(|(class, scores)| all[class] = scores);
+        all
+    }
+
+    /// The scores of each class that occurs. Those of any other are 0.
+    #[doc(hidden)]
+    pub fn occurring(&self) -> impl Iterator<Item = (usize, Scores)> {
+        self.class_counts().into_iter().map(|(class, counts)| (class, counts.scores()))
     }
 
     /// The scores of all classes as one; NaN if nothing has been counted.
     pub fn average(&self, average: Average) -> Scores {
         let (mut sum, mut weights) = (Scores::default(), 0.0);
-        for (class, counts) in self.class_counts().into_iter().enumerate() {
+        for (class, counts) in self.class_counts() {
             let mut scores = counts.scores();
             let weight = match average {
                 Average::Macro => u64::from(counts.labelled + counts.predicted > 0),
@@ -158,16 +189,20 @@ impl ConfusionMatrix {
         Scores { precision, recall, f1, support: self.count() }
     }
 
-    fn classes(&self) -> usize {
+    /// The number of classes.
+    #[doc(hidden)]
+    pub fn classes(&self) -> usize {
         self.total.classes.max(self.num_classes.unwrap_or(0)).min(MAX_CLASSES)
     }
 
-    fn class_counts(&self) -> Vec<ClassCounts> {
-        let mut counts = vec![ClassCounts::default(); self.classes()];
+    /// The counts of each class that occurs.
+    fn class_counts(&self) -> BTreeMap<usize, ClassCounts> {
+        let mut counts = BTreeMap::<usize, ClassCounts>::new();
         for (label, predicted, count) in self.total.iter() {
-            counts[label].labelled += count;
-            counts[predicted].predicted += count;
-            counts[label].correct += if label == predicted { count } else { 0 };
+            counts.entry(predicted).or_default().predicted += count;
+            let labelled = counts.entry(label).or_default();
+            labelled.labelled += count;
+            labelled.correct += if label == predicted { count } else { 0 };
         }
         counts
     }

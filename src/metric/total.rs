@@ -57,7 +57,7 @@ impl Total for Mean {
         self.add(other.sum);
         // An infinite sum has no rounding error, though the two-sum gives NaN for it.
         self.lost = if self.sum.is_finite() { self.lost + other.lost } else { 0.0 };
-        self.count += other.count;
+        self.count = self.count.saturating_add(other.count);
     }
 }
 
@@ -102,8 +102,10 @@ pub(super) fn total<T: Total>(
         return score(Tiles { positions: 0..positions, size });
     }
     let per_task = TASK_ELEMENTS.div_ceil(width).next_multiple_of(size);
-    let part =
-        |at| score(Tiles { positions: at * per_task..positions.min((at + 1) * per_task), size });
+    let part = |at| {
+        progress::check()?;
+        score(Tiles { positions: at * per_task..positions.min((at + 1) * per_task), size })
+    };
     let merge = |total: &mut T, other: &T| {
         total.merge(other);
         Ok(())

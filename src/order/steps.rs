@@ -67,15 +67,22 @@ impl Steps {
         start + (self.rank + self.world_size - start % self.world_size) % self.world_size
     }
 
-    /// This rank's positions in the step that begins at `start`. Those past the end are filler.
-    pub(crate) fn positions(&self, start: u64) -> Vec<u64> {
-        let Self { rows, batch_size, world_size, last, .. } = *self;
-        let first = self.first(start);
-        let size = match last {
+    /// The rows in this rank's batch in the step that begins at `start`, filler included.
+    pub(crate) fn size(&self, start: u64) -> u64 {
+        let Self { rows, batch_size, world_size, .. } = *self;
+        match self.last {
             Last::Keep => (rows - start).div_ceil(world_size).min(batch_size),
             Last::Drop | Last::Pad => batch_size,
-            Last::Exact => rows.saturating_sub(first).div_ceil(world_size).min(batch_size),
-        };
+            Last::Exact => {
+                rows.saturating_sub(self.first(start)).div_ceil(world_size).min(batch_size)
+            }
+        }
+    }
+
+    /// This rank's positions in the step that begins at `start`. Those past the end are filler.
+    pub(crate) fn positions(&self, start: u64) -> Vec<u64> {
+        let Self { rows, world_size, last, .. } = *self;
+        let (first, size) = (self.first(start), self.size(start));
         let has_filler = start + size * world_size > rows;
         if last != Last::Exact
             && (self.runs == Runs::Always || self.runs == Runs::WithFiller && has_filler)

@@ -1,7 +1,9 @@
 //! Weighted sampling of rows, with replacement.
 
 use crate::error::{Error, Result};
+use crate::memory;
 use crate::random::Stream;
+use crate::value::spans;
 
 /// A draw searches about this many totals, which lie in one cache line.
 const ROWS_PER_BUCKET: usize = 8;
@@ -19,35 +21,44 @@ pub(crate) struct Weights {
 }
 
 impl Weights {
-    pub(crate) fn new(weights: impl IntoIterator<Item = f64>) -> Result<Self> {
-        let (mut totals, mut total, mut last) = (Vec::new(), 0.0, 0);
-        for (row, weight) in weights.into_iter().enumerate() {
-            if !(weight >= 0.0 && weight.is_finite()) {
-                let problem =
-                    format!("weights must be finite and not negative; row {row} has {weight}");
-                return Err(Error::usage(problem));
+    /// The weights become their own running totals.
+    pub(crate) fn new(mut totals: Vec<f64>) -> Result<Self> {
+        let (mut total, mut last, mut hasher) = (0.0, 0, blake3::Hasher::new());
+        for span in spans(totals.len(), size_of::<f64>()) {
+            let span = span?;
+            for row in span.clone() {
+                let weight = totals[row];
+                if !(weight >= 0.0 && weight.is_finite()) {
+                    let problem =
+                        format!("weights must be finite and not negative; row {row} has {weight}");
+                    return Err(Error::usage(problem));
+                }
+                if weight > 0.0 {
+                    last = row;
+                }
+                total += weight;
+                totals[row] = total;
             }
-            if weight > 0.0 {
-                last = row;
-            }
-            total += weight;
-            totals.push(total);
+            hasher.update(bytemuck::cast_slice(&totals[span]));
         }
         if !(total > 0.0 && f64::is_finite(total)) {
             return Err(Error::usage(format!(
                 "weights must have a positive, finite sum, not {total}"
             )));
         }
-        let digest = blake3::hash(bytemuck::cast_slice(&totals));
         totals.truncate(last);
         // With a power of two, a draw's bucket is found with no rounding.
         let (buckets, mut row) = ((last / ROWS_PER_BUCKET).next_power_of_two(), 0);
-        let row_at = |bucket: usize| {
+        let mut row_at = |bucket: usize| {
             let target = bucket as f64 / buckets as f64 * total;
             row += totals[row..].iter().take_while(|&&total| total <= target).count();
             row
         };
-        Ok(Self { guide: (0..=buckets).map(row_at).collect(), totals, sum: total, digest })
+        let mut guide = memory::list(buckets as u64 + 1, "the rows' weights", "take a subset")?;
+        for span in spans(buckets + 1, ROWS_PER_BUCKET * size_of::<f64>()) {
+            guide.extend(span?.map(&mut row_at));
+        }
+        Ok(Self { guide, totals, sum: total, digest: hasher.finalize() })
     }
 
     pub(crate) fn draw(&self, mut stream: Stream) -> u64 {
@@ -71,7 +82,7 @@ mod tests {
             let weight = |_| [0.0, 0.0, 1e-30, 1.0, 1.0, 300.0][random.below(6) as usize];
             let mut each = Vec::from_iter((0..rows).map(weight));
             each[rows / 2] = 1.0;
-            let weights = Weights::new(each.iter().copied())?;
+            let weights = Weights::new(each.clone())?;
             for draw in 0..2000 {
                 let stream = Stream::new(Purpose::Weighted, &[rows as u64, draw]);
                 let target = stream.clone().unit() * each.iter().sum::<f64>();

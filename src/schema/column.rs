@@ -145,7 +145,13 @@ impl Column {
 
     /// Checks a list of columns against the rules and limits of the format.
     pub(crate) fn check_all(columns: &[Self]) -> Result<(), String> {
-        if columns.is_empty() || columns.len() > MAX_COLUMNS {
+        Self::check_each(columns.iter())
+    }
+
+    pub(super) fn check_each<'a>(
+        columns: impl ExactSizeIterator<Item = &'a Self>,
+    ) -> Result<(), String> {
+        if columns.len() == 0 || columns.len() > MAX_COLUMNS {
             return Err(format!("a dataset has 1 to {MAX_COLUMNS} columns, not {}", columns.len()));
         }
         let mut names = HashSet::new();
@@ -180,14 +186,6 @@ impl Column {
             Ok(())
         }
     }
-}
-
-/// Finds a column by name.
-pub(crate) fn position(columns: &[Column], name: &str) -> Result<usize> {
-    columns.iter().position(|column| column.name == name).ok_or_else(|| Error::NoColumn {
-        name: name.into(),
-        known: columns.iter().map(|column| column.name.clone()).collect(),
-    })
 }
 
 /// The type alone, such as `u8[3, 32, 32] chw` or `ragged i32`.

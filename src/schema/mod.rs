@@ -4,11 +4,14 @@
 mod arrow;
 mod column;
 mod dtype;
+mod shared;
 
-pub(crate) use column::{Channels, position};
+pub(crate) use column::Channels;
 pub use column::{Column, Kind, Layout};
 pub(crate) use dtype::with_number;
 pub use dtype::{DType, Element};
+pub(crate) use shared::Schema;
+pub use shared::{Names, SharedColumn};
 
 /// Implements `Display` and `FromStr` for a plain enum from its serde names, so that each name is
 /// written once.

@@ -232,13 +232,6 @@ fn page_size() -> usize {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
-/// The size of the machine's memory.
-pub(super) fn physical_memory() -> u64 {
-    // SAFETY: sysconf takes no pointer and has no precondition.
-    let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) as u64 };
-    pages.saturating_mul(page_size() as u64)
-}
-
 /// Whether [`is_resident`] can be believed of a file. Linux answers yes for all of another user's.
 pub(super) fn shows_residence(about: &std::fs::Metadata) -> bool {
     // SAFETY: geteuid takes no pointer and has no precondition.

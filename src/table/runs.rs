@@ -12,6 +12,7 @@ use super::shards::OpenShards;
 use crate::error::Result;
 use crate::format::OFFSET_BYTES;
 use crate::format::sidecar::Part;
+use crate::progress;
 use crate::schema::Kind;
 use crate::value::{INDEX_BYTES, Packed};
 
@@ -71,6 +72,7 @@ impl Table {
         advice: Advice<'_>,
     ) -> Result<()> {
         while !rows.is_empty() {
+            progress::check()?;
             rows.start = self.with_place(rows.start, |place| {
                 let (first, end) = (place.row as usize, rows.end.min(place.chunk_rows().end));
                 let in_chunk = first..first + (end - rows.start) as usize;

@@ -8,6 +8,7 @@ use bumpalo::Bump;
 use super::held::Held;
 use super::shards::OpenShards;
 use crate::error::{Error, Result};
+use crate::memory;
 
 /// Owns whatever the cells of one gather borrow.
 #[derive(Default)]
@@ -17,9 +18,9 @@ pub(crate) struct Scratch {
     pub(super) held: Option<Arc<Held>>,
 }
 
-/// A list that can grow while its entries are borrowed.
+/// A set that can grow while its entries are borrowed: a tree that branches on the bits of a hash.
 #[derive(Default)]
-struct Kept(OnceCell<(Arc<OpenShards>, Box<Kept>)>);
+struct Kept(OnceCell<(Arc<OpenShards>, Box<[Kept; 2]>)>);
 
 impl Scratch {
     /// For a gather that looks for its rows in `held` first.
@@ -30,21 +31,28 @@ impl Scratch {
     /// Keeps these shards open for as long as the scratch lives.
     pub(super) fn keep(&self, open: Arc<OpenShards>) -> &OpenShards {
         let mut link = &self.kept;
+        let mut path = (Arc::as_ptr(&open).addr() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         loop {
             let (kept, next) = link.0.get_or_init(|| (open.clone(), Box::default()));
             if Arc::ptr_eq(kept, &open) {
                 return kept;
             }
-            link = next;
+            path = path.rotate_left(1);
+            link = &next[path as usize % 2];
         }
     }
 
     /// Room for a cell that has to be copied, aligned for any element.
     pub(crate) fn room(&self, len: usize) -> Result<&mut [u8]> {
+        const REMEDY: &str = "ask for fewer rows";
+        if len > self.copies.chunk_capacity() {
+            // The next chunk is about as large as all before it.
+            let chunk = len.max(self.copies.allocated_bytes());
+            memory::require(chunk as u64, "more copies of rows", REMEDY)?;
+        }
         let words = self.copies.try_alloc_slice_fill_copy(len.div_ceil(8), 0u64);
-        let words = words.map_err(|_| {
-            Error::usage(format!("cannot allocate {len} bytes; ask for fewer rows"))
-        })?;
+        let words =
+            words.map_err(|_| Error::usage(format!("cannot allocate {len} bytes; {REMEDY}")))?;
         Ok(&mut bytemuck::cast_slice_mut(words)[..len])
     }
 }

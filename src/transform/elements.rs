@@ -6,8 +6,11 @@ use super::arithmetic::{Operation, Position, Standardizer};
 use super::numbers::NumericOps;
 use super::{Normalize, Transform, one_hot};
 use crate::error::{Error, Result};
+use crate::progress;
 use crate::schema::{Channels, Column, DType, Kind, with_number};
-use crate::value::{BadRow, Cells, Number, Packed, Pool, Value, for_each_prefetched};
+use crate::value::{
+    BadRow, Buffer, Cells, Number, Packed, Pool, Value, for_each_prefetched, spans,
+};
 
 /// Rows this wide are transformed straight from the map. Narrower ones are packed first, so that
 /// the kernels run over whole vectors.
@@ -124,6 +127,10 @@ impl ElementPipeline {
         Ok(())
     }
 
+    pub(super) fn is_one_hot(&self) -> bool {
+        matches!(self.expansion, Some(Expansion::OneHot(_)))
+    }
+
     fn expand(&mut self, expansion: Expansion, dtype: DType) -> Result<(), String> {
         if self.expansion.is_some() || !self.numbers.is_identity() {
             return Err("it must come first in the list".into());
@@ -209,21 +216,62 @@ impl ElementPipeline {
         }))
     }
 
+    /// Like [`Self::run`], but adds each bad row to `bad`, and makes a null of it.
+    ///
+    /// Halving finds the bad rows, since a run is cheap and stops at the first of them.
+    pub(super) fn run_good(
+        &self,
+        cells: &Cells<'_>,
+        pool: &Pool,
+        bad: &mut Vec<BadRow>,
+    ) -> Result<Result<Value, BadRow>> {
+        let first = match self.run(cells, pool)? {
+            Ok(value) => return Ok(Ok(value)),
+            Err(first) => first,
+        };
+        let all = Vec::from_iter(0..cells.values.len());
+        let (mut pending, known) = (vec![&all[..first.slot], &all[first.slot + 1..]], bad.len());
+        bad.push(first);
+        while let Some(slots) = pending.pop() {
+            progress::check()?;
+            if !slots.is_empty()
+                && let Err(found) = self.run(&cells.select(slots), &Pool::default())?
+            {
+                bad.push(BadRow { slot: slots[found.slot], ..found });
+                let (before, after) = (&slots[..found.slot], &slots[found.slot + 1..]);
+                for slots in [before, after] {
+                    pending.extend(<[_; 2]>::from(slots.split_at(slots.len() / 2)));
+                }
+            }
+        }
+        let is_tensor = self.input.kind == Kind::Tensor;
+        let zeros = Buffer::zeroed(if is_tensor { self.input.item_bytes() } else { 0 })?;
+        let mut cells = cells.select(&all);
+        cells.nulls.resize(all.len(), false);
+        for &BadRow { slot, .. } in &bad[known..] {
+            (cells.values[slot], cells.nulls[slot]) = (&zeros, true);
+            cells.indices.get_mut(slot).into_iter().for_each(|indices| *indices = &[]);
+        }
+        self.run(&cells, pool)
+    }
+
     fn fused(&self, cells: &Cells<'_>, pool: &Pool) -> Result<Result<Packed, BadRow>> {
         let (rows, size) = (cells.values.len(), self.output.item_bytes());
         let mut values = pool.take(rows.saturating_mul(size))?;
         let (target, mut bad) = (values.to_mut(), None);
-        if let Some(map) = self.numbers.as_byte_kernel() {
-            map.write(&cells.values, target);
-        } else {
-            for_each_prefetched(&cells.values, self.input.item_bytes(), |slot, cell| {
-                if let Err(error) = self.numbers.write(
-                    cell,
-                    &mut target[slot * size..][..size],
-                    Position::default(),
-                ) && !is_null(cells, slot)
+        for span in spans(rows, size) {
+            let span = span?;
+            let (first, target) = (span.start, &mut target[span.start * size..span.end * size]);
+            if let Some(map) = self.numbers.as_byte_kernel() {
+                map.write(&cells.values[span], target);
+                continue;
+            }
+            for_each_prefetched(&cells.values[span], self.input.item_bytes(), |at, cell| {
+                let row = &mut target[at * size..][..size];
+                if let Err(error) = self.numbers.write(cell, row, Position::default())
+                    && !is_null(cells, first + at)
                 {
-                    bad.get_or_insert(BadRow { slot, problem: error.to_string() });
+                    bad.get_or_insert(BadRow { slot: first + at, problem: error.to_string() });
                 }
             });
         }

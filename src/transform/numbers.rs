@@ -114,7 +114,7 @@ fn run_stages(
     match stages {
         [] => target.copy_from_slice(source),
         [only] => only.write(source, target, position)?,
-        [stage, later @ ..] => via_tile(stage, later, source, target, position)?,
+        [first, middle @ .., last] => via_tile(first, middle, last, source, target, position)?,
     }
     Ok(())
 }
@@ -122,17 +122,28 @@ fn run_stages(
 /// Kept out of [`run_stages`], so that a single stage does not pay for the tile on the stack.
 #[inline(never)]
 fn via_tile(
-    stage: &Stage,
-    later: &[Stage],
+    first: &Stage,
+    middle: &[Stage],
+    last: &Stage,
     source: &[u8],
     target: &mut [u8],
     position: Position,
 ) -> Result<(), CastError> {
+    let count = source.len() / first.from.size();
     let mut words = [0u64; TILE];
-    let tile = &mut bytemuck::cast_slice_mut(&mut words)
-        [..source.len() / stage.from.size() * stage.to.size()];
-    stage.write(source, tile, position)?;
-    run_stages(later, tile, target, position)
+    let mut tile: &mut [u8] = bytemuck::cast_slice_mut(&mut words);
+    first.write(source, &mut tile[..count * first.to.size()], position)?;
+    if middle.is_empty() {
+        return last.write(&tile[..count * last.from.size()], target, position);
+    }
+    let mut more_words = [0u64; TILE];
+    let mut next: &mut [u8] = bytemuck::cast_slice_mut(&mut more_words);
+    for stage in middle {
+        let (from, to) = (count * stage.from.size(), count * stage.to.size());
+        stage.write(&tile[..from], &mut next[..to], position)?;
+        std::mem::swap(&mut tile, &mut next);
+    }
+    last.write(&tile[..count * last.from.size()], target, position)
 }
 
 impl Stage {

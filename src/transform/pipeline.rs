@@ -65,21 +65,34 @@ impl Pipeline {
         &self.output
     }
 
+    /// Whether the input's field names, and its class names, still describe the output.
+    pub(crate) fn keeps_names(&self) -> [bool; 2] {
+        match &self.steps {
+            Steps::Elements(elements) => [!elements.is_one_hot(), true],
+            Steps::Images(..) => [false; 2],
+        }
+    }
+
     /// Builds the batch's value. The inner error names a row that cannot be transformed.
+    ///
+    /// With a list for them, bad rows are added to that instead, and their values mean nothing.
+    /// An image that is already on the list is not decoded.
     pub(crate) fn run(
         &self,
         cells: &Cells<'_>,
         draws: Draws<'_>,
         pool: &Pool,
+        bad: Option<&mut Vec<BadRow>>,
     ) -> Result<Result<Value, BadRow>> {
-        let (images, size) = match &self.steps {
-            Steps::Elements(elements) => return elements.run(cells, pool),
-            Steps::Images(images, size) => (images, size),
+        let (images, size, bad) = match (&self.steps, bad) {
+            (Steps::Elements(elements), None) => return elements.run(cells, pool),
+            (Steps::Elements(elements), Some(bad)) => return elements.run_good(cells, pool, bad),
+            (Steps::Images(images, size), bad) => (images, size, bad),
         };
-        let mut writer = BatchWriter::new(images, cells, draws);
+        let mut writer = BatchWriter::new(images, cells, draws, bad);
         let (size, elements) = match size {
             ImageSize::Fixed(size, elements) => (*size, &**elements),
-            ImageSize::FromRows(rest) => match writer.first_size() {
+            ImageSize::FromRows(rest) => match writer.first_size()? {
                 Ok(size) => (size, &ElementPipeline::compile(&images.pixels(Some(size)), rest)?),
                 Err(bad) => return Ok(Err(bad)),
             },

@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex, Weak};
 
 use bytemuck::Pod;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::memory;
 
 const ALIGNMENT: usize = 64;
 const WORD: usize = size_of::<u64>();
@@ -160,10 +161,8 @@ impl Pool {
             Some(words) => words,
             // Ragged batches differ a little in size, and the slack lets them share buffers.
             None => {
-                bytemuck::try_zeroed_vec(needed + if self.0.is_some() { needed / 8 } else { 0 })
-                    .map_err(|()| {
-                        Error::usage(format!("cannot allocate {len} bytes; ask for fewer rows"))
-                    })?
+                let words = needed + if self.0.is_some() { needed / 8 } else { 0 };
+                memory::zeroed(words as u64, "an array", "ask for fewer rows, or smaller ones")?
             }
         };
         let free_list = self.0.as_ref().map_or_else(Weak::new, Arc::downgrade);

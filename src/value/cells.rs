@@ -1,11 +1,14 @@
 //! Rows as slices of their storage, and the gather that copies them into one buffer.
 
+use std::ops::Range;
+
 use fearless_simd::{Simd, dispatch};
 use fearless_simd_macros::simd;
 
 use super::{Buffer, Packed, Pool};
 use crate::cpu::{self, CACHE_LINE, prefetch, prefetch_line};
 use crate::error::Result;
+use crate::progress;
 use crate::schema::{Column, Kind};
 
 /// The size of a sparse index.
@@ -20,6 +23,9 @@ const PREFETCH_ROWS: usize = 40;
 /// Those prefetches are issued in groups of this many, so that their page walks overlap.
 const TLB_BATCH: usize = 4;
 
+/// About this much is written between two looks at whether the job was cancelled.
+const SPAN_BYTES: usize = 32 << 20;
+
 /// Each row's bytes in one column of a batch. Every slice is aligned for its elements.
 #[derive(Default)]
 pub(crate) struct Cells<'a> {
@@ -30,13 +36,41 @@ pub(crate) struct Cells<'a> {
     pub(crate) nulls: Vec<bool>,
 }
 
-impl Cells<'_> {
+impl<'a> Cells<'a> {
+    /// The cells at these slots.
+    pub(crate) fn select(&self, slots: &[usize]) -> Self {
+        fn some<T: Copy>(all: &[T], slots: &[usize]) -> Vec<T> {
+            slots.iter().filter_map(|&slot| all.get(slot).copied()).collect()
+        }
+        let Self { values, indices, nulls } = self;
+        Self {
+            values: some(values, slots),
+            indices: some(indices, slots),
+            nulls: some(nulls, slots),
+        }
+    }
+
+    /// Adds later rows of the same column.
+    pub(crate) fn append(&mut self, later: Self) {
+        if !(self.nulls.is_empty() && later.nulls.is_empty()) {
+            self.nulls.resize(self.values.len(), false);
+            self.nulls.extend(later.nulls);
+            self.nulls.resize(self.values.len() + later.values.len(), false);
+        }
+        self.values.extend(later.values);
+        self.indices.extend(later.indices);
+    }
+
     /// Copies the rows into buffers of the pool.
     pub(crate) fn pack(&self, column: &Column, pool: &Pool) -> Result<Packed> {
         let (rows, item) = (self.values.len(), column.item_bytes());
         if column.kind == Kind::Tensor {
             let mut values = pool.take(rows.saturating_mul(item))?;
-            copy_fixed_size(&self.values, item, values.to_mut());
+            for span in spans(rows, item) {
+                let span = span?;
+                let to = &mut values.to_mut()[span.start * item..span.end * item];
+                copy_fixed_size(&self.values[span], item, to);
+            }
             return Ok(Packed { rows, offsets: Vec::new(), values, indices: None });
         }
         let mut end = 0;
@@ -49,6 +83,17 @@ impl Cells<'_> {
         let indices = sparse.then(|| concatenate(&self.indices, pool)).transpose()?;
         Ok(Packed { rows, offsets, values: concatenate(&self.values, pool)?, indices })
     }
+}
+
+/// Cuts rows of about `row_bytes` into spans, and fails between two if the job was cancelled.
+pub(crate) fn spans(rows: usize, row_bytes: usize) -> impl Iterator<Item = Result<Range<usize>>> {
+    let step = SPAN_BYTES.div_ceil(row_bytes.saturating_add(size_of::<&[u8]>()));
+    (0..rows).step_by(step).map(move |start| {
+        if start > 0 {
+            progress::check()?;
+        }
+        Ok(start..rows.min(start + step))
+    })
 }
 
 /// Visits each cell along with the start of a later one, which `visit` should prefetch.
@@ -154,7 +199,16 @@ fn copy_fixed_size(cells: &[&[u8]], size: usize, to: &mut [u8]) {
 
 fn concatenate(cells: &[&[u8]], pool: &Pool) -> Result<Buffer<'static>> {
     let mut all = pool.take(cells.iter().map(|cell| cell.len()).sum())?;
-    copy(cells, all.to_mut());
+    let (mean, mut rest) = (all.len() / cells.len().max(1), all.to_mut());
+    for span in spans(cells.len(), mean) {
+        let span = span?;
+        let is_last = span.end == cells.len();
+        let cells = &cells[span];
+        let len = if is_last { rest.len() } else { cells.iter().map(|cell| cell.len()).sum() };
+        let to;
+        (to, rest) = rest.split_at_mut(len);
+        copy(cells, to);
+    }
     Ok(all)
 }
 

@@ -154,6 +154,11 @@ impl Blobs {
         self.len() == 0
     }
 
+    /// The bytes of all rows together.
+    pub fn byte_len(&self) -> usize {
+        self.bytes.len()
+    }
+
     /// One row's bytes, or `None` past the end.
     pub fn get(&self, row: usize) -> Option<&[u8]> {
         spans(self.offsets.get(row..)?).next().map(|bytes| &self.bytes[bytes])
@@ -178,6 +183,11 @@ impl Text {
     /// Whether there are no rows.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// The bytes of all rows together.
+    pub fn byte_len(&self) -> usize {
+        self.0.byte_len()
     }
 
     /// One row's text, or `None` past the end.

@@ -9,7 +9,7 @@ mod lists;
 mod tensor;
 
 pub(crate) use buffer::{Buffer, Pool};
-pub(crate) use cells::{Cells, INDEX_BYTES, for_each_prefetched, map_bytes};
+pub(crate) use cells::{Cells, INDEX_BYTES, for_each_prefetched, map_bytes, spans};
 pub(crate) use convert::{CastError, Number, Rounding, convert, convert_all};
 pub use lists::{Blobs, Ragged, Sparse, Text};
 pub use tensor::Tensor;
@@ -106,6 +106,27 @@ impl Packed {
 }
 
 impl Value {
+    /// Each row's bytes.
+    pub(crate) fn cells(&self) -> Cells<'_> {
+        fn cut<'a>(bytes: &'a [u8], offsets: &[i64]) -> Vec<&'a [u8]> {
+            let item = bytes.len() / offsets.last().map_or(1, |&items| items.max(1) as usize);
+            let row = |ends: &[i64]| &bytes[ends[0] as usize * item..ends[1] as usize * item];
+            offsets.windows(2).map(row).collect()
+        }
+        let (values, indices) = match self {
+            Self::Tensor(tensor) => {
+                let row_bytes = tensor.buffer.len() / tensor.len().max(1);
+                (tensor.buffer.chunks(row_bytes.max(1)).collect(), Vec::new())
+            }
+            Self::Ragged(Ragged { values, offsets }) => (cut(&values.buffer, offsets), Vec::new()),
+            Self::Sparse(Sparse { data, indices, indptr, .. }) => {
+                (cut(&data.buffer, indptr), cut(&indices.buffer, indptr))
+            }
+            Self::Text(Text(blobs)) | Self::Bytes(blobs) => (blobs.iter().collect(), Vec::new()),
+        };
+        Cells { values, indices, nulls: Vec::new() }
+    }
+
     /// The number of rows.
     pub fn len(&self) -> usize {
         match self {

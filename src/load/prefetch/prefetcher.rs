@@ -7,8 +7,9 @@ use super::strategy::{Fill, Finish, Memory, Strategy, choose};
 use super::window::{Window, WindowId};
 use super::workload::measure;
 use crate::load::plan::BatchPlan;
+use crate::memory::{memory_limit, memory_to_spare};
 use crate::order::{BlockOrder, Blocks, Mode};
-use crate::storage::budget::{memory_limit, memory_to_spare};
+use crate::progress;
 use crate::table::SlabPool;
 
 /// One pass's reading ahead.
@@ -46,7 +47,7 @@ impl Prefetcher {
     }
 
     /// The window of the step that begins at `position`, to be kept while its batch is made.
-    /// `None` if a later step has already left that window.
+    /// `None` if a later step has already left that window, or the job was cancelled.
     ///
     /// All of it has been asked for by then: rows that were fetched one by one meanwhile would
     /// break its large reads into small ones.
@@ -74,7 +75,9 @@ impl Prefetcher {
         if is_new && reads_block {
             self.start_readers(&window);
         }
-        while window.fill_next(self.strategy.max_rows) {}
+        while window.fill_next(self.strategy.max_rows) {
+            progress::check().ok()?;
+        }
         window.wait_until_filled();
         if is_new && !reads_block {
             self.start_readers(&window);

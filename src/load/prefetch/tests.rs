@@ -62,7 +62,7 @@ fn epoch(shard: &Path, opening: OpenOptions, memory: Memory, ranks: u64) -> Resu
     }
     // Each window holds the dataset, and a reader thread may be the last to drop one.
     drop((prefetcher, plan));
-    while Arc::strong_count(&dataset.origins) > 1 {
+    while Arc::strong_count(&dataset.origins.columns) > 1 {
         std::thread::yield_now();
     }
     Ok(take_events(shard))

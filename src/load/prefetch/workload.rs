@@ -7,6 +7,8 @@ use crate::order::{BlockOrder, Blocks, Mode};
 /// A pass in stored order reads windows of this many blocks of this size.
 const SEQUENTIAL_BLOCKS: u64 = 4;
 const SEQUENTIAL_BLOCK_BYTES: f64 = (8 << 20) as f64;
+/// A window is read ahead only if it has at most this many rows for each byte that is stored.
+const MAX_ROWS_A_BYTE: f64 = 8.0;
 
 /// The plan's windows and its workload, if it has windows that are worth reading ahead.
 pub(super) fn measure(plan: &BatchPlan) -> Option<(Blocks, Workload)> {
@@ -27,6 +29,11 @@ pub(super) fn measure(plan: &BatchPlan) -> Option<(Blocks, Workload)> {
     if !is_worth_prefetching(block_bytes, window_blocks, window_rows / steps.stride()) {
         return None;
     }
+    let table_bytes = dataset.sum_over_tables(|table| table.decoded_bytes);
+    // Such a view repeats a few rows many times, and advice on them all would outlast the batches.
+    if largest_window_rows as f64 > MAX_ROWS_A_BYTE * table_bytes {
+        return None;
+    }
     let mut max_held = u64::MAX;
     dataset.tables(&mut |table| max_held = max_held.min(table.memory_use().max_held));
     let workload = Workload {
@@ -39,7 +46,7 @@ pub(super) fn measure(plan: &BatchPlan) -> Option<(Blocks, Workload)> {
         largest_window_rows,
         window: dataset.footprint(window_rows, window_blocks),
         epoch: dataset.footprint(dataset.rows, 1),
-        table_bytes: dataset.sum_over_tables(|table| table.decoded_bytes),
+        table_bytes,
         max_held: max_held as f64,
     };
     Some((blocks, workload))

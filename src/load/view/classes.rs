@@ -1,12 +1,16 @@
 //! Grouping rows by their class, for stratified splits and balanced draws.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use crate::error::{Error, Result};
 use crate::load::Dataset;
+use crate::memory;
 use crate::schema::{DType, Kind};
 use crate::value::{Text, Value};
+
+/// About what a class takes besides its rows.
+const CLASS_BYTES: u64 = 160;
+const REMEDY: &str = "take a subset, or a column with fewer classes";
 
 /// Each class's rows, with the null rows under `None`.
 type Classes<K> = BTreeMap<Option<K>, Vec<u64>>;
@@ -19,30 +23,30 @@ impl Dataset {
         column: &str,
         with_nulls: bool,
     ) -> Result<Vec<Vec<u64>>> {
-        let about = self.column(column)?;
+        let about = &self.shared_column(column)?.bare;
         if about.kind != Kind::Text && (about.kind != Kind::Tensor || about.item_elements() != 1) {
             let wanted = "one class id or name a row";
             return Err(Error::mismatch(format!("column {column:?}"), wanted, about));
         }
-        let labels = self.select(&[column])?;
         let (mut by_id, mut by_name) = (Classes::new(), Classes::new());
-        for rows in labels.segments(1 << 20)? {
-            let batch = labels.slice(rows.clone())?;
+        let mut end = 0;
+        self.select(&[column])?.scan(1 << 20, |batch| {
+            let first = end;
+            end += batch.len() as u64;
             let nulls = batch.nulls(column)?;
             if let Value::Text(Text(names)) = batch.get(column)? {
-                group(&mut by_name, rows, names.iter().map(<[u8]>::to_vec), nulls);
-                continue;
+                return group(&mut by_name, first, names.iter().map(<[u8]>::to_vec), nulls);
             }
             let ids = batch.tensor(column)?.cast(DType::I64).map_err(|error| match error {
                 Error::Row { row, problem, .. } => Error::row(
                     column,
-                    rows.start + row,
+                    first + row,
                     format!("a class id is a whole number, and {problem}"),
                 ),
                 other => other,
             })?;
-            group(&mut by_id, rows, ids.as_slice::<i64>()?.iter().copied(), nulls);
-        }
+            group(&mut by_id, first, ids.as_slice::<i64>()?.iter().copied(), nulls)
+        })?;
         if !with_nulls {
             by_id.remove(&None);
             by_name.remove(&None);
@@ -53,12 +57,17 @@ impl Dataset {
 
 fn group<K: Ord>(
     classes: &mut Classes<K>,
-    rows: Range<u64>,
+    first: u64,
     keys: impl Iterator<Item = K>,
     nulls: Option<&[bool]>,
-) {
-    for (slot, (row, key)) in rows.zip(keys).enumerate() {
+) -> Result<()> {
+    for (slot, key) in keys.enumerate() {
         let key = Some(key).filter(|_| !nulls.is_some_and(|nulls| nulls[slot]));
-        classes.entry(key).or_default().push(row);
+        let (count, rows) = (classes.len() as u64, classes.entry(key).or_default());
+        if rows.is_empty() && count.is_power_of_two() {
+            memory::require(count * CLASS_BYTES, format_args!("over {count} classes"), REMEDY)?;
+        }
+        memory::push(rows, first + slot as u64, "the rows of a class", REMEDY)?;
     }
+    Ok(())
 }

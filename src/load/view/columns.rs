@@ -5,29 +5,30 @@ use std::sync::Arc;
 use super::identity;
 use crate::error::{Error, Result};
 use crate::load::Dataset;
-use crate::schema::{self, Column};
+use crate::load::origins::Origins;
+use crate::schema::{Schema, SharedColumn};
 
 impl Dataset {
     /// A view with only these columns, in this order. The others are then never read.
     pub fn select(&self, columns: &[impl AsRef<str>]) -> Result<Self> {
-        let chosen = columns
-            .iter()
-            .map(|name| schema::position(&self.columns, name.as_ref()))
-            .collect::<Result<Vec<_>>>()?;
-        let origins = chosen.iter().map(|&at| self.origins[at].clone()).collect();
-        Self { origins, ..self.clone() }
-            .with_columns(chosen.iter().map(|&at| self.columns[at].clone()).collect())
+        let chosen = columns.iter().map(|name| self.columns.position(name.as_ref()));
+        let chosen = chosen.collect::<Result<Vec<_>>>()?;
+        let origins = self.origins.select(chosen.iter().copied());
+        let column_bytes = chosen.iter().map(|&at| self.column_bytes[at]).collect();
+        Self { origins, column_bytes, ..self.clone() }
+            .with_columns(chosen.iter().map(|&at| self.columns.shared()[at].clone()))
     }
 
     /// A view in which one column has another name, as [`zip()`] may need.
     pub fn rename(&self, column: &str, name: &str) -> Result<Self> {
-        let mut columns = self.columns.to_vec();
-        columns[schema::position(&self.columns, column)?].name = name.into();
-        self.clone().with_columns(columns.into())
+        let mut columns = self.columns.shared().to_vec();
+        Arc::make_mut(&mut columns[self.columns.position(column)?]).bare.name = name.into();
+        self.clone().with_columns(columns)
     }
 
-    fn with_columns(self, columns: Arc<[Column]>) -> Result<Self> {
-        Column::check_all(&columns).map_err(Error::usage)?;
+    fn with_columns(self, columns: impl IntoIterator<Item = Arc<SharedColumn>>) -> Result<Self> {
+        let columns = Schema::new(columns);
+        columns.check()?;
         Ok(Self { columns, whole: None, ..self })
     }
 }
@@ -38,8 +39,11 @@ pub fn zip(datasets: &[Dataset]) -> Result<Dataset> {
     if let Some(other) = datasets.iter().find(|other| other.rows != first.rows) {
         return Err(Error::mismatch("the rows of zipped datasets", first.rows, other.rows));
     }
-    let origins = datasets.iter().flat_map(|dataset| dataset.origins.iter().cloned()).collect();
-    Dataset { origins, identity: identity("zip", datasets, &[first.rows]), ..first.clone() }
-        .with_columns(datasets.iter().flat_map(|dataset| dataset.columns.iter().cloned()).collect())
+    let columns = datasets.iter().flat_map(|it| it.origins.columns.iter().cloned()).collect();
+    let origins = Origins { rows: first.rows, columns: Arc::new(columns) };
+    let column_bytes = datasets.iter().flat_map(|it| it.column_bytes.iter().copied()).collect();
+    let identity = identity("zip", datasets, &[first.rows])?;
+    Dataset { origins, column_bytes, identity, ..first.clone() }
+        .with_columns(datasets.iter().flat_map(|it| it.columns.shared().iter().cloned()))
         .map_err(|problem| Error::usage(format!("{problem}; select or rename before zip")))
 }

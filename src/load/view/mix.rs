@@ -1,10 +1,12 @@
 //! A view that interleaves datasets in given proportions.
 
-use super::rows::RowMap;
+use std::sync::Arc;
+
 use super::{apportion, concat, identity};
 use crate::error::{Error, Result};
 use crate::format::MAX_ROWS;
 use crate::load::Dataset;
+use crate::load::origins::RowMap;
 
 /// Only a mix so long that `f64` blurs its counts needs more than two.
 const MAX_LENGTHS_TRIED: usize = 1 << 16;
@@ -68,5 +70,6 @@ pub fn mix(datasets: &[Dataset], proportions: &[f64], rows: Option<u64>) -> Resu
     let rows = rows.ok_or_else(|| Error::usage("a mix holds at most 2^53 rows"))?;
     let counts = apportion(rows, proportions);
     let shares = datasets.iter().map(Dataset::len).zip(counts.iter().copied()).collect();
-    Ok(all.mapped(Interleave { shares, rows }, rows, identity("mix", [&all], &counts)))
+    let origins = all.origins.mapped(0, Some(Arc::new(Interleave { shares, rows })), rows);
+    Ok(all.with_rows(origins, identity("mix", [&all], &counts)?))
 }

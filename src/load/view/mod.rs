@@ -3,6 +3,7 @@
 mod classes;
 mod columns;
 mod concat;
+mod flatten;
 mod mix;
 mod rows;
 mod split;
@@ -13,20 +14,26 @@ pub use concat::concat;
 pub use mix::mix;
 
 use super::Dataset;
+use crate::error::Result;
 use crate::format::Digest;
+use crate::value::spans;
 
 /// A view's identity, from what made it, the datasets that it views, and its parameters.
 fn identity<'a>(
     kind: &str,
     parents: impl IntoIterator<Item = &'a Dataset>,
     parameters: &[impl bytemuck::Pod],
-) -> Digest {
+) -> Result<Digest> {
     let mut hasher = blake3::Hasher::new();
     hasher.update(kind.as_bytes());
     for parent in parents {
         hasher.update(format!(" {}", parent.identity).as_bytes());
     }
-    hasher.update(b"\n").update(bytemuck::cast_slice(parameters)).finalize().into()
+    hasher.update(b"\n");
+    for span in spans(parameters.len(), 0) {
+        hasher.update(bytemuck::cast_slice(&parameters[span?]));
+    }
+    Ok(hasher.finalize().into())
 }
 
 /// Divides `total` in proportion to `shares`, by rounding their running sums.

@@ -1,15 +1,17 @@
 //! Splitting a dataset at random into views that keep its order.
 
 use super::apportion;
-use super::rows::RowNumber;
+use super::flatten::RowNumber;
 use crate::error::{Error, Result};
 use crate::load::Dataset;
+use crate::memory;
 use crate::order::Permutation;
 use crate::progress;
 use crate::random::{Purpose, Stream};
 
 /// Rows are dealt this many at a time, so that only the result grows with the dataset.
 const DEAL: usize = 4096;
+const REMEDY: &str = "take ranges of rows with subset instead";
 
 impl Dataset {
     /// Deals the rows at random into one view for each of `fractions`, which add up to 1, or are
@@ -28,6 +30,10 @@ impl Dataset {
                 self.rows
             )));
         }
+        // A stratified split also lists each class's rows, and each row's part.
+        let row_bytes = if u32::try_from(self.rows).is_ok() { 4 } else { 8 };
+        let bytes = self.rows * (row_bytes + stratify.map_or(0, |_| 12));
+        memory::require(bytes, format_args!("a random split of {} rows", self.rows), REMEDY)?;
         let classes = stratify.map(|column| self.rows_by_class(column, true)).transpose()?;
         match u32::try_from(self.rows) {
             Ok(_) => self.deal::<u32>(fractions, seed, classes),
@@ -42,13 +48,14 @@ impl Dataset {
         classes: Option<Vec<Vec<u64>>>,
     ) -> Result<Vec<Self>> {
         let sizes = apportion(self.rows, fractions).into_iter();
-        let mut parts = sizes.map(|rows| self.room::<T>(rows)).collect::<Result<Vec<_>>>()?;
+        let what = "a random split's lists of rows";
+        let parts = sizes.map(|rows| memory::list::<T>(rows + 1, what, REMEDY));
+        let mut parts = parts.collect::<Result<Vec<_>>>()?;
         let mut dealer = Dealer { fractions, seed, dealt: vec![0; fractions.len()] };
         match classes {
             None => dealer.deal(0, self.rows, |row, part| parts[part].push(T::of(row)))?,
             Some(classes) => {
-                let mut part_of = self.room::<u32>(self.rows)?;
-                part_of.resize(self.rows as usize, 0);
+                let mut part_of = memory::zeroed::<u32>(self.rows, what, REMEDY)?;
                 for (class, rows) in (0..).zip(classes) {
                     dealer.deal(class, rows.len() as u64, |member, part| {
                         part_of[rows[member as usize] as usize] = part as u32;
@@ -62,19 +69,7 @@ impl Dataset {
                 }
             }
         }
-        Ok(parts.into_iter().map(|rows| self.listed(rows)).collect())
-    }
-
-    /// An empty list with room for a number for each of `rows`.
-    fn room<T>(&self, rows: u64) -> Result<Vec<T>> {
-        let mut list = Vec::new();
-        list.try_reserve_exact(rows as usize + 1).map(|()| list).map_err(|_| {
-            Error::usage(format!(
-                "a random split lists its rows, and {} do not fit in memory; \
-                 take ranges of rows with subset instead",
-                self.rows
-            ))
-        })
+        parts.into_iter().map(|rows| self.listed(rows)).collect()
     }
 }
 

@@ -1,5 +1,6 @@
 //! A view of fixed-length windows over a column's items, read as one stream.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -7,10 +8,14 @@ use super::identity;
 use crate::error::{Error, Result};
 use crate::format::MAX_ROWS;
 use crate::load::Dataset;
-use crate::load::dataset::{Origin, Run};
-use crate::schema::{self, Column, Kind};
+use crate::load::origins::{Run, Stored};
+use crate::schema::{Column, Kind, Schema};
 use crate::table::{Advice, Locator, Scratch, Table};
 use crate::value::Cells;
+use crate::{memory, progress};
+
+/// About what a piece of the stream takes in all.
+const PIECE_BYTES: u64 = 32;
 
 /// One column of one table.
 struct StoredColumn {
@@ -38,7 +43,7 @@ impl Dataset {
     /// end to end across rows and shards. `stride` defaults to `length`, and a last partial
     /// window is left out. Over a whole cache without nulls this reads nothing.
     pub fn windows(&self, column: &str, length: u64, stride: Option<u64>) -> Result<Self> {
-        let at = schema::position(&self.columns, column)?;
+        let at = self.columns.position(column)?;
         let (about, stride) = (&self.columns[at], stride.unwrap_or(length));
         let (tokens_per_item, token_shape) = match (about.kind, &about.shape[..]) {
             (Kind::Tensor, [first, rest @ ..]) => (*first as u64, rest),
@@ -63,15 +68,22 @@ impl Dataset {
 
         let (mut sources, mut pieces, mut lengths) =
             (Vec::<StoredColumn>::new(), Vec::new(), Vec::new());
-        let (mut row, mut total) = (0, 0u64);
+        let (mut row, mut total, mut known) = (0, 0u64, HashMap::new());
         while row < self.rows {
+            if pieces.len() % 256 == 0 {
+                progress::check()?;
+            }
+            if pieces.len() >= 1 << 16 && pieces.len().is_power_of_two() {
+                // Lists double as they grow, and a quarter of the forecast allows for longer runs.
+                let forecast = pieces.len() as f64 * self.rows as f64 / row as f64;
+                let bytes = (forecast as u64 / 4).max(2 * pieces.len() as u64) * PIECE_BYTES;
+                let what = format_args!("windows over {} scattered rows", self.rows);
+                memory::require(bytes, what, "cut the windows first, and mix or split those")?;
+            }
             let Run { table, column, rows } = self
                 .run(at, row..self.rows)
                 .ok_or_else(|| Error::usage("windows cannot be cut from other windows"))?;
-            let known = sources
-                .iter()
-                .position(|source| Arc::ptr_eq(&source.table, table) && source.column == column);
-            let source = known.unwrap_or_else(|| {
+            let source = *known.entry((Arc::as_ptr(table), column)).or_insert_with(|| {
                 sources.push(StoredColumn {
                     table: table.clone(),
                     column,
@@ -101,25 +113,19 @@ impl Dataset {
             length,
             stride,
         };
-        Ok(Self::over(
-            windows,
-            rows,
-            output.into(),
-            identity(&format!("windows {column}"), [self], &[length, stride]),
-        ))
+        let identity = identity(&format!("windows {column}"), [self], &[length, stride])?;
+        let bytes = [length as f64 * token_bytes as f64].into();
+        Ok(Self::stored(windows, rows, Schema::of(&output), bytes, identity))
     }
 
     /// A null row of a tensor is stored as zeros, which would pass for tokens.
     fn refuse_nulls(&self, column: &str) -> Result<()> {
-        for rows in self.segments(1 << 20)? {
-            let batch = self.slice(rows.clone())?;
+        self.scan(1 << 20, |batch| {
             let nulls = batch.nulls(column)?.unwrap_or_default();
-            if let Some((row, _)) = rows.zip(nulls).find(|&(_, &null)| null) {
-                let problem = "it is null, which a window cannot hold; leave it out with subset";
-                return Err(Error::row(column, row, problem));
-            }
-        }
-        Ok(())
+            let problem = "it is null, which a window cannot hold; leave it out with subset";
+            let null = nulls.iter().position(|&null| null);
+            null.map_or(Ok(()), |slot| Err(Error::row(column, batch.indices()[slot], problem)))
+        })
     }
 }
 
@@ -155,7 +161,7 @@ impl Windows {
     }
 }
 
-impl Origin for Windows {
+impl Stored for Windows {
     fn gather<'a>(
         &self,
         columns: &[usize],
@@ -169,6 +175,7 @@ impl Origin for Windows {
         for (cell, tokens) in values.iter_mut().zip(runs).filter(|(cell, _)| cell.len() < size) {
             let (joined, mut filled) = (scratch.room(size)?, 0);
             while filled < size {
+                progress::check()?;
                 let rest = tokens.start + (filled / self.token_bytes) as u64..tokens.end;
                 let next = self.prefixes(&[rest], scratch)?[0];
                 joined[filled..][..next.len()].copy_from_slice(next);
@@ -179,7 +186,7 @@ impl Origin for Windows {
         Ok(columns.iter().map(|_| Cells { values: values.clone(), ..Cells::default() }).collect())
     }
 
-    fn run(&self, _: usize, _: Range<u64>) -> Option<Run<'_>> {
+    fn as_table(&self) -> Option<&Arc<Table>> {
         None
     }
 
@@ -192,10 +199,6 @@ impl Origin for Windows {
             tokens.start += (bytes.len() / self.token_bytes) as u64;
         }
         Ok(())
-    }
-
-    fn row_bytes(&self, _: usize) -> f64 {
-        self.length as f64 * self.token_bytes as f64
     }
 
     fn tables(&self, visit: &mut dyn FnMut(&Table)) {

@@ -9,7 +9,7 @@ use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::memory::{cache_limit, memory_limit};
+use crate::memory::{cache_limit, memory_limit};
 use crate::storage::fork;
 use crate::threads::PerProcess;
 

@@ -4,7 +4,6 @@
 mod cache;
 mod descriptors;
 mod mappings;
-mod memory;
 
 #[cfg(feature = "parquet")]
 pub(crate) use cache::{Cache, Key};
@@ -12,4 +11,8 @@ pub(crate) use cache::{Cache, Key};
 pub(crate) use descriptors::jobs_within_descriptors;
 pub(super) use descriptors::{FILES, FOLDERS, Kept, with_free_descriptor};
 pub(super) use mappings::MapPermit;
-pub(crate) use memory::{direct_memory, memory_limit, memory_to_spare};
+
+/// Memory for direct reads, if the process has this much to spare.
+pub(crate) fn direct_memory(len: usize) -> Option<memmap2::MmapMut> {
+    (crate::memory::memory_to_spare() >= len as u64).then(|| super::os::direct_memory(len).ok())?
+}

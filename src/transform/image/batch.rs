@@ -4,12 +4,16 @@ use super::canvas::{Canvas, Scratch, Source};
 use super::list::{ImagePipeline, Input};
 use crate::decode::{ImageFile, Size, View};
 use crate::error::{Error, Result};
+use crate::progress;
 use crate::random::Draws;
 use crate::schema::Layout;
 use crate::transform::arithmetic::Position;
 use crate::transform::elements::is_null;
 use crate::transform::numbers::NumericOps;
 use crate::value::{BadRow, Buffer, Cells, Pool, for_each_prefetched};
+
+/// About this many bytes of images are read or written between two looks for Ctrl-C.
+const CHECK_BYTES: usize = 1 << 18;
 
 /// Why a row was not written.
 enum WriteError {
@@ -29,6 +33,10 @@ pub(in crate::transform) struct BatchWriter<'a> {
     cells: &'a Cells<'a>,
     draws: Draws<'a>,
     scratch: Scratch,
+    /// Where bad rows are listed, unless the first of them ends the batch.
+    bad: Option<&'a mut Vec<BadRow>>,
+    /// Which rows are on that list. It is empty while none is.
+    is_bad: Vec<bool>,
 }
 
 impl<'a> BatchWriter<'a> {
@@ -36,18 +44,57 @@ impl<'a> BatchWriter<'a> {
         images: &'a ImagePipeline,
         cells: &'a Cells<'a>,
         draws: Draws<'a>,
+        bad: Option<&'a mut Vec<BadRow>>,
     ) -> Self {
-        Self { images, cells, draws, scratch: Scratch::default() }
+        let mut is_bad = Vec::new();
+        for row in bad.iter().flat_map(|bad| bad.iter()) {
+            is_bad.resize(cells.values.len(), false);
+            is_bad[row.slot] = true;
+        }
+        Self { images, cells, draws, scratch: Scratch::default(), bad, is_bad }
     }
 
-    /// The size of the first row's result, which all the others must share.
-    pub(in crate::transform) fn first_size(&mut self) -> Result<Size, BadRow> {
-        let Some(slot) = (0..self.cells.values.len()).find(|&slot| !is_null(self.cells, slot))
-        else {
-            return Ok(Size { width: 1, height: 1 });
-        };
-        let size = self.canvas(slot).and_then(|canvas| canvas.size().checked());
-        size.map_err(|problem| BadRow { slot, problem })
+    fn skips(&self, slot: usize) -> bool {
+        is_null(self.cells, slot) || self.is_bad.get(slot) == Some(&true)
+    }
+
+    /// Lists a bad row, or fails with it if there is no list.
+    fn reject(&mut self, slot: usize, problem: String) -> Result<(), BadRow> {
+        let row = BadRow { slot, problem };
+        let Some(bad) = &mut self.bad else { return Err(row) };
+        bad.push(row);
+        self.is_bad.resize(self.cells.values.len(), false);
+        self.is_bad[slot] = true;
+        Ok(())
+    }
+
+    /// The size of a row's result. With `decode`, its pixels are checked too.
+    fn size_of(&mut self, slot: usize, decode: bool) -> Result<Size, String> {
+        let mut canvas = self.canvas(slot)?;
+        let size = canvas.size().checked()?;
+        if decode {
+            canvas.planes()?;
+        }
+        Ok(size)
+    }
+
+    /// The size of the first good row's result, which all the others must share.
+    pub(in crate::transform) fn first_size(&mut self) -> Result<Result<Size, BadRow>> {
+        let rows = self.cells.values.len();
+        for slot in 0..rows {
+            if !self.skips(slot) {
+                // A row that will be left out must not decide the size of later ones.
+                let problem = match self.size_of(slot, self.bad.is_some() && slot + 1 < rows) {
+                    Ok(size) => return Ok(Ok(size)),
+                    Err(problem) => problem,
+                };
+                if let Err(bad) = self.reject(slot, problem) {
+                    return Ok(Err(bad));
+                }
+                progress::check()?;
+            }
+        }
+        Ok(Ok(Size { width: 1, height: 1 }))
     }
 
     /// The values of all rows, each of which has this size. A null row is zeros.
@@ -63,25 +110,52 @@ impl<'a> BatchWriter<'a> {
         let mut values = pool.take(cells.len().saturating_mul(row_bytes))?;
         // Each image is first rendered as bytes, into a small buffer that stays in the cache.
         let mut pixels = Buffer::zeroed(if numbers.is_identity() { 0 } else { samples })?;
-        let (rows, pixels, mut failure) = (values.to_mut(), pixels.to_mut(), None);
-        for_each_prefetched(cells, samples, |slot, _| {
+        let (rows, pixels) = (values.to_mut(), pixels.to_mut());
+        let (mut outcome, mut unchecked) = (Ok(Ok(())), 0);
+        for_each_prefetched(cells, samples, |slot, cell| {
+            if !matches!(outcome, Ok(Ok(()))) {
+                return;
+            }
             let row = &mut rows[slot * row_bytes..][..row_bytes];
-            if is_null(self.cells, slot) {
+            if self.skips(slot) {
+                return row.fill(0);
+            }
+            if let Err(why) = self.write(slot, size, numbers, pixels, row) {
                 row.fill(0);
-            } else if failure.is_none() {
-                failure = self.write(slot, size, numbers, pixels, row).err().map(|why| (slot, why));
+                outcome = self.failed(slot, why, name, size);
+            }
+            unchecked += cell.len() + row_bytes;
+            if unchecked >= CHECK_BYTES {
+                unchecked = 0;
+                progress::check().unwrap_or_else(|error| outcome = Err(error));
             }
         });
-        match failure {
-            None => Ok(Ok(values)),
-            Some((slot, WriteError::Bad(problem))) => Ok(Err(BadRow { slot, problem })),
-            // Not a `BadRow`: skipping it would silently drop every image of another size.
-            Some((_, WriteError::OtherSize(other))) => Err(Error::usage(format!(
-                "column {name:?} has an image {size} and one {other} in the same batch; give them \
-                 one size with a crop, such as Resize(256) and CenterCrop(224), or \
-                 RandomResizedCrop(224)"
-            ))),
+        Ok(outcome?.map(|()| values))
+    }
+
+    #[cold]
+    fn failed(
+        &mut self,
+        slot: usize,
+        why: WriteError,
+        name: &str,
+        size: Size,
+    ) -> Result<Result<(), BadRow>> {
+        let other = match why {
+            WriteError::Bad(problem) => return Ok(self.reject(slot, problem)),
+            WriteError::OtherSize(other) => other,
+        };
+        if self.bad.is_some()
+            && let Err(problem) = self.size_of(slot, true)
+        {
+            return Ok(self.reject(slot, problem));
         }
+        // Not a `BadRow`: skipping it would silently drop every image of another size.
+        Err(Error::usage(format!(
+            "column {name:?} has an image {size} and one {other} in the same batch; give them \
+             one size with a crop, such as Resize(256) and CenterCrop(224), or \
+             RandomResizedCrop(224)"
+        )))
     }
 
     fn canvas(&mut self, slot: usize) -> Result<Canvas<'_>, String> {

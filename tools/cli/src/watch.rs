@@ -1,6 +1,8 @@
 //! A progress bar for a long job.
 
 use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::sync::{Mutex, PoisonError};
+use std::thread::Builder;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -20,9 +22,16 @@ pub fn watch<T: Send>(
     mut tick: impl FnMut(),
 ) -> T {
     let style = |template| ProgressStyle::with_template(template).expect("the template is valid");
+    let job = Mutex::new(Some(job));
+    let run = || {
+        let job = job.lock().unwrap_or_else(PoisonError::into_inner).take();
+        progress.scope(job.expect("only one thread runs the job"))
+    };
     std::thread::scope(|scope| {
         let (running, ended) = channel::<()>();
-        let worker = scope.spawn(move || (progress.scope(job), drop(running)).0);
+        let worker = Builder::new().spawn_scoped(scope, move || (run(), drop(running)).0);
+        // If the system refuses a thread, the job runs here, unwatched.
+        let Ok(worker) = worker else { return run() };
         let (start, mut bar) = (Instant::now(), None);
         while ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
             tick();

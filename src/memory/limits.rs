@@ -2,10 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use memmap2::MmapMut;
-
-use crate::storage::os;
-
 const GROUPS: &str = "/sys/fs/cgroup";
 
 /// A control group that holds this process, and limits its memory.
@@ -72,12 +68,20 @@ pub(crate) fn memory_limit() -> u64 {
 
 /// The most that all of a process's caches of decoded bytes may keep, given its memory limit.
 #[cfg(feature = "parquet")]
-pub(super) fn cache_limit(memory_limit: u64) -> u64 {
+pub(crate) fn cache_limit(memory_limit: u64) -> u64 {
     memory_limit / 4 * 3
 }
 
+/// The size of the machine's memory.
+#[allow(unsafe_code)]
+fn physical_memory() -> u64 {
+    // SAFETY: sysconf takes no pointer and has no precondition.
+    let ask = |name| unsafe { libc::sysconf(name) as u64 };
+    ask(libc::_SC_PHYS_PAGES).saturating_mul(ask(libc::_SC_PAGESIZE))
+}
+
 fn limit_within(groups: &[Group]) -> u64 {
-    groups.iter().map(|group| group.limit).fold(os::physical_memory(), u64::min)
+    groups.iter().map(|group| group.limit).fold(physical_memory(), u64::min)
 }
 
 /// How much more it can take by evicting cached files alone, and still leave an eighth of its
@@ -89,9 +93,14 @@ pub(crate) fn memory_to_spare() -> u64 {
     available.saturating_sub(limit_within(&groups) / 8)
 }
 
-/// Memory for direct reads, if the process has this much to spare.
-pub(crate) fn direct_memory(len: usize) -> Option<MmapMut> {
-    (memory_to_spare() >= len as u64).then(|| os::direct_memory(len).ok())?
+/// How much more it can fill before the system must end a process, swap included. Only Linux
+/// tells; elsewhere there is no bound.
+pub(super) fn memory_available() -> u64 {
+    let machine = text("/proc/meminfo");
+    let [free, swap] = ["MemAvailable:", "SwapFree:"].map(|name| field(&machine, name));
+    let free = free.map_or(u64::MAX, |free| free << 10);
+    let free = own_groups().iter().map(Group::available).fold(free, u64::min);
+    free.saturating_add(swap.unwrap_or(0) << 10)
 }
 
 #[cfg(test)]

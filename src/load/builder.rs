@@ -1,0 +1,193 @@
+//! Making a batch from its rows: the gather, the transforms, and filler for bad rows.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::Dataset;
+use super::batch::{Batch, Indices};
+use super::dataset::batch_bytes;
+use super::filler::Filler;
+use crate::error::{Error, Result};
+use crate::memory;
+use crate::random::Draws;
+use crate::schema::{Kind, Schema, SharedColumn};
+use crate::table::{Held, Scratch};
+use crate::transform::{Pipeline, Transform};
+use crate::value::{BadRow, Buffer, Cells, Pool, Value};
+
+/// Each column's rows, and which of them are null.
+type Values = Vec<(Value, Vec<bool>)>;
+
+pub(super) struct BatchBuilder {
+    dataset: Dataset,
+    /// The columns after the transforms.
+    pub(super) columns: Arc<Schema>,
+    pipelines: Vec<(Pipeline, Pool)>,
+    filler: Filler,
+    /// The most rows for which there has been memory. Later batches reuse it.
+    largest: AtomicU64,
+}
+
+impl BatchBuilder {
+    /// `batches` is how many may exist at once.
+    pub(super) fn new(
+        dataset: &Dataset,
+        transforms: &BTreeMap<String, Vec<Transform>>,
+        batches: usize,
+    ) -> Result<Self> {
+        transforms.keys().try_for_each(|name| dataset.columns.position(name).map(drop))?;
+        let (mut pipelines, mut columns) = (Vec::new(), Vec::new());
+        for column in dataset.columns.shared() {
+            let steps = transforms.get(&column.bare.name).map_or(&[][..], Vec::as_slice);
+            let pipeline = Pipeline::compile(&column.bare, steps)?;
+            let [fields, classes] = pipeline.keeps_names();
+            columns.push(Arc::new(SharedColumn {
+                bare: pipeline.output().clone(),
+                fields: if fields { column.fields.clone() } else { Arc::default() },
+                classes: if classes { column.classes.clone() } else { Arc::default() },
+            }));
+            // A column has up to two buffers.
+            pipelines.push((pipeline, Pool::new(2 * batches)));
+        }
+        let (dataset, columns) = (dataset.clone(), Schema::new(columns));
+        Ok(Self { dataset, columns, pipelines, filler: Filler::default(), largest: 0.into() })
+    }
+
+    /// About how much memory making a batch of this many rows takes.
+    pub(super) fn mean_bytes(&self, rows: u64) -> u64 {
+        let stored = (rows as f64 * self.dataset.row_bytes()) as u64;
+        batch_bytes(self.columns.iter(), rows).max(stored)
+    }
+
+    /// Fails unless there is memory for a batch of this many rows.
+    pub(super) fn require_room(&self, rows: u64, remedy: &str) -> Result<()> {
+        if rows > self.largest.load(Relaxed) {
+            let bytes = batch_bytes(self.columns.iter(), rows);
+            memory::require(bytes, format_args!("a batch of {rows} rows"), remedy)?;
+            self.largest.fetch_max(rows, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// The batch of these rows, of which the last `pad` are filler. A bad row is an error.
+    pub(super) fn exact(
+        &self,
+        rows: Vec<u64>,
+        pad: usize,
+        draws: Draws<'_>,
+        held: Option<&Arc<Held>>,
+    ) -> Result<Batch> {
+        let values = self.values(&rows, draws, held, None)?;
+        Ok(self.batch(values, rows, pad))
+    }
+
+    /// The same, but each bad row makes way for filler. `row_at` gives a filler position's row.
+    pub(super) fn padded(
+        &self,
+        rows: Vec<u64>,
+        pad: usize,
+        draws: Draws<'_>,
+        held: Option<&Arc<Held>>,
+        row_at: impl Fn(u64) -> u64,
+    ) -> Result<Batch> {
+        let (size, mut bad) = (rows.len(), Vec::new());
+        let values = self.values(&rows, draws, held, Some(&mut bad))?;
+        if bad.is_empty() {
+            return Ok(self.batch(values, rows, pad));
+        }
+        let mut is_kept = vec![true; size];
+        bad.iter().for_each(|row| is_kept[row.slot] = false);
+        let kept = Vec::from_iter((0..size).filter(|&slot| is_kept[slot]));
+        let pad = size - kept.partition_point(|&slot| slot < size - pad);
+        let is_good = |position| {
+            let (draws, mut bad) = (Draws { positions: &[position], ..draws }, Vec::new());
+            self.values(&[row_at(position)], draws, None, Some(&mut bad)).map(|_| bad.is_empty())
+        };
+        let (count, epoch_rows) = (size - kept.len(), self.dataset.rows);
+        let found = self.filler.positions(draws.epoch, epoch_rows, size, count, is_good)?;
+
+        // Images of another size cannot join the batch. One image can be repeated, and failing
+        // that the batch's own rows can.
+        for positions in [&found[..], &found[..found.len().min(1)]] {
+            let theirs = Vec::from_iter(positions.iter().map(|&position| row_at(position)));
+            let filler = match self.values(&theirs, Draws { positions, ..draws }, None, None) {
+                Ok(filler) if !theirs.is_empty() => filler,
+                Ok(_) | Err(Error::Usage { .. }) => continue,
+                Err(error) => return Err(error),
+            };
+            let slots = Vec::from_iter((0..theirs.len()).cycle().take(count));
+            if let Some(values) = self.splice(&[(&values, &kept), (&filler, &slots)])? {
+                let rows = kept.iter().map(|&slot| rows[slot]);
+                let rows = rows.chain(slots.iter().map(|&slot| theirs[slot])).collect();
+                return Ok(self.batch(values, rows, pad));
+            }
+        }
+        let slots = Vec::from_iter(kept.iter().copied().cycle().take(size));
+        match self.splice(&[(&values, &slots)])?.filter(|_| !kept.is_empty()) {
+            Some(values) => {
+                Ok(self.batch(values, slots.iter().map(|&slot| rows[slot]).collect(), pad))
+            }
+            // No row is good, and this names the first.
+            None => self.exact(rows, pad, draws, held),
+        }
+    }
+
+    fn batch(&self, values: Values, rows: Vec<u64>, pad: usize) -> Batch {
+        Batch { columns: self.columns.clone(), values, indices: Indices::List(rows), pad }
+    }
+
+    /// With a list for them, bad rows are added to it, and their values mean nothing.
+    fn values(
+        &self,
+        rows: &[u64],
+        draws: Draws<'_>,
+        held: Option<&Arc<Held>>,
+        mut bad: Option<&mut Vec<BadRow>>,
+    ) -> Result<Values> {
+        let scratch = Scratch::over(held.cloned());
+        let all: Vec<usize> = (0..self.pipelines.len()).collect();
+        let mut values = Vec::with_capacity(all.len());
+        for (at, mut cells) in self.dataset.gather(&all, rows, &scratch)?.into_iter().enumerate() {
+            let ((pipeline, pool), column) = (&self.pipelines[at], &self.columns[at]);
+            cells.nulls.resize(if column.nullable { rows.len() } else { 0 }, false);
+            let value = pipeline.run(&cells, draws, pool, bad.as_deref_mut())?;
+            let value =
+                value.map_err(|bad| Error::row(&column.name, rows[bad.slot], bad.problem))?;
+            values.push((value, cells.nulls));
+        }
+        Ok(values)
+    }
+
+    /// Joins the rows at some slots of each part, unless their shapes differ.
+    fn splice(&self, parts: &[(&Values, &[usize])]) -> Result<Option<Values>> {
+        let mut spliced = Vec::new();
+        for (at, (_, pool)) in self.pipelines.iter().enumerate() {
+            let (mut column, mut is_shaped) = (self.columns[at].clone(), false);
+            let zeros;
+            let mut cells = Cells::default();
+            for (values, slots) in parts {
+                let (value, nulls) = &values[at];
+                let some = Cells { nulls: nulls.clone(), ..value.cells() }.select(slots);
+                if let Value::Tensor(tensor) = value {
+                    // Null images take the size of the others.
+                    let has_shape = some.nulls.iter().filter(|&&null| null).count() < slots.len();
+                    if !is_shaped {
+                        (column.shape, is_shaped) = (tensor.shape()[1..].to_vec(), has_shape);
+                    } else if has_shape && column.shape != tensor.shape()[1..] {
+                        return Ok(None);
+                    }
+                }
+                cells.append(some);
+            }
+            if column.kind == Kind::Tensor && cells.nulls.contains(&true) {
+                zeros = Buffer::zeroed(column.item_bytes())?;
+                let rows = cells.values.iter_mut().zip(&cells.nulls);
+                rows.filter(|(_, null)| **null).for_each(|(cell, _)| *cell = &zeros);
+            }
+            let Ok(value) = cells.pack(&column, pool)?.into_value(&column) else { return Ok(None) };
+            spliced.push((value, cells.nulls));
+        }
+        Ok(Some(spliced))
+    }
+}

@@ -1,0 +1,359 @@
+//! Where a dataset's rows are stored: a graph of views that ends in tables.
+//!
+//! The graph may be of any depth, so nothing here recurses, not even its drop.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::progress;
+use crate::table::{Advice, Locator, Scratch, Table};
+use crate::value::Cells;
+
+/// Rows that lie closer than this many bytes are advised as one range.
+const ADVICE_GAP_BYTES: f64 = 32768.0;
+/// A view's rows are listed this many at a time to be advised.
+const ADVICE_ROWS: u64 = 1 << 22;
+/// A [`RowMap`] is searched for a run this far at first, and this far at most.
+const RUN_SEARCH: Range<u64> = 1 << 8..1 << 23;
+
+/// Consecutive rows of a view that are also consecutive in a table.
+pub(super) struct Run<'a> {
+    pub(super) table: &'a Arc<Table>,
+    pub(super) column: usize,
+    pub(super) rows: Range<u64>,
+}
+
+/// Rows that are read with no view in between. Row numbers given to it are always in range.
+pub(super) trait Stored: Send + Sync {
+    fn gather<'a>(
+        &self,
+        columns: &[usize],
+        rows: &[u64],
+        scratch: &'a Scratch,
+    ) -> Result<Vec<Cells<'a>>>;
+
+    /// The table, if these are its own rows.
+    fn as_table(&self) -> Option<&Arc<Table>>;
+
+    /// Takes advice on these rows.
+    fn advise(&self, column: usize, rows: Range<u64>, advice: Advice<'_>) -> Result<()>;
+
+    /// Calls `visit` with each table that the rows come from.
+    fn tables(&self, visit: &mut dyn FnMut(&Table));
+}
+
+impl Stored for Arc<Table> {
+    fn gather<'a>(
+        &self,
+        columns: &[usize],
+        rows: &[u64],
+        scratch: &'a Scratch,
+    ) -> Result<Vec<Cells<'a>>> {
+        Table::gather(self, columns, rows, scratch)
+    }
+
+    fn as_table(&self) -> Option<&Arc<Table>> {
+        Some(self)
+    }
+
+    fn advise(&self, column: usize, rows: Range<u64>, advice: Advice<'_>) -> Result<()> {
+        Table::advise(self, column, rows, advice)
+    }
+
+    fn tables(&self, visit: &mut dyn FnMut(&Table)) {
+        visit(self);
+    }
+}
+
+/// Which of the parent's rows each row of a view is.
+pub(super) trait RowMap: Send + Sync + 'static {
+    fn get(&self, row: u64) -> u64;
+
+    /// Replaces each row by the parent's.
+    fn apply(&self, rows: &mut [u64]) {
+        rows.iter_mut().for_each(|row| *row = self.get(*row));
+    }
+
+    /// The parent's rows for as many of the first of `rows` as are consecutive there.
+    fn run(&self, rows: Range<u64>) -> Range<u64> {
+        let start = self.get(rows.start);
+        let count = rows.zip(start..).take_while(|&(row, next)| self.get(row) == next).count();
+        start..start + count as u64
+    }
+}
+
+/// A node of the graph.
+pub(super) struct Origin {
+    pub(super) rule: Rule,
+    /// Each has this node's columns, in the same order.
+    pub(super) parents: Vec<Origins>,
+    /// The most [`Rule::Joined`] nodes on a path from here to a table.
+    pub(super) joins: u32,
+}
+
+/// How a node's rows are found.
+pub(super) enum Rule {
+    Stored(Box<dyn Stored>),
+    /// Row `i` is row `map(offset + i)` of the one parent.
+    Mapped {
+        offset: u64,
+        map: Option<Arc<dyn RowMap>>,
+    },
+    /// The parents' rows, one after another. `height` is 0 unless this is a branch of a rope.
+    Joined {
+        starts: Locator,
+        height: u32,
+    },
+}
+
+impl Drop for Origin {
+    fn drop(&mut self) {
+        let mut orphans = std::mem::take(&mut self.parents);
+        while let Some(Origins { columns, .. }) = orphans.pop() {
+            for (origin, _) in Arc::into_inner(columns).unwrap_or_default() {
+                if let Some(mut origin) = Arc::into_inner(origin) {
+                    orphans.append(&mut origin.parents);
+                }
+            }
+        }
+    }
+}
+
+/// The origin of each of a dataset's columns, and the column's number there.
+#[derive(Clone)]
+pub(super) struct Origins {
+    pub(super) rows: u64,
+    pub(super) columns: Arc<Vec<(Arc<Origin>, usize)>>,
+}
+
+/// Some cells of a gather, on their way through the graph.
+struct Wanted<'r> {
+    /// Each column's place in the result, and its number in the node that has been reached.
+    columns: Vec<(usize, usize)>,
+    rows: Cow<'r, [u64]>,
+    /// Each row's place in the result, unless these are all its rows.
+    slots: Option<Rc<Vec<usize>>>,
+}
+
+impl Origins {
+    pub(super) fn new(rule: Rule, parents: Vec<Self>, rows: u64, columns: usize) -> Self {
+        let joins = parents.iter().map(Self::joins).max().unwrap_or(0);
+        let joins = joins.saturating_add(matches!(rule, Rule::Joined { .. }).into());
+        let origin = Arc::new(Origin { rule, parents, joins });
+        Self { rows, columns: Arc::new((0..columns).map(|at| (origin.clone(), at)).collect()) }
+    }
+
+    pub(super) fn joins(&self) -> u32 {
+        self.columns.iter().map(|(origin, _)| origin.joins).max().unwrap_or(0)
+    }
+
+    pub(super) fn select(&self, columns: impl IntoIterator<Item = usize>) -> Self {
+        let columns = columns.into_iter().map(|at| self.columns[at].clone()).collect();
+        Self { rows: self.rows, columns: Arc::new(columns) }
+    }
+
+    /// The cells of `rows` in each of `columns`.
+    pub(super) fn gather<'a>(
+        &self,
+        columns: &[usize],
+        rows: &[u64],
+        scratch: &'a Scratch,
+    ) -> Result<Vec<Cells<'a>>> {
+        let mut all = Vec::from_iter(columns.iter().map(|_| Cells::default()));
+        self.resolve(columns, rows, |stored, wanted| {
+            let theirs = Vec::from_iter(wanted.columns.iter().map(|column| column.1));
+            let found = stored.gather(&theirs, &wanted.rows, scratch)?;
+            for (&(place, _), cells) in wanted.columns.iter().zip(found) {
+                let all = &mut all[place];
+                let Some(slots) = &wanted.slots else {
+                    *all = cells;
+                    continue;
+                };
+                scatter(&mut all.values, rows.len(), slots, cells.values);
+                scatter(&mut all.indices, rows.len(), slots, cells.indices);
+                scatter(&mut all.nulls, rows.len(), slots, cells.nulls);
+            }
+            Ok(())
+        })?;
+        Ok(all)
+    }
+
+    /// Follows cells to where they are stored. Columns of one origin find their rows together.
+    fn resolve(
+        &self,
+        columns: &[usize],
+        rows: &[u64],
+        mut visit: impl FnMut(&dyn Stored, Wanted<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let columns = columns.iter().copied().enumerate().collect();
+        let mut pending = vec![(self, Wanted { columns, rows: rows.into(), slots: None })];
+        while let Some((origins, Wanted { columns, rows, slots })) = pending.pop() {
+            let origin_of = |column: &(usize, usize)| &origins.columns[column.1].0;
+            for group in columns.chunk_by(|a, b| Arc::ptr_eq(origin_of(a), origin_of(b))) {
+                progress::check()?;
+                let Origin { rule, parents, .. } = &**origin_of(&group[0]);
+                let theirs = || group.iter().map(|it| (it.0, origins.columns[it.1].1)).collect();
+                let wanted = |rows, slots| Wanted { columns: theirs(), rows, slots };
+                match rule {
+                    Rule::Stored(stored) => {
+                        let (rows, slots) = (Cow::Borrowed(&rows[..]), slots.clone());
+                        visit(&**stored, Wanted { columns: theirs(), rows, slots })?;
+                    }
+                    Rule::Mapped { offset, map } => {
+                        let mut rows = Vec::from_iter(rows.iter().map(|row| row + offset));
+                        if let Some(map) = map {
+                            progress::in_chunks(&mut rows, |rows| map.apply(rows))?;
+                        }
+                        pending.push((&parents[0], wanted(rows.into(), slots.clone())));
+                    }
+                    Rule::Joined { starts, .. } => {
+                        let shares = shares(starts, parents.len(), &rows, slots.as_deref());
+                        for (part, (rows, slots)) in shares.into_iter().rev() {
+                            pending.push((&parents[part], wanted(rows.into(), Some(slots.into()))));
+                        }
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Follows the first of `rows` until they are stored or reach a [`RowMap`], and keeps as many
+    /// as stay consecutive. The rows that it returns count from the start of the map.
+    fn descend(&self, mut column: usize, mut rows: Range<u64>) -> (&Origin, usize, Range<u64>) {
+        let mut origins = self;
+        loop {
+            let origin = &*origins.columns[column].0;
+            column = origins.columns[column].1;
+            match &origin.rule {
+                Rule::Stored(_) => return (origin, column, rows),
+                Rule::Mapped { offset, map } => {
+                    rows = rows.start + offset..rows.end + offset;
+                    if map.is_some() {
+                        return (origin, column, rows);
+                    }
+                    origins = &origin.parents[0];
+                }
+                Rule::Joined { starts, .. } => {
+                    let (part, start) = starts.find(rows.start);
+                    origins = &origin.parents[part];
+                    rows = start..origins.rows.min(start + rows.end - rows.start);
+                }
+            }
+        }
+    }
+
+    /// The run at the start of `rows`, which is not empty; `None` if rows are not stored as such.
+    pub(super) fn run(&self, column: usize, rows: Range<u64>) -> Option<Run<'_>> {
+        // A later node may cut a map's run short, so a map is searched further only if none did.
+        let mut most = RUN_SEARCH.start;
+        loop {
+            let (mut origin, mut column, mut rows) = self.descend(column, rows.clone());
+            let mut may_go_on = false;
+            while let Rule::Mapped { map: Some(map), .. } = &origin.rule {
+                may_go_on |= rows.end - rows.start > most;
+                let theirs = map.run(rows.start..rows.end.min(rows.start + most));
+                (origin, column, rows) = origin.parents[0].descend(column, theirs);
+            }
+            let Rule::Stored(stored) = &origin.rule else { return None };
+            let table = stored.as_table()?;
+            if !may_go_on || rows.end - rows.start < most || most >= RUN_SEARCH.end {
+                return Some(Run { table, column, rows });
+            }
+            most *= 8;
+        }
+    }
+
+    /// Takes advice on these rows of a column, whose mean size is `row_bytes`.
+    pub(super) fn advise(
+        &self,
+        column: usize,
+        mut rows: Range<u64>,
+        row_bytes: f64,
+        advice: Advice<'_>,
+    ) -> Result<()> {
+        while !rows.is_empty() {
+            let (origin, theirs, piece) = self.descend(column, rows.clone());
+            let mut count = piece.end - piece.start;
+            if let Rule::Stored(stored) = &origin.rule {
+                stored.advise(theirs, piece, advice)?;
+            } else {
+                count = (rows.end - rows.start).min(ADVICE_ROWS);
+                let listed = Vec::from_iter(rows.start..rows.start + count);
+                let gap = (ADVICE_GAP_BYTES / row_bytes.max(1.0)) as u64 + 1;
+                self.resolve(&[column], &listed, |stored, wanted| {
+                    let (column, mut rows) = (wanted.columns[0].1, wanted.rows.into_owned());
+                    rows.sort_unstable();
+                    rows.chunk_by(|a, b| b - a <= gap).try_for_each(|near| {
+                        stored.advise(column, near[0]..near[near.len() - 1] + 1, advice)
+                    })
+                })?;
+            }
+            rows.start += count;
+        }
+        Ok(())
+    }
+
+    /// Calls `visit` once with each table that the rows may come from.
+    pub(super) fn tables(&self, visit: &mut dyn FnMut(&Table)) {
+        let (mut pending, mut origins_seen, mut tables_seen) =
+            (vec![self], HashSet::new(), HashSet::new());
+        while let Some(origins) = pending.pop() {
+            for group in origins.columns.chunk_by(|a, b| Arc::ptr_eq(&a.0, &b.0)) {
+                let origin = &group[0].0;
+                if !origins_seen.insert(Arc::as_ptr(origin)) {
+                    continue;
+                }
+                pending.extend(origin.parents.iter().rev());
+                if let Rule::Stored(stored) = &origin.rule {
+                    stored.tables(&mut |table| {
+                        if tables_seen.insert(std::ptr::from_ref(table)) {
+                            visit(table);
+                        }
+                    });
+                }
+            }
+        }
+    }
+}
+
+/// One part's rows, and the places in the result that they go to.
+type Share = (Vec<u64>, Vec<usize>);
+
+/// Each part that holds some of `rows`, with its share of them.
+fn shares(
+    starts: &Locator,
+    parts: usize,
+    rows: &[u64],
+    slots: Option<&Vec<usize>>,
+) -> Vec<(usize, Share)> {
+    let found = rows.iter().enumerate();
+    let found = found.map(|(at, &row)| (starts.find(row), slots.map_or(at, |slots| slots[at])));
+    let add = |share: &mut Share, row, slot| {
+        share.0.push(row);
+        share.1.push(slot);
+    };
+    // A table of all parts is faster, unless few of them are touched.
+    if parts > 8 * rows.len() {
+        let mut shares = BTreeMap::new();
+        found.for_each(|((part, row), slot)| add(shares.entry(part).or_default(), row, slot));
+        return shares.into_iter().collect();
+    }
+    let mut shares = vec![Share::default(); parts];
+    found.for_each(|((part, row), slot)| add(&mut shares[part], row, slot));
+    shares.into_iter().enumerate().filter(|(_, share)| !share.0.is_empty()).collect()
+}
+
+/// Puts `some` into their slots of a list of `len`, which stays empty until there are any.
+fn scatter<T: Clone + Default>(all: &mut Vec<T>, len: usize, slots: &[usize], some: Vec<T>) {
+    if !some.is_empty() {
+        all.resize(len, T::default());
+    }
+    for (&slot, value) in slots.iter().zip(some) {
+        all[slot] = value;
+    }
+}
