@@ -152,7 +152,11 @@ fn match_moved<'a>(Entry { file: recorded, place, .. }: Entry<'a>, file: &Source
         _ if is_left_behind => Match::Doubtful(recorded),
         _ if recorded.modified == file.modified => Match::Held(recorded),
         Content::Same => Match::Presumed(recorded),
-        _ => Match::Doubtful(recorded),
+        _ => match begins_alike(recorded, file) {
+            Some(true) => Match::Presumed(recorded),
+            Some(false) => Match::Rewritten(recorded),
+            None => Match::Doubtful(recorded),
+        },
     }
 }
 
@@ -178,7 +182,7 @@ impl<'a> Others<'a> {
         let digest = self.digested_sizes.contains(&file.size).then(|| file.hash().ok()).flatten();
         let may_be_equal = |recorded: &&SourceFile| match recorded.digest.zip(digest) {
             Some((theirs, ours)) => theirs == ours,
-            None => !begins_otherwise(recorded, file),
+            None => begins_alike(recorded, file) != Some(false),
         };
         // Under another name and with another time, it is suspect only if the recorded file is gone.
         let equal = digest.and_then(|digest| self.by_digest.get(&digest).copied());
@@ -187,9 +191,9 @@ impl<'a> Others<'a> {
     }
 }
 
-/// Whether the recorded file is still there, and its first bytes are not those of `file`.
-fn begins_otherwise(recorded: &SourceFile, file: &SourceFile) -> bool {
+/// Whether the recorded file's first bytes are those of `file`, if it is still there to be read.
+fn begins_alike(recorded: &SourceFile, file: &SourceFile) -> Option<bool> {
     let head = |file: &SourceFile| file.probe().ok().map(|probe| probe.head);
-    recorded.is_unchanged().unwrap_or(false)
-        && head(recorded).zip(head(file)).is_some_and(|(theirs, ours)| theirs != ours)
+    recorded.check_unchanged().ok()?;
+    Some(head(recorded)? == head(file)?)
 }

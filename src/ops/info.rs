@@ -10,6 +10,7 @@ use crate::error::{Result, lossy_path, printable};
 use crate::format::{StoreKind, sealed};
 use crate::ingest::{Provenance, Record, SkippedRow, Status};
 use crate::load::Dataset;
+use crate::progress;
 use crate::schema::Column;
 use crate::source::Choices;
 use crate::version::Version;
@@ -81,6 +82,9 @@ impl Dataset {
     pub fn info(&self) -> Result<Info> {
         let Version { folder, index, digest, .. } = self.whole_cache("info")?;
         let provenance = Provenance::read(folder, *digest)?.unwrap_or_default();
+        let status = provenance.status(&folder.located())?;
+        // A look that was cut short would say that the cache is stale.
+        progress::check()?;
         Ok(Info {
             path: folder.path().into(),
             format_version: sealed::VERSION,
@@ -89,7 +93,7 @@ impl Dataset {
             store: index.store,
             shards: index.shards.len(),
             bytes: index.bytes(),
-            status: provenance.status(&folder.located())?,
+            status,
             ingests: provenance.ingests.into_iter().map(Into::into).collect(),
         })
     }

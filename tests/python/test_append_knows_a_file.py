@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from provenance import as_release_1, edit_provenance
+from provenance import as_release_1, edit_provenance, forget
 
 import rowmap
 
@@ -103,6 +103,23 @@ def test_a_cache_of_release_1_knows_it_or_warns(way):
         assert rows == 110
     else:
         assert rows == 210 and "may be a copy of" in said
+
+
+@pytest.mark.parametrize(
+    ("accident", "rows", "words"),
+    [
+        (lambda: None, 100, "was taken for"),
+        (lambda: shutil.rmtree("p"), 200, "may be a copy of"),
+        (lambda: os.replace("other.csv", "q/raw/day1.csv"), 200, "was ingested before"),
+    ],
+)
+def test_a_copy_that_has_no_digest_is_compared_with_its_original(accident, rows, words):
+    forget("p/cache", "digest")
+    Path("other.csv").write_text(Path("p/raw/day1.csv").read_text().replace("99", "77"))
+    source, cache = copied()
+    accident()
+    found, said = append(source, cache)
+    assert found == rows and words in said
 
 
 def test_a_project_that_has_moved_is_fresh_and_can_be_repaired():
