@@ -144,7 +144,8 @@ impl Ingest {
 
     /// Plans an ingest of a file that a program's rows were written to, which is not recorded.
     pub(super) fn plan_spooled(lock: Lock, spool: &Path, options: &IngestOptions) -> Result<Self> {
-        let mut listed = inputs::list(&[IngestSource::Path(spool.into())], &lock.folder, options)?;
+        let listed = inputs::list(&[IngestSource::Path(spool.into())], &lock.folder, options);
+        let mut listed = listed.map_err(|error| lock.explain(error))?;
         listed.inputs.sources.clear();
         Self::plan_locked(lock, listed, options)
     }
@@ -184,7 +185,8 @@ impl Ingest {
                 &like,
                 store,
             )
-        })?;
+        })
+        .map_err(|error| lock.explain(error))?;
         if plan.shared.recipe.format == FormatId::Cache {
             plan.choices.extend(inherited_choices(&inputs.files));
         }

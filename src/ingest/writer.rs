@@ -219,7 +219,8 @@ impl Writer {
         self.spools += 1;
         let mut marked = Schema::clone(schema);
         marked.metadata.insert(FIRST_ROW_KEY, self.rows.to_string());
-        let file = self.folder.storage().create(self.folder.path(), Durability::Scratch)?;
+        let file = self.folder.storage().create(self.folder.path(), Durability::Scratch);
+        let file = file.map_err(|error| self.lock.explain(error))?;
         let file = StreamWriter::try_new_buffered(file, &marked);
         let file = file.map_err(arrow_io_error).at(&path)?;
         (self.spool, self.fields) = (Some(Spool { path, schema: schema.clone(), file }), fields);
@@ -230,7 +231,8 @@ impl Writer {
     fn end_spool(&mut self) -> Result<()> {
         let Some(Spool { path, file, .. }) = self.spool.take() else { return Ok(()) };
         let buffered = file.into_inner().map_err(arrow_io_error).at(&path)?;
-        buffered.into_inner().map_err(|failed| failed.into_error()).at(&path)?.publish(&path)
+        let file = buffered.into_inner().map_err(|failed| failed.into_error()).at(&path)?;
+        file.publish(&path).map_err(|error| self.lock.explain(error))
     }
 
     /// Writes the shards and makes them the cache's current version.

@@ -104,6 +104,14 @@ pub(crate) trait Storage: Send + Sync {
     fn grace_period(&self) -> std::time::Duration;
 }
 
+/// The one other path that a storage may use for the lock whose file is at `path`.
+#[cfg(feature = "ingest")]
+pub(crate) fn lease_of(path: &Path) -> PathBuf {
+    let mut lease = path.as_os_str().to_owned();
+    lease.push(".lease");
+    lease.into()
+}
+
 /// Holds a lock until it is dropped.
 #[cfg(feature = "ingest")]
 pub(crate) trait Guard: Send + Sync {

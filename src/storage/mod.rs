@@ -20,7 +20,7 @@ mod reader;
 mod resolve;
 
 #[cfg(feature = "ingest")]
-pub(crate) use backend::{Durability, FileKind, Guard, NewFile, Stat};
+pub(crate) use backend::{Durability, FileKind, Guard, NewFile, Stat, lease_of};
 pub(crate) use backend::{File, Hint, OpenMode, Trail};
 pub(crate) use folder::Folder;
 #[cfg(feature = "ingest")]

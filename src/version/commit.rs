@@ -1,7 +1,7 @@
 //! The writers' lock, and the commit of a new version. New files come first, and the index last.
 
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::error::{Error, Result};
@@ -29,12 +29,14 @@ impl Lock {
             return Err(Error::cache(root, problem));
         }
         storage.create_folder(root)?;
-        // The lock is a cache's first file, so this order of tests is safe beside another writer.
-        if !folder.is_cache() && !folder.list(root)?.is_empty() && !folder.is_cache() {
+        let path = folder.path_of(CacheFile::Lock);
+        // A power cut may keep the lease and lose the lock's file.
+        let is_foreign = |(entry, _): &(PathBuf, _)| *entry != storage::lease_of(&path);
+        // The lock is a cache's first file, so testing again is safe beside another writer.
+        if !folder.is_cache() && folder.list(root)?.iter().any(is_foreign) && !folder.is_cache() {
             let problem = "this folder is not a rowmap cache and is not empty; choose another";
             return Err(Error::cache(root, problem));
         }
-        let path = folder.path_of(CacheFile::Lock);
         let guard = storage.lock(&path, "waiting for another writer", progress)?;
         if !storage::exists(&folder.meta()) {
             // Without its lock file, what a power cut leaves would not be recognised as a cache.

@@ -84,6 +84,7 @@ def read_with_few_descriptors(store):
     assert len(rowmap.concat(many).take(range(0, 1000 * ROWS, 9973))["data"]) == 301
     assert len(os.listdir("/dev/fd")) < 24
     leave_descriptors(0)
+    many[-1].export("first.arrow")
     read_in_every_way(many[-1], checksum)
 
 

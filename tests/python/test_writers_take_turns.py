@@ -239,6 +239,12 @@ def test_gc_clears_an_unfinished_first_ingest_and_nothing_else(tmp_path, cache):
     assert rowmap.gc(cache).files == len(before - others) and files() == others
 
 
+def test_a_lease_that_outlasted_its_lock_file_does_not_make_the_folder_foreign(cache):
+    (cache / "rowmap.lock.lease").mkdir(parents=True)
+    assert len(rowmap.ingest({"data": [7]}, cache)) == 1
+    assert not (cache / "rowmap.lock.lease").exists()
+
+
 def test_gc_spares_a_cache_whose_index_is_lost(cache):
     rowmap.ingest({"data": [7]}, cache)
     (cache / "rowmap.index").unlink()

@@ -15,6 +15,8 @@ use self::output::Output;
 use crate::error::{At, Error, Result};
 use crate::load::{Batch, Dataset};
 use crate::progress::Progress;
+use crate::storage::budget::with_free_descriptor;
+use crate::storage::sync_file;
 
 /// About this many bytes of rows are in memory at a time.
 const SEGMENT_BYTES: u64 = 8 << 20;
@@ -71,7 +73,7 @@ impl Dataset {
         // Unlike a private temporary file, this one gets the permissions of any new file.
         let temporary = tempfile::Builder::new()
             .prefix(".rowmap-export-")
-            .make_in(folder, |path| File::create_new(path))
+            .make_in(folder, |path| with_free_descriptor(|| File::create_new(path)))
             .at(folder)?;
         let file = &Output::new(temporary.as_file());
         let job = Job { dataset: self, path, file, progress: &options.progress };
@@ -82,7 +84,7 @@ impl Dataset {
             ExportFormat::Npz => npz::write(&job),
             ExportFormat::Csv => csv::write(&job),
         })?;
-        crate::storage::sync_file(temporary.as_file()).at(path)?;
+        sync_file(temporary.as_file()).at(path)?;
         options.progress.advance(0)?;
         temporary.persist(path).map(drop).map_err(|failed| failed.error).at(path)
     }

@@ -9,7 +9,8 @@ mod mappings;
 pub(crate) use cache::{Cache, Key};
 #[cfg(feature = "ingest")]
 pub(crate) use descriptors::jobs_within_descriptors;
-pub(super) use descriptors::{FILES, FOLDERS, Kept, with_free_descriptor};
+pub(crate) use descriptors::with_free_descriptor;
+pub(super) use descriptors::{FILES, FOLDERS, Kept};
 pub(super) use mappings::MapPermit;
 
 /// Memory for direct reads, if the process has this much to spare.

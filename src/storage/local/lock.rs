@@ -11,7 +11,7 @@ use super::lease::{Applicant, Lease, TIMEOUT};
 use crate::error::{At, Result};
 use crate::progress::Progress;
 use crate::random;
-use crate::storage::backend::Guard;
+use crate::storage::backend::{Guard, lease_of};
 use crate::storage::budget::with_free_descriptor;
 use crate::storage::fork::{self, Maker, PrivateFile};
 use crate::storage::os;
@@ -44,9 +44,7 @@ impl FileLock {
                 Err(TryLockError::WouldBlock) => wait()?,
             }
         };
-        let mut folder = path.as_os_str().to_owned();
-        folder.push(".lease");
-        let folder = Path::new(&folder);
+        let folder = &lease_of(path);
         let mut applicant = Applicant::new(folder, flock.is_ok() && os::is_on_local_disk(path));
         loop {
             match applicant.try_take() {
