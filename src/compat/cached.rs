@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::any_path::{from_text, to_text};
 use crate::error::{Error, Result, require};
 use crate::{Dataset, IngestOptions, Progress};
 
@@ -122,11 +123,11 @@ impl Caches {
         options: IngestOptions,
     ) -> Result<Dataset> {
         let paths = given(paths).ok_or_else(|| Error::usage(format!("{parameter} is required")))?;
-        let sources = match paths.to_str().filter(|_| !crate::storage::exists(paths)) {
-            Some(list) => list.split_terminator(';').map(Path::new).collect(),
-            None => vec![paths],
+        let sources = match crate::storage::exists(paths) {
+            true => vec![paths.into()],
+            false => Vec::from_iter(to_text(paths).split_terminator(';').map(from_text)),
         };
-        let sources = sources.into_iter().map(crate::storage::absolute);
+        let sources = sources.iter().map(|path| crate::storage::absolute(path));
         let sources = sources.collect::<Result<Vec<_>>>()?;
         let mut name = blake3::Hasher::new();
         for source in &sources {

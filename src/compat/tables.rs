@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::DataIter;
 use super::cached::{Caches, given, parameters, part};
 use super::iter::{Ending, Reading};
+use crate::any_path::{from_text, to_text};
 use crate::error::{Error, Result, require};
 use crate::transform::{Normalize, Transform};
 use crate::{DType, Dataset, IngestOptions};
@@ -166,15 +167,15 @@ impl MNISTIter {
 fn sparse(caches: &mut Caches, parameter: &str, path: &Path, width: usize) -> Result<Dataset> {
     let mut options =
         IngestOptions::default().format("libsvm").width(width).sort_indices(true).index_base(0);
-    let Some((path, mode)) = path.to_str().and_then(|path| path.split_once("?indexing_mode="))
-    else {
+    let text = to_text(path);
+    let Some((path, mode)) = text.split_once("?indexing_mode=") else {
         return caches.open(parameter, path, options);
     };
     let mode: i8 =
         mode.parse().map_err(|_| Error::usage(format!("indexing_mode cannot be {mode:?}")))?;
     // A negative mode asks for the base to be found.
     options.index_base = (mode >= 0).then_some(u8::from(mode > 0));
-    caches.open(parameter, Path::new(path), options)
+    caches.open(parameter, &from_text(path), options)
 }
 
 impl LibSVMIter {

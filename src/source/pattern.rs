@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
 
+use crate::any_path::{from_text, to_text};
 use crate::error::{Location, Result};
 use crate::progress::Progress;
 use crate::storage::{self, FileKind, Folder};
@@ -27,9 +28,9 @@ pub(super) fn expand(source: &Path, progress: &Progress) -> Result<Vec<Expanded>
     let too_many = || wrong(&format!("its braces stand for more than {MAX_BRACE_PATHS} paths"));
     let only_folders = source.as_os_str().as_encoded_bytes().ends_with(b"/");
     let mut paths = Vec::new();
-    for rest in expand_braces(rest).ok_or_else(too_many)? {
+    for rest in expand_braces(&rest).ok_or_else(too_many)? {
         progress.advance(0)?;
-        let path = folder.join(rest.trim_start_matches('/'));
+        let path = folder.join(from_text(rest.trim_start_matches('/')));
         let Some((folder, rest)) = split(&path, &WILDCARDS) else {
             paths.push(Expanded::Named(path));
             continue;
@@ -46,10 +47,10 @@ pub(super) fn expand(source: &Path, progress: &Progress) -> Result<Vec<Expanded>
 }
 
 /// The longest start of `path` that exists, and the rest, if that has any of these `marks`.
-fn split<'a>(path: &'a Path, marks: &[char]) -> Option<(&'a Path, &'a str)> {
+fn split<'a>(path: &'a Path, marks: &[char]) -> Option<(&'a Path, String)> {
     path.to_string_lossy().find(marks)?;
     let folder = path.ancestors().find(|start| storage::exists(start))?;
-    let rest = path.strip_prefix(folder).ok()?.to_str()?;
+    let rest = to_text(path.strip_prefix(folder).ok()?);
     rest.contains(marks).then_some((folder, rest))
 }
 
@@ -74,7 +75,7 @@ impl Search<'_> {
     fn below(&mut self, folder: &Path, parts: &[Pattern]) -> Result<()> {
         let Some((first, rest)) = parts.split_first() else { return Ok(()) };
         if !first.as_str().contains(WILDCARDS) {
-            let path = folder.join(first.as_str());
+            let path = folder.join(from_text(first.as_str()));
             let is_there = storage::exists(&path) || storage::is_link(&path);
             return if is_there { self.matched(&path, rest) } else { Ok(()) };
         }
@@ -113,7 +114,7 @@ impl Search<'_> {
     /// Goes on from `path` if its name matches the first of `parts`.
     fn try_match(&mut self, path: &Path, parts: &[Pattern]) -> Result<()> {
         let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let name = to_text(path.file_name().unwrap_or_default().as_ref());
         let is_match = parts[0].matches_with(&name, options);
         if is_match { self.matched(path, &parts[1..]) } else { Ok(()) }
     }
