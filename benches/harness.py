@@ -132,6 +132,11 @@ def ratio(seconds: Mapping[str, list[float]], ours: str, other: str) -> float:
     return statistics.median(b / a for a, b in zip(seconds[ours], seconds[other], strict=True))
 
 
+def record(**result: Any) -> None:
+    """Keeps a result of the present section for publish.py."""
+    _results.append(result)
+
+
 def report(
     title: str,
     seconds: Mapping[str, list[float]],
@@ -153,16 +158,8 @@ def report(
     values = {name: count / it if count else it * 1e3 for name, it in medians.items()}
     ratios = {name: ratio(seconds, ours, name) for name in seconds}
     unit = f"{unit}/s" if count else "ms"
-    _results.append(
-        dict(
-            title=title,
-            unit=unit,
-            values=values,
-            ratios=ratios,
-            ours=ours,
-            peer=peer,
-            target=target,
-        )
+    record(
+        title=title, unit=unit, values=values, ratios=ratios, ours=ours, peer=peer, target=target
     )
     print(f"\n{title}")
     for name, value in values.items():
@@ -173,7 +170,7 @@ def report(
 
 def figure(title: str, found: float, most: float | None = None, detail: str = "") -> None:
     """Prints and records a figure that is no race, with the most that it should be."""
-    _results.append(dict(title=title, found=found, most=most, detail=detail))
+    record(title=title, found=found, most=most, detail=detail)
     verdict = "" if most is None else f"At most {most:g} is {'met' if found <= most else 'MISSED'}."
     print(f"\n{title}: {found:.3f}. {verdict}\n  {detail}", flush=True)
 

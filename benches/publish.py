@@ -19,6 +19,7 @@ HEADINGS = {
     "metrics": "Metrics",
     "integrity": "Checks",
     "scale": "Cold and large data",
+    "growth": "Ten times the size",
     "training": "Views and PyTorch",
     "mxnet_iterators": "MXNet's iterators, from the second epoch on",
     "releases": "Beside the last release",
@@ -61,6 +62,21 @@ def table(head: list[str], rows: list[list[str]]) -> list[str]:
     return [*lines, ""] if rows else []
 
 
+def growth_table(results: list[Result]) -> list[str]:
+    """A row for each operation, and a column for each dimension."""
+
+    def cost(value: float, factor: float, is_flagged: bool, unit: str) -> str:
+        text = f"{number(max(round(value, 1), 0))} {unit} ({factor:.1f}×)"
+        return f"**{text}**" if is_flagged else text
+
+    dimensions = list(dict.fromkeys(it["dimension"] for it in results))
+    rows: dict[str, dict[str, str]] = {}
+    for it in results:
+        cell = f"{cost(*it['ms'], 'ms')}<br>{cost(*it['mib'], 'MiB')}"
+        rows.setdefault(it["title"], dict.fromkeys(dimensions, ""))[it["dimension"]] = cell
+    return table(["Operation", *dimensions], [[name, *it.values()] for name, it in rows.items()])
+
+
 def chart(results: list[Result]) -> None:
     """The numbered workloads: a bar for rowmap, and marks for the target and the limit."""
     shown = [it for it in results if re.match(r"W\d\w?:", it["title"]) and it.get("target")]
@@ -94,6 +110,7 @@ def publish() -> None:
         figures = [figure_row(it) for it in results if "found" in it]
         new = table(["Workload", "rowmap", "Fastest peer", "Ratio", "Target", "Others"], races)
         new += table(["Figure", "Found", "At most", "Detail"], figures)
+        new += growth_table([it for it in results if "dimension" in it])
         heading = f"### {heading} (`{script}`)"
         kept = old.partition(heading)[2].partition("### ")[0].strip()
         lines += [heading, "", *(new or [kept, ""])] if new or kept else []
