@@ -28,6 +28,8 @@ pub(crate) use advice::Advice;
 pub(crate) use held::{Held, Holder, SlabPool};
 pub(crate) use locator::Locator;
 pub use options::{Access, OpenOptions};
+#[cfg(feature = "ingest")]
+pub(crate) use parquet::levels;
 pub(crate) use reader::Table;
 pub(crate) use scratch::Scratch;
 

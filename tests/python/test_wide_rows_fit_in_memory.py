@@ -5,6 +5,7 @@ import json
 import capped
 import every_kind
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import scipy.sparse
@@ -58,6 +59,24 @@ def test_pages_that_end_within_a_row_hold_the_same_rows(tmp_path, kind):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+def test_another_writers_long_lists_ingest_as_they_do_from_arrow(tmp_path, version):
+    long = numbers(2**19 + 1, "i2").tolist()
+    pairs = numbers((2**18, 2), "i1").tolist()
+    table = pa.table(
+        {
+            "list": pa.array([long, None, [], long[:-1], [1], long], pa.list_(pa.int16())),
+            "n": range(6),
+            "pairs": pa.array([pairs, pairs, [], [], None, pairs], pa.list_(pa.list_(pa.int8()))),
+            "holes": pa.array([[None, *long, None], [None]] * 3, pa.large_list(pa.float32())),
+        }
+    )
+    pq.write_table(table, tmp_path / "a.parquet", row_group_size=2, data_page_version=version)
+    read = rowmap.ingest(tmp_path / "a.parquet", tmp_path / "read")
+    assert rowmap.checksum(read) == rowmap.checksum(rowmap.ingest(table, tmp_path / "given"))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("row", ["[wide]", "[wide[:1], wide]", "[None, wide]"])
 def test_parquet_takes_a_few_times_a_row(tmp_path, row):
     before = f"""
@@ -66,10 +85,10 @@ def test_parquet_takes_a_few_times_a_row(tmp_path, row):
     """
     code = """
         ds.export("out.parquet")
-        stored = rowmap.ingest("aligned", "stored", store="parquet")
+        stored = rowmap.ingest("out.parquet", "stored", store="parquet", threads=1)
         assert len(stored[-1]["x"]) == len(wide)
     """
-    capped.run(code, 130, tmp_path, before)
+    capped.run(code, 150, tmp_path, before)
 
 
 @pytest.mark.slow

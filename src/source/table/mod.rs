@@ -17,6 +17,7 @@ pub(super) mod parquet;
 mod scan;
 mod typed;
 mod values;
+mod wide_lists;
 
 pub(crate) use bad_rows::BadRows;
 pub(crate) use columns::{roles, wanted};

@@ -5,12 +5,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use arrow_schema::{DataType, Field as ArrowField, FieldRef, Fields, Schema};
+use arrow_schema::{ArrowError, DataType, Field as ArrowField, FieldRef, Fields, Schema};
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
-    ParquetRecordBatchReaderBuilder,
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
 use parquet::basic::Type;
 use parquet::column::reader::ColumnReaderImpl;
@@ -22,6 +21,7 @@ use parquet::file::serialized_reader::SerializedPageReader;
 use rayon::prelude::*;
 
 use super::guard::{Problem, guarded};
+use super::wide_lists::WideColumn;
 use super::{Chunk, Field, Table, Take, describe_each, extend_spans, flatten};
 use crate::error::Result;
 use crate::source::{BATCH_BYTES, IngestOptions, Probe, Request, SourceFile, Span};
@@ -196,26 +196,41 @@ fn fields(handle: Reader, metadata: &ArrowReaderMetadata) -> Result<Vec<Field>, 
     Ok(fields)
 }
 
+type Batches = Box<dyn Iterator<Item = Result<RecordBatch, ArrowError>> + Send>;
+
 /// Readers of a span's rows, each for some of the columns. A large span has several.
-fn readers(span: &Span, fields: &[Field]) -> Result<Vec<ParquetRecordBatchReader>, Problem> {
+fn readers(span: &Span, fields: &[Field]) -> Result<Vec<Batches>, Problem> {
     let ((handle, metadata), Range { start, end }) = (open(&span.file)?, span.range.clone());
     let overlaps = |rows: &Range<u64>| rows.start < end && start < rows.end;
     let held = Vec::from_iter(groups(&metadata).enumerate().filter(|it| overlaps(&it.1.1)));
     let before = held.first().map_or(0, |(_, (_, rows))| start - rows.start);
     let batch_rows = BATCH_BYTES as u64 / (span.bytes / (end - start)).max(1);
+    let batch_rows = batch_rows.clamp(1, MAX_BATCH_ROWS) as usize;
+    let held = Vec::from_iter(held.iter().map(|(at, _)| *at));
     let reader = |roots: &[usize]| {
         let builder =
             ParquetRecordBatchReaderBuilder::new_with_metadata(handle.clone(), metadata.clone())
                 .with_projection(ProjectionMask::roots(metadata.parquet_schema(), roots.to_vec()))
-                .with_row_groups(held.iter().map(|(at, _)| *at).collect())
+                .with_row_groups(held.clone())
                 .with_offset(before as usize)
                 .with_limit((end - start) as usize)
-                .with_batch_size(batch_rows.clamp(1, MAX_BATCH_ROWS) as usize);
-        Ok(builder.build()?)
+                .with_batch_size(batch_rows);
+        builder.build()
     };
     let roots = flatten::roots(metadata.schema(), fields);
     let count = (span.bytes / READER_BYTES).clamp(1, MAX_READERS) as usize;
-    roots.chunks(roots.len().div_ceil(count)).map(reader).collect()
+    let mut readers = Vec::<Batches>::new();
+    let wide = |root| WideColumn::find(&handle, &metadata, &held, root);
+    for some in roots.chunks(roots.len().div_ceil(count)) {
+        for some in some.chunk_by(|&a, &b| wide(a).is_none() && wide(b).is_none()) {
+            // A file that has lists is cut only between its row groups.
+            readers.push(match wide(some[0]) {
+                Some(column) => Box::new(column.read(batch_rows)?),
+                None => Box::new(reader(some)?),
+            });
+        }
+    }
+    Ok(readers)
 }
 
 impl Table for Parquet {
@@ -249,7 +264,7 @@ impl Table for Parquet {
         let mut readers = guarded(file, || readers(span, fields))?;
         let mut next = start;
         while next < end {
-            let decode = |reader: &mut ParquetRecordBatchReader| {
+            let decode = |reader: &mut Batches| {
                 guarded(file, || {
                     Ok(reader.next().ok_or("it has fewer rows than its footer says")??)
                 })

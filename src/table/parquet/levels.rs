@@ -5,11 +5,11 @@
 use std::iter::repeat_n;
 
 /// The definition levels of a row that has no elements.
-pub(in crate::table) const NULL_ROW: u8 = 0;
-pub(in crate::table) const EMPTY_ROW: u8 = 1;
+pub(crate) const NULL_ROW: u8 = 0;
+pub(crate) const EMPTY_ROW: u8 = 1;
 
 /// Takes the levels of one kind off the front of a page.
-pub(super) fn split_off<'a>(page: &mut &'a [u8]) -> Option<&'a [u8]> {
+pub(crate) fn split_off<'a>(page: &mut &'a [u8]) -> Option<&'a [u8]> {
     let (&len, rest) = page.split_first_chunk()?;
     let (levels, rest) = rest.split_at_checked(u32::from_le_bytes(len) as usize)?;
     *page = rest;
@@ -17,7 +17,7 @@ pub(super) fn split_off<'a>(page: &mut &'a [u8]) -> Option<&'a [u8]> {
 }
 
 /// Reads Parquet's hybrid of run-length encoding and bit packing, as `(level, count)`.
-struct Runs<'a> {
+pub(crate) struct Runs<'a> {
     bytes: &'a [u8],
     bits: usize,
     /// A bit-packed run, and the positions in it that are still to come.
@@ -25,8 +25,8 @@ struct Runs<'a> {
 }
 
 impl<'a> Runs<'a> {
-    fn new(bytes: &'a [u8], max_level: u8) -> Self {
-        Self { bytes, bits: max_level.ilog2() as usize + 1, packed: (&[], 0..0) }
+    pub(crate) fn new(bytes: &'a [u8], max_level: u8) -> Self {
+        Self { bytes, bits: max_level.clamp(1, 127).ilog2() as usize + 1, packed: (&[], 0..0) }
     }
 }
 
@@ -101,37 +101,35 @@ impl Rows {
     }
 }
 
-/// Collects one page's levels, as runs of each kind.
+/// Collects one page's levels of one kind.
 #[cfg(feature = "ingest")]
 #[derive(Default)]
-pub(in crate::table) struct LevelWriter([Vec<(u8, usize)>; 2]);
+pub(crate) struct RunWriter(Vec<(u8, usize)>);
 
 #[cfg(feature = "ingest")]
-impl LevelWriter {
-    pub(in crate::table) fn push(&mut self, repetition: u8, definition: u8, count: usize) {
-        for (runs, level) in self.0.iter_mut().zip([repetition, definition]) {
-            match runs.last_mut() {
-                Some((last, sum)) if *last == level => *sum += count,
-                _ => runs.push((level, count)),
-            }
+impl RunWriter {
+    pub(crate) fn push(&mut self, level: u8, count: usize) {
+        match self.0.last_mut() {
+            Some((last, sum)) if *last == level => *sum += count,
+            _ => self.0.push((level, count)),
         }
     }
 
-    /// The bytes that begin the page, and how many entries they stand for.
-    pub(in crate::table) fn finish(self) -> (Vec<u8>, usize) {
-        let mut page = Vec::new();
-        for runs in &self.0 {
-            let mut bytes = Vec::new();
-            for &(level, count) in runs {
-                let mut header = count << 1;
-                while header >= 0x80 {
-                    bytes.push(header as u8 | 0x80);
-                    header >>= 7;
-                }
-                bytes.extend([header as u8, level]);
+    pub(crate) fn entries(&self) -> usize {
+        self.0.iter().map(|&(_, count)| count).sum()
+    }
+
+    /// The levels, run-length encoded.
+    pub(crate) fn bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        for &(level, count) in &self.0 {
+            let mut header = count << 1;
+            while header >= 0x80 {
+                bytes.push(header as u8 | 0x80);
+                header >>= 7;
             }
-            page.extend((bytes.len() as u32).to_le_bytes().into_iter().chain(bytes));
+            bytes.extend([header as u8, level]);
         }
-        (page, self.0[0].iter().map(|&(_, count)| count).sum())
+        bytes
     }
 }

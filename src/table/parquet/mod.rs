@@ -1,7 +1,7 @@
 //! Parquet chunks: row groups are decoded into the buffers that an aligned chunk holds.
 
 mod decode;
-pub(super) mod levels;
+pub(crate) mod levels;
 mod pages;
 mod slot;
 

@@ -126,7 +126,7 @@ impl<W: Write + Send> ParquetFile<W> {
         group.close().map(drop)
     }
 
-    /// Adds rows, and ends row groups where they are large.
+    /// Adds rows, and ends row groups where they are large. Very wide rows get groups of their own.
     pub(crate) fn append(&mut self, batch: &RecordBatch) -> io::Result<()> {
         let lists = Vec::from_iter(batch.columns().iter().filter_map(Lists::of));
         let fits = |rows: std::ops::Range<usize>| {
@@ -138,11 +138,12 @@ impl<W: Write + Send> ParquetFile<W> {
             while rows > 0 && !fits(start..start + rows) {
                 rows /= 2;
             }
-            if rows == 0 {
-                let rest = batch.slice(start, batch.num_rows() - start);
-                return self.write_group(&rest, Paging::SplitRows).map(drop);
+            if rows > 0 {
+                self.add_to_group(&batch.slice(start, rows)).map_err(io_error)?;
+            } else {
+                rows = (start..batch.num_rows()).take_while(|&row| !fits(row..row + 1)).count();
+                self.write_group(&batch.slice(start, rows), Paging::SplitRows)?;
             }
-            self.add_to_group(&batch.slice(start, rows)).map_err(io_error)?;
             start += rows;
         }
         Ok(())

@@ -22,7 +22,7 @@ use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 
 use super::lists::Lists;
 use crate::progress;
-use crate::table::parquet::levels::{EMPTY_ROW, LevelWriter, NULL_ROW};
+use crate::table::levels::{EMPTY_ROW, NULL_ROW, RunWriter};
 
 const PAGE_ELEMENTS: usize = 1 << 18;
 
@@ -111,15 +111,20 @@ struct Pages<'a> {
 }
 
 impl Pages<'_> {
-    /// The levels of the next `elements`, and of any null or empty rows around them.
-    fn levels(&mut self, mut elements: usize) -> LevelWriter {
-        let (lists, mut levels) = (self.lists, LevelWriter::default());
+    /// The repetition and definition levels of the next `elements`, and of any null or empty rows
+    /// around them.
+    fn levels(&mut self, mut elements: usize) -> [RunWriter; 2] {
+        let (lists, mut levels) = (self.lists, <[RunWriter; 2]>::default());
+        let mut push = |repetition, definition, count| {
+            levels[0].push(repetition, count);
+            levels[1].push(definition, count);
+        };
         let (deepest, present) = (self.leaf.max_rep_level() as u8, self.leaf.max_def_level() as u8);
         while self.row < lists.rows {
             let is_null = lists.nulls.is_some_and(|nulls| nulls.is_null(self.row));
             let len = if is_null { 0 } else { lists.elements(self.row..self.row + 1).len() };
             if len == 0 {
-                levels.push(0, if is_null { NULL_ROW } else { EMPTY_ROW }, 1);
+                push(0, if is_null { NULL_ROW } else { EMPTY_ROW }, 1);
             } else if elements == 0 {
                 break;
             } else {
@@ -130,7 +135,7 @@ impl Pages<'_> {
                     (_, in_item) => (2, lists.width - in_item),
                 };
                 let run = run.min(elements);
-                levels.push(repetition, present, run);
+                push(repetition, present, run);
                 (self.done, elements) = (self.done + run, elements - run);
             }
             if self.done == len {
@@ -147,8 +152,12 @@ impl PageWriter for Pages<'_> {
         if let Page::DataPage { buf, num_values, def_level_encoding, rep_level_encoding, .. } =
             &mut page
         {
-            let (levels, entries) = self.levels(*num_values as usize).finish();
-            (*buf, *num_values) = ([&levels[..], buf].concat().into(), entries as u32);
+            let (levels, mut whole) = (self.levels(*num_values as usize), Vec::new());
+            for bytes in levels.iter().map(RunWriter::bytes) {
+                whole.extend((bytes.len() as u32).to_le_bytes().into_iter().chain(bytes));
+            }
+            whole.extend_from_slice(buf);
+            (*buf, *num_values) = (whole.into(), levels[0].entries() as u32);
             (*def_level_encoding, *rep_level_encoding) = (Encoding::RLE, Encoding::RLE);
         }
         let (Page::DataPage { buf, .. }
