@@ -204,6 +204,8 @@ impl Table for Ipc {
         first += span.detail::<u64>()?;
         let (roots, mut dictionaries, mut batches) =
             (flatten::roots(&schema, fields), HashMap::new(), 0);
+        // Arrow searches a projection once for each field.
+        let projection = Some(&roots[..]).filter(|roots| roots.len() < schema.fields().len());
         let mut done = 0;
         while batches < span.range.end {
             let found = guarded(file, || {
@@ -228,7 +230,7 @@ impl Table for Ipc {
                         batch,
                         schema,
                         &dictionaries,
-                        Some(&roots),
+                        projection,
                         version,
                     )?;
                     return Ok(Some((flatten::values(&batch, fields)?, bad_rows::faults(&batch))));

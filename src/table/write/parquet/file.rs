@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use arrow_array::{ArrayRef, RecordBatch};
-use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 use arrow_select::concat::concat;
 use parquet::arrow::arrow_writer::{
     ArrowColumnWriter, ArrowLeafColumn, ArrowRowGroupWriterFactory, compute_leaves,
@@ -12,7 +12,9 @@ use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::basic::{Compression, Encoding, Type, ZstdLevel};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::RowGroupMetaData;
-use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder, WriterVersion};
+use parquet::file::properties::{
+    WriterProperties, WriterPropertiesBuilder, WriterPropertiesPtr, WriterVersion,
+};
 use parquet::file::writer::SerializedFileWriter;
 
 use super::lists::Lists;
@@ -69,7 +71,8 @@ fn properties(schema: &Schema) -> Result<WriterPropertiesBuilder> {
 
 pub(crate) struct ParquetFile<W: Write + Send> {
     file: SerializedFileWriter<W>,
-    factory: ArrowRowGroupWriterFactory,
+    /// One for each field, since a leaf's writer takes 80 KB and a row may have thousands.
+    factories: Vec<ArrowRowGroupWriterFactory>,
     schema: SchemaRef,
     /// The leaves of the row group that is being filled, if it has rows.
     open: Vec<ArrowColumnWriter>,
@@ -84,10 +87,13 @@ impl<W: Write + Send> ParquetFile<W> {
     ) -> io::Result<Self> {
         let begin = || {
             let properties = adjust(properties(&schema)?).build();
-            ArrowWriter::try_new(file, schema.clone(), Some(properties))?.into_serialized_writer()
+            let writer = ArrowWriter::try_new(file, schema.clone(), Some(properties))?;
+            let (file, _) = writer.into_serialized_writer()?;
+            let fields = schema.fields().iter().map(|field| factory(field, file.properties()));
+            Ok((fields.collect::<Result<_>>()?, file))
         };
-        let (file, factory) = begin().map_err(io_error)?;
-        Ok(Self { file, factory, schema, open: Vec::new(), open_rows: 0 })
+        let (factories, file) = begin().map_err(io_error)?;
+        Ok(Self { file, factories, schema, open: Vec::new(), open_rows: 0 })
     }
 
     /// Writes these rows as a row group of their own.
@@ -102,19 +108,21 @@ impl<W: Write + Send> ParquetFile<W> {
 
     fn write_columns(&mut self, batch: &RecordBatch, paging: Paging) -> Result<()> {
         let (leaves, properties) = (self.file.schema_descr(), self.file.properties().clone());
-        let mut leaves = leaves.columns().to_vec().into_iter().zip(self.new_writers()?);
+        let mut leaves = leaves.columns().to_vec().into_iter();
         let mut group = self.file.next_row_group()?;
-        for (field, array) in self.schema.fields().iter().zip(batch.columns()) {
+        let fields = self.schema.fields().iter().zip(&self.factories);
+        for ((field, factory), array) in fields.zip(batch.columns()) {
+            let mut leaves = factory.create_column_writers(0)?.into_iter().zip(&mut leaves);
             match Lists::of(array).filter(|lists| lists.len() > MAX_ELEMENTS) {
                 Some(lists) if paging == Paging::SplitRows => {
-                    for (values, (leaf, _)) in lists.leaves.iter().zip(&mut leaves) {
+                    for (values, (_, leaf)) in lists.leaves.iter().zip(&mut leaves) {
                         let (pages, chunk) = split::encode(&lists, values, leaf, &properties)?;
                         group.append_column(&pages, chunk)?;
                     }
                 }
                 large => {
                     large.map_or(Ok(()), |lists| expect_room(lists.len()))?;
-                    for (values, (_, mut writer)) in
+                    for (values, (mut writer, _)) in
                         leaves_of(field, array)?.iter().zip(&mut leaves)
                     {
                         writer.write(values)?;
@@ -151,7 +159,9 @@ impl<W: Write + Send> ParquetFile<W> {
 
     fn add_to_group(&mut self, batch: &RecordBatch) -> Result<()> {
         if self.open_rows == 0 {
-            self.open = self.new_writers()?;
+            for factory in &self.factories {
+                self.open.extend(factory.create_column_writers(0)?);
+            }
         }
         self.open_rows += batch.num_rows();
         let mut writers = self.open.iter_mut();
@@ -166,10 +176,6 @@ impl<W: Write + Send> ParquetFile<W> {
             || sum(ArrowColumnWriter::get_estimated_total_bytes) >= GROUP_BYTES
             || sum(ArrowColumnWriter::memory_size) >= GROUP_BYTES + self.open.len() * LEAF_BYTES;
         if is_full { self.end_group() } else { Ok(()) }
-    }
-
-    fn new_writers(&self) -> Result<Vec<ArrowColumnWriter>> {
-        self.factory.create_column_writers(self.file.flushed_row_groups().len())
     }
 
     fn end_group(&mut self) -> Result<()> {
@@ -187,6 +193,17 @@ impl<W: Write + Send> ParquetFile<W> {
     pub(crate) fn finish(mut self) -> io::Result<W> {
         self.end_group().and_then(|()| self.file.into_inner()).map_err(io_error)
     }
+}
+
+/// What makes the writers of one field's leaves.
+fn factory(
+    field: &FieldRef,
+    properties: &WriterPropertiesPtr,
+) -> Result<ArrowRowGroupWriterFactory> {
+    let schema = Schema::new([field.clone()]);
+    let stored = ArrowSchemaConverter::new().convert(&schema)?.root_schema_ptr();
+    let file = SerializedFileWriter::new(io::sink(), stored, properties.clone())?;
+    ArrowRowGroupWriterFactory::try_new(&file, schema.into())
 }
 
 fn leaves_of(field: &Field, array: &ArrayRef) -> Result<Vec<ArrowLeafColumn>> {
