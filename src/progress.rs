@@ -111,8 +111,12 @@ pub fn with_polling<T>(should_stop: fn() -> bool, job: impl FnOnce() -> T) -> T 
 /// It may read the clock, so call it once for some thousands of rows. It may run the caller's
 /// signal handlers, so hold no lock that they could need.
 pub(crate) fn check() -> Result<()> {
-    let cancelled = SCOPES.with_borrow(|scopes| scopes.iter().any(Progress::is_cancelled));
-    if cancelled || poll() { Err(Error::Interrupted) } else { Ok(()) }
+    if is_cancelled() || poll() { Err(Error::Interrupted) } else { Ok(()) }
+}
+
+/// Whether this thread's job was cancelled through a handle. That lasts, unlike a poll's answer.
+pub(crate) fn is_cancelled() -> bool {
+    SCOPES.with_borrow(|scopes| scopes.iter().any(Progress::is_cancelled))
 }
 
 /// [`check`] for a reader or a writer. [`Progress::run`] turns the error back.

@@ -98,7 +98,7 @@ class Dataset:
             rows = range(len(self))[key]
             if rows.step == 1:
                 return self._native.slice(rows.start, max(rows.start, rows.stop))
-            return self._native.take(as_row_numbers(rows, len(self)), False)
+            return self._native.take(self._row_numbers(rows), False)
         if isinstance(key, Column | range) or np.ndim(key) > 0:
             return self.take(key)
         if type(key) is not int and as_array(key).dtype == bool:
@@ -111,6 +111,12 @@ class Dataset:
         except OverflowError:
             raise OutOfRangeError(f"row {key} is out of range for {len(self)} rows") from None
         return _row(self._native.take(np.array([row]), True), 0)
+
+    def _row_numbers(self, rows: Any) -> Array:
+        if isinstance(rows, range) and rows and max(abs(rows[0]), abs(rows[-1])) <= len(self):
+            # They are listed here, and again in the native module.
+            _native.require_memory(16 * len(rows), f"a list of {len(rows)} rows")
+        return as_row_numbers(rows, len(self))
 
     def __getitems__(self, rows: Sequence[int]) -> Any:
         """For torch's `DataLoader`: these rows, or the batch of a loader's own `batch_sampler`."""
@@ -137,7 +143,7 @@ class Dataset:
         `transforms` are a loader's. Random ones draw as if these rows were the first batch of a
         loader with this `seed`, so the same call gives the same result.
         """
-        rows = as_row_numbers(indices, len(self))
+        rows = self._row_numbers(indices)
         if transforms is None:
             return self._native.take(rows, True)
         loader = Loader(self, transforms=transforms, seed=seed, threads=1)
@@ -198,7 +204,7 @@ class Dataset:
         rows = range(len(self))[rows] if isinstance(rows, slice) else rows
         if isinstance(rows, range) and rows.step == 1 and 0 <= rows.start <= rows.stop:
             return Dataset(self._native.range(rows.start, rows.stop), Dataset.subset, self, rows)
-        numbers = as_row_numbers(rows, len(self)).copy()
+        numbers = self._row_numbers(rows).copy()
         return Dataset(self._native.subset(numbers), Dataset.subset, self, numbers)
 
     def split(
@@ -346,7 +352,10 @@ class Column:
             warn([f"the nulls of {self.name!r} become 0 in an array; ds[:].nulls has their mask"])
         # Torch would wrap a read-only map as a writable tensor, and a write would segfault.
         skip_copy = copy is False or (not copy and values.flags.writeable)
-        return np.asarray(values, dtype) if skip_copy else np.array(values, dtype)
+        if skip_copy:
+            return np.asarray(values, dtype)
+        _native.require_memory(values.nbytes, f"a copy of the column {self.name!r}")
+        return np.array(values, dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         """NumPy comes here for `array == column`, which would otherwise take a null for 0."""

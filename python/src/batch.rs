@@ -15,6 +15,7 @@ static RAGGED: PyOnceLock<Py<PyType>> = PyOnceLock::new();
 static SPARSE: PyOnceLock<Py<PyType>> = PyOnceLock::new();
 /// `rowmap._values` sets `Ragged` and `Sparse` on this module when it is imported.
 const MODULE: &str = "rowmap._native";
+const READ_FEWER: &str = "read fewer rows at a time, as a loader does";
 
 /// Text or bytes as a list, with `None` for a null.
 fn list<'py, T: IntoPyObject<'py>>(
@@ -27,7 +28,7 @@ fn list<'py, T: IntoPyObject<'py>>(
     const OBJECT_BYTES: usize = 56;
     let what = format_args!("a list of {} rows", rows.len());
     let bytes = (bytes + rows.len() * OBJECT_BYTES) as u64;
-    rowmap::require_memory(bytes, what, "read fewer rows at a time, as a loader does")?;
+    rowmap::require_memory(bytes, what, READ_FEWER)?;
     let list = PyList::empty(py);
     for (at, row) in rows.enumerate() {
         list.append(Some(row).filter(|_| !nulls.is_some_and(|nulls| nulls[at])))?;
@@ -113,7 +114,14 @@ fn dense<'py>(
     Ok(to_numpy(data.py(), sparse.to_dense()?, true)?)
 }
 
+/// For what NumPy is about to allocate, since the system may grant it more than there is.
+#[pyfunction]
+fn require_memory(bytes: f64, what: &str) -> Result<()> {
+    Ok(rowmap::require_memory(bytes as u64, what, READ_FEWER)?)
+}
+
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(require_memory, module)?)?;
     module.add_function(wrap_pyfunction!(padded, module)?)?;
     module.add_function(wrap_pyfunction!(dense, module)?)
 }

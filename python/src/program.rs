@@ -9,6 +9,7 @@ use arrow_array::{
     ArrayReader, ArrayRef, Int64Array, NullArray, RecordBatch, RecordBatchReader, make_array,
 };
 use arrow_schema::ArrowError;
+use arrow_schema::ffi::FFI_ArrowSchema;
 use numpy::PyUntypedArray;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict};
@@ -17,8 +18,11 @@ use rowmap::{Error, Progress, Ragged, Rows, Sparse};
 use crate::arrays::from_numpy;
 use crate::call::run_with_progress;
 use crate::dataset::Dataset;
-use crate::error::Result;
+use crate::error::{Failure, Result};
 use crate::ingest::ingest_options;
+
+/// Arrow's files hold no more levels, and importing many more would overflow the stack.
+const MAX_NESTING: usize = 64;
 
 type Array<'py> = Bound<'py, PyUntypedArray>;
 
@@ -44,7 +48,20 @@ fn stream(source: &Bound<'_, PyAny>) -> PyResult<FFI_ArrowArrayStream> {
     let pointer = capsule.pointer_checked(Some(c"arrow_array_stream"))?;
     // SAFETY: by Arrow's protocol a capsule of this name points to a stream. This moves it out and
     // leaves a released one, which the capsule's destructor skips.
-    Ok(unsafe { FFI_ArrowArrayStream::from_raw(pointer.as_ptr().cast()) })
+    let mut stream = unsafe { FFI_ArrowArrayStream::from_raw(pointer.as_ptr().cast()) };
+    let (get, mut schema) = (stream.release().and(stream.get_schema()), FFI_ArrowSchema::empty());
+    // SAFETY: the stream has not been released, and `schema` is a place for its answer.
+    let has_schema = get.is_some_and(|get| unsafe { get(&mut stream, &mut schema) } == 0);
+    if has_schema && is_too_deep(&schema, MAX_NESTING) {
+        let problem = format!("the rows' lists or structs are nested over {MAX_NESTING} deep");
+        return Err(Failure::from(Error::usage(problem + "; leave that column out")).into());
+    }
+    Ok(stream)
+}
+
+fn is_too_deep(schema: &FFI_ArrowSchema, levels: usize) -> bool {
+    let mut inner = schema.children().chain(schema.dictionary());
+    inner.any(|inner| levels == 0 || is_too_deep(inner, levels - 1))
 }
 
 impl Piece<'_> {

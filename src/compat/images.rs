@@ -217,7 +217,8 @@ impl ImageRecordIter {
             images.check_output(path)?;
             let options =
                 LoaderOptions::new(MEAN_BATCH_SIZE).transform("data", transforms.to_vec());
-            let samples = self.data_shape.iter().product::<usize>() as u64;
+            let samples =
+                self.data_shape.iter().fold(1u64, |all, &it| all.saturating_mul(it as u64));
             // The sums, and then the mean as a file, as numbers and as a transform.
             let (what, remedy) = ("the mean image", "lower data_shape, or give mean_r and so on");
             crate::memory::require(samples.saturating_mul(32), what, remedy)?;

@@ -30,7 +30,8 @@ pub(super) fn read(path: &Path, shape: &[usize]) -> Result<Vec<f64>> {
     let versions = [None, Some(V1), Some(V2), Some(V2 + 1)];
     let rest =
         versions.into_iter().find_map(|version| bytes.strip_prefix(&header(version, shape)[..]));
-    let values = rest.and_then(|rest| rest.as_chunks().0.get(..shape.iter().product()));
+    let samples = shape.iter().fold(1usize, |all, &size| all.saturating_mul(size));
+    let values = rest.and_then(|rest| rest.as_chunks().0.get(..samples));
     let problem = || {
         format!(
             "it is not an NDArray file with one f32 array of shape {shape:?}; remove it to have it made again"

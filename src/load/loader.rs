@@ -150,7 +150,7 @@ impl IntoIterator for &Loader {
     }
 }
 
-/// One pass of a [`Loader`]. It ends after any error but an interruption. In a forked child it
+/// One pass of a [`Loader`]. It ends after an error, but for Ctrl-C in Python. In a forked child it
 /// carries on by itself.
 pub struct Batches {
     /// It shares its cursor with the loader that made this pass.

@@ -8,6 +8,7 @@ use super::cursor::{Cursor, Place};
 use super::plan::BatchPlan;
 use super::prefetch::Prefetcher;
 use crate::error::Result;
+use crate::progress;
 
 /// The steps of a pass, which are its jobs.
 #[derive(Clone)]
@@ -74,7 +75,7 @@ impl Pass {
         let batch = match ahead.next() {
             Ok(batch) => batch,
             Err(interrupted) => {
-                self.running = None;
+                (self.ended, self.running) = (progress::is_cancelled(), None);
                 return Some(Err(interrupted));
             }
         };

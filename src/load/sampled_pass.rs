@@ -197,7 +197,7 @@ impl SampledPass {
         let batch = match workers.ahead.next() {
             Ok(batch) => batch,
             Err(interrupted) => {
-                self.workers = None;
+                (self.ended, self.workers) = (progress::is_cancelled(), None);
                 return Some(Err(interrupted));
             }
         };

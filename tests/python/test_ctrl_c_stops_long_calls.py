@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 import rowmap
+from rowmap import transforms as T
 
 
 class Stop(BaseException):
@@ -54,6 +55,39 @@ def test_a_split_stops(labels, stratify):
     with stopped_meanwhile():
         many.split([0.5, 0.5], stratify=stratify)
     assert [len(part) for part in labels.split([0.5, 0.5], stratify=stratify)] == [50_000] * 2
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "ds[:]",
+        "ds.sample(len(ds))",
+        "ds['label'] == 1",
+        "ds.loader(balance='label')",
+        "ds.loader(len(ds), shuffle=True).rows_at(0)",
+        "next(iter(ds.loader(len(ds), shuffle=True)))",
+        "next(iter(ds.loader(len(ds) // 2, shuffle=True, threads=2)))",
+        "rowmap.mix([ds, ds], [1, 1], len(ds)).windows('label', 2)",
+    ],
+)
+def test_a_long_read_stops(labels, call):
+    ds = rowmap.mix([labels] * 20, [1] * 20, 2 * 10**7)
+    with stopped_meanwhile():
+        eval(call, {"rowmap": rowmap, "ds": ds})
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_pass_that_was_stopped_goes_on_with_the_same_batch(cache, threads):
+    ds = rowmap.ingest({"data": np.zeros((10**5, 2, 2), "u1")}, cache)
+    slow = {"data": [T.Resize(128), T.ColorJitter(0.5), T.Resize(2)]}
+    lists = [[0], range(1, 10**5), [0]]
+    loader = ds.loader(batch_sampler=lists, transforms=slow, threads=threads)
+    batches = iter(loader)
+    assert next(batches).indices.tolist() == [0]
+    for _ in range(2):
+        with stopped_meanwhile():
+            next(batches)
+    assert loader.state_dict()["position"] == 1
 
 
 def temporaries(folder):

@@ -124,7 +124,8 @@ impl<'a> BatchWriter<'a> {
                 row.fill(0);
                 outcome = self.failed(slot, why, name, size);
             }
-            unchecked += cell.len() + row_bytes;
+            // Steps in between may work on larger images than these.
+            unchecked += (cell.len() + row_bytes).max(CHECK_BYTES / 16);
             if unchecked >= CHECK_BYTES {
                 unchecked = 0;
                 progress::check().unwrap_or_else(|error| outcome = Err(error));

@@ -13,7 +13,11 @@ use crate::decode::{
     Axis, Buffers, Color, Filter, ImageFile, Rect, Resampler, Size, Target, View, copy,
     image_buffer, in_layout,
 };
+use crate::memory;
 use crate::schema::Layout;
+
+/// About what a resize's weights take, for each pixel along a side of its source and its result.
+const TAP_BYTES: u64 = 40;
 
 /// Buffers that are reused from image to image.
 #[derive(Default)]
@@ -226,6 +230,10 @@ impl<'a> Canvas<'a> {
             None => window,
             Some((part, Resampling::Warp(_))) => *part,
             &Some((part, Resampling::Resize(to, filter))) => {
+                let sides = [part.size, window.size].map(|size| size.width + size.height);
+                if !memory::has_room((sides[0] + sides[1]) as u64 * TAP_BYTES) {
+                    return Err(format!("there is no memory to resize an image to {to}"));
+                }
                 let axis =
                     |from, to, start, len| Axis { filter, from, to, window: start..start + len };
                 let needed = resampler.prepare(
