@@ -80,8 +80,11 @@ pub(crate) fn install_for<T: Send>(
 pub(crate) fn affordable(mut threads: usize) -> usize {
     /// A stack, and some memory to work in.
     const THREAD_BYTES: u64 = 16 << 20;
-    while threads > 0 && !memory::can_allocate((threads as u64 + 2) * THREAD_BYTES) {
-        threads /= 2;
+    /// Glibc also reserves 64 MiB of addresses for each. As much again is left for the batches.
+    const THREAD_ADDRESSES: u64 = 128 << 20;
+    let each = if memory::address_space_is_limited() { THREAD_ADDRESSES } else { THREAD_BYTES };
+    while threads > 0 && !memory::can_allocate((threads as u64 + 1) * each) {
+        threads = threads * 3 / 4;
     }
     threads
 }

@@ -79,6 +79,29 @@ def test_an_arrow_column_that_is_nested_too_deep_is_refused(cache):
             rowmap.ingest(source, cache)
 
 
+FAR_AHEAD = """
+import os, resource, sys, time
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+import rowmap
+endless = rowmap.mix([rowmap.open(sys.argv[1])], [1], 10**7)
+with open("/proc/self/statm") as statm:
+    used = int(statm.read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + (400 << 20),) * 2)
+batches = iter(endless.loader(2, threads=64, prefetch=65536))
+next(batches)
+time.sleep(1)
+print(sum(len(next(batches)["x"]) for _ in range(200)))
+"""
+
+
+@linux_only
+@pytest.mark.slow
+def test_threads_and_prefetch_shrink_to_fit_the_memory(cache):
+    ds = rowmap.ingest({"x": np.zeros((2, 1 << 20), "u1")}, cache)
+    done = subprocess.run([sys.executable, "-c", FAR_AHEAD, ds], capture_output=True, text=True)
+    assert done.stdout == "400\n", done.stderr
+
+
 NO_THREADS = """
 import os, sys
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
