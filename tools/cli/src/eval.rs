@@ -175,6 +175,11 @@ pub(crate) fn run(args: Args) -> Result {
     if args.style.json {
         let mut all = Map::from_iter(values.into_iter().map(|(name, x)| (name, output::float(x))));
         if let Some(confusion) = confusion {
+            // Each count is a number in a row, a JSON value, and some text.
+            let (classes, each) = (confusion.classes() as u64, 24 + size_of::<serde_json::Value>());
+            let what = format_args!("a matrix of {classes} classes");
+            let remedy = "precision, recall and f1 need none";
+            rowmap::require_memory(classes * classes * each as u64, what, remedy)?;
             let rows = Vec::from_iter(confusion.compute()?.outer_iter().map(|row| row.to_vec()));
             all.insert("confusion_matrix".into(), json!(rows));
         }
@@ -195,11 +200,12 @@ pub(crate) fn run(args: Args) -> Result {
 }
 
 fn print_matrix(confusion: &ConfusionMatrix, names: &[String]) -> Result {
-    let scores = confusion.per_class();
-    if scores.len() > SHOWN_CLASSES {
-        output::note(format!("note: --json prints the matrix of all {} classes", scores.len()));
+    let classes = confusion.classes();
+    if classes > SHOWN_CLASSES {
+        output::note(format!("note: --json prints the matrix of all {classes} classes"));
         return Ok(());
     }
+    let scores = confusion.per_class();
     let ids = (0..scores.len()).map(|id| id.to_string());
     let header = ["label \\ predicted".into()].into_iter().chain(ids);
     let mut table = Table::new();
