@@ -13,6 +13,7 @@ import shutil
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,7 +21,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 import numpy as np
-from harness import DATA, drain, main, record
+from harness import DATA, bytes_in, drain, figure, main, record
 
 import rowmap
 from rowmap.__main__ import main as command_line
@@ -53,12 +54,12 @@ DIMENSIONS = {
     "classes": (Size(classes=10_000), "classes"),
     "shards": (Size(shards=100), "shards"),
     "appends": (Size(appends=20), "appends"),
-    "row-size": (Size(rows=4, width=250_000), "width"),
+    "row-size": (Size(rows=4, width=125_000), "width"),
 }
 
 
 def arrays(size: Size, rows: int) -> dict[str, np.ndarray]:
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng()
     shape = (rows, size.width) if size.width > 1 else rows
     numbers = {f"c{at}": rng.integers(1, 1000, shape).astype("f4") for at in range(size.columns)}
     names = np.array([f"class{at}" for at in range(size.classes)], object)
@@ -179,7 +180,10 @@ class Operation:
 SOURCES = "rows columns classes row-size"
 METADATA = dict(level_time="rows row-size", level_memory="rows row-size")
 OPERATIONS = {
-    "ingest CSV": Operation(call(rowmap.ingest, "rows.csv", "out", label="label"), only=SOURCES),
+    # A CSV cannot have as many fields as the widest rows.
+    "ingest CSV": Operation(
+        call(rowmap.ingest, "rows.csv", "out", label="label"), only="rows columns classes"
+    ),
     "ingest JSON Lines": Operation(
         call(rowmap.ingest, "rows.jsonl", "out", label="label"), only=SOURCES
     ),
@@ -256,8 +260,10 @@ def measure_once(operation: Operation, size: Size) -> tuple[float, float]:
     return seconds, max(peak, last) - before
 
 
-def measure(size: Size, operations: dict[str, Operation]) -> dict[str, tuple[float, float]]:
-    """A short job runs three times, and its least time counts."""
+def measure(
+    size: Size, operations: dict[str, Operation]
+) -> tuple[dict[str, tuple[float, float]], int]:
+    """Each operation's cost, and the bytes of metadata. A short job runs three times."""
     found, home = {}, Path.cwd()
     with tempfile.TemporaryDirectory(dir=DATA) as folder:
         os.chdir(folder)
@@ -269,8 +275,9 @@ def measure(size: Size, operations: dict[str, Operation]) -> dict[str, tuple[flo
             runs = [measure_once(operation, size)]
             runs += [measure_once(operation, size) for _ in range(2 * (runs[0][0] < 0.03))]
             found[name] = min(it[0] for it in runs), max(it[1] for it in runs)
+        metadata = bytes_in("original") - bytes_in("original/shards")
         os.chdir(home)
-    return found
+    return found, metadata
 
 
 def growth(costs: tuple[float, float], least: float, is_level: bool) -> tuple[float, bool]:
@@ -285,7 +292,7 @@ def grow(dimension: str) -> None:
     small = replace(base, **scaled)
     large = replace(small, **{field: 10 * scaled[field]})
     operations = {name: it for name, it in OPERATIONS.items() if dimension in it.only.split()}
-    before, after = measure(small, operations), measure(large, operations)
+    (before, little), (after, much) = measure(small, operations), measure(large, operations)
     heading = f"{field.capitalize()}: {scaled[field]:,} to {10 * scaled[field]:,}"
     print(f"\n{heading:28}{'CPU ms':>24}{'peak MiB':>26}")
     for name, it in operations.items():
@@ -301,7 +308,17 @@ def grow(dimension: str) -> None:
         if SCALE == 1:
             costs = [seconds[1] * 1e3, time_factor, slow], [mib[1], memory_factor, big]
             record(title=name, dimension=heading, ms=costs[0], mib=costs[1])
+    if dimension == "appends" and SCALE == 1:
+        detail = f"{little / 1e6:.2f} MB, then {much / 1e6:.2f} MB"
+        figure(
+            "Growth of the metadata on disk at ten times the appends",
+            much / little,
+            10 * TOLERANCE,
+            detail,
+        )
 
 
 if __name__ == "__main__":
+    # A fresh check after an append says that it added nothing.
+    warnings.simplefilter("ignore", rowmap.RowmapWarning)
     main({dimension: partial(grow, dimension) for dimension in DIMENSIONS})

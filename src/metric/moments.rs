@@ -5,6 +5,7 @@ use fearless_simd::{dispatch, f64x8};
 use fearless_simd_macros::simd;
 
 use crate::cpu;
+use crate::progress;
 use crate::schema::Channels;
 use crate::value::Number;
 
@@ -102,7 +103,8 @@ fn add_interleaved<T: Number>(
 ) {
     let count = moments.len();
     let line = if count < LANES * LANES { count * LANES } else { count };
-    for block in values.chunks(line * DEPTH) {
+    // One row can be long enough to matter. The caller of a cancelled job checks again.
+    for block in values.chunks(line * DEPTH).take_while(|_| progress::check().is_ok()) {
         for first in (0..line.min(block.len())).step_by(LANES) {
             tile.resize((block.len() - first).div_ceil(line), [0.0; LANES]);
             dispatch!(cpu::level(), simd => fill(simd, &block[first..], line, tile));
