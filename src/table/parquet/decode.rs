@@ -182,7 +182,7 @@ fn elements(leaf: Leaf, dtype: DType, count: usize) -> ParquetResult<ArrowBuffer
     let Some(mut first) = batches.next().transpose()?.map(only_column) else {
         return Ok(ArrowBuffer::default());
     };
-    if count < BATCH_ELEMENTS {
+    if first.len() < BATCH_ELEMENTS {
         first.shrink_to_fit();
         return Ok(bytes(first));
     }
