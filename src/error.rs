@@ -70,7 +70,7 @@ pub enum Error {
         actual: String,
     },
     /// A row number is past the end.
-    #[error("row {index} is out of range for {rows} rows")]
+    #[error("row {index} is out of range for {}", Count(rows, "row"))]
     #[non_exhaustive]
     OutOfRange {
         /// The row asked for.
@@ -237,6 +237,25 @@ pub fn printable(text: impl Display) -> String {
         }
     }
     shown
+}
+
+/// A number and a noun, which is plural unless the number is 1.
+#[doc(hidden)]
+pub struct Count<N>(pub N, pub &'static str);
+
+impl<N: Display> Count<N> {
+    /// Of two wordings, the one that agrees with the number.
+    pub(crate) fn agree(&self, singular: &'static str, plural: &'static str) -> &'static str {
+        if self.0.to_string() == "1" { singular } else { plural }
+    }
+}
+
+impl<N: Display> Display for Count<N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self(number, noun) = self;
+        let plural = if noun.ends_with("ss") || noun.ends_with("ch") { "es" } else { "s" };
+        write!(f, "{number} {noun}{}", self.agree("", plural))
+    }
 }
 
 /// Adds a path to an I/O error.

@@ -66,9 +66,9 @@ mod tests;
 
 #[cfg(fuzzing)]
 pub use decode::fuzz_jpeg;
-pub use error::{Damage, Error, Location, Result, SamplerError};
 #[doc(hidden)]
-pub use error::{is_unprintable, printable};
+pub use error::{Count, is_unprintable, printable};
+pub use error::{Damage, Error, Location, Result, SamplerError};
 pub use format::StoreKind;
 #[cfg(feature = "ingest")]
 pub use ingest::{

@@ -26,7 +26,7 @@ from ._compare import (
     value_operand,
 )
 from ._dtypes import NUMPY, Array, as_array, as_row_numbers
-from ._errors import OptionError, OutOfRangeError, UsageError, warn
+from ._errors import OptionError, OutOfRangeError, UsageError, counted, warn
 from ._options import LoaderOptions, OpenOptions, Path, Shuffle, native_options
 from ._recipe import Recipe, follow
 from ._report import Report
@@ -104,12 +104,14 @@ class Dataset:
         if type(key) is not int and as_array(key).dtype == bool:
             raise OptionError(
                 f"{key} is one bool, which names no row; give a row number, or a mask of "
-                f'{len(self)} bools such as ds["label"] == 1'
+                f'{counted(len(self), "bool")} such as ds["label"] == 1'
             )
         try:
             row = self._native.row_number(operator.index(key))
         except OverflowError:
-            raise OutOfRangeError(f"row {key} is out of range for {len(self)} rows") from None
+            raise OutOfRangeError(
+                f"row {key} is out of range for {counted(len(self), 'row')}"
+            ) from None
         return _row(self._native.take(np.array([row]), True), 0)
 
     def _row_numbers(self, rows: Any) -> Array:
@@ -499,7 +501,9 @@ class Loader:
     def __repr__(self) -> str:
         if self._sampler is not None:
             return f"Loader(the batches of a batch_sampler, epoch {self.epoch})"
-        return f"Loader({len(self)} batches of {self.batch_size}, epoch {self.epoch})"
+        return (
+            f"Loader({counted(len(self), 'batch', 'es')} of {self.batch_size}, epoch {self.epoch})"
+        )
 
 
 def _mask(comparison: Comparison, left: Any, right: Any) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._errors import OptionError, OutOfRangeError
+from ._errors import OptionError, OutOfRangeError, counted
 
 Array = NDArray[Any]
 
@@ -77,7 +77,7 @@ def as_row_numbers(indices: Any, count: int) -> Array:
         # NumPy would make a Python number of each.
         first, last = indices[0], indices[-1]
         if outside := [row for row in (first, last) if not -count <= row < count]:
-            raise OutOfRangeError(f"row {outside[0]} is out of range for {count} rows")
+            raise OutOfRangeError(f"row {outside[0]} is out of range for {counted(count, 'row')}")
         step = indices.step if first != last else 1
         return np.arange(first, last + step, step, dtype=np.int64)
     rows = as_array(indices)
@@ -85,9 +85,9 @@ def as_row_numbers(indices: Any, count: int) -> Array:
         return np.flatnonzero(rows)
     if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
         raise OptionError(
-            f"rows are chosen by a list of integers or a mask of {count} bools, "
+            f"rows are chosen by a list of integers or a mask of {counted(count, 'bool')}, "
             f"not by {rows.dtype} of shape {rows.shape}"
         )
     if rows.dtype == np.uint64 and rows.size and rows.max() >= count:
-        raise OutOfRangeError(f"row {rows.max()} is out of range for {count} rows")
+        raise OutOfRangeError(f"row {rows.max()} is out of range for {counted(count, 'row')}")
     return rows.astype(np.int64, copy=False)

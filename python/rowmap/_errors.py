@@ -99,6 +99,11 @@ class RowmapWarning(UserWarning):
     """Something worked, but maybe not as the caller meant."""
 
 
+def counted(number: int, noun: str, plural: str = "s") -> str:
+    """A number and a noun that agrees with it."""
+    return f"{number} {noun}{'' if number == 1 else plural}"
+
+
 def warn(messages: Iterable[str]) -> None:
     """Issues warnings that point at the caller of this package, with control characters escaped."""
     for message in messages:

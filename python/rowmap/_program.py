@@ -12,7 +12,7 @@ from . import _native
 from ._cells import Cells, Piece, from_torch, is_sparse, piece_from_arrays
 from ._dataset import Dataset
 from ._dtypes import bfloat16
-from ._errors import MismatchError, UsageError
+from ._errors import MismatchError, UsageError, counted
 from ._options import Path
 from ._values import Ragged, Sparse
 
@@ -189,7 +189,7 @@ def _row_count(columns: dict[str, _Column]) -> int:
     (first, count), *others = ((name, column.rows) for name, column in columns.items())
     for name, rows in others:
         if rows != count:
-            raise MismatchError(f"{name!r} has {rows} rows, but {first!r} has {count}")
+            raise MismatchError(f"{name!r} has {counted(rows, 'row')}, but {first!r} has {count}")
     return count
 
 

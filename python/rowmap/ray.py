@@ -14,7 +14,7 @@ import ray
 
 from . import _dataset, _native
 from ._dataset import Dataset
-from ._errors import Error, MismatchError, UsageError, warn
+from ._errors import Error, MismatchError, UsageError, counted, warn
 from ._ingest import source_paths
 from ._options import IngestOptions, Path, native_options
 
@@ -51,7 +51,7 @@ def ingest(
         if parts := plan.parts():
             _run_all(parts, {"name": "rowmap.ingest", **(remote_args or {})})
             if unseen := len(plan.parts()):
-                problem = f"{unseen} parts that workers wrote cannot be seen from here"
+                problem = f"{counted(unseen, 'part')} that workers wrote cannot be seen from here"
                 warn([f"{problem}, so they are written again; is {cache} a shared folder?"])
         native, warnings = plan.commit()
     warn(warnings)

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::digest::Digest;
 use super::features::Features;
 use super::sealed::{self, Sealed};
-use crate::error::{Error, Result};
+use crate::error::{Count, Error, Result};
 use crate::schema::{Column, Kind};
 use crate::value::INDEX_BYTES;
 
@@ -123,8 +123,8 @@ impl Index {
         };
         if total(&|shard| shard.rows) != Some(self.rows) {
             return Err(format!(
-                "its shards do not add up to {} rows, or to at most 2^53",
-                self.rows
+                "its shards do not add up to {}, or to at most 2^53",
+                Count(self.rows, "row")
             ));
         }
         if let Some(shard) = self

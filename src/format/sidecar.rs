@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::digest::Digest;
 use super::index::{OFFSET_BYTES, ShardEntry, StoreKind};
+use crate::error::Count;
 use crate::schema::{Column, Kind};
 use crate::value::INDEX_BYTES;
 
@@ -120,7 +121,7 @@ impl Head {
         };
         let sized = self.chunks.iter().all(|chunk| (1..=MAX_CHUNK_ROWS).contains(&chunk.rows));
         if !sized || total(&|chunk| chunk.rows) != Some(entry.rows) {
-            return Err(format!("its chunks do not add up to {} rows", entry.rows));
+            return Err(format!("its chunks do not add up to {}", Count(entry.rows, "row")));
         }
         for (at, column) in columns.iter().enumerate() {
             let fits =

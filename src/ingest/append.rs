@@ -8,7 +8,7 @@ use super::current::Current;
 use super::held::{Held, Match};
 use super::place::Place;
 use super::provenance::Inputs;
-use crate::error::{Error, Result};
+use crate::error::{Count, Error, Result};
 use crate::progress::Progress;
 use crate::source::{SourceFile, is_clutter};
 
@@ -57,8 +57,10 @@ impl Current {
 
         if !skipped.is_empty() {
             warnings.push(format!(
-                "the cache already holds {} of the {all} files, so those were not added again",
-                skipped.len()
+                "the cache already holds {held} of the {}, so {} not added again",
+                Count(all, "file"),
+                Count(skipped.len(), "file").agree("that was", "those were"),
+                held = skipped.len()
             ));
         }
         warnings.extend(warning(&skipped, |found| match found {

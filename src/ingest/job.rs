@@ -15,7 +15,7 @@ use super::plan::{IngestPlan, Source};
 use super::provenance::{Inputs, Provenance, Record};
 use super::skipped::MAX_RECORDED_SKIPS;
 use super::work::Work;
-use crate::error::{Error, Result};
+use crate::error::{Count, Error, Result};
 use crate::format::{CacheFile, Digest, Index};
 use crate::load::Dataset;
 use crate::schema::{Column, Kind};
@@ -308,14 +308,17 @@ impl Planned {
         let mut warnings = warnings.clone();
         if let Some(first) = skipped_rows.first() {
             if rows == 0 {
-                return Err(first
-                    .at
-                    .clone()
-                    .error(format!("{}; all {skipped} rows are bad", first.problem)));
+                return Err(first.at.clone().error(match skipped {
+                    1 => format!("{}; it is the only row", first.problem),
+                    _ => format!("{}; all {skipped} rows are bad", first.problem),
+                }));
             }
+            let bad = Count(skipped, "bad row");
             warnings.push(format!(
-                "{skipped} bad rows were skipped; the first is at {}: {}",
-                first.at, first.problem
+                "{bad} {} at {}: {}",
+                bad.agree("was skipped,", "were skipped; the first is"),
+                first.at,
+                first.problem
             ));
         }
         let label =

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::skipped::{MAX_RECORDED_SKIPS, SkippedRow};
 use crate::any_path;
-use crate::error::{Error, Result};
+use crate::error::{Count, Error, Result};
 use crate::format::{Digest, Index, StoreKind};
 use crate::load::{self, Dataset};
 use crate::progress::Progress;
@@ -204,10 +204,10 @@ impl<'a> Join<'a> {
         self.next += self.absent.drain(..).len() as u64;
         let rows = self.next - std::mem::replace(&mut self.span_start, self.next);
         match span.rows {
-            Some(counted) if counted != rows => Err(span
-                .file
-                .at()
-                .error(format!("{rows} rows were read where {counted} were counted"))),
+            Some(counted) if counted != rows => Err(span.file.at().error(format!(
+                "reading gave {}, but counting gave {counted}",
+                Count(rows, "row")
+            ))),
             _ => Ok(()),
         }
     }

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::labels::{self, Spool};
 use super::part::{Part, Shared, Task};
-use crate::error::{Error, Location, Result};
+use crate::error::{Count, Error, Location, Result};
 use crate::format::{Digest, StoreKind};
 use crate::schema::Column;
 use crate::source::{
@@ -168,7 +168,9 @@ impl IngestPlan {
                     String::from_iter(warnings.map(|warning| format!(". Note: {warning}")));
                 let others = if data.files.len() > 1 { " with the other sources" } else { "" };
                 let problem = format!(
-                    "it has {count} labels, but {path}{others} has {rows} rows; --labels is joined row for row{warnings}"
+                    "it has {count}, but {path}{others} has {rows}; --labels is joined row for row{warnings}",
+                    count = Count(count, "label"),
+                    rows = Count(rows, "row")
                 );
                 return Err(Location::file(
                     data.options.labels.as_ref().unwrap_or(&labels.files[0].path),

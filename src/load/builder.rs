@@ -8,7 +8,7 @@ use super::Dataset;
 use super::batch::{Batch, Indices};
 use super::dataset::batch_bytes;
 use super::filler::Filler;
-use crate::error::{Error, Result};
+use crate::error::{Count, Error, Result};
 use crate::memory;
 use crate::random::Draws;
 use crate::schema::{Kind, Schema, SharedColumn};
@@ -64,7 +64,7 @@ impl BatchBuilder {
     pub(super) fn require_room(&self, rows: u64, remedy: &str) -> Result<()> {
         if rows > self.largest.load(Relaxed) {
             let bytes = batch_bytes(self.columns.iter(), rows);
-            memory::require(bytes, format_args!("a batch of {rows} rows"), remedy)?;
+            memory::require(bytes, format_args!("a batch of {}", Count(rows, "row")), remedy)?;
             self.largest.fetch_max(rows, Relaxed);
         }
         Ok(())

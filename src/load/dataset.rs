@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::batch::{Batch, Indices};
 use super::origins::{Origins, Rule, Run, Stored};
-use crate::error::{Error, Result};
+use crate::error::{Count, Error, Result};
 use crate::format::Digest;
 use crate::memory;
 use crate::order::Permutation;
@@ -293,7 +293,7 @@ impl Dataset {
     /// Fails unless there is memory to copy this many rows of these columns.
     fn require_room(&self, columns: impl Iterator<Item = usize>, rows: u64) -> Result<()> {
         let bytes = batch_bytes(columns.map(|at| &self.columns[at]), rows);
-        memory::require(bytes, format_args!("{rows} rows"), READ_FEWER)
+        memory::require(bytes, Count(rows, "row"), READ_FEWER)
     }
 
     fn copy(&self, columns: &[usize], rows: &[u64]) -> Result<Vec<(Value, Vec<bool>)>> {
@@ -346,7 +346,7 @@ impl Dataset {
             // Rows of any length show their size only now. Half of it allows for smaller ones.
             let forecast = found * rows.len() as f64 / (done * step) as f64;
             if forecast / 2.0 > memory::memory_limit() as f64 {
-                memory::require(forecast as u64, format_args!("{} rows", rows.len()), READ_FEWER)?;
+                memory::require(forecast as u64, Count(rows.len(), "row"), READ_FEWER)?;
             }
         }
         Ok(all)
@@ -387,7 +387,7 @@ pub(super) fn batch_bytes<'a>(columns: impl Iterator<Item = &'a Column>, rows: u
 
 impl fmt::Debug for Dataset {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Dataset({} rows", self.rows)?;
+        write!(f, "Dataset({}", Count(self.rows, "row"))?;
         self.columns.iter().try_for_each(|column| write!(f, ", {:?}: {column}", column.name))?;
         write!(f, ")")
     }

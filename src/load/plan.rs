@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::builder::BatchBuilder;
 use super::{Batch, Dataset, LoaderOptions, OnBadRow, Shuffle};
-use crate::error::{Error, Result, require};
+use crate::error::{Count, Error, Result, require};
 use crate::format::MAX_ROWS;
 use crate::order::{Blocks, Last, Mode, Runs, Steps, Weights};
 use crate::random::Draws;
@@ -190,7 +190,8 @@ impl BatchPlan {
         )?;
         let (count, steps) = (self.dataset.rows, self.steps.count(0));
         if step >= steps {
-            let mut problem = format!("step {step} is out of range for an epoch of {steps} steps");
+            let mut problem =
+                format!("step {step} is out of range for an epoch of {}", Count(steps, "step"));
             if let Some(epoch) = step.checked_div(steps) {
                 let step = step % steps;
                 problem += &format!("; counted over epochs, it is step {step} of epoch {epoch}");

@@ -9,7 +9,7 @@ use super::ahead::Ahead;
 use super::cursor::{Cursor, Place};
 use super::plan::BatchPlan;
 use super::sampler::{BatchSampler, RowLists};
-use crate::error::{Error, Result, require};
+use crate::error::{Count, Error, Result, require};
 use crate::progress;
 
 /// A pass gives up after this many epochs in a row with no list.
@@ -83,7 +83,10 @@ impl Reader {
         for skipped in 0..position {
             progress::check()?;
             let rows = lists.next().ok_or_else(|| {
-                let most = format!("at most the batch_sampler's {skipped} batches");
+                let most = format!(
+                    "at most the batch_sampler's {skipped}",
+                    skipped = Count(skipped, "batch")
+                );
                 Error::mismatch("the saved state's position", most, position)
             })?;
             self.rows_before += rows.map_err(Error::Sampler)?.len() as u64;

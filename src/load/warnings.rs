@@ -6,6 +6,7 @@ use bytesize::ByteSize;
 
 use super::Dataset;
 use super::plan::BatchPlan;
+use crate::error::Count;
 use crate::memory::memory_limit;
 use crate::order::{BlockOrder, Mode};
 use crate::schema::{Column, Kind, SharedColumn};
@@ -79,8 +80,9 @@ impl BatchPlan {
                     // Every row is a block, so this is a whole-dataset shuffle.
                 } else if divisor != ranks {
                     warnings.push(format!(
-                        "{ranks} ranks do not divide the window of {window} blocks, so every rank \
-                         reads every block; {first_step}make window a multiple of {ranks}"
+                        "{ranks} ranks do not divide the window of {window}, so every rank \
+                         reads every block; {first_step}make window a multiple of {ranks}",
+                        window = Count(window, "block")
                     ));
                 } else if window < enough {
                     warnings.push(format!(

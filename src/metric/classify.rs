@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::labels::{ANY_CLASS, IGNORED, Ignore, Labels, Targets, not_a_class_id, read_ids};
 use super::total::{Total, total};
 use super::vectors::{Scratch, Vectors, rounded, squeezed};
-use crate::error::{Error, Result, require};
+use crate::error::{Count, Error, Result, require};
 use crate::value::Tensor;
 
 /// How far from 1 a row of soft targets may sum, which allows for `bf16`.
@@ -62,7 +62,7 @@ impl<'a> Classifier<'a> {
     /// Takes the label as the predicted class whenever it is among the `k` highest scores.
     pub(super) fn top_k(self, k: usize) -> Result<Self> {
         if k > self.vectors.width {
-            let expected = format!("scores for at least {k} classes, for top_k");
+            let expected = format!("scores for at least {k}, for top_k", k = Count(k, "class"));
             let actual = self.vectors.width;
             return Err(Error::mismatch("the predictions", expected, actual));
         }

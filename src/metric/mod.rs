@@ -37,7 +37,7 @@ pub(crate) use moments::{Moments, add_to_channels};
 pub use norm::Norm;
 pub(crate) use total::reduce_in_order;
 
-use crate::error::{Error, Result};
+use crate::error::{Count, Error, Result};
 use crate::value::Tensor;
 
 /// A running score. Implement it to use a metric of your own in a [`Collection`], or over columns.
@@ -107,7 +107,8 @@ pub(crate) fn unpadded_rows(predictions: u64, labels: Option<u64>, pad: usize) -
         let expected = format!("{predictions}, as the predictions have");
         return Err(Error::mismatch("the rows of the labels", expected, labels));
     }
-    predictions
-        .checked_sub(pad as u64)
-        .ok_or_else(|| Error::usage(format!("pad is {pad}, but there are {predictions} rows")))
+    let rows = Count(predictions, "row");
+    predictions.checked_sub(pad as u64).ok_or_else(|| {
+        Error::usage(format!("pad is {pad}, but there {} {rows}", rows.agree("is", "are")))
+    })
 }

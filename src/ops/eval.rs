@@ -7,7 +7,7 @@ use derive_setters::Setters;
 use ndarray::{ArrayBase, Data, Dimension};
 
 use super::present_runs;
-use crate::error::{Error, Result};
+use crate::error::{Count, Error, Result};
 use crate::load::{Dataset, zip};
 use crate::metric::{Metric, reduce_in_order, unpadded_rows};
 use crate::progress::Progress;
@@ -288,7 +288,10 @@ fn expect_pairs(predictions: &Segment<'_>, labels: &Segment<'_>, rows: Range<usi
         if predictions.nulls.as_ref().is_some_and(|nulls| nulls[row]) {
             return Err(Error::row(PREDICTIONS, row as u64, "it is null, but it has a label"));
         } else if ours != theirs {
-            let problem = format!("it has {theirs} items, but its predictions have {ours}");
+            let problem = format!(
+                "it has {theirs}, but its predictions have {ours}",
+                theirs = Count(theirs, "item")
+            );
             return Err(Error::row(LABELS, row as u64, problem));
         }
     }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 use serde::Serialize;
 
-use crate::error::{Result, lossy_path, printable};
+use crate::error::{Count, Result, lossy_path, printable};
 use crate::format::{StoreKind, sealed};
 use crate::ingest::{Provenance, Record, SkippedRow, Status};
 use crate::load::Dataset;
@@ -131,11 +131,19 @@ impl fmt::Display for Info {
         for ingest in &self.ingests {
             let IngestInfo { sources, files, format, rows, .. } = ingest;
             lines.push(match files {
-                0 => ("source", format!("a program ({rows} rows)")),
-                1 => ("source", format!("{} ({format}, {rows} rows)", some_of(sources))),
+                0 => ("source", format!("a program ({rows})", rows = Count(rows, "row"))),
+                1 => (
+                    "source",
+                    format!("{} ({format}, {rows})", some_of(sources), rows = Count(rows, "row")),
+                ),
                 _ => (
                     "source",
-                    format!("{} ({files} files, {format}, {rows} rows)", some_of(sources)),
+                    format!(
+                        "{} ({files}, {format}, {rows})",
+                        some_of(sources),
+                        files = Count(files, "file"),
+                        rows = Count(rows, "row")
+                    ),
                 ),
             });
             let lists = [("options", &ingest.options), ("chose", &ingest.choices)];

@@ -8,7 +8,7 @@ use derive_setters::Setters;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Damage, Error, Result, lossy_path, printable};
+use crate::error::{Count, Damage, Error, Result, lossy_path, printable};
 use crate::format::CacheFile;
 use crate::format::sealed::Sealed;
 use crate::load::Dataset;
@@ -127,11 +127,11 @@ impl fmt::Display for Verification {
         let Self { path, rows, bytes, damage, .. } = self;
         if damage.is_empty() {
             let (path, size) = (printable(path.display()), ByteSize(*bytes));
-            return write!(f, "{path} is intact: {rows} rows, {size}");
+            return write!(f, "{path} is intact: {rows}, {size}", rows = Count(rows, "row"));
         }
         let mut lines = Vec::from_iter(damage.iter().take(SHOWN).map(printable));
         if damage.len() > SHOWN {
-            lines.push(format!("and {} more places", damage.len() - SHOWN));
+            lines.push(format!("and {}", Count(damage.len() - SHOWN, "more place")));
         }
         write!(f, "{}", lines.join("\n"))
     }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::json;
 
 use super::{Choices, IngestOptions, Request};
-use crate::error::{Error, Result};
+use crate::error::{Count, Error, Result};
 
 /// The most names that an error lists.
 const MAX_LISTED_NAMES: usize = 30;
@@ -43,7 +43,9 @@ pub(crate) fn find(names: &[String], wanted: &str) -> Result<usize> {
         let (count, shown) = (names.len(), &names[..names.len().min(MAX_LISTED_NAMES)]);
         let more = if count > MAX_LISTED_NAMES { " and more" } else { "" };
         Error::usage(format!(
-            "there is no field {wanted:?}; the {count} fields, counted from 0, are {shown:?}{more}"
+            "there is no field {wanted:?}; the {fields}, counted from 0, {} {shown:?}{more}",
+            Count(count, "field").agree("is", "are"),
+            fields = Count(count, "field")
         ))
     })
 }

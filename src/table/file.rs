@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::error::{At, Error, Result};
+use crate::error::{At, Count, Error, Result};
 use crate::format::CacheFile;
 use crate::storage::{self, File, Folder, Hint, OpenMode};
 use crate::value::Buffer;
@@ -54,7 +54,10 @@ impl StoredFile {
         if self.len as u64 == len {
             return Ok(());
         }
-        Err(Error::corrupt(&self.path, format!("it is {} bytes long instead of {len}", self.len)))
+        Err(Error::corrupt(
+            &self.path,
+            format!("it is {} long instead of {len}", Count(self.len, "byte")),
+        ))
     }
 
     /// The whole map. Only bytes that have been through [`Self::read`] may be used from it.

@@ -3,7 +3,7 @@
 use ndarray::{ArrayBase, ArrayView, ArrayViewD, ArrayViewMutD, Data, Dimension};
 
 use super::{Buffer, Rounding, convert_all};
-use crate::error::{Error, Result};
+use crate::error::{Count, Error, Result};
 use crate::schema::{DType, Element};
 
 /// A row-major array of any [`DType`], rows first.
@@ -27,7 +27,7 @@ impl<'a> Tensor<'a> {
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: &'a [u8]) -> Result<Self> {
         let len = shape.iter().try_fold(dtype.size(), |len, &size| len.checked_mul(size));
         if len != Some(bytes.len()) {
-            let actual = format!("{} bytes", bytes.len());
+            let actual = Count(bytes.len(), "byte");
             return Err(Error::mismatch("an array's size", format!("{dtype}{shape:?}"), actual));
         }
         let aligned = bytes.as_ptr().addr().is_multiple_of(dtype.size());

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::commit::Lock;
 use super::open::Version;
-use crate::error::{Error, Result, lossy_path};
+use crate::error::{Count, Error, Result, lossy_path};
 use crate::format::CacheFile;
 use crate::progress::Progress;
 use crate::storage::{FileKind, Folder};
@@ -48,8 +48,7 @@ pub struct Freed {
 impl fmt::Display for Freed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let verb = if self.dry_run { "would free" } else { "freed" };
-        let plural = if self.files == 1 { "" } else { "s" };
-        write!(f, "{verb} {} in {} file{plural}", ByteSize(self.bytes), self.files)
+        write!(f, "{verb} {} in {}", ByteSize(self.bytes), Count(self.files, "file"))
     }
 }
 

@@ -33,7 +33,7 @@ def test_arrays_of_other_lengths_and_pickles_must_be_dropped(tmp_path, cache):
     path = tmp_path / "a.npz"
     np.savez(path, x_test=[1], x_train=[2, 3], y_train=np.uint8([0, 1]), about={"a": 1})
     with pytest.raises(
-        rowmap.SourceError, match='x_test": it has 1 rows, but "x_train" has 2; .*about'
+        rowmap.SourceError, match='x_test": it has 1 row, but "x_train" has 2; .*about'
     ):
         rowmap.ingest(path, cache)
     with pytest.raises(rowmap.SourceError, match='field "about": it holds pickled'):

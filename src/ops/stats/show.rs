@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::fmt::{self, Formatter};
 
 use super::{ClassCount, FlaggedRows, Stats};
-use crate::error::printable;
+use crate::error::{Count, printable};
 
 const SHOWN_CHANNELS: usize = 32;
 const SHOWN_CLASSES: usize = 20;
@@ -15,7 +15,7 @@ const BAR_WIDTH: f64 = 30.0;
 /// A table of the first channels, a bar chart of the commonest classes, and the flagged rows.
 impl fmt::Display for Stats {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}, {} rows", printable(&self.column), self.r#type, self.rows)?;
+        write!(f, "{}: {}, {}", printable(&self.column), self.r#type, Count(self.rows, "row"))?;
         self.channel_table(f)?;
         self.class_chart(f)?;
         flagged(f, "null", &self.null_rows)?;

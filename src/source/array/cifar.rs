@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use crate::error::Result;
+use crate::error::{Count, Result};
 use crate::schema::{DType, Layout};
 use crate::source::table::{self, Chunk, Fault, Field, Holds, Level, Table, Take, Values};
 use crate::source::text::decode_head;
@@ -59,9 +59,11 @@ impl Label {
         field.about.classes = names.filter(|name| !name.is_empty()).map(Into::into).collect();
         match field.about.classes.len() {
             found if found == self.classes => Ok(field),
-            found => {
-                Err(file.at().error(format!("it names {found} classes, not {}", self.classes)))
-            }
+            found => Err(file.at().error(format!(
+                "it names {}, not {}",
+                Count(found, "class"),
+                self.classes
+            ))),
         }
     }
 }
@@ -97,7 +99,8 @@ impl Cifar {
             None => vec![Span { range: 0..u64::MAX, ..Span::whole(file) }],
             Some(size) if size % row_bytes != 0 => {
                 return Err(file.at().error(format!(
-                    "its {size} bytes are no whole number of {} rows of {row_bytes}; it may be cut short",
+                    "its size, {}, is no whole number of {} rows of {row_bytes}; it may be cut short",
+Count(size, "byte"),
                     self.name
                 )));
             }

@@ -6,7 +6,7 @@ use flate2::CrcReader;
 use flate2::bufread::DeflateDecoder;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Location, Result};
+use crate::error::{Count, Location, Result};
 use crate::schema::DType;
 use crate::source::{BATCH_BYTES, Input, SourceFile, shape};
 use crate::value::Buffer;
@@ -67,7 +67,9 @@ impl Array {
         } else if let Some(actual) = size.filter(|&actual| actual != expected) {
             let state = if actual < expected { "it is cut short" } else { "it is too long" };
             format!(
-                "{state}: its header promises {rows} rows of {dtype}{shape:?} in {expected} bytes, but it has {actual}"
+                "{state}: its header promises {rows} of {dtype}{shape:?} in {expected}, but it has {actual}",
+                rows = Count(rows, "row"),
+                expected = Count(expected, "byte")
             )
         } else if compressed && self.fortran && bytes > MAX_COMPRESSED_FORTRAN_BYTES {
             "a compressed array in Fortran order can hold at most 512 MiB; decompress it first"
@@ -175,8 +177,10 @@ impl<'a> Elements<'a> {
         }
         if self.stream.reader().read(&mut [0]).map_err(|error| file.unreadable(error))? > 0 {
             let rows = array.rows;
-            let problem =
-                format!("it is too long: more follows the {rows} rows that its header promises");
+            let problem = format!(
+                "it is too long: more follows the {rows} that its header promises",
+                rows = Count(rows, "row")
+            );
             return Err(file.at().error(problem));
         }
         match (&self.stream, array.deflated) {

@@ -9,7 +9,7 @@ use zip::{CompressionMethod, ZipArchive};
 use super::elements::{Array, Deflated, Elements};
 use super::numpy::{self, Member, names, strings};
 use super::scipy;
-use crate::error::{Error, Result};
+use crate::error::{Count, Error, Result};
 use crate::schema::DType;
 use crate::source::table::{self, Chunk, Fault, Field, Holds, Level, Table, Take, Values};
 use crate::source::{IngestOptions, Probe, Request, SourceFile, Span};
@@ -126,8 +126,10 @@ fn describe(file: &SourceFile, request: &Request<'_>) -> Result<(Vec<Field>, Vec
     };
     for (field, (_, array)) in fields.iter_mut().zip(&members) {
         if let Some(own) = array.as_ref().ok().map(|it| it.rows).filter(|own| own != rows) {
-            *field =
-                field.clone().refused(format!("it has {own} rows, but {longest:?} has {rows}"));
+            *field = field.clone().refused(format!(
+                "it has {own}, but {longest:?} has {rows}",
+                own = Count(own, "row")
+            ));
         }
     }
     let row_bytes: u64 = arrays.iter().map(|(_, array)| array.row_bytes() as u64).sum();

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::elements::{Array, Elements};
 use super::numpy::{self, Member};
-use crate::error::{Error, Result};
+use crate::error::{Count, Error, Result};
 use crate::schema::DType;
 use crate::source::table::{Chunk, Field, Holds, Level, Take, Values};
 use crate::source::{BATCH_BYTES, SourceFile};
@@ -74,7 +74,7 @@ impl Matrix {
                 .error(format!("it is {what}; save a matrix of two dimensions after .tocsr()")))
         };
         if shape.rows != 2 {
-            return refuse(format!("a sparse array of {} dimensions", shape.rows));
+            return refuse(format!("a sparse array of {}", Count(shape.rows, "dimension")));
         }
         let (shape, data) = (read_all(file, &shape, DType::U64)?, array("data"));
         let (rows, width) = (shape.cast::<u64>()[0], shape.cast::<u64>()[1]);

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 
 use super::dense;
 use super::elements::Array;
-use crate::error::{Error, Result};
+use crate::error::{Count, Error, Result};
 use crate::schema::DType;
 use crate::source::{Format, Input, Probe, Recipe, Request, Sink, SourceFile, Span, Survey, paths};
 
@@ -53,10 +53,12 @@ fn header(request: &Request<'_>, file: &SourceFile, input: &mut Input) -> Result
     let mut array = Array::new(dtype, 0, shape, offset);
     let row_bytes = array.row_bytes().max(1) as u64;
     if bytes % row_bytes != 0 {
+        let bytes = Count(bytes, "byte");
+        let are = bytes.agree("is", "are");
         let problem = match &array.shape[..] {
-            [] => format!("its {bytes} bytes are no whole number of {dtype}; check --dtype"),
+            [] => format!("its {bytes} {are} no whole number of {dtype}; check --dtype"),
             shape => format!(
-                "its {bytes} bytes are no whole number of rows of {dtype}{shape:?}; leave out --shape, and cut windows on loading"
+                "its {bytes} {are} no whole number of rows of {dtype}{shape:?}; leave out --shape, and cut windows on loading"
             ),
         };
         return Err(file.at().error(problem));

@@ -11,7 +11,7 @@ use super::rows::{MAX_ROW_BYTES, Row, Rows};
 use super::storing::ImageEncoding;
 use super::{OPTIONS, chosen_columns, is_image_extension, text_column};
 use crate::decode;
-use crate::error::{Error, Result};
+use crate::error::{Count, Error, Result};
 use crate::schema::Column;
 use crate::source::shape::check_label_shape;
 use crate::source::{
@@ -147,7 +147,11 @@ fn classify(
 ) -> Result<Vec<Option<i64>>> {
     let strays = names.iter().filter(|name| name.is_none()).count();
     if let Some(first) = names.iter().position(Option::is_none).map(|at| &request.files[at]) {
-        let problem = format!("{strays} of the {} images are in no class folder", names.len());
+        let problem = format!(
+            "{strays} of the {} images {} in no class folder",
+            names.len(),
+            Count(strays, "image").agree("is", "are")
+        );
         let hint = "--drop label takes every image, with no classes";
         if strays * 2 > names.len() {
             return Err(first.at().error(format!("{problem}, like this one; {hint}")));

@@ -1,5 +1,6 @@
 //! MXNet's labels: any number of values for each image, which may encode bounding boxes.
 
+use crate::error::Count;
 use crate::schema::{Column, DType, Kind};
 use crate::source::{Request, Survey};
 use crate::value::{Rounding, convert_all};
@@ -99,8 +100,9 @@ pub(super) fn add_columns(survey: &mut Survey, seen: Option<LabelSummary>, reque
         _ if most == fewest => column(Kind::Tensor, dtype, &[most]),
         _ => {
             survey.warnings.push(format!(
-                "images have {fewest} to {most} labels each, so `label` is ragged; \
-                 --label-shape N makes any other count than N an error"
+                "images have {fewest} to {most} each, so `label` is ragged; \
+                 --label-shape N makes any other count than N an error",
+                most = Count(most, "label")
             ));
             column(Kind::Ragged, dtype, &[])
         }
@@ -121,7 +123,12 @@ pub(super) fn cell(column: &Column, labels: &[f64]) -> Result<Vec<u8>, String> {
         Kind::Ragged if column.shape.is_empty() => labels,
         Kind::Ragged => &labels[boxes(&|it| it.width == wanted)?.header..],
         _ if count == wanted => labels,
-        _ => return Err(format!("it has {count} labels, but a row of `label` holds {wanted}")),
+        _ => {
+            return Err(format!(
+                "it has {count}, but a row of `label` holds {wanted}",
+                count = Count(count, "label")
+            ));
+        }
     };
     let rounds = |it: &&f64| it.fract() == 0.0 && f64::from(**it as f32) != **it;
     if let Some(label) = labels.iter().find(rounds).filter(|_| column.dtype == DType::F32) {

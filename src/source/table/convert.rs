@@ -9,7 +9,7 @@ use arrow_buffer::{Buffer as ArrowBuffer, NullBuffer};
 use super::Fault;
 use super::field::Field;
 use super::values::Values;
-use crate::error::Result;
+use crate::error::{Count, Result};
 use crate::schema::{Column, DType, Kind, with_number};
 use crate::value::arrow::Parts;
 use crate::value::{Buffer, Number, Rounding, convert};
@@ -59,7 +59,14 @@ impl Placement {
         all.offsets.extend((!is_tensor).then_some(0));
         let fitting = |elements: Range<usize>| match elements.len() {
             count if count == item || (!is_tensor && count % item == 0) => Ok(elements),
-            count => Err(format!("its {count} numbers do not fill the shape {:?}", column.shape)),
+            count => {
+                let numbers = Count(count, "number");
+                Err(format!(
+                    "its {numbers} {} not fill the shape {:?}",
+                    numbers.agree("does", "do"),
+                    column.shape
+                ))
+            }
         };
         let nulls = values.nulls();
         for row in 0..values.rows {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use rowmap::{GetOptions, printable};
+use rowmap::{Count, GetOptions, printable};
 use serde_json::json;
 
 use crate::output::{self, Result, Style};
@@ -38,6 +38,6 @@ pub(crate) fn run(args: Args) -> Result {
         return output::print_json(&json!({ "train": train, "test": test }));
     }
     [train, test].iter().try_for_each(|info| {
-        output::print(format!("{}  {} rows", printable(info.path.display()), info.rows))
+        output::print(format!("{}  {}", printable(info.path.display()), Count(info.rows, "row")))
     })
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
-use rowmap::{DType, Ingest, IngestOptions, Layout, OnError, StoreKind};
+use rowmap::{Count, DType, Ingest, IngestOptions, Layout, OnError, StoreKind};
 
 use crate::output::{self, Result, Style};
 
@@ -154,8 +154,9 @@ pub(crate) fn run(args: Args) -> Result {
         output::note("the cache is fresh, so nothing was written");
     } else if done.parts_reused > 0 {
         output::note(format!(
-            "wrote {} parts, and found {} finished",
-            done.parts_written, done.parts_reused
+            "wrote {}, and found {} finished",
+            Count(done.parts_written, "part"),
+            done.parts_reused
         ));
     }
     let mut info = done.dataset.info()?;

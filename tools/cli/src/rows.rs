@@ -6,7 +6,7 @@ use std::path::Path;
 
 use comfy_table::{Table, presets};
 use rowmap::half::{bf16, f16};
-use rowmap::{Column, DType, Dataset, Element, Kind, OpenOptions, Tensor, Value, printable};
+use rowmap::{Column, Count, DType, Dataset, Element, Kind, OpenOptions, Tensor, Value, printable};
 use serde_json::Value as Json;
 
 use crate::output::{self, Failure, Result, Style, float};
@@ -71,7 +71,9 @@ fn table(dataset: &Dataset, rows: &[u64], with_header: bool) -> Result<Table> {
                 (_, None) => "null".into(),
                 (Value::Text(text), _) => printable(text.get(slot).unwrap_or_default()),
                 (Value::Bytes(_), Some(1)) => "<1 byte>".into(),
-                (Value::Bytes(_), Some(length)) => format!("<{length} bytes>"),
+                (Value::Bytes(_), Some(length)) => {
+                    format!("<{length}>", length = Count(length, "byte"))
+                }
                 _ => numbers_as_text(column, &value, slot)?,
             };
             line.push(match text.char_indices().nth(CELL_WIDTH) {

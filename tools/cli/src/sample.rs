@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use rowmap::{Progress, SheetOptions};
+use rowmap::{Count, Progress, SheetOptions};
 
 use crate::output::{self, Result, Style};
 use crate::rows;
@@ -37,7 +37,11 @@ pub(crate) fn run(args: Args) -> Result {
         let mut options = SheetOptions::default().n(args.n).seed(args.seed);
         options.column = args.column;
         crate::run_job(&Progress::default(), || dataset.contact_sheet(&png, &options))?;
-        output::note(format!("drew {} rows in {}", args.n.min(dataset.len()), png.display()));
+        output::note(format!(
+            "drew {} in {}",
+            Count(args.n.min(dataset.len()), "row"),
+            png.display()
+        ));
         if !args.style.json {
             return Ok(());
         }

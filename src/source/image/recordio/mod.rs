@@ -16,7 +16,7 @@ use super::storing::ImageEncoding;
 use super::stream::{Cuts, Stream};
 use super::{OPTIONS, chosen_columns};
 use crate::decode;
-use crate::error::Result;
+use crate::error::{Count, Result};
 use crate::schema::{Column, DType};
 use crate::source::{
     Format, IngestOptions, OnError, Probe, Recipe, Request, Sink, SourceFile, Span, Survey,
@@ -144,8 +144,10 @@ fn scan(request: &Request<'_>, file: &SourceFile, weight: u64) -> Result<Scan> {
         ));
         // The header is rounded to f32.
         if (images + 1) as f32 != (declared_images + 1.0) as f32 {
-            scan.warnings
-                .push(format!("{path} has {images} images, but its header says {declared_images}"));
+            scan.warnings.push(format!(
+                "{path} has {images}, but its header says {declared_images}",
+                images = Count(images, "image")
+            ));
         }
     }
     Ok(scan)

@@ -15,7 +15,7 @@ use super::labels;
 use super::rows::{Row, Rows};
 use super::storing::ImageEncoding;
 use super::stream::{Cuts, Stream};
-use crate::error::{Error, Location, Result};
+use crate::error::{Count, Error, Location, Result};
 use crate::schema::{Column, DType, Kind};
 use crate::source::shape::check_label_shape;
 use crate::source::text::preview;
@@ -54,9 +54,12 @@ fn scan(
         cuts.add(sample.start, samples.stream())?;
     }
     let warning = samples.skipped.map(|(count, first)| {
+        let members = Count(count, "member");
         format!(
-            "{} has {count} members that are links or have no extension, such as {first:?}; they were passed over",
-            file.path.display()
+            "{} has {members} that {} no extension, such as {first:?}; {} passed over",
+            file.path.display(),
+            members.agree("is a link or has", "are links or have"),
+            members.agree("it was", "they were")
         )
     });
     Ok((found, cuts.spans(file, |first| json!(first))?, warning))
@@ -176,8 +179,11 @@ impl Format for WebDataset {
         }
         // Shards are alike, so only the first warning is given in full.
         let more = warnings.len().saturating_sub(1);
-        let others =
-            if more > 0 { format!(", as were those of {more} more tars") } else { String::new() };
+        let others = if more > 0 {
+            format!(", as were those of {}", Count(more, "more tar"))
+        } else {
+            String::new()
+        };
         survey.warnings.extend(warnings.first().map(|first| format!("{first}{others}")));
         if survey.spans.iter().all(|span| span.rows == Some(0)) {
             return Err(request.files[0]

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::sample::is_blank;
 use crate::cpu;
-use crate::error::Result;
+use crate::error::{Count, Result};
 use crate::schema::{Column, DType, with_number};
 use crate::source::text::builder::{Builder, fit};
 use crate::source::text::cells::Cells;
@@ -151,9 +151,10 @@ impl Settings {
     fn wrong_count(&self, count: usize) -> String {
         let Shape { delimiter, width, .. } = self.shape;
         let others = if self.names.is_some() { "the header has" } else { "most rows have" };
-        let (delimiter, plural) = (char::from(delimiter), if count == 1 { "" } else { "s" });
+        let delimiter = char::from(delimiter);
         format!(
-            "it has {count} field{plural} when split at {delimiter:?}, but {others} {width}; mend it, give the right --delimiter or --skip-rows, or leave such rows out with --on-error skip"
+            "it has {count} when split at {delimiter:?}, but {others} {width}; mend it, give the right --delimiter or --skip-rows, or leave such rows out with --on-error skip",
+            count = Count(count, "field")
         )
     }
 

@@ -12,7 +12,7 @@ use super::read::{Settings, Shape};
 use super::sample::{Row, SampleSize, is_blank, sample};
 use super::totals::{FileEnd, Tail, begins_with_total};
 use super::usage::{self, Field, Usage};
-use crate::error::Result;
+use crate::error::{Count, Result};
 use crate::source::classes::MAX_CLASSES;
 use crate::source::shape::check_label_shape;
 use crate::source::text::cells::Cells;
@@ -252,8 +252,9 @@ fn scan(
         Ok(())
     })?;
     let Anomalies { bare_rows, total, joined } = anomalies;
+    let bare = Count(bare_rows, "row");
     found.warnings.extend([
-        (bare_rows > 0).then(|| format!("{bare_rows} rows of bare delimiters were left out as blank")),
+        (bare_rows > 0).then(|| format!("{bare} of bare delimiters {} left out as blank", bare.agree("was", "were"))),
         total.or_else(|| totals(&end)).map(|at| format!("{at}: this looks like a row of totals, and it is in the cache as a row like any other; unless it is one, delete it from the file")),
         joined.map(|at| format!("{at}: a quoted field joins lines that each look like a row; if its quotes are only text, quote the field and double them")),
     ].into_iter().flatten());
