@@ -33,7 +33,7 @@ pub use collection::Collection;
 pub use confusion::{Average, ConfusionMatrix, Scores};
 pub use cross_entropy::{CrossEntropy, Perplexity};
 pub use elementwise::{BinaryCrossEntropy, MeanAbsoluteError, MeanSquaredError};
-pub(crate) use moments::{Moments, add_to_channels};
+pub(crate) use moments::{Moments, Piecewise, add_to_channels};
 pub use norm::Norm;
 pub(crate) use total::reduce_in_order;
 

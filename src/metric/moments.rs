@@ -94,6 +94,50 @@ pub(crate) fn add_to_channels<T: Number>(
     extremes
 }
 
+/// Adds values that come in pieces, with the same rounding as one call of [`add_to_channels`].
+#[derive(Default)]
+pub(crate) struct Piecewise {
+    /// The start of a block that the next piece may go on with.
+    rest: Vec<f64>,
+}
+
+impl Piecewise {
+    /// A longer block is not worth its memory, and its last digits may differ.
+    const MAX_BLOCK: usize = 1 << 22;
+
+    pub(crate) fn add<T: Number>(
+        &mut self,
+        moments: &mut [Moments],
+        channels: Channels,
+        values: &[T],
+    ) {
+        let block = line_len(channels.count) * DEPTH;
+        if channels.run > 1 || block > Self::MAX_BLOCK {
+            add_to_channels(moments, channels, values);
+            return;
+        }
+        let (first, values) = values.split_at(values.len().min(block - self.rest.len()));
+        self.rest.extend(first.iter().map(|value| value.to_f64()));
+        if self.rest.len() == block {
+            self.finish(moments, channels);
+            let (whole, last) = values.split_at(values.len() / block * block);
+            add_to_channels(moments, channels, whole);
+            self.rest.extend(last.iter().map(|value| value.to_f64()));
+        }
+    }
+
+    /// Ends the run of values.
+    pub(crate) fn finish(&mut self, moments: &mut [Moments], channels: Channels) {
+        if !self.rest.is_empty() {
+            add_to_channels(moments, channels, &std::mem::take(&mut self.rest));
+        }
+    }
+}
+
+fn line_len(channels: usize) -> usize {
+    if channels < LANES * LANES { channels * LANES } else { channels }
+}
+
 /// Splits the values into lines of whole rows, so that each SIMD lane sees only one channel.
 fn add_interleaved<T: Number>(
     moments: &mut [Moments],
@@ -102,7 +146,7 @@ fn add_interleaved<T: Number>(
     extremes: &mut (f64, f64),
 ) {
     let count = moments.len();
-    let line = if count < LANES * LANES { count * LANES } else { count };
+    let line = line_len(count);
     // One row can be long enough to matter. The caller of a cancelled job checks again.
     for block in values.chunks(line * DEPTH).take_while(|_| progress::check().is_ok()) {
         for first in (0..line.min(block.len())).step_by(LANES) {
@@ -166,6 +210,25 @@ fn summarise<S: Simd>(simd: S, tile: &[[f64; LANES]]) -> [Moments; LANES] {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn pieces_round_as_the_whole_does() {
+        for count in [1, 3, 67] {
+            let channels = Channels { count, run: 1 };
+            let values = Vec::from_iter((0..5000 * count).map(|at| (at as f32).sin()));
+            let mut whole = vec![Moments::default(); count];
+            add_to_channels(&mut whole, channels, &values);
+            for rows in [7, 2048, 4500] {
+                let (mut cut, mut piecewise) =
+                    (vec![Moments::default(); count], Piecewise::default());
+                values
+                    .chunks(rows * count)
+                    .for_each(|some| piecewise.add(&mut cut, channels, some));
+                piecewise.finish(&mut cut, channels);
+                assert_eq!(cut, whole);
+            }
+        }
+    }
 
     #[test]
     fn every_vector_path_agrees_with_counting_one_value_at_a_time() {

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use super::{ClassCount, FlaggedRows, Stats};
 use crate::error::{Error, Result};
-use crate::load::Batch;
-use crate::metric::{Moments, add_to_channels};
+use crate::load::{Batch, Dataset};
+use crate::metric::{Moments, Piecewise, add_to_channels};
 use crate::ops::present_runs;
 use crate::schema::{Channels, Column, Kind, with_number};
 use crate::value::{Number, Sparse, Value};
@@ -83,6 +83,8 @@ impl FlaggedRows {
 pub(super) struct StatsAccumulator<'a> {
     spec: &'a StatsSpec<'a>,
     moments: Vec<Moments>,
+    /// Present while a segment of lists is read in pieces.
+    piecewise: Option<Piecewise>,
     /// `None` once the values have turned out not to be class ids.
     classes: Option<BTreeMap<i64, u64>>,
     null: FlaggedRows,
@@ -96,6 +98,7 @@ impl<'a> StatsAccumulator<'a> {
         Self {
             spec,
             moments: vec![Moments::default(); spec.channels.count],
+            piecewise: None,
             classes: (spec.max_classes > 0).then(BTreeMap::new),
             null: FlaggedRows::default(),
             blank: FlaggedRows::default(),
@@ -104,15 +107,38 @@ impl<'a> StatsAccumulator<'a> {
         }
     }
 
-    /// Counts a batch of the one column, which starts at row `first`.
-    pub(super) fn add(&mut self, batch: &Batch, first: u64) -> Result<()> {
+    /// Counts one segment of a view of the one column. How it is cut does not show in the result.
+    pub(super) fn add_segment(&mut self, view: &Dataset, rows: Range<u64>) -> Result<()> {
+        let pieces = view.pieces(rows)?;
+        let is_cut = pieces.len() > 1 && self.spec.column.kind == Kind::Ragged;
+        self.piecewise = is_cut.then(Piecewise::default);
+        pieces.into_iter().try_for_each(|rows| self.add(&view.slice(rows.clone())?, rows.start))?;
+        self.end_run();
+        Ok(())
+    }
+
+    /// Ends a run of rows that are not null.
+    fn end_run(&mut self) {
+        if let Some(piecewise) = &mut self.piecewise {
+            piecewise.finish(&mut self.moments, self.spec.channels);
+        }
+    }
+
+    /// Counts a batch that starts at row `first`.
+    fn add(&mut self, batch: &Batch, first: u64) -> Result<()> {
         let name = &self.spec.column.name;
         let (value, nulls) = (batch.get(name)?, batch.nulls(name)?);
         for (row, &is_null) in (first..).zip(nulls.unwrap_or_default()) {
             self.null.flag_if(is_null, row);
         }
         for slots in present_runs(batch.len(), nulls) {
+            if slots.start > 0 {
+                self.end_run();
+            }
             self.add_present(value, slots, first)?;
+        }
+        if nulls.is_some_and(|nulls| nulls.last() == Some(&true)) {
+            self.end_run();
         }
         Ok(())
     }
@@ -151,7 +177,13 @@ impl<'a> StatsAccumulator<'a> {
         first: u64,
     ) {
         let StatsSpec { column, channels, .. } = *self.spec;
-        let (min, max) = add_to_channels(&mut self.moments, channels, values);
+        let (min, max) = match &mut self.piecewise {
+            None => add_to_channels(&mut self.moments, channels, values),
+            Some(piecewise) => {
+                piecewise.add(&mut self.moments, channels, values);
+                (f64::NEG_INFINITY, f64::INFINITY)
+            }
+        };
         let some_are_outside = min <= max && (self.spec.excludes(min) || self.spec.excludes(max));
         let is_scalar = column.item_elements() == 1 && column.kind == Kind::Tensor;
         // A row of class ids that are 0 is not blank, and neither is a single 0.

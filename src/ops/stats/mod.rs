@@ -122,11 +122,9 @@ impl Dataset {
         options.progress.begin("reading", self.len());
         let part = |at: usize| {
             let mut accumulator = StatsAccumulator::new(&spec);
-            for segment in segments.iter().skip(at * per_part).take(per_part) {
-                for rows in view.pieces(segment.clone())? {
-                    accumulator.add(&view.slice(rows.clone())?, rows.start)?;
-                    options.progress.advance(rows.end - rows.start)?;
-                }
+            for rows in segments.iter().skip(at * per_part).take(per_part) {
+                accumulator.add_segment(&view, rows.clone())?;
+                options.progress.advance(rows.end - rows.start)?;
             }
             Ok(accumulator)
         };
