@@ -64,6 +64,7 @@ impl BatchBuilder {
     pub(super) fn require_room(&self, rows: u64, remedy: &str) -> Result<()> {
         if rows > self.largest.load(Relaxed) {
             let bytes = batch_bytes(self.columns.iter(), rows);
+            self.dataset.confirm_huge_shapes(bytes / rows)?;
             memory::require(bytes, format_args!("a batch of {}", Count(rows, "row")), remedy)?;
             self.largest.fetch_max(rows, Relaxed);
         }

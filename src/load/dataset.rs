@@ -293,7 +293,18 @@ impl Dataset {
     /// Fails unless there is memory to copy this many rows of these columns.
     fn require_room(&self, columns: impl Iterator<Item = usize>, rows: u64) -> Result<()> {
         let bytes = batch_bytes(columns.map(|at| &self.columns[at]), rows);
+        self.confirm_huge_shapes(bytes / rows.max(1))?;
         memory::require(bytes, Count(rows, "row"), READ_FEWER)
+    }
+
+    /// A huge shape in the index may be damage, which must not be reported as a want of memory.
+    pub(super) fn confirm_huge_shapes(&self, row_bytes: u64) -> Result<()> {
+        const HUGE_ROW_BYTES: u64 = 1 << 22;
+        if row_bytes < HUGE_ROW_BYTES || self.rows == 0 {
+            return Ok(());
+        }
+        let mut runs = (0..self.columns.len()).filter_map(|column| self.run(column, 0..1));
+        runs.try_for_each(|run| run.table.confirm_shapes())
     }
 
     fn copy(&self, columns: &[usize], rows: &[u64]) -> Result<Vec<(Value, Vec<bool>)>> {

@@ -26,6 +26,18 @@ impl Table {
         self.with_place(row, |place| Ok(place.chunk_rows().end))
     }
 
+    /// Fails if no shard can be opened. One that can has the shapes that the index claims.
+    pub(crate) fn confirm_shapes(&self) -> Result<()> {
+        let (mut opened, mut start) = (Ok(()), 0);
+        for shard in self.index().shards.iter().filter(|shard| shard.rows > 0) {
+            (opened, start) = (self.with_place(start, |_| Ok(())), start + shard.rows);
+            if opened.is_ok() {
+                break;
+            }
+        }
+        opened
+    }
+
     /// The rows, which lie in one chunk, with no copy of their values; and which of them are null.
     pub(crate) fn borrow(&self, column: usize, rows: Range<u64>) -> Result<(Packed, Vec<bool>)> {
         let about = &self.index().columns[column];
