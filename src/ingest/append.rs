@@ -10,7 +10,7 @@ use super::place::Place;
 use super::provenance::Inputs;
 use crate::error::{Count, Error, Result};
 use crate::progress::Progress;
-use crate::source::{SourceFile, is_clutter};
+use crate::source::{FormatId, IngestOptions, SourceFile, is_clutter};
 
 impl Current {
     fn matches(&self, files: &[SourceFile], progress: &Progress) -> Result<Vec<Option<Match<'_>>>> {
@@ -35,7 +35,7 @@ impl Current {
     pub(super) fn skip_known_files(
         &self,
         inputs: &mut Inputs,
-        progress: &Progress,
+        options: &IngestOptions,
     ) -> Result<Vec<String>> {
         let mut warnings = Vec::new();
         if self.provenance.ingests.is_empty() {
@@ -43,10 +43,11 @@ impl Current {
                            known, and choices such as the index base are made anew";
             warnings.push(warning.into());
         }
-        let matches = self.matches(&inputs.files, progress)?;
-        let is_held =
-            |found: &Option<Match<'_>>| matches!(found, Some(Match::Held(_) | Match::Presumed(_)));
-        let is_note = |file: &SourceFile| file.depth > 0 && is_clutter(file);
+        let matches = self.matches(&inputs.files, &options.progress)?;
+        let is_held = |found: &Option<Match<'_>>| found.is_some_and(Match::is_held);
+        // Notes with no data beside them are an error, as in any ingest.
+        let has_held = matches.iter().any(is_held);
+        let is_note = |file: &SourceFile| has_held && self.provenance.is_note(file, options);
         let (all, files) = (inputs.files.len(), std::mem::take(&mut inputs.files).into_iter());
         let files = Vec::from_iter(files.zip(matches));
         // Joined labels cover all the files, so these go together or not at all.
@@ -72,6 +73,10 @@ impl Current {
             _ => None,
         }));
         if !has_new {
+            let passed = |file: &SourceFile| {
+                format!("passed over as holding no rows: {}", file.path.display())
+            };
+            warnings.extend(added.first().map(|(file, _)| passed(file)));
             return Ok(warnings);
         }
         warnings.extend(warning(&added, |found| {
@@ -90,10 +95,28 @@ impl Current {
             _ => None,
         }));
         inputs.files = added.into_iter().map(|(file, _)| file).collect();
-        if inputs.label_files.is_empty() {
-            warnings.extend(skip_aliases(&mut inputs.files));
-        }
+        self.skip_spent_sources(inputs, skipped.iter().map(|(file, _)| file));
+        warnings.extend(skip_aliases(inputs));
         Ok(warnings)
+    }
+
+    /// Takes out the sources that are on record and add nothing. A shell's `*` names them all again
+    /// in each append, whose records would take space by the square of their number.
+    fn skip_spent_sources<'a>(
+        &self,
+        inputs: &mut Inputs,
+        skipped: impl Iterator<Item = &'a SourceFile>,
+    ) {
+        fn source_of(file: &SourceFile) -> Option<&Path> {
+            file.cache().or(file.path.ancestors().nth(file.depth))
+        }
+        let mut spent = HashSet::<&Path>::from_iter(skipped.filter_map(source_of));
+        for source in inputs.files.iter().filter_map(source_of) {
+            spent.remove(source);
+        }
+        let recorded = self.provenance.ingests.iter().flat_map(|record| &record.inputs.sources);
+        let recorded = HashSet::<_>::from_iter(recorded.filter(|it| spent.contains(it.as_path())));
+        inputs.sources.retain(|source| !recorded.contains(source));
     }
 
     /// A warning if rows were appended to this version that an ingest of `inputs` would lack.
@@ -126,8 +149,8 @@ impl Current {
         file.cache().is_some_and(|cache| self.version.folder.is_at(cache))
     }
 
-    /// Takes the cache out of its own sources where a shell's `*` has put it there: beside files,
-    /// or beside the caches that it was made from. Beside other caches it is joined with them.
+    /// Takes the cache out of its own sources where a shell's `*` has put it there: beside what it
+    /// was made from. Beside other caches it is joined with them.
     pub(super) fn skip_itself(
         &self,
         inputs: &mut Inputs,
@@ -150,6 +173,10 @@ impl Current {
                                leave out one of the two";
                 return Err(Error::cache(path, problem));
             }
+        } else if !append && named.is_empty() {
+            let problem = "it is given as its own source, beside files that it was not made from; \
+                           give those alone to replace its rows, or --append to add theirs";
+            return Err(Error::cache(path, problem));
         }
         inputs.files = others;
         Ok(Some(format!("passed over as the cache that is being made: {}", path.display())))
@@ -171,17 +198,24 @@ fn warning(
     Some(format!("{}{others} {text}", file.path.display()))
 }
 
-/// Takes out each file that an earlier one of the same append is another path to.
-fn skip_aliases(files: &mut Vec<SourceFile>) -> Option<String> {
+/// Takes out each file that an earlier one of the same append is another path to. Joined labels
+/// count every file, and an image's path gives it its class, so those stay.
+pub(super) fn skip_aliases(inputs: &mut Inputs) -> Option<String> {
+    if !inputs.label_files.is_empty() {
+        return None;
+    }
     let (mut first_paths, mut warning) = (HashMap::new(), None);
-    files.retain(|file| {
+    inputs.files.retain(|file| {
         let Some(inode) = inode(file).filter(|_| file.pinned.is_none()) else { return true };
         let first = first_paths.entry(inode).or_insert_with(|| file.path.clone());
-        if *first != file.path && warning.is_none() {
-            let (first, other) = (first.display(), file.path.display());
-            warning = Some(format!("{other} is the same file as {first}, so it was added once"));
+        if *first == file.path || FormatId::Images.reader().wants(file) {
+            return true;
         }
-        *first == file.path
+        let (first, other) = (first.display(), file.path.display());
+        warning.get_or_insert_with(|| {
+            format!("{other} is the same file as {first}, so it was added once")
+        });
+        false
     });
     warning
 }

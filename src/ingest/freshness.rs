@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::compare::{Content, compare};
 use super::current::Current;
@@ -12,9 +12,10 @@ use super::held::{Held, Match};
 use super::part;
 use super::place::Place;
 use super::provenance::{Inputs, Provenance, Record};
+use super::twins::Twins;
 use crate::error::{Error, Result, printable};
 use crate::progress::{self, Progress};
-use crate::source::{self, Choices, FormatId, IngestOptions, Listing, SourceFile, is_clutter};
+use crate::source::{self, Choices, FormatId, IngestOptions, Listing, SourceFile};
 use crate::storage::{self, Folder};
 
 /// Whether a cache's sources are still as they were when it was written.
@@ -61,11 +62,13 @@ impl Stale {
 }
 
 impl Current {
-    /// Why ingesting `inputs` would not give this very version, if it would not.
+    /// Why ingesting `inputs` would not give this very version, if it would not. If it would, `twins`
+    /// gets the files that stand in for recorded ones.
     pub(super) fn staleness(
         &self,
         inputs: &Inputs,
         options: &IngestOptions,
+        twins: &mut Twins,
     ) -> Result<Option<Stale>> {
         let (index, stale) = (&self.version.index, |reason: &str| Ok(Some(Stale::new(reason))));
         let record = match &self.provenance.ingests[..] {
@@ -87,12 +90,16 @@ impl Current {
         let Ok(format) = record.format.parse::<FormatId>() else {
             return stale("its sources have a format that this rowmap lacks");
         };
-        let mut unproven = None;
+        let (mut unproven, here) = (None, Place::new(&self.version.folder, std::iter::empty()));
         let mut check = |recorded: &[SourceFile], now: &[SourceFile], format: Option<FormatId>| {
             let stale = difference(recorded, now, format, inputs.like.is_some())?;
             Ok::<_, Error>(match stale {
                 Some(stale) if stale.is_unproven => unproven.replace(stale).and(None),
-                stale => stale,
+                Some(stale) => Some(stale),
+                None => {
+                    twins.add(record, &here, recorded, now);
+                    None
+                }
             })
         };
         let labels_format =
@@ -108,7 +115,10 @@ impl Current {
                 Ok(now) => {
                     let [recorded, now] = [(&record.companions, ours), (&now, inputs)]
                         .map(|(companions, inputs)| unlisted(companions, inputs));
-                    check(&recorded, &now, None)?
+                    let may_shift = format == FormatId::Lst && record.skipped > 0;
+                    check(&recorded, &now, None)?.or_else(|| {
+                        may_shift.then(|| renamed_image((ours, &recorded), (inputs, &now)))?
+                    })
                 }
             };
         }
@@ -172,6 +182,22 @@ fn difference(
         }
     }
     Ok(unproven)
+}
+
+/// Where a list's images were missing, equal images may now belong to other lines of it.
+fn renamed_image(old: (&Inputs, &[SourceFile]), new: (&Inputs, &[SourceFile])) -> Option<Stale> {
+    let [old_names, new_names] = [old, new].map(|(inputs, images)| {
+        let root = IngestOptions::deserialize(&inputs.options).ok().and_then(|it| it.root);
+        let folders = inputs.files.iter().filter_map(|list| root.as_deref().or(list.path.parent()));
+        let roots = HashSet::<&Path>::from_iter(folders);
+        Vec::from_iter(images.iter().map(|SourceFile { path, .. }| {
+            path.strip_prefix(path.ancestors().find(|it| roots.contains(it))?).ok()
+        }))
+    });
+    let (old, new) = (old.1, new.1);
+    let at = (0..old.len())
+        .find(|&at| old[at].path != new[at].path && old_names[at] != new_names[at])?;
+    Some(Stale::of(&new[at], "is new"))
 }
 
 /// The other files that an ingest of `inputs` would read now.
@@ -257,10 +283,9 @@ impl Provenance {
         let now = Place::new(cache, found.iter());
         let held = Held::new(&self.ingests, &now);
         let is_new = |file: &&SourceFile| {
-            let is_note = self.ingests.len() > 1 && file.depth > 0 && is_clutter(file);
-            let is_held = self.ingests.len() > 1
-                && matches!(held.find(file), Some(Match::Held(_) | Match::Presumed(_)));
-            !is_note && !is_held
+            self.ingests.len() == 1
+                || !(held.find(file).is_some_and(Match::is_held)
+                    || self.is_note(file, &IngestOptions::default()))
         };
         found.iter().find(is_new).map_or(Ok(Status::Fresh), |file| stale(Stale::of(file, "is new")))
     }

@@ -30,6 +30,13 @@ pub(super) enum Match<'a> {
     Doubtful(&'a SourceFile),
 }
 
+impl Match<'_> {
+    /// Whether the cache has the file's present rows.
+    pub(super) fn is_held(self) -> bool {
+        matches!(self, Self::Held(_) | Self::Presumed(_))
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Entry<'a> {
     file: &'a SourceFile,
@@ -137,11 +144,11 @@ impl<'a, 'now> Held<'a, 'now> {
 
 /// Whether a file that is known to be the recorded one has not been written since.
 fn is_as_ingested(recorded: &SourceFile, file: &SourceFile) -> bool {
-    match file.pinned {
-        // A version of a cache is known by its index, also after that was replaced.
-        Some(_) => compare(recorded, file) == Content::Same,
-        None => recorded.modified == file.modified && compare(recorded, file) != Content::Different,
+    // An open dataset's index has no times once it is replaced, and is then known by its bytes.
+    if file.is_replaced_index() || (file.pinned.is_some() && recorded.changed == (0, 0)) {
+        return compare(recorded, file) == Content::Same;
     }
+    recorded.modified == file.modified && compare(recorded, file) != Content::Different
 }
 
 /// For a file that lies to the cache as the recorded one did before the cache was moved or copied.

@@ -105,11 +105,13 @@ impl Ingest {
         let listed = inputs::list(sources, &folder, options)?;
         // A fresh cache needs no lock, and so may be read-only.
         let mut new_inputs = listed.inputs.clone();
-        let Outlook { current, stale, mut warnings } =
+        let Outlook { current, stale, twins, mut warnings } =
             Outlook::new(&folder, &mut new_inputs, options)?;
         warnings.extend(listed.warnings.iter().cloned());
         let version = match current.map(|current| current.version) {
-            Some(version) if stale.is_none() => return Ok(Self::fresh(version, warnings)),
+            Some(version) if stale.is_none() && twins.is_none() => {
+                return Ok(Self::fresh(version, warnings));
+            }
             version => version,
         };
         // A source that is not recognised should leave no folder behind.
@@ -119,9 +121,13 @@ impl Ingest {
             new_inputs.files.iter().chain(&new_inputs.label_files),
             &options.progress,
         )?;
-        drop(new_inputs);
+        drop((new_inputs, twins));
         let lock = Lock::acquire(&folder, &options.progress);
         match (lock.and_then(|lock| Self::plan_locked(lock, listed, options)), version, stale) {
+            // Only its record was to be written, and its rows are right without that.
+            (Err(error), Some(version), None) if !matches!(error, Error::Interrupted) => {
+                Ok(Self::fresh(version, warnings))
+            }
             // A cache that can be written is made again, which leaves no doubt.
             (Err(error), Some(version), Some(stale))
                 if stale.is_unproven && is_unwritable(&error, &folder) =>
@@ -152,10 +158,16 @@ impl Ingest {
 
     fn plan_locked(lock: Lock, listed: Listed, options: &IngestOptions) -> Result<Self> {
         let (folder, Listed { mut inputs, like, warnings: of_listing }) = (&lock.folder, listed);
-        let Outlook { current, stale, mut warnings } = Outlook::new(folder, &mut inputs, options)?;
+        let Outlook { current, stale, twins, mut warnings } =
+            Outlook::new(folder, &mut inputs, options)?;
         warnings.extend(of_listing);
         let current = match current {
-            Some(current) if stale.is_none() => return Ok(Self::fresh(current.version, warnings)),
+            Some(mut current) if stale.is_none() => {
+                if let Some(twins) = twins {
+                    current.record_twins(inputs, &twins)?;
+                }
+                return Ok(Self::fresh(current.version, warnings));
+            }
             current => current,
         };
         current.iter().try_for_each(|current| current.version.check_writable())?;

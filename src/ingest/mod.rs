@@ -17,6 +17,7 @@ mod provenance;
 mod rebuild;
 mod repair;
 mod skipped;
+mod twins;
 mod work;
 mod writer;
 

@@ -2,9 +2,11 @@
 
 use std::io::{self, ErrorKind};
 
+use super::append::skip_aliases;
 use super::current::Current;
 use super::freshness::Stale;
 use super::provenance::Inputs;
+use super::twins::Twins;
 use crate::error::{Error, Result, printable};
 use crate::source::IngestOptions;
 use crate::storage::Folder;
@@ -14,6 +16,8 @@ pub(super) struct Outlook {
     pub(super) current: Option<Current>,
     /// `None` if there is no version, or nothing to do.
     pub(super) stale: Option<Stale>,
+    /// Where there is nothing to do, the files that the cache should record in place of its own.
+    pub(super) twins: Option<Twins>,
     pub(super) warnings: Vec<String>,
 }
 
@@ -25,18 +29,20 @@ impl Outlook {
         options: &IngestOptions,
     ) -> Result<Self> {
         let Some(current) = Current::before(folder, options.append)? else {
-            return Ok(Self { current: None, stale: None, warnings: Vec::new() });
+            let warnings = Vec::from_iter(options.append.then(|| skip_aliases(inputs)).flatten());
+            return Ok(Self { current: None, stale: None, twins: None, warnings });
         };
-        let progress = &options.progress;
+        let (progress, mut twins) = (&options.progress, Twins::default());
         let mut warnings = Vec::from_iter(current.skip_itself(inputs, options.append, progress)?);
         let stale = if options.append {
-            warnings.extend(current.skip_known_files(inputs, progress)?);
+            warnings.extend(current.skip_known_files(inputs, options)?);
             inputs.files.first().map(|file| Stale::of(file, "is not yet in it"))
         } else {
             warnings.extend(current.lost_appends(inputs, progress)?);
-            progress.scope(|| current.staleness(inputs, options))?
+            progress.scope(|| current.staleness(inputs, options, &mut twins))?
         };
-        Ok(Self { current: Some(current), stale, warnings })
+        let twins = (stale.is_none() && twins.outdate_record).then_some(twins);
+        Ok(Self { current: Some(current), stale, twins, warnings })
     }
 }
 

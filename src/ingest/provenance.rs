@@ -10,7 +10,7 @@ use crate::any_path;
 use crate::error::{Error, Result};
 use crate::format::sealed::{self, Sealed};
 use crate::format::{CacheFile, Digest, Index};
-use crate::source::{Choices, FileId, IngestOptions, SourceFile};
+use crate::source::{self, Choices, FileId, FormatId, IngestOptions, SourceFile};
 use crate::storage::{self, Folder, Stat};
 
 /// What an ingest was given.
@@ -87,7 +87,19 @@ impl Provenance {
 
     pub(super) fn write(mut self, folder: &Folder, version: Digest, index: &Index) -> Result<()> {
         self.index = String::from_utf8_lossy(&sealed::seal(Sealed::Index, index)?).into();
-        folder.put(CacheFile::Provenance(version), &sealed::seal(Sealed::Provenance, &self)?)
+        self.put(folder, version)
+    }
+
+    pub(super) fn put(&self, folder: &Folder, version: Digest) -> Result<()> {
+        folder.put(CacheFile::Provenance(version), &sealed::seal(Sealed::Provenance, self)?)
+    }
+
+    /// Whether a file was found in a folder, and holds rows in neither the format of the last
+    /// ingest nor any other.
+    pub(super) fn is_note(&self, file: &SourceFile, options: &IngestOptions) -> bool {
+        let format = self.ingests.last().and_then(|record| record.format.parse::<FormatId>().ok());
+        format.is_some_and(|format| !format.reader().takes(file))
+            && source::choose(std::slice::from_ref(file), options).is_err()
     }
 
     /// Whether an ingest read this file, by whatever name, or the one that it is a copy of.

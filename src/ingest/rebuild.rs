@@ -38,10 +38,8 @@ pub(super) fn rebuild(
         });
         let mut record = record.clone();
         if let Some(place) = &record.place {
-            let spans = work.parts.iter_mut().flat_map(|(task, _)| &mut task.spans);
-            let spans = spans.chain(work.labels.iter_mut().flat_map(|(_, spans)| spans));
             let others = record.inputs.label_files.iter_mut().chain(&mut record.companions);
-            for file in spans.map(|span| &mut span.file).chain(others) {
+            for file in work.files_mut().chain(others) {
                 file.path = place.find(&file.path, &here);
             }
         }

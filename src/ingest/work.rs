@@ -15,7 +15,7 @@ use super::provenance::Record;
 use crate::error::{Error, Result};
 use crate::format::Digest;
 use crate::schema::Column;
-use crate::source::{Recipe, Span};
+use crate::source::{Recipe, SourceFile, Span};
 
 /// Settings of up to this many bytes are recorded whole, so that release 1 can use them too.
 const MAX_WHOLE_BYTES: usize = 4 << 10;
@@ -123,6 +123,13 @@ impl Work {
         let (shared, recipe): (_, Option<Recipe>) = serde_json::from_value(settings).ok()?;
         let labels = recipe.map(|recipe| (recipe, compact.label_spans));
         Some(Self { shared, labels, parts: compact.parts })
+    }
+
+    /// The file of each span that it reads.
+    pub(super) fn files_mut(&mut self) -> impl Iterator<Item = &mut SourceFile> {
+        let spans = self.parts.iter_mut().flat_map(|(task, _)| &mut task.spans);
+        let spans = spans.chain(self.labels.iter_mut().flat_map(|(_, spans)| spans));
+        spans.map(|span| &mut span.file)
     }
 
     /// Only the parts of a record's work, which cost little to find.

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from provenance import as_release_1, edit_provenance, forget
 
 import rowmap
@@ -191,12 +192,41 @@ def test_two_paths_to_a_new_file_add_it_once():
     os.symlink("day2.csv", "p/raw/latest.csv")
     rows, said = append("p/raw")
     assert rows == 110 and "latest.csv is the same file as" in said
-    assert append("p/raw")[0] == 110
+    assert append("p/raw")[0] == append("p/raw", "new", label="label")[0] == 110
 
 
-def test_a_new_readme_adds_nothing():
-    Path("p/raw/README").write_text("Daily logs\n")
-    assert append("p/raw")[0] == 100
+def test_an_image_that_is_linked_into_two_classes_is_in_both():
+    for name in "first/cat", "more/cat", "more/dog":
+        os.makedirs(name)
+    Image.new("L", (2, 2)).save("first/cat/a.png")
+    Image.new("L", (2, 2), 9).save("more/cat/b.png")
+    os.link("more/cat/b.png", "more/dog/b.png")
+    assert [append(source, "images")[0] for source in ("first", "more")] == [1, 3]
+
+
+def test_an_open_dataset_that_is_made_again_with_equal_rows_is_another():
+    for rows in 2, 4:
+        assert append(rowmap.ingest({"data": [1, 2]}, "today"), "all")[0] == rows
+    assert append(rowmap.open("today"), "all")[0] == 4
+
+
+@pytest.mark.parametrize("name", ["README", "notes.md", "plot.py"])
+def test_a_new_note_adds_nothing(name):
+    day("p/raw/day2.csv", 10)
+    append("p/raw")
+    Path("p/raw", name).write_text("Daily logs\n")
+    rows, said = append("p/raw")
+    assert rows == 110 and "passed over" in said and name in said
+    assert rowmap.open("p/cache").info().status == "fresh"
+
+
+def test_an_append_does_not_record_again_what_a_shell_names_again():
+    for number in range(2, 6):
+        day(f"{number}.csv", number)
+        append(sorted(Path().glob("*.csv")))
+    info = rowmap.open("p/cache").info()
+    assert [len(ingest["sources"]) for ingest in info.ingests] == [1] * 5
+    assert info.status == "fresh"
 
 
 @pytest.mark.filterwarnings("error::rowmap.RowmapWarning")

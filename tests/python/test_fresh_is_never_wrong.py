@@ -92,6 +92,51 @@ def test_equal_content_is_fresh_where_a_digest_is_on_record():
     assert not is_fresh("p/x.npy", "cache")
 
 
+def touched():
+    os.utime("p/x.npy", (1, 1))
+    return "p"
+
+
+def copied():
+    shutil.copytree("p", "q", copy_function=shutil.copy)
+    shutil.rmtree("p")
+    return "q"
+
+
+def renamed():
+    os.rename("p", "q")
+    return "q"
+
+
+@pytest.mark.parametrize("way", [touched, copied, renamed])
+def test_a_fresh_cache_follows_its_sources(way):
+    rowmap.ingest("p", "cache")
+    source = way()
+    assert is_fresh(source, "cache") and rowmap.open("cache").info().status == "fresh"
+    shutil.rmtree("cache/shards")
+    assert rowmap.repair("cache").shards_rebuilt == 1
+    np.save(f"{source}/y.npy", np.zeros((1, 2)))
+    assert len(rowmap.ingest(source, "cache", append=True)) == 4
+
+
+@pytest.mark.parametrize("way", [touched, copied, renamed])
+def test_one_that_cannot_be_written_is_fresh_all_the_same(way):
+    rowmap.ingest("p", "cache")
+    assert read_only(way(), "cache") == (3, "")
+
+
+def test_it_follows_labels_and_a_lists_images_too():
+    image("p/a.bmp")
+    Path("all.lst").write_text("0\t1\ta.bmp\n1\t1\tmissing.bmp\n")
+    np.save("p/y.npy", np.arange(2))
+    rowmap.ingest("all.lst", "cache", root="p", labels="p/y.npy", on_error="skip")
+    copied()
+    assert is_fresh("all.lst", "cache", root="q", labels="q/y.npy", on_error="skip")
+    assert rowmap.open("cache").info().status == "fresh"
+    shutil.rmtree("cache/shards")
+    assert rowmap.repair("cache").shards_rebuilt == 1
+
+
 @pytest.mark.parametrize("digests", [True, False])
 def test_a_twin_with_the_same_size_and_times_is_not_fresh(digests):
     np.save("p/twin.npy", np.zeros((3, 2)))
@@ -183,6 +228,16 @@ def test_a_skipped_missing_image_makes_the_cache_stale_when_it_appears(missing, 
     image("p/" + missing.replace("\\", "/"))
     assert rowmap.open("cache").info().reason.endswith("b.bmp is new")
     assert len(rowmap.ingest("p/all.lst", "cache", on_error="skip")) == 2
+
+
+def test_so_does_an_image_that_takes_the_missing_ones_name():
+    image("p/cat/a.bmp")
+    Path("p/all.lst").write_text("0\t0\tcat/a.bmp\n1\t1\tdog/a.bmp\n")
+    os.symlink("p", "mount")
+    assert rowmap.ingest("p/all.lst", "cache", on_error="skip")[0]["label"] == 0
+    assert is_fresh("mount/all.lst", "cache", on_error="skip")
+    os.rename("p/cat", "p/dog")
+    assert rowmap.ingest("p/all.lst", "cache", on_error="skip")[0]["label"] == 1
 
 
 def test_so_does_an_image_behind_a_broken_link():

@@ -92,6 +92,15 @@ def test_a_cache_is_joined_with_another_only_once():
         rowmap.ingest(["all", "new"], "all")
 
 
+def test_a_cache_beside_other_files_keeps_its_rows():
+    csv("old.csv", 1)
+    csv("new.csv", 2)
+    rowmap.ingest("old.csv", "all")
+    with pytest.raises(rowmap.CacheError, match="its own source.*--append"):
+        rowmap.ingest(["all", "new.csv"], "all")
+    assert values(rowmap.ingest(["all", "new.csv"], "all", append=True)) == [1, 2]
+
+
 def test_an_interrupted_cache_among_the_sources_is_passed_over():
     csv("raw/a.csv", 1)
     _native.Ingest(["raw/a.csv"], "raw/cache", {}).close()
