@@ -173,6 +173,7 @@ def test_ctrl_c_ends_a_wait(serve, tmp_path, wait):
         ({"https_proxy": "PROXY"}, False),
         ({"http_proxy": "PROXY", "no_proxy": "localhost, 127.0.0.2"}, False),
         ({"http_proxy": "PROXY", "no_proxy": "127.0.0.0/8"}, False),
+        ({"http_proxy": "PROXY", "no_proxy": "*"}, False),
         ({"http_proxy": "PROXY", "ALL_PROXY": "socks5://127.0.0.2:1"}, True),
     ],
 )

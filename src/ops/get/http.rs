@@ -1,16 +1,15 @@
 //! Blocking HTTP requests that a [`Progress`] can cancel while they wait.
 
 use std::error::Error as _;
-use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
+use std::{env, io};
 
 use bytes::Bytes;
 use reqwest::header::{CONTENT_RANGE, RANGE, RETRY_AFTER};
 use reqwest::{Client, Response, StatusCode, Url};
 use rustls::{ClientConfig, RootCertStore};
-use rustls_platform_verifier::BuilderVerifierExt;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::error::Error;
@@ -100,7 +99,10 @@ impl<'a> Session<'a> {
             .connect_timeout(timeout)
             .read_timeout(timeout);
         // A proxy would resolve a loopback address to itself, and not to this machine.
-        if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+        let is_loopback = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
+        // reqwest's own `*` matches names, but no numeric address.
+        let exempt = env::var("NO_PROXY").or_else(|_| env::var("no_proxy"));
+        if is_loopback || exempt.is_ok_and(|it| it.trim() == "*") {
             client = client.no_proxy();
         }
         let client = client.build().map_err(io::Error::other)?;
@@ -169,16 +171,21 @@ impl Drop for Session<'_> {
     }
 }
 
-/// TLS with the system's roots. reqwest's own would need a provider set for the whole process.
+/// TLS with the system's roots. reqwest's own would need a provider set for the whole process, and
+/// on macOS would ignore `SSL_CERT_FILE`.
 fn tls_config() -> Result<ClientConfig, rustls::Error> {
     #[allow(deprecated, reason = "ring builds quickly, and the files are public and checked")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let builder =
         ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    // A system without roots trusts no server, and can still use plain HTTP.
-    let builder = (builder.clone().with_platform_verifier())
-        .unwrap_or_else(|_| builder.with_root_certificates(RootCertStore::empty()));
-    Ok(builder.with_no_client_auth())
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    let are_chosen = ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(|it| env::var_os(it).is_some());
+    // Many container images have no roots.
+    if roots.is_empty() && !are_chosen {
+        roots.extend(webpki_roots::TLS_SERVER_ROOTS.iter().cloned());
+    }
+    Ok(builder.with_root_certificates(roots).with_no_client_auth())
 }
 
 /// The header gives seconds, or a date.
