@@ -32,17 +32,22 @@ fn trail_to(folder: &Path) -> Option<Trail> {
 }
 
 /// Goes down a trail from the root, and looks for each folder that was renamed among its siblings.
+///
+/// Only a parent that is the trail's own is searched. Another machine's `/mnt` may hold dead mounts.
 fn search(trail: &Trail) -> PathBuf {
-    let steps = trail.path.components().zip(trail.ids.iter().rev());
-    steps.fold(PathBuf::new(), |parent, (name, &id)| {
+    let (mut path, mut is_on_trail) = (PathBuf::new(), false);
+    for (name, &id) in trail.path.components().zip(trail.ids.iter().rev()) {
+        let is_it = |path: &PathBuf| id_at(path) == Some(id);
         let renamed = || {
-            let entries = fs::read_dir(&parent).ok()?.flatten();
+            let entries = is_on_trail.then(|| fs::read_dir(&path))?.ok()?.flatten();
             let folders = entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()));
-            folders.map(|it| it.path()).find(|path| id_at(path) == Some(id))
+            folders.map(|it| it.path()).find(is_it)
         };
-        let path = parent.join(name);
-        if id_at(&path) == Some(id) { path } else { renamed().unwrap_or(path) }
-    })
+        let found = Some(path.join(name)).filter(is_it).or_else(renamed);
+        is_on_trail = found.is_some();
+        path = found.unwrap_or_else(|| path.join(name));
+    }
+    path
 }
 
 fn is_missing(error: &io::Error) -> bool {
@@ -115,5 +120,22 @@ impl Anchor for LocalAnchor {
 
     fn open(self: Arc<Self>, name: &Path, mode: OpenMode) -> io::Result<Arc<dyn File>> {
         Ok(Arc::new(LocalFile::open(Address { anchor: Some(self), path: name.into() }, mode)?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_trails_own_folders_are_searched() {
+        let parent = tempfile::tempdir().unwrap();
+        let [old, new] = ["old", "new"].map(|it| parent.path().canonicalize().unwrap().join(it));
+        fs::create_dir(&old).unwrap();
+        let mut trail = trail_to(&old).unwrap();
+        fs::rename(&old, &new).unwrap();
+        assert_eq!(search(&trail), new);
+        trail.ids[1].0 += 1;
+        assert_eq!(search(&trail), old);
     }
 }
