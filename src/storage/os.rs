@@ -87,14 +87,14 @@ pub(super) fn folder_id(about: &std::fs::Metadata) -> (u64, u64) {
 
 /// Turns the refusal of a file system that has no such call into `false`.
 #[cfg(feature = "ingest")]
-fn if_supported(result: io::Result<()>) -> io::Result<bool> {
-    use libc::{EACCES, EBADF, EINVAL, EISDIR, ENOSYS, ENOTSUP, ENOTTY, EOPNOTSUPP, EPERM};
+fn if_supported(result: io::Result<()>, other_refusals: &[i32]) -> io::Result<bool> {
+    use libc::{EINVAL, ENOSYS, ENOTSUP, ENOTTY, EOPNOTSUPP};
     /// Linux's own code for it, which network file systems let out.
     const ENOTSUPP: i32 = 524;
-    let codes =
-        [EACCES, EBADF, EINVAL, EISDIR, ENOSYS, ENOTSUP, ENOTSUPP, ENOTTY, EOPNOTSUPP, EPERM];
+    let codes = [EINVAL, ENOSYS, ENOTSUP, ENOTSUPP, ENOTTY, EOPNOTSUPP];
+    let is_refusal = |code| codes.contains(&code) || other_refusals.contains(&code);
     match result {
-        Err(error) if error.raw_os_error().is_some_and(|code| codes.contains(&code)) => Ok(false),
+        Err(error) if error.raw_os_error().is_some_and(is_refusal) => Ok(false),
         result => result.map(|()| true),
     }
 }
@@ -102,8 +102,9 @@ fn if_supported(result: io::Result<()>) -> io::Result<bool> {
 /// Makes a file's bytes last through a power cut, if its file system can.
 #[cfg(feature = "ingest")]
 pub(crate) fn sync_file(file: &File) -> io::Result<()> {
-    if !if_supported(file.sync_data())? {
-        if_supported(file.sync_all())?;
+    // "Permission denied" is no refusal here: NFS says it of writes that it has lost.
+    if !if_supported(file.sync_data(), &[])? {
+        if_supported(file.sync_all(), &[])?;
     }
     Ok(())
 }
@@ -111,7 +112,8 @@ pub(crate) fn sync_file(file: &File) -> io::Result<()> {
 /// Makes a folder's entries last through a power cut, and says whether its file system can.
 #[cfg(feature = "ingest")]
 pub(super) fn sync_folder(path: &Path) -> io::Result<bool> {
-    if_supported(File::open(path).and_then(|folder| folder.sync_all()))
+    let refusals = [libc::EACCES, libc::EBADF, libc::EISDIR, libc::EPERM];
+    if_supported(File::open(path).and_then(|folder| folder.sync_all()), &refusals)
 }
 
 /// Whether a file is known to lie where no other machine can write to it.

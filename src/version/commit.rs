@@ -52,6 +52,8 @@ impl Lock {
             match lock.remove(&path) {
                 // A reader records a checksum without the lock, and may have just finished.
                 Err(Error::Io { source, .. }) if source.kind() == ErrorKind::NotFound => {}
+                // Another user's is in nobody's way, and goes with that user's next writer.
+                Err(Error::Io { source, .. }) if source.kind() == ErrorKind::PermissionDenied => {}
                 removed => removed?,
             }
         }

@@ -69,12 +69,15 @@ pub fn gc(cache: impl AsRef<Path>, options: &GcOptions) -> Result<Freed> {
         }
         before => before?.map(|version| version.digest),
     };
-    let mut sizes = file_sizes(&folder, folder.temporaries().unwrap_or_default());
+    let mut temporaries = file_sizes(&folder, folder.temporaries().unwrap_or_default());
     let lock = (!dry_run).then(|| Lock::acquire(&folder, progress)).transpose()?;
     let current = current(&folder)?;
     current.iter().try_for_each(Version::check_writable)?;
     // Taking the lock has removed the temporaries, unless they were a writer's that has committed.
-    sizes.retain(|_| current.as_ref().map(|version| version.digest) == before);
+    temporaries.retain(|_| current.as_ref().map(|version| version.digest) == before);
+    // Another user's may have stayed.
+    temporaries.retain(|(path, _)| dry_run || folder.storage().stat(path).is_err());
+    let mut sizes = Vec::from_iter(temporaries.into_iter().map(|(_, size)| size));
     let needed = HashSet::<_>::from_iter(current.iter().flat_map(Version::files));
     let mut unused = folder.named_files()?;
     // Readers may still be on the version that a recent index replaced.
@@ -115,12 +118,12 @@ fn current(folder: &Folder) -> Result<Option<Version>> {
     Version::current(folder, &OpenOptions::default()).map(Some)
 }
 
-/// The size of each file among and below these entries. One that has gone meanwhile is left out.
-fn file_sizes(folder: &Folder, mut entries: Vec<(PathBuf, FileKind)>) -> Vec<u64> {
+/// Each file among and below these entries, and its size. One that has gone meanwhile is left out.
+fn file_sizes(folder: &Folder, mut entries: Vec<(PathBuf, FileKind)>) -> Vec<(PathBuf, u64)> {
     let mut sizes = Vec::new();
     while let Some((path, kind)) = entries.pop() {
         match kind {
-            FileKind::File => sizes.extend(folder.storage().stat(&path).map(|stat| stat.size)),
+            FileKind::File => sizes.extend(folder.storage().stat(&path).map(|it| (path, it.size))),
             FileKind::Folder => entries.extend(folder.list(&path).unwrap_or_default()),
             FileKind::Other => {}
         }

@@ -9,6 +9,7 @@ import platform
 import shutil
 import signal
 import sys
+import tempfile
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -72,6 +73,21 @@ def change_a_cache_in_every_way(calls, phrases):
 def test_every_change_works_with_one_warning(tmp_path, calls, phrases):
     done = run(change_a_cache_in_every_way, tmp_path, calls, phrases)
     assert done.stderr.count("warning: the cache's file system") == 2
+
+
+def fail_to_sync_a_file(code):
+    rowmap.ingest(source("a", [0]), "cache")
+    refuse(fdatasync=code)
+    with pytest.raises(rowmap.FileError):
+        rowmap.ingest(source("b", [1]), "cache", append=True, threads=1)
+    assert rows_of("cache") == [0]
+
+
+@needs_seccomp
+@pytest.mark.parametrize("code", [errno.EACCES, errno.EPERM])
+def test_a_write_that_the_server_denied_is_not_committed(tmp_path, code):
+    """As when a ticket for NFS expires. Only the first sync after the loss reports it."""
+    run(fail_to_sync_a_file, tmp_path, code)
 
 
 def race(refusals, appends):
@@ -243,6 +259,38 @@ def test_a_lease_that_outlasted_its_lock_file_does_not_make_the_folder_foreign(c
     (cache / "rowmap.lock.lease").mkdir(parents=True)
     assert len(rowmap.ingest({"data": [7]}, cache)) == 1
     assert not (cache / "rowmap.lock.lease").exists()
+
+
+def write_after_another_user(is_claimed):
+    os.umask(0)
+    rowmap.ingest(source("a", [0]), "cache")
+    claim = LEASE / "writer-elsewhere-1-0"
+    (claim if is_claimed else LEASE).mkdir(parents=True)
+    (temporary := Path("cache/meta/rowmap-tmp-left")).mkdir()
+    (temporary / "rows").write_text("text")
+    for folder in LEASE, temporary:
+        folder.chmod(0o555)
+
+    def append():
+        if os.getuid() == 0:
+            os.setuid(65534)
+        rowmap.ingest("b.npy", "cache", append=True)
+        assert [rowmap.gc("cache").files > 0 for _ in range(2)] == [True, False]
+
+    source("b", [1])
+    assert exit_code(fork(append)) == 0 and rows_of("cache") == [0, 1]
+    for path in [temporary, *Path("cache").iterdir()]:
+        path.chmod(0o777)  # As it is to the first user.
+    assert rowmap.gc("cache").files == 1
+    assert sorted(os.listdir("cache")) == ["meta", "rowmap.index", "rowmap.lock", "shards"]
+
+
+@pytest.mark.parametrize("is_claimed", [True, False])
+def test_another_users_leftovers_hold_nobody_up(is_claimed):
+    # Another user cannot enter pytest's folders.
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        run(write_after_another_user, folder, is_claimed)
 
 
 def test_gc_spares_a_cache_whose_index_is_lost(cache):

@@ -25,10 +25,11 @@ pub(super) const TIMEOUT: Duration = Duration::from_secs(30);
 const HEARTBEAT_PERIOD: Duration = Duration::from_secs(1);
 const HEARTBEAT: &str = "heartbeat";
 
-/// How the name of a claim begins, and of one that is void but could not yet be removed.
-const CLAIM: &str = "writer";
-const VOID: &str = "void";
+/// How the name of a claim begins.
+const CLAIM: &str = "writer-";
 const UNKNOWN_MACHINE: &str = "unknown";
+/// An applicant gives up when it has been denied permission to claim this often.
+const MAX_DENIALS: u32 = 20;
 
 pub(super) struct Lease {
     claim: PathBuf,
@@ -77,11 +78,33 @@ fn is_race(error: &io::Error) -> bool {
     matches!(error.kind(), NotFound | StaleNetworkFileHandle | DirectoryNotEmpty)
 }
 
+/// The entries of a folder whose names begin with `prefix`.
+fn entries(folder: &Path, prefix: &str) -> io::Result<Vec<PathBuf>> {
+    match super::find::list(folder, prefix) {
+        Err(error) if is_race(&error) => Ok(Vec::new()),
+        entries => Ok(entries?.into_iter().map(|(path, _)| path).collect()),
+    }
+}
+
+/// Where a claim that cannot be removed is put: beside the lease's folder.
+fn void(folder: &Path, claim: &str) -> PathBuf {
+    folder.with_extension(format!("void-{claim}"))
+}
+
+fn name_of(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
 fn revoke(claim: &Path) -> io::Result<()> {
+    let folder = claim.parent().unwrap_or(claim);
+    let void = void(folder, name_of(claim));
     // NFS keeps a removed file, and so its folder, for as long as a reader has it open.
-    with_free_descriptor(|| fs::remove_dir_all(claim)).or_else(|_| {
-        fs::rename(claim, claim.with_file_name(format!("{VOID}-{:016x}", random::unique())))
-    })
+    match with_free_descriptor(|| fs::remove_dir_all(claim)).or_else(|_| fs::rename(claim, &void)) {
+        // Another user's folder can still be renamed. A second waiter finds the name taken, and so
+        // spares the next holder's folder.
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => fs::rename(folder, void),
+        revoked => revoked,
+    }
 }
 
 /// A writer that wants the lease, and what it has seen of the others.
@@ -93,13 +116,15 @@ pub(super) struct Applicant<'a> {
     /// Each claim's last heartbeat, and how long that has stayed the same.
     silences: HashMap<PathBuf, (Vec<u8>, Duration)>,
     last_look: Instant,
+    denials: u32,
 }
 
 impl<'a> Applicant<'a> {
     pub(super) fn new(folder: &'a Path, is_alone: bool) -> Self {
         let digest = |name: String| Digest::of(name.as_bytes()).to_string();
         let machine = os::process_namespace().map_or(UNKNOWN_MACHINE.into(), digest);
-        Self { folder, is_alone, machine, silences: HashMap::new(), last_look: Instant::now() }
+        let (silences, last_look) = (HashMap::new(), Instant::now());
+        Self { folder, is_alone, machine, silences, last_look, denials: 0 }
     }
 
     /// `None` while another writer has the lease, or wants it at the same moment.
@@ -107,7 +132,7 @@ impl<'a> Applicant<'a> {
         // A stall of this process, or of the file system, is not the holder's silence.
         let waited = std::mem::replace(&mut self.last_look, Instant::now()).elapsed();
         let mut is_free = true;
-        for claim in self.entries(CLAIM)? {
+        for claim in entries(self.folder, CLAIM)? {
             is_free &= self.seems_dead(&claim, waited.min(HEARTBEAT_PERIOD))
                 && match revoke(&claim) {
                     Err(error) if is_race(&error) => false,
@@ -117,35 +142,36 @@ impl<'a> Applicant<'a> {
         if is_free { self.claim() } else { Ok(None) }
     }
 
-    fn claim(&self) -> io::Result<Option<Lease>> {
+    fn claim(&mut self) -> io::Result<Option<Lease>> {
         match fs::create_dir(self.folder) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                self.entries(VOID)?.into_iter().for_each(|it| _ = fs::remove_dir_all(it));
-            }
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
             made => made?,
         }
         let (process, unique) = (std::process::id(), random::unique());
-        let claim = self.folder.join(format!("{CLAIM}-{}-{process}-{unique:016x}", self.machine));
+        let claim = self.folder.join(format!("{CLAIM}{}-{process}-{unique:016x}", self.machine));
         match fs::create_dir(&claim) {
             Err(error) if is_race(&error) && !self.folder.is_symlink() => return Ok(None),
+            // The folder is that of another user, who was killed or is about to claim it.
+            Err(error)
+                if error.kind() == ErrorKind::PermissionDenied && self.denials < MAX_DENIALS =>
+            {
+                self.denials += 1;
+                let _ = fs::remove_dir(self.folder);
+                return Ok(None);
+            }
             made => made?,
         }
         let mut lease = Lease { claim, maker: Maker::current(), heart: None };
-        if self.entries(CLAIM)? != [lease.folder()] {
+        if entries(self.folder, CLAIM)? != [lease.folder()] {
             return Ok(None);
         }
         if !self.is_alone {
             lease.start_heartbeat();
         }
+        let prefix = void(self.folder, "");
+        let voids = prefix.parent().and_then(|parent| entries(parent, name_of(&prefix)).ok());
+        voids.into_iter().flatten().for_each(|it| _ = fs::remove_dir_all(it));
         Ok(Some(lease))
-    }
-
-    fn entries(&self, kind: &str) -> io::Result<Vec<PathBuf>> {
-        let prefix = format!("{kind}-");
-        match super::find::list(self.folder, &prefix) {
-            Err(error) if is_race(&error) => Ok(Vec::new()),
-            entries => Ok(entries?.into_iter().map(|(path, _)| path).collect()),
-        }
     }
 
     fn seems_dead(&mut self, claim: &Path, waited: Duration) -> bool {
@@ -154,6 +180,8 @@ impl<'a> Applicant<'a> {
             None if self.is_alone => return true,
             _ => {}
         }
+        // NFS remembers for up to a minute that a file was missing, unless its folder is opened.
+        let _ = fs::read_dir(claim);
         let heartbeat = fs::read(claim.join(HEARTBEAT)).unwrap_or_default();
         let (last, silence) = self.silences.entry(claim.into()).or_default();
         *silence = if *last == heartbeat { *silence + waited } else { Duration::ZERO };
@@ -163,7 +191,7 @@ impl<'a> Applicant<'a> {
 
     /// The process that made a claim, if its id means the same here.
     fn process_of(&self, claim: &Path) -> Option<i32> {
-        let mut words = claim.file_name()?.to_str()?.split('-').skip(1);
+        let mut words = name_of(claim).split('-').skip(1);
         words.next().filter(|&machine| machine == self.machine && machine != UNKNOWN_MACHINE)?;
         words.next()?.parse().ok()
     }
