@@ -28,7 +28,7 @@ from ._compare import (
 from ._dtypes import NUMPY, Array, as_array, as_row_numbers
 from ._errors import OptionError, OutOfRangeError, UsageError, counted, warn
 from ._options import LoaderOptions, OpenOptions, Path, Shuffle, native_options
-from ._recipe import Recipe, follow
+from ._recipe import Recipe
 from ._report import Report
 from ._sampler import Sampler
 from ._stats import Stats, StatsOptions, column_stats
@@ -53,10 +53,15 @@ class Dataset:
         # A view pickles as the call that made it: a function, and then its arguments.
         self._recipe = _recipe(*made_by) if made_by else None
 
-    def __reduce__(self) -> tuple[Callable[..., Dataset], tuple[Any, ...]]:
+    def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         if self._recipe is not None:
-            return follow, (self._recipe.flatten(),)
+            return operator.getitem, (self._recipe.steps(), -1)
         return _reopen, (self._native.snapshot(),)
+
+    def __copy__(self) -> Dataset:
+        same = Dataset(self._native)
+        same._recipe = self._recipe
+        return same
 
     def __len__(self) -> int:
         return len(self._native)

@@ -32,7 +32,7 @@ def test_a_random_stack_has_the_rows_of_numpy(base, seed):
     for view, rows in stacked_views.stack(base, seed, 120):
         assert_has_rows(view[:], rows)
         assert_has_rows(view[-2:], rows[-2:])
-    for same in pickle.loads(pickle.dumps(view)), copy.deepcopy(view):
+    for same in pickle.loads(pickle.dumps(copy.copy(view))), copy.deepcopy(view):
         assert same.loader().state_dict() == view.loader().state_dict()
         assert_has_rows(same[:], rows)
     tokens = np.repeat(rows, rows % 4)
@@ -59,6 +59,15 @@ def test_doubling_ends_in_an_error_and_costs_nothing_before(base):
         assert_has_rows(batch, batch.indices % 100)
     with pytest.raises(rowmap.UsageError, match=r"at most 2\^53 rows"):
         rowmap.concat(view, view)
+
+
+def test_a_pickle_makes_a_view_that_others_share_once(base, monkeypatch):
+    parts = base.subset(np.arange(100)[::-1]).split([0.25] * 4)
+    pickled, splits, split = pickle.dumps(parts), [], rowmap.Dataset.split
+    monkeypatch.setattr(rowmap.Dataset, "split", lambda *it: splits.append(it) or split(*it))
+    for part, same in zip(parts, pickle.loads(pickled), strict=True):
+        assert_has_rows(same[:], part[:]["row"])
+    assert len(splits) == 1
 
 
 STEPS = {
