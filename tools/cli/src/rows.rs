@@ -17,6 +17,8 @@ const CELL_WIDTH: usize = 60;
 const CELL_ELEMENTS: usize = 4 * (CELL_WIDTH + 2);
 /// A longer table is laid out a page at a time.
 const PAGE_ROWS: u64 = 10_000;
+/// Whole rows are read about this many bytes at a time.
+const READ_BYTES: u64 = 8 << 20;
 /// Each row is read once, so few decoded ones are worth keeping.
 const CACHE_BYTES: u64 = 64 << 20;
 
@@ -35,28 +37,46 @@ pub(crate) fn show(
     for first in (0..n.max(1)).step_by(PAGE_ROWS as usize) {
         let rows = rows_at(first..n.min(first + PAGE_ROWS));
         match style.json {
-            true => rows.into_iter().try_for_each(|row| write_row(&mut out, dataset, row))?,
+            true => write_rows(&mut out, dataset, &rows)?,
             false => writeln!(out, "{}", table(dataset, &rows, first == 0)?.trim_fmt())?,
         }
     }
     Ok(out.flush()?)
 }
 
-/// Writes one row as a line of JSON. Bytes are in hexadecimal.
-fn write_row(out: &mut dyn Write, dataset: &Dataset, row: u64) -> Result {
-    let cells = dataset.columns().iter().zip(dataset.take(&[row])?.into_values());
-    for (at, (column, (value, nulls))) in cells.enumerate() {
+/// Writes rows as lines of JSON. Read one by one, each could cost a Parquet row group.
+fn write_rows(out: &mut dyn Write, dataset: &Dataset, rows: &[u64]) -> Result {
+    let view = dataset.subset(rows.iter().copied())?;
+    for segment in view.segments(READ_BYTES)? {
+        for Range { start, end } in view.pieces(segment)? {
+            let some = &rows[start as usize..end as usize];
+            let values = Vec::from_iter(dataset.take(some)?.into_values());
+            (0..some.len())
+                .try_for_each(|slot| write_row(out, dataset.columns(), &values, slot))?;
+        }
+    }
+    Ok(())
+}
+
+/// Bytes are in hexadecimal.
+fn write_row(
+    out: &mut dyn Write,
+    columns: &[Column],
+    values: &[(Value, Option<Vec<bool>>)],
+    slot: usize,
+) -> Result {
+    for (at, (column, (value, nulls))) in columns.iter().zip(values).enumerate() {
         write!(out, "{}{}:", if at == 0 { '{' } else { ',' }, output::json(&column.name)?)?;
         match value {
-            _ if nulls.is_some_and(|nulls| nulls[0]) => write!(out, "null")?,
-            Value::Text(text) => write!(out, "{}", output::json(&text.get(0))?)?,
+            _ if nulls.as_ref().is_some_and(|nulls| nulls[slot]) => write!(out, "null")?,
+            Value::Text(text) => write!(out, "{}", output::json(&text.get(slot))?)?,
             Value::Bytes(blobs) => {
                 write!(out, "\"")?;
-                let bytes = blobs.get(0).unwrap_or_default();
+                let bytes = blobs.get(slot).unwrap_or_default();
                 bytes.iter().try_for_each(|byte| write!(out, "{byte:02x}"))?;
                 write!(out, "\"")?;
             }
-            numbers => write_numbers(out, column, &numbers, 0)?,
+            numbers => write_numbers(out, column, numbers, slot)?,
         }
     }
     Ok(writeln!(out, "}}")?)
@@ -70,10 +90,7 @@ fn table(dataset: &Dataset, rows: &[u64], with_header: bool) -> Result<Table> {
             let text = match (&value, length) {
                 (_, None) => "null".into(),
                 (Value::Text(text), _) => printable(text.get(slot).unwrap_or_default()),
-                (Value::Bytes(_), Some(1)) => "<1 byte>".into(),
-                (Value::Bytes(_), Some(length)) => {
-                    format!("<{length}>", length = Count(length, "byte"))
-                }
+                (Value::Bytes(_), Some(length)) => format!("<{}>", Count(length, "byte")),
                 _ => numbers_as_text(column, &value, slot)?,
             };
             line.push(match text.char_indices().nth(CELL_WIDTH) {
