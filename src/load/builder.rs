@@ -57,13 +57,17 @@ impl BatchBuilder {
     /// About how much memory making a batch of this many rows takes.
     pub(super) fn mean_bytes(&self, rows: u64) -> u64 {
         let stored = (rows as f64 * self.dataset.row_bytes()) as u64;
-        batch_bytes(self.columns.iter(), rows).max(stored)
+        self.least_bytes(rows).max(stored)
+    }
+
+    fn least_bytes(&self, rows: u64) -> u64 {
+        batch_bytes(self.columns.iter(), rows, self.columns.len())
     }
 
     /// Fails unless there is memory for a batch of this many rows.
     pub(super) fn require_room(&self, rows: u64, remedy: &str) -> Result<()> {
         if rows > self.largest.load(Relaxed) {
-            let bytes = batch_bytes(self.columns.iter(), rows);
+            let bytes = self.least_bytes(rows);
             self.dataset.confirm_huge_shapes(bytes / rows)?;
             memory::require(bytes, format_args!("a batch of {}", Count(rows, "row")), remedy)?;
             self.largest.fetch_max(rows, Relaxed);

@@ -25,6 +25,7 @@ use crate::version::Version;
 /// that it looks up. That bounds its own memory, and the wait for Ctrl-C.
 const GATHER_BYTES: f64 = (128 << 20) as f64;
 const LOOKUP_BYTES: f64 = 128.0;
+const CELL_BYTES: usize = size_of::<&[u8]>();
 const READ_FEWER: &str = "read fewer rows at a time, as a loader does";
 
 /// Opens a cache with the default options. This reads the index and no shard.
@@ -292,7 +293,7 @@ impl Dataset {
 
     /// Fails unless there is memory to copy this many rows of these columns.
     fn require_room(&self, columns: impl Iterator<Item = usize>, rows: u64) -> Result<()> {
-        let bytes = batch_bytes(columns.map(|at| &self.columns[at]), rows);
+        let bytes = batch_bytes(columns.map(|at| &self.columns[at]), rows, copied_together(rows));
         self.confirm_huge_shapes(bytes / rows.max(1))?;
         memory::require(bytes, Count(rows, "row"), READ_FEWER)
     }
@@ -308,13 +309,15 @@ impl Dataset {
     }
 
     fn copy(&self, columns: &[usize], rows: &[u64]) -> Result<Vec<(Value, Vec<bool>)>> {
-        let scratch = Scratch::default();
-        let packed =
-            columns.iter().zip(self.gather(columns, rows, &scratch)?).map(|(&column, cells)| {
+        let mut values = Vec::with_capacity(columns.len());
+        for some in columns.chunks(copied_together(rows.len() as u64)) {
+            let scratch = Scratch::default();
+            for (&column, cells) in some.iter().zip(self.gather(some, rows, &scratch)?) {
                 let packed = cells.pack(&self.columns[column], &Pool::default())?;
-                self.finish(column, packed, cells.nulls, |slot| rows[slot])
-            });
-        packed.collect()
+                values.push(self.finish(column, packed, cells.nulls, |slot| rows[slot])?);
+            }
+        }
+        Ok(values)
     }
 
     fn finish(
@@ -354,8 +357,10 @@ impl Dataset {
                 found += cells.values.iter().map(|cell| cell.len() as f64).sum::<f64>();
                 all.append(cells);
             }
-            // Rows of any length show their size only now. Half of it allows for smaller ones.
-            let forecast = found * rows.len() as f64 / (done * step) as f64;
+            // Rows of any length show their size only now. The first may be the largest by far, so
+            // the rest count as no more than the mean, and even that may count the large ones twice.
+            let seen = rows.len().min(done * step);
+            let forecast = found + (rows.len() - seen) as f64 * row_bytes.min(found / seen as f64);
             if forecast / 2.0 > memory::memory_limit() as f64 {
                 memory::require(forecast as u64, Count(rows.len(), "row"), READ_FEWER)?;
             }
@@ -382,16 +387,29 @@ impl Dataset {
     }
 }
 
-/// The least memory that making a batch of these columns takes: row numbers, cells, offsets, and
-/// the values whose size is fixed.
-pub(super) fn batch_bytes<'a>(columns: impl Iterator<Item = &'a Column>, rows: u64) -> u64 {
-    const CELL: usize = size_of::<&[u8]>();
-    let bytes = |column: &Column| match column.kind {
-        Kind::Tensor => CELL + column.item_bytes(),
-        Kind::Sparse => 2 * CELL + size_of::<i64>(),
-        _ => CELL + size_of::<i64>(),
-    } + usize::from(column.nullable);
-    let row_bytes = 2 * size_of::<u64>() + columns.map(bytes).sum::<usize>();
+/// How many columns of this many rows are gathered at a time for a copy. The cells of all could
+/// take many times what their values do.
+fn copied_together(rows: u64) -> usize {
+    const MAX_CELLS: u64 = 1 << 20;
+    (MAX_CELLS / rows.max(1)).max(1) as usize
+}
+
+/// The least memory that making a batch of these columns takes: row numbers, offsets, the values
+/// whose size is fixed, and the cells of as many columns as are gathered `together`.
+pub(super) fn batch_bytes<'a>(
+    columns: impl Iterator<Item = &'a Column>,
+    rows: u64,
+    together: usize,
+) -> u64 {
+    let bytes = |(at, column): (usize, &Column)| {
+        let (cells, kept) = match column.kind {
+            Kind::Tensor => (1, column.item_bytes()),
+            Kind::Sparse => (2, size_of::<i64>()),
+            _ => (1, size_of::<i64>()),
+        };
+        kept + usize::from(column.nullable) + if at < together { cells * CELL_BYTES } else { 0 }
+    };
+    let row_bytes = 2 * size_of::<u64>() + columns.enumerate().map(bytes).sum::<usize>();
     let lookups = (rows as f64 * LOOKUP_BYTES).min(GATHER_BYTES) as u64;
     rows.saturating_mul(row_bytes as u64).saturating_add(lookups)
 }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 const GROUPS: &str = "/sys/fs/cgroup";
+const ZFS_STATISTICS: &str = "/proc/spl/kstat/zfs/arcstats";
 
 /// A control group that holds this process, and limits its memory.
 struct Group {
@@ -102,12 +103,21 @@ pub(crate) fn memory_to_spare() -> u64 {
     available.saturating_sub(limit_within(&groups) / 8)
 }
 
+/// What ZFS would give back of its cache of files. Linux counts that as used, and it may be most of
+/// the memory. Each line has a name, a type and a value.
+fn zfs_cache(statistics: &str) -> u64 {
+    let value = |name| {
+        statistics.split_whitespace().skip_while(|&word| word != name).nth(2)?.parse::<u64>().ok()
+    };
+    value("size").zip(value("c_min")).map_or(0, |(size, least)| size.saturating_sub(least))
+}
+
 /// How much more it can fill before the system must end a process, swap included. Only Linux
 /// tells; elsewhere there is no bound.
 pub(super) fn memory_available() -> u64 {
     let machine = text("/proc/meminfo");
     let [free, swap] = ["MemAvailable:", "SwapFree:"].map(|name| field(&machine, name));
-    let free = free.map_or(u64::MAX, |free| free << 10);
+    let free = free.map_or(u64::MAX, |free| (free << 10) + zfs_cache(&text(ZFS_STATISTICS)));
     let free = own_groups().iter().map(Group::available).fold(free, u64::min);
     free.saturating_add(swap.unwrap_or(0) << 10)
 }
@@ -115,6 +125,12 @@ pub(super) fn memory_available() -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_cache_of_zfs_counts_down_to_its_least_size() {
+        let statistics = "name type data\nc 4 9500\nc_min 4 1000\nsize 4 9000\nhdr_size 4 7\n";
+        assert_eq!([zfs_cache(statistics), zfs_cache("")], [8000, 0]);
+    }
 
     #[test]
     fn every_limit_above_a_control_group_counts() {

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import capped
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -45,6 +46,19 @@ def test_every_extreme_value_works_or_raises(tmp_path, group, limit):
 def test_a_request_past_memory_says_how_much_and_what_to_do(ds, call, message):
     with pytest.raises(rowmap.UsageError, match=f"cannot allocate .*{message}"):
         call(ds, rowmap.mix([ds], [1], 2**50))
+
+
+MANY_COLUMNS = """
+    half = rowmap.ingest({f"c{at}": np.full(50_000, at, "u1") for at in range(100)}, "cache")
+    ds = rowmap.concat(half, half)
+"""
+
+
+@pytest.mark.slow
+def test_a_copy_of_many_small_columns_takes_little_more_than_its_values(tmp_path):
+    """They have 10 MB, and finding all their cells at once would take 160."""
+    code = "print([int(column[-1]) for column in ds[:].values()] == list(range(100)))"
+    assert capped.run(code, 100, tmp_path, MANY_COLUMNS) == "True\n"
 
 
 @pytest.mark.parametrize(("last", "sizes"), [("keep", [34]), ("exact", [33]), ("drop", [])])

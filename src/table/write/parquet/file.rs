@@ -19,6 +19,7 @@ use parquet::file::writer::SerializedFileWriter;
 
 use super::lists::Lists;
 use super::split;
+use crate::memory;
 
 /// Room for all the values of a byte, and little to lose on a column that has many more.
 const DICTIONARY_BYTES: usize = 4096;
@@ -216,13 +217,8 @@ fn leaves_of(field: &Field, array: &ArrayRef) -> Result<Vec<ArrowLeafColumn>> {
 
 /// Fails if the Arrow writer would run out of memory on so many elements, which ends the process.
 fn expect_room(elements: usize) -> Result<()> {
-    let bytes = elements.saturating_mul(BYTES_AN_ELEMENT);
-    Vec::<u8>::new().try_reserve_exact(bytes).map_err(|_| {
-        let problem = format!(
-            "rebuilding a shard of very wide rows as release 1 wrote it takes {} of memory; \
-             remove the cache, and run the ingest again",
-            bytesize::ByteSize(bytes as u64)
-        );
-        io::Error::new(io::ErrorKind::OutOfMemory, problem).into()
-    })
+    let bytes = elements.saturating_mul(BYTES_AN_ELEMENT) as u64;
+    let what = "rebuilding a shard of very wide rows as release 1 wrote it";
+    memory::require(bytes, what, "remove the cache, and run the ingest again")
+        .map_err(|problem| io::Error::new(io::ErrorKind::OutOfMemory, problem).into())
 }
