@@ -104,13 +104,15 @@ class Dataset:
             if rows.step == 1:
                 return self._native.slice(rows.start, max(rows.start, rows.stop))
             return self._native.take(self._row_numbers(rows), False)
-        if isinstance(key, Column | range) or np.ndim(key) > 0:
-            return self.take(key)
-        if type(key) is not int and as_array(key).dtype == bool:
-            raise OptionError(
-                f"{key} is one bool, which names no row; give a row number, or a mask of "
-                f'{counted(len(self), "bool")} such as ds["label"] == 1'
-            )
+        # Asking NumPy about an int would be a large part of the time to read its row.
+        if type(key) is not int:
+            if isinstance(key, Column | range) or np.ndim(key) > 0:
+                return self.take(key)
+            if as_array(key).dtype == bool:
+                raise OptionError(
+                    f"{key} is one bool, which names no row; give a row number, or a mask of "
+                    f'{counted(len(self), "bool")} such as ds["label"] == 1'
+                )
         try:
             row = self._native.row_number(operator.index(key))
         except OverflowError:
