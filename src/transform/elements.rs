@@ -304,21 +304,25 @@ impl ElementPipeline {
             None => {}
         }
         if !self.numbers.is_identity() {
-            let mut values =
-                pool.take(packed.values.len() / dtype.size() * self.output.dtype.size())?;
-            let (size, mut done) = (self.output.item_elements(), 0);
-            while let Err(error) = self.numbers.write(
-                &packed.values[done * dtype.size()..],
-                &mut values.to_mut()[done * self.output.dtype.size()..],
-                Position::default(),
-            ) {
-                let slot = packed.slot_of((done + error.at) / size);
-                if !is_null(cells, slot) {
-                    return Ok(Err(BadRow { slot, problem: error.to_string() }));
+            let (from, to) = (dtype.size(), self.output.dtype.size());
+            let (count, size) = (packed.values.len() / from, self.output.item_elements().max(1));
+            let mut values = pool.take(count * to)?;
+            for span in spans(count.div_ceil(size), size * to) {
+                let span = span?;
+                let (mut done, end) = (span.start * size, count.min(span.end * size));
+                while let Err(error) = self.numbers.write(
+                    &packed.values[done * from..end * from],
+                    &mut values.to_mut()[done * to..end * to],
+                    Position::default(),
+                ) {
+                    let slot = packed.slot_of((done + error.at) / size);
+                    if !is_null(cells, slot) {
+                        return Ok(Err(BadRow { slot, problem: error.to_string() }));
+                    }
+                    // A failed cast in a null row is no error, so skip the row. Only a tensor's
+                    // null rows have elements.
+                    done = (slot + 1) * size;
                 }
-                // A failed cast in a null row is no error, so skip the row. Only a tensor's null
-                // rows have elements.
-                done = (slot + 1) * size;
             }
             packed.values = values;
         }

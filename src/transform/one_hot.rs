@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::schema::{DType, with_number};
-use crate::value::{Buffer, Number, Pool};
+use crate::value::{Buffer, Number, Pool, spans};
 
 /// Expands each id to `classes` values of `f32`. The inner error is a bad id's place and problem.
 pub(super) fn expand(
@@ -13,7 +13,9 @@ pub(super) fn expand(
 ) -> Result<Result<Buffer<'static>, (usize, String)>> {
     let mut hot =
         pool.take((ids.len() / dtype.size()).saturating_mul(classes * size_of::<f32>()))?;
-    hot.to_mut().fill(0);
+    for span in spans(hot.len() / size_of::<f32>(), 0) {
+        hot.cast_mut::<f32>()[span?].fill(0.0);
+    }
     with_number!(dtype, T => {
         let rows = hot.cast_mut::<f32>().chunks_exact_mut(classes);
         for (at, (row, id)) in rows.zip(ids.cast::<T>()).enumerate() {

@@ -126,10 +126,12 @@ impl Sparse {
         let (dtype, size) = (self.data.dtype(), self.data.dtype().size());
         let row_bytes = self.width.saturating_mul(size);
         let mut dense = Buffer::zeroed(self.len().saturating_mul(row_bytes))?;
-        for (to, (indices, values)) in dense.to_mut().chunks_mut(row_bytes.max(1)).zip(self.iter())
-        {
-            for (&index, value) in indices.iter().zip(values.as_bytes().chunks_exact(size)) {
-                to[index as usize * size..][..size].copy_from_slice(value);
+        let mut rows = dense.to_mut().chunks_mut(row_bytes.max(1)).zip(self.iter());
+        for span in super::spans(self.len(), row_bytes) {
+            for (to, (indices, values)) in rows.by_ref().take(span?.len()) {
+                for (&index, value) in indices.iter().zip(values.as_bytes().chunks_exact(size)) {
+                    to[index as usize * size..][..size].copy_from_slice(value);
+                }
             }
         }
         Ok(Tensor::new(dtype, vec![self.len(), self.width], dense))

@@ -76,6 +76,14 @@ def test_a_long_read_stops(labels, call):
         eval(call, {"rowmap": rowmap, "ds": ds})
 
 
+@pytest.mark.slow
+def test_a_few_small_images_stop_if_a_step_makes_them_large(cache):
+    ds = rowmap.ingest({"data": np.zeros((47, 2, 2), "u1")}, cache)
+    slow = [T.Resize(4000), T.ColorJitter(0.5), T.Resize(2)]
+    with stopped_meanwhile():
+        ds.take(range(47), transforms={"data": slow})
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_pass_that_was_stopped_goes_on_with_the_same_batch(cache, threads):
     ds = rowmap.ingest({"data": np.zeros((10**5, 2, 2), "u1")}, cache)

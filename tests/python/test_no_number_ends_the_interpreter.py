@@ -84,6 +84,12 @@ def test_a_list_of_transforms_may_be_of_any_length(ds):
     assert ds.take([1, 2], transforms={"label": steps})["label"].tolist() == [1, 2]
 
 
+def test_a_batch_that_is_transformed_in_several_spans_is_whole(ds):
+    steps = [T.OneHot(2**16), T.Cast("f64")]
+    hot = ds.take(range(100), transforms={"label": steps})["label"]
+    assert np.argwhere(hot).tolist() == [[row, row % 3] for row in range(100)]
+
+
 def test_an_arrow_column_that_is_nested_too_deep_is_refused(cache):
     values = pa.array([1])
     for _ in range(1000):

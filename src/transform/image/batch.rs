@@ -37,6 +37,8 @@ pub(in crate::transform) struct BatchWriter<'a> {
     bad: Option<&'a mut Vec<BadRow>>,
     /// Which rows are on that list. It is empty while none is.
     is_bad: Vec<bool>,
+    /// About how many bytes have been worked on since the last look for Ctrl-C.
+    unchecked: usize,
 }
 
 impl<'a> BatchWriter<'a> {
@@ -51,7 +53,7 @@ impl<'a> BatchWriter<'a> {
             is_bad.resize(cells.values.len(), false);
             is_bad[row.slot] = true;
         }
-        Self { images, cells, draws, scratch: Scratch::default(), bad, is_bad }
+        Self { images, cells, draws, scratch: Scratch::default(), bad, is_bad, unchecked: 0 }
     }
 
     fn skips(&self, slot: usize) -> bool {
@@ -111,7 +113,7 @@ impl<'a> BatchWriter<'a> {
         // Each image is first rendered as bytes, into a small buffer that stays in the cache.
         let mut pixels = Buffer::zeroed(if numbers.is_identity() { 0 } else { samples })?;
         let (rows, pixels) = (values.to_mut(), pixels.to_mut());
-        let (mut outcome, mut unchecked) = (Ok(Ok(())), 0);
+        let mut outcome = Ok(Ok(()));
         for_each_prefetched(cells, samples, |slot, cell| {
             if !matches!(outcome, Ok(Ok(()))) {
                 return;
@@ -124,10 +126,9 @@ impl<'a> BatchWriter<'a> {
                 row.fill(0);
                 outcome = self.failed(slot, why, name, size);
             }
-            // Steps in between may work on larger images than these.
-            unchecked += (cell.len() + row_bytes).max(CHECK_BYTES / 16);
-            if unchecked >= CHECK_BYTES {
-                unchecked = 0;
+            self.unchecked = self.unchecked.saturating_add(cell.len() + row_bytes);
+            if self.unchecked >= CHECK_BYTES {
+                self.unchecked = 0;
                 progress::check().unwrap_or_else(|error| outcome = Err(error));
             }
         });
@@ -175,6 +176,8 @@ impl<'a> BatchWriter<'a> {
         };
         let mut canvas = Canvas::new(source, images.channels, &mut self.scratch);
         for (index, step) in &images.steps {
+            // A step may work on a far larger image than the file or the result.
+            self.unchecked = self.unchecked.saturating_add(canvas.size().area());
             step.apply(&mut canvas, &mut self.draws.stream(slot, *index))?;
         }
         Ok(canvas)
