@@ -16,13 +16,10 @@ const SMALL_BYTES: u64 = 32 << 20;
 /// A request must leave this much, for the small allocations that follow it.
 const MARGIN_BYTES: u64 = 32 << 20;
 
-/// Whether the allocator would grant this much. Under `ulimit -v` or `-d` it may not.
+/// Whether the system would grant this much. Under `ulimit -v` or `-d` it may not.
 pub(crate) fn can_allocate(bytes: u64) -> bool {
-    let mut probe = Vec::<u8>::new();
-    let granted = usize::try_from(bytes).is_ok_and(|len| probe.try_reserve_exact(len).is_ok());
-    // The compiler may remove an allocation that is never used.
-    std::hint::black_box(&probe);
-    granted
+    // A map, which is how allocators get large blocks, and which a heap profile does not count.
+    usize::try_from(bytes).is_ok_and(|len| memmap2::MmapMut::map_anon(len).is_ok())
 }
 
 /// Whether the process can take this much more memory, and fill it.
