@@ -114,7 +114,7 @@ def test_ragged_columns_are_scored_item_by_item(table):
     assert (accuracy.compute(), accuracy.count) == (0.5, 4)
     with pytest.raises(rowmap.RowError, match="row 2 of labels: -5"):
         M.ConfusionMatrix().update(ds["a"], ds["b"])
-    with pytest.raises(rowmap.RowError, match="row 0 of labels: it has 1 items"):
+    with pytest.raises(rowmap.RowError, match="row 0 of labels: it has 1 item,"):
         accuracy.update(ds["a"], ds["c"])
 
 

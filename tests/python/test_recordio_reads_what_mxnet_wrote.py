@@ -182,7 +182,7 @@ def test_counts_of_labels_that_differ_are_ragged_unless_a_shape_is_given(tmp_pat
     write_rec(tmp_path / "a.rec", [payload([1, 2], IMAGES[0]), payload([3], IMAGES[1])])
     ds, warned = ingest(tmp_path / "a.rec", tmp_path / "cache")
     assert column(ds, "label") == [[1, 2], [3]] and "1 to 2 labels" in warned
-    with pytest.raises(rowmap.Error, match="record 1: it has 1 labels"):
+    with pytest.raises(rowmap.Error, match="record 1: it has 1 label,"):
         ingest(tmp_path / "a.rec", tmp_path / "cache", label_shape=2)
 
 

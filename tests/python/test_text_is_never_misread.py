@@ -105,7 +105,7 @@ def test_a_label_file_of_several_fields_says_how_to_name_the_label(read, tmp_pat
 @pytest.mark.parametrize("labels", ["1\n", "1\n2\n3\n"])
 def test_a_label_file_of_another_length_is_refused(read, tmp_path, labels):
     (tmp_path / "labels").write_text(labels)
-    with pytest.raises(rowmap.SourceError, match="labels, but .* has 2 rows"):
+    with pytest.raises(rowmap.SourceError, match="labels?, but .* has 2 rows"):
         read("1,2\n\n3,4\n", labels=tmp_path / "labels")
 
 
