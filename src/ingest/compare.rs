@@ -9,7 +9,7 @@ use crate::storage;
 
 /// An ingest takes the digests of this many bytes of its files, which bounds what they cost it
 /// and every later test for freshness.
-const DIGESTED_BYTES: u64 = 128 << 20;
+const DIGESTED_BYTES: u64 = 32 << 20;
 /// Opening a file again counts as this many.
 const OPEN_COST_BYTES: u64 = 32 << 10;
 
