@@ -98,8 +98,6 @@ fn source(format: &str, bytes: &[u8], bit: impl Fn(u8) -> bool) {
     }
     let path = folder.path().join(format!("source.{extension}"));
     fs::write(&path, &bytes).unwrap();
-    // Ingest would wait a moment for a file that has only just been written.
-    fs::File::open(&path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
 
     let options = options(format, &bit);
     let ingest = |name: &str, options: &IngestOptions| {

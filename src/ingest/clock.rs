@@ -18,6 +18,10 @@ pub(super) fn wait_for_clock_tick<'a>(
     files: impl Iterator<Item = &'a SourceFile>,
     progress: &Progress,
 ) -> Result<()> {
+    if cfg!(fuzzing) {
+        // Each input is a new file, and the wait would take longer than its ingest.
+        return Ok(());
+    }
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let longest = files
         .flat_map(|file| [file.modified, file.changed])
