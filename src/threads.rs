@@ -82,7 +82,8 @@ pub(crate) fn affordable(mut threads: usize) -> usize {
     const THREAD_BYTES: u64 = 16 << 20;
     /// Glibc also reserves 64 MiB of addresses for each. As much again is left for the batches.
     const THREAD_ADDRESSES: u64 = 128 << 20;
-    let each = if memory::address_space_is_limited() { THREAD_ADDRESSES } else { THREAD_BYTES };
+    let each =
+        if memory::address_space_limit().is_some() { THREAD_ADDRESSES } else { THREAD_BYTES };
     while threads > 0 && !memory::can_allocate((threads as u64 + 1) * each) {
         threads = threads * 3 / 4;
     }

@@ -81,13 +81,13 @@ fn physical_memory() -> u64 {
     ask(libc::_SC_PHYS_PAGES).saturating_mul(ask(libc::_SC_PAGESIZE))
 }
 
-/// Whether `ulimit -v` is set.
+/// How many bytes the process may map or allocate in all, if `ulimit -v` is set.
 #[allow(unsafe_code)]
-pub(crate) fn address_space_is_limited() -> bool {
+pub(crate) fn address_space_limit() -> Option<u64> {
     let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
     // SAFETY: `limit` is a place for the answer, and stays as it is if the call fails.
     unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) };
-    limit.rlim_cur != libc::RLIM_INFINITY
+    (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur)
 }
 
 fn limit_within(groups: &[Group]) -> u64 {

@@ -174,29 +174,19 @@ pub(super) fn has_ended(process: i32) -> bool {
     is_gone || stat.rsplit_once(") ").is_some_and(|(_, state)| state.starts_with('Z'))
 }
 
-fn soft_limit(get: impl FnOnce(*mut libc::rlimit) -> libc::c_int) -> Option<u64> {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    (get(&raw mut limit) == 0 && limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur)
-}
-
 /// How many descriptors the process may have open.
 pub(super) fn descriptor_limit() -> usize {
-    // SAFETY: the pointer is to a struct that outlives the call.
-    let limit = soft_limit(|limit| unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, limit) });
-    limit.map_or(usize::MAX, |limit| limit as usize)
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
+    // SAFETY: `limit` is a place for the answer, and stays as it is if the call fails.
+    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
+    if limit.rlim_cur == libc::RLIM_INFINITY { usize::MAX } else { limit.rlim_cur as usize }
 }
 
 pub(super) fn is_out_of_descriptors(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
-/// How many bytes the process may map or allocate in all, if there is a limit.
-pub(super) fn address_space_limit() -> Option<u64> {
-    // SAFETY: the pointer is to a struct that outlives the call.
-    soft_limit(|limit| unsafe { libc::getrlimit(libc::RLIMIT_AS, limit) })
-}
-
-/// How many it has. Only Linux tells; elsewhere it is 0.
+/// How many bytes the process has mapped or allocated. Only Linux tells; elsewhere it is 0.
 pub(super) fn address_space_used() -> u64 {
     let sizes = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
     sizes.split(' ').next().and_then(|pages| pages.parse().ok()).unwrap_or(0) * page_size() as u64

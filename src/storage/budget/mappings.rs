@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use crate::memory;
 use crate::storage::os;
 
 /// Linux allows a process 65,530 mappings by default.
@@ -14,7 +15,7 @@ impl MapPermit {
     /// `None` if there are too many mappings, or one of `len` bytes would crowd out the heap.
     pub(crate) fn take(len: u64) -> Option<Self> {
         // Some schedulers limit a job's address space, and mapped files count against that.
-        let limit = os::address_space_limit();
+        let limit = memory::address_space_limit();
         if limit.is_some_and(|limit| os::address_space_used().saturating_add(len) > limit / 4 * 3) {
             return None;
         }
