@@ -5,6 +5,7 @@ import functools
 import gzip
 import io
 import itertools
+import os
 import signal
 import subprocess
 import sys
@@ -44,6 +45,20 @@ def stopped_meanwhile():
         signal.signal(signal.SIGVTALRM, before)
 
 
+def expect_a_stop(call, dataset_of):
+    """A fast machine may finish before the second look for signals, so the dataset then grows."""
+    *smaller, largest = 1, 3, 9
+    for scale in smaller:
+        names = {"rowmap": rowmap, "ds": dataset_of(scale)}
+        with contextlib.suppress(pytest.fail.Exception):
+            with stopped_meanwhile():
+                eval(call, names)
+            return
+    names = {"rowmap": rowmap, "ds": dataset_of(largest)}
+    with stopped_meanwhile():
+        eval(call, names)
+
+
 @pytest.fixture
 def labels(tmp_path):
     return rowmap.ingest({"label": (np.arange(10**5) % 10).astype("u1")}, tmp_path / "labels")
@@ -51,9 +66,8 @@ def labels(tmp_path):
 
 @pytest.mark.parametrize("stratify", ["label", None])
 def test_a_split_stops(labels, stratify):
-    many = rowmap.concat([labels] * 2000)
-    with stopped_meanwhile():
-        many.split([0.5, 0.5], stratify=stratify)
+    call = f"ds.split([0.5, 0.5], stratify={stratify!r})"
+    expect_a_stop(call, lambda scale: rowmap.concat([labels] * 1000 * scale))
     assert [len(part) for part in labels.split([0.5, 0.5], stratify=stratify)] == [50_000] * 2
 
 
@@ -71,9 +85,7 @@ def test_a_split_stops(labels, stratify):
     ],
 )
 def test_a_long_read_stops(labels, call):
-    ds = rowmap.mix([labels] * 20, [1] * 20, 2 * 10**7)
-    with stopped_meanwhile():
-        eval(call, {"rowmap": rowmap, "ds": ds})
+    expect_a_stop(call, lambda scale: rowmap.mix([labels] * 20, [1] * 20, scale * 2 * 10**7))
 
 
 @pytest.mark.slow
@@ -99,7 +111,9 @@ def test_a_pass_that_was_stopped_goes_on_with_the_same_batch(cache, threads):
 
 
 def temporaries(folder):
-    return [path for path in folder.rglob("*") if "rowmap-tmp" in path.name or path.name[0] == "."]
+    """`os.walk` passes over a folder that a running job removes meanwhile; `rglob` fails."""
+    names = (name for _, folders, files in os.walk(folder) for name in folders + files)
+    return [name for name in names if "rowmap-tmp" in name or name[0] == "."]
 
 
 @pytest.mark.parametrize(
