@@ -5,7 +5,7 @@ use std::path::Path;
 use super::provenance::Provenance;
 use crate::error::{Error, Result};
 use crate::format::CacheFile;
-use crate::source::{Choices, Like, Pinned, SourceFile};
+use crate::source::{Choices, Like, Pinned, Rules, SourceFile};
 use crate::storage::Folder;
 use crate::table::OpenOptions;
 use crate::version::Version;
@@ -39,8 +39,14 @@ impl Current {
 }
 
 fn like(version: &Version, provenance: &Provenance) -> Like {
-    let choices = provenance.ingests.first().map(|record| record.choices.clone());
-    Like { columns: version.index.columns.clone(), choices: choices.unwrap_or_default() }
+    let first = provenance.ingests.first();
+    Like {
+        columns: version.index.columns.clone(),
+        choices: first.map(|record| record.choices.clone()).unwrap_or_default(),
+        rules: first
+            .map(|record| record.rules.unwrap_or_else(Rules::unrecorded))
+            .unwrap_or_default(),
+    }
 }
 
 /// What `--like` takes from an open dataset if there is one, and else from the cache at `path`.

@@ -15,6 +15,7 @@ use super::provenance::{Inputs, Provenance, Record};
 use super::twins::Twins;
 use crate::error::{Error, Result, printable};
 use crate::progress::{self, Progress};
+use crate::schema::Column;
 use crate::source::{self, Choices, FormatId, IngestOptions, Listing, SourceFile};
 use crate::storage::{self, Folder};
 
@@ -122,7 +123,7 @@ impl Current {
                 }
             };
         }
-        Ok(found.or(unproven))
+        Ok(found.or_else(|| record.correction(&index.columns).map(Stale::new)).or(unproven))
     }
 }
 
@@ -228,7 +229,7 @@ fn unlisted(companions: &[SourceFile], inputs: &Inputs) -> Vec<SourceFile> {
 impl Provenance {
     /// Looks at the recorded paths or, if the files there are gone, at where they would be after
     /// moving with the cache.
-    pub(crate) fn status(&self, cache: &Folder) -> Result<Status> {
+    pub(crate) fn status(&self, cache: &Folder, columns: &[Column]) -> Result<Status> {
         let records =
             Vec::from_iter(self.ingests.iter().filter(|it| !it.inputs.sources.is_empty()));
         // A cache that was made from itself has replaced that source.
@@ -273,6 +274,8 @@ impl Provenance {
         }
         if is_unproven {
             return Ok(Status::SourcesGone);
+        } else if let Some(reason) = self.ingests.iter().find_map(|it| it.correction(columns)) {
+            return Ok(Status::Stale(reason));
         }
 
         let mut listed = HashSet::new();

@@ -366,6 +366,7 @@ impl Planned {
             skipped_rows,
             work,
             place,
+            rules: Some(shared.recipe.rules),
             base: self.base.as_ref().map(|base| base.version.digest),
         })
     }

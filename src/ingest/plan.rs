@@ -128,7 +128,7 @@ impl Source {
         let options = IngestOptions { like: None, append: false, format: None, ..options.clone() };
         let options = IngestOptions { pinned_labels: None, pinned_like: None, ..options };
         let (columns, settings) = (survey.columns.clone(), survey.settings.take());
-        Ok((Recipe { format: *format, options, columns, settings }, survey))
+        Ok((Recipe { format: *format, options, columns, settings, rules: like.rules }, survey))
     }
 }
 
@@ -219,7 +219,7 @@ impl Like {
         let choices = self.choices.get("labels").and_then(|choices| choices.as_object().cloned());
         let columns =
             self.columns.iter().filter(|column| column.name == "label").cloned().collect();
-        Self { columns, choices: choices.unwrap_or_default() }
+        Self { columns, choices: choices.unwrap_or_default(), rules: self.rules }
     }
 }
 

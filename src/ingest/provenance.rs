@@ -10,7 +10,8 @@ use crate::any_path;
 use crate::error::{Error, Result};
 use crate::format::sealed::{self, Sealed};
 use crate::format::{CacheFile, Digest, Index};
-use crate::source::{self, Choices, FileId, FormatId, IngestOptions, SourceFile};
+use crate::schema::Column;
+use crate::source::{self, Choices, FileId, FormatId, IngestOptions, OldIngest, Rules, SourceFile};
 use crate::storage::{self, Folder, Stat};
 
 /// What an ingest was given.
@@ -44,7 +45,9 @@ pub(crate) struct Record {
     /// The JSON of its `Work`, which only the same version of rowmap need understand. It has an
     /// entry for each file, so it stays text until it is needed.
     pub(super) work: String,
-    /// Release 1 recorded neither this nor `base`, and drops both when it appends.
+    /// Release 1 recorded none of this, `place` and `base`, and drops them when it appends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) rules: Option<Rules>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) place: Option<Place>,
     /// The version that it was appended to.
@@ -122,6 +125,21 @@ impl Provenance {
 impl Record {
     pub(super) fn options(&self) -> Result<IngestOptions> {
         IngestOptions::deserialize(&self.inputs.options).map_err(Error::usage)
+    }
+
+    /// Why it is stale, if release 1 made it and got it wrong. Its cache has these `columns`.
+    pub(super) fn correction(&self, columns: &[Column]) -> Option<String> {
+        let format: FormatId = self.format.parse().ok().filter(|_| self.rules.is_none())?;
+        let Inputs { files, label_files, .. } = &self.inputs;
+        let (options, choices) = (&self.options().ok()?, &self.choices);
+        let fault = format.reader().correction(&OldIngest {
+            files,
+            label_files,
+            options,
+            choices,
+            columns,
+        });
+        fault.map(|fault| format!("release 1 made it, and {fault}"))
     }
 
     pub(super) fn files(&self) -> impl Iterator<Item = &SourceFile> {

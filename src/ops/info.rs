@@ -82,7 +82,7 @@ impl Dataset {
     pub fn info(&self) -> Result<Info> {
         let Version { folder, index, digest, .. } = self.whole_cache("info")?;
         let provenance = Provenance::read(folder, *digest)?.unwrap_or_default();
-        let status = provenance.status(&folder.located())?;
+        let status = provenance.status(&folder.located(), &index.columns)?;
         // A look that was cut short would say that the cache is stale.
         progress::check()?;
         Ok(Info {

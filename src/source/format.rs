@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::{FormatId, IngestOptions, Probe, SourceFile};
+use super::{FormatId, IngestOptions, OldIngest, Probe, Rules, SourceFile};
 use crate::error::{Error, Result};
 use crate::schema::Column;
 
@@ -52,6 +52,12 @@ pub(crate) trait Format: Sync {
         files.iter().map(part).collect()
     }
 
+    /// What release 1 got wrong in this ingest, if anything, which makes its cache stale. It is asked
+    /// whenever such a cache is checked, so it reads no more than the files' names and headers.
+    fn correction(&self, _: &OldIngest<'_>) -> Option<&'static str> {
+        None
+    }
+
     /// Decides what holds for all the files (columns, classes), and cuts the files into spans.
     fn survey(&self, request: &Request<'_>) -> Result<Survey>;
 
@@ -64,6 +70,7 @@ pub(crate) trait Format: Sync {
 pub(crate) struct Like {
     pub(crate) columns: Vec<Column>,
     pub(crate) choices: Choices,
+    pub(crate) rules: Rules,
 }
 
 /// What a survey is asked.
@@ -142,6 +149,8 @@ pub(crate) struct Recipe {
     pub(crate) options: IngestOptions,
     pub(crate) columns: Vec<Column>,
     pub(crate) settings: Json,
+    #[serde(default = "Rules::unrecorded")]
+    pub(crate) rules: Rules,
 }
 
 impl Recipe {

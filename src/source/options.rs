@@ -29,6 +29,7 @@ crate::schema::named_by_serde!(OnError);
 /// The options of [`ingest`](crate::ingest()). One that the format has no use for is an error.
 ///
 /// A *field* is given by its name or its index; a negative index counts from the end.
+// Release 1 refuses a recorded option that it lacks, so a later one is left out at its default.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, Setters)]
 #[serde(default, deny_unknown_fields)]
 #[setters(strip_option)]
@@ -191,7 +192,7 @@ impl IngestOptions {
                 Ok(serde_json::Value::Object(all)) => all,
                 _ => unreachable!("options are a struct of plain values"),
             });
-        given.retain(|name, value| defaults[name] != *value);
+        given.retain(|name, value| defaults.get(name) != Some(value));
         given
     }
 }

@@ -34,8 +34,11 @@ pub(super) fn plan(
         let like = request
             .like_column(&column.name)
             .map(|it| Column { name: "data".into(), ..it.clone() });
-        let like =
-            &Like { columns: like.into_iter().collect(), choices: request.like.choices.clone() };
+        let like = &Like {
+            columns: like.into_iter().collect(),
+            choices: request.like.choices.clone(),
+            rules: request.like.rules,
+        };
         let (storing, stored) =
             ImageEncoding::new(&Request { options: &options, like, ..*request })?;
         if storing.decodes() {

@@ -99,7 +99,7 @@ pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
 /// Whether a header shares a name with the earlier cache. For labels, the row count checks it
 /// instead.
 fn is_known(request: &Request<'_>, names: &[String]) -> bool {
-    let Like { columns, choices } = request.like;
+    let Like { columns, choices, .. } = request.like;
     let earlier = columns.iter().flat_map(|column| column.fields.iter().chain([&column.name]));
     let earlier =
         earlier.map(String::as_str).chain(choices.get("label").and_then(|it| it.as_str()));
