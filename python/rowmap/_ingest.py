@@ -22,6 +22,12 @@ def source_paths(source: Any) -> list[Any] | None:
     return [native_source(it) for it in listed] if all_paths and not is_view else None
 
 
+def _names_files(source: Any) -> bool:
+    """Whether a source is paths and not rows. This runs none of the source's own code."""
+    kinds = map(type, source if type(source) in (list, tuple) and source else [source])
+    return type(source) is not Dataset and all(issubclass(it, str | os.PathLike) for it in kinds)
+
+
 def ingest(source: Any, cache: Path, **options: Unpack[IngestOptions]) -> Dataset:
     """Turns a source into a cache, and opens it. Returns at once when the cache is fresh.
 
@@ -31,8 +37,11 @@ def ingest(source: Any, cache: Path, **options: Unpack[IngestOptions]) -> Datase
             the rows of its own version, as it does for `labels` and `like`.
         cache: The cache's folder.
         options: The flags of `rowmap ingest`, such as `label="species"` or `on_error="skip"`.
+            Rows from a program also take `key`, any text that stands for them. While the cache has
+            that key and these options, it is fresh, and `source` is not touched.
     """
-    if (files := source_paths(source)) is not None:
+    is_keyed = options.get("key") is not None and not _names_files(source)
+    if not is_keyed and (files := source_paths(source)) is not None:
         native, warnings = _native.Ingest(files, cache, native_options(options)).commit()
     else:
         native, warnings = _program.ingest(source, cache, native_options(options))

@@ -56,6 +56,7 @@ class IngestOptions(TypedDict, total=False):
     shard_size: int | str | None
     on_error: Literal["fail", "skip"]
     append: bool
+    key: str | None
     threads: int | None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -25,13 +26,13 @@ _SOURCES = "a path, a dict of arrays, an iterable of dicts (one a row) or an Arr
 
 def ingest(source: Any, cache: Path, options: dict[str, Any]) -> tuple[_native.Dataset, list[str]]:
     """Returns the dataset and the warnings."""
-    write = _prepare_write(source, options.get("drop", []))
-    writer = _native.Writer(cache, options)
-    try:
-        write(writer)
+    dropped = options.get("drop", [])
+    # A bad source should leave no folder behind, but one with a key may not even be looked at.
+    write = None if "key" in options else _prepare_write(source, dropped)
+    with contextlib.closing(_native.Writer(cache, options)) as writer:
+        if not writer.is_fresh():
+            (write or _prepare_write(source, dropped))(writer)
         return writer.commit()
-    finally:
-        writer.close()
 
 
 def _prepare_write(source: Any, dropped: list[str]) -> Callable[[_native.Writer], None]:

@@ -148,6 +148,10 @@ impl Writer {
         Ok(Self(Mutex::new(Some(writer)), options.progress))
     }
 
+    fn is_fresh(&mut self) -> bool {
+        self.0.get_mut().ok().and_then(|it| it.as_ref()).is_some_and(rowmap::Writer::is_fresh)
+    }
+
     fn write(&mut self, py: Python<'_>, columns: Vec<(String, Piece<'_>)>) -> Result<()> {
         let rows = columns.iter().map(|(name, piece)| Ok((name, piece.rows()?)));
         let rows = rows.collect::<Result<Vec<_>>>()?;

@@ -53,7 +53,7 @@ pub(super) struct Stale {
 }
 
 impl Stale {
-    fn new(reason: impl fmt::Display) -> Self {
+    pub(super) fn new(reason: impl fmt::Display) -> Self {
         Self { reason: reason.to_string(), is_unproven: false }
     }
 
@@ -79,8 +79,13 @@ impl Current {
             _ => return stale("rows were appended to it"),
         };
         let ours = &record.inputs;
-        if ours.sources.is_empty() || inputs.sources.is_empty() {
-            return stale("rows from a program are never fresh");
+        if ours.key != inputs.key {
+            return stale(&match &ours.key {
+                Some(key) => format!("it was made by a program, with the key {key:?}"),
+                None => "it was made with no key".into(),
+            });
+        } else if ours.key.is_none() && (ours.sources.is_empty() || inputs.sources.is_empty()) {
+            return stale("rows from a program are fresh only by a key");
         } else if let Some(name) = differing_option(&ours.options, &inputs.options) {
             return stale(&format!("it was made with another --{}", name.replace('_', "-")));
         } else if ours.like != inputs.like {
@@ -110,7 +115,12 @@ impl Current {
             found = check(&ours.label_files, &inputs.label_files, labels_format)?;
         }
         if found.is_none() {
-            found = match companions(format, labels_format, inputs, options) {
+            let now = match ours.key {
+                // Without the program's rows, only the record says which files they led to.
+                Some(_) => record.companions.iter().map(|it| SourceFile::stat(&it.path)).collect(),
+                None => companions(format, labels_format, inputs, options),
+            };
+            found = match now {
                 Err(Error::Interrupted) => return Err(Error::Interrupted),
                 Err(error) => Some(Stale::new(error)),
                 Ok(now) => {

@@ -71,6 +71,7 @@ pub(super) fn list(
         |like: &Like| Digest::of(json!([like.columns, like.choices]).to_string().as_bytes());
     let inputs = Inputs {
         sources,
+        key: options.key.clone(),
         options: IngestOptions { like: None, append: false, ..options.clone() }.given(),
         files: data.files,
         label_files: labels.files,

@@ -101,6 +101,12 @@ impl Ingest {
         cache: impl AsRef<Path>,
         options: &IngestOptions,
     ) -> Result<Self> {
+        if options.key.is_some() {
+            return Err(Error::usage(
+                "a key is for rows from a program; leave it out, since a cache of files is fresh \
+                 for as long as they are unchanged",
+            ));
+        }
         let (folder, options) = (Folder::new(cache.as_ref())?, &options.with_absolute_paths()?);
         let listed = inputs::list(sources, &folder, options)?;
         // A fresh cache needs no lock, and so may be read-only.
@@ -144,7 +150,7 @@ impl Ingest {
         }
     }
 
-    fn fresh(version: Version, warnings: Vec<String>) -> Self {
+    pub(super) fn fresh(version: Version, warnings: Vec<String>) -> Self {
         Self { state: State::Fresh(Box::new(version)), warnings }
     }
 

@@ -20,6 +20,9 @@ pub(crate) struct Inputs {
     /// The paths and patterns, made absolute. Empty if the rows came from a program.
     #[serde(with = "any_path::list")]
     pub(crate) sources: Vec<PathBuf>,
+    /// What stands for a program's rows. It is not among `options`, where release 1 would refuse it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) key: Option<String>,
     /// Those that differ from their defaults.
     pub(crate) options: Choices,
     pub(crate) files: Vec<SourceFile>,

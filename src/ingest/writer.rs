@@ -2,26 +2,28 @@
 //!
 //! They are spooled to Arrow files and then ingested like any others, so every option applies.
 
+mod key;
 mod rows;
+mod spool;
 
 use std::collections::HashSet;
-use std::io::BufWriter;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
-use arrow_ipc::writer::StreamWriter;
 use arrow_schema::{Field, Metadata, Schema, SchemaRef};
 
+use self::key::Lookup;
 pub use self::rows::Rows;
+use self::spool::{Spool, program};
+use super::outlook::with_reason;
 use super::{Ingest, Ingested};
-use crate::error::{At, Error, Location, Result};
+use crate::error::{Error, Result};
 use crate::load::Dataset;
 use crate::schema::Column;
-use crate::source::table::{self, FIRST_ROW_KEY, PROGRAM, Union};
+use crate::source::table::{self, PROGRAM};
 use crate::source::{BATCH_BYTES, FormatId, IngestOptions, OnError};
-use crate::storage::{Durability, Folder, NewFile, TemporaryFolder};
-use crate::table::write::arrow_io_error;
+use crate::storage::Folder;
 use crate::version::Lock;
 
 /// Makes a cache from rows that a program has.
@@ -44,38 +46,37 @@ use crate::version::Lock;
 /// ```
 pub struct Writer {
     options: IngestOptions,
-    /// A new file is begun whenever the types change.
-    spool: Option<Spool>,
-    spools: u64,
-    fields: Union,
     rows: u64,
     /// Set while a write is under way, and so for good if it fails with some of its rows spooled.
     has_failed: bool,
-    folder: TemporaryFolder,
-    /// Last, so that it outlives the spooled files.
-    lock: Lock,
+    target: Target,
+}
+
+enum Target {
+    /// The cache holds the key, so rows go nowhere.
+    Fresh(Ingest),
+    Spool(Box<Spool>),
 }
 
 // A public type keeps its auto traits, and the `dyn Storage` inside this one lacks these two.
 impl std::panic::UnwindSafe for Writer {}
 impl std::panic::RefUnwindSafe for Writer {}
 
-struct Spool {
-    path: PathBuf,
-    schema: SchemaRef,
-    file: StreamWriter<BufWriter<Box<dyn NewFile>>>,
-}
-
-fn spool_path(folder: &Folder, number: u64) -> PathBuf {
-    folder.path().join(format!("{number:012}.arrow"))
-}
-
-fn program() -> Location {
-    Location::file(Path::new(PROGRAM))
+impl Target {
+    fn lock(cache: &Folder, options: &IngestOptions) -> Result<Self> {
+        let lock = Lock::acquire(cache, &options.progress)?;
+        Ok(match key::look_up(&lock.folder, options)? {
+            Lookup::Fresh(ingest) => Self::Fresh(ingest),
+            Lookup::Write(_) => Self::Spool(Box::new(Spool::new(lock)?)),
+        })
+    }
 }
 
 impl Writer {
     /// Checks the options, and waits for any other writer of this cache.
+    ///
+    /// If the cache holds the [`key`](IngestOptions::key), this takes no lock, and the writer
+    /// [`is_fresh`](Self::is_fresh). So is one that has waited for another writer of that key.
     pub fn new(cache: impl AsRef<Path>, options: &IngestOptions) -> Result<Self> {
         let applicable = FormatId::Arrow.reader().options();
         let applies = |name: &str| {
@@ -87,20 +88,20 @@ impl Writer {
         }
         let (cache, options) = (Folder::new(cache.as_ref())?, options.with_absolute_paths()?);
         super::inputs::check_destination(&cache)?;
-        let lock = Lock::acquire(&cache, &options.progress)?;
-        let (options, folder) =
-            (options.format(FormatId::Arrow.name()), lock.folder.temporary_folder()?);
+        let options = options.format(FormatId::Arrow.name());
+        let target = match key::look_up(&cache, &options)? {
+            Lookup::Fresh(ingest) => Target::Fresh(ingest),
+            Lookup::Write(stale) => Target::lock(&cache, &options)
+                .map_err(|error| with_reason(error, &cache, stale.as_ref()))?,
+        };
         options.progress.begin("taking rows", 0);
-        Ok(Self {
-            options,
-            spool: None,
-            spools: 0,
-            fields: Union::default(),
-            rows: 0,
-            has_failed: false,
-            folder,
-            lock,
-        })
+        Ok(Self { options, rows: 0, has_failed: false, target })
+    }
+
+    /// Whether the cache already holds the rows of the [`key`](IngestOptions::key). They need not be
+    /// made then: writes do nothing, and [`commit`](Self::commit) only opens the cache.
+    pub fn is_fresh(&self) -> bool {
+        matches!(self.target, Target::Fresh(_))
     }
 
     /// Adds rows, given by column. Every call names the same columns, in any order.
@@ -116,6 +117,7 @@ impl Writer {
 
     /// Adds the rows of an Arrow record batch.
     pub fn write_batch(&mut self, batch: &RecordBatch) -> Result<()> {
+        let Target::Spool(spool) = &mut self.target else { return Ok(()) };
         let schema = batch.schema_ref();
         let plain = |(field, array): (&Arc<Field>, &ArrayRef)| {
             // A slice of a dictionary or a view would be written with all of its values.
@@ -132,15 +134,12 @@ impl Writer {
         let schema = Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()));
         let pieces = pieces(batch.num_rows(), bytes.sum());
         let batch = RecordBatch::try_new(schema.clone(), arrays).map_err(Error::usage)?;
-        self.begin(&schema)?;
+        let new_fields = spool.check(&schema, self.rows, &self.options)?;
         let had_failed = std::mem::replace(&mut self.has_failed, true);
+        new_fields.map_or(Ok(()), |fields| spool.begin(&schema, self.rows, fields))?;
         for rows in pieces.filter(|rows| !rows.is_empty()) {
             self.options.progress.advance(0)?;
-            if let Some(Spool { path, file, .. }) = &mut self.spool {
-                file.write(&batch.slice(rows.start, rows.len()))
-                    .map_err(arrow_io_error)
-                    .at(path)?;
-            }
+            spool.write(&batch.slice(rows.start, rows.len()))?;
             self.rows += rows.len() as u64;
         }
         self.has_failed = had_failed;
@@ -160,6 +159,9 @@ impl Writer {
 
     /// Adds all the rows of a dataset, which may be a view.
     pub fn write_dataset(&mut self, dataset: &Dataset) -> Result<()> {
+        if self.is_fresh() {
+            return Ok(());
+        }
         let schema = self.declare(dataset.columns())?;
         dataset.scan(BATCH_BYTES as u64, |rows| {
             let arrays = rows.into_arrow()?.columns().to_vec();
@@ -168,6 +170,9 @@ impl Writer {
     }
 
     fn add(&mut self, columns: &[(&str, &Rows<'_>)]) -> Result<()> {
+        if self.is_fresh() {
+            return Ok(());
+        }
         let (first, count) = columns.first().map_or(("", 0), |(name, rows)| (*name, rows.len()));
         let mut names = HashSet::new();
         for (name, rows) in columns {
@@ -199,63 +204,15 @@ impl Writer {
         Ok(())
     }
 
-    /// Makes the spool one for this schema. What cannot be ingested fails now, and not at the end.
-    fn begin(&mut self, schema: &SchemaRef) -> Result<()> {
-        if self.spool.as_ref().is_some_and(|spool| spool.schema == *schema) {
-            return Ok(());
-        }
-        let mut fields = self.fields.clone();
-        let place = if self.spool.is_none() {
-            "the first rows".into()
-        } else {
-            format!("row {}", self.rows)
-        };
-        fields.add(&place, table::describe(schema).map_err(|problem| program().error(problem))?);
-        table::wanted(&fields.fields, table::roles(&fields.fields, &self.options)?, &program())?;
-
-        let had_failed = std::mem::replace(&mut self.has_failed, true);
-        self.end_spool()?;
-        let path = spool_path(&self.folder, self.spools);
-        self.spools += 1;
-        let mut marked = Schema::clone(schema);
-        marked.metadata.insert(FIRST_ROW_KEY, self.rows.to_string());
-        let file = self.folder.storage().create(self.folder.path(), Durability::Scratch);
-        let file = file.map_err(|error| self.lock.explain(error))?;
-        let file = StreamWriter::try_new_buffered(file, &marked);
-        let file = file.map_err(arrow_io_error).at(&path)?;
-        (self.spool, self.fields) = (Some(Spool { path, schema: schema.clone(), file }), fields);
-        self.has_failed = had_failed;
-        Ok(())
-    }
-
-    fn end_spool(&mut self) -> Result<()> {
-        let Some(Spool { path, file, .. }) = self.spool.take() else { return Ok(()) };
-        let buffered = file.into_inner().map_err(arrow_io_error).at(&path)?;
-        let file = buffered.into_inner().map_err(|failed| failed.into_error()).at(&path)?;
-        file.publish(&path).map_err(|error| self.lock.explain(error))
-    }
-
     /// Writes the shards and makes them the cache's current version.
-    pub fn commit(mut self) -> Result<Ingested> {
-        if self.has_failed {
-            return Err(program().error("an earlier write failed part way; start a new writer"));
-        } else if self.spool.is_none() {
-            return Err(program().error("there are none, so their columns are not known"));
-        }
-        self.end_spool()?;
-        let Self { options, folder, lock, .. } = self;
-        let ingested = Ingest::plan_spooled(lock, folder.path(), &options).and_then(Ingest::commit);
-        // The user has never seen the spool's paths, so errors name the program instead.
-        ingested.map_err(|error| match error {
-            Error::Source { mut at, problem } => {
-                if at.path.starts_with(folder.path()) {
-                    at.path = PROGRAM.into();
-                }
-                let first = spool_path(&folder, 0);
-                at.error(problem.replace(&first.display().to_string(), "the program"))
+    pub fn commit(self) -> Result<Ingested> {
+        match self.target {
+            Target::Fresh(ingest) => ingest.commit(),
+            Target::Spool(_) if self.has_failed => {
+                Err(program().error("an earlier write failed part way; start a new writer"))
             }
-            error => error,
-        })
+            Target::Spool(spool) => spool.commit(&self.options),
+        }
     }
 }
 

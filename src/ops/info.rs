@@ -50,6 +50,9 @@ pub struct Info {
 pub struct IngestInfo {
     /// The paths and patterns that it was given; none if its rows came from a program.
     pub sources: Vec<String>,
+    /// The key that a program gave its rows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
     /// How many files those stood for.
     pub files: usize,
     /// Their format.
@@ -72,8 +75,19 @@ impl From<Record> for IngestInfo {
     fn from(record: Record) -> Self {
         let Record { inputs, format, choices, warnings, rows, skipped, skipped_rows, .. } = record;
         let sources = inputs.sources.iter().map(|path| path.display().to_string()).collect();
-        let (files, options) = (inputs.files.len(), inputs.options);
-        Self { sources, files, format, options, choices, warnings, rows, skipped, skipped_rows }
+        let (key, files, options) = (inputs.key, inputs.files.len(), inputs.options);
+        Self {
+            sources,
+            key,
+            files,
+            format,
+            options,
+            choices,
+            warnings,
+            rows,
+            skipped,
+            skipped_rows,
+        }
     }
 }
 
@@ -146,6 +160,7 @@ impl fmt::Display for Info {
                     ),
                 ),
             });
+            lines.extend(ingest.key.iter().map(|key| ("key", format!("{key:?}"))));
             let lists = [("options", &ingest.options), ("chose", &ingest.choices)];
             lines.extend(
                 lists

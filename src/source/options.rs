@@ -111,6 +111,11 @@ pub struct IngestOptions {
     pub on_error: OnError,
     /// Add the rows to those that the cache has. A file that it already holds is not added again.
     pub append: bool,
+    /// Stands for the rows that a program gives a [`Writer`](crate::Writer). They are not written
+    /// again while the cache has this key and these options, nor appended twice.
+    #[setters(into)]
+    #[serde(skip_serializing)]
+    pub key: Option<String>,
     /// How many threads to use: one a core by default. The result never depends on it.
     #[serde(skip_serializing)]
     pub threads: Option<usize>,

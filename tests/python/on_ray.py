@@ -136,7 +136,9 @@ def test_a_killed_driver_resumes(cluster, source, tmp_path, monkeypatch):
         [sys.executable, __file__, cluster.address_info["gcs_address"], tmp_path]
     )
     try:
-        wait_until(lambda: driver.poll() is not None or len(list(cache.glob("meta/*.receipt"))) == 3)
+        wait_until(
+            lambda: driver.poll() is not None or len(list(cache.glob("meta/*.receipt"))) == 3
+        )
     finally:
         driver.kill()
     assert driver.wait() == -signal.SIGKILL

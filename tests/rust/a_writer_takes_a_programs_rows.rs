@@ -74,3 +74,19 @@ fn reported_rows_are_skipped_and_their_reasons_are_no_column() -> Result<()> {
     assert_eq!(batch.tensor("n")?.as_slice::<i32>()?, [0, 3, 4]);
     Ok(())
 }
+
+#[test]
+fn a_writer_whose_key_is_the_caches_writes_nothing() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    for (key, value, is_fresh, kept) in
+        [("a", 1u8, false, 1), ("a", 2, true, 1), ("b", 3, false, 3)]
+    {
+        let mut writer = Writer::new(folder.path(), &IngestOptions::default().key(key))?;
+        assert_eq!(writer.is_fresh(), is_fresh);
+        writer.write([("x", &[value][..])])?;
+        let done = writer.commit()?;
+        assert_eq!(done.fresh, is_fresh);
+        assert_eq!(done.dataset.slice(0..1)?.tensor("x")?.as_slice::<u8>()?, [kept]);
+    }
+    Ok(())
+}
