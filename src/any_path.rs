@@ -66,6 +66,12 @@ pub(crate) fn from_text(text: &str) -> PathBuf {
             None => bytes.extend(c.encode_utf8(&mut [0; 4]).as_bytes()),
         }
     }
+    from_bytes(bytes)
+}
+
+/// The path that has these bytes.
+#[cfg(feature = "ingest")]
+pub(crate) fn from_bytes(bytes: Vec<u8>) -> PathBuf {
     #[cfg(unix)]
     let path: OsString = std::os::unix::ffi::OsStringExt::from_vec(bytes);
     #[cfg(not(unix))]

@@ -37,11 +37,15 @@ pub(super) fn compare(recorded: &SourceFile, now: &SourceFile) -> Content {
     } else if now.is_irregular {
         return Content::Same;
     }
+    let by_crc = recorded.crc.zip(now.crc).map(|(old, new)| match old == new {
+        true => Content::Same,
+        false => Content::Different,
+    });
     let has_stat = recorded.has_stat_of(now) && !now.is_replaced_index();
     if has_stat && (recorded.path == now.path || recorded.id.and(now.id).is_some()) {
         return Content::Same;
     }
-    recorded.digest.and_then(by_digest).unwrap_or_else(|| match inode(recorded) {
+    recorded.digest.and_then(by_digest).or(by_crc).unwrap_or_else(|| match inode(recorded) {
         _ if !has_stat => Content::Unknown,
         Some(theirs) if inode(now) == Some(theirs) => Content::Same,
         None if now.changed.1 != 0 && recorded.tail(1) == now.tail(1) => Content::Likely,
@@ -66,6 +70,8 @@ pub(super) fn add_digests<'a>(
         bytes = bytes.saturating_add(file.size).saturating_add(OPEN_COST_BYTES);
         bytes <= DIGESTED_BYTES
     });
+    // Members of a compressed tar are read faster in order.
+    files.sort_by(|a, b| a.path.cmp(&b.path));
     files.into_par_iter().try_for_each(|file| {
         file.digest = file.hash().ok();
         progress.advance(0)

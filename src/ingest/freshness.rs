@@ -17,7 +17,7 @@ use crate::error::{Error, Result, printable};
 use crate::progress::{self, Progress};
 use crate::schema::Column;
 use crate::source::{self, Choices, FormatId, IngestOptions, Listing, SourceFile};
-use crate::storage::{self, Folder};
+use crate::storage::{self, ArchiveScope, Folder};
 
 /// Whether a cache's sources are still as they were when it was written.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -240,6 +240,7 @@ impl Provenance {
     /// Looks at the recorded paths or, if the files there are gone, at where they would be after
     /// moving with the cache.
     pub(crate) fn status(&self, cache: &Folder, columns: &[Column]) -> Result<Status> {
+        let _archives = ArchiveScope::new();
         let records =
             Vec::from_iter(self.ingests.iter().filter(|it| !it.inputs.sources.is_empty()));
         // A cache that was made from itself has replaced that source.
@@ -322,7 +323,11 @@ impl Site<'_> {
         let (progress, inputs) = (Progress::default(), &self.record.inputs);
         let mut options = self.record.options().unwrap_or_default();
         let mut listing = Listing::new(cache, &progress);
-        for source in inputs.sources.iter().chain(&options.labels).map(|source| self.path(source)) {
+        let format = options.format.as_deref().and_then(|name| name.parse().ok());
+        let sources = inputs.sources.iter().map(|source| (source, format));
+        for (source, format) in sources.chain(options.labels.iter().map(|source| (source, None))) {
+            let source = self.path(source);
+            listing.format = format;
             if listed.insert(source.clone()) {
                 // What is gone has been noticed already.
                 let _ = listing.add(&source);

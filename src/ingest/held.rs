@@ -144,8 +144,10 @@ impl<'a, 'now> Held<'a, 'now> {
 
 /// Whether a file that is known to be the recorded one has not been written since.
 fn is_as_ingested(recorded: &SourceFile, file: &SourceFile) -> bool {
-    // An open dataset's index has no times once it is replaced, and is then known by its bytes.
-    if file.is_replaced_index() || (file.pinned.is_some() && recorded.changed == (0, 0)) {
+    // An open dataset's index has no times once it is replaced, and is then known by its bytes. So is
+    // a zip's member, whose times change with every other's.
+    let is_timeless = file.is_replaced_index() || file.crc.is_some();
+    if is_timeless || (file.pinned.is_some() && recorded.changed == (0, 0)) {
         return compare(recorded, file) == Content::Same;
     }
     recorded.modified == file.modified && compare(recorded, file) != Content::Different

@@ -9,7 +9,7 @@ use super::provenance::Inputs;
 use crate::error::{Error, Result};
 use crate::format::Digest;
 use crate::source::{IngestOptions, IngestSource, Like, Listing, Pinned};
-use crate::storage::{self, Folder};
+use crate::storage::{self, ArchiveScope, Folder};
 use crate::threads;
 
 /// Fails if a cache at this place would lie among the files of another.
@@ -31,6 +31,7 @@ pub(super) struct Listed {
     pub(super) inputs: Inputs,
     pub(super) like: Option<Like>,
     pub(super) warnings: Vec<String>,
+    pub(super) archives: ArchiveScope,
 }
 
 /// Checks the options, whose paths are absolute, and lists what they and `sources` stand for.
@@ -47,11 +48,13 @@ pub(super) fn list(
         return Err(Error::usage("give --label or --labels, not both"));
     }
     options.progress.begin("listing files", 0);
+    let archives = ArchiveScope::new();
     let [mut data, mut labels] = [(); 2].map(|()| Listing::new(cache, &options.progress));
+    data.format = options.format.as_deref().and_then(|name| name.parse().ok());
     let add = |source: &IngestSource| match source {
         IngestSource::Path(path) => {
             let path = storage::absolute(path)?;
-            data.add(&path).map(|()| path)
+            options.progress.run(|| data.add(&path)).map(|()| path)
         }
         IngestSource::Dataset(dataset) => {
             let pinned = Pinned::new(dataset)?;
@@ -62,7 +65,7 @@ pub(super) fn list(
     let sources = sources.iter().map(add).collect::<Result<Vec<PathBuf>>>()?;
     match (&options.pinned_labels, &options.labels) {
         (Some(pinned), _) => labels.add_dataset(pinned),
-        (None, Some(path)) => labels.add(path)?,
+        (None, Some(path)) => options.progress.run(|| labels.add(path))?,
         (None, None) => {}
     }
     let like = options.like.as_deref().map(|path| like_cache(path, options.pinned_like.as_ref()));
@@ -77,5 +80,5 @@ pub(super) fn list(
         label_files: labels.files,
         like: like.as_ref().map(digest),
     };
-    Ok(Listed { inputs, like, warnings: [data.warnings, labels.warnings].concat() })
+    Ok(Listed { inputs, like, warnings: [data.warnings, labels.warnings].concat(), archives })
 }

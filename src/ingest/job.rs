@@ -20,7 +20,7 @@ use crate::format::{CacheFile, Digest, Index};
 use crate::load::Dataset;
 use crate::schema::{Column, Kind};
 use crate::source::{FormatId, IngestOptions, IngestSource};
-use crate::storage::Folder;
+use crate::storage::{ArchiveScope, Folder};
 use crate::table::OpenOptions;
 use crate::threads;
 use crate::version::{Lock, Version};
@@ -79,6 +79,7 @@ struct Planned {
     /// The parts of the version that is replaced.
     earlier: HashMap<Digest, Receipt>,
     stale: Option<Stale>,
+    _archives: ArchiveScope,
     /// Last, so that it outlives the plan's temporary files.
     lock: Lock,
 }
@@ -163,7 +164,8 @@ impl Ingest {
     }
 
     fn plan_locked(lock: Lock, listed: Listed, options: &IngestOptions) -> Result<Self> {
-        let (folder, Listed { mut inputs, like, warnings: of_listing }) = (&lock.folder, listed);
+        let (folder, Listed { mut inputs, like, warnings: of_listing, archives }) =
+            (&lock.folder, listed);
         let Outlook { current, stale, twins, mut warnings } =
             Outlook::new(folder, &mut inputs, options)?;
         warnings.extend(of_listing);
@@ -219,8 +221,16 @@ impl Ingest {
             ));
         }
         wait_for_clock_tick(plan.companions.iter(), &options.progress)?;
-        let planned =
-            Planned { plan, inputs, options: options.clone(), base, earlier, stale, lock };
+        let planned = Planned {
+            plan,
+            inputs,
+            options: options.clone(),
+            base,
+            earlier,
+            stale,
+            _archives: archives,
+            lock,
+        };
         Ok(Self { state: State::Planned(Box::new(planned)), warnings })
     }
 

@@ -112,7 +112,8 @@ impl Provenance {
     pub(crate) fn has_read(&self, target: &Stat, cache: &Folder) -> bool {
         let (here, id) = (Place::new(cache, std::iter::empty()), FileId::of(target));
         let is_target = |path: &PathBuf| {
-            target.inode.is_some() && storage::stat(path).is_ok_and(|it| it.inode == target.inode)
+            let stat = storage::stat(storage::outer_file(path));
+            target.inode.is_some() && stat.is_ok_and(|it| it.inode == target.inode)
         };
         self.ingests.iter().any(|record| {
             record.files().any(|file| {
@@ -135,13 +136,9 @@ impl Record {
         let format: FormatId = self.format.parse().ok().filter(|_| self.rules.is_none())?;
         let Inputs { files, label_files, .. } = &self.inputs;
         let (options, choices) = (&self.options().ok()?, &self.choices);
-        let fault = format.reader().correction(&OldIngest {
-            files,
-            label_files,
-            options,
-            choices,
-            columns,
-        });
+        let old = &OldIngest { files, label_files, options, choices, columns };
+        let fault =
+            source::impostors::correction(format, old).or_else(|| format.reader().correction(old));
         fault.map(|fault| format!("release 1 made it, and {fault}"))
     }
 

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::format::ShardEntry;
 use crate::progress::Progress;
 use crate::source::{SourceFile, Span};
-use crate::storage::{Folder, TemporaryFolder};
+use crate::storage::{ArchiveScope, Folder, TemporaryFolder};
 use crate::table::write::Paging;
 use crate::version::Version;
 
@@ -23,6 +23,7 @@ pub(super) fn rebuild(
     shards: &HashSet<&ShardEntry>,
     progress: &Progress,
 ) -> Result<TemporaryFolder> {
+    let _archives = ArchiveScope::new();
     let (cache, mut wanted, mut jobs) = (&version.folder, shards.clone(), Vec::new());
     let here = Place::new(cache, std::iter::empty());
     for record in records {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Pinned;
 use crate::any_path;
-use crate::error::{At, Location, Result};
+use crate::error::{Location, Result};
 use crate::format::{CacheFile, Digest};
 use crate::storage::{self, FileKind, Reader, Stat};
 
@@ -26,7 +26,8 @@ impl FileId {
     }
 }
 
-/// A file as it was when it was listed.
+/// A file as it was when it was listed. It may be a member of an archive, whose path then leads
+/// through the archive's.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct SourceFile {
     /// Absolute.
@@ -44,6 +45,9 @@ pub(crate) struct SourceFile {
     /// The digest of its bytes, where that has been taken.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) digest: Option<Digest>,
+    /// As in [`Stat`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) crc: Option<u32>,
     /// It is a broken link, a FIFO or the like, which cannot be read.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_irregular: bool,
@@ -62,8 +66,8 @@ impl SourceFile {
             let problem = "a source is read more than once, so it must be a regular file";
             return Err(Location::file(path).error(problem));
         }
-        let (Stat { size, modified, changed, .. }, id) = (stat, FileId::of(&stat));
-        Ok(Self { path: path.into(), size, modified, changed, depth, id, ..Self::default() })
+        let (Stat { size, modified, changed, crc, .. }, id) = (stat, FileId::of(&stat));
+        Ok(Self { path: path.into(), size, modified, changed, depth, id, crc, ..Self::default() })
     }
 
     pub(super) fn irregular(path: &Path, depth: usize) -> Self {
@@ -98,6 +102,7 @@ impl SourceFile {
     /// Whether the two have one size and the same times, and nothing says that they are two files.
     pub(crate) fn has_stat_of(&self, other: &Self) -> bool {
         (self.size, self.modified, self.changed) == (other.size, other.modified, other.changed)
+            && self.crc == other.crc
             && self.id.zip(other.id).is_none_or(|(ours, theirs)| ours == theirs)
     }
 
@@ -126,7 +131,7 @@ impl SourceFile {
         let mut hasher = blake3::Hasher::new();
         let capacity = self.size.clamp(512, 1 << 20) as usize;
         let mut file = io::BufReader::with_capacity(capacity, Reader::open(&self.path)?);
-        io::copy(&mut file, &mut hasher).at(&self.path)?;
+        io::copy(&mut file, &mut hasher).map_err(|error| storage::unreadable(&self.path, error))?;
         self.check_unchanged()?;
         Ok(hasher.finalize().into())
     }
@@ -134,7 +139,8 @@ impl SourceFile {
     /// Its name in lower case, without the extension of a compression.
     pub(crate) fn name(&self) -> String {
         let name = self.path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        let bare = [".gz", ".gzip", ".zst", ".zstd"].iter().find_map(|end| name.strip_suffix(end));
+        let extensions = [".gz", ".gzip", ".zst", ".zstd", ".bz2", ".bzip2", ".xz"];
+        let bare = extensions.iter().find_map(|end| name.strip_suffix(end));
         bare.unwrap_or(&name).into()
     }
 

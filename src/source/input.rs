@@ -1,13 +1,11 @@
-//! A source file's bytes, with any gzip or zstd compression undone.
+//! A source file's bytes, with any compression undone.
 
-use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
-use flate2::bufread::MultiGzDecoder;
-
-use super::SourceFile;
-use crate::error::{At, Error, Result};
+use super::{SourceFile, impostors};
+use crate::error::{Error, Result};
 use crate::progress;
-use crate::storage::{Reader, is_storage_failure};
+use crate::storage::{self, Compression, Decoder, Reader};
 
 const MIN_BUFFER_BYTES: usize = 512;
 const BUFFER_BYTES: usize = 64 << 10;
@@ -16,45 +14,40 @@ const PROBE_BYTES: u64 = 64 << 10;
 /// Reads a source file from its start.
 pub(crate) enum Input {
     Plain(BufReader<Reader>),
-    Gzip(Box<MultiGzDecoder<BufReader<Reader>>>),
-    Zstd(zstd::Decoder<'static, BufReader<Reader>>),
+    Compressed(Box<Decoder>),
 }
 
 impl SourceFile {
     pub(crate) fn open(&self) -> Result<Input> {
+        let input = self.open_any()?;
+        match &input {
+            Input::Plain(file) if impostors::is_lfs_pointer(file.buffer()) => {
+                Err(impostors::lfs_error(self))
+            }
+            _ => Ok(input),
+        }
+    }
+
+    /// Opens it even if it only points to its content.
+    fn open_any(&self) -> Result<Input> {
         self.check_regular()?;
         // The buffer is zeroed, which would be most of the cost of a small file.
         let capacity = (self.size as usize).clamp(MIN_BUFFER_BYTES, BUFFER_BYTES);
         let mut file = BufReader::with_capacity(capacity, Reader::open(&self.path)?);
-        let refuse = |tool| {
-            Err(self.at().error(format!(
-                "rowmap undoes gzip and zstd, but not {tool}; run `{tool} -d` on it first"
-            )))
-        };
-        match file.fill_buf().at(&self.path)? {
-            [0x1f, 0x8b, 8, ..] => Ok(Input::Gzip(Box::new(MultiGzDecoder::new(file)))),
-            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-                zstd::Decoder::with_buffer(file).map(Input::Zstd).at(&self.path)
-            }
-            [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => refuse("xz"),
-            [b'B', b'Z', b'h', _, b'1', b'A', b'Y', b'&', b'S', b'Y', ..] => refuse("bzip2"),
-            _ => Ok(Input::Plain(file)),
-        }
+        let unreadable = |error| self.unreadable(error);
+        Ok(match Compression::of(file.fill_buf().map_err(unreadable)?) {
+            Some(found) => Input::Compressed(found.decoder(file).map_err(unreadable)?.into()),
+            None => Input::Plain(file),
+        })
     }
 
     /// The error for a failed read of this file's [`Input`].
     pub(crate) fn unreadable(&self, error: io::Error) -> Error {
-        match error.kind() {
-            _ if is_storage_failure(&error) => Error::Io { path: self.path.clone(), source: error },
-            ErrorKind::UnexpectedEof => {
-                self.at().error("it is cut short; copy or download it again")
-            }
-            _ => self.at().error(format!("it is damaged ({error}); copy or download it again")),
-        }
+        storage::unreadable(&self.path, error)
     }
 
     pub(crate) fn probe(&self) -> Result<Probe> {
-        let (mut input, mut head) = (self.open()?, Vec::new());
+        let (mut input, mut head) = (self.open_any()?, Vec::new());
         input
             .by_ref()
             .take(PROBE_BYTES)
@@ -80,12 +73,10 @@ impl Input {
 
     /// About how many bytes of the file itself have been read.
     pub(crate) fn file_position(&self) -> u64 {
-        let file = match self {
-            Self::Plain(file) => file.get_ref(),
-            Self::Gzip(decoder) => decoder.get_ref().get_ref(),
-            Self::Zstd(decoder) => decoder.get_ref().get_ref(),
-        };
-        file.position()
+        match self {
+            Self::Plain(file) => file.get_ref().position(),
+            Self::Compressed(decoder) => decoder.file_position(),
+        }
     }
 }
 
@@ -95,8 +86,7 @@ impl Read for Input {
         progress::check_io()?;
         match self {
             Self::Plain(file) => file.read(bytes),
-            Self::Gzip(decoder) => decoder.read(bytes),
-            Self::Zstd(decoder) => decoder.read(bytes),
+            Self::Compressed(decoder) => decoder.read(bytes),
         }
     }
 }

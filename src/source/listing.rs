@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::pattern::{self, Expanded};
-use super::{Pinned, SourceFile, is_clutter};
+use super::{FormatId, Pinned, SourceFile, archives, is_clutter};
 use crate::error::{Location, Result};
 use crate::format::CacheFile;
 use crate::load::Dataset;
@@ -27,6 +27,8 @@ pub(crate) struct Listing<'a> {
     pub(crate) warnings: Vec<String>,
     /// The cache that is being made, whose files are never sources.
     output: &'a Folder,
+    /// The format that was asked for, which decides whether an archive stands for a folder.
+    pub(crate) format: Option<FormatId>,
     /// The inodes of the folders that are being walked.
     ancestors: Vec<(u64, u64)>,
     progress: &'a Progress,
@@ -39,7 +41,8 @@ pub(super) fn is_hidden(path: &Path) -> bool {
 
 impl<'a> Listing<'a> {
     pub(crate) fn new(output: &'a Folder, progress: &'a Progress) -> Self {
-        Self { files: Vec::new(), warnings: Vec::new(), output, ancestors: Vec::new(), progress }
+        let (files, warnings, ancestors) = Default::default();
+        Self { files, warnings, output, format: None, ancestors, progress }
     }
 
     pub(crate) fn add_dataset(&mut self, pinned: &Pinned) {
@@ -117,12 +120,35 @@ impl<'a> Listing<'a> {
     fn add_path(&mut self, path: &Path) -> Result<()> {
         let (stat, folder) = (storage::stat(path)?, Folder::new(path)?);
         if stat.kind != FileKind::Folder {
-            self.files.push(SourceFile::new(path, stat, 0)?);
+            let file = SourceFile::new(path, stat, 0)?;
+            if !archives::is_folder(&file, self.format) {
+                self.files.push(file);
+                return Ok(());
+            }
+            let start = self.files.len();
+            self.add_folder(path, stat)?;
+            archives::leave_out_caches(&mut self.files, start, path)?;
+            self.warnings.extend(storage::archive_warning(path));
         } else if folder.is_cache() {
             folder.read_index()?;
             self.files.push(SourceFile::stat(&CacheFile::Index.path(path))?);
         } else {
-            self.walk(storage::list_by_name(path)?, stat, 1)?;
+            self.add_folder(path, stat)?;
+        }
+        Ok(())
+    }
+
+    /// Adds the files of a folder, or of an archive that stands for one. Archives among them stay
+    /// files, since each often lies beside what was unpacked from it, unless there is nothing else.
+    fn add_folder(&mut self, path: &Path, stat: Stat) -> Result<()> {
+        let start = self.files.len();
+        self.walk(storage::list_by_name(path)?, stat, 1)?;
+        let mut data = self.files[start..].iter().filter(|file| !is_clutter(file)).peekable();
+        let is_archive = |file| archives::is_folder(file, self.format);
+        if archives::may_hold_archives(path) && data.peek().is_some() && data.all(is_archive) {
+            for file in self.files.split_off(start).iter().filter(|file| !is_clutter(file)) {
+                self.add_path(&file.path)?;
+            }
         }
         Ok(())
     }

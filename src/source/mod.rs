@@ -4,6 +4,7 @@
 #![deny(dead_code)]
 
 pub(crate) mod alike;
+mod archives;
 mod array;
 mod cache;
 pub(crate) mod classes;
@@ -11,6 +12,7 @@ pub(crate) mod fields;
 mod files;
 mod format;
 mod image;
+pub(crate) mod impostors;
 mod input;
 mod listing;
 mod options;

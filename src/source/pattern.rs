@@ -81,7 +81,7 @@ impl Search<'_> {
         }
         let stat = storage::stat(folder)?;
         let is_recursive = first.as_str() == "**";
-        if stat.kind != FileKind::Folder {
+        if stat.kind != FileKind::Folder && storage::archive_kind(folder).is_none() {
             return Ok(());
         }
         let above = self.ancestors.len();

@@ -1,6 +1,6 @@
 //! Which format some files have, and which of a folder's files hold rows.
 
-use super::{FormatId, IngestOptions, OnError, SourceFile};
+use super::{FormatId, IngestOptions, OnError, SourceFile, archives, impostors};
 use crate::error::{Error, Result};
 
 /// How many files are looked at to recognise a format.
@@ -22,6 +22,9 @@ fn recognise(files: &[SourceFile]) -> Result<FormatId> {
         let format = file.probe().and_then(|probe| {
             let problem = match &probe.head[..] {
                 [] => "it is empty".into(),
+                _ if file.depth > 0 && archives::is_folder(file, None) => {
+                    "a zip among other files is not opened; give it as the source".into()
+                }
                 _ => format!(
                     "its format is not recognised; if it is one of {}, say which with --format",
                     FormatId::names()
@@ -69,7 +72,7 @@ pub(crate) fn choose(
     let format = match &options.format {
         Some(name) => name.parse()?,
         None if files.is_empty() => return Err(nothing()),
-        None => recognise(&files)?,
+        None => recognise(&files).or_else(|error| impostors::check_some(&files).and(Err(error)))?,
     };
     let is_wanted = |file: &SourceFile| format.reader().takes(file);
     files.retain(is_wanted);
@@ -77,6 +80,7 @@ pub(crate) fn choose(
     if (format, options.on_error) != (FormatId::Images, OnError::Skip) {
         files.iter().try_for_each(SourceFile::check_regular)?;
     }
+    impostors::check_all(listed, &files, format)?;
     if files.is_empty() {
         return Err(nothing());
     }

@@ -24,7 +24,7 @@ impl Rules {
 }
 
 /// An ingest that release 1 made, as a format needs it to tell whether its result was wrong.
-#[expect(dead_code, reason = "no format has a correction")]
+#[allow(dead_code, reason = "each correction needs only some of these")]
 pub(crate) struct OldIngest<'a> {
     /// As they were listed, so with those that were passed over. They are unchanged since.
     pub(crate) files: &'a [SourceFile],

@@ -181,6 +181,8 @@ pub(crate) struct Stat {
     pub(crate) inode: Option<(u64, u64)>,
     /// When its inode was made, where that is kept.
     pub(crate) created: Option<(i64, i64)>,
+    /// The CRC-32 of its bytes, which a zip keeps for each member.
+    pub(crate) crc: Option<u32>,
 }
 
 /// How an open file will be read.

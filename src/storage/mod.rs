@@ -1,7 +1,11 @@
 //! Bytes, and no rows: the places where caches and sources are kept.
 
+#[cfg(feature = "ingest")]
+mod archive;
 mod backend;
 pub(crate) mod budget;
+#[cfg(feature = "ingest")]
+mod compression;
 #[cfg(test)]
 #[cfg(feature = "ingest")]
 mod conformance;
@@ -20,8 +24,15 @@ mod reader;
 mod resolve;
 
 #[cfg(feature = "ingest")]
+pub(crate) use archive::{
+    ArchiveKind, ArchiveScope, archive_kind, archive_warning, exists, is_zip, list_by_name,
+    outer_file, stat, tar,
+};
+#[cfg(feature = "ingest")]
 pub(crate) use backend::{Durability, FileKind, Guard, NewFile, Stat, lease_of};
 pub(crate) use backend::{File, Hint, OpenMode, Trail};
+#[cfg(feature = "ingest")]
+pub(crate) use compression::{Compression, Decoder};
 pub(crate) use folder::Folder;
 #[cfg(feature = "ingest")]
 pub(crate) use folder::TemporaryFolder;
@@ -31,6 +42,6 @@ pub(crate) use os::{DIRECT_ALIGNMENT, HUGE_PAGE, is_disk_fault};
 #[cfg(feature = "ingest")]
 pub(crate) use os::{start_writeback, sync_file};
 #[cfg(feature = "ingest")]
-pub(crate) use reader::{Reader, is_storage_failure};
+pub(crate) use reader::{Reader, unreadable};
 #[cfg(feature = "ingest")]
-pub(crate) use resolve::{absolute, at, exists, list_by_name, stat};
+pub(crate) use resolve::{absolute, at};

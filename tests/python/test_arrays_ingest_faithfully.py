@@ -169,7 +169,7 @@ def npy(header):
         (gzip.compress(GOOD + b"x"), "too long"),
         (gzip.compress(GOOD)[:-8] + bytes(8), "damaged"),
         (gzip.compress(b"\0\0\x0e\x03" + b"\xff" * 12), "1 GiB"),
-        (b"\xfd7zXZ\0\0", "xz -d"),
+        (b"\xfd7zXZ\0\0", "cut short"),
         (npy("{'descr': '|O', 'fortran_order': False, 'shape': (1,)}"), "pickled"),
         (npy("{'descr': '<c8', 'fortran_order': False, 'shape': (1,)}"), "complex"),
         (npy("{'descr': '<f4', 'fortran_order': False, 'shape': (-1,)}"), "header is damaged"),

@@ -9,13 +9,13 @@ use serde_json::json;
 
 use super::rows::{MAX_ROW_BYTES, Row, Rows};
 use super::storing::ImageEncoding;
-use super::{OPTIONS, chosen_columns, is_image_extension, text_column};
+use super::{OPTIONS, chosen_columns, has_image_name, text_column};
 use crate::decode;
 use crate::error::{Count, Error, Result};
 use crate::schema::Column;
 use crate::source::shape::check_label_shape;
 use crate::source::{
-    Format, Probe, Recipe, Request, Sink, SourceFile, Span, Survey, classes, paths,
+    Format, Probe, Recipe, Request, Sink, SourceFile, Span, Survey, archives, classes, paths,
 };
 
 /// Opening a file takes about as long as copying this many bytes.
@@ -24,10 +24,6 @@ const OPEN_COST_BYTES: u64 = 4 << 10;
 pub(super) const HEAD_BYTES: u64 = 32;
 
 pub(crate) struct Images;
-
-fn has_image_name(name: &str) -> bool {
-    name.rsplit_once('.').is_some_and(|(_, extension)| is_image_extension(extension))
-}
 
 /// A file's first bytes, and the rest too if `whole` is set and they begin an image.
 fn read_image(file: &SourceFile, whole: bool) -> Result<Vec<u8>> {
@@ -75,7 +71,7 @@ fn to_text(name: &OsStr) -> String {
 
 /// The name of the folder that is `levels` above a file.
 fn folder_name(file: &SourceFile, levels: usize) -> Option<String> {
-    file.path.ancestors().nth(levels)?.file_name().map(to_text)
+    archives::folder_name(file.path.ancestors().nth(levels)?).map(to_text)
 }
 
 /// For each file, the name of one of its ancestor folders, if it has such a folder.

@@ -28,6 +28,11 @@ fn is_image_extension(extension: &str) -> bool {
     .contains(&extension)
 }
 
+/// Whether a file's name, in lower case, is an image's.
+pub(super) fn has_image_name(name: &str) -> bool {
+    name.rsplit_once('.').is_some_and(|(_, extension)| is_image_extension(extension))
+}
+
 /// The fields that become columns: `data` and `label` unless they are dropped, and any of `extra`
 /// that are kept, now or in the earlier cache.
 fn chosen_columns(request: &Request<'_>, extra: &[&'static str]) -> Result<Vec<&'static str>> {

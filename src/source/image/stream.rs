@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 
 use crate::error::{At, Result};
 use crate::source::{Input, Request, SourceFile, Span};
-use crate::storage;
+use crate::storage::{self, tar};
 
 /// Small, since a survey wants only the start of each record, and large reads bypass it.
 const BUFFER_BYTES: usize = 8 << 10;
@@ -108,6 +108,20 @@ impl<'a> Stream<'a> {
     pub(super) fn fraction(&self) -> f64 {
         let all = self.stop.min(self.file.size).saturating_sub(self.start).max(1);
         (self.file_position() - self.start) as f64 / all as f64
+    }
+}
+
+impl tar::Input for Stream<'_> {
+    fn position(&self) -> u64 {
+        self.position
+    }
+
+    fn read(&mut self, bytes: u64, to: &mut Vec<u8>) -> Result<bool> {
+        Stream::read(self, bytes, to)
+    }
+
+    fn skip(&mut self, bytes: u64) -> Result<bool> {
+        Stream::skip(self, bytes)
     }
 }
 

@@ -24,6 +24,6 @@ impl From<&Metadata> for Stat {
             .filter(|it| !it.is_zero())
             .map(|it| (it.as_secs() as i64, it.subsec_nanos().into()));
         let (kind, inode) = (about.file_type().into(), Some(os::inode(about)));
-        Self { kind, size: about.len(), modified, changed, inode, created }
+        Self { kind, size: about.len(), modified, changed, inode, created, crc: None }
     }
 }

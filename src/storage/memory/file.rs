@@ -55,7 +55,15 @@ impl Object {
     pub(super) fn stat(&self) -> Stat {
         let (modified, changed) = ((self.modified.load(Relaxed), 0), (self.generation, 0));
         let size = self.bytes.len() as u64;
-        Stat { kind: FileKind::File, size, modified, changed, inode: None, created: None }
+        Stat {
+            kind: FileKind::File,
+            size,
+            modified,
+            changed,
+            inode: None,
+            created: None,
+            crc: None,
+        }
     }
 
     fn log(&self, event: Event) {

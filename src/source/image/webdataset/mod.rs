@@ -1,7 +1,7 @@
 //! WebDataset: tar files in which adjacent members that share a name make one row.
 
 mod fields;
-mod members;
+mod folders;
 mod samples;
 
 use std::collections::HashMap;
@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use serde_json::json;
 
 use self::fields::{FieldSurvey, KEY, Sources};
+use self::folders::ClassFolders;
 use self::samples::{ReadAmount, SAMPLE_NAMING, Sample, Samples};
 use super::labels;
 use super::rows::{Row, Rows};
@@ -20,28 +21,42 @@ use crate::schema::{Column, DType, Kind};
 use crate::source::shape::check_label_shape;
 use crate::source::text::preview;
 use crate::source::{
-    Format, OnError, Probe, Recipe, Request, Sink, SourceFile, Span, Survey, classes,
+    Format, OldIngest, OnError, Probe, Recipe, Request, Sink, SourceFile, Span, Survey, classes,
 };
+use crate::storage::tar;
+
+/// How much is searched for sparse members each time that a cache of release 1 is checked.
+const CORRECTED_TARS: usize = 16;
+const CORRECTED_BYTES: u64 = 4 << 20;
 
 pub(crate) struct WebDataset;
 
 fn is_named_tar(name: &str) -> bool {
-    name.ends_with(".tar") || name.ends_with(".tgz")
+    [".tar", ".tgz", ".tbz", ".tbz2", ".txz"].iter().any(|extension| name.ends_with(extension))
 }
 
-/// One file's fields and spans, and a warning.
+/// Whether a sparse member is among those that begin in a tar's first [`CORRECTED_BYTES`].
+fn begins_with_sparse_member(file: &SourceFile) -> bool {
+    let Ok(stream) = Stream::whole(file) else { return false };
+    let mut members = tar::Members::new(stream, CORRECTED_BYTES);
+    let mut entries = std::iter::from_fn(|| members.next().ok()?);
+    entries.any(|entry| entry.member.is_ok_and(|member| member.kind.is_gnu_sparse()))
+}
+
+/// One file's fields and spans, a warning, and whether it looks like class folders.
 fn scan(
     request: &Request<'_>,
     file: &SourceFile,
     weight: u64,
-) -> Result<(FieldSurvey, Vec<Span>, Option<String>)> {
+) -> Result<(FieldSurvey, Vec<Span>, Option<String>, bool)> {
     let label = fields::label_field(request);
     let wanted = |field: &str| {
         if fields::may_be_number(field, label) { ReadAmount::Word } else { ReadAmount::Nothing }
     };
     let (mut samples, mut cuts) = (Samples::new(Stream::whole(file)?), Cuts::new(request, weight));
-    let mut found = FieldSurvey::default();
+    let (mut found, mut folders) = (FieldSurvey::default(), ClassFolders::default());
     while let Some(sample) = samples.next(&wanted)? {
+        folders.add(&sample);
         match &sample.damage {
             None => found.add(&sample, label),
             Some((field, problem)) if request.options.on_error == OnError::Fail => {
@@ -62,7 +77,7 @@ fn scan(
             members.agree("it was", "they were")
         )
     });
-    Ok((found, cuts.spans(file, |first| json!(first))?, warning))
+    Ok((found, cuts.spans(file, |first| json!(first))?, warning, folders.are_likely()))
 }
 
 /// Turns samples into rows.
@@ -157,11 +172,18 @@ impl Format for WebDataset {
     }
 
     fn recognises(&self, probe: &Probe) -> bool {
-        members::header(&probe.head).is_some() || is_named_tar(&probe.name)
+        tar::header(&probe.head).is_some() || is_named_tar(&probe.name)
     }
 
     fn wants(&self, file: &SourceFile) -> bool {
         is_named_tar(&file.name()) || file.probe().is_ok_and(|probe| self.recognises(&probe))
+    }
+
+    fn correction(&self, old: &OldIngest<'_>) -> Option<&'static str> {
+        let tars = old.files.iter().filter(|file| self.takes(file));
+        tars.take(CORRECTED_TARS)
+            .any(begins_with_sparse_member)
+            .then_some("it misread a tar's sparse member")
     }
 
     fn survey(&self, request: &Request<'_>) -> Result<Survey> {
@@ -170,9 +192,10 @@ impl Format for WebDataset {
         let (mut survey, mut found) = (storing.survey(), FieldSurvey::default());
         let scans: Vec<_> =
             request.files.par_iter().map(|it| scan(request, it, storing.weight())).collect();
-        let mut warnings = Vec::new();
-        for scan in scans {
-            let (theirs, spans, warning) = scan?;
+        let (mut warnings, mut of_classes) = (Vec::new(), None);
+        for (scan, file) in scans.into_iter().zip(request.files) {
+            let (theirs, spans, warning, has_classes) = scan?;
+            of_classes = of_classes.or(has_classes.then_some(file));
             found.merge(theirs);
             survey.spans.extend(spans);
             warnings.extend(warning);
@@ -185,6 +208,13 @@ impl Format for WebDataset {
             String::new()
         };
         survey.warnings.extend(warnings.first().map(|first| format!("{first}{others}")));
+        survey.warnings.extend(of_classes.map(|file| {
+            format!(
+                "{} holds images in folders, but was read as a WebDataset, whose folders are no \
+                 labels; for their classes, give --format images",
+                file.path.display()
+            )
+        }));
         if survey.spans.iter().all(|span| span.rows == Some(0)) {
             return Err(request.files[0]
                 .at()

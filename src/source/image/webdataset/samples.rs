@@ -3,16 +3,16 @@
 
 use tar::EntryType;
 
-use super::members::{Entry, Member, Members};
 use crate::decode;
 use crate::error::{Location, Result};
 use crate::source::image::folder::HEAD_BYTES;
 use crate::source::image::rows::MAX_ROW_BYTES;
 use crate::source::image::stream::Stream;
+use crate::storage::tar::{Entry, Member, Members, SPARSE};
 
 pub(super) const MAX_FIELDS: usize = 256;
-pub(super) const SAMPLE_NAMING: &str =
-    "a sample is the adjacent members whose names agree up to the first dot";
+pub(super) const SAMPLE_NAMING: &str = "a sample is the adjacent members whose names agree up to the first \
+    dot, and a tar that is only a folder of images needs --format images";
 
 /// How much of a member's content is needed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,7 +67,7 @@ fn split(name: &[u8]) -> Option<(&[u8], String)> {
 }
 
 pub(super) struct Samples<'a> {
-    members: Members<'a>,
+    members: Members<Stream<'a>>,
     /// The first member of the next sample, whose content has not been read.
     peeked: Option<Entry>,
     /// How many links and files with no dot in their names were skipped, and the first one's name.
@@ -76,7 +76,8 @@ pub(super) struct Samples<'a> {
 
 impl<'a> Samples<'a> {
     pub(super) fn new(stream: Stream<'a>) -> Self {
-        Self { members: Members::new(stream), peeked: None, skipped: None }
+        let stop = stream.stop;
+        Self { members: Members::new(stream, stop), peeked: None, skipped: None }
     }
 
     pub(super) fn stream(&self) -> &Stream<'a> {
@@ -98,7 +99,10 @@ impl<'a> Samples<'a> {
                     return Ok(Some(sample));
                 }
             };
-            let is_file = matches!(member.kind, EntryType::Regular | EntryType::Continuous);
+            let is_file = matches!(
+                member.kind,
+                EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse
+            );
             let Some((key, field)) = split(&member.name).filter(|_| is_file) else {
                 self.skip_member(&member, is_file);
                 continue;
@@ -114,7 +118,7 @@ impl<'a> Samples<'a> {
                     ..Sample::default()
                 }),
             };
-            if let Some(problem) = self.add(sample, &field, member.size, wanted(&field))? {
+            if let Some(problem) = self.add(sample, &field, &member, wanted(&field))? {
                 sample.damage.get_or_insert((Some(field), problem));
             }
         }
@@ -134,7 +138,7 @@ impl<'a> Samples<'a> {
         &mut self,
         sample: &mut Sample,
         field: &str,
-        size: u64,
+        &Member { size, kind, .. }: &Member,
         wanted: ReadAmount,
     ) -> Result<Option<String>> {
         sample.bytes = sample.bytes.saturating_add(size);
@@ -142,6 +146,8 @@ impl<'a> Samples<'a> {
             Some("the sample has this field twice".into())
         } else if sample.fields.len() == MAX_FIELDS {
             Some(format!("the sample has over {MAX_FIELDS} fields; {SAMPLE_NAMING}"))
+        } else if kind.is_gnu_sparse() {
+            Some(SPARSE.into())
         } else if sample.bytes > MAX_ROW_BYTES {
             Some("the sample is over 1 GiB, the limit for a row".into())
         } else {
