@@ -93,12 +93,15 @@ pub use order::Last;
 pub use progress::Progress;
 #[doc(hidden)]
 pub use progress::with_polling;
-pub use schema::{Column, DType, Element, Kind, Layout};
+pub use schema::{Column, DType, Element, Kind, Layout, Member, NestedType, TimeUnit};
 #[doc(hidden)]
 pub use schema::{Names, SharedColumn};
 #[cfg(feature = "ingest")]
 pub use source::{IngestOptions, IngestSource, OnError};
 pub use table::{Access, OpenOptions};
+#[doc(hidden)]
+pub use value::nested::{Container, NestedBuilder};
+pub use value::nested::{Entries, Item, Items, Members, Nested};
 pub use value::{Blobs, Ragged, Sparse, Tensor, Text, Value};
 #[cfg(feature = "ingest")]
 pub use version::{Freed, GcOptions, gc};

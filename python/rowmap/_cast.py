@@ -16,6 +16,13 @@ def _kind(dtype: torch.dtype) -> str:
     return "bool" if dtype == torch.bool else "integer"
 
 
+def _is_plain(value: Any) -> bool:
+    """Whether it has nothing to move, as text and nested rows have not."""
+    if type(value) in (list, tuple, dict):
+        return all(map(_is_plain, value.values() if type(value) is dict else value))
+    return isinstance(value, str | bytes | int | float | None)
+
+
 class Cast:
     """A move and a cast. A dtype or memory format applies only to the tensors that it suits."""
 
@@ -50,7 +57,7 @@ class Cast:
             return values.to(**self._options, **self._suited(values))
         if callable(getattr(values, "to", None)):
             return self._delegate(values)
-        if isinstance(values, list) and all(isinstance(it, str | bytes | None) for it in values):
+        if isinstance(values, list) and _is_plain(values):
             return values
         if isinstance(values, list | tuple | dict):
             return tree_map(

@@ -297,7 +297,7 @@ class Column:
 
     Attributes:
         name: Its name.
-        kind: `"tensor"`, `"ragged"`, `"sparse"`, `"text"` or `"bytes"`.
+        kind: `"tensor"`, `"ragged"`, `"sparse"`, `"text"`, `"bytes"` or `"nested"`.
         dtype: The element type.
         row_shape: The shape of a tensor's row or of a ragged item; `(width,)` if it is sparse.
         layout: `"chw"` or `"hwc"`, if its rows are images of three dimensions.
@@ -325,6 +325,18 @@ class Column:
     def classes(self) -> list[str]:
         """The names that its ids stand for."""
         return self._parent._native.classes_of(self.name)
+
+    @cached_property
+    def nested_type(self) -> str | None:
+        """The type of a nested column's rows, such as `"[{role: text, content: text}]"`."""
+        nested = self._parent._native.nested_of(self.name)
+        return nested[0] if nested else None
+
+    @cached_property
+    def nested_classes(self) -> dict[str, list[str]]:
+        """The names that ids inside a nested column stand for, by their members' dotted paths."""
+        nested = self._parent._native.nested_of(self.name)
+        return dict(nested[1]) if nested else {}
 
     @cached_property
     def _view(self) -> Dataset:
@@ -407,6 +419,7 @@ class Column:
 
     def __repr__(self) -> str:
         element = "" if self.kind in ("text", "bytes") else f" of {self.dtype}"
+        element = f" {self.nested_type}" if self.kind == "nested" else element
         return f"Column({self.name!r}, {self.kind}{element}, shape {self.shape})"
 
 
@@ -526,6 +539,11 @@ def _operand(side: Any) -> Operand:
         raise UsageError(
             f"the rows of {side.name!r} are lists, which do not compare; try column[:].lengths, "
             "or column[:].padded()"
+        )
+    if side.kind == "nested":
+        raise UsageError(
+            f"the rows of {side.name!r} are nested, and do not compare; make a mask of a test of "
+            "each, as in [len(row) > 2 for row in column]"
         )
     return column_operand(side._parent._native, side.name, side.kind, *side._read())
 

@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 class Dataset(torch.utils.data.Dataset):  # type: ignore[misc]
     """A map-style dataset, from which a `DataLoader` fetches each batch in one native call.
 
-    A row is a dict of tensors, `str` and `bytes`, with `None` for a null. The default collate
-    function gives the same batches as `rowmap.torch.Loader`. Random transforms take their seed
-    from torch's generator, so `torch.manual_seed` repeats them and every worker differs.
+    A row is a dict of tensors, `str`, `bytes` and nested values, with `None` for a null. The
+    default collate function gives the same batches as `rowmap.torch.Loader`. Random transforms take
+    their seed from torch's generator, so `torch.manual_seed` repeats them and every worker differs.
     A subclass that has its own `__getitem__` is fetched through that, row by row.
 
     Attributes:
@@ -61,6 +61,8 @@ class _Row(dict[str, Any]):
     """One row. Torch's default collate function dispatches on its type to `_collate`."""
 
     ragged: frozenset[str] = frozenset()
+    #: The nested columns, whose batches are plain lists of their rows.
+    listed: frozenset[str] = frozenset()
 
 
 def _rows(batch: Batch, slots: range) -> list[_Row]:
@@ -80,7 +82,14 @@ def _rows(batch: Batch, slots: range) -> list[_Row]:
     if ragged := frozenset(name for name in batch if isinstance(batch[name], Ragged)):
         for row in rows:
             row.ragged = ragged
+    if listed := frozenset(name for name in batch if _is_nested(batch[name])):
+        for row in rows:
+            row.listed = listed
     return rows
+
+
+def _is_nested(values: Any) -> bool:
+    return isinstance(values, list) and not all(isinstance(it, str | bytes | None) for it in values)
 
 
 def _shape(cell: Any) -> Any:
@@ -190,7 +199,8 @@ def _collate(rows: Sequence[_Row], *, collate_fn_map: Any) -> Any:
     joined = {}
     for name, first in rows[0].items():
         values = [row[name] for row in rows]
-        if isinstance(first, str | bytes) or any(value is None for value in values):
+        is_nested = name in rows[0].listed and not isinstance(first, torch.Tensor)
+        if is_nested or isinstance(first, str | bytes) or any(value is None for value in values):
             joined[name] = values
         elif name in rows[0].ragged:
             offsets = torch.tensor([0, *map(len, values)]).cumsum(0)

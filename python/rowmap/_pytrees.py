@@ -77,10 +77,16 @@ def _put_together(kind: type, structure: tuple[Any, ...], children: Iterable[Any
     return batch
 
 
+def _holds_strings(value: Any) -> bool:
+    if isinstance(value, list | tuple | dict):
+        return any(map(_holds_strings, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str | bytes)
+
+
 def _take_apart_for_jax(value: Any) -> Node:
     node = _take_apart(value)
     for name, values in node.items.items():
-        if isinstance(values, list) and any(isinstance(it, str | bytes) for it in values):
+        if isinstance(values, list) and _holds_strings(values):
             raise UsageError(
                 f"column {name!r} holds text or bytes, which JAX has no arrays of. Take it out "
                 f"first with batch.pop({name!r}), leave it out with ds.select(...), or, if it "

@@ -13,7 +13,7 @@ import ray
 from ray.data.block import BlockMetadata
 from ray.data.extensions import ArrowTensorArray
 
-from ._batch import Batch
+from . import _native
 from ._dataset import Dataset
 from ._dtypes import Array, widen_bf16
 from ._values import Ragged, Sparse
@@ -54,17 +54,23 @@ def _arrow_array(values: Any, kind: str, nulls: Array | None) -> Any:
     )
 
 
-def _arrow_table(dataset: Dataset, batch: Batch) -> Any:
-    columns = dataset.columns.items()
-    return pa.table(
-        {name: _arrow_array(batch[name], it.kind, batch.nulls.get(name)) for name, it in columns}
-    )
+def _arrow_table(rows: Dataset) -> Any:
+    """A nested column has the Arrow type that stores it, so no Python object is made for it."""
+    arrays = {}
+    for name, column in rows.columns.items():
+        only = rows.select(name)
+        if column.kind == "nested":
+            arrays[name] = pa.table(_native.ArrowRows(only._native, 0, len(rows)))[0]
+        else:
+            batch = only[:]
+            arrays[name] = _arrow_array(batch[name], column.kind, batch.nulls.get(name))
+    return pa.table(arrays)
 
 
 def _blocks(dataset_ref: Any, start: int, end: int) -> Iterator[Any]:
     rows: Dataset = ray.get(dataset_ref).subset(range(start, end))
     for first, last in rows._native.segments(_BLOCK_BYTES):
-        yield _arrow_table(rows, rows[first:last])
+        yield _arrow_table(rows.subset(range(first, last)))
 
 
 class RowmapDatasource(ray.data.Datasource):  # type: ignore[misc]
@@ -72,7 +78,8 @@ class RowmapDatasource(ray.data.Datasource):  # type: ignore[misc]
 
     def __init__(self, dataset: Dataset) -> None:
         super().__init__()
-        sample = _arrow_table(dataset, dataset.sample(_SAMPLE_ROWS)) if len(dataset) else None
+        drawn = dataset.sample(_SAMPLE_ROWS).indices
+        sample = _arrow_table(dataset.subset(drawn)) if len(drawn) else None
         self._rows = len(dataset)
         self._row_bytes: float = sample.nbytes / len(sample) if sample else 0
         # A pickled dataset holds its whole index, so the tasks share one copy.

@@ -11,6 +11,7 @@ import numpy as np
 from . import _native
 from ._batch import Batch
 from ._dtypes import Array, as_array
+from ._times import time_value
 
 # Pickles written by release 1 name `Batch` in this module.
 __all__ = ["Batch", "Ragged", "Sparse"]
@@ -85,3 +86,4 @@ class Sparse:
 # These classes use the native module, so it takes them as constructors and does not import them.
 _native.Ragged = Ragged
 _native.Sparse = Sparse
+_native.time_value = time_value

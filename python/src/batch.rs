@@ -9,6 +9,7 @@ use rowmap::{Batch, DType, Ragged, Sparse, Tensor, Value};
 
 use crate::arrays::{from_numpy, to_numpy};
 use crate::error::{Result, bad_option};
+use crate::nested::Objects;
 
 static BATCH: PyOnceLock<Py<PyType>> = PyOnceLock::new();
 static RAGGED: PyOnceLock<Py<PyType>> = PyOnceLock::new();
@@ -17,10 +18,10 @@ static SPARSE: PyOnceLock<Py<PyType>> = PyOnceLock::new();
 const MODULE: &str = "rowmap._native";
 const READ_FEWER: &str = "read fewer rows at a time, as a loader does";
 
-/// Text or bytes as a list, with `None` for a null.
+/// Text, bytes or nested rows as a list, with `None` for a null.
 fn list<'py, T: IntoPyObject<'py>>(
     py: Python<'py>,
-    rows: impl ExactSizeIterator<Item = T>,
+    rows: impl ExactSizeIterator<Item = PyResult<T>>,
     bytes: usize,
     nulls: Option<&[bool]>,
 ) -> Result<Bound<'py, PyAny>> {
@@ -31,7 +32,7 @@ fn list<'py, T: IntoPyObject<'py>>(
     rowmap::require_memory(bytes, what, READ_FEWER)?;
     let list = PyList::empty(py);
     for (at, row) in rows.enumerate() {
-        list.append(Some(row).filter(|_| !nulls.is_some_and(|nulls| nulls[at])))?;
+        list.append(Some(row?).filter(|_| !nulls.is_some_and(|nulls| nulls[at])))?;
         if (at + 1) % (1 << 14) == 0 {
             py.check_signals()?;
         }
@@ -65,8 +66,13 @@ pub(crate) fn value<'py>(
                 shape,
             ))?
         }
-        Value::Text(text) => list(py, text.iter(), text.byte_len(), nulls)?,
-        Value::Bytes(blobs) => list(py, blobs.iter(), blobs.byte_len(), nulls)?,
+        Value::Text(text) => list(py, text.iter().map(Ok), text.byte_len(), nulls)?,
+        Value::Bytes(blobs) => list(py, blobs.iter().map(Ok), blobs.byte_len(), nulls)?,
+        Value::Nested(rows) => {
+            let mut objects = Objects::new(py);
+            // Small values take several times as much in Python.
+            list(py, rows.iter().map(|row| objects.make(row)), 2 * rows.byte_len(), nulls)?
+        }
         _ => return Err(bad_option(py, "this kind of column has no form in Python").into()),
     })
 }

@@ -15,6 +15,7 @@ use crate::error::Result;
 pub(crate) struct Dataset(pub(crate) rowmap::Dataset);
 
 type Object<'py> = Bound<'py, PyAny>;
+type NamedPlace<'a> = (String, &'a [String]);
 
 impl Dataset {
     pub(crate) fn row_numbers(&self, indices: &PyReadonlyArray1<'_, i64>) -> Result<Vec<u64>> {
@@ -97,7 +98,9 @@ impl Dataset {
 
     /// It has no fields and no classes, which may be many.
     fn column<'py>(&self, py: Python<'py>, name: &str) -> Result<Object<'py>> {
-        to_python(py, &self.0.shared_column(name)?.bare)
+        let mut bare = self.0.shared_column(name)?.bare.clone();
+        bare.nested = None;
+        to_python(py, &bare)
     }
 
     fn fields_of(&self, column: &str) -> Result<&[String]> {
@@ -106,6 +109,12 @@ impl Dataset {
 
     fn classes_of(&self, column: &str) -> Result<&[String]> {
         Ok(&self.0.shared_column(column)?.classes)
+    }
+
+    /// A nested column's type, and the class names at each place in it.
+    fn nested_of(&self, column: &str) -> Result<Option<(String, Vec<NamedPlace<'_>>)>> {
+        let nested = self.0.shared_column(column)?.bare.nested.as_ref();
+        Ok(nested.map(|nested| (nested.to_string(), nested.classes())))
     }
 
     fn class_count(&self, column: &str) -> Result<usize> {

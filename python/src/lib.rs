@@ -12,6 +12,7 @@ mod ingest;
 mod integrity;
 mod loader;
 mod metrics;
+mod nested;
 mod program;
 mod sampler;
 mod sheet;

@@ -5,8 +5,12 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
+use crate::schema::{Column, Kind};
 
-/// The features that an index names. This release knows none, and writes none.
+/// The read feature of a cache that has a nested column.
+const NESTED: &str = "nested";
+
+/// The features that an index names.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Features {
     read: Vec<String>,
@@ -14,6 +18,16 @@ pub(crate) struct Features {
 }
 
 impl Features {
+    /// Those that a cache with these columns needs.
+    pub(super) fn of(columns: &[Column]) -> Self {
+        let has_nested = columns.iter().any(|column| column.kind == Kind::Nested);
+        Self { read: Vec::from_iter(has_nested.then(|| NESTED.into())), write: Vec::new() }
+    }
+
+    pub(super) fn includes(&self, needed: &Self) -> bool {
+        needed.read.iter().all(|feature| self.read.contains(feature))
+    }
+
     /// Fails if reading the cache needs a feature that this release lacks. `path` is for messages.
     pub(super) fn check_readable(&self, path: &Path) -> Result<()> {
         refuse_unknown(&self.read, "read", path)
@@ -27,7 +41,7 @@ impl Features {
 }
 
 fn refuse_unknown(features: &[String], action: &str, path: &Path) -> Result<()> {
-    match features.first() {
+    match features.iter().find(|feature| *feature != NESTED) {
         Some(feature) => Err(Error::cache(
             path,
             format!("to {action} it needs the feature {feature:.80}; upgrade rowmap"),

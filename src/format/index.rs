@@ -78,7 +78,7 @@ impl Index {
     #[cfg(feature = "ingest")]
     pub(crate) fn new(store: StoreKind, columns: Vec<Column>, shards: Vec<ShardEntry>) -> Self {
         let rows = shards.iter().map(|shard| shard.rows).sum();
-        Self { features: Features::default(), store, rows, columns, shards }
+        Self { features: Features::of(&columns), store, rows, columns, shards }
     }
 
     /// The shards' total size.
@@ -108,13 +108,16 @@ impl Index {
         let items: u64 = self.shards.iter().map(|shard| shard.items[column]).sum();
         let about = &self.columns[column];
         let index = if about.kind == Kind::Sparse { INDEX_BYTES } else { 0 };
-        let offset = if about.kind == Kind::Tensor { 0 } else { OFFSET_BYTES };
+        let offset = if about.has_offsets() { OFFSET_BYTES } else { 0 };
         items as f64 * (about.item_bytes() + index) as f64 + self.rows as f64 * offset as f64
     }
 
     /// Fails, with the reason, if its counts contradict each other.
     pub(crate) fn check(&self) -> Result<(), String> {
         Column::check_all(&self.columns)?;
+        if !self.features.includes(&Features::of(&self.columns)) {
+            return Err("it does not name a feature that its columns need".into());
+        }
         let total = |count: &dyn Fn(&ShardEntry) -> u64| {
             self.shards
                 .iter()

@@ -1,5 +1,6 @@
 //! The bytes of format-spec.md. Nothing here does I/O.
 
+mod arrays;
 mod digest;
 mod features;
 mod index;
@@ -7,6 +8,7 @@ mod layout;
 pub(crate) mod sealed;
 pub(crate) mod sidecar;
 
+pub(crate) use arrays::{ArrayExtents, Tree};
 pub(crate) use digest::Digest;
 pub use index::StoreKind;
 pub(crate) use index::{Index, MAX_INDEX_BYTES, MAX_ROWS, OFFSET_BYTES, ShardEntry};

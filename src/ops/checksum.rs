@@ -15,6 +15,7 @@ use crate::load::Dataset;
 use crate::progress::Progress;
 use crate::schema::{Column, DType};
 use crate::threads;
+use crate::value::nested::Nested;
 use crate::value::{Blobs, Tensor, Text, Value};
 
 /// Rows are hashed in groups of this many, which threads can take in any order.
@@ -154,6 +155,13 @@ fn column_hasher(column: &Column, rows: u64) -> Hasher {
     put_number(&mut hasher, column.shape.len() as u64);
     column.shape.iter().for_each(|&size| put_number(&mut hasher, size as u64));
     put_texts(&mut hasher, &column.classes);
+    if let Some(places) = column.nested.as_ref().map(|nested| nested.classes()) {
+        put_number(&mut hasher, places.len() as u64);
+        for (place, classes) in places {
+            put_text(&mut hasher, place);
+            put_texts(&mut hasher, classes);
+        }
+    }
     put_number(&mut hasher, rows);
     hasher
 }
@@ -180,6 +188,7 @@ impl GroupHasher {
                 (with_canonical_nans(&sparse.data), &sparse.indptr[..])
             }
             Value::Text(Text(Blobs { bytes, offsets }))
+            | Value::Nested(Nested { rows: Blobs { bytes, offsets }, .. })
             | Value::Bytes(Blobs { bytes, offsets }) => (Cow::Borrowed(&bytes[..]), &offsets[..]),
         };
         let lengths = Vec::from_iter(offsets.windows(2).map(|ends| ends[1] - ends[0]));

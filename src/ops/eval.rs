@@ -134,7 +134,7 @@ impl EvalInput<'_> {
     fn select_column(self, default: &str, role: &str) -> Result<Self> {
         let Self::Column(dataset) = &self else { return Ok(self) };
         let column = if let [only] = dataset.columns() { only } else { dataset.column(default)? };
-        if matches!(column.kind, Kind::Text | Kind::Bytes) {
+        if matches!(column.kind, Kind::Text | Kind::Bytes | Kind::Nested) {
             let what = format!("the {role} in column {:?}", column.name);
             return Err(Error::mismatch(what, "numbers", column));
         }
@@ -187,7 +187,9 @@ impl EvalInput<'_> {
             Value::Tensor(tensor) => (tensor, None),
             Value::Ragged(ragged) => (ragged.values, Some(ragged.offsets)),
             Value::Sparse(sparse) => (sparse.to_dense()?, None),
-            Value::Text(_) | Value::Bytes(_) => unreachable!("they are refused beforehand"),
+            Value::Text(_) | Value::Bytes(_) | Value::Nested(_) => {
+                unreachable!("they are refused beforehand")
+            }
         };
         Ok(Segment { items, offsets, nulls })
     }

@@ -141,6 +141,10 @@ impl fmt::Display for Info {
                     lines.push(("", format!("  {what}: {}", some_of(names))));
                 }
             }
+            for (place, names) in column.nested.iter().flat_map(|nested| nested.classes()) {
+                let of = if place.is_empty() { "" } else { " of " };
+                lines.push(("", format!("  classes{of}{place}: {}", some_of(names))));
+            }
         }
         for ingest in &self.ingests {
             let IngestInfo { sources, files, format, rows, .. } = ingest;

@@ -48,6 +48,7 @@ impl Column {
             ])))),
             Kind::Text => DataType::LargeUtf8,
             Kind::Bytes => DataType::LargeBinary,
+            Kind::Nested => self.nested.as_ref().map_or(DataType::Null, |it| it.arrow_type()),
         }
     }
 
@@ -56,9 +57,12 @@ impl Column {
     pub(crate) fn arrow_schema(columns: &[Self]) -> SchemaRef {
         let fields = columns.iter().map(|column| {
             let Self { kind, dtype, shape, layout, image, .. } = column;
-            let metadata = serde_json::json!({
+            let mut metadata = serde_json::json!({
                 "kind": kind, "dtype": dtype, "shape": shape, "layout": layout, "image": image,
             });
+            if let Some(nested) = &column.nested {
+                metadata["nested"] = serde_json::json!(nested.without_classes());
+            }
             Field::new(&column.name, column.arrow_type(), true).with_metadata(
                 std::collections::HashMap::from([(
                     Self::ARROW_KEY.to_owned(),

@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::DType;
+use super::{DType, NestedType};
 use crate::error::{Error, Result};
 
 const MAX_COLUMNS: usize = 1 << 16;
@@ -28,6 +29,8 @@ pub enum Kind {
     Text,
     /// Opaque bytes, such as an encoded image.
     Bytes,
+    /// Lists, structs and maps of any values, such as the turns of a chat.
+    Nested,
 }
 
 /// The order of an image's axes.
@@ -52,7 +55,7 @@ pub struct Column {
     pub name: String,
     /// What a row is.
     pub kind: Kind,
-    /// The element type; `u8` for text and bytes.
+    /// The element type; `u8` for text, bytes and nested rows.
     pub dtype: DType,
     /// The shape of a tensor's row or of a ragged item; `[width]` for a sparse column.
     pub shape: Vec<usize>,
@@ -71,6 +74,9 @@ pub struct Column {
     /// Whether any row is null.
     #[serde(default)]
     pub nullable: bool,
+    /// The type of a nested column's rows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nested: Option<Arc<NestedType>>,
 }
 
 /// Element `i` of a row belongs to channel `i / run % count`.
@@ -92,11 +98,32 @@ impl Column {
             fields: Vec::new(),
             classes: Vec::new(),
             nullable: false,
+            nested: None,
         }
     }
 
     pub(crate) fn tensor(name: impl Into<String>, dtype: DType, shape: &[usize]) -> Self {
         Self::new(name, Kind::Tensor, dtype, shape)
+    }
+
+    #[cfg(feature = "ingest")]
+    pub(crate) fn nested(name: impl Into<String>, r#type: &NestedType) -> Self {
+        let nested = Some(Arc::new(r#type.storable()));
+        Self { nested, ..Self::new(name, Kind::Nested, DType::U8, &[]) }
+    }
+
+    /// Whether a chunk has a buffer of offsets, which say where each row's items start.
+    pub(crate) fn has_offsets(&self) -> bool {
+        !matches!(self.kind, Kind::Tensor | Kind::Nested)
+    }
+
+    /// Widens a nested column's type to hold the rows of `other` too, if one type can.
+    pub(crate) fn widen_to(&mut self, other: &Self) {
+        if let (Some(ours), Some(theirs)) = (&mut self.nested, &other.nested)
+            && let Some(merged) = theirs.merged(ours)
+        {
+            *ours = Arc::new(merged);
+        }
     }
 
     /// Elements in one item: a tensor's row, a ragged item, a sparse value, a byte.
@@ -117,7 +144,8 @@ impl Column {
         }
     }
 
-    /// Fails unless the rows of `other` mean the same as this column's. Nulls may differ.
+    /// Fails unless the rows of `other` mean the same as this column's. Nulls may differ, and
+    /// so may nested types that [`Self::widen_to`] joins.
     pub(crate) fn expect_same(&self, other: &Self) -> Result<()> {
         let differs = |what: &str, expected: &dyn fmt::Display, actual: &dyn fmt::Display| {
             Err(Error::mismatch(format!("the {what} of column {:?}", self.name), expected, actual))
@@ -125,8 +153,15 @@ impl Column {
         if self.name != other.name {
             return differs("name", &self.name, &other.name);
         }
-        if self.to_string() != other.to_string() {
-            return differs("type", self, other);
+        match (&self.nested, &other.nested) {
+            (Some(ours), Some(theirs)) if ours.merged(theirs).is_some() => {}
+            _ if self.to_string() != other.to_string() => return differs("type", self, other),
+            (Some(ours), Some(theirs)) => {
+                let [ours, theirs] =
+                    [ours, theirs].map(|it| format!("{:.200}", format!("{:?}", it.classes())));
+                return differs("classes", &ours, &theirs);
+            }
+            _ => {}
         }
         for (what, ours, theirs) in
             [("fields", &self.fields, &other.fields), ("classes", &self.classes, &other.classes)]
@@ -170,8 +205,9 @@ impl Column {
         let fits_kind = match self.kind {
             Kind::Tensor | Kind::Ragged => true,
             Kind::Sparse => shape.len() == 1,
-            Kind::Text | Kind::Bytes => shape.is_empty() && self.dtype == DType::U8,
+            Kind::Text | Kind::Bytes | Kind::Nested => shape.is_empty() && self.dtype == DType::U8,
         };
+        let fits_kind = fits_kind && self.nested.is_some() == (self.kind == Kind::Nested);
         if shape.len() > MAX_DIMENSIONS {
             Err(format!("has {} dimensions; the limit is {MAX_DIMENSIONS}", shape.len()))
         } else if !elements.is_some_and(|elements| (1..=MAX_ELEMENTS).contains(&elements)) {
@@ -183,7 +219,7 @@ impl Column {
         } else if !self.fields.is_empty() && Some(self.fields.len()) != elements {
             Err(format!("has {} field names for shape {shape:?}", self.fields.len()))
         } else {
-            Ok(())
+            self.nested.as_ref().map_or(Ok(()), |nested| nested.check())
         }
     }
 }
@@ -194,8 +230,9 @@ impl fmt::Display for Column {
         match self.kind {
             Kind::Tensor => write!(f, "{}", self.dtype)?,
             Kind::Ragged | Kind::Sparse => write!(f, "{} {}", self.kind, self.dtype)?,
-            Kind::Text | Kind::Bytes => write!(f, "{}", self.kind)?,
+            Kind::Text | Kind::Bytes | Kind::Nested => write!(f, "{}", self.kind)?,
         }
+        self.nested.iter().try_for_each(|nested| write!(f, " {nested}"))?;
         if !self.shape.is_empty() {
             write!(f, "{:?}", self.shape)?;
         }

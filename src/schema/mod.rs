@@ -4,12 +4,17 @@
 mod arrow;
 mod column;
 mod dtype;
+mod nested;
 mod shared;
 
 pub(crate) use column::Channels;
 pub use column::{Column, Kind, Layout};
 pub(crate) use dtype::with_number;
 pub use dtype::{DType, Element};
+pub(crate) use nested::{Contents, Node};
+#[cfg(feature = "ingest")]
+pub(crate) use nested::{LIST_ITEM, MAX_DEPTH, MAX_PRECISION, common_order};
+pub use nested::{Member, NestedType, TimeUnit};
 pub(crate) use shared::Schema;
 pub use shared::{Names, SharedColumn};
 

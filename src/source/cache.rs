@@ -56,7 +56,9 @@ fn join(all: &[&Column], like: Option<&Column>, files: &[SourceFile]) -> Result<
         let classes = if is_renumbered(column) { &joined.classes } else { &column.classes };
         let same = joined.expect_same(&Column { classes: classes.clone(), ..column.clone() });
         same.map_err(|problem| file.at().error(problem))?;
+        joined.widen_to(column);
     }
+    like.into_iter().for_each(|like| joined.widen_to(like));
     Ok(joined)
 }
 

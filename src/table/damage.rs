@@ -57,6 +57,7 @@ impl Place<'_> {
                 Part::Offsets => {
                     units(OFFSET_BYTES).start.saturating_sub(1)..units(OFFSET_BYTES).end
                 }
+                Part::Values if about.kind == Kind::Nested => 0..count,
                 Part::Values if about.kind == Kind::Tensor => units(about.item_bytes()),
                 Part::Values => {
                     self.rows_holding(column, units(about.item_bytes())).unwrap_or(0..count)

@@ -50,6 +50,8 @@ impl Table {
         };
         if about.kind == Kind::Tensor {
             cells.values = fetch(Part::Values, Ranges::Rows { size, count: 1 })?;
+        } else if about.kind == Kind::Nested {
+            cells.values = self.nested_cells(column, places, scratch)?;
         } else {
             let items = self.item_ranges(column, places, scratch)?;
             cells.values = fetch(Part::Values, Ranges::Items { items: &items, size })?;
@@ -62,7 +64,7 @@ impl Table {
         Ok(cells)
     }
 
-    /// Each row's items within its chunk, in a column that is no tensor.
+    /// Each row's items within its chunk, in a column that has offsets.
     pub(super) fn item_ranges<'a>(
         &self,
         column: usize,

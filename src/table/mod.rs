@@ -10,6 +10,7 @@ mod file;
 mod gather;
 mod held;
 mod locator;
+mod nested;
 mod options;
 #[cfg(feature = "parquet")]
 mod parquet;

@@ -12,6 +12,11 @@ use crate::schema::Kind;
 use crate::value::{Cells, INDEX_BYTES};
 
 impl Table {
+    fn places<'a>(&self, rows: &[u64], scratch: &'a Scratch) -> Result<Vec<Place<'a>>> {
+        let open = scratch.keep(self.shards.open(|| rows.is_sorted()));
+        rows.iter().map(|&row| self.shards.place(open, row)).collect()
+    }
+
     /// Each row's place, and its items within its chunk.
     fn locate<'a>(
         &self,
@@ -19,9 +24,7 @@ impl Table {
         rows: &[u64],
         scratch: &'a Scratch,
     ) -> Result<(Vec<Place<'a>>, Vec<Range<usize>>)> {
-        let open = scratch.keep(self.shards.open(|| rows.is_sorted()));
-        let places = rows.iter().map(|&row| self.shards.place(open, row));
-        let places = places.collect::<Result<Vec<_>>>()?;
+        let places = self.places(rows, scratch)?;
         let items = match self.index().columns[column].kind {
             Kind::Tensor => places.iter().map(|it| it.row as usize..it.row as usize + 1).collect(),
             _ => self.item_ranges(column, &places, scratch)?,
@@ -32,12 +35,17 @@ impl Table {
     /// How many bytes of values, and of indices, each of these rows has.
     pub(crate) fn row_sizes(&self, column: usize, rows: &[u64]) -> Result<Vec<u64>> {
         let about = &self.index().columns[column];
+        if about.kind == Kind::Nested {
+            let scratch = &Scratch::default();
+            return self.nested_sizes(column, &self.places(rows, scratch)?, scratch);
+        }
         let size = about.item_bytes() + if about.kind == Kind::Sparse { INDEX_BYTES } else { 0 };
         let (_, items) = self.locate(column, rows, &Scratch::default())?;
         Ok(items.iter().map(|items| (items.len() * size) as u64).collect())
     }
 
-    /// The first `elements` of each row at most, and how many items each has in all.
+    /// The first `elements` of each row at most, and how many items each has in all. A nested
+    /// row is given whole.
     pub(crate) fn prefixes<'a>(
         &self,
         column: usize,
@@ -46,6 +54,11 @@ impl Table {
         scratch: &'a Scratch,
     ) -> Result<(Cells<'a>, Vec<usize>)> {
         let about = &self.index().columns[column];
+        if about.kind == Kind::Nested {
+            let cells = self.gather(&[column], rows, scratch)?.remove(0);
+            let lengths = cells.values.iter().map(|cell| cell.len()).collect();
+            return Ok((cells, lengths));
+        }
         let (places, items) = self.locate(column, rows, scratch)?;
         let width = about.item_elements();
         let first = Vec::from_iter(items.iter().map(|items| {

@@ -14,7 +14,7 @@ use crate::format::OFFSET_BYTES;
 use crate::format::sidecar::Part;
 use crate::progress;
 use crate::schema::Kind;
-use crate::value::{INDEX_BYTES, Packed};
+use crate::value::{INDEX_BYTES, Packed, Pool};
 
 impl Table {
     fn with_place<T>(&self, row: u64, read: impl FnOnce(Place<'_>) -> Result<T>) -> Result<T> {
@@ -38,9 +38,15 @@ impl Table {
         opened
     }
 
-    /// The rows, which lie in one chunk, with no copy of their values; and which of them are null.
+    /// The rows, which lie in one chunk, with no copy of their values unless those are nested; and
+    /// which of them are null.
     pub(crate) fn borrow(&self, column: usize, rows: Range<u64>) -> Result<(Packed, Vec<bool>)> {
         let about = &self.index().columns[column];
+        if about.kind == Kind::Nested {
+            let scratch = Scratch::default();
+            let cells = self.gather(&[column], &Vec::from_iter(rows), &scratch)?.remove(0);
+            return Ok((cells.pack(about, &Pool::default())?, cells.nulls));
+        }
         self.with_place(rows.start, |place| {
             let share = self.chunks.buffers(place, column, rows != place.chunk_rows())?;
             let rows = place.row as usize..place.row as usize + (rows.end - rows.start) as usize;

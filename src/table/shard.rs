@@ -50,7 +50,7 @@ impl Shard {
         let (mut fixed, present) = ([0; FIXED_BYTES], FIXED_BYTES.min(sidecar.len));
         sidecar.hint(0..present, Hint::ReadAsync);
         fixed[..present].copy_from_slice(&sidecar.read(0..present)?);
-        let len = Head::len_from(&fixed)
+        let len = Head::len_from(&fixed, sidecar.len, &index.columns)
             .filter(|&len| len <= sidecar.len)
             .ok_or_else(|| damaged("it is shorter than its head"))?;
         if len > 4096 {

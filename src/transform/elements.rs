@@ -71,6 +71,7 @@ impl ElementPipeline {
     fn add(&mut self, transform: &Transform, shape: Shape) -> Result<(), String> {
         let kind = self.output.kind;
         match (transform, kind) {
+            (_, Kind::Nested) => return Err("its rows are nested, and not arrays".into()),
             (_, Kind::Text | Kind::Bytes) => return Err(format!("it holds {kind}, not numbers")),
             (
                 Transform::NegOneToOne | Transform::Normalize(_) | Transform::OneHot(_),

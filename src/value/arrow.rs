@@ -7,13 +7,15 @@ use arrow_buffer::{Buffer as ArrowBuffer, NullBuffer};
 use arrow_data::ArrayData;
 use arrow_schema::{ArrowError, DataType};
 
+use super::nested::{self, Item, Nested};
 use super::{Buffer, Packed, Value};
 use crate::error::{Error, Result};
 use crate::schema::Column;
 #[cfg(feature = "parquet")]
 use crate::schema::Kind;
 
-/// One column's buffers, in the layout that a shard stores.
+/// One column's buffers, in the layout that a shard stores. A nested column has its rows' encodings
+/// here, laid out as bytes are.
 pub(crate) struct Parts {
     pub(crate) rows: usize,
     /// `rows + 1` offsets that count items, for every kind but tensors.
@@ -46,9 +48,9 @@ impl Parts {
             Value::Tensor(tensor) => (None, tensor.buffer, None),
             Value::Ragged(ragged) => (Some(ragged.offsets), ragged.values.buffer, None),
             Value::Sparse(csr) => (Some(csr.indptr), csr.data.buffer, Some(csr.indices.buffer)),
-            Value::Text(super::Text(blobs)) | Value::Bytes(blobs) => {
-                (Some(blobs.offsets), blobs.bytes, None)
-            }
+            Value::Text(super::Text(blobs))
+            | Value::Bytes(blobs)
+            | Value::Nested(Nested { rows: blobs, .. }) => (Some(blobs.offsets), blobs.bytes, None),
         };
         Self {
             rows,
@@ -59,7 +61,8 @@ impl Parts {
         }
     }
 
-    /// The buffers of an array of the column's stored type. Its offsets need not start at 0.
+    /// The buffers of an array of the stored type of a column that is not nested. Its offsets need
+    /// not start at 0.
     #[cfg(feature = "parquet")]
     pub(crate) fn from_array(column: &Column, array: &dyn arrow_array::Array) -> Self {
         // Arrow slices a fixed-size list's child along with it, so a leaf starts at its first item.
@@ -73,7 +76,7 @@ impl Parts {
                 let entry = data.child_data()[0].child_data();
                 (leaf(&entry[1]), Some(leaf(&entry[0])))
             }
-            Kind::Tensor | Kind::Ragged => (leaf(&data), None),
+            _ => (leaf(&data), None),
         };
         let offsets = (column.kind != Kind::Tensor).then(|| data.buffers()[0].clone());
         Self { rows: array.len(), offsets, values, indices, nulls: array.nulls().cloned() }
@@ -81,6 +84,11 @@ impl Parts {
 
     /// An array of the column's stored type, after Arrow's own validation.
     pub(crate) fn into_array(self, column: &Column) -> Result<ArrayRef> {
+        if let (Some(r#type), Some(offsets)) = (&column.nested, &self.offsets) {
+            let row = |ends: &[i64]| Item::of_row(&self.values[ends[0] as usize..ends[1] as usize]);
+            let array = nested::arrays::from_rows(r#type, offsets.typed_data().windows(2).map(row));
+            return array.map_err(|problem| type_mismatch(&column.name, problem));
+        }
         let build = || {
             let builder =
                 self.array_builder(&column.arrow_type(), self.rows, column.item_bytes())?;

@@ -6,6 +6,8 @@ mod buffer;
 mod cells;
 mod convert;
 mod lists;
+pub(crate) mod nested;
+pub(crate) mod tape;
 mod tensor;
 
 pub(crate) use buffer::{Buffer, Pool};
@@ -14,6 +16,7 @@ pub(crate) use convert::{CastError, Number, Rounding, convert, convert_all};
 pub use lists::{Blobs, Ragged, Sparse, Text};
 pub use tensor::Tensor;
 
+use self::nested::Nested;
 use crate::schema::{Column, DType, Kind};
 
 /// Some rows of one column.
@@ -30,6 +33,8 @@ pub enum Value {
     Text(Text),
     /// Byte strings.
     Bytes(Blobs),
+    /// Lists, structs and maps.
+    Nested(Nested),
 }
 
 /// Why one row of a batch cannot be delivered. The caller knows the row's number and column.
@@ -40,7 +45,8 @@ pub(crate) struct BadRow {
     pub(crate) problem: String,
 }
 
-/// Rows of one column, contiguous as a shard stores them, and not yet validated.
+/// Rows of one column, contiguous as a shard stores them, and not yet validated. Those of a nested
+/// column are encoded, and laid out as bytes are.
 pub(crate) struct Packed {
     pub(crate) rows: usize,
     /// Where each row's items start, and where the last ends. Empty for a tensor column.
@@ -79,6 +85,10 @@ impl Packed {
                 width: column.shape[0],
             }),
             (Kind::Text, _) => Value::Text(Text(Blobs { bytes: values, offsets })),
+            (Kind::Nested, _) => Value::Nested(Nested {
+                rows: Blobs { bytes: values, offsets },
+                r#type: column.nested.clone(),
+            }),
             _ => Value::Bytes(Blobs { bytes: values, offsets }),
         })
     }
@@ -122,7 +132,9 @@ impl Value {
             Self::Sparse(Sparse { data, indices, indptr, .. }) => {
                 (cut(&data.buffer, indptr), cut(&indices.buffer, indptr))
             }
-            Self::Text(Text(blobs)) | Self::Bytes(blobs) => (blobs.iter().collect(), Vec::new()),
+            Self::Text(Text(blobs))
+            | Self::Bytes(blobs)
+            | Self::Nested(Nested { rows: blobs, .. }) => (blobs.iter().collect(), Vec::new()),
         };
         Cells { values, indices, nulls: Vec::new() }
     }
@@ -135,6 +147,7 @@ impl Value {
             Self::Sparse(sparse) => sparse.len(),
             Self::Text(text) => text.len(),
             Self::Bytes(blobs) => blobs.len(),
+            Self::Nested(nested) => nested.len(),
         }
     }
 

@@ -24,26 +24,154 @@ def read_index(cache):
     return json.loads(body)
 
 
-def chunks(cache, entry, width):
-    """Each chunk's rows, and each column's four buffers."""
+def chunks(cache, entry, kinds):
+    """Each chunk's rows, and each column's four buffers; for a nested one, its tree too."""
     shard = (cache / "shards" / f"{entry['name']}.arrow").read_bytes()
     sidecar = (cache / "meta" / f"{entry['sidecar']}.sidecar").read_bytes()
     magic, block, columns, count, length = struct.unpack_from("<8sIIQQ", sidecar)
-    end = 64 + count * (8 + 72 * columns)
-    assert (magic, columns, length) == (b"ROWMAPSC", width, len(shard))
+    end = chunks_end = 64 + count * (8 + 72 * columns)
+    trees = {}
+    for number in (at for at, kind in enumerate(kinds) if kind == "nested"):
+        (size,) = struct.unpack_from("<Q", sidecar, end)
+        kind = json.loads(sidecar[end + 8 : end + 8 + size])
+        arrays = np.frombuffer(sidecar, "<u8", count * node_count(kind) * 9, end + 8 + size)
+        trees[number] = kind, arrays.reshape(count, -1, 9).tolist()
+        end += 8 + size + arrays.nbytes
+    assert (magic, columns, length) == (b"ROWMAPSC", len(kinds), len(shard))
     assert blake3(shard).hexdigest(16) == entry["name"]
     assert blake3(sidecar[:end]).hexdigest(16) == entry["sidecar"]
     assert blake3(sidecar[end:]).digest() == sidecar[32:64]
     crcs = [zlib.crc32(shard[at : at + block]) for at in range(0, length, block)]
     assert np.frombuffer(sidecar[end:], "<u4").tolist() == crcs
-    for words in np.frombuffer(sidecar[64:end], "<u8").reshape(count, -1):
+    for chunk, words in enumerate(np.frombuffer(sidecar[64:chunks_end], "<u8").reshape(count, -1)):
         extents = words[1:].reshape(columns, 9)[:, 1:].reshape(columns, 4, 2).tolist()
         assert all(start % 64 == 0 for column in extents for start, _ in column)
-        yield int(words[0]), [[shard[at : at + n] for at, n in column] for column in extents]
+        buffers = [[shard[at : at + n] for at, n in column] for column in extents]
+        for number, (kind, arrays) in trees.items():
+            buffers[number].append((kind, arrays[chunk]))
+        yield int(words[0]), buffers
 
 
-def cells(column, rows, validity, offsets, values, indices):
+def parts(kind):
+    """A nested type's name, its argument, and the types of its children."""
+    ((name, argument),) = kind.items() if isinstance(kind, dict) else [(kind, None)]
+    if name == "map":
+        pair = zip(["key", "value"], argument, strict=True)
+        return name, argument, [{"struct": [dict(name=n, type=t, optional=False) for n, t in pair]}]
+    if name == "struct":
+        return name, argument, [member["type"] for member in argument]
+    return name, argument, [argument] if name == "list" else []
+
+
+def node_count(kind):
+    return 1 + sum(map(node_count, parts(kind)[2]))
+
+
+class Encoded(bytes):
+    """A value that has no plain form in Python, as the checksum encodes it."""
+
+
+class Pairs(list):
+    """A map."""
+
+
+NULL = object()
+
+
+def entries(kind, arrays, region):
+    """The entries of the next array, with `NULL` for Arrow's null."""
+    name, argument, children = parts(kind)
+    count, *words = next(arrays)
+    validity, offsets, values = (region[words[at] :][: words[at + 1]] for at in (0, 2, 4))
+    inner = [entries(child, arrays, region) for child in children]
+    ends = np.frombuffer(offsets, "<i4" if name == "map" else "<i8")
+
+    def bit(bits, at):
+        return bits[at // 8] >> at % 8 & 1 == 1
+
+    def member(about, value):
+        is_absent = about["optional"] and (not about["nullable"] or about["type"] == "json")
+        return [] if value is NULL and is_absent else [(about["name"], or_none(value))]
+
+    def entry(at):
+        if name == "null" or (validity and not bit(validity, at)):
+            return NULL
+        if name == "struct":
+            each = zip(argument, inner, strict=True)
+            return dict(it for about, own in each for it in member(about, own[at]))
+        if len(ends):
+            found = (inner[0] if inner else values)[ends[at] : ends[at + 1]]
+            return {
+                "list": lambda: [or_none(it) for it in found],
+                "map": lambda: Pairs((it["key"], it["value"]) for it in found),
+                "text": lambda: found.decode(),
+                "json": lambda: json.loads(found),
+                "bytes": lambda: found,
+            }[name]()
+        if argument == "bool":
+            return bit(values, at)
+        if name in ("number", "numeric"):
+            number = np.frombuffer(values, dtype_of(argument or "f64"))[at].item()
+            return int(number) if name == "numeric" and number.is_integer() else number
+        if name == "decimal":
+            return Encoded(b"\5" + values[16 * at :][:16] + bytes(argument[1:]))
+        narrow = name == "date" or (name, argument) == ("time", "ms")
+        ticks = struct.pack("<q", np.frombuffer(values, "<i4" if narrow else "<i8")[at])
+        unit, *zone = argument if name == "timestamp" else [argument]
+        tag = 8 + ["date", "time", "timestamp", "duration"].index(name)
+        unit = bytes([["ms", "us", "ns"].index(unit)] if unit else [])
+        return Encoded(bytes([tag]) + ticks + unit + b"".join(run(it or "") for it in zone))
+
+    return [entry(at) for at in range(count)]
+
+
+def or_none(value):
+    return None if value is NULL else value
+
+
+def run(content):
+    content = content.encode() if isinstance(content, str) else content
+    return struct.pack("<I", len(content)) + content
+
+
+def encode(value):
+    if value is None or isinstance(value, Encoded):
+        return value or b"\0"
+    if isinstance(value, bool):
+        return bytes([1, value])
+    if isinstance(value, int):
+        fits = -(2**63) <= value < 2**63
+        return b"\2" + struct.pack("<q", value) if fits else b"\3" + run(str(value))
+    if isinstance(value, float):
+        return b"\4" + (struct.pack("<d", value) if value == value else bytes(6) + b"\xf8\x7f")
+    if isinstance(value, str | bytes):
+        return bytes([6 + isinstance(value, bytes)]) + run(value)
+    if isinstance(value, dict):
+        tag, each = 13, [run(name) + encode(it) for name, it in value.items()]
+    elif isinstance(value, Pairs):
+        tag, each = 14, [encode(key) + encode(it) for key, it in value]
+    else:
+        tag, each = 12, map(encode, value)
+    return struct.pack("<BI", tag, len(value)) + run(b"".join(each))
+
+
+def nested_digest(rows):
+    """The checksum of a nested column that has no class names."""
+    names = b"".join(struct.pack("<Q", len(it)) + it for it in (b"nested", b"u8"))
+    digest = blake3(names + struct.pack("<4Q", 0, 0, 0, len(rows)))
+    for group in (rows[at : at + 1024] for at in range(0, len(rows), 1024)):
+        values = [b"" if row is None else encode(row) for row in group]
+        lengths = b"".join(struct.pack("<Q", len(it)) for it in values)
+        for stream in bytes(row is None for row in group), lengths, b"", b"".join(values):
+            digest.update(blake3(stream).digest())
+    return digest.hexdigest()
+
+
+def cells(column, rows, validity, offsets, values, indices, tree=None):
     kind = column["kind"]
+    if tree:
+        yield from map(or_none, entries(tree[0], iter(tree[1]), values))
+        return
     shape = [] if kind == "sparse" else column["shape"]
     items = np.frombuffer(values, dtype_of(column["dtype"])).reshape(-1, *shape)
     ends = np.frombuffer(offsets, "<i8")
@@ -67,7 +195,7 @@ def read(cache):
     index = read_index(cache)
     table = {column["name"]: [] for column in index["columns"]}
     for entry in index["shards"]:
-        for rows, buffers in chunks(cache, entry, len(table)):
+        for rows, buffers in chunks(cache, entry, [it["kind"] for it in index["columns"]]):
             for column, own in zip(index["columns"], buffers, strict=True):
                 table[column["name"]].extend(cells(column, rows, *own))
     return table

@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::schema::{Column, DType, Element, Kind};
 use crate::source::table::BadRows;
 use crate::value::arrow::Parts;
+use crate::value::nested::Nested;
 use crate::value::{Buffer, Ragged, Sparse, Tensor, Value};
 
 /// One column's rows, for a [`Writer`](super::Writer).
@@ -173,6 +174,10 @@ impl From<Value> for Rows<'_> {
             Value::Sparse(csr) => Column::new("", Kind::Sparse, csr.data.dtype(), &[csr.width]),
             Value::Text(_) => Column::new("", Kind::Text, DType::U8, &[]),
             Value::Bytes(_) => Column::new("", Kind::Bytes, DType::U8, &[]),
+            Value::Nested(nested) => match nested.r#type() {
+                Ok(r#type) => Column::nested("", &r#type),
+                Err(problem) => return Values::Invalid(nested.len(), problem).into(),
+            },
             Value::Tensor(tensor) => return tensor.clone().into(),
         };
         let rows = value.len();
@@ -192,5 +197,11 @@ impl From<Ragged> for Rows<'_> {
 impl From<Sparse> for Rows<'_> {
     fn from(sparse: Sparse) -> Self {
         Value::Sparse(sparse).into()
+    }
+}
+
+impl From<Nested> for Rows<'_> {
+    fn from(nested: Nested) -> Self {
+        Value::Nested(nested).into()
     }
 }

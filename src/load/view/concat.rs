@@ -32,6 +32,9 @@ pub fn concat(datasets: &[Dataset]) -> Result<Dataset> {
             let theirs = &dataset.columns.shared()[place];
             if compared.insert((at, Arc::as_ptr(theirs))) {
                 columns[at].expect_same(theirs)?;
+                if columns[at].bare.nested != theirs.bare.nested {
+                    Arc::make_mut(&mut columns[at]).bare.widen_to(&theirs.bare);
+                }
             }
             if theirs.bare.nullable && !columns[at].bare.nullable {
                 Arc::make_mut(&mut columns[at]).bare.nullable = true;

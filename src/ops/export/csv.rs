@@ -1,4 +1,4 @@
-//! CSV: a header, and one field for each element of a row.
+//! CSV: a header, and one field for each element of a row. A nested row is one field of JSON.
 
 use std::borrow::Cow;
 use std::fmt::{Debug, Write as _};
@@ -24,7 +24,7 @@ fn header(column: &Column) -> Result<Box<dyn Iterator<Item = String> + '_>> {
     let name = &column.name;
     match column.kind {
         Kind::Tensor if !column.fields.is_empty() => Ok(Box::new(column.fields.iter().cloned())),
-        Kind::Tensor | Kind::Text if column.shape.is_empty() => {
+        Kind::Tensor | Kind::Text | Kind::Nested if column.shape.is_empty() => {
             Ok(Box::new(std::iter::once(name.clone())))
         }
         Kind::Tensor => {
@@ -51,6 +51,10 @@ fn formatter<'a>(column: &'a Column, value: &'a Value) -> Result<Formatter<'a>> 
             return Ok(Box::new(|at, field| {
                 field.push_str(&escape_formula(text.get(at).unwrap_or("")))
             }));
+        }
+        Value::Nested(rows) => {
+            let json = rows.to_json();
+            return Ok(Box::new(move |at, field| field.push_str(json.get(at).unwrap_or(""))));
         }
         Value::Tensor(tensor) => tensor,
         _ => unreachable!("the header refuses other kinds"),

@@ -33,7 +33,7 @@ pub enum ExportFormat {
     Arrow,
     /// NumPy's archive of arrays. It needs no pickle.
     Npz,
-    /// Comma-separated text, for tensor and text columns.
+    /// Comma-separated text, for tensor and text columns, and for nested ones as JSON.
     Csv,
 }
 

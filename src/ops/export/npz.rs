@@ -1,4 +1,5 @@
-//! NumPy's .npz: one array for a tensor or text column, and several for any other.
+//! NumPy's .npz: one array for a tensor or text column, and several for any other. A nested column
+//! is text, with each row as JSON.
 
 use std::collections::HashSet;
 use std::io::{self, BufWriter, Write};
@@ -132,6 +133,7 @@ impl Archive<'_, '_> {
     ) -> Result<()> {
         self.scan(column, |archive, value, _| match value {
             Value::Text(text) => text.iter().try_for_each(|text| take(archive, text)),
+            Value::Nested(rows) => rows.to_json().iter().try_for_each(|text| take(archive, text)),
             _ => unreachable!("the column is text"),
         })
     }
@@ -165,7 +167,7 @@ impl Archive<'_, '_> {
         let part = |part: &str| format!("{name}.{part}");
         match column.kind {
             Kind::Tensor => self.values(&name, column, rows)?,
-            Kind::Text => self.text(&name, column, rows)?,
+            Kind::Text | Kind::Nested => self.text(&name, column, rows)?,
             Kind::Ragged | Kind::Bytes => {
                 let items = self.offsets(&part("offsets"), column, rows)?;
                 self.values(&part("values"), column, items)?;
@@ -200,7 +202,7 @@ impl Archive<'_, '_> {
 pub(super) fn write(job: &Job<'_>) -> Result<()> {
     let scans = |column: &Column| match column.kind {
         Kind::Tensor => 1 + u64::from(column.nullable),
-        Kind::Ragged | Kind::Text | Kind::Bytes => 2 + u64::from(column.nullable),
+        Kind::Ragged | Kind::Text | Kind::Bytes | Kind::Nested => 2 + u64::from(column.nullable),
         Kind::Sparse => 3 + u64::from(column.nullable),
     };
     let columns = job.dataset.columns();

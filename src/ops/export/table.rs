@@ -35,10 +35,13 @@ fn with_bools(stored: &DataType) -> DataType {
 fn schema(columns: &[Column]) -> SchemaRef {
     let fields = columns.iter().map(|column| {
         let Column { name, kind, dtype, shape, layout, image, fields, classes, .. } = column;
-        let about = json!({
+        let mut about = json!({
             "kind": kind, "dtype": dtype, "shape": shape, "layout": layout, "image": image,
             "fields": fields, "classes": classes,
         });
+        if let Some(nested) = &column.nested {
+            about["nested"] = json!(nested);
+        }
         let stored = column.arrow_type();
         Field::new(name, if *dtype == DType::Bool { with_bools(&stored) } else { stored }, true)
             .with_metadata(HashMap::from([(Column::ARROW_KEY.to_owned(), about.to_string())]))

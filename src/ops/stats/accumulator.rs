@@ -39,7 +39,7 @@ impl<'a> StatsSpec<'a> {
         }
         let channels = match column.kind {
             _ if column.image => Channels { count: RGB.len(), run: 1 },
-            Kind::Text | Kind::Bytes => Channels { count: 0, run: 1 },
+            Kind::Text | Kind::Bytes | Kind::Nested => Channels { count: 0, run: 1 },
             _ if column.channels().count > MAX_CHANNELS => Channels { count: 1, run: 1 },
             _ => column.channels(),
         };
@@ -159,6 +159,11 @@ impl<'a> StatsAccumulator<'a> {
             }),
             Value::Sparse(sparse) => {
                 with_number!(column.dtype, T => self.add_sparse::<T>(sparse, slots, first));
+            }
+            Value::Nested(nested) => {
+                for (row, item) in (first..).zip(slots.filter_map(|slot| nested.get(slot))) {
+                    self.blank.flag_if(item.is_empty(), row);
+                }
             }
             Value::Bytes(blobs) | Value::Text(crate::Text(blobs)) => {
                 for (row, bytes) in (first..).zip(slots.filter_map(|slot| blobs.get(slot))) {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::field::{Field, Holds};
 use super::{ColumnSource, images};
 use crate::error::{Error, Location, Result};
-use crate::schema::{Column, DType, Kind};
+use crate::schema::{Column, DType, Kind, NestedType};
 use crate::source::fields::{self, Role};
 use crate::source::shape::elements;
 use crate::source::{IngestOptions, Request};
@@ -25,8 +25,18 @@ pub(crate) fn roles(fields: &[Field], options: &IngestOptions) -> Result<Vec<Rol
         wanted.iter().flat_map(each).collect()
     };
     let (keep, drop) = (members(&options.keep), members(&options.drop));
+    // One field of a nested column carries the role for all.
+    let is_nested_in = |field: &&Field, name: &String| {
+        field.needs_nesting() && field.root.as_ref().is_some_and(|it| it.name == *name)
+    };
+    let label = options.label.as_ref().map(|label| {
+        let own = fields.iter().find(|field| field.name == *label);
+        own.or_else(|| fields.iter().find(|it| is_nested_in(it, label)))
+            .map_or(label, |it| &it.name)
+            .clone()
+    });
     let names = Vec::from_iter(fields.iter().map(|field| field.name.clone()));
-    fields::roles(&names, &IngestOptions { keep, drop, ..options.clone() })
+    fields::roles(&names, &IngestOptions { keep, drop, label, ..options.clone() })
 }
 
 /// The fields that are not dropped, with their roles. Fails if no column can hold one.
@@ -63,6 +73,9 @@ fn default_column(field: &Field, like: Option<&Column>) -> Column {
     let shape = Vec::from_iter(field.lengths[is_ragged.into()..].iter().map(|it| it.unwrap_or(1)));
     let kind = if is_ragged { Kind::Ragged } else { Kind::Tensor };
     let mut column = match (field.holds, like) {
+        (Holds::Nested, _) => {
+            Column::nested(name, field.nested.as_ref().unwrap_or(&NestedType::Null))
+        }
         (Holds::Nothing, Some(like)) => return Column { nullable: false, ..like.clone() },
         (Holds::Nothing, None) if !field.lengths.is_empty() => {
             Column::new(name, kind, if is_ragged { DType::I64 } else { DType::F64 }, &shape)
@@ -72,6 +85,11 @@ fn default_column(field: &Field, like: Option<&Column>) -> Column {
         (Holds::Numbers(dtype), _) => Column::new(name, kind, dtype, &shape),
         (Holds::Sparse(dtype, width), _) => Column::new(name, Kind::Sparse, dtype, &[width]),
     };
+    if let (Some(found), Some(earlier)) = (&field.nested, like.and_then(|it| it.nested.as_ref()))
+        && let Some(both) = earlier.merged(found).or_else(|| earlier.merged(&found.storable()))
+    {
+        column = Column::nested(name, &both);
+    }
     (column.layout, column.image, column.classes) = (about.layout, about.image, about.classes);
     column.fields =
         Some(about.fields).filter(|it| it.len() == column.item_elements()).unwrap_or_default();
@@ -79,7 +97,7 @@ fn default_column(field: &Field, like: Option<&Column>) -> Column {
 }
 
 fn holds_numbers(column: &Column) -> bool {
-    !matches!(column.kind, Kind::Text | Kind::Bytes)
+    !matches!(column.kind, Kind::Text | Kind::Bytes | Kind::Nested)
 }
 
 /// Takes the type, shape, layout and classes of an earlier cache's column, where the rows can be
@@ -174,7 +192,8 @@ pub(super) fn plan(
         let name = if role.label { "label" } else { &field.name };
         let like = request.like_column(name);
         let mut column = Column { name: name.into(), ..default_column(field, like) };
-        let is_scalar = field.lengths.is_empty() && !matches!(field.holds, Holds::Sparse(..));
+        let is_scalar =
+            field.lengths.is_empty() && !matches!(field.holds, Holds::Sparse(..) | Holds::Nested);
         let had_classes = like.is_some_and(|like| !like.classes.is_empty());
         if role.categorical && !is_scalar {
             let problem = format!("it is {field}, and --categorical needs one value a row");

@@ -8,7 +8,7 @@ use arrow_buffer::{Buffer as ArrowBuffer, NullBuffer};
 
 use super::Fault;
 use super::field::Field;
-use super::values::Values;
+use super::values::{KEEP_OR_DROP, Values};
 use crate::error::{Count, Result};
 use crate::schema::{Column, DType, Kind, with_number};
 use crate::value::arrow::Parts;
@@ -160,7 +160,7 @@ fn convert_field(
     let mut elements = placement.gather(&values.elements, from.size(), &missing)?;
     if !to.is_float() {
         let problem = format!(
-            "its list holds a null, which {to} cannot; choose a float --dtype, or leave it out with --drop"
+            "its list holds a null, which {to} cannot; choose a float --dtype, {KEEP_OR_DROP}"
         );
         missing.drain(..).for_each(|at| report(placement.row_of(at).0, problem.clone()));
     } else if column.kind == Kind::Tensor && column.shape.is_empty() {

@@ -2,10 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::schema::{DType, Layout};
+use super::nest::Root;
+use crate::schema::{DType, Layout, NestedType};
 
 /// The type of a field's innermost values.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +20,8 @@ pub(crate) enum Holds {
     Sparse(DType, usize),
     Text,
     Bytes,
+    /// Whole lists, maps or objects, for a nested column.
+    Nested,
 }
 
 /// A field's metadata: what a source says of it besides its type.
@@ -50,6 +54,18 @@ pub(crate) struct Field {
     /// Why no column can hold it. That only matters if it is not dropped.
     #[serde(skip)]
     pub(super) refusal: Option<String>,
+    /// What would become a nested column with it, if its table can give one.
+    #[serde(skip)]
+    pub(super) root: Option<Root>,
+    /// The type of a nested field's rows.
+    #[serde(skip)]
+    pub(super) nested: Option<NestedType>,
+    /// The members that are left out of a nested field, by their paths through any lists.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) dropped: Vec<Vec<String>>,
+    /// Whether a value of any type is a good row of this text or nested field.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) takes_any: bool,
 }
 
 impl Field {
@@ -88,6 +104,33 @@ impl Field {
         self.is_index || self.name.starts_with("__index_level_")
     }
 
+    /// Marks it as one that only a nested column can hold.
+    pub(super) fn require_nesting(&mut self) {
+        self.root.iter_mut().for_each(|root| root.is_needed = true);
+    }
+
+    pub(super) fn needs_nesting(&self) -> bool {
+        self.root.as_ref().is_some_and(|root| root.is_needed)
+    }
+
+    /// How many steps of its path lead to a place whose values are of mixed types.
+    pub(super) fn mixed_depth(&self) -> Option<usize> {
+        Some(self.root.as_ref()?.mixed?.depth)
+    }
+
+    /// Whether it has lists inside lists, whose lengths its type leaves open.
+    pub(super) fn has_free_inner_lists(&self) -> bool {
+        self.lengths.iter().skip(1).any(Option::is_none)
+    }
+
+    /// Whether its elements would be stored in a type that has no NaN to stand for a null.
+    pub(super) fn holds_no_null(&self) -> bool {
+        match self.holds {
+            Holds::Numbers(dtype) => !dtype.is_float(),
+            holds => holds == Holds::Nothing,
+        }
+    }
+
     /// The field that holds the values of both, if there is one.
     fn merged(&self, other: &Self) -> Option<Self> {
         let holds = match (self.holds, other.holds) {
@@ -116,11 +159,6 @@ impl Field {
     }
 }
 
-/// Why a field that has lists of `what` is refused.
-pub(super) fn non_numeric_list_problem(what: impl fmt::Display) -> String {
-    format!("it holds lists of {what}, and a list may hold only numbers")
-}
-
 /// The type to which two are promoted. Each number is still checked as it is converted.
 fn promote(a: DType, b: DType) -> Option<DType> {
     let is_signed = |dtype| matches!(dtype, DType::I8 | DType::I16 | DType::I32 | DType::I64);
@@ -147,17 +185,27 @@ pub(crate) struct Union {
 
 impl Union {
     /// Merges the fields that were found in `place`. One that disagrees is marked as refused.
-    pub(crate) fn add(&mut self, place: &str, fields: Vec<Field>) {
+    pub(crate) fn add(&mut self, place: &str, mut fields: Vec<Field>) {
         let Some(first) = &self.first else {
             (self.fields, self.first) = (fields, Some(place.into()));
             return;
         };
+        let nested = merge_roots(&mut self.fields, &mut fields);
+        let is_nested =
+            |field: &Field| field.root.as_ref().is_some_and(|it| nested.contains(&it.name));
         let mut theirs: HashMap<_, _> = fields.iter().map(|field| (&field.name, field)).collect();
         for ours in &mut self.fields {
             let problem = match theirs.remove(&ours.name) {
                 _ if ours.refusal.is_some() => continue,
                 None => format!("it is in {first}, but not in {place}"),
-                Some(Field { refusal: Some(why), .. }) => format!("in {place} {why}"),
+                Some(Field { refusal: Some(why), .. }) => {
+                    ours.refusal = Some(format!("in {place} {why}"));
+                    continue;
+                }
+                Some(other) if ours.needs_nesting() || other.needs_nesting() => {
+                    let [ours, other] = [&*ours, other].map(Field::root_type);
+                    format!("it is {other} in {place}, but {ours} before, or has other classes")
+                }
                 Some(other) => match ours.merged(other) {
                     Some(merged) => {
                         *ours = merged;
@@ -169,12 +217,59 @@ impl Union {
                     None => format!("it is {other} in {place}, but {ours} before"),
                 },
             };
-            ours.refusal = Some(problem);
+            ours.refuse_unless_nested(is_nested(ours), &problem);
         }
         let new = fields.iter().filter(|field| theirs.contains_key(&field.name)).cloned();
         let why = format!("it is in {place}, but not in {first}");
-        self.fields.extend(new.map(|field| field.refused(&why)));
+        for mut field in new {
+            field.refuse_unless_nested(is_nested(&field), &why);
+            self.fields.push(field);
+        }
     }
+}
+
+impl Field {
+    /// For a field that differs between files, which is no fault inside a nested column.
+    fn refuse_unless_nested(&mut self, is_nested: bool, why: &str) {
+        if is_nested { self.require_nesting() } else { self.refusal = Some(why.into()) }
+    }
+
+    /// The type of its root, or else its own, for messages.
+    fn root_type(&self) -> String {
+        let declared = self.root.as_ref().and_then(|root| root.r#type.as_ref());
+        declared.map_or_else(|| self.to_string(), |it| it.r#type.to_string())
+    }
+}
+
+/// Gives each root that both sides have the type that holds both. It returns those that have such
+/// a type and, on either side, need a nested column.
+fn merge_roots(ours: &mut [Field], theirs: &mut [Field]) -> HashSet<String> {
+    let types = |fields: &[Field]| {
+        let roots = fields.iter().filter_map(|field| field.root.as_ref());
+        HashMap::<_, _>::from_iter(
+            roots.filter_map(|it| Some((it.name.clone(), it.r#type.clone()?))),
+        )
+    };
+    let (mut merged, their_types) = (HashMap::new(), types(theirs));
+    for (name, ours) in types(ours) {
+        merged.extend(
+            their_types.get(&name).and_then(|it| ours.merged(it)).map(|it| (name, Arc::new(it))),
+        );
+    }
+    let mut nested = HashSet::new();
+    for field in ours.iter_mut().chain(theirs) {
+        let Some(root) = &mut field.root else { continue };
+        match merged.get(&root.name) {
+            Some(both) => {
+                root.r#type = Some(both.clone());
+                nested.extend(root.is_needed.then(|| root.name.clone()));
+            }
+            None if root.is_needed => {}
+            // No nested column can hold it in both.
+            None => field.root = None,
+        }
+    }
+    nested
 }
 
 /// The type alone, such as `f32[*, 4]`, where `*` is a list of any length.
@@ -186,6 +281,7 @@ impl fmt::Display for Field {
             Holds::Sparse(dtype, width) => write!(f, "sparse {dtype}[{width}]")?,
             Holds::Text => write!(f, "text")?,
             Holds::Bytes => write!(f, "bytes")?,
+            Holds::Nested => write!(f, "nested")?,
         }
         if !self.lengths.is_empty() {
             let spell = |length: &Option<usize>| length.map_or("*".into(), |it| it.to_string());

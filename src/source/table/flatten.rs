@@ -10,7 +10,9 @@ use arrow_buffer::{Buffer, NullBuffer};
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{ArrowError, DataType, Field as ArrowField, FieldRef, SchemaRef};
 
-use super::field::{Field, Holds, non_numeric_list_problem};
+use super::field::{Field, Holds};
+use super::nest::arrow::Declared;
+use super::nest::{self, Root};
 use super::values::{Lengths, Level, Values};
 use super::{BadRows, metadata};
 use crate::schema::DType;
@@ -49,16 +51,18 @@ pub(crate) fn cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef, ArrowEr
 /// The fields of a table with this schema.
 pub(crate) fn describe(schema: &SchemaRef) -> Result<Vec<Field>, ArrowError> {
     let empty = RecordBatch::new_empty(schema.clone());
-    let mut fields = Vec::from_iter(flatten(&empty, &|_| true)?.into_iter().map(|it| it.0));
+    let mut fields = Vec::from_iter(flatten(&empty, &|_| true, &[])?.into_iter().map(|it| it.0));
     metadata::name_classes(schema, &mut fields);
+    metadata::name_nested_classes(schema, &mut fields);
     metadata::mark_indexes(schema, &mut fields);
     Ok(fields)
 }
 
 /// The values of the `wanted` fields.
 pub(super) fn values(batch: &RecordBatch, wanted: &[Field]) -> Result<Vec<Values>, ArrowError> {
-    let names: HashSet<_> = wanted.iter().map(|field| &field.name[..]).collect();
-    let mut found: HashMap<_, _> = flatten(batch, &|name| names.contains(name))?
+    let (nested, flat): (Vec<_>, Vec<_>) = wanted.iter().partition(|it| it.holds == Holds::Nested);
+    let names: HashSet<_> = flat.iter().map(|field| &field.name[..]).collect();
+    let mut found: HashMap<_, _> = flatten(batch, &|name| names.contains(name), &nested)?
         .into_iter()
         .map(|(field, values)| (field.name, values))
         .collect();
@@ -82,9 +86,14 @@ pub(super) fn roots(schema: &SchemaRef, wanted: &[Field]) -> Vec<usize> {
 
 type Leaf = (Field, Option<Values>);
 
-fn flatten(batch: &RecordBatch, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<Leaf>, ArrowError> {
-    let mut walk =
-        Walk { rows: batch.num_rows(), wanted, names: HashSet::new(), leaves: Vec::new() };
+/// The innermost fields whose names are `wanted`, and the `nested` ones.
+fn flatten(
+    batch: &RecordBatch,
+    wanted: &dyn Fn(&str) -> bool,
+    nested: &[&Field],
+) -> Result<Vec<Leaf>, ArrowError> {
+    let (names, roots, leaves) = Default::default();
+    let mut walk = Walk { rows: batch.num_rows(), wanted, nested, names, roots, leaves };
     for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
         if !BadRows::is_stored_in(field) {
             walk.member(field, array, &Position::default(), None)?;
@@ -98,13 +107,28 @@ fn flatten(batch: &RecordBatch, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<Lea
 struct Position {
     path: Vec<Option<String>>,
     levels: Vec<Level>,
+    root: Option<Root>,
 }
 
 struct Walk<'a> {
     rows: usize,
     wanted: &'a dyn Fn(&str) -> bool,
+    nested: &'a [&'a Field],
     names: HashSet<String>,
+    roots: HashSet<String>,
     leaves: Vec<Leaf>,
+}
+
+/// Whether a field that lies in no list could become a nested column.
+fn is_root(field: &ArrowField) -> bool {
+    let could_be = match plain(field.data_type()) {
+        DataType::LargeList(_)
+        | DataType::FixedSizeList(..)
+        | DataType::Map(..)
+        | DataType::Null => true,
+        _ => metadata::nested_type(field).is_some(),
+    };
+    could_be && metadata::is_as_arrow_says(field)
 }
 
 impl Walk<'_> {
@@ -117,7 +141,23 @@ impl Walk<'_> {
     ) -> Result<(), ArrowError> {
         let mut position = within.clone();
         position.path.push(Some(field.name().clone()));
-        self.visit(field, array, position, nulls)
+        if !position.levels.is_empty() || !is_root(field) {
+            return self.visit(field, array, position, nulls);
+        }
+        let mut whole = Field::at(position.path.clone());
+        whole.make_name_unique(&mut self.roots);
+        let declared = Arc::new(Declared::of(field, array.data_type()));
+        let mut array = array.clone();
+        if let Some(&wanted) = self.nested.iter().find(|it| it.name == whole.name) {
+            let values = nest::arrow::values(&declared, &wanted.dropped, &array, nulls)?;
+            self.leaves.push((wanted.clone(), Some(values)));
+            // Its members still take their names, which a later field may then not have.
+            array = array.slice(0, 0);
+        }
+        let is_needed = metadata::nested_type(field).is_some_and(|own| own == declared.r#type);
+        let (name, depth) = (whole.name, position.path.len());
+        position.root = Some(Root { name, depth, r#type: Some(declared), is_needed, mixed: None });
+        self.visit(field, &array, position, nulls.filter(|_| !array.is_empty()))
     }
 
     /// `member` is the nearest named field, and `nulls` are those of the structs since the last list.
@@ -166,10 +206,10 @@ impl Walk<'_> {
         &mut self,
         member: &ArrowField,
         array: &ArrayRef,
-        Position { path, levels }: Position,
+        Position { path, levels, root }: Position,
         nulls: Option<NullBuffer>,
     ) -> Result<(), ArrowError> {
-        let mut field = Field::at(path);
+        let mut field = Field { root, ..Field::at(path) };
         field.make_name_unique(&mut self.names);
         if !(self.wanted)(&field.name) {
             return Ok(());
@@ -187,10 +227,19 @@ impl Walk<'_> {
     }
 }
 
+pub(super) fn number_type(data_type: &DataType) -> Option<DType> {
+    NUMBERS.into_iter().find(|dtype| dtype.arrow_type() == *data_type)
+}
+
 /// The type and the bytes of an array of numbers.
 fn numbers(array: &dyn Array) -> Option<(DType, Buffer)> {
-    let dtype = NUMBERS.into_iter().find(|dtype| dtype.arrow_type() == *array.data_type())?;
-    Some((dtype, array.to_data().buffers()[0].clone()))
+    Some((number_type(array.data_type())?, array.to_data().buffers()[0].clone()))
+}
+
+/// For a field that only a nested column can hold.
+fn nest_or_refuse(field: &mut Field) -> Result<(), String> {
+    field.require_nesting();
+    field.needs_nesting().then_some(()).ok_or("its type and its metadata disagree".into())
 }
 
 /// Fills a field's type and its values from `array`. The inner error is why no column can hold it.
@@ -212,7 +261,7 @@ fn fill(
         LargeUtf8 | LargeBinary => {
             field.holds = if array.data_type() == &LargeUtf8 { Holds::Text } else { Holds::Bytes };
             if !values.levels.is_empty() {
-                return Ok(Err(non_numeric_list_problem(field)));
+                return Ok(nest_or_refuse(field));
             }
             let bytes = cast(array, &LargeBinary)?;
             let bytes = bytes.as_binary::<i64>();
@@ -221,6 +270,7 @@ fn fill(
             values.elements = bytes.values().clone();
             return Ok(Ok(()));
         }
+        Map(..) => return Ok(nest_or_refuse(field)),
         Struct(_) => {
             let (entries, width) = (array.as_struct(), metadata::sparse_width(member, array));
             let stored = match entries.column(1).data_type() {

@@ -13,6 +13,15 @@ pub(super) fn roles(fields: &[Field], request: &Request<'_>) -> Result<(Vec<Role
     let mut roles = columns::roles(fields, request.options)?;
     let names = Vec::from_iter(fields.iter().map(|field| field.name.clone()));
     fields::inherit(request, &names, &mut roles);
+    // A member that was left out of a nested column may have fields that it did not have before.
+    let dropped = request.like.choices.get("drop").and_then(|names| names.as_array());
+    let dropped =
+        HashSet::<&str>::from_iter(dropped.into_iter().flatten().filter_map(|it| it.as_str()));
+    for (field, role) in fields.iter().zip(&mut roles).filter(|it| *it.1 == Role::default()) {
+        let root = field.root.as_ref().map_or(usize::MAX, |root| root.name.len());
+        let mut members = field.name.match_indices('.').filter(|it| it.0 > root);
+        role.drop = members.any(|(at, _)| dropped.contains(&field.name[..at]));
+    }
 
     let ours = HashSet::<&str>::from_iter(names.iter().map(String::as_str));
     let packed = request.like_column("data").map_or(&[][..], |data| &data.fields);

@@ -1,13 +1,16 @@
 //! Reads the field metadata of rowmap, Arrow's tensor extension, pandas and Hugging Face.
 
+use std::sync::Arc;
+
 use arrow_array::ArrayRef;
 use arrow_schema::{DataType, Field as ArrowField, Fields, Schema, TimeUnit};
 use serde::Deserialize;
 use serde_json::Value as Json;
 
 use super::field::{Field, FieldMetadata, Holds};
+use super::nest::Root;
 use super::values::{Lengths, Level, Values};
-use crate::schema::{Column, DType, Kind};
+use crate::schema::{Column, DType, Kind, NestedType};
 use crate::source::shape::elements;
 
 /// What rowmap writes under [`Column::ARROW_KEY`].
@@ -16,6 +19,7 @@ struct RowmapMetadata {
     kind: Kind,
     dtype: DType,
     shape: Vec<usize>,
+    nested: Option<NestedType>,
     #[serde(flatten)]
     about: FieldMetadata,
 }
@@ -24,6 +28,20 @@ impl RowmapMetadata {
     fn of(field: &ArrowField) -> Option<Self> {
         serde_json::from_str(field.metadata().get(Column::ARROW_KEY)?).ok()
     }
+}
+
+/// The type of the nested column that rowmap wrote this field for, if it did.
+pub(super) fn nested_type(field: &ArrowField) -> Option<NestedType> {
+    RowmapMetadata::of(field)?.nested
+}
+
+/// Whether a field's Arrow type says what its values are, with no help from rowmap's metadata.
+pub(super) fn is_as_arrow_says(field: &ArrowField) -> bool {
+    RowmapMetadata::of(field).is_none_or(|own| {
+        own.kind != Kind::Sparse
+            && own.shape.len() <= 1
+            && ![DType::Bool, DType::BF16].contains(&own.dtype)
+    })
 }
 
 /// The parameters of `arrow.fixed_shape_tensor`.
@@ -136,5 +154,46 @@ pub(super) fn name_classes(schema: &Schema, fields: &mut [Field]) {
         if feature["_type"] == "ClassLabel" {
             field.about.classes = Vec::deserialize(&feature["names"]).unwrap_or_default();
         }
+    }
+}
+
+/// Does the same for the `ClassLabel`s inside each root, in case that becomes a nested column.
+pub(super) fn name_nested_classes(schema: &Schema, fields: &mut [Field]) {
+    /// The feature of the items of any lists.
+    fn innermost(feature: &Json) -> &Json {
+        match feature {
+            Json::Array(items) => items.first().map_or(feature, innermost),
+            _ if feature["_type"].is_string() => feature.get("feature").map_or(feature, innermost),
+            _ => feature,
+        }
+    }
+    fn name(r#type: &mut NestedType, feature: &Json) {
+        let feature = innermost(feature);
+        match r#type {
+            NestedType::List(item) => name(item, feature),
+            NestedType::Struct(members) => {
+                members.iter_mut().for_each(|it| name(&mut it.r#type, &feature[&it.name]))
+            }
+            &mut NestedType::Number(dtype)
+                if feature["_type"] == "ClassLabel"
+                    && !dtype.is_float()
+                    && dtype != DType::Bool =>
+            {
+                *r#type =
+                    NestedType::Ids(dtype, Vec::deserialize(&feature["names"]).unwrap_or_default());
+            }
+            _ => {}
+        }
+    }
+    let (about, mut named) =
+        (schema_metadata("huggingface", schema), std::collections::HashMap::new());
+    for Field { path, root, .. } in fields.iter_mut().filter(|_| !about.is_null()) {
+        let Some(Root { name: key, depth, r#type: Some(declared), .. }) = root else { continue };
+        *declared = Arc::clone(named.entry(key.clone()).or_insert_with(|| {
+            let (members, mut declared) = (path[..*depth].iter().flatten(), declared.clone());
+            let feature = members.fold(&about["info"]["features"], |it, name| &innermost(it)[name]);
+            name(&mut Arc::make_mut(&mut declared).r#type, feature);
+            declared
+        }));
     }
 }

@@ -13,6 +13,7 @@ mod inherit;
 pub(super) mod ipc;
 pub(super) mod json;
 mod metadata;
+mod nest;
 pub(super) mod parquet;
 mod scan;
 mod typed;

@@ -18,7 +18,7 @@ const SAMPLED_IMAGES: usize = 16;
 fn needs_values(field: &Field) -> bool {
     match field.holds {
         Holds::Bytes => !field.about.image,
-        _ => field.lengths.iter().skip(1).any(Option::is_none),
+        _ => field.has_free_inner_lists(),
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 
 use super::columns;
 use super::field::Field;
-use super::{Chunk, ColumnSource, Fault, Flow, Table, convert, images, inherit, scan};
+use super::{Chunk, ColumnSource, Fault, Flow, Table, convert, images, inherit, nest, scan};
 use crate::error::{Error, Result};
 use crate::schema::Column;
 use crate::source::image::DECODED_WEIGHT;
@@ -58,16 +58,14 @@ impl Format for Typed {
         let mut choices = fields::choices(all.iter().map(|it| &it.name).zip(roles.iter().copied()));
         let options = &IngestOptions { pack, ..options.clone() };
         let request = &Request { options, ..*request };
-        let mut wanted = match request.as_labels {
+        let dropped = Vec::from_iter(all.iter().zip(&roles).filter(|it| it.1.drop).map(|it| it.0));
+        let wanted = match request.as_labels {
             true => columns::only_label(&all, &at)?,
             false => columns::wanted(&all, roles, &at)?,
         };
-        scan::infer_from_values(
-            self.0,
-            request,
-            &spans,
-            wanted.iter_mut().map(|(field, _)| field),
-        )?;
+        let wanted = nest::resolve(self.0, request, &spans, wanted, &dropped, &mut choices)?;
+        let keeps_whole =
+            wanted.iter().any(|(it, role)| role.keep && (it.takes_any || it.nested.is_some()));
         let (mut columns, feeds): (Vec<_>, Vec<_>) =
             columns::plan(&wanted, request, &at)?.into_iter().unzip();
         let fields = Vec::from_iter(wanted.into_iter().map(|(field, _)| field));
@@ -92,7 +90,8 @@ impl Format for Typed {
         let keep_warning =
             "a typed table keeps all its fields, so --keep does nothing without --pack";
         let mut warnings = Vec::from_iter(
-            (!options.keep.is_empty() && !options.pack).then(|| keep_warning.into()),
+            (!options.keep.is_empty() && !options.pack && !keeps_whole)
+                .then(|| keep_warning.into()),
         );
         warnings.extend(paths::partition_warning(request.files, all.iter().map(|it| &it.name)));
         let settings = json!(Settings { fields, feeds });

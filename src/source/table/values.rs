@@ -5,6 +5,11 @@ use std::ops::Range;
 use arrow_buffer::{Buffer, NullBuffer, ScalarBuffer};
 
 use crate::schema::{DType, with_number};
+use crate::value::nested::NestedBuilder;
+
+/// What to do about a list that a ragged column cannot hold.
+pub(super) const KEEP_OR_DROP: &str =
+    "make it a nested column of a new cache with --keep, or leave it out with --drop";
 
 /// Where the lists of one level begin and end in the next.
 #[derive(Clone)]
@@ -54,7 +59,7 @@ impl Level {
     }
 }
 
-/// Elements inside levels of lists. Text and bytes are one level of `u8`.
+/// Elements inside levels of lists. Text, bytes and encoded nested rows are one level of `u8`.
 #[derive(Clone)]
 pub(crate) struct Values {
     pub(crate) rows: usize,
@@ -73,6 +78,18 @@ pub(crate) struct Values {
 impl Values {
     pub(crate) fn new(rows: usize, levels: Vec<Level>, dtype: DType, elements: Buffer) -> Self {
         Self { rows, levels, dtype, elements, missing: None, indices: None, oversized: Vec::new() }
+    }
+
+    pub(super) fn nested(rows: NestedBuilder) -> Self {
+        let (bytes, offsets) = rows.into_rows();
+        let nulls = NullBuffer::from_iter(offsets.windows(2).map(|ends| ends[0] < ends[1]));
+        let count = nulls.len();
+        Self::new(
+            count,
+            vec![Level { nulls: Some(nulls), ..Level::offsets(offsets) }],
+            DType::U8,
+            Buffer::from_vec(bytes),
+        )
     }
 
     /// The row of each oversized element.
@@ -111,11 +128,11 @@ impl Values {
             for list in lists.clone().take(if is_plain { 1 } else { usize::MAX }) {
                 let length = level.item_range(list..list + 1).len();
                 if level.is_null(list) {
-                    return Err("it holds a null in place of a list".into());
+                    return Err(format!("it holds a null in place of a list; {KEEP_OR_DROP}"));
                 } else if let Some(expected) = expected.filter(|&expected| expected != length) {
                     return Err(format!(
                         "it holds a list of {length} where earlier ones have {expected}, and only \
-                         the outermost list of a row may vary in length; leave it out with --drop"
+                         the outermost list of a row may vary in length; {KEEP_OR_DROP}"
                     ));
                 }
             }

@@ -16,6 +16,7 @@ use super::shards::{OpenShards, Shards};
 use crate::error::Result;
 use crate::format::sidecar::Part;
 use crate::format::{Index, OFFSET_BYTES};
+use crate::schema::Kind;
 use crate::value::{Cells, INDEX_BYTES};
 
 pub(super) struct Aligned {
@@ -59,6 +60,9 @@ impl Chunks for Aligned {
         rows: Range<usize>,
         advice: Advice<'_>,
     ) -> Result<()> {
+        if place.shard.index.columns[column].kind == Kind::Nested {
+            return place.advise_nested(column, rows, advice);
+        }
         let offsets = || scaled(&(rows.start..rows.end + 1), OFFSET_BYTES);
         // The offsets are read next. Unless they are asked for, a page fault reads far around them.
         let first = if matches!(advice, Advice::Populate) { advice } else { Advice::Prefetch };

@@ -6,20 +6,23 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 
-use arrow_array::{Array, ArrayRef, RecordBatch};
+use arrow_array::{Array as _, ArrayRef, RecordBatch};
 use arrow_buffer::{BooleanBuffer, Buffer as ArrowBuffer};
+use arrow_schema::Field;
 use bytes::Bytes;
 use parquet::errors::{ParquetError, Result as ParquetResult};
 
 use super::levels::{self, Rows};
-use super::pages::{DISAGREEMENT, Leaf, Strip, disagreement, malformed};
+use super::pages::{self, DISAGREEMENT, Leaf, Strip, disagreement, malformed};
 use crate::error::{Error, Result};
 use crate::format::sidecar::Part;
+use crate::format::{ArrayExtents, Tree};
 use crate::progress;
 use crate::schema::{Column, DType, Kind};
 use crate::table::shard::Place;
 use crate::value::Buffer;
 use crate::value::arrow::Parts;
+use crate::value::nested::arrays::Array;
 
 /// The decoder widens small integers, so it gets this many elements at a time.
 const BATCH_ELEMENTS: usize = 1 << 20;
@@ -37,10 +40,14 @@ impl Place<'_> {
             self.share(column, *part, 0..len).map(Bytes::from_owner)
         };
         let leaves = &[Part::Indices, Part::Values][usize::from(about.kind != Kind::Sparse)..];
-        let leaves = leaves.iter().map(stored).collect::<Result<_>>()?;
+        let leaves: Vec<_> = leaves.iter().map(stored).collect::<Result<_>>()?;
 
         // Pages that pass their CRCs can still be forged, and the decoder panics on some.
         let decode = || {
+            if about.kind == Kind::Nested {
+                let len = extents.len_of(Part::Values, about, rows).unwrap_or(0);
+                return nested(self.tree(column), &extents.arrays, len, &leaves[0]);
+            }
             buffers(
                 about,
                 [rows, extents.items].map(|it| it as usize),
@@ -94,10 +101,38 @@ fn buffers(
         }
         Kind::Tensor if column.shape.is_empty() => flat(column, rows, pages),
         Kind::Text | Kind::Bytes => flat(column, rows, pages),
-        Kind::Tensor | Kind::Ragged | Kind::Sparse => {
-            lists(column, [rows, count], leaves.pop(), pages)
+        _ => lists(column, [rows, count], leaves.pop(), pages),
+    }
+}
+
+/// A nested column, whose values are `len` bytes with each array's buffers where `arrays` puts them.
+fn nested(
+    tree: &Tree,
+    arrays: &[ArrayExtents],
+    len: usize,
+    pages: &Bytes,
+) -> ParquetResult<Decoded> {
+    let (rows, most) = (arrays[0].len, arrays.iter().map(|array| array.len).sum());
+    let leaves = tree.nodes.iter().zip(arrays).filter(|(node, _)| node.is_leaf());
+    let leaves = leaves.map(|(_, array)| Leaf {
+        pages: pages.slice(array.pages.clone()),
+        entries: rows..=most,
+        strip: None,
+    });
+    let mut batches =
+        pages::read(Field::new("", tree.r#type.arrow_type(), true), leaves.collect(), rows)?;
+    let found = Array::tree(&tree.nodes, &only_column(batches.next().ok_or_else(malformed)??));
+    let mut values = Buffer::zeroed(len).map_err(not_damage)?;
+    for (found, expected) in found.iter().zip(arrays) {
+        for (buffer, range) in found.buffers.iter().zip(expected.buffers()) {
+            if found.len != expected.len || buffer.len() != range.len() {
+                return Err(disagreement());
+            }
+            values.to_mut()[range.clone()].copy_from_slice(buffer);
         }
     }
+    let validity = found[0].buffers[0].clone();
+    Ok([Some(validity), None, Some(values.into()), None].map(Option::unwrap_or_default))
 }
 
 /// A column that has one value, or a null, for each row.

@@ -1,4 +1,4 @@
-//! Giving the Parquet crate's decoder the pages of one leaf, with no footer.
+//! Giving the Parquet crate's decoder the pages of one field, with no footer.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -44,20 +44,30 @@ impl Leaf {
         data_type: DataType,
         batch_size: usize,
     ) -> Result<ParquetRecordBatchReader> {
-        let schema = Schema::new([Arc::new(Field::new("", data_type, self.strip.is_none()))]);
-        let stored = Arc::new(ArrowSchemaConverter::new().convert(&schema)?);
-        let levels =
-            parquet_to_arrow_field_levels(&stored, ProjectionMask::all(), Some(schema.fields()))?;
-        let file = FileMetaData::new(1, *self.entries.end() as i64, None, None, stored, None);
-        let group = Group { metadata: ParquetMetaData::new(file, Vec::new()), leaf: self };
-        ParquetRecordBatchReader::try_new_with_row_groups(&levels, &group, batch_size, None)
+        read(Field::new("", data_type, self.strip.is_none()), vec![self], batch_size)
     }
 }
 
-/// A row group with one leaf.
+/// A reader of `batch_size` values at a time of a field that has these leaves.
+pub(super) fn read(
+    field: Field,
+    leaves: Vec<Leaf>,
+    batch_size: usize,
+) -> Result<ParquetRecordBatchReader> {
+    let schema = Schema::new([Arc::new(field)]);
+    let stored = Arc::new(ArrowSchemaConverter::new().convert(&schema)?);
+    let levels =
+        parquet_to_arrow_field_levels(&stored, ProjectionMask::all(), Some(schema.fields()))?;
+    let entries = leaves.iter().map(|leaf| *leaf.entries.end()).max().unwrap_or(0);
+    let file = FileMetaData::new(1, entries as i64, None, None, stored, None);
+    let group = Group { metadata: ParquetMetaData::new(file, Vec::new()), leaves };
+    ParquetRecordBatchReader::try_new_with_row_groups(&levels, &group, batch_size, None)
+}
+
+/// A row group with the leaves of one field.
 struct Group {
     metadata: ParquetMetaData,
-    leaf: Leaf,
+    leaves: Vec<Leaf>,
 }
 
 impl RowGroups for Group {
@@ -66,7 +76,8 @@ impl RowGroups for Group {
     }
 
     fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>> {
-        let (bytes, schema) = (&self.leaf.pages, self.metadata.file_metadata().schema_descr());
+        let (bytes, schema) =
+            (&self.leaves[leaf].pages, self.metadata.file_metadata().schema_descr());
         let chunk = ColumnChunkMetaData::builder(schema.column(leaf))
             .set_compression(Compression::ZSTD(ZstdLevel::default()))
             .set_data_page_offset(0)
@@ -80,10 +91,10 @@ impl RowGroups for Group {
             entries = header.num_levels.unwrap_or(0).saturating_add(entries);
             headers.skip_next_page()?;
         }
-        if !self.leaf.entries.contains(&entries) {
+        if !self.leaves[leaf].entries.contains(&entries) {
             return Err(disagreement());
         }
-        let pages = Pages { all: open()?, strip: self.leaf.strip.clone() };
+        let pages = Pages { all: open()?, strip: self.leaves[leaf].strip.clone() };
         Ok(Box::new(OneChunk(Some(Box::new(pages)))))
     }
 

@@ -4,8 +4,9 @@ use std::io::{self, Write};
 
 use crate::error::{At, Result};
 use crate::format::sidecar::{Chunk, Head};
-use crate::format::{CacheFile, Digest, ShardEntry, StoreKind};
+use crate::format::{CacheFile, Digest, ShardEntry, StoreKind, Tree};
 use crate::progress;
+use crate::schema::Column;
 use crate::storage::{Durability, Folder, HUGE_PAGE, NewFile};
 
 /// One page: a cold random read then verifies no more than it had to fetch.
@@ -74,21 +75,28 @@ impl HashedFile {
         mut self,
         folder: &Folder,
         store: StoreKind,
+        columns: &[Column],
         chunks: Vec<Chunk>,
     ) -> Result<ShardEntry> {
         self.write_staged().at(&folder.shards())?;
         let name = self.digest.finalize().into();
         self.file.publish(&folder.path_of(CacheFile::Shard(name, store)))?;
 
-        let columns = chunks[0].columns.len();
+        let trees = columns.iter().map(|it| it.nested.as_deref().map(Tree::new)).collect();
+        let columns = columns.len();
         let rows = chunks.iter().map(|chunk| chunk.rows).sum();
         let items = (0..columns)
             .map(|at| chunks.iter().map(|chunk| chunk.columns[at].items).sum())
             .collect();
         let table_digest = *blake3::hash(&self.crcs).as_bytes();
-        let head =
-            Head { block_size: BLOCK_SIZE as u32, shard_bytes: self.written, table_digest, chunks }
-                .encode(columns);
+        let head = Head {
+            block_size: BLOCK_SIZE as u32,
+            shard_bytes: self.written,
+            table_digest,
+            chunks,
+            trees,
+        }
+        .encode(columns);
         let sidecar = Digest::of(&head);
         folder.put(CacheFile::Sidecar(sidecar), &[head, self.crcs].concat())?;
         Ok(ShardEntry { name, sidecar, bytes: self.written, rows, items })

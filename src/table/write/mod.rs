@@ -3,6 +3,7 @@
 mod aligned;
 mod encoder;
 mod hashed;
+mod nested;
 mod parquet;
 mod shard;
 

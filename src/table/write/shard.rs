@@ -2,8 +2,10 @@
 
 use std::io;
 
-use arrow_array::RecordBatch;
+use arrow_array::{ArrayRef, RecordBatch, UInt64Array};
+use arrow_schema::ArrowError;
 use arrow_select::concat::concat_batches;
+use arrow_select::take::take;
 
 use super::aligned::Aligned;
 use super::encoder::Encoder;
@@ -15,6 +17,7 @@ use crate::schema::Column;
 use crate::storage::Folder;
 use crate::value::INDEX_BYTES;
 use crate::value::arrow::Parts;
+use crate::value::nested::arrays::Array;
 
 /// Copying this many bytes to fill a chunk costs more than a short chunk does.
 const UNCOPIED_BYTES: u64 = 4 << 20;
@@ -64,24 +67,10 @@ impl<'a> ShardWriter<'a> {
 
     /// Adds rows that have the columns' stored types.
     pub(crate) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        let parts: Vec<_> = self
-            .columns
-            .iter()
-            .zip(batch.columns())
-            .map(|(column, array)| Parts::from_array(column, array))
-            .collect();
         let columns = self.columns;
-        let bytes_before = |row: usize| -> u64 {
-            let size = |(column, parts): (&Column, &Parts)| match &parts.offsets {
-                Some(offsets) => {
-                    let item =
-                        column.item_bytes() + if parts.indices.is_some() { INDEX_BYTES } else { 0 };
-                    offsets.typed_data::<i64>()[row] as usize * item + row * size_of::<i64>()
-                }
-                None => row * column.item_bytes(),
-            };
-            columns.iter().zip(&parts).map(size).sum::<usize>() as u64
-        };
+        let sizes = columns.iter().zip(batch.columns()).map(|(column, array)| sizer(column, array));
+        let sizes = Vec::from_iter(sizes);
+        let bytes_before = |row| sizes.iter().map(|before| before(row)).sum::<usize>() as u64;
         let (chunk_bytes, mut start) = (self.store.chunk_bytes(columns.len()), 0);
         while start < batch.num_rows() {
             let room = chunk_bytes.min(self.shard_size - self.current_bytes);
@@ -112,6 +101,7 @@ impl<'a> ShardWriter<'a> {
             all => concat_batches(all[0].schema_ref(), all).map_err(Error::usage)?,
         };
         self.pending.clear();
+        let chunk = compact(self.columns, chunk).map_err(Error::usage)?;
         let shards = self.folder.shards();
         let encoder = match self.current.take() {
             Some(encoder) => encoder,
@@ -132,7 +122,7 @@ impl<'a> ShardWriter<'a> {
     fn close_shard(&mut self) -> Result<()> {
         if let Some(encoder) = self.current.take() {
             let (file, chunks) = encoder.finish().at(&self.folder.shards())?;
-            self.shards.push(file.finish(self.folder, self.store, chunks)?);
+            self.shards.push(file.finish(self.folder, self.store, self.columns, chunks)?);
         }
         self.current_bytes = 0;
         Ok(())
@@ -144,4 +134,28 @@ impl<'a> ShardWriter<'a> {
         self.close_shard()?;
         Ok(self.shards)
     }
+}
+
+/// Says how many bytes of one column of a batch come before a row.
+fn sizer<'a>(column: &'a Column, array: &ArrayRef) -> Box<dyn Fn(usize) -> usize + 'a> {
+    if let Some(nodes) = column.nested.as_ref().map(|nested| nested.nodes()) {
+        let tree = Array::tree(&nodes, array);
+        return Box::new(move |row| Array::items(&nodes, &tree, 0..row));
+    }
+    let Parts { offsets, indices, .. } = Parts::from_array(column, array);
+    let item = column.item_bytes() + if indices.is_some() { INDEX_BYTES } else { 0 };
+    Box::new(move |row| match &offsets {
+        Some(offsets) => offsets.typed_data::<i64>()[row] as usize * item + row * size_of::<i64>(),
+        None => row * item,
+    })
+}
+
+/// Copies each nested column, so that its inner arrays hold its own rows and no others of their batch.
+fn compact(columns: &[Column], chunk: RecordBatch) -> Result<RecordBatch, ArrowError> {
+    let (schema, mut arrays, rows) = chunk.into_parts();
+    for (_, array) in columns.iter().zip(&mut arrays).filter(|(column, _)| column.nested.is_some())
+    {
+        *array = take(array, &UInt64Array::from_iter_values(0..rows as u64), None)?;
+    }
+    RecordBatch::try_new(schema, arrays)
 }

@@ -75,6 +75,11 @@ pub(crate) fn print_json(value: &impl Serialize) -> Result {
 pub(crate) fn json(value: &impl Serialize) -> Result<String> {
     let json =
         serde_json::to_string(value).map_err(|problem| Failure::Data(problem.to_string()))?;
+    Ok(escape_unprintable(&json))
+}
+
+/// The same JSON, with an escape for each character that a terminal might obey.
+pub(crate) fn escape_unprintable(json: &str) -> String {
     let mut shown = String::with_capacity(json.len());
     for c in json.chars() {
         match is_unprintable(c) {
@@ -82,7 +87,7 @@ pub(crate) fn json(value: &impl Serialize) -> Result<String> {
             false => shown.push(c),
         }
     }
-    Ok(shown)
+    shown
 }
 
 /// JSON has no NaN or infinity, so those are null and the strings "inf" and "-inf".

@@ -6,7 +6,9 @@ use std::path::Path;
 
 use comfy_table::{Table, presets};
 use rowmap::half::{bf16, f16};
-use rowmap::{Column, Count, DType, Dataset, Element, Kind, OpenOptions, Tensor, Value, printable};
+use rowmap::{
+    Column, Count, DType, Dataset, Element, Item, Kind, OpenOptions, Tensor, Value, printable,
+};
 use serde_json::Value as Json;
 
 use crate::output::{self, Failure, Result, Style, float};
@@ -70,6 +72,10 @@ fn write_row(
         match value {
             _ if nulls.as_ref().is_some_and(|nulls| nulls[slot]) => write!(out, "null")?,
             Value::Text(text) => write!(out, "{}", output::json(&text.get(slot))?)?,
+            Value::Nested(rows) => {
+                let json = format!("{:#}", rows.get(slot).unwrap_or(Item::Null));
+                write!(out, "{}", output::escape_unprintable(&json))?;
+            }
             Value::Bytes(blobs) => {
                 write!(out, "\"")?;
                 let bytes = blobs.get(slot).unwrap_or_default();
@@ -91,6 +97,9 @@ fn table(dataset: &Dataset, rows: &[u64], with_header: bool) -> Result<Table> {
                 (_, None) => "null".into(),
                 (Value::Text(text), _) => printable(text.get(slot).unwrap_or_default()),
                 (Value::Bytes(_), Some(length)) => format!("<{}>", Count(length, "byte")),
+                (Value::Nested(rows), _) => {
+                    printable(&rows.get(slot).unwrap_or(Item::Null).to_string())
+                }
                 _ => numbers_as_text(column, &value, slot)?,
             };
             line.push(match text.char_indices().nth(CELL_WIDTH) {

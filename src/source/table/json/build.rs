@@ -4,11 +4,12 @@
 use arrow_buffer::{MutableBuffer, NullBufferBuilder};
 
 use super::shape::Members;
-use super::tape::{Json, Kind};
 use crate::schema::DType;
 use crate::source::table::values::{Lengths, Level};
 use crate::source::table::{Field, Holds, Values};
 use crate::source::text::preview;
+use crate::value::nested::NestedBuilder;
+use crate::value::tape::{Json, Kind};
 
 /// The builder for the values at one path in the rows.
 pub(super) struct Node {
@@ -18,6 +19,8 @@ pub(super) struct Node {
     /// Where each list or string ends.
     offsets: Vec<i64>,
     content: Content,
+    /// Whether its field takes values of any kind.
+    takes_any: bool,
 }
 
 enum Content {
@@ -25,12 +28,14 @@ enum Content {
     Items(Box<Node>),
     /// The values of the field with this number.
     Elements(usize, Holds, MutableBuffer),
+    /// The rows of the nested field with this number, less the members at these paths.
+    Nested(usize, Vec<Vec<String>>, NestedBuilder),
 }
 
 impl Default for Node {
     fn default() -> Self {
         let (valid, content) = (NullBufferBuilder::new(0), Content::Members(Members::default()));
-        Self { name: String::new(), valid, offsets: vec![0], content }
+        Self { name: String::new(), valid, offsets: vec![0], content, takes_any: false }
     }
 }
 
@@ -54,7 +59,13 @@ impl Node {
                 };
                 node.name = Field::at(field.path[..=depth].to_vec()).name;
             }
-            node.content = Content::Elements(number, field.holds, MutableBuffer::new(0));
+            node.takes_any = field.takes_any;
+            node.content = match field.holds {
+                Holds::Nested => {
+                    Content::Nested(number, field.dropped.clone(), NestedBuilder::default())
+                }
+                holds => Content::Elements(number, holds, MutableBuffer::new(0)),
+            };
         }
         root
     }
@@ -66,22 +77,23 @@ impl Node {
             Content::Items(item) => self.offsets.push(item.valid.len() as i64),
             Content::Elements(_, Holds::Text, bytes) => self.offsets.push(bytes.len() as i64),
             Content::Elements(_, holds, elements) => elements.extend_zeros(dtype(*holds).size()),
+            Content::Nested(.., rows) => rows.abandon_row(),
         }
     }
 
     pub(super) fn add(&mut self, value: Json<'_>, problem: &mut FirstError) {
         let expected = match &self.content {
             Content::Members(_) => Kind::Object,
-            Content::Items(_) => Kind::List,
+            Content::Items(_) | Content::Nested(..) => Kind::List,
             Content::Elements(_, Holds::Text, _) => Kind::Text,
             Content::Elements(_, Holds::Numbers(DType::Bool), _) => Kind::Bool,
             Content::Elements(..) => Kind::Number,
         };
         let added = match value.kind() {
             Kind::Null => return self.add_null(),
-            kind if kind == expected => self.add_content(value, problem),
+            kind if kind == expected || self.takes_any => self.add_content(value, problem),
             kind => Err(format!(
-                "it is {} ({}), where other rows have {}; mend it, or use --on-error skip or --drop",
+                "it is {} ({}), where other rows have {}; mend it, or use --on-error skip or --drop, or take all its types into a new cache with --keep",
                 kind.name(),
                 preview(value.raw().trim_matches('"').as_bytes()),
                 expected.name()
@@ -96,7 +108,7 @@ impl Node {
         }
     }
 
-    /// Fails only before it has added anything.
+    /// If it fails, it has added nothing that a null does not replace.
     fn add_content(&mut self, value: Json<'_>, problem: &mut FirstError) -> Result<(), String> {
         match &mut self.content {
             Content::Members(members) => {
@@ -124,8 +136,14 @@ impl Node {
                 self.offsets.push(item.valid.len() as i64);
             }
             Content::Elements(_, Holds::Text, bytes) => {
-                bytes.extend_from_slice(value.text()?.as_bytes());
+                let text =
+                    if value.kind() == Kind::Text { value.text()? } else { value.raw().into() };
+                bytes.extend_from_slice(text.as_bytes());
                 self.offsets.push(bytes.len() as i64);
+            }
+            Content::Nested(_, dropped, rows) => {
+                rows.push_json(value, &Vec::from_iter(dropped.iter().map(Vec::as_slice)))?;
+                rows.end_row()?;
             }
             Content::Elements(_, holds, elements) => {
                 let (raw, dtype) = (value.raw(), dtype(*holds));
@@ -162,6 +180,7 @@ impl Node {
                 members.all.into_iter().for_each(|(_, it)| it.collect(rows, levels.clone(), all));
             }
             Content::Items(item) => item.collect(rows, levels, all),
+            Content::Nested(number, _, rows) => all.push((number, Values::nested(rows))),
             Content::Elements(number, holds, elements) => {
                 let values = Values::new(rows, levels, dtype(holds), elements.into());
                 all.push((number, Values { missing: nulls, ..values }));

@@ -1,8 +1,8 @@
 //! JSON Lines: one object a line.
 
 mod build;
+mod line;
 mod shape;
-mod tape;
 
 use std::collections::HashSet;
 
@@ -10,14 +10,14 @@ use serde::de::IgnoredAny;
 
 use self::build::Node;
 use self::shape::{MAX_KEYS, Shape};
-use self::tape::{Kind, Tape};
-use super::{Chunk, Fault, Field, OPTIONS, Table, Take};
+use super::{Chunk, Fault, Field, Holds, OPTIONS, Table, Take};
 use crate::error::Result;
 use crate::source::alike;
 use crate::source::text::decode_head;
 use crate::source::text::records::{Record, Text};
 use crate::source::text::spans::{self, Body, Scanner};
 use crate::source::{BATCH_BYTES, IngestOptions, Probe, Request, SourceFile, Span, Survey};
+use crate::value::tape::{Kind, Tape};
 
 const WHOLE_TABLE_HINT: &str = "the file is one object, and so one row; if it is a whole table, save it \
                            with pandas' to_json(orient=\"records\", lines=True)";
@@ -134,7 +134,7 @@ impl Table for JsonLines {
         };
         let spans = spans::scan(request, &bodies, |_| ShapeScanner::default(), merge)?;
         let (mut fields, mut names) = (Vec::new(), HashSet::new());
-        shape.fields(Vec::new(), &mut fields);
+        shape.fields(Vec::new(), None, &mut fields);
         fields.retain(|field| !field.path.is_empty());
         fields.iter_mut().for_each(|field| field.make_name_unique(&mut names));
         if fields.is_empty() {
@@ -145,8 +145,10 @@ impl Table for JsonLines {
             if fields.len() > MAX_KEYS {
                 return Err(at.error(format!("it has {} fields: {WHOLE_TABLE_HINT}", fields.len())));
             }
-            for why in fields.iter_mut().filter_map(|field| field.refusal.as_mut()) {
-                *why = format!("{why} ({WHOLE_TABLE_HINT})");
+            for field in fields.iter_mut().filter(|field| field.holds == Holds::Nested) {
+                field.refusal = Some(format!(
+                    "it has more keys than the limit of {MAX_KEYS} ({WHOLE_TABLE_HINT})"
+                ));
             }
         }
         Ok((fields, spans))

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::tape::{Json, Kind};
 use crate::schema::DType;
-use crate::source::table::field::{Field, Holds, non_numeric_list_problem};
+use crate::source::table::field::{Field, Holds};
+use crate::source::table::nest::{Mixed, Root};
+use crate::value::tape::{Json, Kind};
 
 /// An object with more keys than this is a map, and not a record.
 pub(super) const MAX_KEYS: usize = 1 << 14;
@@ -49,7 +50,11 @@ pub(super) struct Shape {
     /// The kind that wins a tie.
     first: Option<Kind>,
     has_fraction: bool,
+    has_negative: bool,
     exceeds_i64: bool,
+    /// Whether an integer is past all 64-bit ones, and whether one is no f64.
+    exceeds_u64: bool,
+    exceeds_f64: bool,
     item: Option<Box<Shape>>,
     members: Members<Shape>,
 }
@@ -61,8 +66,15 @@ impl Shape {
         self.first = self.first.or((kind != Kind::Null).then_some(kind));
         match kind {
             Kind::Number if !value.is_plain() => self.has_fraction = true,
-            Kind::Number if value.raw().len() >= 19 => {
-                self.exceeds_i64 |= value.raw().parse().is_ok_and(|it: u64| it > i64::MAX as u64);
+            Kind::Number => {
+                let raw = value.raw();
+                self.has_negative |= raw.starts_with('-');
+                if raw.len() > 15 {
+                    let number = raw.parse().unwrap_or(i128::MAX - 1);
+                    self.exceeds_i64 |= u64::try_from(number).is_ok_and(|it| it > i64::MAX as u64);
+                    self.exceeds_u64 |= !(i64::MIN.into()..=u64::MAX.into()).contains(&number);
+                    self.exceeds_f64 |= number as f64 as i128 != number;
+                }
             }
             Kind::List => {
                 let item = self.item.get_or_insert_default();
@@ -91,7 +103,10 @@ impl Shape {
         self.counts.iter_mut().zip(later.counts).for_each(|(ours, theirs)| *ours += theirs);
         self.first = self.first.or(later.first);
         self.has_fraction |= later.has_fraction;
+        self.has_negative |= later.has_negative;
         self.exceeds_i64 |= later.exceeds_i64;
+        self.exceeds_u64 |= later.exceeds_u64;
+        self.exceeds_f64 |= later.exceeds_f64;
         later.item.into_iter().for_each(|item| self.item.get_or_insert_default().merge(*item));
         for (key, member) in later.members.all {
             if !self.has_too_many_keys() {
@@ -100,30 +115,54 @@ impl Shape {
         }
     }
 
-    /// Adds the fields at `path`, which is this shape's.
-    pub(super) fn fields(&self, path: Vec<Option<String>>, fields: &mut Vec<Field>) {
+    /// Whether no one type holds all its values.
+    fn is_mixed(&self) -> bool {
+        let has_misfit = match self.has_fraction {
+            true => self.exceeds_f64,
+            false => self.exceeds_u64 || (self.exceeds_i64 && self.has_negative),
+        };
+        has_misfit || self.counts[1..].iter().filter(|&&count| count > 0).count() > 1
+    }
+
+    /// Adds the fields at `path`, which is this shape's. `mixed` is what is known of the places above.
+    pub(super) fn fields(
+        &self,
+        path: Vec<Option<String>>,
+        mixed: Option<Mixed>,
+        fields: &mut Vec<Field>,
+    ) {
+        let has_containers = self.counts[Kind::List as usize..].iter().any(|&count| count > 0);
+        let mixed =
+            mixed.or(self.is_mixed().then_some(Mixed { depth: path.len(), has_containers }));
         let kinds = Kind::ALL.into_iter().skip(1).filter(|&kind| self.counts[kind as usize] > 0);
         let kind = kinds.max_by_key(|&kind| (self.counts[kind as usize], Some(kind) == self.first));
         let inside = |step| [&path[..], &[step]].concat();
         let mut field = Field::at(path.clone());
         field.lengths = vec![None; path.iter().filter(|step| step.is_none()).count()];
+        let depth = path.iter().position(Option::is_none).unwrap_or(path.len());
+        let name = Field::at(path[..depth].to_vec()).name;
+        field.root = Some(Root { name, depth, mixed, ..Root::default() });
         field.holds = match kind.unwrap_or(Kind::Null) {
             Kind::Null => Holds::Nothing,
             Kind::Bool => Holds::Numbers(DType::Bool),
             Kind::Number if self.has_fraction => Holds::Numbers(DType::F64),
             Kind::Number => Holds::Numbers(if self.exceeds_i64 { DType::U64 } else { DType::I64 }),
             Kind::Text if field.lengths.is_empty() => Holds::Text,
-            Kind::Text => return fields.push(field.refused(non_numeric_list_problem("text"))),
+            Kind::Text => {
+                field.require_nesting();
+                Holds::Text
+            }
             Kind::List => {
-                return self.item.iter().for_each(|item| item.fields(inside(None), fields));
+                return self.item.iter().for_each(|item| item.fields(inside(None), mixed, fields));
             }
             Kind::Object if self.has_too_many_keys() => {
-                return fields
-                    .push(field.refused(format!("it has more keys than the limit of {MAX_KEYS}")));
+                field.require_nesting();
+                Holds::Nested
             }
             Kind::Object => {
                 let members = self.members.all.iter();
-                return members.for_each(|(key, it)| it.fields(inside(Some(key.clone())), fields));
+                return members
+                    .for_each(|(key, it)| it.fields(inside(Some(key.clone())), mixed, fields));
             }
         };
         fields.push(field);

@@ -5,6 +5,9 @@ use std::ops::Range;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
 use arrow_buffer::NullBuffer;
+use arrow_schema::DataType;
+
+use crate::schema::LIST_ITEM;
 
 pub(super) struct Lists<'a> {
     pub(super) rows: usize,
@@ -18,7 +21,11 @@ pub(super) struct Lists<'a> {
 }
 
 impl<'a> Lists<'a> {
+    /// `None` for any other column. A nested one may have nulls inside its rows, and so is none.
     pub(super) fn of(array: &'a ArrayRef) -> Option<Self> {
+        if matches!(array.data_type(), DataType::LargeList(item) if item.name() == LIST_ITEM) {
+            return None;
+        }
         let (offsets, items) = match array.as_list_opt::<i64>() {
             Some(lists) => (Some(lists.value_offsets()), lists.values()),
             None => (None, array),

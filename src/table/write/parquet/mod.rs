@@ -13,6 +13,8 @@ use parquet::file::properties::EnabledStatistics;
 pub(crate) use self::file::{Paging, ParquetFile};
 use super::encoder::Encoder;
 use super::hashed::HashedFile;
+use super::nested;
+use crate::format::Tree;
 use crate::format::sidecar::{Chunk, Extents, MAX_DECODED_BYTES};
 use crate::schema::{Column, Kind};
 use crate::value::arrow::Parts;
@@ -37,16 +39,25 @@ impl Parquet {
     }
 }
 
-fn items(column: &Column, array: &dyn Array) -> u64 {
-    Parts::from_array(column, array).offsets.map_or(array.len() as u64, |offsets| {
+/// What is known of a chunk before it is written: its items, and where a nested column's buffers
+/// will lie once they are decoded.
+fn decoded(column: &Column, array: &dyn Array) -> Extents {
+    if let Some(tree) = column.nested.as_deref().map(Tree::new) {
+        let mut end = 0;
+        let place = |_: &_, lens| Some(nested::lay_out(&mut end, lens));
+        return nested::extents(&tree, array, place).unwrap_or_default();
+    }
+    let items = Parts::from_array(column, array).offsets.map_or(array.len() as u64, |offsets| {
         (offsets.typed_data::<i64>()[array.len()] - offsets.typed_data::<i64>()[0]) as u64
-    })
+    });
+    Extents { items, ..Extents::default() }
 }
 
-/// Each part's extent is the column chunk that it is decoded from.
+/// Each part's extent is the column chunk that it is decoded from; in a nested column, all of them.
 fn extents<'a>(
     column: &Column,
     array: &dyn Array,
+    mut decoded: Extents,
     leaves: &mut impl Iterator<Item = &'a ColumnChunkMetaData>,
 ) -> Option<Extents> {
     let mut next = || {
@@ -54,17 +65,25 @@ fn extents<'a>(
         Some(start as usize..(start + len) as usize)
     };
     let indices = if column.kind == Kind::Sparse { next()? } else { 0..0 };
-    let values = next()?;
+    let mut values = next()?;
+    let nodes = column.nested.as_ref().map(|nested| nested.nodes()).unwrap_or_default();
+    let own_leaves = nodes.iter().zip(&mut decoded.arrays).filter(|(node, _)| node.is_leaf());
+    for (number, (_, array)) in own_leaves.enumerate() {
+        let pages = if number == 0 { values.clone() } else { next()? };
+        (array.pages, values.end) =
+            (pages.start - values.start..pages.end - values.start, pages.end);
+    }
     let only_if = |present: bool| if present { values.clone() } else { 0..0 };
-    let parts =
-        [only_if(array.null_count() > 0), only_if(column.kind != Kind::Tensor), values, indices];
-    Some(Extents { items: items(column, array), parts })
+    let parts = [only_if(array.null_count() > 0), only_if(column.has_offsets()), values, indices];
+    Some(Extents { parts, ..decoded })
 }
 
 impl Encoder for Parquet {
     fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
-        for (column, array) in self.columns.iter().zip(batch.columns()) {
-            let extents = Extents { items: items(column, array), ..Extents::default() };
+        let each = self.columns.iter().zip(batch.columns());
+        let each =
+            Vec::from_iter(each.map(|(column, array)| (column, array, decoded(column, array))));
+        for (column, array, extents) in &each {
             if extents.decoded_bytes(column, array.len() as u64) > MAX_DECODED_BYTES {
                 return Err(io::Error::other(format!(
                     "a row of {:?} reaches the Parquet store's limit of 1 GiB; use --store arrow",
@@ -73,9 +92,9 @@ impl Encoder for Parquet {
             }
         }
         let mut leaves = self.file.write_group(batch, self.paging)?.columns().iter();
-        let each = self.columns.iter().zip(batch.columns());
-        let columns: Option<_> =
-            each.map(|(column, array)| extents(column, array, &mut leaves)).collect();
+        let columns: Option<_> = (each.into_iter())
+            .map(|(column, array, decoded)| extents(column, array, decoded, &mut leaves))
+            .collect();
         let columns =
             columns.ok_or_else(|| io::Error::other("Parquet wrote an unexpected row group"))?;
         self.chunks.push(Chunk { rows: batch.num_rows() as u64, columns });

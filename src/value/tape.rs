@@ -8,12 +8,11 @@ use std::ops::Range;
 use memchr::memchr2;
 
 use self::SyntaxError::{Expected, TooDeep};
-use crate::source::text::{NOT_UTF8, preview};
 
-pub(super) const MAX_DEPTH: usize = 64;
+pub(crate) const MAX_DEPTH: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Null,
     Bool,
     Number,
@@ -23,10 +22,12 @@ pub(super) enum Kind {
 }
 
 impl Kind {
-    pub(super) const ALL: [Self; 6] =
+    #[cfg(feature = "ingest")]
+    pub(crate) const ALL: [Self; 6] =
         [Self::Null, Self::Bool, Self::Number, Self::Text, Self::List, Self::Object];
 
-    pub(super) fn name(self) -> &'static str {
+    #[cfg(feature = "ingest")]
+    pub(crate) fn name(self) -> &'static str {
         ["null", "a bool", "a number", "text", "a list", "an object"][self as usize]
     }
 }
@@ -43,29 +44,29 @@ struct Token {
 
 /// A value in a parsed line.
 #[derive(Clone, Copy)]
-pub(super) struct Json<'a> {
+pub(crate) struct Json<'a> {
     line: &'a str,
     tokens: &'a [Token],
     at: usize,
 }
 
 impl<'a> Json<'a> {
-    pub(super) fn kind(self) -> Kind {
+    pub(crate) fn kind(self) -> Kind {
         self.tokens[self.at].kind
     }
 
-    pub(super) fn is_plain(self) -> bool {
+    pub(crate) fn is_plain(self) -> bool {
         self.tokens[self.at].is_plain
     }
 
     /// The value as it is written.
-    pub(super) fn raw(self) -> &'a str {
+    pub(crate) fn raw(self) -> &'a str {
         let Range { start, end } = self.tokens[self.at].bytes;
         &self.line[start as usize..end as usize]
     }
 
     /// A string's text.
-    pub(super) fn text(self) -> Result<std::borrow::Cow<'a, str>, String> {
+    pub(crate) fn text(self) -> Result<std::borrow::Cow<'a, str>, String> {
         let raw = self.raw();
         if self.is_plain() {
             return Ok(raw[1..raw.len() - 1].into());
@@ -76,55 +77,48 @@ impl<'a> Json<'a> {
     }
 
     /// A list's items, or an object's keys and values, alternating.
-    pub(super) fn items(self) -> impl Iterator<Item = Self> {
+    pub(crate) fn items(self) -> impl Iterator<Item = Self> {
         let end = self.tokens[self.at].next as usize;
         let inside = move |at: usize| (at < end).then_some(Self { at, ..self });
         std::iter::successors(inside(self.at + 1), move |it| inside(it.tokens[it.at].next as usize))
     }
 
-    pub(super) fn members(self) -> impl Iterator<Item = (Self, Self)> {
+    pub(crate) fn members(self) -> impl Iterator<Item = (Self, Self)> {
         self.items().step_by(2).map(|key| (key, Self { at: key.at + 1, ..key }))
     }
 }
 
 /// The tokens of a line. Its allocation is reused from line to line.
 #[derive(Default)]
-pub(super) struct Tape(Vec<Token>);
+pub(crate) struct Tape(Vec<Token>);
 
 impl Tape {
-    /// The object on a line, or `None` if the line is blank. The error says why it is neither.
-    pub(super) fn parse<'a>(&'a mut self, line: &'a [u8]) -> Result<Option<Json<'a>>, String> {
-        let line = str::from_utf8(line).map_err(|_| NOT_UTF8)?;
-        // Concatenated files keep their byte-order marks, and old ones end in Ctrl-Z.
-        let line =
-            line.trim_matches(|c: char| c.is_whitespace() || "\u{feff}\u{1a}\u{1e}".contains(c));
-        if line.is_empty() {
-            return Ok(None);
-        }
+    /// The one value that `text` spells. The error has the part of the text where parsing stopped.
+    pub(crate) fn parse_value<'a>(
+        &'a mut self,
+        text: &'a str,
+    ) -> Result<Json<'a>, (SyntaxError, &'a [u8])> {
         self.0.clear();
-        let mut parser = Parser { bytes: line.as_bytes(), at: 0, tokens: &mut self.0 };
+        let mut parser = Parser { bytes: text.as_bytes(), at: 0, tokens: &mut self.0 };
         let parsed = parser.value(0).and_then(|()| match parser.peek() {
             None => Ok(()),
             Some(_) => Err(Expected("the end of the line")),
         });
-        match (parsed, &line.as_bytes()[parser.at..]) {
-            (Err(TooDeep), _) => Err(format!("it is nested deeper than the limit of {MAX_DEPTH}")),
-            (Err(Expected(expected)), []) => Err(format!(
-                "it ends where JSON needs {expected}; a row is one whole object on one line"
-            )),
-            (Err(Expected(expected)), rest) => Err(format!(
-                "it has {} where JSON needs {expected}; mend it, or leave such lines out with --on-error skip",
-                preview(rest)
-            )),
-            (Ok(()), _) if self.0[0].kind == Kind::Object => {
-                Ok(Some(Json { line, tokens: &self.0, at: 0 }))
-            }
-            (Ok(()), _) => Err(format!("it is {}, and a row is an object", self.0[0].kind.name())),
+        parsed.map_err(|problem| (problem, &text.as_bytes()[parser.at..]))?;
+        Ok(Json { line: text, tokens: &self.0, at: 0 })
+    }
+}
+
+impl std::fmt::Display for SyntaxError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Expected(expected) => write!(f, "it lacks {expected} where JSON needs that"),
+            TooDeep => write!(f, "it is nested deeper than the limit of {MAX_DEPTH}"),
         }
     }
 }
 
-enum SyntaxError {
+pub(crate) enum SyntaxError {
     /// What JSON needs at the parser's position.
     Expected(&'static str),
     TooDeep,
@@ -139,7 +133,7 @@ struct Parser<'a> {
 impl Parser<'_> {
     /// The next byte that is not white space.
     fn peek(&mut self) -> Option<u8> {
-        while matches!(self.bytes.get(self.at), Some(b' ' | b'\t')) {
+        while matches!(self.bytes.get(self.at), Some(b' ' | b'\t' | b'\n' | b'\r')) {
             self.at += 1;
         }
         self.bytes.get(self.at).copied()
@@ -246,7 +240,7 @@ mod tests {
             value in r#"(\[|\]|\{"k":|\}|,|:| |-|0|7|\.|e|null|true|"é"|"\\""|"){0,7}"#
         ) {
             let line = format!(r#"{{"a":{value}}}"#);
-            let ours = Tape::default().parse(line.as_bytes()).is_ok();
+            let ours = Tape::default().parse_value(&line).is_ok();
             let theirs = serde_json::from_str::<serde::de::IgnoredAny>(&line).is_ok();
             // An escape is only checked when its text is wanted.
             prop_assert!(ours == theirs || (ours && value.contains('\\')), "{line}");
