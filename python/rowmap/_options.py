@@ -28,6 +28,10 @@ class OpenOptions(TypedDict, total=False):
 class IngestOptions(TypedDict, total=False):
     format: str | None
     labels: Path | None
+    on: str | int | None
+    files: str | int | None
+    masks: Path | None
+    classes: Path | None
     label: str | int | None
     shape: int | Sequence[int] | None
     label_shape: int | Sequence[int] | None
@@ -130,17 +134,21 @@ _CONVERTERS: dict[str, Any] = {
     **dict.fromkeys(_FLAGS, _flag),
     "cache_size": _size,
     "categorical": _fields,
+    "classes": os.fsdecode,
     "delimiter": lambda value: {"tab": "\t", "space": " "}.get(value, value),
     "drop": _fields,
     "dtype": dtype_name,
     "exif": _yes_or_no,
+    "files": str,
     "header": _yes_or_no,
     "keep": _fields,
     "label": str,
     "label_shape": _shape,
     "labels": native_source,
     "like": native_source,
+    "masks": os.fsdecode,
     "na": lambda value: [str(text) for text in _as_list(value)],
+    "on": str,
     "root": os.fsdecode,
     "shape": _shape,
     "shard_size": _size,

@@ -87,14 +87,14 @@ impl<'a> Codec<'a> {
 
 /// Turns a decoder's panic on a damaged file into an error, so that it counts as a bad row.
 #[cfg(feature = "image")]
-fn catch_panic<T>(decode: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
+pub(super) fn catch_panic<T>(decode: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(decode))
         .unwrap_or_else(|_| Err("the image file is damaged".into()))
 }
 
 /// The flips and the transposition that an EXIF orientation asks for, in the order applied.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-struct Reorientation {
+pub(crate) struct Reorientation {
     flip_x: bool,
     flip_y: bool,
     transpose: bool,
@@ -156,7 +156,11 @@ impl<'a> ImageFile<'a> {
     }
 
     pub(crate) fn size(&self) -> Size {
-        if self.reorientation.transpose { self.size.transposed() } else { self.size }
+        self.reorientation.size(self.size)
+    }
+
+    pub(crate) fn reorientation(&self) -> Reorientation {
+        self.reorientation
     }
 
     pub(crate) fn is_grey(&self) -> bool {
@@ -198,8 +202,20 @@ impl<'a> ImageFile<'a> {
 }
 
 impl Reorientation {
+    /// The upright size of a stored one, or the reverse.
+    pub(crate) fn size(self, size: Size) -> Size {
+        if self.transpose { size.transposed() } else { size }
+    }
+
+    /// Where a point of the stored image, whose size is `whole`, lies in the upright one.
+    pub(crate) fn upright_point(self, [x, y]: [f64; 2], whole: Size) -> [f64; 2] {
+        let x = if self.flip_x { whole.width as f64 - x } else { x };
+        let y = if self.flip_y { whole.height as f64 - y } else { y };
+        if self.transpose { [y, x] } else { [x, y] }
+    }
+
     /// Where a part of the upright image lies in the stored one, whose size is `whole`.
-    fn stored_part(self, mut part: Rect, whole: Size) -> Rect {
+    pub(crate) fn stored_part(self, mut part: Rect, whole: Size) -> Rect {
         if self.transpose {
             swap(&mut part.left, &mut part.top);
             part.size = part.size.transposed();

@@ -23,7 +23,7 @@ pub(super) fn recognise(head: &[u8]) -> Option<ImageFormat> {
     }
 }
 
-fn problem(error: ImageError) -> String {
+pub(super) fn problem(error: ImageError) -> String {
     match error {
         ImageError::IoError(error) if error.kind() == ErrorKind::UnexpectedEof => TRUNCATED.into(),
         error => format!("cannot decode the image: {error}"),

@@ -11,6 +11,8 @@ mod header;
 #[cfg(feature = "image")]
 mod jpeg;
 mod lanes;
+#[cfg(feature = "ingest")]
+mod mask;
 mod resample;
 mod stored;
 #[cfg(feature = "image")]
@@ -20,12 +22,14 @@ mod view;
 pub use color::Color;
 pub(crate) use color::luma;
 pub(crate) use copy::{copy, in_layout};
-pub(crate) use file::{Buffers, ImageFile, check, is_image};
+pub(crate) use file::{Buffers, ImageFile, Reorientation, check, is_image};
 pub(crate) use filter::{Axis, Filter, narrow_cubic, narrow_lanczos, triangle};
 #[cfg(feature = "ingest")]
 pub(crate) use jpeg::encode as encode_jpeg;
 #[cfg(fuzzing)]
 pub use jpeg::fuzz_jpeg;
+#[cfg(feature = "ingest")]
+pub(crate) use mask::{Mask, mask};
 pub(crate) use resample::Resampler;
 pub(crate) use view::{Rect, Size, Target, View, image_buffer};
 

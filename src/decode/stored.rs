@@ -24,7 +24,7 @@ pub(super) struct Stored<'a> {
     pub(super) size: Size,
     pub(super) channels: usize,
     /// The header's MAXVAL: the sample of full brightness. Above 255, samples have two bytes.
-    max_value: usize,
+    pub(super) max_value: usize,
     samples: &'a [u8],
 }
 

@@ -50,9 +50,10 @@ impl Current {
         let is_note = |file: &SourceFile| has_held && self.provenance.is_note(file, options);
         let (all, files) = (inputs.files.len(), std::mem::take(&mut inputs.files).into_iter());
         let files = Vec::from_iter(files.zip(matches));
-        // Joined labels cover all the files, so these go together or not at all.
+        // Labels that are joined row for row cover all the files, so these go together or not at all.
         let has_new = files.iter().any(|(file, found)| !is_held(found) && !is_note(file));
-        let may_skip = inputs.label_files.is_empty() || !has_new;
+        let has_keys = self.like().choices.get("labels").is_some_and(|it| it.get("on").is_some());
+        let may_skip = inputs.label_files.is_empty() || has_keys || !has_new;
         let (skipped, added): (Vec<_>, Vec<_>) =
             files.into_iter().partition(|(_, found)| may_skip && is_held(found));
 
@@ -96,6 +97,7 @@ impl Current {
         }));
         inputs.files = added.into_iter().map(|(file, _)| file).collect();
         self.skip_spent_sources(inputs, skipped.iter().map(|(file, _)| file));
+        inputs.held = skipped.into_iter().map(|(file, _)| file).collect();
         warnings.extend(skip_aliases(inputs));
         Ok(warnings)
     }

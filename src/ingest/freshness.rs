@@ -127,7 +127,9 @@ impl Current {
                     let [recorded, now] = [(&record.companions, ours), (&now, inputs)]
                         .map(|(companions, inputs)| unlisted(companions, inputs));
                     let may_shift = format == FormatId::Lst && record.skipped > 0;
-                    check(&recorded, &now, None)?.or_else(|| {
+                    // A file that is joined by its name counts by it too.
+                    let is_joined = format == FormatId::Images || options.files.is_some();
+                    check(&recorded, &now, is_joined.then_some(FormatId::Images))?.or_else(|| {
                         may_shift.then(|| renamed_image((ours, &recorded), (inputs, &now)))?
                     })
                 }
@@ -138,8 +140,15 @@ impl Current {
 }
 
 /// `--labels` and `--root` are left out, since they count through the files that they lead to.
+/// Of `--classes` and `--masks` only the names count, since their files may lie among the sources.
 fn differing_option<'a>(ours: &'a Choices, theirs: &'a Choices) -> Option<&'a String> {
-    let differs = |name: &&String| ours.get(*name) != theirs.get(*name);
+    let value = |options: &'a Choices, name: &str| match options.get(name) {
+        Some(path) if ["classes", "masks"].contains(&name) && path.is_string() => {
+            path.as_str().and_then(|path| Path::new(path).file_name()?.to_str()).map(Into::into)
+        }
+        value => value.cloned(),
+    };
+    let differs = |name: &&String| value(ours, name) != value(theirs, name);
     ours.keys()
         .chain(theirs.keys())
         .filter(|&name| name != "labels" && name != "root")
@@ -223,8 +232,10 @@ fn companions(
     let of_labels = labels_format.map(|format| of(format, &inputs.label_files, &only_labels));
     let (ours, theirs) =
         (of(format, &inputs.files, options)?, of_labels.transpose()?.unwrap_or_default());
+    let joined = source::join::referenced(format, &inputs.files, &inputs.label_files, options)?;
     // A survey adds a list's images last.
-    Ok(if format == FormatId::Lst { [theirs, ours] } else { [ours, theirs] }.concat())
+    Ok(if format == FormatId::Lst { [theirs, joined, ours] } else { [ours, theirs, joined] }
+        .concat())
 }
 
 /// Each of `companions` once, but for those that `inputs` list themselves.
@@ -334,11 +345,14 @@ impl Site<'_> {
             }
         }
         if let Ok(format) = self.record.format.parse() {
-            options.root = options.root.map(|root| self.path(&root));
+            for path in [&mut options.root, &mut options.masks, &mut options.classes] {
+                *path = path.as_ref().map(|path| self.path(path));
+            }
             let at_hand =
                 |file: &SourceFile| SourceFile { path: self.path(&file.path), ..file.clone() };
-            let inputs =
-                Inputs { files: inputs.files.iter().map(at_hand).collect(), ..Inputs::default() };
+            let [files, label_files] = [&inputs.files, &inputs.label_files]
+                .map(|files| files.iter().map(at_hand).collect());
+            let inputs = Inputs { files, label_files, ..Inputs::default() };
             listing.files.extend(companions(format, None, &inputs, &options).unwrap_or_default());
         }
         listing.files

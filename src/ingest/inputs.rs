@@ -44,8 +44,14 @@ pub(super) fn list(
     if options.shard_size == Some(0) {
         return Err(Error::usage("--shard-size must be at least 1 byte"));
     }
-    if options.labels.is_some() && options.label.is_some() {
-        return Err(Error::usage("give --label or --labels, not both"));
+    if options.labels.is_some() && options.files.is_some() {
+        return Err(Error::usage(
+            "give --files or --labels, not both; --label names the label's field",
+        ));
+    } else if options.labels.is_none() && options.on.is_some() {
+        return Err(Error::usage(
+            "--on names a field of the table that --labels gives; add --labels",
+        ));
     }
     options.progress.begin("listing files", 0);
     let archives = ArchiveScope::new();
@@ -78,6 +84,7 @@ pub(super) fn list(
         options: IngestOptions { like: None, append: false, ..options.clone() }.given(),
         files: data.files,
         label_files: labels.files,
+        held: Vec::new(),
         like: like.as_ref().map(digest),
     };
     Ok(Listed { inputs, like, warnings: [data.warnings, labels.warnings].concat(), archives })

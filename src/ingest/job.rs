@@ -11,9 +11,10 @@ use super::inputs::{self, Listed};
 use super::outlook::{Outlook, is_unwritable, with_reason};
 use super::part::{self, Part, Receipt};
 use super::place::Place;
-use super::plan::{IngestPlan, Source};
+use super::plan::IngestPlan;
 use super::provenance::{Inputs, Provenance, Record};
-use super::skipped::MAX_RECORDED_SKIPS;
+use super::skipped::{MAX_RECORDED_SKIPS, SkippedRow};
+use super::source::Source;
 use super::work::Work;
 use crate::error::{Count, Error, Result};
 use crate::format::{CacheFile, Digest, Index};
@@ -193,21 +194,10 @@ impl Ingest {
         };
         let like = base.as_ref().map(Current::like).or(like).unwrap_or_default();
         let mut plan = threads::install_for(&options.progress, options.threads, || {
-            let labels = options
-                .labels
-                .as_ref()
-                .map(|_| Source::labels(&inputs.label_files, options))
-                .transpose()?;
-            IngestPlan::new(
-                folder,
-                &Source::new(&inputs.files, options)?,
-                labels.as_ref(),
-                &like,
-                store,
-            )
+            IngestPlan::new(folder, &inputs, options, &like, store)
         })
         .map_err(|error| lock.explain(error))?;
-        if plan.shared.recipe.format == FormatId::Cache {
+        if plan.format == FormatId::Cache {
             plan.choices.extend(inherited_choices(&inputs.files));
         }
         let names = |columns: &[Column]| {
@@ -320,19 +310,32 @@ impl Planned {
     }
 
     fn record(&self, receipts: Vec<Receipt>, earlier: &[Record]) -> Result<Record> {
-        let IngestPlan { shared, parts, choices, warnings, companions, spool, labels } = &self.plan;
+        let IngestPlan {
+            format,
+            shared,
+            left_out,
+            parts,
+            choices,
+            warnings,
+            companions,
+            spool,
+            labels,
+        } = &self.plan;
         let rows =
             receipts.iter().flat_map(|receipt| &receipt.shards).map(|shard| shard.rows).sum();
         let skipped = receipts
             .iter()
             .map(|receipt| receipt.skipped)
             .chain(spool.iter().map(|it| it.skipped()))
+            .chain([left_out.count])
             .sum();
         let places = receipts
             .iter()
             .flat_map(|it| &it.skipped_rows)
             .chain(spool.iter().flat_map(|it| &it.skipped_rows));
-        let skipped_rows = Vec::from_iter(places.take(MAX_RECORDED_SKIPS).cloned());
+        let unjoined =
+            left_out.rows.iter().cloned().map(|(at, problem)| SkippedRow { at, problem });
+        let skipped_rows = Vec::from_iter(places.cloned().chain(unjoined).take(MAX_RECORDED_SKIPS));
         let mut warnings = warnings.clone();
         if let Some(first) = skipped_rows.first() {
             if rows == 0 {
@@ -374,7 +377,7 @@ impl Planned {
             rowmap: env!("CARGO_PKG_VERSION").into(),
             inputs,
             companions,
-            format: shared.recipe.format.name().into(),
+            format: format.name().into(),
             choices: choices.clone(),
             warnings,
             rows,

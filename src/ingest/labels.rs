@@ -1,5 +1,5 @@
-//! Joining a second source, row for row. It is first written to a temporary cache, from which
-//! any part can take any rows.
+//! Gives a source's rows those of a table. The table is first written to a temporary cache, from
+//! which any part can take any rows.
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -33,11 +33,20 @@ pub(super) struct Labels {
     bad: Vec<u64>,
 }
 
+/// Where a column of the cache comes from, by its number there.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) enum Origin {
+    Source(usize),
+    Table(usize),
+    /// The source's only column; or where that is null, this one of the table.
+    FileOr(usize),
+}
+
 /// Labels that have been read. They are removed when this is dropped.
 pub(super) struct Spool {
     _folder: TemporaryFolder,
     pub(super) labels: Labels,
-    pub(super) column: Column,
+    pub(super) columns: Vec<Column>,
     /// Bad ones included.
     pub(super) rows: u64,
     /// The digest of the labels.
@@ -109,13 +118,16 @@ pub(super) fn count_rows(recipe: &Recipe, spans: &mut [Span], progress: &Progres
 }
 
 impl Spool {
+    /// Reads the label, or if `is_whole` every column.
     pub(super) fn write(
         cache: &Folder,
         recipe: &Recipe,
         spans: &[Span],
+        is_whole: bool,
         progress: &Progress,
     ) -> Result<Self> {
         let at = match &recipe.columns[..] {
+            _ if is_whole => 0,
             [_] => 0,
             several => several.iter().position(|it| it.name == "label").ok_or_else(|| {
                 let names = Vec::from_iter(several.iter().map(|column| &column.name));
@@ -124,23 +136,27 @@ impl Spool {
                 ))
             })?,
         };
-        let column = Column { name: "label".into(), ..recipe.columns[at].clone() };
-        let columns = vec![Column { nullable: true, ..column.clone() }];
+        let own = match is_whole {
+            true => recipe.columns.clone(),
+            false => vec![Column { name: "label".into(), ..recipe.columns[at].clone() }],
+        };
+        let columns = Vec::from_iter(own.iter().map(|it| Column { nullable: true, ..it.clone() }));
         let temporary = cache.temporary_folder()?;
         let lock = Lock::acquire(&temporary, progress)?;
 
         progress.begin("reading labels", spans.iter().map(|span| span.bytes).sum());
         let mut writer =
             ShardWriter::new(&lock.folder, &columns, StoreKind::Arrow, SPOOL_SHARD_BYTES);
-        let mut take =
-            |batch: RecordBatch| writer.write(&batch_of(&columns, vec![batch.column(at).clone()])?);
+        let mut take = |batch: RecordBatch| {
+            writer.write(&batch_of(&columns, batch.columns()[at..at + own.len()].into())?)
+        };
         let RowCounter { rows, bad, skipped_rows, .. } =
             RowCounter::of(recipe, spans, progress, &mut take)?;
         let shards = writer.finish()?;
         let index = lock.commit(&Index::new(StoreKind::Arrow, columns, shards), |_| Ok(()))?;
         let digest = Digest::of(&[&index, bytemuck::cast_slice(&bad)].concat());
         let labels = Labels { cache: temporary.path().into(), bad };
-        Ok(Self { _folder: temporary, labels, column, rows, digest, skipped_rows })
+        Ok(Self { _folder: temporary, labels, columns: own, rows, digest, skipped_rows })
     }
 
     pub(super) fn skipped(&self) -> u64 {
@@ -153,6 +169,10 @@ pub(super) struct Join<'a> {
     bad: &'a [u64],
     labels: Dataset,
     columns: &'a [Column],
+    origins: &'a [Origin],
+    /// The table's row for each of the source's from `first_row` on. Empty if they are the same.
+    table_rows: &'a [u64],
+    first_row: u64,
     /// The source's row at which the present span begins, and the next row to come.
     span_start: u64,
     next: u64,
@@ -161,22 +181,34 @@ pub(super) struct Join<'a> {
 }
 
 impl<'a> Join<'a> {
-    pub(super) fn new(labels: &'a Labels, columns: &'a [Column], first_row: u64) -> Result<Self> {
+    pub(super) fn new(
+        labels: &'a Labels,
+        (columns, origins): (&'a [Column], &'a [Origin]),
+        first_row: u64,
+        table_rows: &'a [u64],
+    ) -> Result<Self> {
         let (bad, labels) = (&labels.bad[..], load::open(&labels.cache)?);
         Ok(Self {
             bad,
             labels,
             columns,
+            origins,
+            table_rows,
+            first_row,
             span_start: first_row,
             next: first_row,
             absent: VecDeque::new(),
         })
     }
 
+    fn table_row(&self, row: u64) -> u64 {
+        self.table_rows.get((row - self.first_row) as usize).copied().unwrap_or(row)
+    }
+
     /// Says that a row of the span was skipped, and whether that was known from its label.
     pub(super) fn skip_row(&mut self, row: u64) -> bool {
         self.absent.push_back(self.span_start + row);
-        self.bad.binary_search(&(self.span_start + row)).is_ok()
+        self.bad.binary_search(&self.table_row(self.span_start + row)).is_ok()
     }
 
     pub(super) fn attach(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
@@ -186,17 +218,32 @@ impl<'a> Join<'a> {
                 self.absent.pop_front();
                 self.next += 1;
             }
-            let bad_before = self.bad.binary_search(&self.next).err();
-            wanted.extend(bad_before.map(|bad| self.next - bad as u64));
+            let row = self.table_row(self.next);
+            let bad_before = self.bad.binary_search(&row).err();
+            wanted.extend(bad_before.map(|bad| row - bad as u64));
             kept.push(bad_before.is_some());
             self.next += 1;
         }
         let batch = filter_record_batch(batch, &BooleanArray::from(kept)).map_err(Error::usage)?;
         let labels = self.labels.take(&wanted)?.into_arrow()?;
-        let array = |column: &Column| {
+        let by_name = |column: &Column| {
             labels.column_by_name(&column.name).or(batch.column_by_name(&column.name))
         };
-        batch_of(self.columns, self.columns.iter().filter_map(array).cloned().collect())
+        // The span of a file has one row.
+        let is_inline = |at: usize| {
+            let (file, own) = (batch.column(0), labels.column(at));
+            file.null_count() > 0 && file.data_type() == own.data_type()
+        };
+        let by_origin = |origin: &Origin| match *origin {
+            Origin::Source(at) => batch.column(at),
+            Origin::FileOr(at) if !is_inline(at) => batch.column(0),
+            Origin::Table(at) | Origin::FileOr(at) => labels.column(at),
+        };
+        let arrays = match self.origins {
+            [] => self.columns.iter().filter_map(by_name).cloned().collect(),
+            origins => origins.iter().map(by_origin).cloned().collect(),
+        };
+        batch_of(self.columns, arrays)
     }
 
     /// Fails unless the span had the rows that were counted, since labels would then be shifted.

@@ -1,6 +1,7 @@
 //! From sources to a cache: survey, plan, write the parts in parallel, commit.
 
 mod append;
+mod classes;
 mod clock;
 mod compare;
 mod current;
@@ -17,6 +18,8 @@ mod provenance;
 mod rebuild;
 mod repair;
 mod skipped;
+mod source;
+mod survey;
 mod twins;
 mod work;
 mod writer;

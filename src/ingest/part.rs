@@ -8,10 +8,11 @@ use arrow_array::RecordBatch;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::labels::{Join, Labels};
+use super::classes::Renumbering;
+use super::labels::{Join, Labels, Origin};
 use super::skipped::{MAX_RECORDED_SKIPS, SkippedRow};
 use crate::any_path;
-use crate::error::{Error, Result};
+use crate::error::{Error, Location, Result};
 use crate::format::sealed::{self, Sealed};
 use crate::format::{CacheFile, Digest, ShardEntry, StoreKind};
 use crate::progress::Progress;
@@ -33,6 +34,11 @@ pub(super) struct Shared {
     pub(super) columns: Vec<Column>,
     pub(super) store: StoreKind,
     pub(super) shard_size: u64,
+    /// Where each column comes from, if a joined table gives more than `label`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) origins: Vec<Origin>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) renumbering: Option<Renumbering>,
 }
 
 /// What one part has of its own.
@@ -43,6 +49,9 @@ pub(super) struct Task {
     pub(super) spans: Vec<Span>,
     /// How many of the sources' rows come before it, if labels are joined.
     pub(super) first_row: u64,
+    /// The joined table's row for each of its rows, unless that is joined row for row.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) table_rows: Vec<u64>,
 }
 
 /// What a finished part leaves.
@@ -98,16 +107,24 @@ impl Part {
     }
 
     fn write(&self, progress: &Progress, is_abandoned: &dyn Fn() -> bool) -> Result<Receipt> {
-        let Shared { recipe, columns, store, shard_size } = &*self.shared;
+        let Shared { recipe, columns, store, shard_size, origins, renumbering } = &*self.shared;
         let (format, folder) = (recipe.format.reader(), Folder::new(&self.cache)?);
         let mut sink = PartSink {
             writer: ShardWriter::new(&folder, columns, *store, *shard_size).paging(self.paging),
             join: self
                 .labels
                 .as_ref()
-                .map(|labels| Join::new(labels, columns, self.task.first_row))
+                .map(|labels| {
+                    Join::new(
+                        labels,
+                        (columns, origins),
+                        self.task.first_row,
+                        &self.task.table_rows,
+                    )
+                })
                 .transpose()?,
             receipt: Receipt { nulls: vec![false; columns.len()], ..Receipt::default() },
+            renumbering: renumbering.as_ref().map(|it| (it, &columns[..], Location::default())),
             on_error: recipe.options.on_error,
             progress,
             is_abandoned,
@@ -116,6 +133,7 @@ impl Part {
         };
         for span in &self.task.spans {
             (sink.span_bytes, sink.counted) = (span.bytes, 0);
+            sink.renumbering.iter_mut().for_each(|(.., at)| *at = span.file.at());
             let read = format.read(recipe, span, &mut sink);
             span.file.check_unchanged()?;
             read?;
@@ -156,6 +174,8 @@ pub(super) fn write_all(parts: &[&Part], progress: &Progress) -> Result<Vec<Rece
 struct PartSink<'a> {
     writer: ShardWriter<'a>,
     join: Option<Join<'a>>,
+    /// With the columns, and the present span's file.
+    renumbering: Option<(&'a Renumbering, &'a [Column], Location)>,
     receipt: Receipt,
     on_error: OnError,
     progress: &'a Progress,
@@ -170,6 +190,9 @@ impl Sink for PartSink<'_> {
         self.reached(0.0)?;
         if let Some(join) = &mut self.join {
             batch = join.attach(&batch)?;
+        }
+        if let Some((renumbering, columns, at)) = &self.renumbering {
+            batch = renumbering.apply(&batch, columns, at)?;
         }
         for (nulls, array) in self.receipt.nulls.iter_mut().zip(batch.columns()) {
             *nulls |= array.null_count() > 0;

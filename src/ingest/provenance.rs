@@ -27,6 +27,9 @@ pub(crate) struct Inputs {
     pub(crate) options: Choices,
     pub(crate) files: Vec<SourceFile>,
     pub(super) label_files: Vec<SourceFile>,
+    /// The files that an append leaves out because the cache has them. Keys may still name them.
+    #[serde(skip)]
+    pub(super) held: Vec<SourceFile>,
     /// The digest of what `--like` supplied.
     pub(super) like: Option<Digest>,
 }

@@ -68,15 +68,20 @@ pub(super) fn rebuild(
 
 /// Runs the parts into `folder`, and says whether they gave the shards that they gave before.
 fn run(folder: &Folder, work: &Work, progress: &Progress) -> Result<bool> {
-    let spool = work
-        .labels
-        .as_ref()
-        .map(|(recipe, spans)| Spool::write(folder, recipe, &with_current_times(spans)?, progress));
+    let spool = work.labels.as_ref().map(|(recipe, spans)| {
+        Spool::write(
+            folder,
+            recipe,
+            &with_current_times(spans)?,
+            !work.shared.origins.is_empty(),
+            progress,
+        )
+    });
     let spool = spool.transpose()?;
     let labels = spool.as_ref().map(|spool| Arc::new(spool.labels.clone()));
     let part = |(task, receipt): &(Task, Receipt)| {
         let paging = if receipt.split_rows { Paging::SplitRows } else { Paging::WholeRows };
-        let task = Task { spans: with_current_times(&task.spans)?, ..*task };
+        let task = Task { spans: with_current_times(&task.spans)?, ..task.clone() };
         let (shared, labels) = (work.shared.clone(), labels.clone());
         Ok(Part { cache: folder.path().into(), shared, labels, task, paging })
     };
@@ -87,18 +92,21 @@ fn run(folder: &Folder, work: &Work, progress: &Progress) -> Result<bool> {
 
 /// The spans with their files' present times, since a file that was only touched will do.
 fn with_current_times(spans: &[Span]) -> Result<Vec<Span>> {
-    let now = |span: &Span| {
-        if span.file.is_irregular {
-            return Ok(span.clone());
+    let now = |then: &SourceFile| {
+        if then.is_irregular {
+            return Ok(then.clone());
         }
-        let mut file = SourceFile::stat(&span.file.path)?;
-        if file.size != span.file.size {
+        let file = SourceFile::stat(&then.path)?;
+        if file.size != then.size {
             return Err(changed(&file, "has changed"));
         }
-        file.depth = span.file.depth;
-        Ok(Span { file, ..span.clone() })
+        Ok(SourceFile { depth: then.depth, ..file })
     };
-    spans.iter().map(now).collect()
+    let span = |span: &Span| {
+        let paired = span.paired.as_deref().map(now).transpose()?.map(Box::new);
+        Ok(Span { file: now(&span.file)?, paired, ..span.clone() })
+    };
+    spans.iter().map(span).collect()
 }
 
 fn changed(file: &SourceFile, what: &str) -> Error {

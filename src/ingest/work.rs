@@ -129,7 +129,7 @@ impl Work {
     pub(super) fn files_mut(&mut self) -> impl Iterator<Item = &mut SourceFile> {
         let spans = self.parts.iter_mut().flat_map(|(task, _)| &mut task.spans);
         let spans = spans.chain(self.labels.iter_mut().flat_map(|(_, spans)| spans));
-        spans.map(|span| &mut span.file)
+        spans.flat_map(|span| [&mut span.file].into_iter().chain(span.paired.as_deref_mut()))
     }
 
     /// Only the parts of a record's work, which cost little to find.

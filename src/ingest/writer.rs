@@ -22,7 +22,7 @@ use crate::error::{Error, Result};
 use crate::load::Dataset;
 use crate::schema::Column;
 use crate::source::table::{self, PROGRAM};
-use crate::source::{BATCH_BYTES, FormatId, IngestOptions, OnError};
+use crate::source::{BATCH_BYTES, FormatId, IngestOptions, OnError, join};
 use crate::storage::Folder;
 use crate::version::Lock;
 
@@ -78,15 +78,15 @@ impl Writer {
     /// If the cache holds the [`key`](IngestOptions::key), this takes no lock, and the writer
     /// [`is_fresh`](Self::is_fresh). So is one that has waited for another writer of that key.
     pub fn new(cache: impl AsRef<Path>, options: &IngestOptions) -> Result<Self> {
-        let applicable = FormatId::Arrow.reader().options();
-        let applies = |name: &str| {
-            name != "format"
-                && (IngestOptions::GENERAL.contains(&name) || applicable.contains(&name))
-        };
+        let applies =
+            |name: &str| name != "format" && join::applies(name, FormatId::Arrow, options);
         if let Some(name) = options.given().keys().find(|name| !applies(name)) {
             return Err(Error::usage(format!("the option {name} does not apply to {PROGRAM}")));
         }
-        let (cache, options) = (Folder::new(cache.as_ref())?, options.with_absolute_paths()?);
+        // The rows lie in no folder, so their paths start at the working one.
+        let root = options.root.clone().or(options.files.as_ref().map(|_| ".".into()));
+        let options = IngestOptions { root, ..options.clone() }.with_absolute_paths()?;
+        let cache = Folder::new(cache.as_ref())?;
         super::inputs::check_destination(&cache)?;
         let options = options.format(FormatId::Arrow.name());
         let target = match key::look_up(&cache, &options)? {

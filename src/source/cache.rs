@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::fields::Purpose;
 use super::{BATCH_BYTES, Format, Probe, Recipe, Request, Sink, SourceFile, Span, Survey};
 use super::{classes, fields};
 use crate::error::{Error, Result};
@@ -34,7 +35,11 @@ fn chosen(cache: &Dataset, request: &Request<'_>) -> Result<Vec<String>> {
     if request.as_labels && names.len() > 1 {
         return Ok(vec![cache.column("label")?.name.clone()]);
     }
-    let roles = fields::roles(&names, request.options)?;
+    let mut roles = fields::roles(&names, request.options)?;
+    fields::prepare_join(request, &names, &mut roles, |_| false)?;
+    for (column, role) in cache.columns().iter().zip(&mut roles) {
+        role.drop |= request.purpose == Purpose::Keys && column.kind == Kind::Bytes;
+    }
     Ok(names.into_iter().zip(roles).filter(|(_, role)| !role.drop).map(|(name, _)| name).collect())
 }
 

@@ -17,6 +17,18 @@ pub(crate) struct Role {
     pub(crate) keep: bool,
     pub(crate) drop: bool,
     pub(crate) categorical: bool,
+    /// Its values name files.
+    pub(crate) key: bool,
+}
+
+/// What a table is read for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Rows,
+    /// The field that `--on` or `--files` names; or else every field, each as a column.
+    Keys,
+    /// To be joined to a source: every field but the key becomes a column.
+    Joined,
 }
 
 /// The field with this name; or else with this index; or else the one name that differs only in case.
@@ -79,6 +91,61 @@ pub(crate) fn inherit(request: &Request<'_>, names: &[String], roles: &mut [Role
         role.label = label.is_some_and(|label| label == name);
         role.drop = !role.label && dropped.contains(&name[..]);
     }
+}
+
+/// Whether this is a usual name for a field of row keys.
+pub(crate) fn is_key_name(name: &str) -> bool {
+    ["id", "index", "file", "filename", "path", "image"].contains(&&*name.to_lowercase())
+        || ["_id", "Id", "ID"].iter().any(|end| name.ends_with(end))
+}
+
+/// Marks the key, and gives the other fields the roles that the table's purpose needs. `is_index`
+/// says whether a field only numbers the rows.
+pub(crate) fn prepare_join(
+    request: &Request<'_>,
+    names: &[String],
+    roles: &mut [Role],
+    is_index: impl Fn(usize) -> bool,
+) -> Result<()> {
+    let IngestOptions { on, files, .. } = request.options;
+    let named = |name: &str| names.iter().position(|it| it == name);
+    // Hugging Face keeps a file as its `bytes` or its `path`.
+    let paths = files.as_ref().and_then(|files| named(&format!("{files}.path")));
+    let key = match on.as_ref().or(files.as_ref()) {
+        Some(wanted) if paths.is_none() => Some(find(names, wanted)?),
+        _ => paths,
+    };
+    let bytes = files.as_ref().and(key).and_then(|key| named(names[key].strip_suffix(".path")?));
+    if let Some(key) = key {
+        let role = &mut roles[key];
+        let is_used = role.keep || role.categorical || role.label;
+        if files.is_some() && (role.categorical || role.label) {
+            return Err(Error::usage(format!(
+                "{:?} cannot name both files and classes",
+                names[key]
+            )));
+        } else if request.purpose == Purpose::Joined {
+            role.drop = !is_used && request.like_column(&names[key]).is_none();
+        }
+        role.key = true;
+    }
+    if request.purpose == Purpose::Keys {
+        for (at, role) in roles.iter_mut().enumerate() {
+            let drop = key.is_some() && !role.key && Some(at) != bytes;
+            *role = Role { drop, key: role.key, ..Role::default() };
+        }
+    } else if request.purpose == Purpose::Joined {
+        let is_open =
+            |&at: &usize| !(roles[at].key || roles[at].drop || roles[at].keep || is_index(at));
+        let open = Vec::from_iter((0..names.len()).filter(is_open));
+        let had_none = !request.like.columns.is_empty() && request.like_column("label").is_none();
+        let label =
+            open.iter().find(|&&at| open.len() == 1 || names[at].eq_ignore_ascii_case("label"));
+        if let Some(&label) = label.filter(|_| !had_none && !roles.iter().any(|role| role.label)) {
+            roles[label].label = true;
+        }
+    }
+    Ok(())
 }
 
 /// The choices that [`inherit`] needs later, and cannot tell from the columns.

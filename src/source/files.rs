@@ -1,6 +1,6 @@
 //! A source's file, and what is kept in order to know it again.
 
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -134,6 +134,14 @@ impl SourceFile {
         io::copy(&mut file, &mut hasher).map_err(|error| storage::unreadable(&self.path, error))?;
         self.check_unchanged()?;
         Ok(hasher.finalize().into())
+    }
+
+    /// Its bytes as they are, with no compression undone.
+    pub(super) fn bytes(&self) -> Result<Vec<u8>> {
+        self.check_regular()?;
+        let mut bytes = Vec::with_capacity(self.size as usize);
+        let read = Reader::open(&self.path)?.take(self.size).read_to_end(&mut bytes);
+        read.map(|_| bytes).map_err(|error| storage::unreadable(&self.path, error))
     }
 
     /// Its name in lower case, without the extension of a compression.

@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
+use super::fields::Purpose;
 use super::{FormatId, IngestOptions, OldIngest, Probe, Rules, SourceFile};
 use crate::error::{Error, Result};
 use crate::schema::Column;
@@ -83,6 +84,7 @@ pub(crate) struct Request<'a> {
     /// These files are `--labels`: the survey should give one column, `label`, with
     /// `options.shape` as its shape.
     pub(crate) as_labels: bool,
+    pub(crate) purpose: Purpose,
     /// About how large a span should be, where a file can be cut.
     pub(crate) span_bytes: u64,
 }
@@ -128,13 +130,16 @@ pub(crate) struct Span {
     /// Anything else that reading it needs, such as the number of its first line.
     #[serde(default, skip_serializing_if = "Json::is_null")]
     pub(crate) detail: Json,
+    /// A second file that its row is read from, such as an image's mask.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) paired: Option<Box<SourceFile>>,
 }
 
 impl Span {
     /// All of a file.
     pub(crate) fn whole(file: &SourceFile) -> Self {
         let (file, bytes) = (file.clone(), file.size);
-        Self { file, range: 0..bytes, bytes, rows: None, detail: Json::Null }
+        Self { file, range: 0..bytes, bytes, rows: None, detail: Json::Null, paired: None }
     }
 
     pub(crate) fn detail<T: DeserializeOwned>(&self) -> Result<T> {

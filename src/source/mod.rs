@@ -14,6 +14,7 @@ mod format;
 mod image;
 pub(crate) mod impostors;
 mod input;
+pub(crate) mod join;
 mod listing;
 mod options;
 pub(crate) mod paths;
@@ -28,6 +29,7 @@ mod text;
 
 pub(crate) use files::{FileId, SourceFile};
 pub(crate) use format::{BATCH_BYTES, Choices, Format, Like, Recipe, Request, Sink, Span, Survey};
+pub(crate) use image::folder::survey_named_files;
 pub(crate) use input::{Input, Probe};
 pub use listing::IngestSource;
 pub(crate) use listing::Listing;

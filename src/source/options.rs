@@ -38,11 +38,27 @@ pub struct IngestOptions {
     /// The sources' format, such as `csv`. By default it is recognised from their content.
     #[setters(into)]
     pub format: Option<String>,
-    /// A second source that holds each row's label.
+    /// A second source that holds each row's label, or COCO's annotations.
     #[setters(into)]
     #[serde(with = "crate::any_path::option")]
     pub labels: Option<PathBuf>,
-    /// The field that holds the label.
+    /// The field of `labels` that names each image. By default one that plainly does, if any.
+    #[setters(into)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on: Option<String>,
+    /// A field of paths, whose files are stored in its place.
+    #[setters(into)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub files: Option<String>,
+    /// A folder with a mask for each image, under the image's name.
+    #[setters(into)]
+    #[serde(with = "crate::any_path::option", skip_serializing_if = "Option::is_none")]
+    pub masks: Option<PathBuf>,
+    /// A file with the name of one class on each line, in the order of their ids.
+    #[setters(into)]
+    #[serde(with = "crate::any_path::option", skip_serializing_if = "Option::is_none")]
+    pub classes: Option<PathBuf>,
+    /// The field that holds the label: of `labels` if that is given, and otherwise of the source.
     #[setters(into)]
     pub label: Option<String>,
     /// The shape of a row of `data`.
@@ -94,7 +110,7 @@ pub struct IngestOptions {
     pub resize: Option<u32>,
     /// Whether decoding turns images upright by their EXIF orientation. On by default.
     pub exif: Option<bool>,
-    /// The folder that the paths in a `.lst` file start from. By default the list's own.
+    /// The folder that the paths in a `.lst` file or in `files` start from. By default the table's own.
     #[setters(into)]
     #[serde(with = "crate::any_path::option")]
     pub root: Option<PathBuf>,
@@ -137,8 +153,17 @@ fn strings(names: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
 
 impl IngestOptions {
     /// The options that apply to every format.
-    pub(crate) const GENERAL: [&str; 8] =
-        ["format", "labels", "label_shape", "like", "store", "shard_size", "on_error", "append"];
+    pub(crate) const GENERAL: [&str; 9] = [
+        "format",
+        "labels",
+        "label_shape",
+        "classes",
+        "like",
+        "store",
+        "shard_size",
+        "on_error",
+        "append",
+    ];
 
     /// Sets the fields that stay columns of their own.
     #[must_use]
@@ -182,8 +207,15 @@ impl IngestOptions {
         // The path may have been set again since.
         options.pinned_labels.take_if(|it| self.labels.as_deref() != Some(it.path()));
         options.pinned_like.take_if(|it| self.like.as_deref() != Some(it.path()));
-        for path in
-            [&mut options.labels, &mut options.like, &mut options.root].into_iter().flatten()
+        for path in [
+            &mut options.labels,
+            &mut options.like,
+            &mut options.root,
+            &mut options.masks,
+            &mut options.classes,
+        ]
+        .into_iter()
+        .flatten()
         {
             *path = crate::storage::absolute(path)?;
         }

@@ -72,6 +72,7 @@ pub(crate) fn choose(
     let format = match &options.format {
         Some(name) => name.parse()?,
         None if files.is_empty() => return Err(nothing()),
+        None if super::join::is_yolo(&files) => FormatId::Images,
         None => recognise(&files).or_else(|error| impostors::check_some(&files).and(Err(error)))?,
     };
     let is_wanted = |file: &SourceFile| format.reader().takes(file);

@@ -61,6 +61,9 @@ impl Spool {
         };
         let mut fields = self.fields.clone();
         fields.add(&place, table::describe(schema).map_err(|problem| program().error(problem))?);
+        // With `--labels`, the label is a field of that table.
+        let label = options.label.clone().filter(|_| options.labels.is_none());
+        let options = &IngestOptions { label, ..options.clone() };
         table::wanted(&fields.fields, table::roles(&fields.fields, options)?, &program())?;
         Ok(Some(fields))
     }

@@ -94,7 +94,7 @@ pub(super) fn survey(
         survey.spans.extend((0..array.rows.max(1)).step_by(step as usize).map(|start| {
             let rows = step.min(array.rows - start);
             let (range, bytes) = (start..start + rows, rows.saturating_mul(row_bytes));
-            Span { file: file.clone(), range, bytes, rows: Some(rows), detail: detail.clone() }
+            Span { range, bytes, rows: Some(rows), detail: detail.clone(), ..Span::whole(file) }
         }));
         request.advance(file.size)?;
     }

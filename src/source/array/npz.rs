@@ -140,7 +140,7 @@ fn describe(file: &SourceFile, request: &Request<'_>) -> Result<(Vec<Field>, Vec
     let spans = (0..rows).step_by(step as usize).map(|start| {
         let (count, detail) = (step.min(rows - start), detail.clone());
         let (range, bytes) = (start..start + count, count.saturating_mul(row_bytes));
-        Span { file: file.clone(), range, bytes, rows: Some(count), detail }
+        Span { range, bytes, rows: Some(count), detail, ..Span::whole(file) }
     });
     Ok((fields, spans.collect()))
 }

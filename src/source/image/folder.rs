@@ -7,15 +7,18 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
+use super::geometry::{Geometry, Objects, box_cell};
 use super::rows::{MAX_ROW_BYTES, Row, Rows};
 use super::storing::ImageEncoding;
 use super::{OPTIONS, chosen_columns, has_image_name, text_column};
 use crate::decode;
 use crate::error::{Count, Error, Result};
-use crate::schema::Column;
+use crate::schema::{Column, DType, Kind};
+use crate::source::fields::Purpose;
 use crate::source::shape::check_label_shape;
 use crate::source::{
-    Format, Probe, Recipe, Request, Sink, SourceFile, Span, Survey, archives, classes, paths,
+    Format, IngestOptions, Like, OldIngest, Probe, Recipe, Request, Sink, SourceFile, Span, Survey,
+    archives, classes, join, paths,
 };
 
 /// Opening a file takes about as long as copying this many bytes.
@@ -56,12 +59,84 @@ pub(super) fn row_of(
 ) -> Result<Row> {
     let is_data = |column: &Column| column.name == "data";
     let image = columns.iter().any(is_data).then(|| read_image(file, true)).transpose();
-    // One file that cannot be opened is one bad row.
-    let mut image = image.map_err(|error| match error {
+    let mut image = image.map_err(|error| as_bad_row(file, error))?;
+    Row::new(file.at(), columns, |it| image.take_if(|_| is_data(it)).map_or_else(|| cell(it), Ok))
+}
+
+/// One file that cannot be opened is one bad row.
+fn as_bad_row(file: &SourceFile, error: Error) -> Error {
+    match error {
         Error::Io { source, .. } => file.at().error(source),
         error => error,
-    })?;
-    Row::new(file.at(), columns, |it| image.take_if(|_| is_data(it)).map_or_else(|| cell(it), Ok))
+    }
+}
+
+/// The row of an image that has `objects` or a mask. `cell` gives the columns of any image.
+fn annotated_row(
+    recipe: &Recipe,
+    span: &Span,
+    objects: &Objects,
+    cell: impl Fn(&Column) -> Result<Vec<u8>, String>,
+) -> Result<Row> {
+    let read = |file| read_image(file, true).map_err(|error| as_bad_row(file, error));
+    let (file, mut image) = (&span.file, read(&span.file)?);
+    let geometry = Geometry::of(&image, recipe.settings()?).map_err(|it| file.at().error(it))?;
+    let boxes = geometry.boxes(objects).map_err(|problem| file.at().error(problem))?;
+    let mut mask = Vec::new();
+    if let Some((file, column)) = span.paired.as_deref().zip(recipe.columns.last()) {
+        mask = geometry.mask(read(file)?, column).map_err(|problem| file.at().error(problem))?;
+    }
+    Row::new(file.at(), &recipe.columns, |column| match (&column.name[..], column.kind) {
+        ("data", _) => geometry.untagged(std::mem::take(&mut image)),
+        ("mask", _) => Ok(std::mem::take(&mut mask)),
+        ("image_id", Kind::Text) => Ok(objects.image_id.clone().into()),
+        ("image_id", _) => Ok(objects.image_id.parse().unwrap_or(0i64).to_le_bytes().into()),
+        (_, Kind::Ragged) => Ok(box_cell(column, &boxes)),
+        _ => cell(column),
+    })
+}
+
+/// The row of a file that `--files` names and that is no image.
+fn opaque_row(file: &SourceFile) -> Result<Row> {
+    if file.size > MAX_ROW_BYTES {
+        return Err(file.at().error("it is over 1 GiB, the limit for a file that is one row"));
+    }
+    let bytes = file.bytes().map_err(|error| as_bad_row(file, error))?;
+    Ok(Row { at: file.at(), cells: vec![Some(bytes)] })
+}
+
+/// A survey of the files that `--files` puts in a table's `column`, each with whether its row has
+/// one. They become `data`, as images if most are.
+pub(crate) fn survey_named_files(
+    files: &[(&SourceFile, bool)],
+    column: &Column,
+    options: &IngestOptions,
+    like: &Like,
+) -> Result<Survey> {
+    const SAMPLED_FILES: usize = 16;
+    let earlier = like.columns.iter().find(|earlier| earlier.name == column.name);
+    let columns = Vec::from_iter(earlier.map(|it| Column { name: "data".into(), ..it.clone() }));
+    let like = &Like { columns, choices: like.choices.clone(), rules: like.rules };
+    let request = Request {
+        files: &[],
+        options,
+        like,
+        as_labels: false,
+        purpose: Purpose::Rows,
+        span_bytes: 0,
+    };
+    let (storing, mut data) = ImageEncoding::new(&request)?;
+    let sample = Vec::from_iter(files.iter().filter(|it| it.1).take(SAMPLED_FILES));
+    let images = sample.iter().filter(|it| Images.wants(it.0)).count();
+    let are_images = column.image || (images > 0 && images * 2 >= sample.len());
+    if !storing.decodes() && !earlier.map_or(are_images, |earlier| earlier.image) {
+        data = Column::new("data", Kind::Bytes, DType::U8, &[]);
+    }
+    let span = |&(file, is_named): &(&SourceFile, bool)| match is_named {
+        true => Span { detail: json!(0), ..span_of(file, storing) },
+        false => Span { bytes: file.size / files.len() as u64 + 1, ..span_of(file, storing) },
+    };
+    Ok(Survey { columns: vec![data], spans: files.iter().map(span).collect(), ..storing.survey() })
 }
 
 /// A name as text. One that is not UTF-8 is escaped, so that different names stay different.
@@ -117,7 +192,7 @@ fn class_names(request: &Request<'_>, warnings: &mut Vec<String>) -> Option<Name
     }
 }
 
-fn class_name_warning(classes: &[String]) -> Option<String> {
+fn class_name_warning(classes: &[String], has_fixed_ids: bool) -> Option<String> {
     let splits = Vec::from_iter(classes.iter().filter(|it| paths::is_split(&it.to_lowercase())));
     if !splits.is_empty() {
         return Some(format!(
@@ -127,10 +202,10 @@ fn class_name_warning(classes: &[String]) -> Option<String> {
     }
     let numbers: Vec<usize> =
         classes.iter().map(|name| name.parse().ok()).collect::<Option<_>>()?;
-    let id = (0..classes.len()).find(|&id| numbers[id] != id)?;
+    let id = (0..classes.len()).find(|&id| numbers[id] != id && !has_fixed_ids)?;
     Some(format!(
         "the class folders are named by numbers, but ids follow the names' byte order, so {:?} has \
-         the id {id}",
+         the id {id}; to give each its number, list the names in order in a file for --classes",
         classes[id]
     ))
 }
@@ -157,7 +232,7 @@ fn classify(
     }
     let found = BTreeSet::from_iter(names.iter().flatten().cloned());
     let column = classes::column("label", found, request.like_column("label"));
-    survey.warnings.extend(class_name_warning(&column.classes));
+    survey.warnings.extend(class_name_warning(&column.classes, request.options.classes.is_some()));
     let ids = classes::ids(&column);
     let ids = names.iter().map(|name| name.as_deref().map(|name| ids[name])).collect();
     survey.columns.push(column);
@@ -190,6 +265,10 @@ impl Format for Images {
         files.iter().map(|file| file.tail((file.depth.max(1) + differing).max(least))).collect()
     }
 
+    fn correction(&self, old: &OldIngest<'_>) -> Option<&'static str> {
+        join::correction(old)
+    }
+
     fn survey(&self, request: &Request<'_>) -> Result<Survey> {
         let (storing, data) = ImageEncoding::new(request)?;
         let (mut survey, chosen) = (storing.survey(), chosen_columns(request, &["path"])?);
@@ -209,13 +288,23 @@ impl Format for Images {
     }
 
     fn read(&self, recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<()> {
-        let (file, id) = (&span.file, span.detail::<i64>()?);
+        let (file, id) = (&span.file, span.detail.as_i64().unwrap_or(0));
         let cell = |column: &Column| {
             if column.name == "label" {
                 return Ok(id.to_le_bytes().into());
             }
             Ok(to_text(file.tail(file.depth.max(1)).as_os_str()).into())
         };
-        Rows::new(recipe, sink)?.write_one(row_of(file, &recipe.columns, cell))
+        let objects =
+            span.detail.as_str().map(serde_json::from_str).transpose().map_err(Error::usage)?;
+        let row = match &recipe.columns[0] {
+            // The row has no file, or has its bytes in the table.
+            _ if span.detail.is_null() => Ok(Row { at: file.at(), cells: vec![None] }),
+            Column { kind: Kind::Bytes, image: false, .. } => opaque_row(file),
+            _ if objects.is_none() && span.paired.is_none() => row_of(file, &recipe.columns, cell),
+            _ => annotated_row(recipe, span, &objects.unwrap_or_default(), cell),
+        };
+        span.paired.iter().try_for_each(|mask| mask.check_unchanged())?;
+        Rows::new(recipe, sink)?.write_one(row)
     }
 }

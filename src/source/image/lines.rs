@@ -1,11 +1,11 @@
-//! The lines of MXNet's two text files, `.lst` and `.idx`.
+//! The lines of the small text files that go with images: lists, indexes, boxes and names.
 
 use crate::error::Result;
 use crate::source::text::records::Text;
 use crate::source::{IngestOptions, SourceFile};
 
 /// Calls `take` with the number and the trimmed text of each line that is not blank.
-pub(super) fn each_line(
+pub(in crate::source) fn each_line(
     file: &SourceFile,
     options: &IngestOptions,
     mut take: impl FnMut(u64, &[u8]) -> Result<()>,

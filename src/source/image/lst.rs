@@ -12,6 +12,7 @@ use super::storing::ImageEncoding;
 use super::{chosen_columns, folder, text_column};
 use crate::error::{Error, Result};
 use crate::schema::{Column, DType};
+use crate::source::fields::Purpose;
 use crate::source::text::{NOT_UTF8, preview};
 use crate::source::{
     Format, IngestOptions, Like, OnError, Probe, Recipe, Request, Sink, SourceFile, Span, Survey,
@@ -141,8 +142,9 @@ impl Format for Lst {
 
     fn companions(&self, lists: &[SourceFile], options: &IngestOptions) -> Result<Vec<SourceFile>> {
         let mut images = Vec::new();
-        let like = &Like::default();
-        let request = Request { files: lists, options, like, as_labels: false, span_bytes: 0 };
+        let (like, purpose) = (&Like::default(), Purpose::Rows);
+        let request =
+            Request { files: lists, options, like, as_labels: false, purpose, span_bytes: 0 };
         if !chosen_columns(&request, &["id", "path"])?.contains(&"data") {
             return Ok(images);
         }

@@ -1,6 +1,7 @@
 //! Images: folders, lists, RecordIO and WebDataset.
 
 pub(super) mod folder;
+mod geometry;
 mod labels;
 mod lines;
 pub(super) mod lst;
@@ -10,6 +11,8 @@ mod storing;
 mod stream;
 pub(super) mod webdataset;
 
+pub(super) use self::geometry::{Object, Objects, annotate, mask_column};
+pub(super) use self::lines::each_line;
 pub(super) use self::rows::join;
 pub(super) use self::storing::{DECODED_WEIGHT, ImageEncoding};
 use super::{Request, fields};
@@ -20,7 +23,7 @@ const OPTIONS: &[&str] = &["decode", "resize", "exif", "shape", "layout", "keep"
 
 /// Whether this extension, in lower case, is an image's. Formats that cannot be decoded are
 /// included, so that their files are reported and not silently skipped.
-fn is_image_extension(extension: &str) -> bool {
+pub(super) fn is_image_extension(extension: &str) -> bool {
     [
         "jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm",
         "pbm", "pam", "avif", "heic", "heif", "jxl", "jp2",
@@ -38,6 +41,8 @@ pub(super) fn has_image_name(name: &str) -> bool {
 fn chosen_columns(request: &Request<'_>, extra: &[&'static str]) -> Result<Vec<&'static str>> {
     if request.as_labels {
         return Ok(vec!["label"]);
+    } else if request.purpose == fields::Purpose::Keys {
+        return Ok(vec!["path"]);
     }
     let names = [&["data", "label"], extra].concat();
     let roles = fields::roles(&Vec::from_iter(names.iter().map(|&it| it.into())), request.options)?;

@@ -136,7 +136,20 @@ impl ImageEncoding {
         if self.decodes() { DECODED_WEIGHT } else { 1 }
     }
 
-    fn shrunk(self, size: Size) -> Size {
+    pub(super) fn stores_pixels(self) -> bool {
+        self.decode
+    }
+
+    pub(super) fn turns_upright(self) -> bool {
+        self.exif
+    }
+
+    /// The size of every image, if they are a tensor.
+    pub(super) fn tensor_size(self) -> Option<Size> {
+        self.tensor.map(TensorImage::size)
+    }
+
+    pub(super) fn shrunk(self, size: Size) -> Size {
         let side = self.resize.filter(|&side| side < size.width.min(size.height));
         side.map_or(size, |side| size.with_shorter_side(side))
     }
@@ -182,7 +195,7 @@ impl ImageEncoding {
 }
 
 /// Grey or RGB pixels as a JPEG or a PNG.
-fn encode(pixels: &Pixels, as_jpeg: bool) -> Result<Vec<u8>, String> {
+pub(super) fn encode(pixels: &Pixels, as_jpeg: bool) -> Result<Vec<u8>, String> {
     if as_jpeg {
         return decode::encode_jpeg(pixels);
     }

@@ -174,6 +174,7 @@ impl<'a> Cuts<'a> {
             bytes: (stop.min(file.size) - start).saturating_mul(self.weight),
             rows: Some(next - first),
             detail: detail(first),
+            paired: None,
         });
         Ok(spans.collect())
     }

@@ -55,13 +55,19 @@ pub(crate) fn wanted(
 }
 
 /// The one field that a `--labels` table is read for.
-pub(super) fn only_label(fields: &[Field], at: &Location) -> Result<Vec<(Field, Role)>> {
-    let own = Vec::from_iter(fields.iter().filter(|field| !field.is_pandas_index()));
+pub(super) fn only_label(
+    fields: &[Field],
+    roles: &[Role],
+    at: &Location,
+) -> Result<Vec<(Field, Role)>> {
+    let own =
+        fields.iter().zip(roles).filter(|(field, role)| !field.is_pandas_index() && !role.key);
+    let own = Vec::from_iter(own.map(|(field, _)| field));
     let label =
         own.iter().find(|field| own.len() == 1 || field.name == "label").ok_or_else(|| {
             let names = Vec::from_iter(own.iter().map(|field| &field.name).take(30));
             at.clone()
-                .error(format!("--labels needs one field, or one named \"label\", not {names:?}"))
+                .error(format!("--labels needs one field, or one named \"label\", not {names:?}; name it with --label"))
         })?;
     wanted(std::slice::from_ref(label), vec![Role { label: true, ..Role::default() }], at)
 }

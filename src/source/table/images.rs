@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::field::Field;
+use super::field::{Field, Holds};
 use super::values::Values;
 use super::{ColumnSource, Fault};
 use crate::error::{Error, Result};
@@ -20,7 +20,9 @@ pub(super) fn plan(
 ) -> Result<bool> {
     let is_array =
         |it: &Column| it.name != "label" && (it.kind == Kind::Ragged || !it.shape.is_empty());
-    let has_array = columns.iter().any(|(column, _)| is_array(column));
+    // With `--files`, the options for images are about that field, even if no row has its bytes.
+    let files = request.options.files.as_deref().map(|it| it.strip_suffix(".path").unwrap_or(it));
+    let has_array = files.is_none() && columns.iter().any(|(column, _)| is_array(column));
     let mut options = request.options.clone();
     if has_array || request.as_labels {
         (options.shape, options.layout) = (None, None);
@@ -28,7 +30,7 @@ pub(super) fn plan(
     let mut found = false;
     for (column, source) in columns.iter_mut().filter(|(column, _)| column.name != "label") {
         let &mut ColumnSource::Field(at) = source else { continue };
-        if !fields[at].about.image && !column.image {
+        if !fields[at].about.image && !column.image && files != Some(&column.name) {
             continue;
         }
         let like = request
@@ -41,7 +43,7 @@ pub(super) fn plan(
         };
         let (storing, stored) =
             ImageEncoding::new(&Request { options: &options, like, ..*request })?;
-        if storing.decodes() {
+        if storing.decodes() && fields[at].holds != Holds::Text {
             (*column, *source) =
                 (Column { name: column.name.clone(), ..stored }, ColumnSource::Images(at, storing));
         }

@@ -22,6 +22,7 @@ pub(super) fn roles(fields: &[Field], request: &Request<'_>) -> Result<(Vec<Role
         let mut members = field.name.match_indices('.').filter(|it| it.0 > root);
         role.drop = members.any(|(at, _)| dropped.contains(&field.name[..at]));
     }
+    fields::prepare_join(request, &names, &mut roles, |at| fields[at].is_pandas_index())?;
 
     let ours = HashSet::<&str>::from_iter(names.iter().map(String::as_str));
     let packed = request.like_column("data").map_or(&[][..], |data| &data.fields);

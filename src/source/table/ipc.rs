@@ -15,7 +15,7 @@ use arrow_schema::SchemaRef;
 use serde_json::json;
 
 use super::guard::{Problem, guarded};
-use super::{Chunk, Field, Table, Take, bad_rows, describe_each, extend_spans, flatten};
+use super::{Chunk, Field, Table, Take, bad_rows, describe_each, extend_spans, flatten, ordered};
 use crate::error::{Location, Result};
 use crate::source::{IngestOptions, Input, Probe, Request, SourceFile, Span};
 
@@ -158,7 +158,7 @@ fn describe(file: &SourceFile, request: &Request<'_>) -> Result<(Vec<Field>, Vec
         if let Some(batch) = message.header_as_record_batch() {
             let (rows, bytes) = (u64::try_from(batch.length())?, message.bodyLength() as u64);
             let (range, detail) = (batches..batches + 1, json!(first_row));
-            let span = Span { file: file.clone(), range, bytes, rows: Some(rows), detail };
+            let span = Span { range, bytes, rows: Some(rows), detail, ..Span::whole(file) };
             extend_spans(&mut spans, span, request.span_bytes);
             (batches, first_row) = (batches + 1, first_row.saturating_add(rows));
         } else if message.header_as_dictionary_batch().is_none() {
@@ -185,6 +185,31 @@ impl Table for Ipc {
 
     fn describe(&self, request: &Request<'_>) -> Result<(Vec<Field>, Vec<Span>)> {
         describe_each(request, |file| guarded(file, || describe(file, request)))
+    }
+
+    fn dictionary_order(&self, file: &SourceFile, field: &str) -> Option<Vec<String>> {
+        let read = || {
+            let ((mut reader, schema), mut known) = (Reader::open(file)?, HashMap::new());
+            let Some(at) = ordered::position(&schema, field) else { return Ok(None) };
+            while let Some(metadata) = reader.next()? {
+                let message = parse(&metadata)?;
+                let (body, version) = (reader.body(&message)?, &message.version());
+                if let Some(dictionary) = message.header_as_dictionary_batch() {
+                    read_dictionary(&body, dictionary, &schema, &mut known, version)?;
+                } else if let Some(batch) = message.header_as_record_batch() {
+                    return Ok(Some(read_record_batch(
+                        &body,
+                        batch,
+                        schema,
+                        &known,
+                        Some(&[at]),
+                        version,
+                    )?));
+                }
+            }
+            Ok(None)
+        };
+        ordered::values(&guarded(file, read).ok()??)
     }
 
     fn read(

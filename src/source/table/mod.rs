@@ -3,6 +3,7 @@
 //! A [`Table`] only lists fields and yields their values. [`Typed`] makes columns of them.
 
 mod bad_rows;
+mod by_path;
 mod columns;
 mod convert;
 mod field;
@@ -14,6 +15,7 @@ pub(super) mod ipc;
 pub(super) mod json;
 mod metadata;
 mod nest;
+mod ordered;
 pub(super) mod parquet;
 mod scan;
 mod typed;
@@ -71,6 +73,11 @@ pub(crate) trait Table: Sync {
 
     /// The fields of all the files, and their spans.
     fn describe(&self, request: &Request<'_>) -> Result<(Vec<Field>, Vec<Span>)>;
+
+    /// The values of a field in their order, if it is an ordered dictionary.
+    fn dictionary_order(&self, _: &SourceFile, _field: &str) -> Option<Vec<String>> {
+        None
+    }
 
     /// Adds to a finished survey.
     fn annotate(&self, _: &Request<'_>, _: &mut Survey) -> Result<()> {

@@ -22,7 +22,7 @@ use rayon::prelude::*;
 
 use super::guard::{Problem, guarded};
 use super::wide_lists::WideColumn;
-use super::{Chunk, Field, Table, Take, describe_each, extend_spans, flatten};
+use super::{Chunk, Field, Table, Take, describe_each, extend_spans, flatten, ordered};
 use crate::error::Result;
 use crate::source::{BATCH_BYTES, IngestOptions, Probe, Request, SourceFile, Span};
 use crate::storage::Reader;
@@ -251,6 +251,16 @@ impl Table for Parquet {
                 Ok((fields(handle, &metadata)?, spans(file, &metadata, request.span_bytes)))
             })
         })
+    }
+
+    fn dictionary_order(&self, file: &SourceFile, field: &str) -> Option<Vec<String>> {
+        let read = || {
+            let builder = ParquetRecordBatchReaderBuilder::try_new(Reader::open(&file.path)?)?;
+            let Some(at) = ordered::position(builder.schema(), field) else { return Ok(None) };
+            let only = ProjectionMask::roots(builder.parquet_schema(), [at]);
+            Ok(builder.with_projection(only).with_batch_size(1).build()?.next().transpose()?)
+        };
+        ordered::values(&guarded(file, read).ok()??)
     }
 
     fn read(

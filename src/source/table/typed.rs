@@ -5,15 +5,18 @@ use arrow_select::filter::filter_record_batch;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
+use super::by_path::{self, FileFields};
 use super::columns;
 use super::field::Field;
-use super::{Chunk, ColumnSource, Fault, Flow, Table, convert, images, inherit, nest, scan};
+use super::{
+    Chunk, ColumnSource, Fault, Flow, Table, convert, images, inherit, nest, ordered, scan,
+};
 use crate::error::{Error, Result};
 use crate::schema::Column;
 use crate::source::image::DECODED_WEIGHT;
 use crate::source::{
-    Choices, Format, IngestOptions, Probe, Recipe, Request, Sink, SourceFile, Span, Survey,
-    classes, fields, paths,
+    Choices, Format, IngestOptions, OldIngest, Probe, Recipe, Request, Sink, SourceFile, Span,
+    Survey, classes, fields, paths,
 };
 use crate::value::arrow::record_batch;
 
@@ -26,6 +29,8 @@ struct Settings {
     fields: Vec<Field>,
     /// One for each column.
     feeds: Vec<ColumnSource>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    files: Vec<FileFields>,
 }
 
 impl Format for Typed {
@@ -45,6 +50,12 @@ impl Format for Typed {
         Ok(self.0.companions(&mut files.iter().filter(|file| self.takes(file))))
     }
 
+    fn correction(&self, old: &OldIngest<'_>) -> Option<&'static str> {
+        let files = Vec::from_iter(old.files.iter().filter(|it| self.takes(it)).cloned());
+        by_path::was_stored_as_null(self.0, old, &files)
+            .then_some("stored nulls for images that are given only by their paths")
+    }
+
     fn survey(&self, request: &Request<'_>) -> Result<Survey> {
         let (options, at) = (request.options, request.files[0].at());
         // Decoded images are larger than their files, so their spans, and with them the batches,
@@ -60,7 +71,7 @@ impl Format for Typed {
         let request = &Request { options, ..*request };
         let dropped = Vec::from_iter(all.iter().zip(&roles).filter(|it| it.1.drop).map(|it| it.0));
         let wanted = match request.as_labels {
-            true => columns::only_label(&all, &at)?,
+            true => columns::only_label(&all, &roles, &at)?,
             false => columns::wanted(&all, roles, &at)?,
         };
         let wanted = nest::resolve(self.0, request, &spans, wanted, &dropped, &mut choices)?;
@@ -68,7 +79,8 @@ impl Format for Typed {
             wanted.iter().any(|(it, role)| role.keep && (it.takes_any || it.nested.is_some()));
         let (mut columns, feeds): (Vec<_>, Vec<_>) =
             columns::plan(&wanted, request, &at)?.into_iter().unzip();
-        let fields = Vec::from_iter(wanted.into_iter().map(|(field, _)| field));
+        let mut fields = Vec::from_iter(wanted.into_iter().map(|(field, _)| field));
+        let files = by_path::find(&all, &mut fields, request);
 
         let (of_ids, named): (Vec<_>, Vec<_>) = (columns.iter_mut().zip(&feeds))
             .filter_map(|(column, source)| match source {
@@ -77,8 +89,14 @@ impl Format for Typed {
             })
             .unzip();
         let found = scan::classes(self.0, request, &spans, &named)?;
-        for (column, found) in of_ids.into_iter().zip(found) {
-            *column = classes::column(&column.name, found, request.like_column(&column.name));
+        let mut warnings = Vec::new();
+        for ((column, found), Field { name, .. }) in of_ids.into_iter().zip(found).zip(&named) {
+            let earlier = request.like_column(&column.name);
+            *column = classes::column(&column.name, found, earlier);
+            if earlier.is_none() && options.classes.is_none() {
+                let order = self.0.dictionary_order(&request.files[0], name);
+                warnings.extend(order.and_then(|order| ordered::warning(name, &order, column)));
+            }
         }
 
         choices.extend(units(&fields, request)?);
@@ -89,19 +107,19 @@ impl Format for Typed {
         }
         let keep_warning =
             "a typed table keeps all its fields, so --keep does nothing without --pack";
-        let mut warnings = Vec::from_iter(
-            (!options.keep.is_empty() && !options.pack && !keeps_whole)
+        warnings.extend(
+            (!options.keep.is_empty() && !options.pack && !keeps_whole && options.on.is_none())
                 .then(|| keep_warning.into()),
         );
         warnings.extend(paths::partition_warning(request.files, all.iter().map(|it| &it.name)));
-        let settings = json!(Settings { fields, feeds });
+        let settings = json!(Settings { fields, feeds, files });
         let mut survey =
             Survey { columns, settings, spans, choices, warnings, ..Survey::default() };
         self.0.annotate(request, &mut survey).map(|()| survey)
     }
 
     fn read(&self, recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<()> {
-        let (Settings { fields, feeds }, columns) = (recipe.settings()?, &recipe.columns);
+        let (Settings { fields, feeds, files }, columns) = (recipe.settings()?, &recipe.columns);
         let ids = Vec::from_iter(columns.iter().map(classes::ids));
         let mut before = 0;
         self.0.read(&recipe.options, span, &fields, &mut |mut chunk| {
@@ -110,6 +128,7 @@ impl Format for Typed {
                 let problem = "its decimal does not fit i64; save the field as text or a float, or leave it out with --drop";
                 faults.extend(values.oversized_rows().map(|row| Fault::new(row, field, problem)));
             }
+            faults.extend(files.iter().flat_map(|it| it.faults(&fields, values)));
             let parts = |((column, source), ids): ((&Column, &ColumnSource), _)| match source {
                 &ColumnSource::Field(at) => convert::column(&fields[at], &values[at], column, faults),
                 &ColumnSource::Ids(at) => Ok(convert::ids(&fields[at], &values[at], ids, faults)),

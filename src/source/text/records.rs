@@ -72,6 +72,11 @@ impl<'a> Text<'a> {
         self.seekable_start.map(|start| self.file.size.saturating_sub(start))
     }
 
+    /// All of it, as UTF-8.
+    pub(crate) fn reader(self) -> Result<impl Read> {
+        Ok(decoder(self.file.open()?, self.encoding))
+    }
+
     /// The records that begin within `range`, whose start is that of line number `line`.
     pub(crate) fn records(self, range: Range<u64>, line: u64) -> Result<Records<'a>> {
         let (mut input, file_position) = (self.file.open()?, Rc::new(Cell::new(0)));

@@ -54,6 +54,7 @@ impl Body<'_> {
             bytes,
             rows: Some(rows),
             detail,
+            paired: None,
         }
     }
 }

@@ -18,6 +18,7 @@ const CACHE: &str = "The cache";
 #[command(after_help = "Examples:
   rowmap ingest train-images-idx3-ubyte.gz --labels train-labels-idx1-ubyte.gz -o train.rowmap
   rowmap ingest test.csv --label species --like train.rowmap -o test.rowmap
+  rowmap ingest images/ --labels train.csv --on image_id --label breed -o dogs.rowmap
   rowmap ingest photos/ -o photos.rowmap")]
 pub(crate) struct Args {
     /// Files, folders, patterns, or another cache
@@ -30,9 +31,13 @@ pub(crate) struct Args {
     /// recordio, webdataset or cache [default: recognised]
     #[arg(long)]
     format: Option<String>,
-    /// A second source that holds the labels, row for row
+    /// A second source that holds the labels: joined to images by their names, or row for row; or
+    /// COCO's annotations
     #[arg(long, value_name = "FILE")]
     labels: Option<PathBuf>,
+    /// The classes' names, one a line, in the order of their ids
+    #[arg(long, value_name = "FILE")]
+    classes: Option<PathBuf>,
     /// The shape of a row, such as 3,32,32
     #[arg(long, value_delimiter = ',')]
     shape: Option<Vec<usize>>,
@@ -57,7 +62,13 @@ pub(crate) struct Args {
     #[command(flatten)]
     style: Style,
 
-    /// The field that holds the label
+    /// The field of --labels that names each image [default: one that plainly does]
+    #[arg(long, value_name = "FIELD", allow_negative_numbers = true, help_heading = TABLES)]
+    on: Option<String>,
+    /// Store the files that this field names in its place
+    #[arg(long, value_name = "FIELD", allow_negative_numbers = true, help_heading = TABLES)]
+    files: Option<String>,
+    /// The field that holds the label; of --labels, if that is given
     #[arg(long, value_name = "FIELD", allow_negative_numbers = true, help_heading = TABLES)]
     label: Option<String>,
     /// Keep these as columns of their own
@@ -110,7 +121,10 @@ pub(crate) struct Args {
     /// Whether to turn images upright by their EXIF tag [default: yes]
     #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), hide_possible_values = true, help_heading = IMAGES)]
     exif: Option<bool>,
-    /// Where the paths in a .lst file start [default: the list's folder]
+    /// A folder with a mask for each image, under the image's name
+    #[arg(long, value_name = "DIR", help_heading = IMAGES)]
+    masks: Option<PathBuf>,
+    /// Where the paths of --files or of a .lst file start [default: the table's folder]
     #[arg(long, value_name = "DIR", help_heading = IMAGES)]
     root: Option<PathBuf>,
 
@@ -144,6 +158,7 @@ pub(crate) fn run(args: Args) -> Result {
     copy_options!(format, labels, shape, label_shape, dtype, layout, transpose, like, on_error);
     copy_options!(label, keep, drop, categorical, pack, header, delimiter, decimal, skip_rows, na);
     copy_options!(encoding, index_base, width, sort_indices, decode, resize, exif, root);
+    copy_options!(on, files, masks, classes);
     copy_options!(store, append, threads);
     options.shard_size = args.shard_size.map(|size| size.as_u64());
 

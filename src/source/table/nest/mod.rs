@@ -118,7 +118,7 @@ impl Group {
         let any = |test: fn(&Role) -> bool| self.fields.iter().any(|(_, role)| test(role));
         let (label, keep, categorical) =
             (any(|it| it.label), any(|it| it.keep), any(|it| it.categorical));
-        Role { label, keep, categorical, drop: false }
+        Role { label, keep, categorical, ..Role::default() }
     }
 
     /// The kind of the earlier cache's column that has this field's name.

@@ -94,6 +94,7 @@ impl ColumnPlan {
         let is_inferred_text =
             target == Target::Text || (target == Target::Class && !field.role.categorical);
         if is_inferred_text
+            && !field.role.key
             && earlier.is_none()
             && words > 0
             && (numbers + decorated) * 4 >= numbers + words

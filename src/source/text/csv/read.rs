@@ -175,7 +175,7 @@ impl Settings {
                 format!("{value} was not there when the file was surveyed; run the ingest again")
             }
             (Target::Packed, Parsed::NotNumber) if column.name == "label" => format!(
-                "{value} is not a number, and a file of labels with several fields must hold numbers; if one field is the label, name it \"label\" in a header"
+                "{value} is not a number, and a file of labels with several fields must hold numbers; if one field is the label, name it \"label\" in a header, or with --label"
             ),
             (_, Parsed::NotNumber) if Notation::could_be_number(cell) => format!(
                 "{value} may hold a decimal mark or a thousands separator; name the decimal mark with --decimal, or give {as_text} {name} if the field is text"

@@ -6,7 +6,7 @@ use super::sample::Row;
 use crate::error::Result;
 use crate::schema::{Column, Kind};
 use crate::source::Request;
-use crate::source::fields::{self, Role};
+use crate::source::fields::{self, Purpose, Role, is_key_name};
 use crate::source::text::counts::CellCounts;
 use crate::source::text::number::{Notation, Parsed};
 
@@ -61,6 +61,12 @@ pub(super) fn fields(
     if is_alike && !request.as_labels {
         fields::inherit(request, &names, &mut roles);
     }
+    fields::prepare_join(request, &names, &mut roles, |at| {
+        at == 0 && header.is_some() && given(0).is_none()
+    })?;
+    for role in roles.iter_mut().filter(|_| request.purpose != Purpose::Rows) {
+        role.keep |= *role == Role::default();
+    }
     let mut cell_counts = vec![CellCounts::default(); width];
     for row in rows {
         cell_counts
@@ -81,7 +87,9 @@ pub(super) fn fields(
     let earlier_data = request.like_column("data").filter(|_| is_alike);
     let was_packed: HashSet<_> = earlier_data.iter().flat_map(|data| &data.fields).collect();
     let mut taken = HashSet::from(["data".to_owned()]);
-    if request.options.labels.is_some() || roles.iter().any(|role| role.label) {
+    if request.purpose == Purpose::Keys && request.options.files.is_none() {
+        taken.clear();
+    } else if request.options.labels.is_some() || roles.iter().any(|role| role.label) {
         taken.insert("label".into());
     }
     let mut fields = Vec::new();
@@ -125,6 +133,7 @@ fn decide(
     let had_classes = earlier.map(|column| !column.classes.is_empty());
     match earlier.map(|column| column.kind) {
         _ if role.drop => Usage::Dropped,
+        _ if role.key && !role.categorical && !role.label => Usage::Text,
         _ if role.categorical || had_classes == Some(true) => Usage::Classes,
         None if role.label && sample.is_text() => Usage::Classes,
         _ if role.label => Usage::NumericLabel,
@@ -164,29 +173,28 @@ fn match_earlier_case(request: &Request<'_>, names: &mut [String]) {
     }
 }
 
-/// Whether this is a usual name for a field of row keys.
-fn is_key_name(name: &str) -> bool {
-    ["id", "index", "file", "filename", "path", "image"].contains(&&*name.to_lowercase())
-        || ["_id", "Id", "ID"].iter().any(|end| name.ends_with(end))
-}
-
 /// In a file of labels, the label is the only field or the one named `label`. Otherwise all are
-/// packed. A first field of keys is dropped, unless the shape may include it.
+/// packed. The join's key is dropped, and so is a first field of keys, unless the shape may include it.
 fn choose_labels(request: &Request<'_>, names: &[String], has_key: bool, roles: &mut [Role]) {
     let named = names.iter().position(|name| name.eq_ignore_ascii_case("label"));
     let shape = request.options.shape.as_ref();
     let is_single = shape.is_none_or(|shape| shape.iter().all(|&size| size == 1));
-    let labels = usize::from(has_key && is_single && names.len() > 1)..names.len();
-    let only = named.or((labels.len() == 1).then_some(labels.start)).filter(|_| is_single);
+    let mut labels = Vec::from_iter((0..names.len()).filter(|&at| !roles[at].key));
+    if has_key && is_single && labels.len() > 1 {
+        labels.retain(|&at| at != 0);
+    }
+    let only =
+        named.or(labels.first().copied().filter(|_| labels.len() == 1)).filter(|_| is_single);
     for (at, role) in roles.iter_mut().enumerate() {
         role.label = only == Some(at);
-        role.drop = only.map_or(!labels.contains(&at), |only| only != at);
+        role.drop = only.map_or(labels.binary_search(&at).is_err(), |only| only != at);
     }
 }
 
 /// A warning if a file of labels has keys that are out of order, since nothing is joined by them.
 pub(super) fn unsorted_keys_warning(fields: &[Field], rows: &[&Row]) -> Option<String> {
-    let Field { name, .. } = fields.first().filter(|field| field.role.drop)?;
+    let is_joined = fields.iter().any(|field| field.role.key);
+    let Field { name, .. } = fields.first().filter(|field| field.role.drop && !is_joined)?;
     let keys = Vec::from_iter(rows.iter().map(|row| row.cells().get(0)));
     let numbers: Option<Vec<_>> = keys.iter().map(|key| Parsed::plain(key).whole()).collect();
     (!keys.is_sorted() && !numbers.is_some_and(|numbers| numbers.is_sorted())).then(|| {
