@@ -66,11 +66,19 @@ def sources():
     yield "cifar10", b"\3" + bytes(3072)
     yield "tokens", struct.pack("<3i1012x4H", 20240520, 1, 4, 1, 2, 3, 4)
     yield "tokens", bytes(range(8))
+    lists = struct.pack("<QB2Q3i6q", 1, 8, 3, 3, 1, 2, 1, 0, 2, 6, 0, 2, 3)
+    yield "megatron", b"MMIDIDX\0\0" + lists + b"BIN:" + bytes(range(8))
 
     yield "csv", b'a,b,"c d",y\n1,2.5,"x,""y""\nz",cat\n-3,NA,,dog\n4,1e3,w,cat\n'
     yield "csv", "\ufeffTitle\r\n\r\na;b;y\r\n1,5;2;0\r\n;;\r\n3;1.000,5;1\r\n".encode()
     yield "csv", b"# note\n 1  2.\t3\n4 5 6\n7 8 inf\n"
     yield "csv", "when\tok\n2024-01-02\ttrue\n2024-01-03\tFALSE\n".encode("utf-16")
+    yield "dialect", b'a::b, c\n"1"::2.5::"x::""y""\nz", 3\n"2"::NA:: "w" , 4\n'
+    yield "text", b"One, two.\r\nThree.\r\n \r\n\nFour\rfive\n" * 20
+    head = b"% note\n@relation r\n@attribute 'a b' real\n"
+    head += b"@attribute s string\n@attribute y {b,'a\\''}\n"
+    yield "arff", head + b"@data\n1,'x\\n',b, {2}\n? y ? % more\n{0 3, 2 'a\\''}\n"
+    yield "libsvm", b"# Column indices are zero-based\n1 1:2\n"
     yield "libsvm", b"# note\n+1 1:0.5 3:2 # more\n-1 2:1e-3\n1\n"
     yield "libsvm", b"1,2 qid:3 0:1 8:2\n3 qid:4 5:1 2:7\n"
     rows = [
@@ -79,6 +87,8 @@ def sources():
     ]
     yield "jsonl", "\n".join(map(json.dumps, rows * 2)).encode()
     yield "jsonl", json.dumps(rows).encode()
+    yield "jsonl", json.dumps(rows * 2, indent=1).encode()
+    yield "jsonl", json.dumps({"version": 1, "data": rows}).encode()
     table = pa.Table.from_pylist(rows)
     yield "parquet", saved(lambda file: pq.write_table(table, file, compression="none"))
     for writer in (pa.ipc.new_file, pa.ipc.new_stream):

@@ -117,6 +117,17 @@ impl Error {
         Self::Corrupt(Box::new(Damage { path: path.into(), column: None, rows: None, problem }))
     }
 
+    /// Adds a further way out to an [`Error::Source`].
+    #[cfg(feature = "ingest")]
+    pub(crate) fn with_advice(self, advice: Option<&str>) -> Self {
+        match (self, advice) {
+            (Self::Source { at, problem }, Some(advice)) => {
+                at.error(format!("{problem}; {advice}"))
+            }
+            (other, _) => other,
+        }
+    }
+
     /// An [`Error::Row`], for metrics written outside this crate.
     pub fn row(column: impl Display, row: u64, problem: impl Display) -> Self {
         Self::Row { column: column.to_string(), row, problem: problem.to_string() }
@@ -146,7 +157,7 @@ pub struct Location {
     pub path: PathBuf,
     /// The line of a text file, counted from 1.
     pub line: Option<u64>,
-    /// The record of a binary file, counted from 0.
+    /// The record of a binary file or a JSON array, counted from 0.
     pub record: Option<u64>,
     /// The field, column or archive member: its name, or its index if it has none.
     pub field: Option<String>,

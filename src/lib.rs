@@ -97,7 +97,7 @@ pub use schema::{Column, DType, Element, Kind, Layout, Member, NestedType, TimeU
 #[doc(hidden)]
 pub use schema::{Names, SharedColumn};
 #[cfg(feature = "ingest")]
-pub use source::{IngestOptions, IngestSource, OnError};
+pub use source::{IngestOptions, IngestSource, OnError, Quote, TextRow};
 pub use table::{Access, OpenOptions};
 #[doc(hidden)]
 pub use value::nested::{Container, NestedBuilder};

@@ -9,7 +9,9 @@ use std::fs;
 
 use forge::{Forgery, STORES, read_every_way, scratch};
 use rowmap::transform::{Decode, Transform};
-use rowmap::{ChecksumOptions, DType, IngestOptions, LoaderOptions, OnError, OpenOptions};
+use rowmap::{
+    ChecksumOptions, DType, IngestOptions, LoaderOptions, OnError, OpenOptions, Quote, TextRow,
+};
 
 /// Runs one input of the target with this name.
 pub fn run(target: &str, input: &[u8]) {
@@ -49,22 +51,33 @@ fn cache(part: &str, bytes: &[u8], bit: impl Fn(u8) -> bool) {
 
 fn options(format: &str, bit: impl Fn(u8) -> bool) -> IngestOptions {
     let mut options = IngestOptions::default();
-    options.format = bit(0).then(|| format.into());
+    options.format = match format {
+        "dialect" => Some("csv".into()),
+        _ => (bit(0) || format == "text").then(|| format.into()),
+    };
     options.on_error = if bit(1) { OnError::Skip } else { OnError::Fail };
     match format {
-        "cifar10" => options.dtype = bit(3).then_some(DType::F16),
+        "dialect" => {
+            options = options.delimiter_text(if bit(3) { "::" } else { ", " });
+            (options.quote, options.header) =
+                (bit(0).then_some(Quote::None), bit(4).then_some(true));
+        }
+        "text" => {
+            options.row = bit(0).then_some(if bit(3) { TextRow::File } else { TextRow::Paragraph })
+        }
+        "cifar10" | "megatron" => options.dtype = bit(3).then_some(DType::F16),
         "tokens" => {
             (options.dtype, options.shape) = (bit(3).then_some(DType::U16), bit(4).then(|| vec![2]))
         }
         "idx" | "npy" | "npz" => {
             (options.dtype, options.transpose) = (bit(3).then_some(DType::F16), bit(4));
         }
-        "csv" | "jsonl" | "arrow" | "parquet" => {
+        "csv" | "arff" | "jsonl" | "arrow" | "parquet" => {
             options.label = bit(3).then(|| "-1".into());
             options.keep.extend(bit(4).then(|| "0".into()));
             options.categorical.extend(bit(5).then(|| "1".into()));
             options.dtype = bit(6).then_some(DType::I16);
-            options.pack = format != "csv" && bit(7);
+            options.pack = !["csv", "arff"].contains(&format) && bit(7);
             options.header = (format == "csv" && bit(7)).then_some(false);
         }
         "libsvm" => {
@@ -83,6 +96,7 @@ fn source(format: &str, bytes: &[u8], bit: impl Fn(u8) -> bool) {
     let extension = match format {
         "images" => "ppm",
         "recordio" => "rec",
+        "megatron" => "idx",
         "webdataset" => "tar",
         "cifar10" | "tokens" => "bin",
         other => other,
@@ -95,6 +109,10 @@ fn source(format: &str, bytes: &[u8], bit: impl Fn(u8) -> bool) {
         && format == "recordio"
     {
         fs::write(folder.path().join("source.idx"), &bytes.split_off(at)[4..]).unwrap();
+    } else if let Some(at) = bytes.windows(4).position(|it| it == b"BIN:")
+        && format == "megatron"
+    {
+        fs::write(folder.path().join("source.bin"), &bytes.split_off(at)[4..]).unwrap();
     }
     let path = folder.path().join(format!("source.{extension}"));
     fs::write(&path, &bytes).unwrap();

@@ -44,6 +44,8 @@ class IngestOptions(TypedDict, total=False):
     pack: bool
     header: bool | Literal["yes", "no"] | None
     delimiter: str | None
+    quote: Literal["double", "none"] | None
+    row: Literal["line", "paragraph", "file"] | None
     decimal: Literal[".", ","] | None
     skip_rows: int | None
     na: str | Sequence[str] | None
@@ -135,7 +137,6 @@ _CONVERTERS: dict[str, Any] = {
     "cache_size": _size,
     "categorical": _fields,
     "classes": os.fsdecode,
-    "delimiter": lambda value: {"tab": "\t", "space": " "}.get(value, value),
     "drop": _fields,
     "dtype": dtype_name,
     "exif": _yes_or_no,

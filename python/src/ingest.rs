@@ -17,7 +17,14 @@ pub(crate) fn ingest_options(keywords: &Bound<'_, PyDict>) -> Result<IngestOptio
         let dataset = keywords.get_item(name).ok()??.cast_into::<Dataset>().ok()?;
         rest.del_item(name).ok().map(|()| dataset)
     });
+    let delimiter = keywords.get_item("delimiter")?.and_then(|text| text.extract::<String>().ok());
+    if delimiter.is_some() {
+        rest.del_item("delimiter")?;
+    }
     let mut options: IngestOptions = options(&rest)?;
+    if let Some(text) = delimiter {
+        options = options.delimiter_text(&text);
+    }
     if let Some(labels) = labels {
         options = options.labels_dataset(&labels.get().0)?;
     }

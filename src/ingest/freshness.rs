@@ -87,7 +87,7 @@ impl Current {
         } else if ours.key.is_none() && (ours.sources.is_empty() || inputs.sources.is_empty()) {
             return stale("rows from a program are fresh only by a key");
         } else if let Some(name) = differing_option(&ours.options, &inputs.options) {
-            return stale(&format!("it was made with another --{}", name.replace('_', "-")));
+            return stale(&format!("it was made with another {}", IngestOptions::flag(name)));
         } else if ours.like != inputs.like {
             return stale("it was made with another --like");
         } else if !part::are_present(&self.version.folder, index.store, &index.shards) {

@@ -106,9 +106,14 @@ impl Provenance {
     /// Whether a file was found in a folder, and holds rows in neither the format of the last
     /// ingest nor any other.
     pub(super) fn is_note(&self, file: &SourceFile, options: &IngestOptions) -> bool {
-        let format = self.ingests.last().and_then(|record| record.format.parse::<FormatId>().ok());
-        format.is_some_and(|format| !format.reader().takes(file))
-            && source::choose(std::slice::from_ref(file), options).is_err()
+        let Some(last) = self.ingests.last() else { return false };
+        let Ok(reader) = last.format.parse().map(FormatId::reader) else { return false };
+        let fell_back = || !last.inputs.files.iter().any(|file| reader.takes(file));
+        let has_other_rows = || {
+            let chosen = source::choose(std::slice::from_ref(file), options);
+            chosen.is_ok_and(|chosen| chosen.0.reader().takes(file))
+        };
+        !(reader.takes(file) || (reader.falls_back_on(file) && fell_back()) || has_other_rows())
     }
 
     /// Whether an ingest read this file, by whatever name, or the one that it is a copy of.

@@ -34,9 +34,9 @@ impl Source {
         }
         let applies = |name: &str| join::applies(name, format, options);
         if let Some(name) = options.given().keys().find(|name| !applies(name)) {
-            let (flag, path) = (name.replace('_', "-"), files[0].path.display());
+            let (flag, path) = (IngestOptions::flag(name), files[0].path.display());
             return Err(Error::usage(format!(
-                "--{flag} does not apply to {path}, which is read as {}",
+                "{flag} does not apply to {path}, which is read as {}",
                 format.name()
             )));
         }

@@ -152,6 +152,12 @@ impl SourceFile {
         bare.unwrap_or(&name).into()
     }
 
+    /// The file of the same name, with this extension in place of its own.
+    pub(super) fn sibling(&self, extension: &str) -> Option<Self> {
+        let named = |extension: &str| Self::stat(&self.path.with_extension(extension)).ok();
+        named(extension).or_else(|| named(&extension.to_uppercase()))
+    }
+
     /// The last `parts` of its path.
     pub(crate) fn tail(&self, parts: usize) -> PathBuf {
         self.path.iter().skip(self.path.iter().count().saturating_sub(parts)).collect()

@@ -33,6 +33,11 @@ pub(crate) trait Format: Sync {
         true
     }
 
+    /// Whether it reads a file that it does not want, in a folder that has none that it wants.
+    fn falls_back_on(&self, _: &SourceFile) -> bool {
+        false
+    }
+
     /// Whether it reads a file that was listed.
     fn takes(&self, file: &SourceFile) -> bool {
         file.depth == 0 || (!super::is_clutter(file) && self.wants(file))

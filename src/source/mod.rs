@@ -33,7 +33,7 @@ pub(crate) use image::folder::survey_named_files;
 pub(crate) use input::{Input, Probe};
 pub use listing::IngestSource;
 pub(crate) use listing::Listing;
-pub use options::{IngestOptions, OnError};
+pub use options::{IngestOptions, OnError, Quote, TextRow};
 pub(crate) use pinned::Pinned;
 pub(crate) use recognise::{choose, is_clutter};
 pub(crate) use registry::FormatId;

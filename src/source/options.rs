@@ -26,6 +26,35 @@ pub enum OnError {
 
 crate::schema::named_by_serde!(OnError);
 
+/// What quotes the fields of delimited text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Quote {
+    /// A field between double quotes may hold delimiters and line ends.
+    #[serde(alias = "\"")]
+    Double,
+    /// Nothing does: quotes are text, and every line is a row.
+    None,
+}
+
+crate::schema::named_by_serde!(Quote);
+
+/// What a row of plain text is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum TextRow {
+    /// A line without its line end. A blank line is a row too.
+    Line,
+    /// The lines between blank ones.
+    Paragraph,
+    /// A whole file.
+    File,
+}
+
+crate::schema::named_by_serde!(TextRow);
+
 /// The options of [`ingest`](crate::ingest()). One that the format has no use for is an error.
 ///
 /// A *field* is given by its name or its index; a negative index counts from the end.
@@ -88,6 +117,16 @@ pub struct IngestOptions {
     pub header: Option<bool>,
     /// What separates fields. A space stands for any run of spaces and tabs.
     pub delimiter: Option<char>,
+    /// What separates fields, in place of `delimiter`, if that is not one ASCII character: `::`.
+    #[setters(into)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub long_delimiter: Option<String>,
+    /// What quotes fields. By default double quotes do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quote: Option<Quote>,
+    /// What a row of the format `text` is. By default a line.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub row: Option<TextRow>,
     /// The decimal mark: a point or a comma.
     pub decimal: Option<char>,
     /// How many lines stand above the header, or above the first row.
@@ -187,6 +226,23 @@ impl IngestOptions {
     #[must_use]
     pub fn na(self, spellings: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { na: Some(strings(spellings)), ..self }
+    }
+
+    /// Sets `delimiter` or `long_delimiter` from what `--delimiter` takes: any characters, `tab`, or
+    /// `space` for any run of spaces and tabs.
+    #[must_use]
+    pub fn delimiter_text(self, text: &str) -> Self {
+        let delimiter = match text {
+            "tab" | "\\t" => Some('\t'),
+            "space" => Some(' '),
+            _ => text.parse().ok().filter(char::is_ascii),
+        };
+        Self { delimiter, long_delimiter: delimiter.is_none().then(|| text.into()), ..self }
+    }
+
+    /// The command's flag for the option of this name.
+    pub(crate) fn flag(name: &str) -> String {
+        format!("--{}", if name == "long_delimiter" { "delimiter" } else { name }.replace('_', "-"))
     }
 
     /// Sets `labels` to an open dataset, on the version that it has. A view is refused.

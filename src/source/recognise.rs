@@ -18,7 +18,15 @@ pub(crate) fn is_clutter(file: &SourceFile) -> bool {
 fn recognise(files: &[SourceFile]) -> Result<FormatId> {
     let mut votes: Vec<(FormatId, &SourceFile)> = Vec::new();
     let mut refusal = None;
-    for file in files.iter().step_by(files.len().div_ceil(PROBED_FILES)) {
+    let step = files.len().div_ceil(PROBED_FILES);
+    for (at, file) in files.iter().enumerate().step_by(step) {
+        // Of a Megatron pair only the index can be recognised, and a step may miss every index.
+        let index = files.get(at + 1).filter(|next| {
+            step > 1
+                && file.name().ends_with(".bin")
+                && next.path == file.path.with_extension("idx")
+        });
+        let file = index.unwrap_or(file);
         let format = file.probe().and_then(|probe| {
             let problem = match &probe.head[..] {
                 [] => "it is empty".into(),
@@ -75,7 +83,16 @@ pub(crate) fn choose(
         None if super::join::is_yolo(&files) => FormatId::Images,
         None => recognise(&files).or_else(|error| impostors::check_some(&files).and(Err(error)))?,
     };
-    let is_wanted = |file: &SourceFile| format.reader().takes(file);
+    // Release 1 read an ARFF file's rows as CSV, below --skip-rows lines.
+    let format = match (format, &options.format, options.skip_rows) {
+        (FormatId::Arff, None, Some(_)) => FormatId::Csv,
+        _ => format,
+    };
+    let falls_back = !files.iter().any(|file| format.reader().takes(file));
+    let is_wanted = |file: &SourceFile| match falls_back {
+        true => !is_clutter(file) && format.reader().falls_back_on(file),
+        false => format.reader().takes(file),
+    };
     files.retain(is_wanted);
     // An image's file is one row, and so can be skipped as one.
     if (format, options.on_error) != (FormatId::Images, OnError::Skip) {

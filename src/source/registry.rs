@@ -41,6 +41,7 @@ formats! {
     Npy = "npy" => array::npy::Npy,
     Npz = "npz" => Typed(&array::npz::Npz),
     Tokens = "tokens" => array::tokens::Tokens,
+    Megatron = "megatron" => array::megatron::Megatron,
     // A row of CIFAR can begin with the bytes that IDX does.
     Cifar10 = "cifar10" => Typed(&array::cifar::CIFAR10),
     Cifar100 = "cifar100" => Typed(&array::cifar::CIFAR100),
@@ -52,8 +53,10 @@ formats! {
     WebDataset = "webdataset" => image::webdataset::WebDataset,
     Lst = "lst" => image::lst::Lst,
     Images = "images" => image::folder::Images,
+    Arff = "arff" => text::arff::Arff,
     LibSvm = "libsvm" => text::libsvm::LibSvm,
     Csv = "csv" => text::csv::Csv,
+    Text = "text" => text::plain::PlainText,
 }
 
 impl FormatId {
@@ -67,6 +70,7 @@ impl FromStr for FormatId {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
+        let name = if name.eq_ignore_ascii_case("json") { Self::JsonLines.name() } else { name };
         let found = Self::ALL.iter().find(|id| id.name().eq_ignore_ascii_case(name));
         let unknown = || format!("there is no format {name:?}; there are {}", Self::names());
         found.copied().ok_or_else(|| Error::usage(unknown()))

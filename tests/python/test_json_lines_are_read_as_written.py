@@ -115,10 +115,8 @@ def test_the_odd_row_is_the_bad_one_also_when_it_comes_first(ingest):
 @pytest.mark.parametrize(
     "content, problem",
     [
-        (json.dumps(ROWS), r"JSON array.*jq -c '\.\[\]'"),
-        ('[\n{"x": 1},\n{"x": 2}\n]', "JSON array"),
         (json.dumps(ROWS[0], indent=2), "spread over several lines"),
-        ('{"tags": ["a"]}', 'field "tags": it holds lists of text.*--drop'),
+        ('{"tags": ["a"]}', "one object.*--format jsonl"),
         ("{}\n{}", "no row with a field"),
         (json.dumps({"map": dict.fromkeys(range(20_000), 1)}), 'field "map": .*more keys than'),
         (json.dumps(dict.fromkeys(range(20_000), 1)), "more keys than the limit of 16384"),

@@ -6,6 +6,7 @@ import itertools
 import numpy as np
 import pytest
 import scipy.sparse
+from provenance import edit_provenance, forget
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 import rowmap
@@ -111,3 +112,35 @@ def test_a_batch_becomes_a_scipy_matrix_without_a_copy(read):
     assert np.shares_memory(matrix.data, batch["data"].data)
     assert np.shares_memory(matrix.indices, batch["data"].indices)
     np.testing.assert_array_equal(matrix.toarray(), batch["data"].toarray())
+
+
+FIRST_IS_EMPTY = np.array([[0, 1, 2], [0, 3, 4]])
+
+
+def dumped(path, zero_based):
+    dump_svmlight_file(FIRST_IS_EMPTY, [0, 1], str(path), zero_based=zero_based, comment="note")
+    return path
+
+
+def test_each_file_is_read_by_the_base_that_it_states(tmp_path, cache):
+    paths = [dumped(tmp_path / f"{name}.svm", name == "a") for name in "ab"]
+    for sources in [paths[:1], paths[1:], paths, paths[::-1]]:
+        ours = rowmap.ingest(sources, cache)[:]["data"].toarray()
+        assert ours.tolist() == FIRST_IS_EMPTY.tolist() * len(sources)
+    assert rowmap.ingest(paths[0], cache, index_base=1)[0]["data"].toarray().tolist() == [1, 2]
+
+
+def test_a_stated_base_that_differs_from_the_earlier_caches_gets_a_warning(tmp_path, cache):
+    rowmap.ingest(dumped(tmp_path / "a.svm", False), cache)
+    with pytest.warns(rowmap.RowmapWarning, match="were counted from 0.*--index-base 1"):
+        ours = rowmap.ingest(dumped(tmp_path / "b.svm", True), cache, append=True)
+    assert ours[:]["data"].toarray().tolist() == FIRST_IS_EMPTY.tolist() * 2
+
+
+def test_release_1_is_corrected_where_it_ignored_the_stated_base(tmp_path, cache):
+    rowmap.ingest(path := dumped(tmp_path / "a.svm", True), cache)
+    forget(cache, "rules")
+    assert rowmap.open(cache).info().status == "fresh"
+    edit_provenance(cache, lambda fields: "index_base" in fields and fields.update(index_base=1))
+    assert "index base" in rowmap.open(cache).info().reason
+    assert rowmap.ingest(path, cache).info().status == "fresh"

@@ -47,7 +47,7 @@ def read(tmp_path):
         ("1,2,\n" * 2000 + "1,2,3\n", {"label": -1}, "line 2001: it has 3 fields"),
         ("1,2,3\n4,5\n6,7,8\n", {}, "line 2: it has 2 fields.*most rows have 3"),
         ("1,2\n4,5,6\n7,8,9\n", {}, "line 1: it has 2 fields"),
-        ("a,b\n1,2,3\n4,5,6\n", {}, "line 2: it has 3 fields.*the header has 2"),
+        ("a,b\n1,2,3\n4,5,6\n", {}, "line 2: it has 3 fields.*the header has 2.*--header yes"),
         ('a,b\n1,x\n2,"cut sho', {}, 'line 3, field "b": a quote opens it'),
         (b"a,b\n1,x\n2,caf\xe9\n", {}, 'line 3, field "b": .*--encoding'),
         (b"a,b\n1,x\n2,caf\xe9\n", {"encoding": "shift_jis"}, "line 3: .*not Shift_JIS"),

@@ -4,6 +4,7 @@ pub(super) mod cifar;
 mod dense;
 mod elements;
 pub(super) mod idx;
+pub(super) mod megatron;
 pub(super) mod npy;
 pub(super) mod npz;
 mod numpy;

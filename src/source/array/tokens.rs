@@ -2,11 +2,13 @@
 
 use std::io::{self, Read};
 
-use super::dense;
 use super::elements::Array;
+use super::{dense, megatron};
 use crate::error::{Count, Error, Result};
 use crate::schema::DType;
-use crate::source::{Format, Input, Probe, Recipe, Request, Sink, SourceFile, Span, Survey, paths};
+use crate::source::{
+    Format, Input, OldIngest, Probe, Recipe, Request, Sink, SourceFile, Span, Survey, paths,
+};
 
 const LLM_C_HEADER_BYTES: u64 = 1024;
 
@@ -22,11 +24,31 @@ fn llm_c(head: &[u8]) -> Option<(DType, u64)> {
     }
 }
 
+/// The type that a Megatron index beside a file of raw tokens names.
+fn indexed_dtype(file: &SourceFile) -> Option<DType> {
+    megatron::stated_dtype(&file.sibling("idx")?)
+}
+
+/// Whether tokens of the type `stated` are surely other numbers when read as `given`. With only
+/// another sign they mostly are the same.
+fn is_misread(stated: DType, given: DType) -> bool {
+    stated.size() != given.size() || given.is_float()
+}
+
 fn header(request: &Request<'_>, file: &SourceFile, input: &mut Input) -> Result<Array> {
     let (options, like) = (request.options, request.like_column("data"));
     let (mut head, unreadable) = (Vec::new(), |error| file.unreadable(error));
     input.by_ref().take(12).read_to_end(&mut head).map_err(unreadable)?;
-    let (dtype, bytes, offset) = match (llm_c(&head), options.dtype.or(like.map(|it| it.dtype))) {
+    let given = options.dtype.or(like.map(|it| it.dtype));
+    if let Some(stated) = indexed_dtype(file).filter(|_| llm_c(&head).is_none())
+        && given.is_none_or(|given| is_misread(stated, given))
+    {
+        return Err(Error::usage(format!(
+            "the .idx file beside {} says that its tokens are {stated}; give --dtype {stated}, or ingest the .idx file with no --format to have its documents as rows",
+            file.path.display()
+        )));
+    }
+    let (dtype, bytes, offset) = match (llm_c(&head), given) {
         (Some((dtype, count)), _) => (dtype, count * dtype.size() as u64, LLM_C_HEADER_BYTES),
         _ if head.starts_with(super::numpy::MAGIC) => {
             return Err(file
@@ -82,9 +104,22 @@ impl Format for Tokens {
         !file.name().rsplit_once('.').is_some_and(|(_, extension)| others.contains(&extension))
     }
 
+    fn correction(&self, old: &OldIngest<'_>) -> Option<&'static str> {
+        let given = old.columns.iter().find(|column| column.name == "data")?.dtype;
+        let mut stated = old.files.iter().filter(|file| self.takes(file)).filter_map(indexed_dtype);
+        stated
+            .any(|it| is_misread(it, given))
+            .then_some("read its tokens as another type than their .idx file names")
+    }
+
     fn survey(&self, request: &Request<'_>) -> Result<Survey> {
         paths::refuse_folder_of_splits(request.files)?;
-        dense::survey(request, |file, input| header(request, file, input))
+        let mut survey = dense::survey(request, |file, input| header(request, file, input))?;
+        let (given, stated) = (survey.columns[0].dtype, indexed_dtype(&request.files[0]));
+        survey.warnings.extend(stated.filter(|&stated| stated != given).map(|stated| {
+            format!("the tokens were read as {given}, but their .idx file says {stated}; give --dtype {stated}")
+        }));
+        Ok(survey)
     }
 
     fn read(&self, recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<()> {

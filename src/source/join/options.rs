@@ -71,9 +71,9 @@ pub(crate) fn for_table(
     };
     if let Some(name) = theirs.given().keys().find(|name| !is_used(name)) {
         return Err(Error::usage(format!(
-            "--{} does not apply to the source, which is read as {}, or to its labels, which are \
+            "{} does not apply to the source, which is read as {}, or to its labels, which are \
              read as {}",
-            name.replace('_', "-"),
+            IngestOptions::flag(name),
             source.name(),
             table.name()
         )));

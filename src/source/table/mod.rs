@@ -67,6 +67,10 @@ pub(crate) trait Table: Sync {
         is_named || file.probe().map_or(is_suspect, |probe| self.recognises(&probe))
     }
 
+    fn falls_back_on(&self, _: &SourceFile) -> bool {
+        false
+    }
+
     fn companions(&self, _: &mut dyn Iterator<Item = &SourceFile>) -> Vec<SourceFile> {
         Vec::new()
     }

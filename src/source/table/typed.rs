@@ -46,6 +46,10 @@ impl Format for Typed {
         self.0.wants(file)
     }
 
+    fn falls_back_on(&self, file: &SourceFile) -> bool {
+        self.0.falls_back_on(file)
+    }
+
     fn companions(&self, files: &[SourceFile], _: &IngestOptions) -> Result<Vec<SourceFile>> {
         Ok(self.0.companions(&mut files.iter().filter(|file| self.takes(file))))
     }

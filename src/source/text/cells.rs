@@ -24,6 +24,8 @@ pub(super) struct Cells<'a> {
     pub(super) text: &'a [u8],
     /// Cell `i` is `text[starts[i]..starts[i + 1] - 1]`, with any padding and quotes.
     pub(super) starts: &'a [u32],
+    /// Whether any is quoted. If not, their quotes are text.
+    pub(super) has_quotes: bool,
 }
 
 impl<'a> Cells<'a> {
@@ -42,7 +44,7 @@ impl<'a> Cells<'a> {
         starts.push(range.start as u32);
         dispatch!(cpu::level(), simd => find_delimiters(simd, text, range.clone(), quotes, delimiter, starts));
         starts.push(range.end as u32 + 1);
-        Self { text, starts }
+        Self { text, starts, has_quotes: !quotes.is_empty() }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -58,6 +60,7 @@ impl<'a> Cells<'a> {
     pub(super) fn get(&self, at: usize) -> Cow<'a, [u8]> {
         let cell = if at < self.len() { &self.text[self.range(at)] } else { &[] };
         match cell {
+            [b'"', ..] if !self.has_quotes => cell.into(),
             [b'"', inner @ .., b'"'] if !inner.contains(&b'"') => inner.into(),
             [b'"', inner @ .., b'"'] if closing_quote(cell, 1) == Some(cell.len()) => {
                 let mut is_second = true;

@@ -142,8 +142,12 @@ impl CellCounts {
 
     /// The type that holds every value as it is written, or `None` if only text does.
     pub(super) fn exact_type(&self) -> Option<DType> {
+        self.number_type().filter(|_| self.words == 0 && !self.has_identifier)
+    }
+
+    /// The type that holds every number, if there is one.
+    pub(super) fn number_type(&self) -> Option<DType> {
         match self.flags.has(NumberFlags::DECIMAL) || self.numbers == 0 {
-            _ if self.words > 0 || self.has_identifier => None,
             true => Some(DType::F64),
             false => self.flags.integer(),
         }
@@ -155,6 +159,8 @@ fn is_decorated(cell: &[u8]) -> bool {
     first.zip(cell.iter().rposition(u8::is_ascii_digit)).is_some_and(|(first, last)| {
         first <= 5
             && cell.len() - last <= 6
+            // A file's name, such as 001.jpg.
+            && !matches!(cell[last + 1..], [b'.', b'a'..=b'z' | b'A'..=b'Z', ..])
             && !cell[..first]
                 .iter()
                 .any(|&byte| byte.is_ascii_alphabetic() || b"<>".contains(&byte))

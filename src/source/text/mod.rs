@@ -1,13 +1,17 @@
-//! Delimited text and LibSVM. Both are split into records, and those into cells of numbers.
+//! Delimited text, LibSVM, ARFF and plain text. Each is split into records, and most into cells.
 
+pub(super) mod arff;
 mod builder;
 mod cells;
 mod counts;
 pub(super) mod csv;
+mod delimiter;
 mod encoding;
 mod fast_number;
+pub(super) mod framing;
 pub(super) mod libsvm;
 mod number;
+pub(super) mod plain;
 pub(super) mod records;
 pub(super) mod spans;
 

@@ -1,4 +1,5 @@
-//! Splits a text file into records: lines, except where a quoted field holds a line end.
+//! Splits a text file into records: lines, except where a quoted field holds a line end, or what a
+//! [`Framing`] finds.
 
 use std::cell::Cell;
 use std::io::{self, Read};
@@ -9,8 +10,10 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use memchr::{memchr2, memchr2_iter, memchr3, memmem};
 
-use super::cells::{SPACES, closing_quote, is_padding};
+use super::cells::closing_quote;
+use super::delimiter::{Dialect, shorten_delimiters};
 use super::encoding;
+use super::framing::{Frame, Framing, Malformed};
 use crate::error::Result;
 use crate::source::{IngestOptions, Input, SourceFile};
 
@@ -29,12 +32,14 @@ pub(super) fn decoder<R: Read>(bytes: R, encoding: Option<&'static Encoding>) ->
 #[derive(Clone, Copy)]
 pub(crate) struct Text<'a> {
     pub(crate) file: &'a SourceFile,
-    options: &'a IngestOptions,
+    pub(super) options: &'a IngestOptions,
     encoding: Option<&'static Encoding>,
     /// Where the text begins in the file, if it is uncompressed UTF-8 and so allows seeking.
     seekable_start: Option<u64>,
-    /// The delimiter, if fields may be quoted.
-    pub(super) quoting: Option<u8>,
+    /// How its fields are written, if it is delimited text.
+    pub(super) dialect: Option<Dialect<'a>>,
+    /// What its records are, if they are not lines.
+    pub(crate) framing: Option<Framing>,
 }
 
 impl<'a> Text<'a> {
@@ -45,7 +50,7 @@ impl<'a> Text<'a> {
         let (encoding, mark) = Encoding::for_bom(&head).unwrap_or((named.unwrap_or(UTF_8), 0));
         let encoding = Some(encoding).filter(|&encoding| encoding != UTF_8);
         let seekable_start = (encoding.is_none() && !input.is_compressed()).then_some(mark as u64);
-        Ok(Self { file, options, encoding, seekable_start, quoting: None })
+        Ok(Self { file, options, encoding, seekable_start, dialect: None, framing: None })
     }
 
     /// Fails if the decoder replaced invalid bytes with U+FFFD. UTF-16 is exempt, as it may hold a
@@ -62,9 +67,26 @@ impl<'a> Text<'a> {
         }
     }
 
-    /// The same text, in which fields that `delimiter` separates may be quoted.
-    pub(super) fn quoted(self, delimiter: u8) -> Self {
-        Self { quoting: Some(delimiter), ..self }
+    /// The same text, whose records are rows of fields.
+    pub(super) fn delimited(self, dialect: Dialect<'a>) -> Self {
+        Self { dialect: Some(dialect), ..self }
+    }
+
+    pub(crate) fn framed(self, framing: Framing) -> Self {
+        Self { framing: Some(framing), ..self }
+    }
+
+    /// Whether a quoted field may hold line ends.
+    pub(super) fn has_quoting(&self) -> bool {
+        self.dialect.is_some_and(|dialect| dialect.has_quoting)
+    }
+
+    /// A short stretch of the text, wherever its records begin and end.
+    pub(crate) fn head(self, range: Range<u64>) -> Result<Vec<u8>> {
+        let (len, mut bytes) = (range.end - range.start, Vec::new());
+        let input = self.records(range, 1)?.input;
+        input.take(len).read_to_end(&mut bytes).map_err(|error| self.file.unreadable(error))?;
+        Ok(bytes)
     }
 
     /// Its length, if it allows seeking.
@@ -108,7 +130,7 @@ impl<'a> Text<'a> {
     /// Where the first record after `lines` lines begins, and the number of its line.
     pub(super) fn start_after(self, lines: Option<u64>) -> Result<(u64, u64)> {
         let Some(lines) = lines else { return Ok((0, 1)) };
-        let mut records = Self { quoting: None, ..self }.records(0..u64::MAX, 1)?;
+        let mut records = Self { dialect: None, ..self }.records(0..u64::MAX, 1)?;
         while let Some(record) = records.next()? {
             if record.line > lines {
                 return Ok((record.offset, record.line));
@@ -127,7 +149,7 @@ impl Read for PositionTracker {
     }
 }
 
-/// One record, which is not empty.
+/// One record. It is empty only if it is one of [`Framing::EveryLine`].
 pub(crate) struct Record<'a> {
     /// The buffer around the record, so that SIMD loads may run past its end.
     pub(super) text: &'a [u8],
@@ -139,7 +161,7 @@ pub(crate) struct Record<'a> {
     pub(super) stray_quote: Option<usize>,
     pub(crate) offset: u64,
     pub(crate) line: u64,
-    /// How many line ends lie inside it.
+    /// How many line ends lie inside its quoted fields.
     pub(super) inner_line_ends: u64,
 }
 
@@ -186,7 +208,10 @@ impl Records<'_> {
     }
 
     pub(crate) fn next(&mut self) -> Result<Option<Record<'_>>> {
-        let (end, stray_quote) = loop {
+        if let Some(framing) = self.text.framing {
+            return self.next_framed(framing);
+        }
+        let (end, mut stray_quote) = loop {
             let line_end = match self.buffer[self.unread.clone()] {
                 [] if self.is_exhausted => return Ok(None),
                 [] | [b'\r'] if !self.is_exhausted => 0,
@@ -208,11 +233,16 @@ impl Records<'_> {
             (Some(first), Some(last)) => line_ends(&text[first.start..last.end]),
             _ => 0,
         };
-        let range = self.unread.start..end;
+        let mut range = self.unread.start..end;
         self.text.check_decoded(&text[range.clone()], line)?;
         (self.unread.start, self.line) = (end, line + inner_line_ends);
+        if let Some(long) = self.text.dialect.and_then(|dialect| dialect.long_delimiter) {
+            let (text, quotes) = (&mut self.buffer, &mut self.quotes);
+            range.end =
+                shorten_delimiters(text, range.clone(), long.as_bytes(), quotes, &mut stray_quote);
+        }
         Ok(Some(Record {
-            text,
+            text: &self.buffer[..self.unread.end],
             range,
             quotes: &self.quotes,
             stray_quote,
@@ -222,21 +252,48 @@ impl Records<'_> {
         }))
     }
 
+    #[inline(never)]
+    fn next_framed(&mut self, framing: Framing) -> Result<Option<Record<'_>>> {
+        loop {
+            let (text, (offset, line)) = (&self.buffer[self.unread.clone()], self.position());
+            if offset >= self.range.end || (text.is_empty() && self.is_exhausted) {
+                return Ok(None);
+            }
+            let malformed = |Malformed { at, problem }| {
+                let place = self.text.file.at().line(line + line_ends(&text[..at]));
+                place.error(format!("at byte {} of its text, {problem}", offset + at as u64))
+            };
+            let Some(Frame { record, end }) =
+                framing.frame(text, self.is_exhausted).map_err(malformed)?
+            else {
+                self.fill()?;
+                continue;
+            };
+            let start = self.unread.start;
+            (self.unread.start, self.line) = (start + end, line + line_ends(&text[..end]));
+            let Some(record) = record else { continue };
+            let line = line + line_ends(&text[..record.start]);
+            self.text.check_decoded(&text[record.clone()], line)?;
+            return Ok(Some(Record {
+                text: &self.buffer[..self.unread.end],
+                range: start + record.start..start + record.end,
+                quotes: &[],
+                stray_quote: None,
+                offset: offset + record.start as u64,
+                line,
+                inner_line_ends: 0,
+            }));
+        }
+    }
+
     /// Where the next record ends, and its first stray quote. A quote only opens a whole field.
     fn find_end(&mut self) -> Result<(usize, Option<usize>), Incomplete> {
         let (text, start) = (&self.buffer[..self.unread.end], self.unread.start);
         let at_end = || if self.is_exhausted { Ok(text.len()) } else { Err(Incomplete) };
-        let Some(delimiter) = self.text.quoting else {
+        let Some(dialect) = self.text.dialect.filter(|dialect| dialect.has_quoting) else {
             let end =
                 memchr2(b'\n', b'\r', &text[start..]).map_or_else(at_end, |at| Ok(start + at));
             return Ok((end?, None));
-        };
-        // Whether these bytes, which lead away from a quote, reach a field boundary before any
-        // content.
-        let is_boundary = |mut bytes: &mut dyn Iterator<Item = &u8>| {
-            let byte =
-                (&mut bytes).find(|&&byte| delimiter == SPACES || !is_padding(byte, delimiter))?;
-            Some([delimiter, b'\n', b'\r'].contains(byte) || is_padding(*byte, delimiter))
         };
         self.quotes.clear();
         let (mut at, mut stray) = (start, None);
@@ -249,11 +306,11 @@ impl Records<'_> {
                 return Ok((found, stray));
             }
             at = found + 1;
-            if is_boundary(&mut text[start..found].iter().rev()) == Some(false) {
+            if !dialect.opens_field(&text[start..found]) {
                 continue;
             }
             let end = closing_quote(text, at);
-            let closes = match end.and_then(|end| is_boundary(&mut text[end..].iter())) {
+            let closes = match end.and_then(|end| dialect.closes_field(&text[end..])) {
                 Some(closes) => closes,
                 None => at_end().map(|_| end.is_some())?,
             };
@@ -269,13 +326,18 @@ impl Records<'_> {
 
     /// Moves what is unread to the front of the buffer, and fills the rest.
     fn fill(&mut self) -> Result<()> {
-        let Text { file, options, quoting, .. } = self.text;
+        let Text { file, options, framing, .. } = self.text;
         options.progress.advance(0)?;
         self.buffer.copy_within(self.unread.clone(), 0);
         (self.offset, self.unread) = (self.position().0, 0..self.unread.len());
         if self.unread.end > MAX_RECORD_BYTES {
-            let is_open = quoting.is_some() && line_ends(&self.buffer) > 0;
-            let cause = if is_open { "; it may have a quote that is never closed" } else { "" };
+            let cause = match framing {
+                Some(Framing::Paragraph | Framing::Whole) => "; give --row line",
+                None if self.text.has_quoting() && line_ends(&self.buffer) > 0 => {
+                    "; it may have a quote that is never closed, and --quote none reads quotes as text"
+                }
+                _ => "",
+            };
             let problem = format!(
                 "the row is longer than the limit of {} MiB{cause}",
                 MAX_RECORD_BYTES >> 20
@@ -297,6 +359,6 @@ impl Records<'_> {
     }
 }
 
-fn line_ends(text: &[u8]) -> u64 {
+pub(crate) fn line_ends(text: &[u8]) -> u64 {
     memchr2_iter(b'\n', b'\r', text).filter(|&at| !text[at..].starts_with(b"\r\n")).count() as u64
 }

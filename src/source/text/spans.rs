@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::builder::Builder;
+use super::framing::{Framing, guess_json_item};
 use super::records::{Record, Records, Text};
 use crate::error::Result;
 use crate::source::{BATCH_BYTES, Recipe, Request, Sink, Span};
@@ -17,8 +18,10 @@ const MIN_SPAN_BYTES: u64 = 256;
 const PIECES_PER_THREAD: usize = 16;
 /// How many records a scan skips in search of one that does not seem to be inside a quoted field.
 const MAX_IMPLAUSIBLE_RECORDS: usize = 1000;
+/// How much of a piece is searched for an item of a JSON array.
+const JSON_GUESS_BYTES: u64 = 1 << 20;
 /// Progress is reported, and the batch's size checked, after this much text.
-const STEP_BYTES: u64 = 64 << 10;
+pub(super) const STEP_BYTES: u64 = 64 << 10;
 
 /// The part of a file that holds rows.
 #[derive(Clone, Copy)]
@@ -111,11 +114,16 @@ impl Piece<'_> {
             return Some(self.range.start);
         }
         let mut lines = self.body.text;
-        lines.quoting = None;
+        if lines.framing == Some(Framing::JsonItem) {
+            let (from, to) = (self.range.start - 1, self.range.end);
+            let text = lines.head(from..to.min(from + JSON_GUESS_BYTES)).ok()?;
+            return guess_json_item(&text).map(|start| from + start as u64);
+        }
+        lines.dialect = None;
         let mut cut = lines.records(self.range.start - 1..self.range.start, 0).ok()?;
         while cut.next().ok()?.is_some() {}
         let start = cut.position().0;
-        if self.body.text.quoting.is_some() {
+        if self.body.text.has_quoting() {
             let mut records = self.body.text.records(start..self.range.end, 0).ok()?;
             for _ in 0..MAX_IMPLAUSIBLE_RECORDS {
                 match records.next().ok()? {
@@ -183,11 +191,13 @@ pub(crate) fn scan<S: Scanner>(
 }
 
 /// Reads a span. `add` puts a record's values in the builders, one for each column, and says
-/// whether it was a row. It is told whether the record may be its file's first row.
+/// whether it was a row. It is told whether the record may be its file's first row. The batch's
+/// size is checked after each `step_bytes` of text.
 pub(super) fn read(
     text: Text<'_>,
     recipe: &Recipe,
     span: &Span,
+    step_bytes: u64,
     sink: &mut dyn Sink,
     mut add: impl FnMut(&Record<'_>, bool, &mut [Builder]) -> Result<bool>,
 ) -> Result<()> {
@@ -215,7 +225,7 @@ pub(super) fn read(
             }
         }
         row += 1;
-        if offset - last_check >= STEP_BYTES {
+        if offset - last_check >= step_bytes {
             last_check = offset;
             sink.reached(records.fraction())?;
             if builders.iter().map(Builder::bytes).sum::<usize>() >= BATCH_BYTES {

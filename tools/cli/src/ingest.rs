@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
-use rowmap::{Count, DType, Ingest, IngestOptions, Layout, OnError, StoreKind};
+use rowmap::{Count, DType, Ingest, IngestOptions, Layout, OnError, Quote, StoreKind, TextRow};
 
 use crate::output::{self, Result, Style};
 
 const TABLES: &str = "Fields of a table (by name, or by index; -1 is the last)";
-const TEXT: &str = "CSV and LibSVM";
+const TEXT: &str = "Text";
 const IMAGES: &str = "Images";
 const CACHE: &str = "The cache";
 
@@ -27,7 +27,8 @@ pub(crate) struct Args {
     /// The cache's folder
     #[arg(short, long, value_name = "CACHE")]
     output: PathBuf,
-    /// idx, npy, npz, csv, libsvm, parquet, arrow, jsonl, cifar10, cifar100, tokens, images, lst,
+    /// idx, npy, npz, csv, libsvm, arff, text, parquet, arrow, jsonl, cifar10, cifar100, tokens,
+    /// megatron, images, lst,
     /// recordio, webdataset or cache [default: recognised]
     #[arg(long)]
     format: Option<String>,
@@ -87,9 +88,15 @@ pub(crate) struct Args {
     /// Whether the first row names the fields
     #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), hide_possible_values = true, help_heading = TEXT)]
     header: Option<bool>,
-    /// One character, "tab", or "space" for any run of blanks
-    #[arg(long, value_name = "C", value_parser = delimiter, help_heading = TEXT)]
-    delimiter: Option<char>,
+    /// One or more characters, "tab", or "space" for any run of blanks
+    #[arg(long, value_name = "TEXT", help_heading = TEXT)]
+    delimiter: Option<String>,
+    /// What quotes a field; with none, quotes are text [default: double]
+    #[arg(long, value_name = "double|none", help_heading = TEXT)]
+    quote: Option<Quote>,
+    /// What a row of --format text is [default: line]
+    #[arg(long, value_name = "line|paragraph|file", help_heading = TEXT)]
+    row: Option<TextRow>,
     /// The decimal mark: . or ,
     #[arg(long, value_name = "C", help_heading = TEXT)]
     decimal: Option<char>,
@@ -142,24 +149,20 @@ pub(crate) struct Args {
     threads: Option<usize>,
 }
 
-fn delimiter(text: &str) -> std::result::Result<char, &'static str> {
-    match text {
-        "tab" | "\\t" => Ok('\t'),
-        "space" => Ok(' '),
-        _ => text.parse().map_err(|_| "give one character, \"tab\" or \"space\""),
-    }
-}
-
 pub(crate) fn run(args: Args) -> Result {
     let mut options = IngestOptions::default();
     macro_rules! copy_options {
         ($($name:ident),*) => { $(options.$name = args.$name;)* };
     }
     copy_options!(format, labels, shape, label_shape, dtype, layout, transpose, like, on_error);
-    copy_options!(label, keep, drop, categorical, pack, header, delimiter, decimal, skip_rows, na);
+    copy_options!(label, keep, drop, categorical, pack, header, quote, decimal, skip_rows, na);
     copy_options!(encoding, index_base, width, sort_indices, decode, resize, exif, root);
     copy_options!(on, files, masks, classes);
     copy_options!(store, append, threads);
+    options.row = args.row;
+    if let Some(text) = &args.delimiter {
+        options = options.delimiter_text(text);
+    }
     options.shard_size = args.shard_size.map(|size| size.as_u64());
 
     let job = || Ingest::plan(&args.sources, &args.output, &options)?.commit();

@@ -7,12 +7,6 @@ use crate::source::{IngestOptions, OnError, SourceFile};
 
 const WITHOUT_INDEX: &str = "the .rec file can be read without its index, if that is moved away";
 
-/// The file of the same name as `file`, with this extension in place of its own.
-pub(super) fn sibling(file: &SourceFile, extension: &str) -> Option<SourceFile> {
-    let named = |extension: &str| SourceFile::stat(&file.path.with_extension(extension)).ok();
-    named(extension).or_else(|| named(&extension.to_uppercase()))
-}
-
 /// Checks the index's entries against the records, as a survey reads them.
 pub(super) struct Index {
     pub(super) file: SourceFile,

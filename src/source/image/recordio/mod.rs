@@ -93,8 +93,7 @@ struct Scan {
 
 fn scan(request: &Request<'_>, file: &SourceFile, weight: u64) -> Result<Scan> {
     let on_error = request.options.on_error;
-    let mut index =
-        index::sibling(file, "idx").map(|it| Index::read(it, request.options)).transpose()?;
+    let mut index = file.sibling("idx").map(|it| Index::read(it, request.options)).transpose()?;
     let (mut frames, mut cuts) = (Frames::new(Stream::whole(file)?), Cuts::new(request, weight));
     let (mut all_labels, mut first_labels, mut payload) = (None, None, Vec::new());
     // The span of each range record, and the number of images that InsightFace's header gives.
@@ -157,7 +156,7 @@ fn scan(request: &Request<'_>, file: &SourceFile, weight: u64) -> Result<Scan> {
 fn record_files(given: &[SourceFile]) -> Result<Vec<&SourceFile>> {
     let (indexes, files): (Vec<_>, Vec<_>) =
         given.iter().partition(|it| it.name().ends_with(".idx"));
-    let alone = indexes.iter().find(|it| files.is_empty() || index::sibling(it, "rec").is_none());
+    let alone = indexes.iter().find(|it| files.is_empty() || it.sibling("rec").is_none());
     let problem = "it looks like a RecordIO index, which holds no rows; give its .rec file, or \
                    say --format csv if it is a table";
     alone.map_or(Ok(files), |index| Err(index.at().error(problem)))
@@ -176,7 +175,7 @@ impl Format for RecordIo {
     fn wants(&self, file: &SourceFile) -> bool {
         match file.name().rsplit_once('.') {
             Some((_, "rec")) => true,
-            Some((_, "idx")) => index::sibling(file, "rec").is_some(),
+            Some((_, "idx")) => file.sibling("rec").is_some(),
             _ => file.probe().is_ok_and(|probe| probe.head.starts_with(&MAGIC)),
         }
     }
@@ -184,7 +183,7 @@ impl Format for RecordIo {
     fn companions(&self, files: &[SourceFile], _: &IngestOptions) -> Result<Vec<SourceFile>> {
         let records =
             files.iter().filter(|file| !file.name().ends_with(".idx") && self.takes(file));
-        Ok(records.filter_map(|file| index::sibling(file, "idx")).collect())
+        Ok(records.filter_map(|file| file.sibling("idx")).collect())
     }
 
     fn survey(&self, request: &Request<'_>) -> Result<Survey> {

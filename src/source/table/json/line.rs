@@ -1,4 +1,4 @@
-//! One line of JSON Lines as a row.
+//! A line of JSON Lines, or an item of an array, as a row.
 
 use crate::source::text::{NOT_UTF8, preview};
 use crate::value::tape::SyntaxError::Expected;
@@ -19,7 +19,7 @@ impl Tape {
                 "it ends where JSON needs {expected}; a row is one whole object on one line"
             )),
             Err((Expected(expected), rest)) => Err(format!(
-                "it has {} where JSON needs {expected}; mend it, or leave such lines out with --on-error skip",
+                "it has {} where JSON needs {expected}; mend it, or leave such rows out with --on-error skip",
                 preview(rest)
             )),
             Err((problem, _)) => Err(problem.to_string()),

@@ -1,14 +1,14 @@
-//! JSON Lines: one object a line.
+//! JSON Lines, with one object a line, and files that are one JSON array of objects.
 
 mod build;
+mod document;
 mod line;
 mod shape;
 
 use std::collections::HashSet;
 
-use serde::de::IgnoredAny;
-
 use self::build::Node;
+use self::document::{LoneObject, has_own_extension};
 use self::shape::{MAX_KEYS, Shape};
 use super::{Chunk, Fault, Field, Holds, OPTIONS, Table, Take};
 use crate::error::Result;
@@ -17,10 +17,7 @@ use crate::source::text::decode_head;
 use crate::source::text::records::{Record, Text};
 use crate::source::text::spans::{self, Body, Scanner};
 use crate::source::{BATCH_BYTES, IngestOptions, Probe, Request, SourceFile, Span, Survey};
-use crate::value::tape::{Kind, Tape};
-
-const WHOLE_TABLE_HINT: &str = "the file is one object, and so one row; if it is a whole table, save it \
-                           with pandas' to_json(orient=\"records\", lines=True)";
+use crate::value::tape::Tape;
 
 pub(crate) struct JsonLines;
 
@@ -43,49 +40,6 @@ impl Scanner for ShapeScanner {
     }
 }
 
-fn has_own_extension(name: &str) -> bool {
-    [".jsonl", ".ndjson", ".jsonlines"].iter().any(|end| name.ends_with(end))
-}
-
-/// Fails for a file that is one JSON document, since single lines of it might parse as rows.
-fn check_start(text: Text<'_>) -> Result<()> {
-    let mut records = text.records(0..u64::MAX, 1)?;
-    while let Some(record) = records.next()? {
-        let (what, command) = match record.bytes().trim_ascii() {
-            [] => continue,
-            [b'[', ..] => ("it is a JSON array", "jq -c '.[]'"),
-            [b'{'] | [b'{', .., b',' | b'[' | b'{']
-                if serde_json::from_slice::<IgnoredAny>(record.bytes())
-                    .is_err_and(|it| it.is_eof()) =>
-            {
-                ("its objects are spread over several lines", "jq -c .")
-            }
-            _ => break,
-        };
-        let problem =
-            format!("{what}, and JSON Lines has one object a line; convert it with `{command}`");
-        return Err(text.file.at().line(record.line).error(problem));
-    }
-    Ok(())
-}
-
-/// Whether a file is one object of objects or lists, as a table is when it is saved by columns.
-fn may_be_column_oriented(text: Text<'_>) -> Result<bool> {
-    let (mut records, mut tape, mut found) =
-        (text.records(0..u64::MAX, 1)?, Tape::default(), false);
-    let is_column = |kind| matches!(kind, Kind::Object | Kind::List);
-    while let Some(record) = records.next()? {
-        match tape.parse(record.bytes()) {
-            Ok(None) => {}
-            Ok(Some(row)) if !found && row.members().all(|it| is_column(it.1.kind())) => {
-                found = true
-            }
-            _ => return Ok(false),
-        }
-    }
-    Ok(found)
-}
-
 impl Table for JsonLines {
     fn options(&self) -> &'static [&'static str] {
         OPTIONS
@@ -95,7 +49,7 @@ impl Table for JsonLines {
         let Some(text) = decode_head(&probe.head) else { return false };
         let start = Vec::from_iter(text.into_iter().filter(|it| !it.is_ascii_whitespace()).take(3));
         has_own_extension(&probe.name)
-            || matches!(start[..], [b'{', b'"' | b'}', ..] | [b'[', b'{', b'"'])
+            || matches!(start[..], [b'{', b'"' | b'}', ..] | [b'[', b'{', b'"' | b'}'])
             || (probe.name.ends_with(".json") && matches!(start[..], [b'[' | b'{', ..]))
     }
 
@@ -110,11 +64,14 @@ impl Table for JsonLines {
         has_own_extension(&name) || is_part || file.probe().is_ok_and(has_rows)
     }
 
+    /// An array in a folder is rows only where no other file is, since it may be a list of classes.
+    fn falls_back_on(&self, file: &SourceFile) -> bool {
+        let head = file.probe().ok().and_then(|probe| decode_head(&probe.head));
+        head.is_some_and(|head| document::is_array_of_objects(&head))
+    }
+
     fn describe(&self, request: &Request<'_>) -> Result<(Vec<Field>, Vec<Span>)> {
-        let body = |file| {
-            let text = Text::open(file, request.options)?;
-            check_start(text).map(|()| Body { text, start: (0, 1) })
-        };
+        let body = |file| document::body(Text::open(file, request.options)?);
         let bodies = request.files.iter().map(body).collect::<Result<Vec<_>>>()?;
         let (mut shape, mut unreadable, at) = (Shape::default(), None, request.files[0].at());
         let merge = |found: ShapeScanner, body: &Body<'_>, lines_before: u64| {
@@ -132,7 +89,14 @@ impl Table for JsonLines {
             }
             Ok(())
         };
-        let spans = spans::scan(request, &bodies, |_| ShapeScanner::default(), merge)?;
+        let lone = document::lone_object(request)?;
+        let advice = lone.as_ref().map(|lone| &lone.advice[..]);
+        if let Some(LoneObject { advice, is_refused: true }) = &lone {
+            return Err(at.error(format!("{advice}; if it is a row, give --format jsonl")));
+        }
+        let mut spans = spans::scan(request, &bodies, |_| ShapeScanner::default(), merge)
+            .map_err(|error| error.with_advice(advice))?;
+        document::number_items(&bodies, &mut spans);
         let (mut fields, mut names) = (Vec::new(), HashSet::new());
         shape.fields(Vec::new(), None, &mut fields);
         fields.retain(|field| !field.path.is_empty());
@@ -141,14 +105,13 @@ impl Table for JsonLines {
             return Err(unreadable.unwrap_or_else(|| at.error("it has no row with a field")));
         }
         // A large column-oriented table would exceed a limit before `annotate` could warn of it.
-        if may_be_column_oriented(bodies[0].text)? {
+        if let Some(advice) = advice {
             if fields.len() > MAX_KEYS {
-                return Err(at.error(format!("it has {} fields: {WHOLE_TABLE_HINT}", fields.len())));
+                return Err(at.error(format!("it has {} fields: {advice}", fields.len())));
             }
             for field in fields.iter_mut().filter(|field| field.holds == Holds::Nested) {
-                field.refusal = Some(format!(
-                    "it has more keys than the limit of {MAX_KEYS} ({WHOLE_TABLE_HINT})"
-                ));
+                field.refusal =
+                    Some(format!("it has more keys than the limit of {MAX_KEYS} ({advice})"));
             }
         }
         Ok((fields, spans))
@@ -157,8 +120,8 @@ impl Table for JsonLines {
     fn annotate(&self, request: &Request<'_>, survey: &mut Survey) -> Result<()> {
         let Survey { columns, warnings, .. } = survey;
         let first = &request.files[0];
-        if may_be_column_oriented(Text::open(first, request.options)?)? {
-            warnings.push(format!("{}: {WHOLE_TABLE_HINT}", first.path.display()));
+        if let Some(LoneObject { advice, .. }) = document::lone_object(request)? {
+            warnings.push(format!("{}: {advice}", first.path.display()));
         }
         let keys = columns.iter().flat_map(|it| it.fields.iter().chain([&it.name]));
         warnings.extend(alike::pair(keys).map(|[one, other]| {
@@ -174,8 +137,8 @@ impl Table for JsonLines {
         fields: &[Field],
         take: &mut Take<'_>,
     ) -> Result<()> {
-        let mut records = Text::open(&span.file, options)?.records_of(span)?;
-        let mut tape = Tape::default();
+        let mut records = document::records(span, options)?;
+        let (mut tape, mut before) = (Tape::default(), 0);
         loop {
             let (mut root, mut lines, mut faults, mut bytes) =
                 (Node::for_fields(fields), Vec::new(), Vec::new(), 0);
@@ -200,13 +163,16 @@ impl Table for JsonLines {
                 // A field that a row lacks still takes memory.
                 bytes += record.bytes().len() + fields.len() * size_of::<u64>();
             }
-            let (place, reached) =
-                (&|row: usize| span.file.at().line(lines[row]), records.fraction());
+            let (place, reached) = (
+                &|row: usize| document::place(span, before + row as u64, lines[row]),
+                records.fraction(),
+            );
             if lines.is_empty()
                 || take(Chunk { values: root.finish(), faults, place, reached })?.is_break()
             {
                 return Ok(());
             }
+            before += lines.len() as u64;
         }
     }
 }

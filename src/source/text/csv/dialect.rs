@@ -1,34 +1,78 @@
-//! Detects the delimiter and the decimal mark.
+//! Chooses the delimiter, the quoting and the decimal mark.
 
 use super::sample::{Row, SampleSize, sample, uncommented, usual_width};
 use crate::error::{Error, Result};
 use crate::source::text::cells::SPACES;
+use crate::source::text::delimiter::Dialect;
 use crate::source::text::number::{Notation, Parsed};
 use crate::source::text::preview;
 use crate::source::text::records::Text;
-use crate::source::{IngestOptions, Request};
+use crate::source::{Quote, Request};
 
 /// Each candidate delimiter, and the bias added to its score: Hive's byte 1, tabs and semicolons
 /// are rare inside values, and spaces are common.
 const DELIMITERS: [(u8, f64); 6] =
     [(1, 0.4), (b'\t', 0.3), (b';', 0.2), (b',', 0.0), (b'|', -0.05), (SPACES, -0.45)];
+const MAX_DELIMITER_BYTES: usize = 32;
 
-pub(super) fn delimiter(text: Text<'_>, start: (u64, u64), options: &IngestOptions) -> Result<u8> {
+/// The dialect that the options name. An earlier cache, and then the first rows, say the rest.
+pub(super) fn choose<'a>(
+    text: Text<'a>,
+    start: (u64, u64),
+    request: &Request<'a>,
+) -> Result<Dialect<'a>> {
+    let (options, earlier) = (request.options, &request.like.choices);
+    let has_quoting = options.quote.map_or(!earlier.contains_key("quote"), |it| it != Quote::None);
+    let short = |delimiter| Dialect { delimiter, long_delimiter: None, has_quoting };
     let is_usable = |byte: &u8| {
         (byte.is_ascii_graphic() && *byte != b'"') || matches!(byte, 1..=9 | 0x1c..=b' ')
     };
-    if let Some(given) = options.delimiter {
-        return u8::try_from(given).ok().filter(is_usable).ok_or_else(|| {
-            Error::usage(format!("--delimiter must be an ASCII character other than a quote or a line end, not {given:?}"))
-        });
+    let is_found = |dialect| {
+        let rows = sample(text, start, dialect, SampleSize::SMALL)?;
+        Ok::<_, Error>(rows.is_empty() || rows.iter().any(|row| row.len() > 1))
+    };
+    let refusal = |given: &str| {
+        Error::usage(format!(
+            "--delimiter must be 1 to {MAX_DELIMITER_BYTES} bytes with no quote or line end, not {given:?}"
+        ))
+    };
+    match (options.delimiter, options.long_delimiter.as_deref()) {
+        (Some(_), Some(_)) => {
+            return Err(Error::usage("give delimiter or long_delimiter, not both"));
+        }
+        (Some(given), None) => {
+            let byte = u8::try_from(given).ok().filter(is_usable);
+            return byte.map(short).ok_or_else(|| refusal(&given.to_string()));
+        }
+        (None, Some(given)) => {
+            if !(1..=MAX_DELIMITER_BYTES).contains(&given.len())
+                || given.contains(['"', '\r', '\n'])
+            {
+                return Err(refusal(given));
+            }
+            let dialect = Dialect::long(given, has_quoting);
+            return is_found(dialect)?.then_some(dialect).ok_or_else(|| {
+                Error::usage(format!(
+                    "--delimiter {given:?} is not in the first rows of {}; give the characters themselves and not a pattern, \"tab\", or \"space\" for any run of blanks",
+                    text.file.path.display()
+                ))
+            });
+        }
+        (None, None) => {}
+    }
+    if let Some(long) =
+        earlier.get("delimiter").and_then(|it| it.as_str()).filter(|it| it.len() > 1)
+        && is_found(Dialect::long(long, has_quoting))?
+    {
+        return Ok(Dialect::long(long, has_quoting));
     }
     let has_decimal_commas = options.decimal == Some(',');
     let mut best = (f64::MIN, if has_decimal_commas { b';' } else { b',' });
     for (delimiter, bias) in DELIMITERS {
         // Errors are ignored here. One that matters recurs with the delimiter that is chosen.
-        let rows = sample(text, start, delimiter, SampleSize::SMALL).unwrap_or_default();
+        let rows = sample(text, start, short(delimiter), SampleSize::SMALL).unwrap_or_default();
         if let Some(named) = rows.first().and_then(Row::named_delimiter).filter(is_usable) {
-            return Ok(named);
+            return Ok(short(named));
         }
         if delimiter == b',' && has_decimal_commas && !rows.iter().any(|row| row.has_quotes) {
             continue;
@@ -39,7 +83,7 @@ pub(super) fn delimiter(text: Text<'_>, start: (u64, u64), options: &IngestOptio
             best = (score + bias, delimiter);
         }
     }
-    Ok(best.1)
+    Ok(short(best.1))
 }
 
 /// How much like a table the rows are when split at `delimiter`, if they could be one at all.

@@ -14,6 +14,8 @@ use crate::source::{IngestOptions, SourceFile};
 pub(super) struct Preamble {
     /// The header's field names, without trailing empty ones.
     pub(super) names: Option<Vec<String>>,
+    /// Whether the header lacks the first field's name, as R writes one. That name is then empty.
+    pub(super) has_row_names: bool,
     /// The number of fields in a row.
     pub(super) width: usize,
     /// The lines above the header, or above the first row.
@@ -22,6 +24,8 @@ pub(super) struct Preamble {
     pub(super) first_row: usize,
     /// A warning, if the guess about the header or a title is uncertain.
     pub(super) warning: Option<String>,
+    /// A way out, if the rows do not fit the header.
+    pub(super) advice: Option<String>,
 }
 
 /// What is known before a file is read.
@@ -31,6 +35,8 @@ pub(super) struct HeaderHints<'a> {
     pub(super) notation: &'a Notation,
     /// Whether an earlier file or cache had a header, which decides an ambiguous case.
     pub(super) had_header: Option<bool>,
+    /// Whether that header lacked the first field's name.
+    pub(super) had_row_names: bool,
     /// What the first file's header says, if this is a later one.
     pub(super) names: Option<&'a [String]>,
     /// Whether the file is `--labels`. There a row mistaken for a title is caught by the row count.
@@ -54,6 +60,10 @@ pub(super) fn detect_preamble(
     rows: &[Row],
     hints: &HeaderHints<'_>,
 ) -> Result<Preamble> {
+    if begins_with_count(rows, hints) {
+        let preamble = detect_preamble(file, &rows[1..], hints)?;
+        return Ok(Preamble { first_row: preamble.first_row + 1, ..preamble });
+    }
     let detector = Detector::new(rows, hints);
     let (header, mut warning) = detector.header();
     let Some(at) = header else {
@@ -73,7 +83,16 @@ pub(super) fn detect_preamble(
             ));
         }
         let skip_rows = rows[first_row].start.1 - 1;
-        return Ok(Preamble { names: None, width: detector.width, skip_rows, first_row, warning });
+        let (names, has_row_names, width) = (None, false, detector.width);
+        return Ok(Preamble {
+            names,
+            has_row_names,
+            width,
+            skip_rows,
+            first_row,
+            warning,
+            advice: None,
+        });
     };
     let row = &rows[at];
     let mut names = Vec::new();
@@ -90,14 +109,41 @@ pub(super) fn detect_preamble(
     {
         *first = name.trim().into();
     }
-    let width = if detector.fits(row) { detector.width } else { row.len() };
+    let is_short = detector.is_one_name_short(at);
+    let is_told = hints.options.header == Some(true) || hints.had_row_names;
+    let has_row_names = is_short && (is_told || detector.begin_with_row_names(&rows[at + 1..]));
+    if has_row_names {
+        names.insert(0, String::new());
+        warning = (!is_told).then(|| {
+            format!(
+                "line {} has one name fewer than the rows have fields, so the first field was taken to name the rows; --header yes confirms that",
+                row.start.1
+            )
+        });
+    }
+    let advice = (is_short && !has_row_names)
+        .then(|| "if the header lacks only the first field's name, give --header yes".into());
+    let width = if detector.fits(row) || has_row_names { detector.width } else { row.len() };
     Ok(Preamble {
         names: Some(names),
+        has_row_names,
         width,
         skip_rows: row.start.1 - 1,
         first_row: at + 1,
         warning,
+        advice,
     })
+}
+
+/// Whether a lone whole number stands above a header, as the number of rows does in CelebA's lists.
+fn begins_with_count(rows: &[Row], hints: &HeaderHints<'_>) -> bool {
+    let [count, header, _, ..] = rows else { return false };
+    hints.options.skip_rows.is_none()
+        && hints.options.header != Some(false)
+        && count.len() == 1
+        && count.text.trim_ascii().iter().all(u8::is_ascii_digit)
+        && header.len() > 1
+        && Detector::new(&rows[1..], hints).words_above_numbers() == Some(0)
 }
 
 impl<'a> Detector<'a> {
@@ -144,6 +190,27 @@ impl<'a> Detector<'a> {
 
     fn fits(&self, row: &Row) -> bool {
         row.fits(self.least, self.width) || self.is_hashed_header(row)
+    }
+
+    /// Whether a header has one field fewer than most rows, and no row has as few.
+    fn is_one_name_short(&self, at: usize) -> bool {
+        let (header, lower) = (&self.rows[at], &self.rows[at + 1..]);
+        header.len() + 1 == self.width
+            && self.least == self.width
+            && !header.has_hash()
+            && !lower.iter().any(|row| row.len() == header.len())
+    }
+
+    /// Whether the first cells all differ, and are words, are quoted, or count from 0 or 1.
+    fn begin_with_row_names(&self, rows: &[Row]) -> bool {
+        let (mut seen, firsts) = (HashSet::new(), rows.iter().map(|row| row.cells().get(0)));
+        let is_name =
+            |row: &Row| row.text.starts_with(b"\"") || self.count([(row, 0)].into_iter()) == (0, 1);
+        let counts_from = |first: i128| {
+            firsts.clone().zip(first..).all(|(cell, at)| Parsed::plain(&cell) == Parsed::Whole(at))
+        };
+        firsts.clone().all(|cell| seen.insert(cell))
+            && (rows.iter().all(is_name) || counts_from(0) || counts_from(1))
     }
 
     /// Whether a row is a comment even though it has the table's width. `#DIV/0!` does not begin

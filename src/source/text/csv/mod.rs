@@ -3,6 +3,7 @@
 //! A sample of the first file decides the dialect and most fields' types. A scan of every file then
 //! finds the records, and parses only the fields whose type or classes are still unknown.
 
+mod advice;
 mod dialect;
 mod header;
 mod plan;
@@ -35,6 +36,8 @@ impl Format for Csv {
             "categorical",
             "header",
             "delimiter",
+            "long_delimiter",
+            "quote",
             "decimal",
             "skip_rows",
             "na",

@@ -13,9 +13,11 @@ use crate::error::{Count, Result};
 use crate::schema::{Column, DType, with_number};
 use crate::source::text::builder::{Builder, fit};
 use crate::source::text::cells::Cells;
+use crate::source::text::delimiter::Dialect;
 use crate::source::text::fast_number::{BATCH_CELLS, NumberBatch};
 use crate::source::text::number::{Notation, Parsed};
 use crate::source::text::records::{Record, Text};
+use crate::source::text::spans::STEP_BYTES;
 use crate::source::text::{NOT_UTF8, preview, spans, truncated_name};
 use crate::source::{Recipe, Sink, Span, classes};
 use crate::value::Number;
@@ -29,6 +31,13 @@ pub(super) struct Settings {
     pub(super) names: Option<Vec<String>>,
     /// In the order of their fields.
     pub(super) runs: Vec<Run>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) long_delimiter: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) quotes_are_text: bool,
+    /// Another way to read the file, which is named in each error.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) advice: Option<String>,
 }
 
 /// How a record splits into fields.
@@ -84,18 +93,22 @@ pub(super) fn read(recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<
     let settings: Settings = recipe.settings()?;
     let ids = Vec::from_iter(recipe.columns.iter().map(classes::ids));
     let (shape, mut starts, mut batch) = (settings.shape, Vec::new(), NumberBatch::default());
-    let text = Text::open(&span.file, &recipe.options)?.quoted(shape.delimiter);
-    spans::read(text, recipe, span, sink, |record, is_first, builders| {
+    let text = Text::open(&span.file, &recipe.options)?.delimited(settings.dialect());
+    spans::read(text, recipe, span, STEP_BYTES, sink, |record, is_first, builders| {
         let cells = shape.split(record, &mut starts);
         if is_blank(cells) {
             return Ok(false);
         }
-        let at = || span.file.at().line(record.line);
+        let error = |field: Option<usize>, problem: &str| {
+            let mut at = span.file.at().line(record.line);
+            at.field = field.map(|field| settings.name(field, truncated_name));
+            at.error(problem).with_advice(settings.advice.as_deref())
+        };
         match shape.split_error(record, cells) {
-            Some(SplitError::Count) => return Err(at().error(settings.wrong_count(cells.len()))),
+            Some(SplitError::Count) => return Err(error(None, &settings.wrong_count(cells))),
             Some(SplitError::Quote(field)) => {
-                let problem = "a quote opens it, and none closes it at its end; a quote inside a quoted field is written twice";
-                return Err(at().field(settings.name(field, truncated_name)).error(problem));
+                let problem = "a quote opens it, and none closes it at its end; a quote inside a quoted field is written twice, and --quote none reads all quotes as text";
+                return Err(error(Some(field), problem));
             }
             None => {}
         }
@@ -105,7 +118,7 @@ pub(super) fn read(recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<
             {
                 let (cell, column) = (cells.get(field), &recipe.columns[run.column]);
                 let problem = settings.explain(run.target, column, field, &cell, is_first);
-                return Err(at().field(settings.name(field, truncated_name)).error(problem));
+                return Err(error(Some(field), &problem));
             }
         }
         Ok(true)
@@ -113,6 +126,15 @@ pub(super) fn read(recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<
 }
 
 impl Settings {
+    fn dialect(&self) -> Dialect<'_> {
+        let long_delimiter = self.long_delimiter.as_deref();
+        Dialect {
+            delimiter: self.shape.delimiter,
+            long_delimiter,
+            has_quoting: !self.quotes_are_text,
+        }
+    }
+
     /// Appends a run's values to its column. The error is the field that cannot be added.
     fn add(
         &self,
@@ -148,12 +170,14 @@ impl Settings {
         name.map_or_else(|| field.to_string(), |name| spell(name.as_bytes()))
     }
 
-    fn wrong_count(&self, count: usize) -> String {
-        let Shape { delimiter, width, .. } = self.shape;
+    fn wrong_count(&self, cells: Cells<'_>) -> String {
+        let (count, width) = (cells.len(), self.shape.width);
         let others = if self.names.is_some() { "the header has" } else { "most rows have" };
-        let delimiter = char::from(delimiter);
+        let delimiter = self.dialect().written();
+        let quotes =
+            if cells.has_quotes { "give --quote none if its quotes are only text, " } else { "" };
         format!(
-            "it has {count} when split at {delimiter:?}, but {others} {width}; mend it, give the right --delimiter or --skip-rows, or leave such rows out with --on-error skip",
+            "it has {count} when split at '{delimiter}', but {others} {width}; mend it, {quotes}give the right --delimiter or --skip-rows, or leave such rows out with --on-error skip",
             count = Count(count, "field")
         )
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::error::Result;
 use crate::source::text::cells::Cells;
+use crate::source::text::delimiter::Dialect;
 use crate::source::text::is_binary;
 use crate::source::text::records::Text;
 
@@ -49,7 +50,7 @@ impl Row {
     }
 
     pub(super) fn cells(&self) -> Cells<'_> {
-        Cells { text: &self.text, starts: &self.starts }
+        Cells { text: &self.text, starts: &self.starts, has_quotes: self.has_quotes }
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = Cow<'_, [u8]>> {
@@ -80,14 +81,15 @@ impl Row {
     }
 }
 
-/// The first rows from `start` on, split at `delimiter`.
-pub(super) fn sample(
-    text: Text<'_>,
+/// The first rows from `start` on.
+pub(super) fn sample<'a>(
+    text: Text<'a>,
     (offset, line): (u64, u64),
-    delimiter: u8,
+    dialect: Dialect<'a>,
     size: SampleSize,
 ) -> Result<Vec<Row>> {
-    let mut records = text.quoted(delimiter).records(offset..u64::MAX, line)?;
+    let (delimiter, written) = (dialect.delimiter, dialect.written().into_bytes());
+    let mut records = text.delimited(dialect).records(offset..u64::MAX, line)?;
     let (mut rows, mut starts) = (Vec::<Row>::new(), Vec::new());
     let (mut bytes, mut next_line) = (0, line);
     while rows.len() < size.0
@@ -95,7 +97,7 @@ pub(super) fn sample(
         && let Some(record) = records.next()?
     {
         let at = || text.file.at().line(record.line);
-        let head = record.text.iter().copied().take(4096).filter(|&byte| byte != delimiter);
+        let head = record.text.iter().copied().take(4096).filter(|byte| !written.contains(byte));
         if rows.is_empty() && is_binary(&Vec::from_iter(head)) {
             return Err(
                 at().error("it is not text; if it is UTF-16, give --encoding utf-16le or utf-16be")

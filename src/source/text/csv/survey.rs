@@ -5,40 +5,68 @@ use std::collections::{BTreeSet, HashSet};
 use rayon::prelude::*;
 use serde_json::json;
 
-use super::dialect;
 use super::header::{HeaderHints, Preamble, detect_preamble};
 use super::plan::ColumnPlan;
 use super::read::{Settings, Shape};
 use super::sample::{Row, SampleSize, is_blank, sample};
 use super::totals::{FileEnd, Tail, begins_with_total};
 use super::usage::{self, Field, Usage};
+use super::{advice, dialect};
 use crate::error::{Count, Result};
 use crate::source::classes::MAX_CLASSES;
 use crate::source::shape::check_label_shape;
 use crate::source::text::cells::Cells;
+use crate::source::text::cells::SPACES;
 use crate::source::text::counts::CellCounts;
+use crate::source::text::delimiter::Dialect;
 use crate::source::text::number::Notation;
 use crate::source::text::records::{Record, Text};
 use crate::source::text::spans::{self, Body, Scanner};
-use crate::source::{Like, Request, SourceFile, Span, Survey, paths};
+use crate::source::{Like, Quote, Request, SourceFile, Span, Survey, paths};
 
 const NO_ROWS: &str = "it holds no rows";
 /// A file's last row is looked for in this many of its last bytes, since blank rows may follow it.
 const TAIL_BYTES: u64 = 1 << 20;
 
 pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
-    let options = request.options;
-    check_label_shape(options)?;
-    let (files, delimiter, rows) = first_sample(request)?;
-    let notation = dialect::notation(&rows, request)?;
+    check_label_shape(request.options)?;
+    let (files, dialect, rows) = first_sample(request)?;
+    let advice = advice::other_reading(request, &files[0], &rows, dialect);
+    survey_table(request, files, dialect, &rows, advice.clone())
+        .map_err(|error| error.with_advice(advice.as_deref()))
+}
+
+/// `rows` are the first of the first of `files`.
+fn survey_table<'a>(
+    request: &Request<'a>,
+    files: &'a [SourceFile],
+    dialect: Dialect<'a>,
+    rows: &[Row],
+    advice: Option<String>,
+) -> Result<Survey> {
+    let (options, delimiter) = (request.options, dialect.delimiter);
+    let notation = dialect::notation(rows, request)?;
+    let had_row_names = request.like.choices.contains_key("row_names");
     let had_header = request.like.choices.get("header").and_then(|header| header.as_bool());
     let as_labels = request.as_labels;
-    let hints =
-        HeaderHints { options, delimiter, notation: &notation, had_header, names: None, as_labels };
-    let first = detect_preamble(&files[0], &rows, &hints)?;
+    let hints = HeaderHints {
+        options,
+        delimiter,
+        notation: &notation,
+        had_header,
+        had_row_names,
+        names: None,
+        as_labels,
+    };
+    let first = detect_preamble(&files[0], rows, &hints)?;
     let header = first.names.as_deref();
-    let hints = HeaderHints { had_header: Some(header.is_some()), names: header, ..hints };
-    let (bodies, later_warning) = bodies(files, &rows, &first, &hints)?;
+    let hints = HeaderHints {
+        had_header: Some(header.is_some()),
+        had_row_names: first.has_row_names,
+        names: header,
+        ..hints
+    };
+    let (bodies, later_warning) = bodies(files, dialect, rows, &first, &hints)?;
     if bodies.is_empty() {
         let advice = if options.header.is_none() {
             "; give --header no if its last line is one"
@@ -55,7 +83,7 @@ pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
         if ignores_trailing_fields(request, least) { least.max(1).min(width) } else { width };
     let shape = Shape { delimiter, least, width };
     let rows = Vec::from_iter(rows.iter().filter(|row| row.fits(least, width)));
-    let mut fields = usage::fields(request, header, width, &rows, &notation)?;
+    let mut fields = usage::fields(request, &first, width, &rows, &notation)?;
     let Found { spans, classes, mut warnings } =
         scan(request, &bodies, shape, &notation, &rows, &mut fields)?;
 
@@ -66,6 +94,8 @@ pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
     let is_confirmed =
         header.is_some_and(|names| had_header == Some(true) && is_known(request, names));
     let header_warnings = first.warning.filter(|_| !is_confirmed).into_iter().chain(keys);
+    let header_warnings =
+        header_warnings.chain(advice.iter().map(|it| format!("it was read as csv; {it}")));
     warnings
         .extend(header_warnings.map(|warning| format!("{}: {warning}", files[0].path.display())));
     warnings.extend(later_warning.into_iter().chain(more));
@@ -76,21 +106,32 @@ pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
     if notation.mark == b'.' && delimiter == b';' && options.decimal.is_none() {
         warnings.extend(dialect::ambiguous_point_warning(&rows));
     }
-    let mut dialect = serde_json::Map::from_iter([
-        ("delimiter".into(), json!(char::from(delimiter))),
+    let mut chosen = serde_json::Map::from_iter([
+        ("delimiter".into(), json!(dialect.written())),
         ("decimal".into(), json!(char::from(notation.mark))),
         ("header".into(), json!(header.is_some())),
         ("skip_rows".into(), json!(options.skip_rows.unwrap_or(first.skip_rows))),
         ("fields".into(), json!(width)),
     ]);
-    dialect.extend(notation.markers().map(|markers| ("na".into(), json!(markers))));
-    dialect.append(&mut choices);
-    let settings = Settings { shape: Shape { least, ..shape }, notation, names: first.names, runs };
+    chosen.extend((!dialect.has_quoting).then(|| ("quote".into(), json!(Quote::None))));
+    chosen.extend(first.has_row_names.then(|| ("row_names".into(), json!(true))));
+    chosen.extend(notation.markers().map(|markers| ("na".into(), json!(markers))));
+    chosen.append(&mut choices);
+    let advice = advice.or(first.advice);
+    let settings = Settings {
+        shape: Shape { least, ..shape },
+        notation,
+        names: first.names,
+        runs,
+        long_delimiter: dialect.long_delimiter.map(Into::into),
+        quotes_are_text: !dialect.has_quoting,
+        advice,
+    };
     Ok(Survey {
         columns,
         settings: json!(settings),
         spans,
-        choices: dialect,
+        choices: chosen,
         warnings,
         ..Survey::default()
     })
@@ -117,15 +158,15 @@ fn ignores_trailing_fields(request: &Request<'_>, filled: usize) -> bool {
         || request.like.choices.get("fields").is_some_and(|it| *it == filled)
 }
 
-/// Skips empty files, and returns the rest with the first one's delimiter and sample.
-fn first_sample<'a>(request: &Request<'a>) -> Result<(&'a [SourceFile], u8, Vec<Row>)> {
+/// Skips empty files, and returns the rest with the first one's dialect and sample.
+fn first_sample<'a>(request: &Request<'a>) -> Result<(&'a [SourceFile], Dialect<'a>, Vec<Row>)> {
     for (at, file) in request.files.iter().enumerate() {
         let text = Text::open(file, request.options)?;
         let start = text.start_after(request.options.skip_rows)?;
-        let delimiter = dialect::delimiter(text, start, request.options)?;
-        let rows = sample(text, start, delimiter, SampleSize::FULL)?;
+        let dialect = dialect::choose(text, start, request)?;
+        let rows = sample(text, start, dialect, SampleSize::FULL)?;
         if !rows.is_empty() {
-            return Ok((&request.files[at..], delimiter, rows));
+            return Ok((&request.files[at..], dialect, rows));
         }
     }
     Err(request.files[0].at().error(NO_ROWS))
@@ -135,21 +176,20 @@ fn first_sample<'a>(request: &Request<'a>) -> Result<(&'a [SourceFile], u8, Vec<
 /// have titles or a header, but headers must agree.
 fn bodies<'a>(
     files: &'a [SourceFile],
+    dialect: Dialect<'a>,
     rows: &[Row],
     first: &Preamble,
     hints: &HeaderHints<'a>,
 ) -> Result<(Vec<Body<'a>>, Option<String>)> {
-    let HeaderHints { options, delimiter, .. } = *hints;
+    let options = hints.options;
     let body = |(at, file): (usize, &'a SourceFile)| {
-        let text = Text::open(file, options)?.quoted(delimiter);
+        let text = Text::open(file, options)?.delimited(dialect);
         // A sample that ends with the header may have been cut short there.
         let body = |rows: &[Row], preamble: &Preamble| -> Result<_> {
             match (rows.get(preamble.first_row), rows.last()) {
-                (None, Some(header)) => {
-                    Ok(sample(text, header.start, delimiter, SampleSize::PAIR)?
-                        .get(1)
-                        .map(|row| row.start))
-                }
+                (None, Some(header)) => Ok(sample(text, header.start, dialect, SampleSize::PAIR)?
+                    .get(1)
+                    .map(|row| row.start)),
                 (row, _) => Ok(row.map(|row| row.start)),
             }
             .map(|start| start.map(|start| Body { text, start }))
@@ -157,8 +197,7 @@ fn bodies<'a>(
         if at == 0 {
             return Ok((body(rows, first)?, None));
         }
-        let rows =
-            sample(text, text.start_after(options.skip_rows)?, delimiter, SampleSize::SMALL)?;
+        let rows = sample(text, text.start_after(options.skip_rows)?, dialect, SampleSize::SMALL)?;
         if rows.is_empty() {
             return Ok((None, None));
         }
@@ -216,8 +255,10 @@ fn scan(
     let scanned = Vec::from_iter(scanned.map(|(at, field)| (at, field.usage == Usage::Classes)));
     let mut found = Found { classes: vec![BTreeSet::new(); fields.len()], ..Found::default() };
     scanned.iter().for_each(|&(at, _)| fields[at].counts = CellCounts::default());
+    let long_delimiter = bodies[0].text.dialect.and_then(|dialect| dialect.long_delimiter);
     let scanner = |body: &Body<'_>| FieldScanner {
         file: body.text.file.clone(),
+        long_delimiter,
         shape,
         notation,
         scanned: &scanned,
@@ -256,7 +297,7 @@ fn scan(
     found.warnings.extend([
         (bare_rows > 0).then(|| format!("{bare} of bare delimiters {} left out as blank", bare.agree("was", "were"))),
         total.or_else(|| totals(&end)).map(|at| format!("{at}: this looks like a row of totals, and it is in the cache as a row like any other; unless it is one, delete it from the file")),
-        joined.map(|at| format!("{at}: a quoted field joins lines that each look like a row; if its quotes are only text, quote the field and double them")),
+        joined.map(|at| format!("{at}: a quoted field joins lines that each look like a row; if its quotes are only text, give --quote none")),
     ].into_iter().flatten());
     Ok(found)
 }
@@ -276,7 +317,7 @@ fn check_classes(count: usize, file: &SourceFile, field: usize) -> Result<()> {
 struct Anomalies<P> {
     bare_rows: u64,
     total: Option<P>,
-    /// Where a quoted field of tab-separated text may have swallowed rows.
+    /// Where a quoted field may have swallowed rows.
     joined: Option<P>,
 }
 
@@ -284,6 +325,7 @@ struct Anomalies<P> {
 struct FieldScanner<'a> {
     file: SourceFile,
     shape: Shape,
+    long_delimiter: Option<&'a str>,
     notation: &'a Notation,
     /// The fields to parse, and whether their values are classes.
     scanned: &'a [(usize, bool)],
@@ -297,20 +339,29 @@ struct FieldScanner<'a> {
 }
 
 impl FieldScanner<'_> {
+    /// Whether the lines of a record look like rows. Text with commas, semicolons or spaces is
+    /// seldom written without quoting, and may well have those in every line.
+    fn joins_rows(&self, record: &[u8]) -> bool {
+        let Shape { delimiter, least, width } = self.shape;
+        if let Some(long) = self.long_delimiter {
+            // Only those inside quotes are still there.
+            return memchr::memmem::find_iter(record, long).count() + 1 >= least;
+        }
+        let mut lines =
+            record.split(|byte| b"\r\n".contains(byte)).filter(|it| !it.trim_ascii().is_empty());
+        let is_row =
+            |line| (least..=width).contains(&(memchr::memchr_iter(delimiter, line).count() + 1));
+        ![b',', b';', SPACES].contains(&delimiter) && lines.all(is_row)
+    }
+
     /// Scans a record, and says whether it counts as a row.
     fn scan(&mut self, record: &Record<'_>) -> Result<bool> {
         let (bytes, shape) = (record.bytes(), self.shape);
         if begins_with_total(bytes, shape.delimiter) {
             self.anomalies.total.get_or_insert(record.line);
         }
-        if record.inner_line_ends > 0 && shape.delimiter == b'\t' {
-            let lines = bytes.split(|byte| b"\r\n".contains(byte)).filter(|line| !line.is_empty());
-            if lines
-                .map(|line| memchr::memchr_iter(b'\t', line).count() + 1)
-                .all(|count| count == shape.width)
-            {
-                self.anomalies.joined.get_or_insert(record.line);
-            }
+        if record.inner_line_ends > 0 && self.joins_rows(bytes) {
+            self.anomalies.joined.get_or_insert(record.line);
         }
         let may_be_blank = [shape.delimiter, b' ', b'\t', b'"'].contains(&bytes[0]);
         if self.scanned.is_empty() && !may_be_blank {

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::header::Preamble;
 use super::sample::Row;
 use crate::error::Result;
 use crate::schema::{Column, Kind};
@@ -44,11 +45,12 @@ pub(super) struct Field {
 /// The fields of a table `width` wide, with what the header calls them and what `rows` hold.
 pub(super) fn fields(
     request: &Request<'_>,
-    header: Option<&[String]>,
+    preamble: &Preamble,
     width: usize,
     rows: &[&Row],
     notation: &Notation,
 ) -> Result<Vec<Field>> {
+    let header = preamble.names.as_deref();
     let given = |at: usize| header.and_then(|names| names.get(at)).filter(|name| !name.is_empty());
     let mut names = Vec::from_iter(
         (0..width).map(|at| given(at).cloned().unwrap_or_else(|| format!("field_{at}"))),
@@ -66,6 +68,10 @@ pub(super) fn fields(
     })?;
     for role in roles.iter_mut().filter(|_| request.purpose != Purpose::Rows) {
         role.keep |= *role == Role::default();
+    }
+    // Row names are no feature, even where they are numbers.
+    if preamble.has_row_names && roles[0] == Role::default() && request.like.columns.is_empty() {
+        roles[0].keep = !request.as_labels;
     }
     let mut cell_counts = vec![CellCounts::default(); width];
     for row in rows {

@@ -1,5 +1,6 @@
 //! LibSVM and SVMlight text: `label [qid:n] index:value ... [# comment]`.
 
+mod base;
 mod line;
 mod read;
 mod survey;
@@ -7,7 +8,7 @@ mod survey;
 use super::number::Parsed;
 use super::{decode_head, may_hold_rows};
 use crate::error::Result;
-use crate::source::{Format, Probe, Recipe, Request, Sink, SourceFile, Span, Survey};
+use crate::source::{Format, OldIngest, Probe, Recipe, Request, Sink, SourceFile, Span, Survey};
 use line::Line;
 
 /// How many lines are looked at to recognise the format.
@@ -58,6 +59,10 @@ impl Format for LibSvm {
 
     fn wants(&self, file: &SourceFile) -> bool {
         may_hold_rows(file)
+    }
+
+    fn correction(&self, old: &OldIngest<'_>) -> Option<&'static str> {
+        base::was_ignored(old).then_some("ignored the index base that a file's comment states")
     }
 
     fn survey(&self, request: &Request<'_>) -> Result<Survey> {

@@ -12,12 +12,14 @@ use crate::source::{Recipe, Sink, Span};
 /// Labels may be missing in the ways that the numbers of a CSV may.
 pub(super) static LABELS: Notation = Notation::new(b'.', false);
 
-/// The settings are the index base. The columns are the features, then any `label` and `qid`.
+/// The settings are the index base, unless the span has its own. The columns are the features, then
+/// any `label` and `qid`.
 pub(super) fn read(recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<()> {
-    let (base, columns, mut scratch) =
-        (recipe.settings::<i32>()?, &recipe.columns, Scratch::default());
+    let base =
+        span.detail["index_base"].as_u64().map_or(recipe.settings()?, |own| i32::from(own > 0));
+    let (columns, mut scratch) = (&recipe.columns, Scratch::default());
     let text = Text::open(&span.file, &recipe.options)?;
-    spans::read(text, recipe, span, sink, |record, _, builders| {
+    spans::read(text, recipe, span, spans::STEP_BYTES, sink, |record, _, builders| {
         let Some(line) = Line::new(record.text, record.range.clone()) else { return Ok(false) };
         let mut add = || {
             let [features, others @ ..] = &mut *builders else { return Ok(()) };

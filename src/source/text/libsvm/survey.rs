@@ -1,7 +1,10 @@
 //! The LibSVM survey, which finds the index base, the width and the kind of labels.
 
+use std::collections::HashMap;
+
 use serde_json::json;
 
+use super::base;
 use super::line::{Line, Scratch};
 use super::read::LABELS;
 use crate::error::{Error, Result};
@@ -12,7 +15,7 @@ use crate::source::text::counts::NumberFlags;
 use crate::source::text::number::Parsed;
 use crate::source::text::records::{Record, Text};
 use crate::source::text::spans::{self, Body, Scanner};
-use crate::source::{Request, Survey};
+use crate::source::{Request, Rules, Survey};
 
 /// What the columns must allow for, to hold some rows.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -100,14 +103,33 @@ pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
         Ok(Body { text, start: text.start_after(options.skip_rows)? })
     };
     let bodies = request.files.iter().map(body).collect::<Result<Vec<_>>>()?;
-    let mut needs = Requirements::default();
+    let earlier_base = request.like.choices.get("index_base").and_then(|base| base.as_u64());
+    let earlier_base = earlier_base.map(|base| usize::from(base > 0));
+    // Release 1 ignored these comments, and one column must not mix two readings.
+    let obeys_files = earlier_base.is_none() || request.like.rules > Rules::Release1;
+    let (mut stated, mut warning) = (HashMap::new(), None);
+    for Body { text, .. } in bodies.iter().filter(|_| options.index_base.is_none()) {
+        let Some(base) = base::stated(*text)? else { continue };
+        if let Some(earlier) = earlier_base.filter(|&earlier| earlier != base) {
+            let (used, other) = if obeys_files { (base, earlier) } else { (earlier, base) };
+            warning.get_or_insert(format!(
+                "{} says that its indices count from {base}, and the earlier cache's counted from {earlier}; they were counted from {used}, and --index-base {other} overrides that",
+                text.file.path.display()
+            ));
+        }
+        stated.extend(obeys_files.then_some((&text.file.path, base)));
+    }
+    // The largest index of the files that state each base, and of those that state none.
+    let (mut needs, mut largest) = (Requirements::default(), HashMap::new());
     let scanner = |_: &Body<'_>| LineScanner {
         needs: Requirements::default(),
         sorts: options.sort_indices,
         scratch: Scratch::default(),
         discarded: Builder::new(&sparse(1), 0),
     };
-    let spans = spans::scan(request, &bodies, scanner, |scanned, _, _| {
+    let mut spans = spans::scan(request, &bodies, scanner, |scanned, body, _| {
+        let most = largest.entry(stated.get(&body.text.file.path).copied()).or_insert(0);
+        *most = scanned.needs.largest.max(*most);
         needs = needs.merge(scanned.needs);
         Ok(())
     })?;
@@ -115,12 +137,16 @@ pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
         return Err(request.files[0].at().error("it holds no rows"));
     }
 
-    let earlier_base =
-        request.like.choices.get("index_base").and_then(|base| base.as_u64()).map(|base| base > 0);
-    let base = usize::from(
-        options.index_base.map(|base| base > 0).or(earlier_base).unwrap_or(!needs.has_zero),
-    );
-    let needed = (needs.largest as usize + 1 - base).max(1);
+    let first_stated = request.files.iter().find_map(|file| stated.get(&file.path).copied());
+    let base = options.index_base.map(usize::from).or(earlier_base).or(first_stated);
+    let base = base.unwrap_or(usize::from(!needs.has_zero));
+    for span in &mut spans {
+        if let Some(own) = stated.get(&span.file.path).filter(|&&own| own != base) {
+            span.detail["index_base"] = json!(own);
+        }
+    }
+    let needed = largest.iter().map(|(own, &most)| most as usize + 1 - own.unwrap_or(base));
+    let needed = needed.fold(1, usize::max);
     let width = width.or(earlier.map(|column| column.shape[0])).unwrap_or(needed);
     let mut columns = vec![sparse(width)];
     if !request.as_labels {
@@ -130,7 +156,8 @@ pub(super) fn survey(request: &Request<'_>) -> Result<Survey> {
     }
     let choices =
         [("index_base".into(), json!(base)), ("width".into(), json!(width))].into_iter().collect();
-    Ok(Survey { columns, settings: json!(base), spans, choices, ..Survey::default() })
+    let warnings = Vec::from_iter(warning);
+    Ok(Survey { columns, settings: json!(base), spans, choices, warnings, ..Survey::default() })
 }
 
 /// One label a row, or a list in every row if any row has one.
