@@ -3,14 +3,18 @@
 If ROWMAP_CORPUS names a folder of real files, small pieces of those are added.
 """
 
+import bz2
 import gzip
 import io
 import itertools
 import json
+import lzma
 import os
 import struct
 import sys
 import tempfile
+import zipfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +27,7 @@ HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent / "tests/python"))
 from image_sources import frames, payload, picture, write_tar  # noqa: E402
 from odd_jpegs import odd_jpegs  # noqa: E402
+from tfrecords import example, frame  # noqa: E402
 
 #: First bytes, which choose options.
 CHOICES = [0, 1, 4, 7, 9, 14, 21, 39, 69, 135]
@@ -123,6 +128,29 @@ def sources():
             yield "webdataset", tar[: len(tar.rstrip(b"\0")) + 1536]
 
 
+def containers():
+    """Archives, compressions and TFRecord."""
+    files = [
+        ("top/a/1.pgm", b"P5 2 1 255 ab"),
+        ("top/b/2.pgm", b"P5 1 1 255 c"),
+        ("top/a.csv", b"1,2\n"),
+    ]
+    for method in (zipfile.ZIP_DEFLATED, zipfile.ZIP_STORED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA):
+        with zipfile.ZipFile(sink := io.BytesIO(), "w", method) as archive:
+            for name, content in files:
+                archive.writestr(zipfile.ZipInfo(name), content, method)
+        yield "zip", sink.getvalue()
+    with tempfile.TemporaryDirectory() as folder:
+        tar = write_tar(Path(folder, "tar"), files).read_bytes()[:4096]
+    for compress in (gzip.compress, bytes, bz2.compress, lzma.compress):
+        yield "tar", compress(tar)
+    yield from (("csv", compress(b"1,2\n") * 2) for compress in (bz2.compress, lzma.compress))
+    features = {"a": [1], "b": [0.5, 2.0], "c": [b"x"], "d": [b"y", b"z"]}
+    examples = [example(features), example({"a": [-3]}, {"e": [[1], [2, 3]]}, packed=False)]
+    yield "tfrecord", b"~".join(examples)
+    yield "tfrecord", zlib.compress(b"".join(map(frame, examples)))
+
+
 def written():
     """The codecs and layouts of pyarrow and Pillow."""
     table = pa.table(
@@ -218,7 +246,11 @@ if __name__ == "__main__":
     if "ROWMAP_CORPUS" in os.environ:
         files += real(Path(os.environ["ROWMAP_CORPUS"]))
     seeds = [*caches()]
-    seeds += [(name, bytes([choice]) + it) for name, it in sources() for choice in CHOICES]
+    seeds += [
+        (name, bytes([choice]) + it)
+        for name, it in [*sources(), *containers()]
+        for choice in CHOICES
+    ]
     for (name, content), choice in zip(files, itertools.cycle(CHOICES)):
         seeds += [(name, it + content) for it in (CROPS if name == "jpeg" else [bytes([choice])])]
     for number, (target, content) in enumerate(seeds):

@@ -57,6 +57,11 @@ fn options(format: &str, bit: impl Fn(u8) -> bool) -> IngestOptions {
     };
     options.on_error = if bit(1) { OnError::Skip } else { OnError::Fail };
     match format {
+        // A tar stands for a folder only when a format is named.
+        "zip" | "tar" => {
+            let inner = if bit(3) { "csv" } else { "images" };
+            options.format = (bit(0) || format == "tar").then(|| inner.into());
+        }
         "dialect" => {
             options = options.delimiter_text(if bit(3) { "::" } else { ", " });
             (options.quote, options.header) =
@@ -72,7 +77,7 @@ fn options(format: &str, bit: impl Fn(u8) -> bool) -> IngestOptions {
         "idx" | "npy" | "npz" => {
             (options.dtype, options.transpose) = (bit(3).then_some(DType::F16), bit(4));
         }
-        "csv" | "arff" | "jsonl" | "arrow" | "parquet" => {
+        "csv" | "arff" | "jsonl" | "arrow" | "parquet" | "tfrecord" => {
             options.label = bit(3).then(|| "-1".into());
             options.keep.extend(bit(4).then(|| "0".into()));
             options.categorical.extend(bit(5).then(|| "1".into()));
@@ -88,6 +93,12 @@ fn options(format: &str, bit: impl Fn(u8) -> bool) -> IngestOptions {
         _ => (options.decode, options.resize) = (bit(3), bit(4).then_some(3)),
     }
     options
+}
+
+fn tfrecord_frame(record: &[u8]) -> Vec<u8> {
+    let masked = |bytes: &[u8]| crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8);
+    let length = (record.len() as u64).to_le_bytes();
+    [&length[..], &masked(&length).to_le_bytes(), record, &masked(record).to_le_bytes()].concat()
 }
 
 /// Ingests a file. What is accepted must be readable, and the same when it is cut into parts.
@@ -113,6 +124,10 @@ fn source(format: &str, bytes: &[u8], bit: impl Fn(u8) -> bool) {
         && format == "megatron"
     {
         fs::write(folder.path().join("source.bin"), &bytes.split_off(at)[4..]).unwrap();
+    }
+    if format == "tfrecord" && bytes.starts_with(b"\n") {
+        // Mutations would not get past the checksums, so bare messages are framed here.
+        bytes = bytes.split(|&byte| byte == b'~').flat_map(tfrecord_frame).collect();
     }
     let path = folder.path().join(format!("source.{extension}"));
     fs::write(&path, &bytes).unwrap();

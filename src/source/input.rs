@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
+use super::table::tfrecord::frames;
 use super::{SourceFile, impostors};
 use crate::error::{Error, Result};
 use crate::progress;
@@ -15,6 +16,15 @@ const PROBE_BYTES: u64 = 64 << 10;
 pub(crate) enum Input {
     Plain(BufReader<Reader>),
     Compressed(Box<Decoder>),
+}
+
+/// The compression of a file that begins with `head`.
+fn compression(head: &[u8]) -> Option<Compression> {
+    match Compression::of(head) {
+        // A TFRecord file begins with a length, which may be any magic number.
+        Some(found) => Some(found).filter(|_| !frames::begins(head)),
+        None => frames::begins_in_zlib(head).then_some(Compression::Zlib),
+    }
 }
 
 impl SourceFile {
@@ -35,7 +45,7 @@ impl SourceFile {
         let capacity = (self.size as usize).clamp(MIN_BUFFER_BYTES, BUFFER_BYTES);
         let mut file = BufReader::with_capacity(capacity, Reader::open(&self.path)?);
         let unreadable = |error| self.unreadable(error);
-        Ok(match Compression::of(file.fill_buf().map_err(unreadable)?) {
+        Ok(match compression(file.fill_buf().map_err(unreadable)?) {
             Some(found) => Input::Compressed(found.decoder(file).map_err(unreadable)?.into()),
             None => Input::Plain(file),
         })

@@ -38,6 +38,7 @@ macro_rules! formats {
 // In the order in which they are asked about a file. Text has no magic number, so it is last.
 formats! {
     Cache = "cache" => cache::Cache,
+    TfRecord = "tfrecord" => Typed(&table::tfrecord::TfRecord),
     Npy = "npy" => array::npy::Npy,
     Npz = "npz" => Typed(&array::npz::Npz),
     Tokens = "tokens" => array::tokens::Tokens,

@@ -1,9 +1,9 @@
 //! The compressions that may lie around a whole file.
 
-use std::io::{self, BufReader, ErrorKind, Read};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 
 use bzip2::bufread::MultiBzDecoder;
-use flate2::bufread::MultiGzDecoder;
+use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use lzma_rust2::XzReader;
 
 use super::reader::Reader;
@@ -14,6 +14,8 @@ pub(super) const MAX_LZMA_BYTES: u32 = 256 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Compression {
     Gzip,
+    /// It has no magic number, so [`Self::of`] never gives it.
+    Zlib,
     Zstd,
     Bzip2,
     Xz,
@@ -36,7 +38,7 @@ impl Compression {
     /// The command that undoes it.
     pub(super) fn tool(self) -> &'static str {
         match self {
-            Self::Gzip => "gzip",
+            Self::Gzip | Self::Zlib => "gzip",
             Self::Zstd => "zstd",
             Self::Bzip2 => "bzip2",
             Self::Xz => "xz",
@@ -47,6 +49,7 @@ impl Compression {
     pub(crate) fn decoder(self, input: BufReader<Reader>) -> io::Result<Decoder> {
         Ok(match self {
             Self::Gzip => Decoder::Gzip(MultiGzDecoder::new(input)),
+            Self::Zlib => Decoder::Zlib(ZlibDecoder::new(input)),
             Self::Zstd => Decoder::Zstd(zstd::Decoder::with_buffer(input)?),
             Self::Bzip2 => Decoder::Bzip2(MultiBzDecoder::new(input)),
             Self::Xz => {
@@ -58,6 +61,7 @@ impl Compression {
 
 pub(crate) enum Decoder {
     Gzip(MultiGzDecoder<BufReader<Reader>>),
+    Zlib(ZlibDecoder<BufReader<Reader>>),
     Zstd(zstd::Decoder<'static, BufReader<Reader>>),
     Bzip2(MultiBzDecoder<BufReader<Reader>>),
     Xz(Box<XzReader<BufReader<Reader>>>),
@@ -68,6 +72,7 @@ impl Decoder {
     pub(crate) fn file_position(&self) -> u64 {
         let input = match self {
             Self::Gzip(decoder) => decoder.get_ref(),
+            Self::Zlib(decoder) => decoder.get_ref(),
             Self::Zstd(decoder) => decoder.get_ref(),
             Self::Bzip2(decoder) => decoder.get_ref(),
             Self::Xz(decoder) => decoder.inner(),
@@ -91,6 +96,12 @@ impl Read for Decoder {
             // The xz decoder would take a read of nothing for the end of a block.
             _ if bytes.is_empty() => Ok(0),
             Self::Gzip(decoder) => decoder.read(bytes),
+            Self::Zlib(decoder) => match decoder.read(bytes)? {
+                0 if !decoder.get_mut().fill_buf()?.is_empty() => {
+                    Err(io::Error::other("more follows the end of its zlib stream"))
+                }
+                len => Ok(len),
+            },
             Self::Zstd(decoder) => decoder.read(bytes),
             Self::Bzip2(decoder) => decoder.read(bytes),
             Self::Xz(decoder) => decoder.read(bytes).map_err(|error| match error.kind() {

@@ -11,6 +11,7 @@ import struct
 import subprocess
 import sys
 import tarfile
+import tempfile
 import zipfile
 import zlib
 from pathlib import Path
@@ -189,6 +190,41 @@ def test_paths_and_patterns_reach_into_an_archive(tmp_path):
         rowmap.ingest(path / "val.csv", tmp_path / "cache")
 
 
+@pytest.mark.parametrize("kind", ["zip", "tgz"])
+def test_joins_find_their_files_in_archives(tmp_path, kind):
+    images = {"images/a.png": picture(0), "images/b.png": picture(1)}
+    folders = {
+        "images": images,
+        "masks": {f"masks/{it}.png": picture(ord(it), mode="L") for it in "ba"},
+        "yolo": images | {"labels/a.txt": b"1 0.5 0.5 0.2 0.2\n", "labels/b.txt": b""},
+        "table": images | {"y.csv": b"file,y\nimages/b.png,1\nimages/a.png,0\n"},
+    }
+    (keys := tmp_path / "keys.csv").write_text("file,y\nb.png,1\na.png,0\n")
+
+    def checksums(at, **options):
+        joins = [
+            (at["images"], {"labels": keys, **options}),
+            (at["images"], {"masks": at["masks"], **options}),
+            (at["yolo"], options),
+            (at["table"] / "y.csv", {"files": "file"}),
+            (keys, {"files": "file", "root": at["images"]}),
+        ]
+        datasets = [
+            ingest(it, tempfile.mkdtemp(dir=tmp_path) + "/c", **how)[0] for it, how in joins
+        ]
+        assert all(it.info()["status"] == "fresh" for it in datasets) and "boxes" in datasets[2][0]
+        return [it.checksum() for it in datasets]
+
+    unpacked, packed = {}, {}
+    for name, files in folders.items():
+        folder, packed[name] = write_files(tmp_path / name, files), tmp_path / f"{name}.{kind}"
+        unpacked[name] = folder / name if name in ("images", "masks") else folder
+        write_zip(packed[name], files) if kind == "zip" else write_tar(
+            packed[name], files.items(), "w:gz"
+        )
+    assert checksums(packed, format="images") == checksums(unpacked)
+
+
 def test_archives_in_a_folder_are_opened_only_if_it_has_nothing_else(tmp_path):
     cats = saved(lambda it: write_zip(it, {"1.png": picture(1)}))
     dogs = saved(lambda it: write_zip(it, {"1.png": picture(2), "2.png": picture(3)}))
@@ -276,9 +312,11 @@ def test_a_shuffled_gzipped_tar_is_read_a_few_times_and_not_once_a_member(tmp_pa
         f"{it % 3}/{it}.pgm": b"P5 300 300 255\n" + noise.randbytes(90_000) for it in range(250)
     }
     whole = write_tar(tmp_path / "a.tar", noise.sample([*files.items()], 250)).read_bytes()
-    # Two streams, as `cat` and parallel compressors write them.
+    # Two streams, as `cat` and parallel compressors write them, and bsdtar's padding.
     path = tmp_path / "a.tgz"
-    path.write_bytes(gzip.compress(whole[:999_999], 0) + gzip.compress(whole[999_999:], 0))
+    path.write_bytes(
+        gzip.compress(whole[:999_999], 0) + gzip.compress(whole[999_999:], 0) + bytes(99)
+    )
     before = bytes_read()
     dataset = rowmap.ingest(path, tmp_path / "cache", format="images", shard_size=2 << 20)
     assert bytes_read() - before < 8 * len(whole)

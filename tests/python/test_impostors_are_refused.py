@@ -15,7 +15,8 @@ import rowmap
 POINTER = (
     b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"4d" * 32 + b"\nsize 12345\n"
 )
-FORMATS = "npy npz tokens cifar10 idx parquet arrow jsonl recordio webdataset lst images libsvm csv"
+FORMATS = """npy npz tokens cifar10 idx parquet arrow jsonl tfrecord
+             recordio webdataset lst images libsvm csv"""
 
 
 @pytest.mark.parametrize("format", [None, *FORMATS.split()])

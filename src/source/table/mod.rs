@@ -18,6 +18,7 @@ mod nest;
 mod ordered;
 pub(super) mod parquet;
 mod scan;
+pub(super) mod tfrecord;
 mod typed;
 mod values;
 mod wide_lists;

@@ -32,6 +32,10 @@ impl Inflate {
 
     /// Passes over the header of gzip's next member, and says whether there is one.
     fn begin_member(&mut self) -> io::Result<bool> {
+        // bsdtar pads what it writes to a pipe with zeros.
+        while self.gzip_crc.is_some() && self.input.fill_buf()?.first() == Some(&0) {
+            self.input.consume(1);
+        }
         if self.gzip_crc.is_none() || self.input.fill_buf()?.is_empty() {
             return Ok(false);
         }

@@ -21,15 +21,14 @@ const CACHE: &str = "The cache";
   rowmap ingest images/ --labels train.csv --on image_id --label breed -o dogs.rowmap
   rowmap ingest photos/ -o photos.rowmap")]
 pub(crate) struct Args {
-    /// Files, folders, patterns, or another cache
+    /// Files, folders, zips, patterns, or another cache
     #[arg(required = true, value_name = "SOURCE")]
     sources: Vec<PathBuf>,
     /// The cache's folder
     #[arg(short, long, value_name = "CACHE")]
     output: PathBuf,
     /// idx, npy, npz, csv, libsvm, arff, text, parquet, arrow, jsonl, cifar10, cifar100, tokens,
-    /// megatron, images, lst,
-    /// recordio, webdataset or cache [default: recognised]
+    /// megatron, images, lst, recordio, webdataset, tfrecord or cache [default: recognised]
     #[arg(long)]
     format: Option<String>,
     /// A second source that holds the labels: joined to images by their names, or row for row; or
