@@ -33,6 +33,11 @@ fn recognise(files: &[SourceFile]) -> Result<FormatId> {
                 _ if file.depth > 0 && archives::is_folder(file, None) => {
                     "a zip among other files is not opened; give it as the source".into()
                 }
+                _ if probe.name.ends_with(".zip") && !probe.head.starts_with(b"PK") => {
+                    "it does not begin as a zip does; if it is a piece of a split one, join them \
+                     with `zip -s 0 FILE --out whole.zip`, or else copy or download it again"
+                        .into()
+                }
                 _ => format!(
                     "its format is not recognised; if it is one of {}, say which with --format",
                     FormatId::names()

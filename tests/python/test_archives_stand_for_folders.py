@@ -274,6 +274,8 @@ def test_damage_is_refused_by_name(tmp_path):
     path = stored({"a.csv": CSV})
     path.write_bytes(path.read_bytes()[:-30])
     assert "cut short" in refusal(path)
+    path.write_bytes(bytes(range(200)))
+    assert "piece of a split one" in refusal(path)
     # The second is large enough to be cut into parts, and the damage is in the first of them.
     for array in (NUMBERS, np.zeros((600, 1000))):
         path = stored({"sub/": b"", "sub/a.npy": saved(lambda it, array=array: np.save(it, array))})
