@@ -151,6 +151,28 @@ def containers():
     yield "tfrecord", zlib.compress(b"".join(map(frame, examples)))
 
 
+def manifests():
+    """In the order of the target's first byte."""
+    part = "part-0-tid-1-.parquet"
+    actions = [
+        {"protocol": {"minReaderVersion": 3, "readerFeatures": ["deletionVectors"]}},
+        {"metaData": {"partitionColumns": ["k"], "configuration": {"delta.appendOnly": "true"}}},
+        {"add": {"path": part.replace("-", "%2D"), "deletionVector": None}},
+        {"remove": {"path": "old.parquet"}},
+    ]
+    checkpoint = pa.table({"add": [{"path": part}, None], "sidecar": [None, {"path": "a"}]})
+    snapshot = {"snapshot-id": 1, "summary": {"operation": "append", "total-data-files": "1"}}
+    contents = [
+        "\n".join(map(json.dumps, actions)).encode(),
+        saved(lambda file: pq.write_table(checkpoint, file, compression="none")),
+        json.dumps({"_data_files": [{"filename": "a.arrow"}]}).encode(),
+        json.dumps({"current-snapshot-id": 1, "snapshots": [snapshot]}).encode(),
+        json.dumps({"added": [], "removed": [part]}).encode(),
+        b"v1\n" + json.dumps({"path": f"file:/out/{part}"}).encode(),
+    ]
+    return [("manifests", bytes([choice]) + it) for choice, it in enumerate(contents)]
+
+
 def written():
     """The codecs and layouts of pyarrow and Pillow."""
     table = pa.table(
@@ -245,7 +267,7 @@ if __name__ == "__main__":
     files += [("jpeg", it) for it in odd_jpegs().values()]
     if "ROWMAP_CORPUS" in os.environ:
         files += real(Path(os.environ["ROWMAP_CORPUS"]))
-    seeds = [*caches()]
+    seeds = [*caches(), *manifests()]
     seeds += [
         (name, bytes([choice]) + it)
         for name, it in [*sources(), *containers()]

@@ -19,6 +19,7 @@ pub fn run(target: &str, input: &[u8]) {
     let bit = |number: u8| choice >> number & 1 == 1;
     match target {
         "index" | "sidecar" | "shard" => cache(target, bytes, bit),
+        "manifests" => manifest(bytes, choice),
         _ => source(target, bytes, bit),
     }
 }
@@ -46,6 +47,30 @@ fn cache(part: &str, bytes: &[u8], bit: impl Fn(u8) -> bool) {
     {
         let _ = dataset.verify(&rowmap::VerifyOptions::default());
         read_every_way(&dataset);
+    }
+}
+
+/// Ingests a folder of rows beside one of the files in which other tools list theirs.
+fn manifest(bytes: &[u8], choice: u8) {
+    const NAMES: [&str; 6] = [
+        "_delta_log/00000000000000000000.json",
+        "_delta_log/00000000000000000003.checkpoint.parquet",
+        "state.json",
+        "metadata/v1.metadata.json",
+        "_committed_1",
+        "_spark_metadata/0",
+    ];
+    let (folder, options) = (scratch(), IngestOptions::default().format("csv"));
+    let table = folder.path().join("table");
+    let path = table.join(NAMES[usize::from(choice) % NAMES.len()]);
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, bytes).unwrap();
+    // Which files count is decided by their names.
+    for name in ["part-0-tid-1-.parquet", "a.arrow"] {
+        fs::write(table.join(name), "x\n1\n").unwrap();
+    }
+    if let Ok(dataset) = rowmap::ingest([&table], folder.path().join("cache"), &options) {
+        assert!(dataset.len() <= 2);
     }
 }
 

@@ -10,7 +10,7 @@ use super::place::Place;
 use super::provenance::Inputs;
 use crate::error::{Count, Error, Result};
 use crate::progress::Progress;
-use crate::source::{FormatId, IngestOptions, SourceFile, is_clutter};
+use crate::source::{FormatId, IngestOptions, SourceFile, Standing};
 
 impl Current {
     fn matches(&self, files: &[SourceFile], progress: &Progress) -> Result<Vec<Option<Match<'_>>>> {
@@ -48,6 +48,12 @@ impl Current {
         // Notes with no data beside them are an error, as in any ingest.
         let has_held = matches.iter().any(is_held);
         let is_note = |file: &SourceFile| has_held && self.provenance.is_note(file, options);
+        warnings.extend(changed_table_warning(&inputs.files, &matches));
+        for (file, found) in inputs.files.iter_mut().zip(&matches) {
+            if !is_held(found) && !file.holds_no_rows() && is_note(file) {
+                file.standing = Standing::Note;
+            }
+        }
         let (all, files) = (inputs.files.len(), std::mem::take(&mut inputs.files).into_iter());
         let files = Vec::from_iter(files.zip(matches));
         // Labels that are joined row for row cover all the files, so these go together or not at all.
@@ -185,12 +191,30 @@ impl Current {
     }
 }
 
+/// A warning if a table has let go of a file whose rows the cache has, or has taken one back.
+fn changed_table_warning(files: &[SourceFile], matches: &[Option<Match<'_>>]) -> Option<String> {
+    let is_unlisted = |file: &SourceFile| file.standing == Standing::Unlisted;
+    files.iter().zip(matches).find_map(|(file, found)| match (*found)? {
+        Match::Held(old)
+            if old.tail(1) == file.tail(1) && is_unlisted(old) != is_unlisted(file) =>
+        {
+            let what = match is_unlisted(file) {
+                true => "has left its table, but its rows stay in the cache",
+                false => "is in its table again, but its rows are not added",
+            };
+            let path = file.path.display();
+            Some(format!("{path} {what}; for the table as it is now, ingest it without --append"))
+        }
+        _ => None,
+    })
+}
+
 /// One warning for all the files whose matches `describe` has words for. It names the first.
 fn warning(
     files: &[(SourceFile, Option<Match<'_>>)],
     describe: impl Fn(Match<'_>) -> Option<String>,
 ) -> Option<String> {
-    let data = files.iter().filter(|(file, _)| file.depth == 0 || !is_clutter(file));
+    let data = files.iter().filter(|(file, _)| !file.holds_no_rows());
     let mut described = data.filter_map(|(file, found)| Some((file, describe((*found)?)?)));
     let (file, text) = described.next()?;
     let others = match described.count() {
@@ -208,7 +232,10 @@ pub(super) fn skip_aliases(inputs: &mut Inputs) -> Option<String> {
     }
     let (mut first_paths, mut warning) = (HashMap::new(), None);
     inputs.files.retain(|file| {
-        let Some(inode) = inode(file).filter(|_| file.pinned.is_none()) else { return true };
+        let Some(inode) = inode(file).filter(|_| file.pinned.is_none() && !file.holds_no_rows())
+        else {
+            return true;
+        };
         let first = first_paths.entry(inode).or_insert_with(|| file.path.clone());
         if *first == file.path || FormatId::Images.reader().wants(file) {
             return true;

@@ -1,5 +1,6 @@
 //! Whether a cache is what its sources would give. Nothing here writes or takes a lock.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -16,7 +17,9 @@ use super::twins::Twins;
 use crate::error::{Error, Result, printable};
 use crate::progress::{self, Progress};
 use crate::schema::Column;
-use crate::source::{self, Choices, FormatId, IngestOptions, Listing, SourceFile};
+use crate::source::{
+    self, Choices, FormatId, IngestOptions, Listing, SourceFile, Standing, partitions,
+};
 use crate::storage::{self, ArchiveScope, Folder};
 
 /// Whether a cache's sources are still as they were when it was written.
@@ -110,7 +113,15 @@ impl Current {
         };
         let labels_format =
             source::choose(&inputs.label_files, &IngestOptions::default()).ok().map(|it| it.0);
-        let mut found = check(&ours.files, &inputs.files, Some(format))?;
+        if let Some(reason) = inputs.files.iter().find_map(|file| record.overlooked_rows(file)) {
+            return stale(&reason);
+        }
+        let mut files = Cow::Borrowed(&inputs.files[..]);
+        if files.iter().any(|file| record.overlooked(file)) {
+            files.to_mut().retain(|file| !record.overlooked(file));
+        }
+        let mut found = check(&ours.files, &files, Some(format))?
+            .or_else(|| ours.files.iter().zip(&*files).find_map(|it| record.reading_differs(it)));
         if found.is_none() {
             found = check(&ours.label_files, &inputs.label_files, labels_format)?;
         }
@@ -137,6 +148,25 @@ impl Current {
         }
         Ok(found.or_else(|| record.correction(&index.columns).map(Stale::new)).or(unproven))
     }
+}
+
+impl Record {
+    /// Why a file would give other rows than a recorded one that has its bytes, if it would.
+    fn reading_differs(&self, (old, new): (&SourceFile, &SourceFile)) -> Option<Stale> {
+        // Release 1 recorded no standing, and its corrections say what it should have passed over.
+        if self.rules.is_some() && old.holds_no_rows() != new.holds_no_rows() {
+            return Some(change_of_standing(new));
+        }
+        let keys = Vec::deserialize(self.choices.get(partitions::KEY)?).ok()?;
+        (!partitions::agree(&keys, old, new)).then(|| {
+            Stale::of(new, format_args!("is in another partition than {}", old.path.display()))
+        })
+    }
+}
+
+fn change_of_standing(file: &SourceFile) -> Stale {
+    let what = if file.holds_no_rows() { "no longer counts" } else { "now counts" };
+    Stale::of(file, format_args!("{what} as a part of its table"))
 }
 
 /// `--labels` and `--root` are left out, since they count through the files that they lead to.
@@ -301,10 +331,31 @@ impl Provenance {
         }
 
         let mut listed = HashSet::new();
-        let mut found =
-            Vec::from_iter(sites.iter().flat_map(|site| site.list_again(cache, &mut listed)));
+        let mut found = Vec::new();
+        for site in &sites {
+            match site.list_again(cache, &mut listed) {
+                Ok(files) => found.extend(files),
+                Err(Error::Interrupted) => return Err(Error::Interrupted),
+                Err(error) => return stale(Stale::new(error)),
+            }
+        }
         progress::check()?;
+        let is_unlisted = |file: &SourceFile| file.standing == Standing::Unlisted;
+        let has_changed = |file: &&SourceFile| {
+            latest.get(&*file.path).is_some_and(|old| is_unlisted(old) != is_unlisted(file))
+        };
+        if self.ingests.iter().all(|record| record.rules.is_some())
+            && let Some(file) = found.iter().find(has_changed)
+        {
+            return stale(change_of_standing(file));
+        }
         found.retain(|file| !latest.contains_key(&*file.path) && is_other(&file));
+        for record in &self.ingests {
+            if let Some(reason) = found.iter().find_map(|file| record.overlooked_rows(file)) {
+                return Ok(Status::Stale(reason));
+            }
+            found.retain(|file| !record.overlooked(file));
+        }
         let now = Place::new(cache, found.iter());
         let held = Held::new(&self.ingests, &now);
         let is_new = |file: &&SourceFile| {
@@ -330,12 +381,13 @@ impl Site<'_> {
     }
 
     /// What its sources stand for now, but for the sources in `listed`, to which they are added.
-    fn list_again(&self, cache: &Folder, listed: &mut HashSet<PathBuf>) -> Vec<SourceFile> {
+    fn list_again(&self, cache: &Folder, listed: &mut HashSet<PathBuf>) -> Result<Vec<SourceFile>> {
         let (progress, inputs) = (Progress::default(), &self.record.inputs);
         let mut options = self.record.options().unwrap_or_default();
         let mut listing = Listing::new(cache, &progress);
         let format = options.format.as_deref().and_then(|name| name.parse().ok());
         let sources = inputs.sources.iter().map(|source| (source, format));
+        let mut given = Vec::new();
         for (source, format) in sources.chain(options.labels.iter().map(|source| (source, None))) {
             let source = self.path(source);
             listing.format = format;
@@ -343,7 +395,9 @@ impl Site<'_> {
                 // What is gone has been noticed already.
                 let _ = listing.add(&source);
             }
+            given.push(source);
         }
+        source::sift(&mut listing.files, &given)?;
         if let Ok(format) = self.record.format.parse() {
             for path in [&mut options.root, &mut options.masks, &mut options.classes] {
                 *path = path.as_ref().map(|path| self.path(path));
@@ -355,6 +409,6 @@ impl Site<'_> {
             let inputs = Inputs { files, label_files, ..Inputs::default() };
             listing.files.extend(companions(format, None, &inputs, &options).unwrap_or_default());
         }
-        listing.files
+        Ok(listing.files)
     }
 }

@@ -8,7 +8,7 @@ use super::current::like_cache;
 use super::provenance::Inputs;
 use crate::error::{Error, Result};
 use crate::format::Digest;
-use crate::source::{IngestOptions, IngestSource, Like, Listing, Pinned};
+use crate::source::{self, IngestOptions, IngestSource, Like, Listing, Pinned};
 use crate::storage::{self, ArchiveScope, Folder};
 use crate::threads;
 
@@ -74,6 +74,11 @@ pub(super) fn list(
         (None, Some(path)) => options.progress.run(|| labels.add(path))?,
         (None, None) => {}
     }
+    let mut warnings = [data.warnings, labels.warnings].concat();
+    options.progress.run(|| {
+        warnings.extend(source::sift(&mut data.files, &sources)?);
+        source::sift(&mut labels.files, options.labels.as_slice()).map(|more| warnings.extend(more))
+    })?;
     let like = options.like.as_deref().map(|path| like_cache(path, options.pinned_like.as_ref()));
     let like = like.transpose()?;
     let digest =
@@ -87,5 +92,5 @@ pub(super) fn list(
         held: Vec::new(),
         like: like.as_ref().map(digest),
     };
-    Ok(Listed { inputs, like, warnings: [data.warnings, labels.warnings].concat(), archives })
+    Ok(Listed { inputs, like, warnings, archives })
 }

@@ -1,6 +1,6 @@
 //! One ingest, from the test for freshness to the commit.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use super::clock::wait_for_clock_tick;
@@ -359,6 +359,14 @@ impl Planned {
                            that its nulls[\"label\"] marks";
             warnings.push(warning.into());
         }
+        let unlabelled = BTreeSet::from_iter(receipts.iter().flat_map(|it| &it.unlabelled));
+        warnings.extend(unlabelled.into_iter().map(|&at| {
+            format!(
+                "{:?} has the id -1, which marks a missing label and names no class; it stays -1, \
+                 so leave it out of a loss or a metric, as balance does",
+                shared.columns[at].name
+            )
+        }));
         let (mut inputs, mut companions) = (self.inputs.clone(), companions.clone());
         let (mut work, mut place) = (String::new(), None);
         if inputs.sources.is_empty() {

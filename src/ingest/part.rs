@@ -17,7 +17,7 @@ use crate::format::sealed::{self, Sealed};
 use crate::format::{CacheFile, Digest, ShardEntry, StoreKind};
 use crate::progress::Progress;
 use crate::schema::Column;
-use crate::source::{OnError, Recipe, Sink, Span};
+use crate::source::{OnError, Recipe, Sink, Span, classes};
 use crate::storage::Folder;
 use crate::storage::budget::jobs_within_descriptors;
 use crate::table::write::{Paging, ShardWriter};
@@ -60,6 +60,9 @@ pub(super) struct Receipt {
     pub(super) shards: Vec<ShardEntry>,
     /// Whether each column has a null.
     pub(super) nulls: Vec<bool>,
+    /// The columns with class names in which an id is -1.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) unlabelled: Vec<usize>,
     pub(super) skipped: u64,
     pub(super) skipped_rows: Vec<SkippedRow>,
     /// Whether its Parquet pages were allowed to end within a row.
@@ -125,6 +128,7 @@ impl Part {
                 .transpose()?,
             receipt: Receipt { nulls: vec![false; columns.len()], ..Receipt::default() },
             renumbering: renumbering.as_ref().map(|it| (it, &columns[..], Location::default())),
+            columns,
             on_error: recipe.options.on_error,
             progress,
             is_abandoned,
@@ -177,6 +181,7 @@ struct PartSink<'a> {
     /// With the columns, and the present span's file.
     renumbering: Option<(&'a Renumbering, &'a [Column], Location)>,
     receipt: Receipt,
+    columns: &'a [Column],
     on_error: OnError,
     progress: &'a Progress,
     is_abandoned: &'a dyn Fn() -> bool,
@@ -196,6 +201,11 @@ impl Sink for PartSink<'_> {
         }
         for (nulls, array) in self.receipt.nulls.iter_mut().zip(batch.columns()) {
             *nulls |= array.null_count() > 0;
+        }
+        for (at, (column, array)) in self.columns.iter().zip(batch.columns()).enumerate() {
+            if !self.receipt.unlabelled.contains(&at) && classes::has_unlabelled(column, array) {
+                self.receipt.unlabelled.push(at);
+            }
         }
         self.writer.write(&batch)
     }

@@ -1,17 +1,20 @@
 //! Where one version of a cache came from. Reading its rows never needs this.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::place::Place;
 use super::skipped::SkippedRow;
+use super::work::Work;
 use crate::any_path;
 use crate::error::{Error, Result};
 use crate::format::sealed::{self, Sealed};
 use crate::format::{CacheFile, Digest, Index};
 use crate::schema::Column;
-use crate::source::{self, Choices, FileId, FormatId, IngestOptions, OldIngest, Rules, SourceFile};
+use crate::source::{
+    self, Choices, FileId, FormatId, IngestOptions, OldIngest, Rules, SourceFile, notes,
+};
 use crate::storage::{self, Folder, Stat};
 
 /// What an ingest was given.
@@ -104,14 +107,17 @@ impl Provenance {
     }
 
     /// Whether a file was found in a folder, and holds rows in neither the format of the last
-    /// ingest nor any other.
+    /// ingest nor any other. Prose and pictures are recognised as other formats, and are not rows.
     pub(super) fn is_note(&self, file: &SourceFile, options: &IngestOptions) -> bool {
         let Some(last) = self.ingests.last() else { return false };
         let Ok(reader) = last.format.parse().map(FormatId::reader) else { return false };
         let fell_back = || !last.inputs.files.iter().any(|file| reader.takes(file));
         let has_other_rows = || {
             let chosen = source::choose(std::slice::from_ref(file), options);
-            chosen.is_ok_and(|chosen| chosen.0.reader().takes(file))
+            !notes::may_be_note(&file.name())
+                && chosen.is_ok_and(|(format, ..)| {
+                    format != FormatId::Images && format.reader().takes(file)
+                })
         };
         !(reader.takes(file) || (reader.falls_back_on(file) && fell_back()) || has_other_rows())
     }
@@ -145,9 +151,38 @@ impl Record {
         let Inputs { files, label_files, .. } = &self.inputs;
         let (options, choices) = (&self.options().ok()?, &self.choices);
         let old = &OldIngest { files, label_files, options, choices, columns };
+        let read = || {
+            let spans = Work::parts(self).into_iter().flat_map(|(task, _)| task.spans);
+            spans.filter(|span| span.rows != Some(0)).map(|span| span.file.path).collect()
+        };
         let fault =
             source::impostors::correction(format, old).or_else(|| format.reader().correction(old));
+        let fault =
+            fault.map(String::from).or_else(|| old.wrong_files(format, &self.inputs.sources, read));
         fault.map(|fault| format!("release 1 made it, and {fault}"))
+    }
+
+    /// Whether release 1 made it, and did not find this file since a final `**` matched only folders.
+    pub(super) fn overlooked(&self, file: &SourceFile) -> bool {
+        let is_double_star = |source: &PathBuf| {
+            let is_fixed = |start: &&Path| !start.to_string_lossy().contains(['*', '?', '[', '{']);
+            source.ends_with("**")
+                && source.ancestors().find(is_fixed).is_some_and(|it| file.path.starts_with(it))
+        };
+        self.rules.is_none()
+            && file.depth == 0
+            && file.cache().is_none()
+            && !self.inputs.sources.contains(&file.path)
+            && self.inputs.sources.iter().any(is_double_star)
+            && self.inputs.files.iter().all(|own| own.path != file.path)
+    }
+
+    /// Why it is stale, if it has [`overlooked`](Self::overlooked) a file with rows.
+    pub(super) fn overlooked_rows(&self, file: &SourceFile) -> Option<String> {
+        let format: FormatId = self.format.parse().ok()?;
+        (self.overlooked(file) && format.reader().takes(file)).then(|| {
+            format!("release 1 made it, and its final ** left out {}", file.path.display())
+        })
     }
 
     pub(super) fn files(&self) -> impl Iterator<Item = &SourceFile> {

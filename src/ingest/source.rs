@@ -85,6 +85,7 @@ impl Source {
         if self.format != FormatId::Images {
             warnings.extend(paths::mixed_splits_warning(&self.files));
         }
+        warnings.extend(source::repeated_file_warning(&self.files));
         let lacks_transpose =
             like.choices.contains_key("transpose") && !choices.contains_key("transpose");
         if lacks_transpose && self.format != FormatId::Cache {

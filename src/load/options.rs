@@ -75,6 +75,7 @@ pub struct LoaderOptions {
     /// One weight a row. Each position then draws a row with replacement.
     pub weights: Option<Vec<f64>>,
     /// A column of class ids. Rows are then drawn with replacement, each class equally often.
+    /// A null is never drawn, nor the id -1 where the classes have names.
     #[setters(into)]
     pub balance: Option<String>,
     /// Each column's transforms, in the order in which they apply.

@@ -31,7 +31,7 @@ pub(super) struct BatchPlan {
     pub(super) mode: Mode,
     /// Whether a batch sampler takes the place of `steps` and `mode`.
     pub(super) is_sampled: bool,
-    /// The column whose classes are drawn evenly, and whose nulls never.
+    /// The column whose classes are drawn evenly, and whose unlabelled rows never.
     pub(super) balance: Option<String>,
     pub(super) seed: u64,
     pub(super) epochs: Option<u64>,
@@ -51,6 +51,11 @@ fn balanced(dataset: &Dataset, column: &str) -> Result<Vec<f64>> {
     // Besides the weights, each class's rows are listed.
     memory::require(dataset.rows * 16, what, remedy)?;
     let classes = dataset.rows_by_class(column, false)?;
+    if classes.is_empty() && dataset.rows > 0 {
+        return Err(Error::usage(format!(
+            "no row has a class in {column:?}, so none can be drawn"
+        )));
+    }
     let mut weights = memory::zeroed(dataset.rows, what, remedy)?;
     for mut rows in classes {
         let weight = 1.0 / rows.len() as f64;

@@ -2,13 +2,17 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use arrow_array::Array;
+
 use super::image::each_line;
 use super::listing::is_hidden;
 use super::text::NOT_UTF8;
 use super::{IngestOptions, SourceFile};
 use crate::error::{Count, Result};
-use crate::schema::{Column, DType};
+use crate::schema::{Column, DType, Kind, with_number};
 use crate::storage::{self, FileKind, Folder};
+use crate::value::Number;
+use crate::value::arrow::Parts;
 
 /// More distinct values than this are free text, and would bloat the index.
 pub(crate) const MAX_CLASSES: usize = 1 << 22;
@@ -21,6 +25,17 @@ pub(crate) fn column(name: &str, mut found: BTreeSet<String>, like: Option<&Colu
     }
     classes.extend(found);
     Column { classes, ..Column::tensor(name, DType::I64, &[]) }
+}
+
+/// Whether these rows of a column with class names hold Hugging Face's id for a missing label.
+pub(crate) fn has_unlabelled(column: &Column, rows: &dyn Array) -> bool {
+    if column.classes.is_empty() || !matches!(column.kind, Kind::Tensor | Kind::Ragged) {
+        return false;
+    }
+    let ids = Parts::from_array(column, rows).values;
+    with_number!(column.dtype, T => {
+        bytemuck::cast_slice::<u8, T>(&ids).iter().any(|id| id.to_f64() == -1.0)
+    })
 }
 
 /// Each class's id.

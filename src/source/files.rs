@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::Pinned;
+use super::{Pinned, Standing};
 use crate::any_path;
 use crate::error::{Location, Result};
 use crate::format::{CacheFile, Digest};
@@ -51,6 +51,9 @@ pub(crate) struct SourceFile {
     /// It is a broken link, a FIFO or the like, which cannot be read.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_irregular: bool,
+    /// Release 1 recorded none.
+    #[serde(default, skip_serializing_if = "Standing::is_data")]
+    pub(crate) standing: Standing,
     /// The open dataset whose index it is.
     #[serde(skip)]
     pub(crate) pinned: Option<Pinned>,

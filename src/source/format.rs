@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::fields::Purpose;
-use super::{FormatId, IngestOptions, OldIngest, Probe, Rules, SourceFile};
+use super::{FormatId, IngestOptions, OldIngest, Probe, Rules, SourceFile, notes};
 use crate::error::{Error, Result};
 use crate::schema::Column;
 
@@ -29,8 +29,11 @@ pub(crate) trait Format: Sync {
     fn recognises(&self, probe: &Probe) -> bool;
 
     /// Whether a file that was found in a folder holds rows, and is not a companion of those that do.
-    fn wants(&self, _: &SourceFile) -> bool {
-        true
+    /// By default it takes all but notes and figures, so that a damaged file is reported.
+    fn wants(&self, file: &SourceFile) -> bool {
+        let name = file.name();
+        !(notes::may_be_note(&name) || notes::is_figure(&name))
+            || file.probe().is_ok_and(|it| self.recognises(&it))
     }
 
     /// Whether it reads a file that it does not want, in a folder that has none that it wants.
@@ -40,7 +43,7 @@ pub(crate) trait Format: Sync {
 
     /// Whether it reads a file that was listed.
     fn takes(&self, file: &SourceFile) -> bool {
-        file.depth == 0 || (!super::is_clutter(file) && self.wants(file))
+        !file.holds_no_rows() && (file.is_named() || self.wants(file))
     }
 
     /// The other files that an ingest of the listed ones would read now, in order.

@@ -101,7 +101,7 @@ pub(super) fn check_all(
 fn pointer_among<'a>(listed: &'a [SourceFile], taken: &[SourceFile]) -> Option<&'a SourceFile> {
     let extensions = HashSet::<_>::from_iter(taken.iter().map(extension));
     let alike = listed.iter().filter(|file| extensions.contains(&extension(file)));
-    alike.filter(|file| file.depth == 0 || !super::is_clutter(file)).find(|file| is_pointer(file))
+    alike.filter(|file| !file.holds_no_rows()).find(|file| is_pointer(file))
 }
 
 /// What release 1 got wrong in an ingest of any format, through files that it did not recognise.

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::pattern::{self, Expanded};
-use super::{FormatId, Pinned, SourceFile, archives, is_clutter};
+use super::{FormatId, Pinned, SourceFile, archives, is_clutter, notes};
 use crate::error::{Location, Result};
 use crate::format::CacheFile;
 use crate::load::Dataset;
@@ -37,6 +37,10 @@ pub(crate) struct Listing<'a> {
 pub(super) fn is_hidden(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().as_encoded_bytes();
     name.starts_with(b".") || name == b"__MACOSX"
+}
+
+fn is_note(file: &SourceFile) -> bool {
+    is_clutter(file) || notes::is_never_data(&file.name())
 }
 
 impl<'a> Listing<'a> {
@@ -87,7 +91,7 @@ impl<'a> Listing<'a> {
     /// Adds a pattern's files, each with whether a wildcard found it. `**/*` finds a file both by
     /// itself and in its folder, and `*` finds the caches that lie among the data.
     fn add_matches(&mut self, found: Vec<(SourceFile, bool)>) {
-        let has_data = found.iter().any(|(file, _)| file.cache().is_none() && !is_clutter(file));
+        let has_data = found.iter().any(|(file, _)| file.cache().is_none() && !is_note(file));
         let mut seen = HashSet::new();
         for (file, is_matched) in found {
             match file.cache() {
@@ -143,10 +147,10 @@ impl<'a> Listing<'a> {
     fn add_folder(&mut self, path: &Path, stat: Stat) -> Result<()> {
         let start = self.files.len();
         self.walk(storage::list_by_name(path)?, stat, 1)?;
-        let mut data = self.files[start..].iter().filter(|file| !is_clutter(file)).peekable();
+        let mut data = self.files[start..].iter().filter(|file| !is_note(file)).peekable();
         let is_archive = |file| archives::is_folder(file, self.format);
         if archives::may_hold_archives(path) && data.peek().is_some() && data.all(is_archive) {
-            for file in self.files.split_off(start).iter().filter(|file| !is_clutter(file)) {
+            for file in self.files.split_off(start).iter().filter(|file| !is_note(file)) {
                 self.add_path(&file.path)?;
             }
         }

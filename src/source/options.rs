@@ -102,7 +102,8 @@ pub struct IngestOptions {
     pub layout: Option<Layout>,
     /// Swap the height and width of each row, as EMNIST needs.
     pub transpose: bool,
-    /// Fields that stay columns of their own instead of being packed into `data`.
+    /// Fields that stay columns of their own instead of being packed into `data`, and Hive
+    /// partitions that become columns.
     #[setters(skip)]
     pub keep: Vec<String>,
     /// Fields to leave out.

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
 
+use super::listing::is_hidden;
 use crate::any_path::{from_text, to_text};
 use crate::error::{Location, Result};
 use crate::progress::Progress;
@@ -38,7 +39,8 @@ pub(super) fn expand(source: &Path, progress: &Progress) -> Result<Vec<Expanded>
         let mut parts = Vec::from_iter(rest.split('/').filter(|part| !part.is_empty()));
         parts.dedup_by(|part, before| *part == "**" && *before == "**");
         let parts = parts.into_iter().map(Pattern::new).collect::<Result<Vec<_>, _>>();
-        let mut search = Search { found: Vec::new(), ancestors: Vec::new(), progress };
+        let mut search =
+            Search { found: Vec::new(), ancestors: Vec::new(), is_in_match: false, progress };
         search.below(folder, &parts.map_err(|problem| wrong(&problem))?)?;
         search.found.retain(|path| !only_folders || is_folder(path));
         paths.extend(search.found.into_iter().map(Expanded::Matched));
@@ -67,6 +69,8 @@ struct Search<'a> {
     found: Vec<PathBuf>,
     /// The inodes of the folders that `**` is in, so that a link to one of them is no endless loop.
     ancestors: Vec<(u64, u64)>,
+    /// Whether a final `**` has matched the present folder, which then stands for its files.
+    is_in_match: bool,
     progress: &'a Progress,
 }
 
@@ -97,14 +101,16 @@ impl Search<'_> {
             if stat.and_then(|stat| stat.inode).is_some_and(|it| self.ancestors.contains(&it)) {
                 continue;
             }
-            let is_entered = is_subfolder && !super::listing::is_hidden(&path);
+            let is_entered = is_subfolder && !is_hidden(&path);
             if !rest.is_empty() {
                 self.try_match(&path, rest)?;
-            } else if is_entered {
+            } else if is_entered || !(is_subfolder || self.is_in_match || is_hidden(&path)) {
                 self.found.push(path.clone());
             }
             if is_entered && !leads_into_cache(&path)? {
+                let outer = std::mem::replace(&mut self.is_in_match, rest.is_empty());
                 self.below(&path, parts)?;
+                self.is_in_match = outer;
             }
         }
         self.ancestors.truncate(above);

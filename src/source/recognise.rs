@@ -1,32 +1,46 @@
 //! Which format some files have, and which of a folder's files hold rows.
 
-use super::{FormatId, IngestOptions, OnError, SourceFile, archives, impostors};
+use std::collections::HashSet;
+
+use super::tools::and_more;
+use super::{
+    FormatId, IngestOptions, OnError, Probe, SourceFile, Standing, archives, impostors, notes,
+};
 use crate::error::{Error, Result};
 
-/// How many files are looked at to recognise a format.
+/// How many files are looked at to recognise a format, and how many more for their extensions.
 const PROBED_FILES: usize = 15;
 
-/// Notes and markers that tools leave in a folder of data.
-pub(crate) fn is_clutter(file: &SourceFile) -> bool {
-    let name = file.name();
-    let stem = name.split('.').next().unwrap_or_default();
-    ["readme", "license", "licence", "_success", "_metadata", "_common_metadata"].contains(&stem)
-        || ["thumbs.db", "desktop.ini", "lost+found"].contains(&&name[..])
+/// Evenly spaced files, and the first with each extension that those lack, since a step may miss
+/// every Megatron index. Documents and scripts are among them only if there is nothing else.
+fn sample(files: &[SourceFile]) -> Vec<&SourceFile> {
+    let mut others = Vec::from_iter(files.iter().filter(|file| !notes::is_document(&file.name())));
+    if others.is_empty() {
+        others.extend(files);
+    }
+    let step = others.len().div_ceil(PROBED_FILES);
+    let mut sample = Vec::from_iter(others.iter().copied().step_by(step));
+    let mut seen = HashSet::<_>::from_iter(sample.iter().map(|file| file.path.extension()));
+    others.retain(|file| seen.insert(file.path.extension()));
+    sample.extend(others.into_iter().take(PROBED_FILES));
+    sample
+}
+
+/// Whether it is a short text file of words.
+fn is_prose(file: &SourceFile) -> bool {
+    let is_short_and_wordy = |Probe { head, .. }| {
+        head.len() as u64 == file.size
+            && head.iter().filter(|byte| byte.is_ascii_digit()).count() * 4 < head.len()
+    };
+    matches!(notes::split_name(&file.name()).1, "" | "txt")
+        && file.probe().is_ok_and(is_short_and_wordy)
 }
 
 /// The format that most of a sample of the files have. Files that were named must all agree.
 fn recognise(files: &[SourceFile]) -> Result<FormatId> {
     let mut votes: Vec<(FormatId, &SourceFile)> = Vec::new();
     let mut refusal = None;
-    let step = files.len().div_ceil(PROBED_FILES);
-    for (at, file) in files.iter().enumerate().step_by(step) {
-        // Of a Megatron pair only the index can be recognised, and a step may miss every index.
-        let index = files.get(at + 1).filter(|next| {
-            step > 1
-                && file.name().ends_with(".bin")
-                && next.path == file.path.with_extension("idx")
-        });
-        let file = index.unwrap_or(file);
+    for file in sample(files) {
         let format = file.probe().and_then(|probe| {
             let problem = match &probe.head[..] {
                 [] => "it is empty".into(),
@@ -51,7 +65,7 @@ fn recognise(files: &[SourceFile]) -> Result<FormatId> {
             Err(error) => refusal = refusal.or(Some(error)),
         }
     }
-    let named = Vec::from_iter(votes.iter().filter(|(_, file)| file.depth == 0));
+    let named = Vec::from_iter(votes.iter().filter(|(_, file)| file.is_named()));
     if let Some((other, file)) = named.iter().find(|(format, _)| *format != named[0].0) {
         let (first, path) = (named[0].0.name(), named[0].1.path.display());
         return Err(file.at().error(format!(
@@ -60,11 +74,22 @@ fn recognise(files: &[SourceFile]) -> Result<FormatId> {
             other.name()
         )));
     }
+    // Any prose looks like delimited text. It has no say beside a file that is surely something
+    // else, and that the reader of delimited text would not pass over.
+    let is_other = |(format, file): &(FormatId, &SourceFile)| {
+        ![FormatId::Csv, FormatId::LibSvm].contains(format)
+            && [*format, FormatId::Csv].iter().all(|format| format.reader().takes(file))
+    };
+    if votes.iter().any(is_other) {
+        votes.retain(|(format, file)| {
+            *format != FormatId::Csv || file.is_named() || !is_prose(file)
+        });
+    }
     // A file that its own format would pass over, such as a JSON note, counts only in a tie.
     let count = |format: &FormatId| {
         let files = votes.iter().filter(|vote| vote.0 == *format).map(|vote| vote.1);
         (
-            files.clone().filter(|file| file.depth == 0 || format.reader().wants(file)).count(),
+            files.clone().filter(|file| file.is_named() || format.reader().wants(file)).count(),
             files.count(),
         )
     };
@@ -80,8 +105,7 @@ pub(crate) fn choose(
 ) -> Result<(FormatId, Vec<SourceFile>, Option<String>)> {
     let first = listed.first().ok_or_else(|| Error::usage("no source was given"))?;
     let nothing = || first.at().error("its folder holds no file of data");
-    let mut files =
-        Vec::from_iter(listed.iter().filter(|file| file.depth == 0 || !is_clutter(file)).cloned());
+    let mut files = Vec::from_iter(listed.iter().filter(|file| !file.holds_no_rows()).cloned());
     let format = match &options.format {
         Some(name) => name.parse()?,
         None if files.is_empty() => return Err(nothing()),
@@ -95,7 +119,7 @@ pub(crate) fn choose(
     };
     let falls_back = !files.iter().any(|file| format.reader().takes(file));
     let is_wanted = |file: &SourceFile| match falls_back {
-        true => !is_clutter(file) && format.reader().falls_back_on(file),
+        true => !file.holds_no_rows() && format.reader().falls_back_on(file),
         false => format.reader().takes(file),
     };
     files.retain(is_wanted);
@@ -107,10 +131,11 @@ pub(crate) fn choose(
     if files.is_empty() {
         return Err(nothing());
     }
-    let warning = listed.iter().find(|file| !is_wanted(file)).map(|file| {
-        let more = listed.len() - files.len() - 1;
-        let others = if more > 0 { format!(" and {more} more") } else { String::new() };
-        format!("passed over as holding no {} rows: {}{others}", format.name(), file.path.display())
+    // Those that a tool does not count have a warning of their own, with the reason.
+    let counted = || listed.iter().filter(|file| file.standing != Standing::Unlisted);
+    let warning = counted().find(|file| !is_wanted(file)).map(|file| {
+        let passed = and_more(&file.path, counted().count() - files.len());
+        format!("passed over as holding no {} rows: {passed}", format.name())
     });
     Ok((format, files, warning))
 }

@@ -1,8 +1,11 @@
 //! Which release's rules an ingest follows, and the results of release 1 that have been corrected.
 
+use std::collections::HashSet;
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Choices, IngestOptions, SourceFile};
+use super::{Choices, FormatId, IngestOptions, SourceFile, Standing, notes, sift};
 use crate::schema::Column;
 
 /// The rules by which fields become columns. An append and a `--like` follow those of the earlier
@@ -32,4 +35,37 @@ pub(crate) struct OldIngest<'a> {
     pub(crate) options: &'a IngestOptions,
     pub(crate) choices: &'a Choices,
     pub(crate) columns: &'a [Column],
+}
+
+impl OldIngest<'_> {
+    /// What it got wrong, in any format, in choosing among the files that `sources` stood for.
+    /// `read` gives the files that it took rows from.
+    pub(crate) fn wrong_files(
+        &self,
+        format: FormatId,
+        sources: &[PathBuf],
+        read: impl FnOnce() -> HashSet<PathBuf>,
+    ) -> Option<String> {
+        let mut files = self.files.to_vec();
+        if let Err(error) = sift(&mut files, sources) {
+            return Some(format!("read what is now refused: {error}"));
+        }
+        if let Some((file, _)) = files.iter().zip(self.files).find(|(a, b)| a.path != b.path) {
+            return Some(format!(
+                "did not read {} in the order of its state.json",
+                file.path.display()
+            ));
+        }
+        // Only a file that may be a note can be one that a format has ceased to take.
+        let is_suspect =
+            |file: &SourceFile| !file.standing.is_data() || notes::may_be_note(&file.name());
+        files.retain(|file| is_suspect(file) && !format.reader().takes(file));
+        let read = if files.is_empty() { HashSet::new() } else { read() };
+        let file = files.iter().find(|file| read.contains(&file.path))?;
+        let what = match file.standing {
+            Standing::Unlisted => "which the tool that wrote its folder does not count",
+            _ => "which is a note or a writer's own file",
+        };
+        Some(format!("took rows from {}, {what}", file.path.display()))
+    }
 }

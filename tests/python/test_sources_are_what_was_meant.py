@@ -54,7 +54,7 @@ def test_a_pattern_gives_each_file_once_and_in_order():
     for number, path in enumerate(["a/b/c.csv", "a/d.csv", "e.csv", ".f.csv", ".g/h.csv"]):
         csv(f"raw/{path}", number)
     os.symlink("..", "raw/a/.up")
-    expected = {"**/*": [0, 1, 2], "**": [0, 1], "*/": [0, 1], "*/d.csv": [1], "[a-e].csv": [2]}
+    expected = {"**/*": [0, 1, 2], "**": [0, 1, 2], "*/": [0, 1], "*/d.csv": [1], "[a-e].csv": [2]}
     for pattern, rows in expected.items():
         assert values(rowmap.ingest(f"raw/{pattern}", "cache")) == rows
     os.symlink("..", "raw/a/up")

@@ -16,12 +16,13 @@ const REMEDY: &str = "take a subset, or a column with fewer classes";
 type Classes<K> = BTreeMap<Option<K>, Vec<u64>>;
 
 impl Dataset {
-    /// The rows of each class in `column`, by rising id or in byte order. If null rows are
-    /// wanted they come first, as one class.
+    /// The rows of each class in `column`, by rising id or in byte order. Unlabelled rows are
+    /// the nulls and, where the classes have names, those with the id -1. If they are wanted, the
+    /// nulls come first, as one class.
     pub(in crate::load) fn rows_by_class(
         &self,
         column: &str,
-        with_nulls: bool,
+        with_unlabelled: bool,
     ) -> Result<Vec<Vec<u64>>> {
         let about = &self.shared_column(column)?.bare;
         if about.kind != Kind::Text && (about.kind != Kind::Tensor || about.item_elements() != 1) {
@@ -47,7 +48,10 @@ impl Dataset {
             })?;
             group(&mut by_id, first, ids.as_slice::<i64>()?.iter().copied(), nulls)
         })?;
-        if !with_nulls {
+        if !with_unlabelled {
+            if !self.shared_column(column)?.classes.is_empty() {
+                by_id.remove(&Some(-1));
+            }
             by_id.remove(&None);
             by_name.remove(&None);
         }

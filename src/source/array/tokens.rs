@@ -7,7 +7,7 @@ use super::{dense, megatron};
 use crate::error::{Count, Error, Result};
 use crate::schema::DType;
 use crate::source::{
-    Format, Input, OldIngest, Probe, Recipe, Request, Sink, SourceFile, Span, Survey, paths,
+    Format, Input, OldIngest, Probe, Recipe, Request, Sink, SourceFile, Span, Survey, notes, paths,
 };
 
 const LLM_C_HEADER_BYTES: u64 = 1024;
@@ -100,8 +100,9 @@ impl Format for Tokens {
 
     /// Any bytes can be read as tokens, so the usual companion files are excluded by extension.
     fn wants(&self, file: &SourceFile) -> bool {
-        let others = ["idx", "json", "pkl", "txt", "py", "md", "yaml", "yml", "csv", "model"];
-        !file.name().rsplit_once('.').is_some_and(|(_, extension)| others.contains(&extension))
+        let name = file.name();
+        let is_companion = ["idx", "pkl", "csv", "model"].contains(&notes::split_name(&name).1);
+        !(is_companion || notes::may_be_note(&name) || notes::is_figure(&name))
     }
 
     fn correction(&self, old: &OldIngest<'_>) -> Option<&'static str> {

@@ -48,6 +48,9 @@ pub(crate) struct Field {
     pub(super) lengths: Vec<Option<usize>>,
     #[serde(skip)]
     pub(crate) about: FieldMetadata,
+    /// The names of a `ClassLabel` inside a list or a struct, which its column may or may not take.
+    #[serde(skip)]
+    pub(super) inner_classes: Vec<String>,
     /// Whether pandas' metadata calls it an index.
     #[serde(skip)]
     pub(super) is_index: bool,
@@ -155,7 +158,11 @@ impl Field {
             }
             *ours = ours.and(*theirs);
         }
-        Some(Self { holds, lengths, ..full.clone() })
+        let inner_classes = match (&full.inner_classes[..], &rest.inner_classes[..]) {
+            (names, []) | ([], names) => names.to_vec(),
+            (ours, theirs) => (ours == theirs).then(|| ours.to_vec())?,
+        };
+        Some(Self { holds, lengths, inner_classes, ..full.clone() })
     }
 }
 

@@ -14,7 +14,7 @@ use super::field::{Field, Holds};
 use super::nest::arrow::Declared;
 use super::nest::{self, Root};
 use super::values::{Lengths, Level, Values};
-use super::{BadRows, metadata};
+use super::{BadRows, class_labels, metadata, pandas};
 use crate::schema::DType;
 
 #[rustfmt::skip]
@@ -52,9 +52,9 @@ pub(crate) fn cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef, ArrowEr
 pub(crate) fn describe(schema: &SchemaRef) -> Result<Vec<Field>, ArrowError> {
     let empty = RecordBatch::new_empty(schema.clone());
     let mut fields = Vec::from_iter(flatten(&empty, &|_| true, &[])?.into_iter().map(|it| it.0));
-    metadata::name_classes(schema, &mut fields);
-    metadata::name_nested_classes(schema, &mut fields);
-    metadata::mark_indexes(schema, &mut fields);
+    class_labels::name_classes(schema, &mut fields);
+    class_labels::name_nested_classes(schema, &mut fields);
+    pandas::mark_indexes(schema, &mut fields);
     Ok(fields)
 }
 

@@ -9,14 +9,14 @@ use std::sync::Once;
 use crate::error::Result;
 use crate::source::SourceFile;
 
-pub(super) type Problem = Box<dyn StdError + Send + Sync>;
+pub(crate) type Problem = Box<dyn StdError + Send + Sync>;
 
 thread_local! {
     static IS_GUARDED: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Runs a decoder over `file`, and turns its error or panic into an error that names the file.
-pub(super) fn guarded<T>(
+pub(crate) fn guarded<T>(
     file: &SourceFile,
     decode: impl FnOnce() -> Result<T, Problem>,
 ) -> Result<T> {

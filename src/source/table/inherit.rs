@@ -2,15 +2,17 @@
 
 use std::collections::HashSet;
 
-use super::columns;
 use super::field::Field;
+use super::{columns, pandas};
 use crate::error::Result;
 use crate::source::Request;
 use crate::source::fields::{self, Role};
 
 /// Each field's role, as in the earlier cache where the options give none; and whether to pack.
 pub(super) fn roles(fields: &[Field], request: &Request<'_>) -> Result<(Vec<Role>, bool)> {
-    let mut roles = columns::roles(fields, request.options)?;
+    let options = &pandas::by_name(fields, request.options, request.like);
+    let request = &Request { options, ..*request };
+    let mut roles = columns::roles(fields, options)?;
     let names = Vec::from_iter(fields.iter().map(|field| field.name.clone()));
     fields::inherit(request, &names, &mut roles);
     // A member that was left out of a nested column may have fields that it did not have before.

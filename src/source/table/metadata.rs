@@ -1,6 +1,4 @@
-//! Reads the field metadata of rowmap, Arrow's tensor extension, pandas and Hugging Face.
-
-use std::sync::Arc;
+//! Reads the field metadata of rowmap and of Arrow's tensor extension.
 
 use arrow_array::ArrayRef;
 use arrow_schema::{DataType, Field as ArrowField, Fields, Schema, TimeUnit};
@@ -8,7 +6,6 @@ use serde::Deserialize;
 use serde_json::Value as Json;
 
 use super::field::{Field, FieldMetadata, Holds};
-use super::nest::Root;
 use super::values::{Lengths, Level, Values};
 use crate::schema::{Column, DType, Kind, NestedType};
 use crate::source::shape::elements;
@@ -134,66 +131,7 @@ pub(super) fn apply(
 }
 
 /// The JSON that a tool put in the schema's metadata, or null.
-fn schema_metadata(tool: &str, schema: &Schema) -> Json {
+pub(super) fn schema_metadata(tool: &str, schema: &Schema) -> Json {
     let about = schema.metadata().get(tool);
     about.and_then(|about| serde_json::from_str(about).ok()).unwrap_or_default()
-}
-
-/// Marks the fields that were a pandas frame's index.
-pub(super) fn mark_indexes(schema: &Schema, fields: &mut [Field]) {
-    let about = schema_metadata("pandas", schema);
-    let names = about["index_columns"].as_array().map_or(&[][..], Vec::as_slice);
-    fields.iter_mut().for_each(|field| field.is_index = names.iter().any(|it| *it == field.name));
-}
-
-/// Gives each `ClassLabel` of a Hugging Face dataset its names.
-pub(super) fn name_classes(schema: &Schema, fields: &mut [Field]) {
-    let about = schema_metadata("huggingface", schema);
-    for field in fields.iter_mut().filter(|field| matches!(field.holds, Holds::Numbers(_))) {
-        let feature = &about["info"]["features"][&field.name];
-        if feature["_type"] == "ClassLabel" {
-            field.about.classes = Vec::deserialize(&feature["names"]).unwrap_or_default();
-        }
-    }
-}
-
-/// Does the same for the `ClassLabel`s inside each root, in case that becomes a nested column.
-pub(super) fn name_nested_classes(schema: &Schema, fields: &mut [Field]) {
-    /// The feature of the items of any lists.
-    fn innermost(feature: &Json) -> &Json {
-        match feature {
-            Json::Array(items) => items.first().map_or(feature, innermost),
-            _ if feature["_type"].is_string() => feature.get("feature").map_or(feature, innermost),
-            _ => feature,
-        }
-    }
-    fn name(r#type: &mut NestedType, feature: &Json) {
-        let feature = innermost(feature);
-        match r#type {
-            NestedType::List(item) => name(item, feature),
-            NestedType::Struct(members) => {
-                members.iter_mut().for_each(|it| name(&mut it.r#type, &feature[&it.name]))
-            }
-            &mut NestedType::Number(dtype)
-                if feature["_type"] == "ClassLabel"
-                    && !dtype.is_float()
-                    && dtype != DType::Bool =>
-            {
-                *r#type =
-                    NestedType::Ids(dtype, Vec::deserialize(&feature["names"]).unwrap_or_default());
-            }
-            _ => {}
-        }
-    }
-    let (about, mut named) =
-        (schema_metadata("huggingface", schema), std::collections::HashMap::new());
-    for Field { path, root, .. } in fields.iter_mut().filter(|_| !about.is_null()) {
-        let Some(Root { name: key, depth, r#type: Some(declared), .. }) = root else { continue };
-        *declared = Arc::clone(named.entry(key.clone()).or_insert_with(|| {
-            let (members, mut declared) = (path[..*depth].iter().flatten(), declared.clone());
-            let feature = members.fold(&about["info"]["features"], |it, name| &innermost(it)[name]);
-            name(&mut Arc::make_mut(&mut declared).r#type, feature);
-            declared
-        }));
-    }
 }

@@ -4,6 +4,7 @@
 
 mod bad_rows;
 mod by_path;
+mod class_labels;
 mod columns;
 mod convert;
 mod field;
@@ -16,6 +17,7 @@ pub(super) mod json;
 mod metadata;
 mod nest;
 mod ordered;
+mod pandas;
 pub(super) mod parquet;
 mod scan;
 pub(super) mod tfrecord;
@@ -27,6 +29,7 @@ pub(crate) use bad_rows::BadRows;
 pub(crate) use columns::{roles, wanted};
 pub(crate) use field::{Field, Holds, Union};
 pub(crate) use flatten::{cast, describe, plain};
+pub(super) use guard::guarded;
 pub(crate) use ipc::{FIRST_ROW_KEY, PROGRAM};
 pub(crate) use typed::Typed;
 pub(crate) use values::{Level, Values};

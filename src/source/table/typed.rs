@@ -9,14 +9,16 @@ use super::by_path::{self, FileFields};
 use super::columns;
 use super::field::Field;
 use super::{
-    Chunk, ColumnSource, Fault, Flow, Table, convert, images, inherit, nest, ordered, scan,
+    Chunk, ColumnSource, Fault, Flow, Table, class_labels, convert, images, inherit, nest, ordered,
+    pandas, scan,
 };
 use crate::error::{Error, Result};
 use crate::schema::Column;
 use crate::source::image::DECODED_WEIGHT;
+use crate::source::partitions::{self, Partitions};
 use crate::source::{
     Choices, Format, IngestOptions, OldIngest, Probe, Recipe, Request, Sink, SourceFile, Span,
-    Survey, classes, fields, paths,
+    Survey, classes, fields,
 };
 use crate::value::arrow::record_batch;
 
@@ -56,6 +58,9 @@ impl Format for Typed {
 
     fn correction(&self, old: &OldIngest<'_>) -> Option<&'static str> {
         let files = Vec::from_iter(old.files.iter().filter(|it| self.takes(it)).cloned());
+        if pandas::was_miscounted(self.0, old, &files) {
+            return Some("counted pandas' saved index in a field's position");
+        }
         by_path::was_stored_as_null(self.0, old, &files)
             .then_some("stored nulls for images that are given only by their paths")
     }
@@ -69,7 +74,9 @@ impl Format for Typed {
             .0
             .describe(&Request { span_bytes: (request.span_bytes / weight).max(1), ..*request })?;
         spans.iter_mut().for_each(|span| span.bytes = span.bytes.saturating_mul(weight));
-        let (roles, pack) = inherit::roles(&all, request)?;
+        let partitions = Partitions::new(request, all.iter().map(|it| it.name.clone()).collect())?;
+        let options = &partitions.options;
+        let (roles, pack) = inherit::roles(&all, &Request { options, ..*request })?;
         let mut choices = fields::choices(all.iter().map(|it| &it.name).zip(roles.iter().copied()));
         let options = &IngestOptions { pack, ..options.clone() };
         let request = &Request { options, ..*request };
@@ -78,7 +85,8 @@ impl Format for Typed {
             true => columns::only_label(&all, &roles, &at)?,
             false => columns::wanted(&all, roles, &at)?,
         };
-        let wanted = nest::resolve(self.0, request, &spans, wanted, &dropped, &mut choices)?;
+        let mut wanted = nest::resolve(self.0, request, &spans, wanted, &dropped, &mut choices)?;
+        let packed_classes = class_labels::adopt(&mut wanted, request);
         let keeps_whole =
             wanted.iter().any(|(it, role)| role.keep && (it.takes_any || it.nested.is_some()));
         let (mut columns, feeds): (Vec<_>, Vec<_>) =
@@ -115,14 +123,21 @@ impl Format for Typed {
             (!options.keep.is_empty() && !options.pack && !keeps_whole && options.on.is_none())
                 .then(|| keep_warning.into()),
         );
-        warnings.extend(paths::partition_warning(request.files, all.iter().map(|it| &it.name)));
+        warnings.extend(packed_classes);
         let settings = json!(Settings { fields, feeds, files });
         let mut survey =
             Survey { columns, settings, spans, choices, warnings, ..Survey::default() };
-        self.0.annotate(request, &mut survey).map(|()| survey)
+        self.0.annotate(request, &mut survey)?;
+        partitions.finish(request, &mut survey).map(|()| survey)
     }
 
     fn read(&self, recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<()> {
+        partitions::read(recipe, span, sink, |recipe, sink| self.read_fields(recipe, span, sink))
+    }
+}
+
+impl Typed {
+    fn read_fields(&self, recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<()> {
         let (Settings { fields, feeds, files }, columns) = (recipe.settings()?, &recipe.columns);
         let ids = Vec::from_iter(columns.iter().map(classes::ids));
         let mut before = 0;

@@ -17,7 +17,7 @@ pub(super) mod spans;
 
 use std::io::Read;
 
-use super::SourceFile;
+use super::{SourceFile, notes};
 
 pub(super) const NOT_UTF8: &str =
     "it is not UTF-8; name the file's encoding with --encoding, such as latin1";
@@ -54,10 +54,10 @@ pub(super) fn decode_head(head: &[u8]) -> Option<Vec<u8>> {
 
 /// Whether a file in a folder of text may hold rows, and is not a note, a script or a side file.
 pub(super) fn may_hold_rows(file: &SourceFile) -> bool {
-    const OTHERS: &[&str] = &[
-        "md", "rst", "names", "html", "pdf", "json", "yaml", "yml", "toml", "xml", "py", "ipynb",
-        "sh", "crc", "md5", "sha256", "query", "group", "weight", "xls", "xlsx", "zip", "png",
-        "jpg", "bak",
-    ];
-    !file.name().rsplit_once('.').is_some_and(|(_, extension)| OTHERS.contains(&extension))
+    const OTHERS: &[&str] =
+        &["json", "xml", "crc", "query", "group", "weight", "xls", "xlsx", "zip", "bak"];
+    let name = file.name();
+    !(notes::is_document(&name)
+        || notes::is_figure(&name)
+        || OTHERS.contains(&notes::split_name(&name).1))
 }

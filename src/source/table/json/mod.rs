@@ -12,11 +12,11 @@ use self::document::{LoneObject, has_own_extension};
 use self::shape::{MAX_KEYS, Shape};
 use super::{Chunk, Fault, Field, Holds, OPTIONS, Table, Take};
 use crate::error::Result;
-use crate::source::alike;
 use crate::source::text::decode_head;
 use crate::source::text::records::{Record, Text};
 use crate::source::text::spans::{self, Body, Scanner};
 use crate::source::{BATCH_BYTES, IngestOptions, Probe, Request, SourceFile, Span, Survey};
+use crate::source::{alike, notes};
 use crate::value::tape::Tape;
 
 pub(crate) struct JsonLines;
@@ -61,7 +61,9 @@ impl Table for JsonLines {
         };
         let name = file.name();
         let is_part = name.starts_with("part-") && name.ends_with(".json");
-        has_own_extension(&name) || is_part || file.probe().is_ok_and(has_rows)
+        has_own_extension(&name)
+            || is_part
+            || (!notes::is_document(&name) && file.probe().is_ok_and(has_rows))
     }
 
     /// An array in a folder is rows only where no other file is, since it may be a list of classes.

@@ -15,7 +15,7 @@ mod usage;
 
 use super::{decode_head, may_hold_rows};
 use crate::error::Result;
-use crate::source::{Format, Probe, Recipe, Request, Sink, SourceFile, Span, Survey};
+use crate::source::{Format, Probe, Recipe, Request, Sink, SourceFile, Span, Survey, partitions};
 
 /// The first bytes of documents that are text but not tables. A failed download is often one of
 /// them.
@@ -61,6 +61,6 @@ impl Format for Csv {
     }
 
     fn read(&self, recipe: &Recipe, span: &Span, sink: &mut dyn Sink) -> Result<()> {
-        read::read(recipe, span, sink)
+        partitions::read(recipe, span, sink, |recipe, sink| read::read(recipe, span, sink))
     }
 }

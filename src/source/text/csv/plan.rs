@@ -48,6 +48,7 @@ impl ColumnPlan {
         if !request.as_labels {
             plan.record_choices(&fields);
             plan.warnings.extend(packing_warning(request, &fields));
+            plan.warnings.extend(index_label_warning(&fields));
             plan.warnings.extend(boolean_warning(request, &fields));
         }
         Ok(plan)
@@ -221,6 +222,18 @@ fn boolean_warning(request: &Request<'_>, fields: &[Field]) -> Option<String> {
     Some(format!(
         "true and false were read as text, in the field {name:?}{others}; write 1 and 0 to have them in data, or give --categorical for ids"
     ))
+}
+
+/// A warning if the label is a nameless field before named ones, as pandas writes its index.
+fn index_label_warning(fields: &[Field]) -> Option<String> {
+    let [first, second, ..] = fields else { return None };
+    (first.role.label && !first.is_named && second.is_named).then(|| {
+        format!(
+            "the label is the nameless first field, where pandas writes its index; if {:?} was \
+             meant, give that name and --drop 0",
+            second.name
+        )
+    })
 }
 
 /// A warning for the first packed field that does not seem to be a feature.

@@ -14,6 +14,7 @@ use super::usage::{self, Field, Usage};
 use super::{advice, dialect};
 use crate::error::{Count, Result};
 use crate::source::classes::MAX_CLASSES;
+use crate::source::partitions::Partitions;
 use crate::source::shape::check_label_shape;
 use crate::source::text::cells::Cells;
 use crate::source::text::cells::SPACES;
@@ -22,7 +23,7 @@ use crate::source::text::delimiter::Dialect;
 use crate::source::text::number::Notation;
 use crate::source::text::records::{Record, Text};
 use crate::source::text::spans::{self, Body, Scanner};
-use crate::source::{Like, Quote, Request, SourceFile, Span, Survey, paths};
+use crate::source::{Like, Quote, Request, SourceFile, Span, Survey};
 
 const NO_ROWS: &str = "it holds no rows";
 /// A file's last row is looked for in this many of its last bytes, since blank rows may follow it.
@@ -76,6 +77,8 @@ fn survey_table<'a>(
         return Err(files[0].at().error(format!("{NO_ROWS} below its header{advice}")));
     }
 
+    let partitions = Partitions::new(request, header.unwrap_or_default().to_vec())?;
+    let request = &Request { options: &partitions.options, ..*request };
     let (width, rows) = (first.width, &rows[first.first_row..]);
     let filled = rows.iter().filter(|row| row.len() == width).map(|row| row.cells().trimmed_len());
     let least = filled.chain(header.map(<[_]>::len)).max().unwrap_or(width);
@@ -88,7 +91,6 @@ fn survey_table<'a>(
         scan(request, &bodies, shape, &notation, &rows, &mut fields)?;
 
     let keys = request.as_labels.then(|| usage::unsorted_keys_warning(&fields, &rows)).flatten();
-    warnings.extend(paths::partition_warning(files, fields.iter().map(|field| &field.name)));
     let ColumnPlan { columns, runs, least, mut choices, warnings: more } =
         ColumnPlan::new(request, fields, classes, least)?;
     let is_confirmed =
@@ -127,14 +129,9 @@ fn survey_table<'a>(
         quotes_are_text: !dialect.has_quoting,
         advice,
     };
-    Ok(Survey {
-        columns,
-        settings: json!(settings),
-        spans,
-        choices: chosen,
-        warnings,
-        ..Survey::default()
-    })
+    let (settings, choices) = (json!(settings), chosen);
+    let mut survey = Survey { columns, settings, spans, choices, warnings, ..Survey::default() };
+    partitions.finish(request, &mut survey).map(|()| survey)
 }
 
 /// Whether a header shares a name with the earlier cache. For labels, the row count checks it
