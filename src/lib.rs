@@ -71,9 +71,12 @@ pub use error::{Count, is_unprintable, printable};
 pub use error::{Damage, Error, Location, Result, SamplerError};
 pub use format::StoreKind;
 #[cfg(feature = "ingest")]
+#[doc(hidden)]
+pub use ingest::RowBuilder;
+#[cfg(feature = "ingest")]
 pub use ingest::{
-    Ingest, Ingested, Part, RepairOptions, Repaired, Rows, SkippedRow, Status, Writer, ingest,
-    repair,
+    Cell, Ingest, Ingested, Part, RepairOptions, Repaired, Rows, SkippedRow, Status, Writer,
+    ingest, repair,
 };
 pub use load::{
     Batch, BatchSampler, Batches, Dataset, Loader, LoaderOptions, LoaderState, OnBadRow, RowLists,

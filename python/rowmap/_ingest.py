@@ -33,8 +33,9 @@ def ingest(source: Any, cache: Path, **options: Unpack[IngestOptions]) -> Datase
 
     Args:
         source: A file, folder, pattern or cache, or a list of them; a dict of arrays; an iterable
-            of dicts, one a row; or anything with the Arrow stream interface. An open dataset gives
-            the rows of its own version, as it does for `labels` and `like`.
+            of dicts, one a row; a Hugging Face dataset; or anything with the Arrow stream
+            interface. An open dataset gives the rows of its own version, as it does for `labels`
+            and `like`.
         cache: The cache's folder.
         options: The flags of `rowmap ingest`, such as `label="species"` or `on_error="skip"`.
             Rows from a program also take `key`, any text that stands for them. While the cache has

@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from . import _native
-from ._cells import Cells, Piece, from_torch, is_sparse, piece_from_arrays
+from . import _huggingface, _native
 from ._dataset import Dataset
-from ._dtypes import bfloat16
 from ._errors import MismatchError, UsageError, counted
 from ._options import Path
+from ._pieces import Piece, column_piece, from_torch, is_sparse, members, plain_value
 from ._values import Ragged, Sparse
 
 #: About this much is converted at a time, which bounds memory.
@@ -26,19 +25,21 @@ _SOURCES = "a path, a dict of arrays, an iterable of dicts (one a row) or an Arr
 
 def ingest(source: Any, cache: Path, options: dict[str, Any]) -> tuple[_native.Dataset, list[str]]:
     """Returns the dataset and the warnings."""
-    dropped = options.get("drop", [])
     # A bad source should leave no folder behind, but one with a key may not even be looked at.
-    write = None if "key" in options else _prepare_write(source, dropped)
-    with contextlib.closing(_native.Writer(cache, options)) as writer:
+    write = None if "key" in options else _prepare_write(source, options)
+    with contextlib.closing(_native.Writer(cache, options, plain_value)) as writer:
         if not writer.is_fresh():
-            (write or _prepare_write(source, dropped))(writer)
+            (write or _prepare_write(source, options))(writer)
         return writer.commit()
 
 
-def _prepare_write(source: Any, dropped: list[str]) -> Callable[[_native.Writer], None]:
+def _prepare_write(source: Any, options: dict[str, Any]) -> Callable[[_native.Writer], None]:
     """A function that writes the source. What can be checked without the cache is checked now."""
     if isinstance(source, Dataset):
         return lambda writer: writer.write_dataset(source._native)
+    _huggingface.refuse_splits(source)
+    if _huggingface.is_dataset(source):
+        return lambda writer: _write_huggingface(writer, source, options)
     if _has_polars_nulls(source):
         source = source.to_dict()
     elif hasattr(source, "__arrow_c_stream__"):
@@ -48,11 +49,11 @@ def _prepare_write(source: Any, dropped: list[str]) -> Callable[[_native.Writer]
         source = {"data": source}
     is_array = is_sparse(source) or hasattr(source, "__array__")
     if is_array and getattr(source, "dtype", None) != np.dtype(object):
-        source = source if _members(source) is not None else {"data": source}
-    if _members(source) is not None:
+        source = source if members(source) is not None else {"data": source}
+    if members(source) is not None:
         nulls = getattr(source, "nulls", {}) if isinstance(source, Mapping) else {}
         columns = {
-            name: _Column(name, values, name in dropped, nulls.get(name))
+            name: _Column(name, values, name in options.get("drop", ()), nulls.get(name))
             for name, values in _flatten(source).items()
         }
         count = _row_count(columns)
@@ -61,7 +62,7 @@ def _prepare_write(source: Any, dropped: list[str]) -> Callable[[_native.Writer]
         rows = iter(source)
     except TypeError:
         raise UsageError(f"a source is {_SOURCES}, not {type(source).__name__}") from None
-    return lambda writer: _write_rows(writer, rows, dropped)
+    return lambda writer: _write_rows(writer, rows, options)
 
 
 def _has_polars_nulls(frame: Any) -> bool:
@@ -85,28 +86,16 @@ def _without_nulls(dtype: Any, replacement: str = "String") -> Any:
     return getattr(polars, replacement) if dtype == polars.Null else dtype
 
 
-def _members(value: Any) -> Mapping[Any, Any] | None:
-    """The named parts of a dict, a named tuple or a NumPy record."""
-    if isinstance(value, Mapping):
-        return value
-    if isinstance(value, tuple) and hasattr(value, "_asdict"):
-        return dict(value._asdict())
-    if isinstance(value, np.ndarray | np.void) and value.dtype.names and value.dtype != bfloat16:
-        return {name: value[name] for name in value.dtype.names}
-    return None
-
-
 def _flatten(value: Any, prefix: str = "", depth: int = 0) -> dict[str, Any]:
-    """Flattens nested dicts into one, whose keys are dotted names."""
+    """The columns in nested dicts of columns, by their dotted names."""
     if depth > _MAX_NESTING:
         raise UsageError(f"dicts are nested more than {_MAX_NESTING} deep, at {prefix!r}")
     flat: dict[str, Any] = {}
-    for key, member in (_members(value) or {}).items():
+    for key, member in (members(value) or {}).items():
         name = f"{prefix}{key}"
-        is_plain = isinstance(member, int | float | str) or _members(member) is None
-        for leaf, leaf_value in (
-            {name: member} if is_plain else _flatten(member, f"{name}.", depth + 1)
-        ).items():
+        is_column = members(member) is None
+        inner = {name: member} if is_column else _flatten(member, f"{name}.", depth + 1)
+        for leaf, leaf_value in inner.items():
             if leaf in flat:
                 raise UsageError(f"two columns are named {leaf!r}")
             flat[leaf] = leaf_value
@@ -130,9 +119,9 @@ class _Column:
         if is_sparse(values) and len(values.shape) != 2:
             raise UsageError(f"{name!r} must be a sparse matrix of rows, not of shape {shape}")
         self._values = values.tocsr() if hasattr(values, "tocsr") else values
-        self._name, self._is_dropped, self._nulls, self._cells = name, is_dropped, nulls, Cells()
+        self._name, self._is_dropped, self._nulls = name, is_dropped, nulls
 
-    def row_bytes(self) -> float:
+    def row_bytes(self, writer: _native.Writer) -> float:
         """About the size of a row."""
         values = self._values
         if is_sparse(values) or isinstance(values, Ragged):
@@ -141,7 +130,9 @@ class _Column:
         if isinstance(values, list | tuple) or getattr(values, "dtype", None) == np.dtype(object):
             values = getattr(values, "iloc", values)
             rows = range(0, self.rows, 1 + self.rows // _SAMPLED_ROWS)
-            return float(sum(Cells().add(values[row]) for row in rows)) / max(len(rows), 1)
+            return float(sum(writer.memory(self._name, values[it]) for it in rows)) / max(
+                len(rows), 1
+            )
         return 8 * float(np.prod(getattr(values, "shape", (0, 1024))[1:]))
 
     def piece(self, start: int, end: int) -> Piece:
@@ -155,13 +146,9 @@ class _Column:
         elif hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
             return Piece("arrow", rest=_one_chunk(values))
         try:
-            piece = piece_from_arrays(values)
+            piece = column_piece(values)
         except ValueError as problem:
             raise UsageError(f"{self._name!r}: {problem}; leave it out with drop=") from None
-        if piece is None:
-            for value in values:
-                self._cells.add(value)
-            piece = self._cells.take()
         return piece if self._nulls is None else piece._replace(nulls=self._nulls[start:end])
 
 
@@ -195,54 +182,32 @@ def _row_count(columns: dict[str, _Column]) -> int:
 
 
 def _write_columns(writer: _native.Writer, columns: dict[str, _Column], count: int) -> None:
-    step = 1 + int(_PIECE_BYTES / max(1, sum(column.row_bytes() for column in columns.values())))
+    row_bytes = sum(column.row_bytes(writer) for column in columns.values())
+    step = 1 + int(_PIECE_BYTES / max(1, row_bytes))
     for start in range(0, max(count, 1), step):
         end = min(start + step, count)
         writer.write([(name, column.piece(start, end)) for name, column in columns.items()])
 
 
-def _write_rows(writer: _native.Writer, rows: Iterator[Any], dropped: list[str]) -> None:
-    columns: dict[str, Cells] = {}
-    buffered_bytes = 0
-
-    def flush() -> int:
-        if buffered_bytes:
-            writer.write([(name, cells.take()) for name, cells in columns.items()])
-        return 0
-
+def _write_rows(writer: _native.Writer, rows: Iterator[Any], options: dict[str, Any]) -> None:
     for number, row in enumerate(rows):
-        if type(row) is not dict and hasattr(row, "__arrow_c_stream__"):
-            buffered_bytes = flush()
-            if _has_polars_nulls(row):
-                _prepare_write(row, dropped)(writer)
-            else:
-                writer.write_stream(row)
-            continue
-        if _members(row) is None:
-            raise UsageError(
-                f"a source is {_SOURCES}, and its row {number} is {type(row).__name__}"
-            )
-        flat = _flatten(row)
-        columns = columns or {name: Cells() for name in flat}
-        if not columns:
-            raise UsageError("the first row has no column")
-        for name, cells in columns.items():
-            buffered_bytes += cells.add(None if name in dropped else flat.get(name))
-        if flat.keys() != columns.keys():
-            _check_keys(flat, columns, dropped)
-        if buffered_bytes >= _PIECE_BYTES:
-            buffered_bytes = flush()
-    flush()
+        if type(row) is dict:
+            writer.write_row(row, _PIECE_BYTES)
+        elif _has_polars_nulls(row):
+            _prepare_write(row, options)(writer)
+        elif hasattr(row, "__arrow_c_stream__"):
+            writer.write_stream(row)
+        elif (parts := members(row)) is not None:
+            writer.write_row(dict(parts.items()), _PIECE_BYTES)
+        else:
+            kind = type(row).__name__
+            raise UsageError(f"a source is {_SOURCES}, and its row {number} is {kind}")
 
 
-def _check_keys(row: dict[str, Any], columns: dict[str, Cells], dropped: list[str]) -> None:
-    """Rejects a row whose keys are not the first row's. `None` may stand for a whole dict."""
-    null_prefixes = tuple(f"{name}." for name, value in row.items() if value is None)
-    for name, cells in columns.items():
-        if name not in row and name not in dropped and not name.startswith(null_prefixes):
-            cells.reject("the row lacks it; give None for a null")
-    for name in row:
-        is_parent = row[name] is None and any(it.startswith(f"{name}.") for it in columns)
-        if name not in columns and name not in dropped and not is_parent:
-            for cells in columns.values():
-                cells.reject(f"the row also has {name!r}, which the first row lacks")
+def _write_huggingface(writer: _native.Writer, dataset: Any, options: dict[str, Any]) -> None:
+    writer.name_classes(_huggingface.metadata(dataset))
+    if _huggingface.gives_stored_values(dataset):
+        for piece in _huggingface.pieces(dataset, options, writer.earlier_kinds(), _PIECE_BYTES):
+            writer.write(piece)
+    else:
+        _write_rows(writer, _huggingface.formatted_rows(dataset, _PIECE_BYTES), options)

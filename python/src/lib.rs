@@ -3,6 +3,7 @@
 mod arrays;
 mod batch;
 mod call;
+mod cells;
 mod compat;
 mod dataset;
 mod error;

@@ -1,41 +1,22 @@
-//! Rows from a Python program, in the forms that `rowmap._cells` gives them.
+//! The writer of rows from a Python program.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
-use arrow_array::builder::{LargeBinaryBuilder, LargeListBuilder, LargeStringBuilder, NullBuilder};
 use arrow_array::ffi_stream::{ArrayStreamReader, FFI_ArrowArrayStream};
-use arrow_array::{
-    ArrayReader, ArrayRef, Int64Array, NullArray, RecordBatch, RecordBatchReader, make_array,
-};
-use arrow_schema::ArrowError;
+use arrow_array::{ArrayReader, ArrayRef, RecordBatch, RecordBatchReader};
 use arrow_schema::ffi::FFI_ArrowSchema;
-use numpy::PyUntypedArray;
+use arrow_schema::{ArrowError, Field};
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict};
-use rowmap::{Error, Progress, Ragged, Rows, Sparse};
+use rowmap::{Error, Progress, RowBuilder, Rows};
 
-use crate::arrays::from_numpy;
 use crate::call::run_with_progress;
+use crate::cells::{CellReader, MAX_NESTING, Piece};
 use crate::dataset::Dataset;
 use crate::error::{Failure, Result};
 use crate::ingest::ingest_options;
-
-/// Arrow's files hold no more levels, and importing many more would overflow the stack.
-const MAX_NESTING: usize = 64;
-
-type Array<'py> = Bound<'py, PyUntypedArray>;
-
-/// A `rowmap._cells.Piece`: some rows of one column.
-#[derive(FromPyObject)]
-struct Piece<'py> {
-    kind: String,
-    arrays: Vec<Array<'py>>,
-    /// What the kind needs besides arrays.
-    rest: Bound<'py, PyAny>,
-    nulls: Option<Array<'py>>,
-    bad: Vec<(usize, String)>,
-}
 
 fn arrow_error(problem: ArrowError) -> Error {
     Error::usage(format!("the Arrow stream cannot be read: {problem}"))
@@ -64,98 +45,126 @@ fn is_too_deep(schema: &FFI_ArrowSchema, levels: usize) -> bool {
     inner.any(|inner| levels == 0 || is_too_deep(inner, levels - 1))
 }
 
-impl Piece<'_> {
-    fn rows(&self) -> Result<Rows<'_>> {
-        let array = |array: ArrayRef| Rows::from(array);
-        let tensors = self.arrays.iter().map(from_numpy).collect::<Result<Vec<_>>>()?;
-        let mut rows = match (&self.kind[..], &tensors[..]) {
-            ("tensor", [_]) => from_numpy(&self.arrays[0])?.into(),
-            ("ragged", [values, offsets]) => {
-                Ragged::new(values.into(), offsets.as_slice()?.into())?.into()
-            }
-            ("sparse", [data, indices, indptr]) => {
-                let (indptr, width) = (indptr.as_slice()?.into(), self.rest.extract()?);
-                Sparse::new(data.into(), indices.as_slice()?, indptr, width)?.into()
-            }
-            ("time", [counts]) => {
-                let data_type = self.rest.extract::<&str>()?.parse().map_err(arrow_error)?;
-                let counts = Int64Array::from(counts.as_slice::<i64>()?.to_vec());
-                let data =
-                    arrow_array::Array::into_data(counts).into_builder().data_type(data_type);
-                array(make_array(data.build().map_err(arrow_error)?))
-            }
-            ("text", []) => {
-                let mut builder = LargeStringBuilder::new();
-                for text in self.rest.try_iter()? {
-                    builder.append_value(text?.extract::<&str>()?);
-                }
-                array(Arc::new(builder.finish()))
-            }
-            ("bytes", []) => {
-                let mut builder = LargeBinaryBuilder::new();
-                for bytes in self.rest.try_iter()? {
-                    builder.append_value(bytes?.extract::<&[u8]>().map_err(PyErr::from)?);
-                }
-                array(Arc::new(builder.finish()))
-            }
-            ("empty", []) => {
-                let mut lists = LargeListBuilder::new(NullBuilder::new());
-                (0..self.rest.extract::<usize>()?).for_each(|_| lists.append(true));
-                array(Arc::new(lists.finish()))
-            }
-            ("arrow", []) => {
-                let mut reader =
-                    ArrayStreamReader::try_new(stream(&self.rest)?).map_err(arrow_error)?;
-                let field = ArrayReader::field(&reader).clone();
-                let none = || Ok(arrow_array::new_empty_array(field.data_type()));
-                Rows::arrow(&field, reader.next().unwrap_or_else(none).map_err(arrow_error)?)
-            }
-            _ => array(Arc::new(NullArray::new(self.rest.extract()?))),
-        };
-        if let Some(nulls) = &self.nulls {
-            rows = rows.with_nulls(from_numpy(nulls)?.as_slice()?);
-        }
-        Ok(rows.with_bad_rows(self.bad.iter().cloned()))
-    }
+/// The array of a stream that has at most one, and its field under this name.
+fn only_array(source: &Bound<'_, PyAny>, name: &str) -> Result<(Field, ArrayRef)> {
+    let mut reader = ArrayStreamReader::try_new(stream(source)?).map_err(arrow_error)?;
+    let field = Field::clone(&ArrayReader::field(&reader)).with_name(name);
+    let none = || Ok(arrow_array::new_empty_array(field.data_type()));
+    let array = reader.next().unwrap_or_else(none).map_err(arrow_error)?;
+    Ok((field, array))
 }
 
 #[pyclass(module = "rowmap._native")]
-struct Writer(Mutex<Option<rowmap::Writer>>, Progress);
+struct Writer {
+    writer: Mutex<Option<rowmap::Writer>>,
+    progress: Progress,
+    cells: CellReader,
+    /// For each column that is given value by value.
+    builders: HashMap<String, RowBuilder>,
+}
 
 fn already_finished() -> Error {
     Error::usage("this ingest is over")
 }
 
 impl Writer {
+    fn open(&mut self) -> Result<&mut rowmap::Writer> {
+        Ok(self.writer.get_mut().ok().and_then(Option::as_mut).ok_or_else(already_finished)?)
+    }
+
     fn run(
         &mut self,
         py: Python<'_>,
         job: impl FnOnce(&mut rowmap::Writer) -> rowmap::Result<()> + Send,
     ) -> Result<()> {
-        let writer = self.0.get_mut().ok().and_then(Option::as_mut).ok_or_else(already_finished)?;
-        run_with_progress(py, &self.1, || job(writer))
+        let (progress, writer) = (self.progress.clone(), self.open()?);
+        run_with_progress(py, &progress, || job(writer))
+    }
+
+    /// A piece's columns. It has several if its values are dicts.
+    fn columns<'a>(&mut self, name: &str, piece: &'a Piece<'_>) -> Result<Vec<(String, Rows<'a>)>> {
+        let writer = self.writer.get_mut().ok().and_then(|it| it.as_ref());
+        let writer = writer.ok_or_else(already_finished)?;
+        let new = || writer.column_builder(name);
+        Ok(match &piece.kind[..] {
+            "values" => {
+                let builder = self.builders.entry(name.into()).or_insert_with(new);
+                for value in piece.rest.try_iter()? {
+                    builder.push(vec![(name.into(), self.cells.value(&value?, name)?)])?;
+                }
+                builder.take()?
+            }
+            "arrow values" => {
+                let (field, array) = only_array(&piece.rest, name)?;
+                self.builders.entry(name.into()).or_insert_with(new).retype(&field, array)?
+            }
+            "arrow" => {
+                let (field, array) = only_array(&piece.rest, name)?;
+                vec![(name.into(), Rows::arrow(&field, array))]
+            }
+            _ => vec![(name.into(), piece.rows()?)],
+        })
     }
 }
 
 #[pymethods]
 impl Writer {
     #[new]
-    fn new(cache: PathBuf, keywords: &Bound<'_, PyDict>) -> Result<Self> {
+    fn new(
+        cache: PathBuf,
+        keywords: &Bound<'_, PyDict>,
+        plain_value: Bound<'_, PyAny>,
+    ) -> Result<Self> {
         let options = ingest_options(keywords)?;
+        let cells = CellReader::new(plain_value, options.drop.clone())?;
         let writer = run_with_progress(keywords.py(), &options.progress, || {
             rowmap::Writer::new(cache, &options)
         })?;
-        Ok(Self(Mutex::new(Some(writer)), options.progress))
+        Ok(Self {
+            writer: Mutex::new(Some(writer)),
+            progress: options.progress,
+            cells,
+            builders: HashMap::new(),
+        })
     }
 
-    fn is_fresh(&mut self) -> bool {
-        self.0.get_mut().ok().and_then(|it| it.as_ref()).is_some_and(rowmap::Writer::is_fresh)
+    fn is_fresh(&mut self) -> Result<bool> {
+        Ok(self.open()?.is_fresh())
     }
 
-    fn write(&mut self, py: Python<'_>, columns: Vec<(String, Piece<'_>)>) -> Result<()> {
-        let rows = columns.iter().map(|(name, piece)| Ok((name, piece.rows()?)));
-        let rows = rows.collect::<Result<Vec<_>>>()?;
-        self.run(py, |writer| writer.write(rows))
+    /// The kind of each column of the cache that `like` or `append` names.
+    fn earlier_kinds(&mut self) -> Result<HashMap<String, String>> {
+        let columns = self.open()?.earlier_columns()?;
+        Ok(columns.into_iter().map(|column| (column.name, column.kind.to_string())).collect())
+    }
+
+    fn name_classes(&mut self, features: &str) -> Result<()> {
+        self.open()?.name_classes(features);
+        Ok(())
+    }
+
+    /// About how much memory one value of a column takes on its way.
+    fn memory(&self, name: &str, value: &Bound<'_, PyAny>) -> Result<usize> {
+        Ok(self.cells.value(value, name)?.memory())
+    }
+
+    fn write(&mut self, py: Python<'_>, pieces: Vec<(String, Piece<'_>)>) -> Result<()> {
+        let mut columns = Vec::new();
+        for (name, piece) in &pieces {
+            for (name, rows) in self.columns(name, piece)? {
+                columns.push((name, piece.add_nulls(rows)?));
+            }
+        }
+        self.run(py, |writer| writer.write(columns))
+    }
+
+    /// Rows wait until they take `piece_bytes`, and are then written with the GIL released.
+    fn write_row(&mut self, row: &Bound<'_, PyDict>, piece_bytes: usize) -> Result<()> {
+        let cells = self.cells.row(row)?;
+        match self.open()?.hold_row(cells)? {
+            held if held < piece_bytes => Ok(()),
+            _ => self.run(row.py(), rowmap::Writer::flush),
+        }
     }
 
     fn write_stream(&mut self, source: &Bound<'_, PyAny>) -> Result<()> {
@@ -179,14 +188,15 @@ impl Writer {
 
     /// Returns the dataset and the warnings.
     fn commit(&mut self, py: Python<'_>) -> Result<(Dataset, Vec<String>)> {
-        let writer = self.0.get_mut().ok().and_then(Option::take).ok_or_else(already_finished)?;
-        let done = run_with_progress(py, &self.1, || writer.commit())?;
+        let writer =
+            self.writer.get_mut().ok().and_then(Option::take).ok_or_else(already_finished)?;
+        let done = run_with_progress(py, &self.progress, || writer.commit())?;
         Ok((Dataset(done.dataset), done.warnings))
     }
 
     /// Gives up the cache's lock without committing.
     fn close(&mut self) {
-        self.0 = Mutex::new(None);
+        self.writer = Mutex::new(None);
     }
 }
 

@@ -82,6 +82,8 @@ impl Current {
             _ => return stale("rows were appended to it"),
         };
         let ours = &record.inputs;
+        // Without a program's rows, it is not known which files other paths would lead to.
+        let is_moved = |name: &&str| ours.options.get(*name) != inputs.options.get(*name);
         if ours.key != inputs.key {
             return stale(&match &ours.key {
                 Some(key) => format!("it was made by a program, with the key {key:?}"),
@@ -91,6 +93,10 @@ impl Current {
             return stale("rows from a program are fresh only by a key");
         } else if let Some(name) = differing_option(&ours.options, &inputs.options) {
             return stale(&format!("it was made with another {}", IngestOptions::flag(name)));
+        } else if let Some(name) =
+            ours.key.as_ref().and(["root", "classes"].into_iter().find(is_moved))
+        {
+            return stale(&format!("it was made with another --{name}"));
         } else if ours.like != inputs.like {
             return stale("it was made with another --like");
         } else if !part::are_present(&self.version.folder, index.store, &index.shards) {

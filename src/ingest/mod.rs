@@ -30,4 +30,4 @@ pub use part::Part;
 pub(crate) use provenance::{Provenance, Record};
 pub use repair::{RepairOptions, Repaired, repair};
 pub use skipped::SkippedRow;
-pub use writer::{Rows, Writer};
+pub use writer::{Cell, RowBuilder, Rows, Writer};

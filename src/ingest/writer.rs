@@ -2,7 +2,9 @@
 //!
 //! They are spooled to Arrow files and then ingested like any others, so every option applies.
 
+mod infer;
 mod key;
+mod revise;
 mod rows;
 mod spool;
 
@@ -13,6 +15,7 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{Field, Metadata, Schema, SchemaRef};
 
+pub use self::infer::{Cell, RowBuilder};
 use self::key::Lookup;
 pub use self::rows::Rows;
 use self::spool::{Spool, program};
@@ -49,6 +52,10 @@ pub struct Writer {
     rows: u64,
     /// Set while a write is under way, and so for good if it fails with some of its rows spooled.
     has_failed: bool,
+    /// The rows that came one by one, and wait to be spooled together.
+    held: RowBuilder,
+    /// The metadata of the schema of rows that are given by column.
+    metadata: Metadata,
     target: Target,
 }
 
@@ -63,6 +70,13 @@ impl std::panic::UnwindSafe for Writer {}
 impl std::panic::RefUnwindSafe for Writer {}
 
 impl Target {
+    fn earlier_columns(&self, options: &IngestOptions) -> Result<Vec<Column>> {
+        match self {
+            Self::Fresh(_) => Ok(Vec::new()),
+            Self::Spool(spool) => spool.earlier_columns(options),
+        }
+    }
+
     fn lock(cache: &Folder, options: &IngestOptions) -> Result<Self> {
         let lock = Lock::acquire(cache, &options.progress)?;
         Ok(match key::look_up(&lock.folder, options)? {
@@ -95,7 +109,9 @@ impl Writer {
                 .map_err(|error| with_reason(error, &cache, stale.as_ref()))?,
         };
         options.progress.begin("taking rows", 0);
-        Ok(Self { options, rows: 0, has_failed: false, target })
+        let earlier = target.earlier_columns(&options)?;
+        let (held, metadata) = (RowBuilder::new(&options, &earlier), Metadata::new());
+        Ok(Self { options, rows: 0, has_failed: false, held, metadata, target })
     }
 
     /// Whether the cache already holds the rows of the [`key`](IngestOptions::key). They need not be
@@ -111,12 +127,75 @@ impl Writer {
         &mut self,
         columns: impl IntoIterator<Item = (N, R)>,
     ) -> Result<()> {
+        self.flush()?;
         let columns = Vec::from_iter(columns.into_iter().map(|(name, rows)| (name, rows.into())));
         self.add(&Vec::from_iter(columns.iter().map(|(name, rows)| (name.as_ref(), rows))))
     }
 
+    /// Adds one row, which is a record. The columns' types are inferred from the values.
+    ///
+    /// Rows are converted some megabytes at a time, so a bad one may fail a later call.
+    ///
+    /// ```
+    /// use rowmap::serde_json::json;
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// # let cache = folder.path().join("cache");
+    ///
+    /// let mut writer = rowmap::Writer::new(&cache, &Default::default())?;
+    /// writer.write_row(json!({"score": 1, "tokens": [7, 8]}))?;
+    /// writer.write_row(json!({"score": 0.5, "tokens": [9]}))?;
+    /// let dataset = writer.commit()?.dataset;
+    /// assert_eq!(dataset.columns()[1].to_string(), "ragged i64");
+    /// # Ok::<(), rowmap::Error>(())
+    /// ```
+    pub fn write_row(&mut self, row: impl Into<Cell>) -> Result<()> {
+        let members = match row.into() {
+            Cell::Record(members) => members,
+            other => return Err(Error::usage(format!("a row is a record, not {other}"))),
+        };
+        if self.hold_row(members)? < BATCH_BYTES { Ok(()) } else { self.flush() }
+    }
+
+    /// Adds a row to those that wait, and returns about how much memory they take.
+    #[doc(hidden)]
+    pub fn hold_row(&mut self, members: Vec<(String, Cell)>) -> Result<usize> {
+        if !self.is_fresh() {
+            self.held.push(members).inspect_err(|_| self.has_failed = true)?;
+        }
+        Ok(self.held.memory())
+    }
+
+    /// Spools the rows that wait.
+    #[doc(hidden)]
+    pub fn flush(&mut self) -> Result<()> {
+        if self.held.memory() == 0 {
+            return Ok(());
+        }
+        let written = self.held.take().and_then(|columns| self.write(columns));
+        written.inspect_err(|_| self.has_failed = true)
+    }
+
+    /// Takes class names from a Hugging Face dataset's metadata, for rows that come with none.
+    #[doc(hidden)]
+    pub fn name_classes(&mut self, metadata: &str) {
+        self.metadata = table::class_names_metadata(metadata);
+    }
+
+    /// The columns of the cache that is appended to, or else those of `--like`.
+    #[doc(hidden)]
+    pub fn earlier_columns(&self) -> Result<Vec<Column>> {
+        self.target.earlier_columns(&self.options)
+    }
+
+    /// What infers the type of one column that is given value by value, for [`write`](Self::write).
+    #[doc(hidden)]
+    pub fn column_builder(&self, name: &str) -> RowBuilder {
+        self.held.for_column(name)
+    }
+
     /// Adds the rows of an Arrow record batch.
     pub fn write_batch(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.flush()?;
         let Target::Spool(spool) = &mut self.target else { return Ok(()) };
         let schema = batch.schema_ref();
         let plain = |(field, array): (&Arc<Field>, &ArrayRef)| {
@@ -170,9 +249,7 @@ impl Writer {
     }
 
     fn add(&mut self, columns: &[(&str, &Rows<'_>)]) -> Result<()> {
-        if self.is_fresh() {
-            return Ok(());
-        }
+        let Target::Spool(spool) = &mut self.target else { return Ok(()) };
         let (first, count) = columns.first().map_or(("", 0), |(name, rows)| (*name, rows.len()));
         let mut names = HashSet::new();
         for (name, rows) in columns {
@@ -190,6 +267,9 @@ impl Writer {
         {
             return Err(program().record(self.rows + row as u64).field(name).error(problem));
         }
+        if columns.iter().any(|(_, rows)| rows.revision.is_some()) {
+            spool.revise(columns.iter().map(|(name, rows)| (*name, rows.revision)));
+        }
         let before = self.rows;
         // Borrowed rows are copied, and so go a piece at a time.
         for piece in pieces(count, columns.iter().map(|(_, rows)| rows.borrowed_bytes()).sum()) {
@@ -197,7 +277,8 @@ impl Writer {
             let faults = columns.iter().filter_map(|(name, rows)| rows.faults(name, piece.clone()));
             let (fields, arrays): (Vec<_>, Vec<_>) =
                 arrays.chain(faults.map(Ok)).collect::<Result<_>>()?;
-            let batch = RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays);
+            let schema = Schema::new_with_metadata(fields, self.metadata.clone());
+            let batch = RecordBatch::try_new(Arc::new(schema), arrays);
             let batch = batch.map_err(|_| program().error("they have no column"))?;
             self.write_batch(&batch).inspect_err(|_| self.has_failed |= self.rows > before)?;
         }
@@ -205,7 +286,10 @@ impl Writer {
     }
 
     /// Writes the shards and makes them the cache's current version.
-    pub fn commit(self) -> Result<Ingested> {
+    pub fn commit(mut self) -> Result<Ingested> {
+        if !self.has_failed {
+            self.flush()?;
+        }
         match self.target {
             Target::Fresh(ingest) => ingest.commit(),
             Target::Spool(_) if self.has_failed => {

@@ -133,11 +133,10 @@ def test_a_view_or_a_batch_comes_back_as_it_was(cache, tmp_path):
         ({"x": "7", "v": [[1]]}, "field \"x\": '7' is text, but the first row has a number"),
         ({"x": object(), "v": [[1]]}, 'field "x": no column holds <object'),
         ({"x": 2**64, "v": [[1]]}, 'field "x": the integer does not fit'),
-        ({"x": 2**60 + 1, "v": [[1]]}, 'field "x": .*(cannot hold it exactly|does not fit f64)'),
-        ({"v": [[1]]}, 'field "x": the row lacks it'),
-        ({"x": 1, "v": [[1]], "z": 1}, "field \"x\": the row also has 'z'"),
-        ({"x": 1, "v": [[1, 2]]}, r'field "v": its shape is \(1, 2\)'),
-        ({"x": 1, "v": [[1], [2, 3]]}, 'field "v": its inner lists differ'),
+        ({"x": 2**60 + 1, "v": [[1]]}, 'field "x": .*does not fit f64'),
+        ({"x": {"y": 1}, "v": [[1]]}, "field \"x\": 'x' is a dict in some rows and not"),
+        ({"x": 1, "v": np.ones((1, 2))}, r'field "v": its shape is \(1, 2\)'),
+        ({"x": ["a"], "v": [[1]]}, r"field \"x\": \['a'\] is no array"),
         ({"x": 1, "v": [[0.5], [2**60 + 1]]}, 'field "v": no one type holds'),
     ],
 )
@@ -148,6 +147,70 @@ def test_a_bad_row_is_named_or_skipped(cache, any_pieces, bad, problem):
     with pytest.warns(rowmap.RowmapWarning, match="1 bad row.* the program's rows, record 1"):
         dataset = rowmap.ingest(rows, cache, on_error="skip")
     assert columns_of(dataset) == {"x": [0.5, 2], "v": [[[1]], [[2]]]}
+
+
+def test_a_key_that_a_row_lacks_is_a_null(cache, any_pieces):
+    rows = [
+        {"a": 1, "meta": None},
+        {"meta": {"city": "Oslo"}, "v": [1, 2], "a": 2},
+        {"meta": None},
+        {"a": 4, "meta": {"zip": 150}, "v": [3, 4]},
+    ]
+    meta = {"meta.city": [None, "Oslo", None, None], "meta.zip": [None, None, None, 150]}
+    found = columns_of(rowmap.ingest(rows, cache))
+    assert found == {"a": [1, 2, None, 4], "v": [None, [1, 2], None, [3, 4]], **meta}
+    assert list(found) == ["a", "meta.city", "v", "meta.zip"]
+    columns = {"meta": [row["meta"] for row in rows], "n": range(4)}
+    found = columns_of(rowmap.ingest(columns, cache))
+    assert list(found.items()) == [*meta.items(), ("n", [0, 1, 2, 3])]
+
+
+@pytest.mark.parametrize(
+    "odd, problem", [({"x": 2}, "lacks it"), ({"x": 2, "z": 2}, "also has 'z'")]
+)
+def test_skipping_leaves_out_a_row_with_other_keys_as_release_1_did(
+    cache, any_pieces, odd, problem
+):
+    rows = [{"x": 1, "y": 1}, odd]
+    with pytest.warns(rowmap.RowmapWarning, match=f"{problem}.*without --on-error skip"):
+        assert columns_of(rowmap.ingest(rows, cache, on_error="skip")) == {"x": [1], "y": [1]}
+    assert len(rowmap.ingest(rows, cache)) == 2
+
+
+def test_keys_that_are_data_are_refused_before_they_fill_the_disk(cache):
+    rows = [{"n": n, "counts": {f"word {n}": 1}} for n in range(1100)]
+    with pytest.raises(
+        rowmap.UsageError, match='over 1024 keys.*"counts" whole with --keep.*--drop'
+    ):
+        rowmap.ingest(rows, cache)
+    assert list(rowmap.ingest(rows, cache, drop="counts").columns) == ["n"]
+    assert rowmap.ingest(rows, cache, keep="counts")[1099] == rows[1099]
+
+
+def test_a_dropped_value_is_not_looked_at(cache):
+    class Lazy:
+        def __array__(self, *_, **__):
+            raise AssertionError
+
+    rows = [{"x": 1, "meta": {"image": Lazy()}}]
+    for source in rows, {"x": [1], "meta": [rows[0]["meta"]]}:
+        assert columns_of(rowmap.ingest(source, cache, drop="meta.image")) == {"x": [1]}
+
+
+def test_numbers_that_are_written_together_get_numpys_common_type(cache):
+    pairs = [(a, b) for a in "?BbHhIiQqefd" for b in "?BbHhIiQqefd"]
+    columns = {a + b: [[np.dtype(a).type(1), np.dtype(b).type(0)]] for a, b in pairs}
+    columns |= {f"rows {a}{b}": None for a, b in pairs}
+    rows = [
+        {name: value[0] if value else np.ones(1, name[side]) for name, value in columns.items()}
+        for side in (-2, -1)
+    ]
+    dataset = rowmap.ingest(rows, cache)
+    for a, b in pairs:
+        common = np.result_type(a, b)
+        assert dataset[a + b].dtype == common
+        are_integers = common.kind == "f" and not {a, b} & set("efd")
+        assert dataset[f"rows {a}{b}"].dtype == (np.uint64 if are_integers else common)
 
 
 @pytest.mark.parametrize(
@@ -161,7 +224,8 @@ def test_a_bad_row_is_named_or_skipped(cache, any_pieces, bad, problem):
         ({"x": [1], "y": [1, 2]}, {}, "'y' has 2 rows, but 'x' has 1"),
         ({"x": np.zeros(2, complex)}, {}, "'x': no column holds complex128"),
         ({"x": np.zeros((2, 0))}, {}, "a row holds 1 to"),
-        ({"x": [["a"]]}, {}, r'field "x": no column holds \[.a.\]'),
+        ({"x": [["a", object()]]}, {}, 'field "x": no column holds <object'),
+        ({"x": [["a", b"b"]]}, {}, '"x": it holds bytes.*turn those values into text'),
         ({"x": [1]}, {"label": "y"}, 'no field "y"'),
         ({"x": [1]}, {"delimiter": ";"}, "delimiter does not apply"),
         ({"x": ["a"]}, {"pack": True}, "^the program's rows: --pack finds no"),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow_array::types::Int8Type;
 use arrow_array::{ArrayRef, DictionaryArray, Float32Array, RecordBatch};
 use ndarray::{Array2, array, s};
+use rowmap::serde_json::json;
 use rowmap::{IngestOptions, OnError, Ragged, Result, Rows, Tensor, Value, Writer};
 
 #[test]
@@ -88,5 +89,22 @@ fn a_writer_whose_key_is_the_caches_writes_nothing() -> Result<()> {
         assert_eq!(done.fresh, is_fresh);
         assert_eq!(done.dataset.slice(0..1)?.tensor("x")?.as_slice::<u8>()?, [kept]);
     }
+    Ok(())
+}
+
+#[test]
+fn single_rows_get_their_types_inferred_and_keep_their_place_among_others() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let mut writer = Writer::new(folder.path(), &IngestOptions::default())?;
+    writer.write_row(json!({"x": 1}))?;
+    writer.write([("x", &[2u8][..])])?;
+    writer.write_row(json!({"x": 3.5, "meta": {"pair": [1, 2]}}))?;
+    assert!(writer.write_row(7).is_err());
+    let dataset = writer.commit()?.dataset;
+    let types = dataset.columns().iter().map(|it| format!("{}: {it}", it.name));
+    assert_eq!(Vec::from_iter(types), ["x: f64", "meta.pair: i64[2]"]);
+    let batch = dataset.slice(0..3)?;
+    assert_eq!(batch.tensor("x")?.as_slice::<f64>()?, [1.0, 2.0, 3.5]);
+    assert_eq!(batch.nulls("meta.pair")?, Some(&[true, true, false][..]));
     Ok(())
 }

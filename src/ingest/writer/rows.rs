@@ -25,6 +25,18 @@ pub struct Rows<'a> {
     values: Values<'a>,
     nulls: Option<NullBuffer>,
     pub(super) bad: BTreeMap<usize, String>,
+    pub(super) revision: Option<Revision>,
+}
+
+/// What some rows of a column mean for the earlier ones, where merging types would not do.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Revision {
+    /// They lack the column, and are null in it. A null that stood for its record goes.
+    Added,
+    /// Their numbers and bools become text.
+    Text,
+    /// Their scalars become the rows of a nested column, as their lists do anyway.
+    Nested,
 }
 
 #[derive(Clone, Debug)]
@@ -49,6 +61,11 @@ impl Rows<'_> {
     /// An Arrow array with its field, whose metadata may say more of it than its type does.
     pub fn arrow(field: &Field, array: ArrayRef) -> Self {
         Values::Arrow(Arc::new(field.clone()), array).into()
+    }
+
+    /// Rows that are no column, for this reason.
+    pub(super) fn invalid(count: usize, problem: String) -> Self {
+        Values::Invalid(count, problem).into()
     }
 
     /// Makes each row null for which `nulls` is true.
@@ -89,7 +106,11 @@ impl Rows<'_> {
         let (field, mut array) = match &self.values {
             Values::Tensor(tensor) => {
                 let shape = tensor.shape().get(1..).unwrap_or_default();
-                let bytes = Buffer::copy_of(tensor.rows(rows.clone()).as_bytes());
+                let mut bytes = Buffer::copy_of(tensor.rows(rows.clone()).as_bytes());
+                if tensor.dtype() == DType::Bool {
+                    // A view of other bytes as bools may hold any value, and a cache holds 0 or 1.
+                    bytes.to_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+                }
                 let column = Column::tensor(name, tensor.dtype(), shape);
                 stored(column, |column| Parts::tensor(column, bytes.into()))?
             }
@@ -130,7 +151,7 @@ fn stored(column: Column, parts: impl FnOnce(&Column) -> Parts) -> Result<(Field
 
 impl<'a> From<Values<'a>> for Rows<'a> {
     fn from(values: Values<'a>) -> Self {
-        Self { values, nulls: None, bad: BTreeMap::new() }
+        Self { values, nulls: None, bad: BTreeMap::new(), revision: None }
     }
 }
 

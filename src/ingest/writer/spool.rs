@@ -4,13 +4,19 @@ use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 
 use arrow_array::RecordBatch;
+use arrow_ipc::reader::StreamReader;
 use arrow_ipc::writer::StreamWriter;
 use arrow_schema::{Schema, SchemaRef};
 
+use super::revise::Revisions;
+use super::rows::Revision;
 use crate::error::{At, Error, Location, Result};
+use crate::ingest::current::{Current, like_cache};
 use crate::ingest::{Ingest, Ingested};
-use crate::source::IngestOptions;
+use crate::progress::Progress;
+use crate::schema::Column;
 use crate::source::table::{self, FIRST_ROW_KEY, PROGRAM, Union};
+use crate::source::{IngestOptions, SourceFile};
 use crate::storage::{Durability, Folder, NewFile, TemporaryFolder};
 use crate::table::write::arrow_io_error;
 use crate::version::Lock;
@@ -20,6 +26,7 @@ pub(super) struct Spool {
     stream: Option<Stream>,
     files: u64,
     fields: Union,
+    revisions: Revisions,
     folder: TemporaryFolder,
     /// Last, so that it outlives the spooled files.
     lock: Lock,
@@ -28,8 +35,10 @@ pub(super) struct Spool {
 struct Stream {
     path: PathBuf,
     schema: SchemaRef,
-    file: StreamWriter<BufWriter<Box<dyn NewFile>>>,
+    file: FileWriter,
 }
+
+type FileWriter = StreamWriter<BufWriter<Box<dyn NewFile>>>;
 
 fn file_path(folder: &Folder, number: u64) -> PathBuf {
     folder.path().join(format!("{number:012}.arrow"))
@@ -43,7 +52,29 @@ pub(super) fn program() -> Location {
 impl Spool {
     pub(super) fn new(lock: Lock) -> Result<Self> {
         let folder = lock.folder.temporary_folder()?;
-        Ok(Self { stream: None, files: 0, fields: Union::default(), folder, lock })
+        let (fields, revisions) = Default::default();
+        Ok(Self { stream: None, files: 0, fields, revisions, folder, lock })
+    }
+
+    /// The columns of the cache that is appended to, or else those of `--like`.
+    pub(super) fn earlier_columns(&self, options: &IngestOptions) -> Result<Vec<Column>> {
+        let base = options.append.then(|| Current::before(&self.lock.folder, true)).transpose()?;
+        let like = match (base.flatten(), &options.like) {
+            (Some(base), _) => base.like(),
+            (None, Some(path)) => like_cache(path, options.pinned_like.as_ref())?,
+            (None, None) => return Ok(Vec::new()),
+        };
+        Ok(like.columns)
+    }
+
+    /// Takes the columns of the next rows, of which some revise the earlier rows.
+    pub(super) fn revise<'a>(
+        &mut self,
+        columns: impl Iterator<Item = (&'a str, Option<Revision>)>,
+    ) {
+        self.revisions.add(columns);
+        // The earlier files are compared with the later ones once they have been rewritten.
+        self.fields = Union::default();
     }
 
     /// The fields that there would be with rows of this schema from `row` on, or `None` if they
@@ -75,12 +106,15 @@ impl Spool {
         self.files += 1;
         let mut marked = Schema::clone(schema);
         marked.metadata.insert(FIRST_ROW_KEY, row.to_string());
-        let file = self.folder.storage().create(self.folder.path(), Durability::Scratch);
-        let file = file.map_err(|error| self.lock.explain(error))?;
-        let file = StreamWriter::try_new_buffered(file, &marked);
-        let file = file.map_err(arrow_io_error).at(&path)?;
+        let file = self.create(&path, &marked)?;
         (self.stream, self.fields) = (Some(Stream { path, schema: schema.clone(), file }), fields);
         Ok(())
+    }
+
+    fn create(&self, path: &Path, schema: &Schema) -> Result<FileWriter> {
+        let file = self.folder.storage().create(self.folder.path(), Durability::Scratch);
+        let file = file.map_err(|error| self.lock.explain(error))?;
+        StreamWriter::try_new_buffered(file, schema).map_err(arrow_io_error).at(path)
     }
 
     /// Adds rows of the open file's schema.
@@ -91,9 +125,30 @@ impl Spool {
 
     fn end_file(&mut self) -> Result<()> {
         let Some(Stream { path, file, .. }) = self.stream.take() else { return Ok(()) };
-        let buffered = file.into_inner().map_err(arrow_io_error).at(&path)?;
-        let file = buffered.into_inner().map_err(|failed| failed.into_error()).at(&path)?;
-        file.publish(&path).map_err(|error| self.lock.explain(error))
+        self.publish(&path, file)
+    }
+
+    fn publish(&self, path: &Path, file: FileWriter) -> Result<()> {
+        let buffered = file.into_inner().map_err(arrow_io_error).at(path)?;
+        let file = buffered.into_inner().map_err(|failed| failed.into_error()).at(path)?;
+        file.publish(path).map_err(|error| self.lock.explain(error))
+    }
+
+    /// Writes a file again if the revisions change it.
+    fn rewrite(&self, path: &Path, progress: &Progress) -> Result<()> {
+        let reader = StreamReader::try_new_buffered(SourceFile::stat(path)?.open()?, None);
+        let reader = reader.map_err(arrow_io_error).at(path)?;
+        let revised = self.revisions.apply(&RecordBatch::new_empty(reader.schema()))?.schema();
+        if revised == reader.schema() {
+            return Ok(());
+        }
+        let mut file = self.create(path, &revised)?;
+        for batch in reader {
+            progress.advance(0)?;
+            let batch = self.revisions.apply(&batch.map_err(arrow_io_error).at(path)?)?;
+            file.write(&batch).map_err(arrow_io_error).at(path)?;
+        }
+        self.publish(path, file)
     }
 
     /// Ingests the files into the cache.
@@ -102,6 +157,9 @@ impl Spool {
             return Err(program().error("there are none, so their columns are not known"));
         }
         self.end_file()?;
+        for number in (0..self.files).filter(|_| !self.revisions.is_empty()) {
+            self.rewrite(&file_path(&self.folder, number), &options.progress)?;
+        }
         let Self { folder, lock, .. } = self;
         let ingested = Ingest::plan_spooled(lock, folder.path(), options).and_then(Ingest::commit);
         // The user has never seen the spool's paths, so errors name the program instead.

@@ -25,7 +25,7 @@ impl<'a> BadRows<'a> {
     }
 
     /// Whether `field` holds bad rows' reasons, and so is not one of the table's own fields.
-    pub(super) fn is_stored_in(field: &ArrowField) -> bool {
+    pub(crate) fn is_stored_in(field: &ArrowField) -> bool {
         field.metadata().get(Self::ARROW_KEY).is_some()
     }
 

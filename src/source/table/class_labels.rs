@@ -92,7 +92,9 @@ pub(super) fn adopt(fields: &mut [(Field, Role)], request: &Request<'_>) -> Opti
             let are_numbers = || column.classes.iter().all(|name| name.parse::<i64>().is_ok());
             column.classes != field.inner_classes && are_numbers()
         });
-        if request.options.pack && field.lengths.is_empty() && *role == Role::default() {
+        let is_feature =
+            field.lengths.is_empty() && *role == Role::default() && field.name != "label";
+        if request.options.pack && is_feature {
             let name = &field.name;
             warning.get_or_insert(format!(
                 "the class ids of {name:?} were packed into data; --keep {name:?} makes them a \

@@ -48,7 +48,8 @@ pub(crate) struct Field {
     pub(super) lengths: Vec<Option<usize>>,
     #[serde(skip)]
     pub(crate) about: FieldMetadata,
-    /// The names of a `ClassLabel` inside a list or a struct, which its column may or may not take.
+    /// The names of a `ClassLabel` inside a list or a struct, or in a program's dataset. Its column
+    /// may or may not take them.
     #[serde(skip)]
     pub(super) inner_classes: Vec<String>,
     /// Whether pandas' metadata calls it an index.
@@ -167,7 +168,7 @@ impl Field {
 }
 
 /// The type to which two are promoted. Each number is still checked as it is converted.
-fn promote(a: DType, b: DType) -> Option<DType> {
+pub(crate) fn promote(a: DType, b: DType) -> Option<DType> {
     let is_signed = |dtype| matches!(dtype, DType::I8 | DType::I16 | DType::I32 | DType::I64);
     let (small, large) = if a.size() <= b.size() { (a, b) } else { (b, a) };
     Some(match (a.is_float(), b.is_float()) {

@@ -55,6 +55,7 @@ pub(crate) fn describe(schema: &SchemaRef) -> Result<Vec<Field>, ArrowError> {
     class_labels::name_classes(schema, &mut fields);
     class_labels::name_nested_classes(schema, &mut fields);
     pandas::mark_indexes(schema, &mut fields);
+    super::spooled::mark(schema, &mut fields);
     Ok(fields)
 }
 

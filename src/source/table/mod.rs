@@ -20,6 +20,7 @@ mod ordered;
 mod pandas;
 pub(super) mod parquet;
 mod scan;
+mod spooled;
 pub(super) mod tfrecord;
 mod typed;
 mod values;
@@ -27,10 +28,11 @@ mod wide_lists;
 
 pub(crate) use bad_rows::BadRows;
 pub(crate) use columns::{roles, wanted};
-pub(crate) use field::{Field, Holds, Union};
+pub(crate) use field::{Field, Holds, Union, promote};
 pub(crate) use flatten::{cast, describe, plain};
 pub(super) use guard::guarded;
 pub(crate) use ipc::{FIRST_ROW_KEY, PROGRAM};
+pub(crate) use spooled::{any_text_field, class_names_metadata};
 pub(crate) use typed::Typed;
 pub(crate) use values::{Level, Values};
 
