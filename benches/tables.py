@@ -1,6 +1,8 @@
 """Ingest of Parquet, JSON Lines and a program's arrays, beside polars writing an Arrow file.
 
 Both sides sync to disk. Only rowmap also writes checksums.
+
+Also shuffled batches of chat rows as Python objects, beside Hugging Face's datasets.
 """
 
 from __future__ import annotations
@@ -11,11 +13,14 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from harness import made, main, race, report, synced, warm
+import pyarrow as pa
+import pyarrow.parquet as pq
+from harness import drain, made, main, race, report, synced, warm
 
 import rowmap
 
 ROWS, FIELDS, DOCUMENTS = 250_000, 128, 100_000
+CHATS = 50_000
 
 
 def features() -> Any:
@@ -54,5 +59,59 @@ def typed() -> None:
     compare("Ingest the same numbers from NumPy", arrays, lambda: pl.LazyFrame(arrays))
 
 
+def write_chats(path: Path, rows: int) -> None:
+    """Two to eight turns a row. Questions have about 20 words and answers 80, log-normally."""
+    draw = np.random.default_rng(0)
+    words = ["the", "model", "answers", "each", "question", "with", "care,", "and", "stops.\n"]
+    text = " ".join(draw.choice(words, 100_000))
+
+    def turn(number: int) -> dict[str, str]:
+        role, median = [("user", 120), ("assistant", 480)][number % 2]
+        start, length = draw.integers(len(text) // 2), int(draw.lognormal(np.log(median), 0.7))
+        # Real chats have a curly quote or an emoji now and then, which makes decoding slower.
+        end = "’" if draw.random() < 0.2 else "."
+        return {"role": role, "content": text[start : start + length] + end}
+
+    messages = [[turn(it) for it in range(2 * draw.integers(1, 5))] for _ in range(rows)]
+    pq.write_table(pa.table({"id": np.arange(rows), "messages": messages}), path)
+
+
+def chat(rows: int = CHATS) -> None:
+    import datasets
+
+    datasets.disable_progress_bars()
+    source = made(f"chats-{rows}.parquet", lambda path: write_chats(path, rows))
+    cache = made(f"chats-{rows}.rowmap", lambda path: rowmap.ingest(source, path))
+    saved = made(
+        f"chats-{rows}.hf", lambda path: datasets.Dataset(pq.read_table(source)).save_to_disk(path)
+    )
+    warm(cache, saved)
+    ours, theirs = rowmap.open(cache), datasets.load_from_disk(saved)
+    as_arrow = theirs.with_format("arrow")
+    # Not its interface, but the least that it could cost: one chunk in memory, and Arrow's `take`.
+    joined = theirs.data.table.combine_chunks()
+    assert ours[[7, 3]]["messages"] == theirs[[7, 3]]["messages"]
+
+    for size in 32, 256:
+
+        def epoch(read: Callable[[Any], object], size: int = size) -> Callable[[], None]:
+            def run() -> None:
+                order = np.random.default_rng(0).permutation(rows)
+                drain(read(order[start : start + size]) for start in range(0, rows, size))
+
+            return run
+
+        loaders = [ours.loader(size, shuffle=True), ours.loader(size, shuffle=True, threads=1)]
+        contenders = {
+            "rowmap": lambda loader=loaders[0]: drain(loader),
+            "rowmap, one thread": lambda loader=loaders[1]: drain(loader),
+            "HF datasets": epoch(lambda some: theirs[some.tolist()]),
+            "HF datasets, Arrow format": epoch(lambda some: as_arrow[some.tolist()].to_pydict()),
+            "HF datasets' table in memory, take": epoch(lambda some: joined.take(some).to_pydict()),
+        }
+        title = f"Shuffled batches of {size} chats, as lists and dicts"
+        report(title, race(contenders, rounds=5), count=rows, target=3)
+
+
 if __name__ == "__main__":
-    main({"typed": typed})
+    main({"typed": typed, "chat": chat})

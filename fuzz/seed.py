@@ -44,13 +44,14 @@ def saved(save):
 
 
 def caches():
-    for choice, store in enumerate(["arrow", "parquet"]):
-        cache = HERE.parent / f"tests/golden/format-1/kinds-{store}"
+    folders = [(0, "format-1/kinds-"), (16, "nested/")]
+    for (bit, store), (bits, start) in itertools.product(enumerate(["arrow", "parquet"]), folders):
+        choice, cache = bit + bits, HERE.parent / f"tests/golden/{start}{store}"
         index = (cache / "rowmap.index").read_bytes().splitlines()[1]
         entry = json.loads(index)["shards"][0]
         shard = (cache / f"shards/{entry['name']}.{store}").read_bytes()
         sidecar = (cache / f"meta/{entry['sidecar']}.sidecar").read_bytes()
-        head = sidecar[: 64 + 8 + 72 * len(entry["items"])]
+        head = sidecar[: 4 * (len(shard) // -4096)]
         for target, content in [("index", index), ("sidecar", head), ("shard", shard)]:
             yield from ((target, bytes([choice + more]) + content) for more in (0, 2, 14))
 
@@ -94,7 +95,12 @@ def sources():
     yield "jsonl", json.dumps(rows).encode()
     yield "jsonl", json.dumps(rows * 2, indent=1).encode()
     yield "jsonl", json.dumps({"version": 1, "data": rows}).encode()
+    turns = [{"role": "a", "args": {"n": 1}}, {"role": None, "args": {"m": [2.5, "x", 2**70]}}]
+    chats = [{"x": 1, "chat": turns, "shape": [[1], [2, 3]]}, {"x": "one", "chat": turns[:1]}]
+    yield "jsonl", "\n".join(map(json.dumps, chats)).encode()
     table = pa.Table.from_pylist(rows)
+    tags = pa.array([[("k", ["a", None])], None], pa.map_(pa.string(), pa.list_(pa.string())))
+    table = table.append_column("tags", tags)
     yield "parquet", saved(lambda file: pq.write_table(table, file, compression="none"))
     for writer in (pa.ipc.new_file, pa.ipc.new_stream):
         with writer(sink := io.BytesIO(), table.schema) as file:

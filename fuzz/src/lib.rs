@@ -26,7 +26,8 @@ pub fn run(target: &str, input: &[u8]) {
 
 /// Forges one part of a golden cache, with every checksum recomputed, and reads it.
 fn cache(part: &str, bytes: &[u8], bit: impl Fn(u8) -> bool) {
-    let mut forgery = Forgery::new(STORES[usize::from(bit(0))]);
+    let store = STORES[usize::from(bit(0))];
+    let mut forgery = if bit(4) { Forgery::nested(store) } else { Forgery::new(store) };
     if part == "index" {
         forgery.seal("rowmap index 1", bytes);
     } else {

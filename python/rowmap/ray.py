@@ -99,7 +99,7 @@ def read(dataset: Dataset | Path, **options: Any) -> ray.data.Dataset:
     """A cache, or any view of one, as a Ray Data dataset. Workers read it from the shared folder.
 
     Tensors keep their shapes, bf16 becomes float32, ragged rows become lists, and sparse rows
-    become lists of `index` and `value`.
+    become lists of `index` and `value`. Nested rows have the Arrow type that `export` writes.
 
     Args:
         dataset: A dataset, a view, or a cache's folder.

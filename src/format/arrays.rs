@@ -3,8 +3,10 @@
 use std::ops::Range;
 
 use super::digest::Digest;
-use super::sidecar::{ALIGNMENT, Extents, Part};
 use crate::schema::{Contents, NestedType, Node};
+
+/// Every buffer that is read in place starts at a multiple of this.
+pub(crate) const ALIGNMENT: usize = 64;
 
 /// How one shard stores a nested column. An append may have widened the index's type since.
 pub(crate) struct Tree {
@@ -41,11 +43,11 @@ impl Tree {
         self.nodes.iter().zip(arrays).map(items).fold(0, u64::saturating_add)
     }
 
-    /// Whether a chunk's arrays have the lengths that this type and its rows give them.
-    pub(super) fn fits(&self, column: &Extents, rows: u64) -> bool {
+    /// Whether a chunk's arrays have the lengths that this type and its rows give them, and
+    /// their pages lie within the `stored` bytes of the column.
+    pub(super) fn fits(&self, arrays: &[ArrayExtents], rows: u64, stored: usize) -> bool {
         /// No shard is so large, and sizes that are worked out from less cannot overflow.
         const MAX_LEN: usize = 1 << 48;
-        let arrays = &column.arrays[..];
         let fits = |(node, array): (&Node, &ArrayExtents)| {
             let len = match node.parent {
                 None => rows as usize,
@@ -61,13 +63,13 @@ impl Tree {
                     .buffers()
                     .iter()
                     .all(|it| it.start.is_multiple_of(ALIGNMENT) && it.end <= MAX_LEN)
-                && array.pages.end <= column.parts[Part::Values as usize].len()
+                && array.pages.end <= stored
         };
-        self.nodes.iter().zip(arrays).all(fits) && self.items(arrays) == column.items
+        self.nodes.iter().zip(arrays).all(fits)
     }
 }
 
-/// One array of a nested column in one chunk. Its buffers lie in the column's [`Part::Values`].
+/// One array of a nested column in one chunk. Its buffers lie in the column's values.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ArrayExtents {
     /// Its number of entries.

@@ -8,6 +8,8 @@ mod layout;
 pub(crate) mod sealed;
 pub(crate) mod sidecar;
 
+#[cfg(feature = "ingest")]
+pub(crate) use arrays::ALIGNMENT;
 pub(crate) use arrays::{ArrayExtents, Tree};
 pub(crate) use digest::Digest;
 pub use index::StoreKind;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::arrays::{ArrayExtents, Tree};
+use super::arrays::{ALIGNMENT, ArrayExtents, Tree};
 use super::digest::Digest;
 use super::index::{OFFSET_BYTES, ShardEntry, StoreKind};
 use crate::error::Count;
@@ -13,7 +13,6 @@ const MAGIC: &[u8; 8] = b"ROWMAPSC";
 pub(crate) const FIXED_BYTES: usize = 64;
 pub(crate) const CRC_BYTES: usize = size_of::<u32>();
 const WORDS_PER_COLUMN: usize = 9;
-pub(crate) const ALIGNMENT: usize = 64;
 const BLOCK_SIZES: Range<u32> = 1 << 6..1 << 25;
 const MAX_CHUNK_ROWS: u64 = u32::MAX as u64;
 /// One column of one Parquet row group decodes to no more, which leaves room in a page of 2 GiB.
@@ -163,8 +162,10 @@ impl Head {
                     ArrayExtents { len, validity, offsets, values, pages }
                 };
                 let words = bytes.split_off(..tree.nodes.len() * size_of::<Words>())?.as_chunks().0;
-                chunk.columns[at].arrays = words.as_chunks().0.iter().map(array).collect();
-                tree.fits(&chunk.columns[at], chunk.rows).then_some(())?;
+                let Extents { items, parts, arrays } = &mut chunk.columns[at];
+                *arrays = words.as_chunks().0.iter().map(array).collect();
+                let fits = tree.fits(arrays, chunk.rows, parts[Part::Values as usize].len());
+                (fits && tree.items(arrays) == *items).then_some(())?;
             }
             self.trees[at] = Some(tree);
         }

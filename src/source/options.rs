@@ -103,7 +103,7 @@ pub struct IngestOptions {
     /// Swap the height and width of each row, as EMNIST needs.
     pub transpose: bool,
     /// Fields that stay columns of their own instead of being packed into `data`, and Hive
-    /// partitions that become columns.
+    /// partitions that become columns. A field whose rows differ in type becomes text or nested.
     #[setters(skip)]
     pub keep: Vec<String>,
     /// Fields to leave out.

@@ -21,6 +21,11 @@ pub(crate) fn golden() -> PathBuf {
     folders.map(|folder| folder.join("tests/golden/format-1")).find(|it| it.exists()).unwrap()
 }
 
+/// That of the golden caches that have nested columns.
+pub(crate) fn golden_nested() -> PathBuf {
+    golden().with_file_name("nested")
+}
+
 /// Every file of a cache that holds anything.
 pub(crate) fn files(cache: &Path) -> Vec<PathBuf> {
     let folders = ["meta", "shards"].map(|folder| fs::read_dir(cache.join(folder)).unwrap());
@@ -44,7 +49,7 @@ fn name_of(bytes: &[u8]) -> String {
     blake3::hash(bytes).to_hex()[..32].into()
 }
 
-/// A copy of the golden cache that has every kind of column, with its first shard taken apart.
+/// A copy of a golden cache, with its first shard taken apart.
 pub(crate) struct Forgery {
     pub(crate) folder: TempDir,
     pub(crate) index: Json,
@@ -56,7 +61,14 @@ pub(crate) struct Forgery {
 
 impl Forgery {
     pub(crate) fn new(store: &str) -> Self {
-        let from = golden().join(format!("kinds-{store}"));
+        Self::of(golden().join(format!("kinds-{store}")), store)
+    }
+
+    pub(crate) fn nested(store: &str) -> Self {
+        Self::of(golden_nested().join(store), store)
+    }
+
+    fn of(from: PathBuf, store: &str) -> Self {
         let folder = copy_of(&from);
         let read = |path: String| fs::read(from.join(path)).unwrap();
         let text = String::from_utf8(read("rowmap.index".into())).unwrap();
@@ -106,9 +118,10 @@ impl Forgery {
         let words = self.head.get(64..).unwrap_or_default().as_chunks().0;
         let words = Vec::from_iter(words.iter().map(|&word| u64::from_le_bytes(word)));
         let Some((&rows, columns)) = words.split_first() else { return };
+        let count = self.index["columns"].as_array().map_or(0, Vec::len);
         let entry = &mut self.index["shards"][0];
         entry["rows"] = rows.into();
-        entry["items"] = columns.iter().step_by(9).copied().collect();
+        entry["items"] = columns.iter().step_by(9).take(count).copied().collect();
         let shards = self.index["shards"].as_array().unwrap().iter();
         let each = shards.map(|shard| shard["rows"].as_u64().unwrap());
         self.index["rows"] = each.fold(0, u64::wrapping_add).into();

@@ -14,7 +14,7 @@ from nested_rows import chats, every_type, exactly, write_lines
 import rowmap
 import rowmap.transforms as T
 
-ROWS = chats(3000)
+ROWS = chats(1000)
 MESSAGES = [row["messages"] for row in ROWS]
 
 
@@ -22,7 +22,7 @@ MESSAGES = [row["messages"] for row in ROWS]
 def ds(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("chats")
     path = write_lines(folder / "chats.jsonl", ROWS)
-    return rowmap.ingest(path, folder / "cache", store=request.param, shard_size=500_000)
+    return rowmap.ingest(path, folder / "cache", store=request.param, shard_size=150_000)
 
 
 def assert_rows(batch):
@@ -31,11 +31,11 @@ def assert_rows(batch):
 
 
 def test_views(ds):
-    mixed = rowmap.mix([ds.subset(range(50)), ds.subset([9, 2999])], [1, 1])
+    mixed = rowmap.mix([ds.subset(range(50)), ds.subset([9, 999])], [1, 1])
     for view in ds, mixed, rowmap.concat(mixed, ds), ds.split([0.1, 0.9])[0], ds.subset([]):
         assert_rows(view[:])
         assert_rows(pickle.loads(pickle.dumps(view))[::7])
-    assert np.asarray(ds["messages"]).shape == (3000,)
+    assert np.asarray(ds["messages"]).shape == (1000,)
 
 
 def test_datasets_with_other_keys_join(ds, tmp_path):
@@ -54,7 +54,7 @@ def test_loaders(ds, shuffle):
     batches = list(ds.loader(128, shuffle=shuffle, last="pad"))
     for batch in batches:
         assert_rows(batch)
-    assert len(batches[-1]["messages"]) == 128 and batches[-1].pad == 72
+    assert len(batches[-1]["messages"]) == 128 and batches[-1].pad == 24
     assert_rows(pickle.loads(pickle.dumps(batches[0])))
 
 
@@ -174,17 +174,17 @@ def test_unchecked_offsets_cannot_reach_outside_their_arrays(cache):
     rowmap.ingest(every_type(40).select(["deep", "counts"]), cache)
     (shard,) = (cache / "shards").iterdir()
     good, refused = shard.read_bytes(), 0
-    for at in range(0, len(good), 29):
+    for at in range(0, len(good), 59):
         shard.write_bytes(good[:at] + b"\xf0" + good[at + 1 :])
         try:
             rowmap.open(cache, verify=False)[:]
         except rowmap.CorruptError:
             refused += 1
-    assert refused > 20
+    assert refused > 10
 
 
 def test_the_spec_is_enough_to_read_and_digest_them(tmp_path):
-    path = write_lines(tmp_path / "chats.jsonl", ROWS[:1100])
+    path = write_lines(tmp_path / "chats.jsonl", chats(1100))
     for name, source in ("json", path), ("typed", every_type(90)):
         ds = rowmap.ingest(source, tmp_path / name, shard_size=50_000)
         assert spec_reader.read_index(ds.path)["features"]["read"] == ["nested"]

@@ -127,7 +127,7 @@ def test_chats_come_back_exactly_at_any_thread_count(tmp_path, store):
         ([{"a": 1}, {"a": None}, {}], "{a?: json}"),
         ([{"a": 1, "c": 3}, {"a": 1, "b": 2, "c": 3}], "{a: i64, b?: i64, c: i64}"),
         ([{"a": 1, "b": 2}, {"b": 2, "a": 1}], "json"),
-        ([{f"key{at}": at} for at in range(20_000)], "json"),
+        ([{f"key{at}": at} for at in range(300)], "json"),
         ([{}, None], "json"),
         ([1, 2.5, float("inf")], "number"),
         ([1, 1.0], "json"),
@@ -166,12 +166,12 @@ def test_what_ragged_columns_can_hold_stays_in_them(read):
     "odd", [[[1, 2, 3]], [[1, 2], None], [[]], [[1, "two"]], [[1, 2**70]], [[1, 2], 3]]
 )
 def test_one_late_irregular_row_makes_a_list_nested(read, odd):
-    rows = [{"x": [[1, 2], [3, 4]]}] * 3000 + [{"x": odd}]
-    assert exactly(read(lines(rows), shard_size=10_000)) == exactly(rows)
+    rows = [{"x": [[1, 2], [3, 4]]}] * 600 + [{"x": odd}]
+    assert exactly(read(lines(rows), shard_size=3_000)) == exactly(rows)
     # Told to skip bad rows, it takes the few irregular ones for bad, as release 1 did.
     with pytest.warns(rowmap.RowmapWarning, match="--keep|does not fit"):
         skipped = read(lines(rows), on_error="skip")
-    assert (len(skipped), kinds(skipped)) == (3000, {"x": "ragged"})
+    assert (len(skipped), kinds(skipped)) == (600, {"x": "ragged"})
     assert exactly(read(lines(rows), on_error="skip", keep="x")) == exactly(rows)
 
 

@@ -18,8 +18,7 @@ REFUSED = {
     "1.0.0-bigendian/generated_primitive.stream": ("big-endian; read it with pyarrow", None),
     "cpp-21.0.0/generated_nested.arrow_file": ("list holds a null, which i32", [0, 1]),
     "cpp-21.0.0/generated_nested.stream": ("list holds a null, which i32", [0, 1]),
-    "parquet/list_columns.parquet": ('field "utf8_list": it holds lists of text.*--drop', None),
-    "parquet/nested_lists.snappy.parquet": ('field "a": it holds lists of text.*--drop', [0]),
+    "parquet/list_columns.parquet": ('field "int64_list": its list holds a null.*--keep', [0]),
     "npy/example_c64_little_endian_standard.npy": ("complex numbers", None),
     "npy/compressed.npz": ('floats": it has 2 rows, but "ints" has 4.*--drop', ["floats"]),
     "npy/structured.npy": ("records", None),
@@ -66,6 +65,8 @@ def test_the_ways_out_of_a_refusal_work(corpus, tmp_path):
     path = corpus / "parquet/list_columns.parquet"
     dataset = rowmap.ingest(path, tmp_path / "cache", drop="utf8_list", dtype="f64")
     assert columns_of(dataset) == {"int64_list": [[1, 2, 3], ["NaN", 1], [4]]}
+    kept = rowmap.ingest(path, tmp_path / "cache", keep="int64_list")
+    assert list(kept) == read_table(path).to_pylist()
     table = read_table(corpus / "arrow/1.0.0-bigendian/generated_primitive.stream")
     assert columns_of(rowmap.ingest(table, tmp_path / "cache")) == expected_columns(table)
     records = np.load(corpus / "npy/structured.npy")

@@ -177,17 +177,16 @@ def test_shape_makes_a_tensor_of_lists_and_checks_each(ingest):
 
 
 def test_what_no_column_holds_is_refused_by_name_and_can_be_dropped(ingest):
-    columns = {
-        "x": [1],
-        "s": [{"words": [["a"]], "n": 2}],
-        "map": pa.array([[("k", 1)]], pa.map_(pa.string(), pa.int8())),
-    }
-    with pytest.raises(rowmap.SourceError, match=r'field "s\.words": .* --drop, .*\["map"\]'):
-        ingest(columns)
-    assert list(ingest(columns, drop="s.words,map").columns) == ["x", "s.n"]
-    assert list(ingest(columns, drop="s,-1").columns) == ["x"]
+    interval = pa.nulls(1, pa.month_day_nano_interval())
+    members = pa.StructArray.from_arrays([interval, pa.array([2])], ["gap", "n"])
+    columns = {"x": [1], "s": members, "odd": interval}
+    with pytest.raises(rowmap.SourceError, match=r'field "s\.gap": .* --drop, .*\["odd"\]'):
+        ingest(columns, "arrow")
+    assert list(ingest(columns, "arrow", drop="s.gap,odd").columns) == ["x", "s.n"]
+    assert list(ingest(columns, "arrow", drop="s,-1").columns) == ["x"]
     with pytest.raises(rowmap.SourceError, match='record 1, field "p": it holds a list of 1 where'):
-        ingest({"p": [[[1, 2]], [[1, 2], [3]]]})
+        ingest({"p": [[[1, 2]], [[1, 2], [3]]]}, dtype="f32")
+    assert ingest({"p": [[[1, 2]], [[3]]]}, keep="p")["p"][:] == [[[1, 2]], [[3]]]
 
 
 def test_fields_of_one_name_stay_apart(ingest):

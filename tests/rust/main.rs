@@ -25,3 +25,4 @@ mod kept_fuzz_inputs_still_pass;
 mod many_shards_stay_within_limits;
 mod metrics_compose;
 mod metrics_match_worked_examples;
+mod nested_rows_come_back;

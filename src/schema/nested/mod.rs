@@ -143,7 +143,7 @@ impl NestedType {
     /// Each place that holds class ids, with their names. A place is named by the members that lead
     /// to it, joined by dots.
     pub fn classes(&self) -> Vec<(String, &[String])> {
-        fn within<'a>(member: &'a Member) -> impl Iterator<Item = (String, &'a [String])> {
+        fn within(member: &Member) -> impl Iterator<Item = (String, &[String])> {
             member.r#type.classes().into_iter().map(|(place, names)| match place.is_empty() {
                 true => (member.name.clone(), names),
                 false => (format!("{}.{place}", member.name), names),

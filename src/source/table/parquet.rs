@@ -22,7 +22,7 @@ use rayon::prelude::*;
 
 use super::guard::{Problem, guarded};
 use super::wide_lists::WideColumn;
-use super::{Chunk, Field, Table, Take, describe_each, extend_spans, flatten, ordered};
+use super::{Chunk, Field, Holds, Table, Take, describe_each, extend_spans, flatten, ordered};
 use crate::error::Result;
 use crate::source::{BATCH_BYTES, IngestOptions, Probe, Request, SourceFile, Span};
 use crate::storage::Reader;
@@ -106,6 +106,7 @@ fn decoded(field: &FieldRef) -> FieldRef {
         List(item) => List(decoded(item)),
         LargeList(item) => LargeList(decoded(item)),
         FixedSizeList(item, length) => FixedSizeList(decoded(item), *length),
+        Map(entries, is_sorted) => Map(decoded(entries), *is_sorted),
         Struct(members) => Struct(members.iter().map(decoded).collect()),
         _ => return field.clone(),
     };
@@ -185,8 +186,11 @@ fn fields(handle: Reader, metadata: &ArrowReaderMetadata) -> Result<Vec<Field>, 
             let in_column = |field: &Field| {
                 field.path.iter().flatten().all(|it| column.path().parts().contains(it))
             };
-            let is_fine =
-                |field: &Field| field.about.unit.as_ref().is_some_and(|it| it.starts_with("nano"));
+            let is_fine = |field: &Field| {
+                // A map is one field, whatever it holds.
+                let is_map = field.holds == Holds::Nothing && field.needs_nesting();
+                is_map || field.about.unit.as_ref().is_some_and(|it| it.starts_with("nano"))
+            };
             for field in fields.iter_mut().filter(|field| in_column(field) && is_fine(field)) {
                 let why = "it has a time outside 1677 to 2262, which nanoseconds cannot count";
                 field.refusal = Some(why.into());

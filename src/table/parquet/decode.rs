@@ -17,15 +17,17 @@ use super::pages::{self, DISAGREEMENT, Leaf, Strip, disagreement, malformed};
 use crate::error::{Error, Result};
 use crate::format::sidecar::Part;
 use crate::format::{ArrayExtents, Tree};
-use crate::progress;
 use crate::schema::{Column, DType, Kind};
 use crate::table::shard::Place;
 use crate::value::Buffer;
 use crate::value::arrow::Parts;
 use crate::value::nested::arrays::Array;
+use crate::{memory, progress};
 
 /// The decoder widens small integers, so it gets this many elements at a time.
 const BATCH_ELEMENTS: usize = 1 << 20;
+/// It takes about this many bytes for each entry of a nested column's arrays.
+const BYTES_AN_ENTRY: usize = 20;
 
 /// One buffer for each [`Part`], of the length that the sidecar gives it.
 pub(super) type Decoded = [ArrowBuffer; 4];
@@ -113,6 +115,9 @@ fn nested(
     pages: &Bytes,
 ) -> ParquetResult<Decoded> {
     let (rows, most) = (arrays[0].len, arrays.iter().map(|array| array.len).sum());
+    let needed = len.saturating_add(BYTES_AN_ENTRY.saturating_mul(most)) as u64;
+    memory::require(needed, "decoding a row group of nested rows", "use --store arrow")
+        .map_err(not_damage)?;
     let leaves = tree.nodes.iter().zip(arrays).filter(|(node, _)| node.is_leaf());
     let leaves = leaves.map(|(_, array)| Leaf {
         pages: pages.slice(array.pages.clone()),

@@ -1,7 +1,7 @@
 //! What a sidecar says of the arrays of a nested column.
 
-use crate::format::sidecar::{ALIGNMENT, Extents};
-use crate::format::{ArrayExtents, Tree};
+use crate::format::sidecar::Extents;
+use crate::format::{ALIGNMENT, ArrayExtents, Tree};
 use crate::schema::Node;
 use crate::value::nested::arrays::Array;
 

@@ -24,8 +24,7 @@ struct Tree<'a> {
     arrays: Vec<Growing>,
 }
 
-/// The rows as an array of the type's Arrow type. Nothing lies under a null, and the members that
-/// the type lacks are left out.
+/// The rows as an array of the type's Arrow type. Nothing lies under a null.
 pub(crate) fn from_rows<'a>(
     r#type: &NestedType,
     rows: impl Iterator<Item = Item<'a>>,
@@ -92,10 +91,9 @@ impl Tree<'_> {
                     let (mut later, is_named) =
                         (rest.clone(), |&it: &usize| nodes[it].name == name);
                     let found = later.find(is_named).inspect(|_| rest = later.clone());
-                    if let Some(child) = found.or_else(|| all.clone().find(is_named)) {
-                        (self.arrays[child].valid.len() == before).then_some(())?;
-                        self.add(child, value)?;
-                    }
+                    let child = found.or_else(|| all.clone().find(is_named))?;
+                    (self.arrays[child].valid.len() == before).then_some(())?;
+                    self.add(child, value)?;
                 }
                 for child in all {
                     if self.arrays[child].valid.len() == before {

@@ -71,7 +71,7 @@ pub(crate) struct Args {
     /// The field that holds the label; of --labels, if that is given
     #[arg(long, value_name = "FIELD", allow_negative_numbers = true, help_heading = TABLES)]
     label: Option<String>,
-    /// Keep these as columns of their own; a Hive partition (year=2020/) can be named too
+    /// Keep these as columns of their own, even if of mixed types; a Hive partition (year=2020/) can be named too
     #[arg(long, value_name = "FIELDS", value_delimiter = ',', allow_negative_numbers = true, help_heading = TABLES)]
     keep: Vec<String>,
     /// Leave these out

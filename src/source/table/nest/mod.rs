@@ -63,7 +63,12 @@ fn kept_places(wanted: &[(Field, Role)], request: &Request<'_>) -> HashMap<Strin
         else {
             continue;
         };
-        let holds = if has_containers { Holds::Nested } else { Holds::Text };
+        let holds = match request.like_column(&field.name).map(|it| it.kind) {
+            None if !has_containers => Holds::Text,
+            Some(Kind::Text) => Holds::Text,
+            None | Some(Kind::Nested) => Holds::Nested,
+            Some(_) => continue,
+        };
         kept.extend(places(field).find(|it| it.0 == depth).map(|(_, name)| (name, holds)));
     }
     let earlier = request.like.choices.get("keep").and_then(|names| names.as_array());
@@ -118,7 +123,7 @@ impl Group {
         let any = |test: fn(&Role) -> bool| self.fields.iter().any(|(_, role)| test(role));
         let (label, keep, categorical) =
             (any(|it| it.label), any(|it| it.keep), any(|it| it.categorical));
-        Role { label, keep, categorical, ..Role::default() }
+        Role { label, keep, categorical, key: any(|it| it.key), ..Role::default() }
     }
 
     /// The kind of the earlier cache's column that has this field's name.
@@ -138,7 +143,8 @@ impl Group {
         let (options, depth) = (request.options, self.whole.path.len());
         let fields = Vec::from_iter(self.fields.iter().map(|(field, _)| field.clone()));
         let was_ragged = fields.iter().any(|field| self.earlier_kind(field, request).is_some());
-        if depth == 0 || fields[0].lengths.is_empty() || label || categorical || was_ragged {
+        let wants_array = !keep && (label || options.shape.is_some() || options.dtype.is_some());
+        if depth == 0 || fields[0].lengths.is_empty() || wants_array || categorical || was_ragged {
             return Ok(false);
         }
         // A float type has NaN for a null.

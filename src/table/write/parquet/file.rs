@@ -122,7 +122,9 @@ impl<W: Write + Send> ParquetFile<W> {
                     }
                 }
                 large => {
-                    large.map_or(Ok(()), |lists| expect_room(lists.len()))?;
+                    let what = "rebuilding a shard of very wide rows as release 1 wrote it";
+                    let remedy = "remove the cache, and run the ingest again";
+                    large.map_or(Ok(()), |lists| expect_room(lists.len(), what, remedy))?;
                     for (values, (mut writer, _)) in
                         leaves_of(field, array)?.iter().zip(&mut leaves)
                     {
@@ -216,9 +218,7 @@ fn leaves_of(field: &Field, array: &ArrayRef) -> Result<Vec<ArrowLeafColumn>> {
 }
 
 /// Fails if the Arrow writer would run out of memory on so many elements, which ends the process.
-fn expect_room(elements: usize) -> Result<()> {
-    let bytes = elements.saturating_mul(BYTES_AN_ELEMENT) as u64;
-    let what = "rebuilding a shard of very wide rows as release 1 wrote it";
-    memory::require(bytes, what, "remove the cache, and run the ingest again")
-        .map_err(|problem| io::Error::new(io::ErrorKind::OutOfMemory, problem).into())
+pub(super) fn expect_room(elements: usize, what: &str, remedy: &str) -> io::Result<()> {
+    memory::require(elements.saturating_mul(BYTES_AN_ELEMENT) as u64, what, remedy)
+        .map_err(|problem| io::Error::new(io::ErrorKind::OutOfMemory, problem))
 }

@@ -84,6 +84,8 @@ impl Encoder for Parquet {
         let each =
             Vec::from_iter(each.map(|(column, array)| (column, array, decoded(column, array))));
         for (column, array, extents) in &each {
+            let entries = extents.arrays.iter().map(|array| array.len).sum();
+            file::expect_room(entries, "writing a row group of nested rows", "use --store arrow")?;
             if extents.decoded_bytes(column, array.len() as u64) > MAX_DECODED_BYTES {
                 return Err(io::Error::other(format!(
                     "a row of {:?} reaches the Parquet store's limit of 1 GiB; use --store arrow",
