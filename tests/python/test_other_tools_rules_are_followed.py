@@ -120,6 +120,15 @@ def test_a_saved_dataset_has_the_rows_that_load_from_disk_gives(datasets):
         ingest("saved")
 
 
+def test_a_state_that_lists_no_files_gets_a_warning():
+    save("saved/data.arrow", 1)
+    put("saved/state.json", '{"_data_files": [{"filen')
+    assert "does not list" not in ingest("saved")[1]
+    put("saved/dataset_info.json", "{}")
+    dataset, said = ingest("saved")
+    assert numbers(dataset) == [1] and "state.json does not list" in said
+
+
 def test_the_cache_of_load_dataset_gives_its_rows_once(datasets):
     save("rows.parquet", 1, 2)
     loaded = datasets.Dataset.from_parquet("rows.parquet", cache_dir="hf")

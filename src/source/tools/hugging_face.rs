@@ -39,9 +39,14 @@ fn read_state(folder: &Path, _: &[SourceFile]) -> Result<Option<Manifest>> {
     let refuse = |problem: &str| file.at().error(problem);
     let Some(State { data, indices }) = read_json(&file)? else {
         // The name is common, so it is Hugging Face's only beside its other file.
-        let problem = "it does not list a saved dataset's files; copy or save the folder again";
-        return own_file(&folder.join("dataset_info.json"))
-            .map_or(Ok(None), |_| Err(refuse(problem)));
+        let warning = own_file(&folder.join("dataset_info.json")).map(|_| {
+            format!(
+                "{} does not list a saved dataset's files, so every file beside it is read; if it \
+                 is damaged, copy or save the folder again",
+                file.path.display()
+            )
+        });
+        return Ok(Some(Manifest { warning, ..Manifest::default() }));
     };
     if indices.is_some_and(|indices| !indices.is_empty()) {
         return Err(refuse(
