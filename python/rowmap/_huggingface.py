@@ -70,8 +70,8 @@ def _stored_row_bytes(dataset: Any) -> float:
 def formatted_rows(dataset: Any, piece_bytes: int) -> Iterator[Any]:
     """The rows as iteration gives them. Where each would be a table, many share one."""
     if _is(dataset, "Dataset") and dataset.format["type"] == "arrow":
-        return iter(dataset.iter(1 + int(piece_bytes / max(_stored_row_bytes(dataset), 1))))
-    return iter(dataset)
+        dataset = dataset.iter(1 + int(piece_bytes / max(_stored_row_bytes(dataset), 1)))
+    yield from dataset
 
 
 def _arrays(dataset: Any, rows: int, dropped: Sequence[str] = ()) -> Iterator[dict[str, Any]]:
@@ -160,7 +160,9 @@ def pieces(
     datasets, pyarrow = sys.modules["datasets"], sys.modules["pyarrow"]
     dropped = options.get("drop", ())
     wants_files = options.get("decode") or "resize" in options or "exif" in options
-    decoded, files, row_bytes = {}, {}, _stored_row_bytes(dataset)
+    decoded: dict[str, Any] = {}
+    files: dict[str, Any] = {}
+    row_bytes = _stored_row_bytes(dataset)
     for name, feature in _decoded_features(dataset).items():
         size = None
         if any(f"{name}.".startswith(f"{it}.") for it in dropped):
