@@ -2,11 +2,13 @@
 
 Both sides sync to disk. Only rowmap also writes checksums.
 
-Also shuffled batches of chat rows as Python objects, beside Hugging Face's datasets.
+Also shuffled batches of chat rows as Python objects, beside Hugging Face's datasets, and the join
+of a million keys to their files.
 """
 
 from __future__ import annotations
 
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,12 +17,12 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
-from harness import drain, made, main, race, report, synced, warm
+from harness import drain, figure, made, main, race, report, synced, warm
 
 import rowmap
 
 ROWS, FIELDS, DOCUMENTS = 250_000, 128, 100_000
-CHATS = 50_000
+CHATS, KEYS = 50_000, 1_000_000
 
 
 def features() -> Any:
@@ -113,5 +115,32 @@ def chat(rows: int = CHATS) -> None:
         report(title, race(contenders, rounds=5), count=rows, target=3)
 
 
+def write_keyed_images(folder: Path) -> None:
+    """Images of one pixel, in a zip so that they take one inode, and their labels in two orders."""
+    folder.mkdir()
+    with zipfile.ZipFile(folder / "images.zip", "w") as archive:
+        for number in range(KEYS):
+            archive.writestr(f"{number:07}.pgm", b"P5 1 1 255 a")
+    order = np.random.default_rng(0).permutation(KEYS)
+    keyed = pl.DataFrame({"file": [f"{it:07}.pgm" for it in order], "label": order % 10})
+    keyed.write_csv(folder / "keyed.csv")
+    keyed.sort("file").select("label").write_csv(folder / "in-order.csv")
+
+
+def join() -> None:
+    folder = made("keyed", write_keyed_images)
+    warm(folder)
+
+    def seconds(**options: Any) -> float:
+        return synced(lambda path: rowmap.ingest(folder / "images.zip", path, **options))()
+
+    alone, keyed = seconds(), seconds(labels=folder / "keyed.csv")
+    in_order = seconds(labels=folder / "in-order.csv")
+    detail = f"The images alone take {alone:.1f} s, and with labels row for row {in_order:.1f} s"
+    figure(
+        f"Seconds that joining {KEYS:,} shuffled keys adds to an ingest", keyed - alone, 10, detail
+    )
+
+
 if __name__ == "__main__":
-    main({"typed": typed, "chat": chat})
+    main({"typed": typed, "chat": chat, "join": join})

@@ -179,6 +179,22 @@ def manifests():
     return [("manifests", bytes([choice]) + it) for choice, it in enumerate(contents)]
 
 
+def annotations():
+    """For an image `a.pgm` of 4 × 4."""
+    image = {"id": 1, "file_name": "a.pgm", "width": 4, "height": 4}
+    box = {"image_id": 1, "category_id": 5, "bbox": [1, 0.5, 2, 3], "iscrowd": 1}
+    coco = {"images": [image], "annotations": [box], "categories": [{"id": 5, "name": "kite"}]}
+    yield "coco", json.dumps(coco).encode()
+    yield "yolo", b"0 0.5 0.5 0.2 0.4\r\n1 0.1 0.1 0.9 0.2 0.5 1\n"
+    yield "yaml", b"path: &p ..\nnames:\n  0: cat\n  1: 'dog'\nval: *p\n"
+    yield "yaml", b"kpt_shape: [2, 3]\nnames: [cat, dog]\n"
+    ids = Image.fromarray(np.arange(16, dtype=np.uint8).reshape(4, 4))
+    kinds = [("P", it) for it in ("PNG", "GIF", "BMP", "TIFF")]
+    for mode, kind in [*kinds, ("1", "PNG"), ("I;16", "PNG"), ("RGB", "PNG")]:
+        ids.convert(mode).save(sink := io.BytesIO(), kind)
+        yield "mask", sink.getvalue()
+
+
 def written():
     """The codecs and layouts of pyarrow and Pillow."""
     table = pa.table(
@@ -276,7 +292,7 @@ if __name__ == "__main__":
     seeds = [*caches(), *manifests()]
     seeds += [
         (name, bytes([choice]) + it)
-        for name, it in [*sources(), *containers()]
+        for name, it in [*sources(), *containers(), *annotations()]
         for choice in CHOICES
     ]
     for (name, content), choice in zip(files, itertools.cycle(CHOICES)):

@@ -20,6 +20,7 @@ pub fn run(target: &str, input: &[u8]) {
     match target {
         "index" | "sidecar" | "shard" => cache(target, bytes, bit),
         "manifests" => manifest(bytes, choice),
+        "coco" | "yolo" | "yaml" | "mask" => annotations(target, bytes, bit),
         _ => source(target, bytes, bit),
     }
 }
@@ -125,6 +126,31 @@ fn tfrecord_frame(record: &[u8]) -> Vec<u8> {
     let masked = |bytes: &[u8]| crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8);
     let length = (record.len() as u64).to_le_bytes();
     [&length[..], &masked(&length).to_le_bytes(), record, &masked(record).to_le_bytes()].concat()
+}
+
+/// Ingests an image with one of the files that annotate it. What is accepted must be readable.
+fn annotations(kind: &str, bytes: &[u8], bit: impl Fn(u8) -> bool) {
+    let folder = scratch();
+    let write = |name: &str, bytes: &[u8]| {
+        let path = folder.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, bytes).map(|()| path).unwrap()
+    };
+    let image = write("set/images/a.pgm", b"P5 4 4 255 abcdefghijklmnop");
+    let mut options = options("images", &bit);
+    match kind {
+        "coco" => options.labels = Some(write("a.json", bytes)),
+        "mask" => options.masks = write("masks/a.png", bytes).parent().map(Into::into),
+        _ => {
+            let (boxes, names) = (&b"1 .5 .5 .5 .5"[..], &b"names: [a, b]"[..]);
+            write("set/labels/a.txt", if kind == "yolo" { bytes } else { boxes });
+            write("set/data.yaml", if kind == "yaml" { bytes } else { names });
+        }
+    }
+    options.shape = bit(5).then(|| vec![3, 3]);
+    if let Ok(dataset) = rowmap::ingest(image.parent(), folder.path().join("cache"), &options) {
+        dataset.checksum(&ChecksumOptions::default()).unwrap();
+    }
 }
 
 /// Ingests a file. What is accepted must be readable, and the same when it is cut into parts.

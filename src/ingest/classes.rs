@@ -1,6 +1,6 @@
 //! `--classes`: gives the classes that a survey found the ids that a file of names fixes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use arrow_array::RecordBatch;
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Count, Error, Location, Result};
 use crate::schema::{Column, DType, Kind};
 use crate::source::{IngestOptions, Like, SourceFile, Survey, classes, join};
-use crate::value::arrow::{Parts, batch_of};
+use crate::value::arrow::Parts;
 
 /// The choice that names a column whose source had ids, which were only given names.
 const NAMED_IDS: &str = "named_ids";
@@ -32,12 +32,15 @@ pub(super) fn as_surveyed(like: &Like) -> Like {
     like
 }
 
-/// The column that `--classes` is about.
-fn target(columns: &[Column]) -> Result<usize> {
+/// The column that `--classes` is about: the label, unless `names` fit only another.
+fn target(columns: &[Column], names: &HashSet<&String>) -> Result<usize> {
     let named = |name: &str| columns.iter().position(|column| column.name == name);
-    let mut with_classes = (0..columns.len()).filter(|&at| !columns[at].classes.is_empty());
-    let only = with_classes.next().filter(|_| with_classes.next().is_none());
-    let at = named("box_labels").or(named("label")).or(only).ok_or_else(|| {
+    let label = named("box_labels").or(named("label"));
+    let mut candidates = label.into_iter().chain(0..columns.len());
+    let has_classes = |&at: &usize| !columns[at].classes.is_empty();
+    let fits = |&at: &usize| columns[at].classes.iter().all(|name| names.contains(name));
+    let fitting = candidates.clone().filter(has_classes).find(fits);
+    let at = fitting.or(label).or_else(|| candidates.find(has_classes)).ok_or_else(|| {
         Error::usage(
             "--classes names the classes of the label, and there is none; give --label or --labels",
         )
@@ -60,7 +63,8 @@ pub(super) fn fix(
 ) -> Result<Option<Renumbering>> {
     let (at, names) = if let Some(path) = &options.classes {
         let file = SourceFile::stat(path)?;
-        let (at, names) = (target(&survey.columns)?, join::class_names(&file, options)?);
+        let names = join::class_names(&file, options)?;
+        let at = target(&survey.columns, &names.iter().collect())?;
         file.check_unchanged()?;
         check(&file, &survey.columns[at], &names)?;
         survey.companions.push(file);
@@ -86,7 +90,7 @@ pub(super) fn fix(
 
 /// Fails unless `names` has all of a column's classes, or can name its ids.
 fn check(file: &SourceFile, column: &Column, names: &[String]) -> Result<()> {
-    let known = std::collections::HashSet::<_>::from_iter(names);
+    let known = HashSet::<_>::from_iter(names);
     let absent = Vec::from_iter(column.classes.iter().filter(|name| !known.contains(name)));
     let numbers: Option<Vec<i64>> = names.iter().map(|name| name.parse().ok()).collect();
     if !absent.is_empty() {
@@ -133,7 +137,7 @@ impl Renumbering {
         let ids = parts.values.typed_data::<i64>().iter().enumerate().map(renumber);
         let values = ids.collect::<Result<Vec<i64>>>()?.into();
         arrays[self.column] = Parts { values, ..parts }.into_array(column)?;
-        batch_of(columns, arrays)
+        RecordBatch::try_new(batch.schema(), arrays).map_err(Error::usage)
     }
 }
 

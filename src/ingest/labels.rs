@@ -1,10 +1,11 @@
 //! Gives a source's rows those of a table. The table is first written to a temporary cache, from
 //! which any part can take any rows.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::path::PathBuf;
 
 use arrow_array::{BooleanArray, RecordBatch};
+use arrow_schema::SchemaRef;
 use arrow_select::filter::filter_record_batch;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -16,13 +17,15 @@ use crate::format::{Digest, Index, StoreKind};
 use crate::load::{self, Dataset};
 use crate::progress::Progress;
 use crate::schema::Column;
-use crate::source::{OnError, Recipe, Sink, Span};
+use crate::source::{BATCH_BYTES, OnError, Recipe, Sink, Span};
 use crate::storage::{Folder, TemporaryFolder};
 use crate::table::write::ShardWriter;
 use crate::value::arrow::batch_of;
 use crate::version::Lock;
 
 const SPOOL_SHARD_BYTES: u64 = 1 << 30;
+/// The most rows of the table that are taken at once for files, which come one by one.
+const ROWS_AHEAD: usize = 1024;
 
 /// Where the parts find their labels.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -168,7 +171,7 @@ impl Spool {
 pub(super) struct Join<'a> {
     bad: &'a [u64],
     labels: Dataset,
-    columns: &'a [Column],
+    schema: SchemaRef,
     origins: &'a [Origin],
     /// The table's row for each of the source's from `first_row` on. Empty if they are the same.
     table_rows: &'a [u64],
@@ -178,6 +181,8 @@ pub(super) struct Join<'a> {
     next: u64,
     /// Rows from `next` on that will not come.
     absent: VecDeque<u64>,
+    /// The coming files' rows, and the place among them of each row of the spool.
+    ahead: Option<(RecordBatch, HashMap<u64, usize>)>,
 }
 
 impl<'a> Join<'a> {
@@ -191,18 +196,42 @@ impl<'a> Join<'a> {
         Ok(Self {
             bad,
             labels,
-            columns,
+            schema: Column::arrow_schema(columns),
             origins,
             table_rows,
             first_row,
             span_start: first_row,
             next: first_row,
             absent: VecDeque::new(),
+            ahead: None,
         })
     }
 
     fn table_row(&self, row: u64) -> u64 {
         self.table_rows.get((row - self.first_row) as usize).copied().unwrap_or(row)
+    }
+
+    /// The spool's row for one of the table, unless that is bad.
+    fn spooled(&self, row: u64) -> Option<u64> {
+        self.bad.binary_search(&row).err().map(|bad_before| row - bad_before as u64)
+    }
+
+    /// These rows of the spool, of which the last is for the source's row before `next`.
+    fn take(&mut self, rows: &[u64]) -> Result<RecordBatch> {
+        let (&[row], [_, ..]) = (rows, self.table_rows) else {
+            return self.labels.take(rows)?.into_arrow();
+        };
+        if let Some((batch, places)) = &self.ahead
+            && let Some(&at) = places.get(&row)
+        {
+            return Ok(batch.slice(at, 1));
+        }
+        let count = ((BATCH_BYTES as f64 / self.labels.row_bytes()) as usize).clamp(1, ROWS_AHEAD);
+        let coming =
+            self.table_rows[(self.next - 1 - self.first_row) as usize..].iter().take(count);
+        let rows = Vec::from_iter(coming.filter_map(|&row| self.spooled(row)));
+        let batch = self.labels.take(&rows)?.into_arrow()?;
+        Ok(self.ahead.insert((batch, rows.into_iter().zip(0..).collect())).0.slice(0, 1))
     }
 
     /// Says that a row of the span was skipped, and whether that was known from its label.
@@ -218,17 +247,17 @@ impl<'a> Join<'a> {
                 self.absent.pop_front();
                 self.next += 1;
             }
-            let row = self.table_row(self.next);
-            let bad_before = self.bad.binary_search(&row).err();
-            wanted.extend(bad_before.map(|bad| row - bad as u64));
-            kept.push(bad_before.is_some());
+            let row = self.spooled(self.table_row(self.next));
+            wanted.extend(row);
+            kept.push(row.is_some());
             self.next += 1;
         }
-        let batch = filter_record_batch(batch, &BooleanArray::from(kept)).map_err(Error::usage)?;
-        let labels = self.labels.take(&wanted)?.into_arrow()?;
-        let by_name = |column: &Column| {
-            labels.column_by_name(&column.name).or(batch.column_by_name(&column.name))
+        let batch = match kept.contains(&false) {
+            true => &filter_record_batch(batch, &BooleanArray::from(kept)).map_err(Error::usage)?,
+            false => batch,
         };
+        let labels = self.take(&wanted)?;
+        let by_name = |name: &str| labels.column_by_name(name).or(batch.column_by_name(name));
         // The span of a file has one row.
         let is_inline = |at: usize| {
             let (file, own) = (batch.column(0), labels.column(at));
@@ -240,10 +269,12 @@ impl<'a> Join<'a> {
             Origin::Table(at) | Origin::FileOr(at) => labels.column(at),
         };
         let arrays = match self.origins {
-            [] => self.columns.iter().filter_map(by_name).cloned().collect(),
+            [] => {
+                self.schema.fields().iter().filter_map(|it| by_name(it.name())).cloned().collect()
+            }
             origins => origins.iter().map(by_origin).cloned().collect(),
         };
-        batch_of(self.columns, arrays)
+        RecordBatch::try_new(self.schema.clone(), arrays).map_err(Error::usage)
     }
 
     /// Fails unless the span had the rows that were counted, since labels would then be shifted.

@@ -199,10 +199,11 @@ impl Writer {
         let Target::Spool(spool) = &mut self.target else { return Ok(()) };
         let schema = batch.schema_ref();
         let plain = |(field, array): (&Arc<Field>, &ArrayRef)| {
+            let field = table::with_order(field, array);
             // A slice of a dictionary or a view would be written with all of its values.
             let array = table::cast(array, &table::plain(array.data_type()))
                 .map_err(|problem| program().field(field.name()).error(problem))?;
-            Ok((Field::clone(field).with_data_type(array.data_type().clone()), array))
+            Ok((field.with_data_type(array.data_type().clone()), array))
         };
         let (fields, arrays): (Vec<_>, Vec<_>) =
             schema.fields().iter().zip(batch.columns()).map(plain).collect::<Result<_>>()?;

@@ -218,6 +218,25 @@ def test_yolo_can_be_left_out_shrunk_and_named():
     assert column(ds, "box_labels")[0] == [1, 0]
 
 
+def test_classes_reorder_the_names_that_a_yolo_set_has():
+    yolo()
+    ds = quietly("set", classes=write("other.yaml", "names: [dog, ant, cat]"))
+    assert column(ds, "box_labels")[0] == [0, 2]
+
+
+@pytest.mark.parametrize("kind", ["zip", "gztar"])
+def test_archives_serve_as_folders(kind):
+    images, _ = yolo("roboflow")
+    masks = shutil.make_archive("masks", kind, images)
+    shutil.copytree(images, "masks")
+    ds = quietly(
+        shutil.make_archive("set", kind, ".", "set"), "cache", format="images", masks=masks
+    )
+    assert ds.checksum() == quietly("set", masks="masks").checksum()
+    assert ds.info().status == "fresh"
+    assert_repairs(ds)
+
+
 def test_key_points_are_no_polygon():
     _, labels = yolo()
     write("set/data.yaml", "kpt_shape: [2, 2]\nnames: [cat, dog]\n")

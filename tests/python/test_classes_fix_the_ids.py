@@ -1,6 +1,7 @@
 """`--classes`, and the warnings about ids that may not be the ones that were meant."""
 
 import os
+import shutil
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +32,7 @@ def test_an_empty_class_folder_gets_a_warning():
     os.makedirs("val/bee")
     ds, warned = ingest("val")
     assert ds.classes == ["ant", "cat"] and '"bee"' in warned and "--classes" in warned
+    assert '"bee"' in ingest(shutil.make_archive("val", "zip", ".", "val"))[1]
     ds = quietly("val", classes=names("ant", "bee", "cat"))
     assert column(ds, "label") == [0, 2]
     assert column(quietly("val", like=ds), "label") == [0, 2]
@@ -69,6 +71,18 @@ def test_an_ordered_dictionary_gets_a_warning_if_its_order_is_lost(save):
         assert column(ds, *ds.columns) == [2, 0, 1]
 
 
+def test_names_that_fit_another_column_are_that_columns():
+    rows = {"size": ["low", "high"], "y": ["b", "a"]}
+    ds = quietly(rows, label="y", categorical="size", classes=names("low", "high"))
+    assert (column(ds, "size"), ds.classes) == ([0, 1], ["a", "b"])
+
+
+def test_a_programs_ordered_dictionary_gets_the_warning_too():
+    rows = pa.table({"y": pa.DictionaryArray.from_arrays([1, 0], ["low", "high"], ordered=True)})
+    assert '["low", "high"]' in ingest(rows, label="y")[1]
+    assert column(quietly(rows, label="y", classes=names("low", "high")), "label") == [1, 0]
+
+
 @pytest.mark.parametrize("text", ["dog\ncat\n", "\ufeffdog \r\n\r\ncat", "dog\rcat\r"])
 def test_the_file_may_be_saved_in_any_way(text):
     source = write("t.csv", "x,y\n1,cat\n2,\n3,dog\n")
@@ -78,7 +92,7 @@ def test_the_file_may_be_saved_in_any_way(text):
 
 def test_whole_numbers_are_ids_and_get_the_names():
     options = dict(label="y", classes=names("ant", "bee", "cat"))
-    ds = quietly(write("t.csv", "x,y\n1,2\n2,0\n3,-1\n"), "cache", **options)
+    ds, _ = ingest(write("t.csv", "x,y\n1,2\n2,0\n3,-1\n"), "cache", **options)
     assert ds.classes == ["ant", "bee", "cat"] and column(ds, "label") == [2, 0, -1]
     ds = quietly(write("more.csv", "x,y\n4,1\n"), "cache", append=True)
     assert ds.classes == ["ant", "bee", "cat"] and column(ds, "label") == [2, 0, -1, 1]

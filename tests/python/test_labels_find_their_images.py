@@ -4,6 +4,8 @@ import gzip
 import json
 import os
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -118,6 +120,23 @@ def test_numeric_fields_fill_the_label_as_they_do_row_for_row(images):
         assert list(ds.columns["label"].fields) == ["a", "b"]
 
 
+@pytest.mark.parametrize("options", [{}, {"skip_rows": 1}])
+def test_a_header_may_lack_the_keys_name(images, options):
+    labels = table("4\nBald Hat \n", "p{0}.png -1  {0}")
+    ds, _ = ingest(images, labels=labels, **options)
+    assert column(ds, "label") == [[-1, it] for it in SORTED]
+    assert list(ds.columns["label"].fields) == ["Bald", "Hat"]
+    ds, _ = ingest(images, labels=labels, label="Hat", **options)
+    assert column(ds, "label") == SORTED and column(ds, "Bald") == [-1] * 4
+
+
+def test_every_text_flag_reaches_the_table(images):
+    ds = quietly(
+        images, labels=table("", 'p{0}.png::"a::{0}'), delimiter="::", quote="none", label=2
+    )
+    assert column(ds, "label") == SORTED and column(ds, "field_1") == ['"a'] * 4
+
+
 def test_the_other_fields_become_columns(images):
     labels = table("id,age,site,kind,weight\n", "p{0},4{0},s{0},k{0},0.{0}")
     assert "--label" in refusal(images, labels=labels)
@@ -200,6 +219,41 @@ def test_bad_images_and_bad_labels_shift_nothing(store):
         ingest("img", threads=3, **options)[0].path / "rowmap.index"
     ).read_bytes()
     assert_repairs(ds)
+
+
+def test_a_bad_row_does_not_hide_that_the_others_are_the_stems(images):
+    labels = write("t.csv", "id,y\np3,3\np10,10,oops\np2,2\np1,1\n")
+    ds, _ = ingest(images, labels=labels, on_error="skip")
+    assert column(ds, "label") == shades(ds) == [1, 2, 3]
+
+
+def test_nested_fields_are_joined_too(images):
+    rows = [{"file_name": f"p{it}.png", "y": it, "tags": ["t"] * it, "n": [it]} for it in ORDER]
+    ds = quietly(images, labels=write("t.jsonl", "\n".join(map(json.dumps, rows))), label="y")
+    assert [ds[row]["tags"] for row in range(4)] == [["t"] * it for it in SORTED]
+    assert column(ds, "n") == [[it] for it in SORTED]
+
+
+def test_a_zip_serves_as_a_folder(images):
+    labels = table("id,y\n", "p{0},{0}", path="set/t.csv")
+    archive = shutil.make_archive("all", "zip", ".", "set")
+    assert (
+        column(quietly(shutil.make_archive("img", "zip", images), labels=labels), "label") == SORTED
+    )
+    assert column(quietly(archive, labels=f"{archive}/set/t.csv"), "label") == SORTED
+    assert shades(quietly(labels, files="id", root="img.zip"), "id") == ORDER
+    assert shades(quietly(f"{archive}/set/t.csv", files="id"), "id") == ORDER
+
+
+def test_a_part_joins_in_another_process(images):
+    options = {"labels": table("id,y,z\n", "p{0},{0},0"), "label": "y"}
+    plan = rowmap._native.Ingest([images], "cache", options)
+    run = "import sys, rowmap; rowmap._native.run_part(sys.stdin.read())"
+    for part in plan.parts():
+        subprocess.run([sys.executable, "-c", run], input=part, text=True, check=True)
+    assert not plan.parts()
+    plan.commit()
+    assert column(rowmap.open("cache"), "label") == SORTED
 
 
 def test_an_append_takes_only_the_new_images(images):

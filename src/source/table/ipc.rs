@@ -190,26 +190,23 @@ impl Table for Ipc {
     fn dictionary_order(&self, file: &SourceFile, field: &str) -> Option<Vec<String>> {
         let read = || {
             let ((mut reader, schema), mut known) = (Reader::open(file)?, HashMap::new());
-            let Some(at) = ordered::position(&schema, field) else { return Ok(None) };
+            let Some(at) = ordered::position(&schema, field) else {
+                return Ok(ordered::noted(&schema, field));
+            };
             while let Some(metadata) = reader.next()? {
                 let message = parse(&metadata)?;
                 let (body, version) = (reader.body(&message)?, &message.version());
                 if let Some(dictionary) = message.header_as_dictionary_batch() {
                     read_dictionary(&body, dictionary, &schema, &mut known, version)?;
                 } else if let Some(batch) = message.header_as_record_batch() {
-                    return Ok(Some(read_record_batch(
-                        &body,
-                        batch,
-                        schema,
-                        &known,
-                        Some(&[at]),
-                        version,
-                    )?));
+                    let batch =
+                        read_record_batch(&body, batch, schema, &known, Some(&[at]), version)?;
+                    return Ok(ordered::values(batch.column(0)));
                 }
             }
             Ok(None)
         };
-        ordered::values(&guarded(file, read).ok()??)
+        guarded(file, read).ok()?
     }
 
     fn read(

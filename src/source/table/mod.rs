@@ -32,6 +32,7 @@ pub(crate) use field::{Field, Holds, Union, promote};
 pub(crate) use flatten::{cast, describe, plain};
 pub(super) use guard::guarded;
 pub(crate) use ipc::{FIRST_ROW_KEY, PROGRAM};
+pub(crate) use ordered::with_order;
 pub(crate) use spooled::{any_text_field, class_names_metadata};
 pub(crate) use typed::Typed;
 pub(crate) use values::{Level, Values};

@@ -264,7 +264,7 @@ impl Table for Parquet {
             let only = ProjectionMask::roots(builder.parquet_schema(), [at]);
             Ok(builder.with_projection(only).with_batch_size(1).build()?.next().transpose()?)
         };
-        ordered::values(&guarded(file, read).ok()??)
+        ordered::values(guarded(file, read).ok()??.column(0))
     }
 
     fn read(

@@ -106,7 +106,7 @@ impl Format for Typed {
             let earlier = request.like_column(&column.name);
             *column = classes::column(&column.name, found, earlier);
             if earlier.is_none() && options.classes.is_none() {
-                let order = self.0.dictionary_order(&request.files[0], name);
+                let order = spans.first().and_then(|it| self.0.dictionary_order(&it.file, name));
                 warnings.extend(order.and_then(|order| ordered::warning(name, &order, column)));
             }
         }
