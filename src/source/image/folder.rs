@@ -7,18 +7,17 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::geometry::{Geometry, Objects, box_cell};
+use super::joined::{annotated_row, opaque_row};
 use super::rows::{MAX_ROW_BYTES, Row, Rows};
 use super::storing::ImageEncoding;
 use super::{OPTIONS, chosen_columns, has_image_name, text_column};
 use crate::decode;
 use crate::error::{Count, Error, Result};
-use crate::schema::{Column, DType, Kind};
-use crate::source::fields::Purpose;
+use crate::schema::{Column, Kind};
 use crate::source::shape::check_label_shape;
 use crate::source::{
-    Format, IngestOptions, Like, OldIngest, Probe, Recipe, Request, Sink, SourceFile, Span, Survey,
-    archives, classes, join, paths,
+    Format, OldIngest, Probe, Recipe, Request, Sink, SourceFile, Span, Survey, archives, classes,
+    join, paths,
 };
 
 /// Opening a file takes about as long as copying this many bytes.
@@ -29,7 +28,7 @@ pub(super) const HEAD_BYTES: u64 = 32;
 pub(crate) struct Images;
 
 /// A file's first bytes, and the rest too if `whole` is set and they begin an image.
-fn read_image(file: &SourceFile, whole: bool) -> Result<Vec<u8>> {
+pub(super) fn read_image(file: &SourceFile, whole: bool) -> Result<Vec<u8>> {
     let (mut input, mut bytes) = (file.open()?, Vec::new());
     let unreadable = |error| file.unreadable(error);
     input.by_ref().take(HEAD_BYTES).read_to_end(&mut bytes).map_err(unreadable)?;
@@ -64,79 +63,11 @@ pub(super) fn row_of(
 }
 
 /// One file that cannot be opened is one bad row.
-fn as_bad_row(file: &SourceFile, error: Error) -> Error {
+pub(super) fn as_bad_row(file: &SourceFile, error: Error) -> Error {
     match error {
         Error::Io { source, .. } => file.at().error(source),
         error => error,
     }
-}
-
-/// The row of an image that has `objects` or a mask. `cell` gives the columns of any image.
-fn annotated_row(
-    recipe: &Recipe,
-    span: &Span,
-    objects: &Objects,
-    cell: impl Fn(&Column) -> Result<Vec<u8>, String>,
-) -> Result<Row> {
-    let read = |file| read_image(file, true).map_err(|error| as_bad_row(file, error));
-    let (file, mut image) = (&span.file, read(&span.file)?);
-    let geometry = Geometry::of(&image, recipe.settings()?).map_err(|it| file.at().error(it))?;
-    let boxes = geometry.boxes(objects).map_err(|problem| file.at().error(problem))?;
-    let mut mask = Vec::new();
-    if let Some((file, column)) = span.paired.as_deref().zip(recipe.columns.last()) {
-        mask = geometry.mask(read(file)?, column).map_err(|problem| file.at().error(problem))?;
-    }
-    Row::new(file.at(), &recipe.columns, |column| match (&column.name[..], column.kind) {
-        ("data", _) => geometry.untagged(std::mem::take(&mut image)),
-        ("mask", _) => Ok(std::mem::take(&mut mask)),
-        ("image_id", Kind::Text) => Ok(objects.image_id.clone().into()),
-        ("image_id", _) => Ok(objects.image_id.parse().unwrap_or(0i64).to_le_bytes().into()),
-        (_, Kind::Ragged) => Ok(box_cell(column, &boxes)),
-        _ => cell(column),
-    })
-}
-
-/// The row of a file that `--files` names and that is no image.
-fn opaque_row(file: &SourceFile) -> Result<Row> {
-    if file.size > MAX_ROW_BYTES {
-        return Err(file.at().error("it is over 1 GiB, the limit for a file that is one row"));
-    }
-    let bytes = file.bytes().map_err(|error| as_bad_row(file, error))?;
-    Ok(Row { at: file.at(), cells: vec![Some(bytes)] })
-}
-
-/// A survey of the files that `--files` puts in a table's `column`, each with whether its row has
-/// one. They become `data`, as images if most are.
-pub(crate) fn survey_named_files(
-    files: &[(&SourceFile, bool)],
-    column: &Column,
-    options: &IngestOptions,
-    like: &Like,
-) -> Result<Survey> {
-    const SAMPLED_FILES: usize = 16;
-    let earlier = like.columns.iter().find(|earlier| earlier.name == column.name);
-    let columns = Vec::from_iter(earlier.map(|it| Column { name: "data".into(), ..it.clone() }));
-    let like = &Like { columns, choices: like.choices.clone(), rules: like.rules };
-    let request = Request {
-        files: &[],
-        options,
-        like,
-        as_labels: false,
-        purpose: Purpose::Rows,
-        span_bytes: 0,
-    };
-    let (storing, mut data) = ImageEncoding::new(&request)?;
-    let sample = Vec::from_iter(files.iter().filter(|it| it.1).take(SAMPLED_FILES));
-    let images = sample.iter().filter(|it| Images.wants(it.0)).count();
-    let are_images = column.image || (images > 0 && images * 2 >= sample.len());
-    if !storing.decodes() && !earlier.map_or(are_images, |earlier| earlier.image) {
-        data = Column::new("data", Kind::Bytes, DType::U8, &[]);
-    }
-    let span = |&(file, is_named): &(&SourceFile, bool)| match is_named {
-        true => Span { detail: json!(0), ..span_of(file, storing) },
-        false => Span { bytes: file.size / files.len() as u64 + 1, ..span_of(file, storing) },
-    };
-    Ok(Survey { columns: vec![data], spans: files.iter().map(span).collect(), ..storing.survey() })
 }
 
 /// A name as text. One that is not UTF-8 is escaped, so that different names stay different.

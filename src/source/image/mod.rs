@@ -2,6 +2,7 @@
 
 pub(super) mod folder;
 mod geometry;
+pub(super) mod joined;
 mod labels;
 mod lines;
 pub(super) mod lst;

@@ -67,8 +67,8 @@ impl NamedFiles {
         }));
         let mut by_root = Vec::<(PathBuf, Vec<usize>)>::new();
         let mut places = HashMap::<&Path, usize>::new();
-        for row in 0..rows.len() {
-            if matches!(rows[row], Reference::Bad) && keys.names[row].is_some() {
+        for (row, reference) in rows.iter().enumerate() {
+            if matches!(reference, Reference::Bad) && keys.names[row].is_some() {
                 let table = &keys.table_of(row).1.path;
                 let root = options.root.as_deref().or(table.parent()).unwrap_or(table);
                 let at = *places.entry(root).or_insert_with(|| {
