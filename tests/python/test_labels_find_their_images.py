@@ -100,10 +100,19 @@ def test_a_field_that_nearly_is_the_stems_gets_a_warning(images):
     assert '1 key has no file: "p22"' in refusal(images, labels=labels, on="id")
 
 
-def test_a_first_row_of_text_is_no_header_if_it_names_a_file(images):
-    for options in {}, {"on": 0}:
-        ds = quietly(images, labels=table("", "p{0}.png,c{0}"), **options)
-        assert [ds.classes[it] for it in ds["label"]] == [f"c{it}" for it in SORTED]
+@pytest.mark.parametrize(
+    ("header", "row", "options"),
+    [
+        ("", "p{0}.png,c{0}", {}),
+        ("", "p{0}.png,c{0}", {"on": 0}),
+        ("", "p{0},c{0}", {}),
+        ("", "p{0}.png c{0}", {}),
+        ("id,breed\n", "p{0},c{0}", {}),
+    ],
+)
+def test_keys_show_the_form_of_a_table_that_is_all_text(images, header, row, options):
+    ds = quietly(images, labels=table(header, row), **options)
+    assert [ds.classes[it] for it in ds["label"]] == [f"c{it}" for it in SORTED]
 
 
 @pytest.mark.parametrize("row", ["/elsewhere/train/p{0}.png,{0}", "p{0}.jpg,{0}"])
@@ -180,7 +189,7 @@ def test_every_mismatch_is_counted_and_can_be_skipped(images):
     )
     said = refusal(images, labels=labels)
     for part in [
-        '2 keys are repeated, such as "p2.png"',
+        '1 key is repeated: "p2.png"',
         '2 keys have no file, such as "x.png", "y.png"',
         '1 key matches several files: "twin.png" ("a/twin.png", "b/twin.png")',
         '1 file has no key: "extra.png"',

@@ -51,7 +51,8 @@ impl Surveyed {
         }
         if let Some(keys) = &keys {
             table.options.on = Some(keys.field.clone());
-            table.options.header = table.options.header.or(keys.lacks_header.then_some(false));
+            table.options.header = table.options.header.or(keys.header);
+            table.options.delimiter = table.options.delimiter.or(keys.delimiter);
         }
         if !has_fields {
             table.options.shape = table.options.label_shape.take();

@@ -1,19 +1,14 @@
-//! Reads the keys in a table, and finds the field that holds them if no option names it.
-
-use std::collections::HashSet;
+//! Reads the keys in a table.
 
 use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::DataType;
 
-use super::matching::{self, Found, LeftOut, OneToOne, Pairing, base_name, without_extension};
-use super::options::is_table;
-use crate::any_path;
+use super::matching::{LeftOut, OneToOne, Pairing, base_name};
 use crate::error::{Error, Location, Result};
 use crate::schema::{Column, Kind};
-use crate::source::fields::{self, Purpose};
+use crate::source::fields::Purpose;
 use crate::source::image::is_image_extension;
-use crate::source::shape::elements;
 use crate::source::{
     BATCH_BYTES, FormatId, IngestOptions, Like, OnError, Recipe, Request, Sink, SourceFile,
 };
@@ -27,19 +22,20 @@ pub(crate) struct Keys {
     pub(crate) field: String,
     /// One for each row. A bad row has `None`, and a null is empty.
     pub(super) names: Vec<Option<String>>,
-    /// Whether the first line is a row, though it looks like a header.
-    pub(crate) lacks_header: bool,
+    /// What the keys have shown of how the table's text is written.
+    pub(crate) header: Option<bool>,
+    pub(crate) delimiter: Option<char>,
     /// Each of the table's files, with the number of its first row.
-    tables: Vec<(usize, SourceFile)>,
+    pub(super) tables: Vec<(usize, SourceFile)>,
 }
 
 /// Some columns of a table. A column of bytes only says which of its rows have any.
 pub(super) struct Columns {
     pub(super) columns: Vec<Column>,
     /// `None` for a column that was not wanted.
-    values: Vec<Option<Vec<Option<String>>>>,
-    has_header: bool,
-    has_bad_rows: bool,
+    pub(super) values: Vec<Option<Vec<Option<String>>>>,
+    pub(super) has_header: bool,
+    pub(super) has_bad_rows: bool,
     tables: Vec<(usize, SourceFile)>,
 }
 
@@ -181,17 +177,12 @@ impl Columns {
                 .unwrap_or_default();
         }
         let (field, tables) = (column.name.clone(), self.tables.clone());
-        Ok(Keys { field, names, lacks_header: false, tables })
+        Ok(Keys { field, names, header: None, delimiter: None, tables })
     }
 }
 
-fn extension(name: &str) -> Option<String> {
+pub(super) fn extension(name: &str) -> Option<String> {
     base_name(name).rsplit_once('.').map(|(_, extension)| extension.to_lowercase())
-}
-
-fn most(values: &[Option<String>], test: impl Fn(&str) -> bool) -> bool {
-    let filled = || values.iter().flatten().filter(|value| !value.is_empty());
-    filled().filter(|value| test(value)).count() * 2 > filled().count()
 }
 
 impl Keys {
@@ -209,111 +200,9 @@ impl Keys {
             && extension(&keys.field).is_some_and(|it| is_image_extension(&it))
         {
             let options = IngestOptions { header: Some(false), ..options.clone() };
-            return Ok(Self { lacks_header: true, ..Self::read(format, tables, &options)? });
+            return Ok(Self { header: Some(false), ..Self::read(format, tables, &options)? });
         }
         Ok(keys)
-    }
-
-    /// The field, other than the label, whose values have the files' extensions or are exactly
-    /// their stems; or else a warning, if one nearly is. Only the first `wanted` files need a key.
-    pub(crate) fn detect(
-        format: FormatId,
-        tables: &[SourceFile],
-        options: &IngestOptions,
-        files: &[&SourceFile],
-        wanted: usize,
-    ) -> Result<(Option<Self>, Option<String>)> {
-        if !is_table(format) && !matches!(format, FormatId::Lst | FormatId::Cache) {
-            return Ok((None, None));
-        }
-        let names = Vec::from_iter(files.iter().map(|file| any_path::to_text(&file.tail(1))));
-        let extensions = HashSet::<_>::from_iter(names.iter().filter_map(|name| extension(name)));
-        let stems = HashSet::<_>::from_iter(names.iter().map(|name| without_extension(name)));
-        let has_extension = |key: &str| extension(key).is_some_and(|it| extensions.contains(&it));
-        let is_stem = |key: &str| stems.contains(key) || stems.contains(without_extension(key));
-        let filter = |column: &Column, first: &[Option<String>]| {
-            column.kind != Kind::Bytes
-                && most(first, |it| has_extension(it) || is_stem(base_name(it)))
-        };
-        let lenient = IngestOptions { on_error: OnError::Skip, ..options.clone() };
-        let mut table = match Columns::read(format, tables, &lenient, &filter) {
-            // Reading the labels fails too, if the fault is theirs.
-            Err(error @ (Error::Source { .. } | Error::Usage { .. })) => {
-                let warning = format!(
-                    "no field of keys could be looked for ({error}); if there is one, name it with --on"
-                );
-                return Ok((None, Some(warning)));
-            }
-            table => table?,
-        };
-        let fields = Vec::from_iter(table.columns.iter().map(|column| column.name.clone()));
-        let label = options.label.as_ref().map(|label| fields::find(&fields, label).ok());
-        let is_label = |at: usize, by_extension: bool| match label {
-            Some(label) => label == Some(at),
-            None if format == FormatId::Lst => false,
-            None => {
-                let fills_shape = |shape: &Vec<usize>| elements(shape) == fields.len();
-                fields[at].eq_ignore_ascii_case("label")
-                    || fields.len() == 1
-                    || (!by_extension && options.label_shape.as_ref().is_some_and(fills_shape))
-                    || (!by_extension
-                        && at == 1
-                        && fields.len() == 2
-                        && fields::is_key_name(&fields[0]))
-            }
-        };
-        // The best field: whether it is a key, how many files it names, and its place.
-        let mut best = None::<(bool, usize, usize)>;
-        for (at, values) in table.values.iter().enumerate() {
-            let Some(values) = values else { continue };
-            let by_extension = most(values, has_extension);
-            if is_label(at, by_extension) {
-                continue;
-            }
-            let (matches, mut is_named) =
-                (matching::find(values, files)?, vec![false; files.len()]);
-            for found in &matches.files {
-                if let Found::File(file) = *found {
-                    is_named[file] = true;
-                }
-            }
-            let named = is_named.iter().filter(|&&it| it).count();
-            let good_rows = values.iter().flatten().count();
-            let unnamed = is_named[..wanted].iter().filter(|&&it| !it).count();
-            let is_exact = matches.ignored.is_none()
-                && named == good_rows
-                && unnamed <= values.len() - good_rows;
-            let is_key = by_extension || is_exact;
-            if best.is_none_or(|best| (is_key, named) > (best.0, best.1)) {
-                best = Some((is_key, named, at));
-            }
-        }
-        match best {
-            Some((true, _, at)) => {
-                let is_row = extension(&fields[at]).is_some_and(|it| extensions.contains(&it));
-                if table.has_header && is_row && options.header.is_none() {
-                    let options = IngestOptions { header: Some(false), ..options.clone() };
-                    let (keys, warning) = Self::detect(format, tables, &options, files, wanted)?;
-                    return Ok((keys.map(|keys| Self { lacks_header: true, ..keys }), warning));
-                } else if table.has_bad_rows {
-                    let options = options.clone().on(&fields[at]);
-                    return Ok((Some(Self::read(format, tables, &options)?), None));
-                }
-                Ok((Some(table.take(at, &tables[0])?), None))
-            }
-            Some((false, named, at))
-                if named * 2 > wanted.min(table.values[at].as_ref().map_or(0, Vec::len)) =>
-            {
-                let warning = format!(
-                    "{}: its field {field:?} names {named} of the {wanted} files, but is not \
-                     exactly their names, so it was not taken for a key; to join by it, give --on {field:?}",
-                    tables[0].path.display(),
-                    field = fields[at]
-                );
-                Ok((None, Some(warning)))
-            }
-            _ => Ok((None, None)),
-        }
     }
 
     /// The table's file that holds a row.

@@ -275,6 +275,10 @@ impl OneToOne<'_> {
             let Some(key) = key else { continue };
             match found {
                 Found::File(file) if keys_of[file] == 1 => pairs[file] = Pairing::Key(row),
+                Found::File(file) if pairs[file] == Pairing::Skipped => {
+                    let problem = format!("the {} {} is repeated", self.noun, shown(key));
+                    faults.left_out.add((self.place)(row), problem);
+                }
                 Found::File(file) => {
                     let words = [self.noun, "is repeated", "are repeated"];
                     faults.add(words, (self.place)(row), shown(key));

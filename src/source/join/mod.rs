@@ -4,6 +4,7 @@
 
 mod annotations;
 mod coco;
+mod detect;
 mod keys;
 mod matching;
 mod named_files;
