@@ -28,7 +28,7 @@ def _convert(kind: str, count: int, unit: str, zone: str | None) -> Any:
     if kind == "time":
         return (_EPOCH + elapsed).time()
     if nanoseconds:
-        import pandas
+        import pandas  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
         if kind == "duration":
             return pandas.Timedelta(count)
