@@ -99,7 +99,7 @@ fn single_rows_get_their_types_inferred_and_keep_their_place_among_others() -> R
     writer.write_row(json!({"x": 1}))?;
     writer.write([("x", &[2u8][..])])?;
     writer.write_row(json!({"x": 3.5, "meta": {"pair": [1, 2]}}))?;
-    assert!(writer.write_row(7).is_err());
+    assert!(writer.write_row("no record").is_err());
     let dataset = writer.commit()?.dataset;
     let types = dataset.columns().iter().map(|it| format!("{}: {it}", it.name));
     assert_eq!(Vec::from_iter(types), ["x: f64", "meta.pair: i64[2]"]);
