@@ -157,6 +157,12 @@ impl Record {
         };
         let fault =
             source::impostors::correction(format, old).or_else(|| format.reader().correction(old));
+        let fault = fault.or_else(|| {
+            let choices = choices.get("labels")?.as_object()?;
+            let format = source::choose(label_files, &IngestOptions::default()).ok()?.0;
+            let old = OldIngest { files: label_files, label_files: &[], choices, ..*old };
+            (format == FormatId::LibSvm).then(|| format.reader().correction(&old))?
+        });
         let fault =
             fault.map(String::from).or_else(|| old.wrong_files(format, &self.inputs.sources, read));
         fault.map(|fault| format!("release 1 made it, and {fault}"))

@@ -144,3 +144,12 @@ def test_release_1_is_corrected_where_it_ignored_the_stated_base(tmp_path, cache
     edit_provenance(cache, lambda fields: "index_base" in fields and fields.update(index_base=1))
     assert "index base" in rowmap.open(cache).info().reason
     assert rowmap.ingest(path, cache).info().status == "fresh"
+
+
+def test_the_correction_covers_a_file_of_labels(tmp_path, cache):
+    np.save(tmp_path / "x.npy", np.zeros((2, 1)))
+    rowmap.ingest(tmp_path / "x.npy", cache, labels=dumped(tmp_path / "y.svm", True))
+    forget(cache, "rules")
+    assert rowmap.open(cache).info().status == "fresh"
+    edit_provenance(cache, lambda fields: "index_base" in fields and fields.update(index_base=1))
+    assert "index base" in rowmap.open(cache).info().reason

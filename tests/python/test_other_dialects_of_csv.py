@@ -7,6 +7,7 @@ import warnings
 
 import pandas as pd
 import pytest
+from image_sources import picture
 from tables import columns_of
 
 import rowmap
@@ -119,3 +120,23 @@ def test_a_count_above_the_header_is_passed_over(read, first, column, options):
     ours = read(f"2\r\n{first}5_o_Clock Hat \r\n01.jpg -1  1\r\n02.jpg  1 -1\r\n", **options)
     assert list(ours.columns["data"].fields) == ["5_o_Clock", "Hat"]
     assert columns_of(ours) == {"data": [[-1, 1], [1, -1]], column: ["01.jpg", "02.jpg"]}
+
+
+@pytest.mark.parametrize(
+    "table, options",
+    [
+        ("2\nHat Young\n2.png 1 -1\n1.png -1 1\n", {"header": True}),
+        ('file::Hat::say\n2.png::1::"a\n1.png::-1::b"\n', {"delimiter": "::", "quote": "none"}),
+        (
+            "@relation r\n@attribute file string\n@attribute Hat real\n@data\n2.png,1\n1.png,-1\n",
+            {},
+        ),
+    ],
+)
+def test_such_tables_are_joined_to_images(tmp_path, cache, table, options):
+    (folder := tmp_path / "images").mkdir()
+    for number in (1, 2):
+        (folder / f"{number}.png").write_bytes(picture(number, 2, 2))
+    (labels := tmp_path / "labels.txt").write_text(table)
+    ours = rowmap.ingest(folder, cache, labels=labels, label="Hat", **options)
+    assert ours[:]["label"].tolist() == [-1, 1]

@@ -95,7 +95,7 @@ fn pack<'a, T: Number>(
         )
     });
     if data.kind == Kind::Tensor {
-        let to = to.grow::<T>(data.fields.len());
+        let to = to.grow::<T>(data.item_elements());
         return { elements }.try_for_each(|it| it.map(|(slot, element)| to[slot] = element));
     }
     for element in elements {

@@ -40,6 +40,9 @@ pub(super) fn choose<'a>(
         (Some(_), Some(_)) => {
             return Err(Error::usage("give delimiter or long_delimiter, not both"));
         }
+        (Some(given), None) if !given.is_ascii() => {
+            return Err(Error::usage(format!("{given:?} is not ASCII; give it as long_delimiter")));
+        }
         (Some(given), None) => {
             let byte = u8::try_from(given).ok().filter(is_usable);
             return byte.map(short).ok_or_else(|| refusal(&given.to_string()));
