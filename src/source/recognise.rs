@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::array::megatron::stated_dtype;
 use super::tools::and_more;
 use super::{
     FormatId, IngestOptions, OnError, Probe, SourceFile, Standing, archives, impostors, notes,
@@ -50,6 +51,11 @@ fn recognise(files: &[SourceFile]) -> Result<FormatId> {
                 _ if probe.name.ends_with(".zip") && !probe.head.starts_with(b"PK") => {
                     "it does not begin as a zip does; if it is a piece of a split one, join them \
                      with `zip -s 0 FILE --out whole.zip`, or else copy or download it again"
+                        .into()
+                }
+                _ if file.sibling("idx").is_some_and(|it| stated_dtype(&it).is_some()) => {
+                    "a Megatron index lies beside it; give that .idx file to have documents as rows, \
+                     or --format tokens with --dtype for one stream"
                         .into()
                 }
                 _ => format!(

@@ -113,6 +113,8 @@ def test_a_damaged_pair_is_refused(tmp_path, cache, suffix, edit, problem):
 
 def test_an_index_beside_raw_tokens_only_checks_their_type(tmp_path, cache):
     tokens = save(tmp_path / "a", dtype="i4", code=4).with_suffix(".bin")
+    with pytest.raises(rowmap.SourceError, match="give that .idx file.*--format tokens"):
+        rowmap.ingest(tokens, cache)
     for options in [{}, {"dtype": "u16"}]:
         with pytest.raises(rowmap.UsageError, match="give --dtype i32"):
             rowmap.ingest(tokens, cache, format="tokens", **options)

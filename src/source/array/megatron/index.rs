@@ -43,7 +43,7 @@ fn head(file: &SourceFile) -> Result<Vec<u8>> {
 }
 
 /// The integer type that a file names, if it is an index of either layout.
-pub(in crate::source::array) fn stated_dtype(file: &SourceFile) -> Option<DType> {
+pub(in crate::source) fn stated_dtype(file: &SourceFile) -> Option<DType> {
     let head = head(file).ok()?;
     // The code follows a version of eight bytes.
     let rest = head.strip_prefix(MAGIC).or(head.strip_prefix(OLD_MAGIC))?;

@@ -8,7 +8,7 @@ use std::io::Read;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-pub(super) use self::index::stated_dtype;
+pub(in crate::source) use self::index::stated_dtype;
 use self::index::{Documents, Index, Position, has_magic};
 use crate::error::{Count, Error, Result};
 use crate::schema::{Column, Kind};

@@ -42,13 +42,11 @@ pub(super) fn body(text: Text<'_>) -> Result<Body<'_>> {
         first.as_ref().map(|it| it.bytes().trim_ascii())
         && serde_json::from_slice::<IgnoredAny>(first).is_err_and(|it| it.is_eof())
     {
-        let problem = "its objects are spread over several lines, and are not in an array; `jq -c .` puts each on a line, as a row";
-        return Err(text
-            .file
-            .at()
-            .line(line)
-            .error(problem)
-            .with_advice(table_advice(&head).as_deref()));
+        let table =
+            table_advice(&head).map_or(String::new(), |advice| format!("{advice}; otherwise "));
+        return Err(text.file.at().line(line).error(format!(
+            "its objects are spread over several lines, and are not in an array; {table}`jq -c .` puts each on a line, as a row"
+        )));
     }
     Ok(Body { text, start: (0, 1) })
 }

@@ -91,6 +91,12 @@ pub(super) fn choose<'a>(
 
 /// How much like a table the rows are when split at `delimiter`, if they could be one at all.
 fn score(rows: &[&Row], delimiter: u8) -> Option<f64> {
+    let is_names =
+        |row: &Row| row.len() > 1 && !row.iter().any(|it| Notation::could_be_number(&it));
+    let rows = match rows {
+        [count, header, _, _, ..] if count.is_count() && is_names(header) => &rows[1..],
+        _ => rows,
+    };
     let split = Vec::from_iter(rows.iter().copied().filter(|row| row.len() > 1));
     let (width, count) = usual_width(&split);
     if split.is_empty() || split.len() * 2 < rows.len() {

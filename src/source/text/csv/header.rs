@@ -140,8 +140,7 @@ fn begins_with_count(rows: &[Row], hints: &HeaderHints<'_>) -> bool {
     let [count, header, _, ..] = rows else { return false };
     hints.options.skip_rows.is_none()
         && hints.options.header != Some(false)
-        && count.len() == 1
-        && count.text.trim_ascii().iter().all(u8::is_ascii_digit)
+        && count.is_count()
         && header.len() > 1
         && Detector::new(&rows[1..], hints).words_above_numbers() == Some(0)
 }

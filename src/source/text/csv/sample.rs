@@ -71,6 +71,11 @@ impl Row {
         self.text.starts_with(b"#")
     }
 
+    /// Whether it is a lone whole number, such as the count of rows above CelebA's headers.
+    pub(super) fn is_count(&self) -> bool {
+        self.len() == 1 && self.text.trim_ascii().iter().all(u8::is_ascii_digit)
+    }
+
     /// The delimiter that a line such as `sep=;` names for a spreadsheet.
     pub(super) fn named_delimiter(&self) -> Option<u8> {
         match self.text[..] {
