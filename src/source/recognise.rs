@@ -42,6 +42,10 @@ fn recognise(files: &[SourceFile]) -> Result<FormatId> {
     let mut votes: Vec<(FormatId, &SourceFile)> = Vec::new();
     let mut refusal = None;
     for file in sample(files) {
+        // Tokens can look like anything, so their index speaks for them.
+        let index = file.name().ends_with(".bin").then(|| file.path.with_extension("idx"));
+        let index = index.and_then(|path| files.iter().find(|file| file.path == path));
+        let file = index.filter(|index| stated_dtype(index).is_some()).unwrap_or(file);
         let format = file.probe().and_then(|probe| {
             let problem = match &probe.head[..] {
                 [] => "it is empty".into(),
