@@ -287,7 +287,8 @@ impl Provenance {
     /// Looks at the recorded paths or, if the files there are gone, at where they would be after
     /// moving with the cache.
     pub(crate) fn status(&self, cache: &Folder, columns: &[Column]) -> Result<Status> {
-        let _archives = ArchiveScope::new();
+        let saved = self.archives.clone();
+        let _archives = ArchiveScope::new(|| saved);
         let records =
             Vec::from_iter(self.ingests.iter().filter(|it| !it.inputs.sources.is_empty()));
         // A cache that was made from itself has replaced that source.

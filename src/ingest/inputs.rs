@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::current::like_cache;
+use super::current::{Current, like_cache};
 use super::provenance::Inputs;
 use crate::error::{Error, Result};
 use crate::format::Digest;
@@ -54,7 +54,9 @@ pub(super) fn list(
         ));
     }
     options.progress.begin("listing files", 0);
-    let archives = ArchiveScope::new();
+    let folder = cache.clone();
+    let saved = move || Current::read(&folder).map(|it| it.provenance.archives).unwrap_or_default();
+    let archives = ArchiveScope::new(saved);
     let [mut data, mut labels] = [(); 2].map(|()| Listing::new(cache, &options.progress));
     data.format = options.format.as_deref().and_then(|name| name.parse().ok());
     let add = |source: &IngestSource| match source {

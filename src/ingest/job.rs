@@ -80,7 +80,7 @@ struct Planned {
     /// The parts of the version that is replaced.
     earlier: HashMap<Digest, Receipt>,
     stale: Option<Stale>,
-    _archives: ArchiveScope,
+    archives: ArchiveScope,
     /// Last, so that it outlives the plan's temporary files.
     lock: Lock,
 }
@@ -218,7 +218,7 @@ impl Ingest {
             base,
             earlier,
             stale,
-            _archives: archives,
+            archives,
             lock,
         };
         Ok(Self { state: State::Planned(Box::new(planned)), warnings })
@@ -288,6 +288,7 @@ impl Planned {
         shards.extend(receipts.iter().flat_map(|receipt| receipt.shards.iter().cloned()));
         let record = self.record(receipts, &provenance.ingests)?;
         warnings.extend(record.warnings.iter().cloned());
+        self.archives.save(record.files().map(|file| &*file.path), &mut provenance.archives);
         provenance.ingests.push(record);
         let superseded = provenance.superseded();
 

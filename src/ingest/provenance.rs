@@ -15,7 +15,7 @@ use crate::schema::Column;
 use crate::source::{
     self, Choices, FileId, FormatId, IngestOptions, OldIngest, Rules, SourceFile, notes,
 };
-use crate::storage::{self, Folder, Stat};
+use crate::storage::{self, Folder, SavedIndex, Stat};
 
 /// What an ingest was given.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -70,6 +70,9 @@ pub(crate) struct Provenance {
     pub(crate) ingests: Vec<Record>,
     /// A copy of the index's file, for `repair`.
     pub(super) index: String,
+    /// Those of the compressed tars among its sources.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) archives: Vec<SavedIndex>,
 }
 
 impl Provenance {
@@ -86,7 +89,7 @@ impl Provenance {
         Ok(later.filter_map(|file| load(file).ok()?).find_map(|mut later| {
             let next = later.ingests.iter().rposition(|record| record.base == Some(version))?;
             later.ingests.truncate(next);
-            (next > 0).then(|| Self { ingests: later.ingests, index: String::new() })
+            (next > 0).then(|| Self { index: String::new(), ..later })
         }))
     }
 

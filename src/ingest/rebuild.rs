@@ -23,7 +23,7 @@ pub(super) fn rebuild(
     shards: &HashSet<&ShardEntry>,
     progress: &Progress,
 ) -> Result<TemporaryFolder> {
-    let _archives = ArchiveScope::new();
+    let _archives = ArchiveScope::new(Vec::new);
     let (cache, mut wanted, mut jobs) = (&version.folder, shards.clone(), Vec::new());
     let here = Place::new(cache, std::iter::empty());
     for record in records {

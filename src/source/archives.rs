@@ -13,13 +13,24 @@ const MARKERS: [&str; 4] = ["[Content_Types].xml", "mimetype", "data.pkl", "mode
 /// How many archives may lie one inside the other. A zip can hold itself.
 const MAX_NESTING: usize = 2;
 
+/// Whether a name has the extension of an archive or a compression.
+fn is_packed(name: &Path) -> bool {
+    const EXTENSIONS: [&str; 11] =
+        ["zip", "tar", "tgz", "tbz", "tbz2", "txz", "tzst", "gz", "bz2", "xz", "zst"];
+    name.extension().is_some_and(|own| EXTENSIONS.iter().any(|it| own.eq_ignore_ascii_case(it)))
+}
+
 /// Whether `file` stands for a folder, given the format that was asked for.
 pub(super) fn is_folder(file: &SourceFile, format: Option<FormatId>) -> bool {
     let is_other_than = |own| format.is_some_and(|format| format != own);
     let name = file.name();
-    // Most files are no archives. Finding that out should not decompress each, or open every image.
+    // Most files are no archives. Finding that out should not open every image, decompress each
+    // file, or decompress a tar as far as a member.
+    let is_plain_member =
+        || !is_packed(name.as_ref()) && storage::outer_file(&file.path) != file.path;
     if file.is_irregular
         || has_image_name(&name)
+        || is_plain_member()
         || !(is_other_than(FormatId::WebDataset) || storage::is_zip(&file.path))
     {
         return false;
@@ -42,10 +53,6 @@ pub(super) fn is_folder(file: &SourceFile, format: Option<FormatId>) -> bool {
 
 /// A folder's name. An archive has that of the folder which it would be unpacked to.
 pub(super) fn folder_name(folder: &Path) -> Option<&OsStr> {
-    const EXTENSIONS: [&str; 9] = ["zip", "tar", "tgz", "tbz2", "txz", "gz", "bz2", "xz", "zst"];
-    let is_packed = |name: &Path| {
-        name.extension().is_some_and(|own| EXTENSIONS.iter().any(|it| own.eq_ignore_ascii_case(it)))
-    };
     let mut name = folder.file_name()?;
     if is_packed(folder) && storage::stat(folder).is_ok_and(|stat| stat.kind == FileKind::File) {
         while is_packed(name.as_ref()) {

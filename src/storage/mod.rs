@@ -25,8 +25,8 @@ mod resolve;
 
 #[cfg(feature = "ingest")]
 pub(crate) use archive::{
-    ArchiveKind, ArchiveScope, archive_kind, archive_warning, exists, is_zip, list_by_name,
-    outer_file, stat, tar,
+    ArchiveKind, ArchiveScope, SavedIndex, archive_kind, archive_warning, exists, is_zip,
+    list_by_name, outer_file, stat, tar,
 };
 #[cfg(feature = "ingest")]
 pub(crate) use backend::{Durability, FileKind, Guard, NewFile, Stat, lease_of};

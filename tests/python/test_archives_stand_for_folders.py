@@ -329,6 +329,30 @@ def status(cache):
     return rowmap.open(cache).info()
 
 
+@pytest.mark.parametrize("kind", ["images", "csv", "member"])
+def test_an_unchanged_compressed_tar_is_fresh_without_being_read(tmp_path, kind):
+    filler = {"set/.filler": random.Random(0).randbytes(3 << 20)}
+    files = {f"set/{name}": content for name, content in PETS.items()}
+    if kind != "images":
+        files = {os.fsdecode(b"set/\xff.csv"): CSV, "set/a.csv": CSV}
+    path = write_tar(tmp_path / "a.tgz", (filler | files).items(), "w:gz")
+    source, options = (path / "a.csv", {}) if kind == "member" else (path, {"format": kind})
+    cache = tmp_path / "cache"
+    rowmap.ingest(source, cache, **options)
+    before = bytes_read()
+    assert rowmap.ingest(source, cache, **options).info()["status"] == "fresh"
+    assert bytes_read() - before < 1 << 20
+    # Other options read the members where the record says that they are.
+    expected = rowmap.open(cache).checksum()
+    assert rowmap.ingest(source, cache, shard_size=999, **options).checksum() == expected
+    # Here they lie elsewhere, and one has other bytes.
+    files["set/dog/b.png" if kind == "images" else "set/a.csv"] += b"1,2,3\n"
+    write_tar(path, (files | filler).items(), "w:gz")
+    assert "has changed" in status(cache)["reason"]
+    expected = rowmap.ingest(source, tmp_path / "new", **options).checksum()
+    assert rowmap.ingest(source, cache, **options).checksum() == expected
+
+
 def test_freshness_and_appends_go_by_the_members(tmp_path):
     path, cache = write_zip(tmp_path / "a.zip", {"1.csv": CSV}), tmp_path / "cache"
     rowmap.ingest(path, cache)

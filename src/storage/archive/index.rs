@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use super::inflate::Inflate;
 use super::member::{Content, Member, Slice};
+use super::saved::SavedIndex;
 use super::seekable::{self, MAX_CACHE_BYTES, Seekable, Stream};
 use super::{tar, zip};
 use crate::any_path::from_bytes;
@@ -21,8 +22,8 @@ const MAX_MEMBERS: usize = 1 << 24;
 const MAX_DEPTH: usize = 256;
 /// The most links that are followed from one.
 const MAX_LINKS: usize = 8;
-/// A gzipped tar's members are read in any order, so it keeps many checkpoints: up to 170 MiB.
-const TAR_CHECKPOINTS: usize = 4096;
+/// A gzipped tar's members are read in any order, so it starts with many checkpoints: 21 MiB.
+const TAR_CHECKPOINTS: usize = 512;
 /// How often reading a tar in the order of its names may have to decompress it from the start.
 const MAX_RESTARTS: usize = 16;
 
@@ -48,17 +49,23 @@ impl ArchiveKind {
     }
 }
 
+/// What a walk through an archive finds.
+#[derive(Default)]
+pub(super) struct Contents {
+    /// A name has `/` between its parts. A folder need have no entry; one that has ends with `/`.
+    pub(super) members: BTreeMap<Box<[u8]>, Member>,
+    /// How many members replaced an earlier one of their name, and the first of those names.
+    pub(super) repeated: Option<(usize, Vec<u8>)>,
+}
+
 pub(super) struct Archive {
     pub(super) path: PathBuf,
     stat: Stat,
     /// What lies around a tar.
     compression: Option<Compression>,
-    /// A name has `/` between its parts. A folder need have no entry; one that has ends with `/`.
-    members: BTreeMap<Box<[u8]>, Member>,
+    contents: Contents,
     /// The folder that holds all else, if there is one.
     top: Option<Vec<u8>>,
-    /// How many members replaced an earlier one of their name, and the first of those names.
-    repeated: Option<(usize, Vec<u8>)>,
     /// The streams that are being decompressed: a tar's own, or a zip's members by their offsets.
     streams: Mutex<HashMap<u64, Weak<Seekable>>>,
 }
@@ -102,22 +109,30 @@ fn restarts(offsets: impl Iterator<Item = u64>) -> usize {
 }
 
 impl Archive {
-    /// Lists the members of `file`. `None` if it is no archive.
-    pub(super) fn read(path: &Path, stat: Stat, file: Reader) -> Result<Option<Self>> {
+    /// Lists the members of `file`. `None` if it is no archive. If it is a compressed tar, `saved` is
+    /// asked for them first.
+    pub(super) fn read(
+        path: &Path,
+        stat: Stat,
+        file: Reader,
+        saved: impl FnOnce() -> Option<Contents>,
+    ) -> Result<Option<Self>> {
         let failed = |error| unreadable(path, error);
         let Some(kind) = ArchiveKind::of(&file).map_err(failed)? else { return Ok(None) };
         let compression = Compression::of(BufReader::new(file.clone()).fill_buf().map_err(failed)?);
-        let (members, streams) = Default::default();
-        let (top, repeated) = (None, None);
-        let mut archive =
-            Self { path: path.into(), stat, compression, members, top, repeated, streams };
-        let file = archive.decompressed(file);
-        let add = &mut |name: &[u8], member| archive.add(name, member);
-        match kind {
-            ArchiveKind::Zip => zip::list(path, file, add)?,
-            ArchiveKind::Tar => tar::list(path, file, add)?,
+        let (contents, top, streams) = Default::default();
+        let mut archive = Self { path: path.into(), stat, compression, contents, top, streams };
+        if let Some(contents) = compression.and_then(|_| saved()) {
+            archive.contents = contents;
+        } else {
+            let file = archive.decompressed(file);
+            let add = &mut |name: &[u8], member| archive.add(name, member);
+            match kind {
+                ArchiveKind::Zip => zip::list(path, file, add)?,
+                ArchiveKind::Tar => tar::list(path, file, add)?,
+            }
+            archive.check()?;
         }
-        archive.check()?;
         let mut entries = archive.entries(b"");
         entries.retain(|(name, _)| !name.starts_with(b"."));
         archive.top = match entries[..] {
@@ -130,7 +145,7 @@ impl Archive {
     fn add(&mut self, name: &[u8], mut member: Member) -> Result<()> {
         progress::check()?;
         let (mut name, at) = (normalised(name), || Location::file(&self.path));
-        if self.members.len() == MAX_MEMBERS {
+        if self.contents.members.len() == MAX_MEMBERS {
             return Err(at().error(format!(
                 "it has more than the limit of {MAX_MEMBERS} members; unpack it, and give the folder"
             )));
@@ -151,12 +166,15 @@ impl Archive {
         match &member.content {
             Content::Folder => name.push(b'/'),
             Content::HardLink(target) => {
-                member = self.members.get(&normalised(target)[..]).cloned().unwrap_or(member);
+                member =
+                    self.contents.members.get(&normalised(target)[..]).cloned().unwrap_or(member);
             }
             _ => {}
         }
-        if self.members.insert(name.clone().into(), member).is_some() && !name.ends_with(b"/") {
-            self.repeated.get_or_insert((0, name)).0 += 1;
+        if self.contents.members.insert(name.clone().into(), member).is_some()
+            && !name.ends_with(b"/")
+        {
+            self.contents.repeated.get_or_insert((0, name)).0 += 1;
         }
         Ok(())
     }
@@ -164,13 +182,13 @@ impl Archive {
     /// Fails if the members make no folder, or cannot be read in about linear time.
     fn check(&self) -> Result<()> {
         let at = Location::file(&self.path);
-        if let Some(name) = self.members.keys().find(|name| self.has_folder(name)) {
+        if let Some(name) = self.contents.members.keys().find(|name| self.has_folder(name)) {
             let name = String::from_utf8_lossy(name);
             return Err(at.error(format!(
                 "{name:?} is both a file and a folder in it; pack it again without one of them"
             )));
         }
-        let offsets = self.members.values().filter_map(|member| match member.content {
+        let offsets = self.contents.members.values().filter_map(|member| match member.content {
             Content::Tar { start, .. } => Some(start),
             _ => None,
         });
@@ -183,8 +201,13 @@ impl Archive {
         }
     }
 
+    /// Its index, if that is costly to make again.
+    pub(super) fn saved_index(&self) -> Option<SavedIndex> {
+        self.compression.and_then(|_| SavedIndex::new(&self.path, self.stat, &self.contents))
+    }
+
     pub(super) fn warning(&self) -> Option<String> {
-        let (count, name) = self.repeated.as_ref()?;
+        let (count, name) = self.contents.repeated.as_ref()?;
         Some(format!(
             "{} has {} whose name an earlier one has, such as {:?}; as in unpacking, the last of \
              each name is read",
@@ -197,7 +220,7 @@ impl Archive {
     /// The first name from `start` on that begins with `prefix`.
     fn first(&self, prefix: &[u8], start: &[u8]) -> Option<(&[u8], &Member)> {
         let bounds = (std::ops::Bound::Included(start), std::ops::Bound::Unbounded);
-        let (name, member) = self.members.range::<[u8], _>(bounds).next()?;
+        let (name, member) = self.contents.members.range::<[u8], _>(bounds).next()?;
         Some((name.strip_prefix(prefix)?, member))
     }
 
@@ -248,11 +271,12 @@ impl Archive {
 
     /// The member of this name or, if that is a link to a member, what it leads to.
     fn follow<'a>(&'a self, name: &[u8]) -> Option<(&'a [u8], &'a Member)> {
-        let mut found = self.members.get_key_value(name)?;
+        let mut found = self.contents.members.get_key_value(name)?;
         for _ in 0..MAX_LINKS {
             let Content::Link(target) = &found.1.content else { break };
             let target = link_target(found.0, target);
-            found = target.and_then(|it| self.members.get_key_value(&it[..])).unwrap_or(found);
+            found =
+                target.and_then(|it| self.contents.members.get_key_value(&it[..])).unwrap_or(found);
         }
         Some((found.0, found.1))
     }
@@ -278,11 +302,12 @@ impl Archive {
 
     pub(super) fn stat(&self, name: &[u8]) -> Result<Option<Stat>> {
         match self.stat_of_file(name) {
-            None if self.members.contains_key(name) => Err(Location::file(&self.path_of(name))
-                .error(
+            None if self.contents.members.contains_key(name) => {
+                Err(Location::file(&self.path_of(name)).error(
                     "it is a device, or a link that leads to no file in its archive; unpack the \
                      archive, and give the folder",
-                )),
+                ))
+            }
             None => Ok(self.has_folder(name).then(|| self.describe(name, FileKind::Folder))),
             stat => Ok(stat),
         }

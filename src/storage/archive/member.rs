@@ -1,32 +1,35 @@
 //! One member of an archive, and its bytes as a file.
 
+use std::borrow::Cow;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::seekable::{BLOCK_BYTES, Seekable};
 use crate::storage::backend::{File, Hint, Mapping};
 use crate::storage::reader::Reader;
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Member {
     /// Unpacked.
     pub(super) size: u64,
     pub(super) content: Content,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Content {
     /// Bytes that lie as they are from `start` on.
     Tar {
         start: u64,
         modified: i64,
     },
+    #[serde(skip)]
     Zip(Packed),
     /// A file that cannot be read, and why.
-    Refused(&'static str),
+    Refused(Cow<'static, str>),
     Folder,
     /// A symbolic link, and its target.
     Link(Box<[u8]>),

@@ -7,6 +7,7 @@ mod index;
 mod inflate;
 mod member;
 mod paths;
+mod saved;
 mod seekable;
 pub(crate) mod tar;
 mod zip;
@@ -15,3 +16,4 @@ pub(crate) use index::ArchiveKind;
 pub(crate) use paths::{
     ArchiveScope, archive_kind, archive_warning, exists, is_zip, list_by_name, outer_file, stat,
 };
+pub(crate) use saved::SavedIndex;

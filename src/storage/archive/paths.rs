@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::io::{self, ErrorKind, Read};
 use std::path::{Component, Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use super::index::{Archive, ArchiveKind};
+use super::saved::SavedIndex;
 use super::{seekable, zip};
 use crate::error::{At, Error, Location, Result};
 use crate::progress;
@@ -17,11 +18,15 @@ use crate::threads::PerProcess;
 /// A file's members, `None` if it is no archive, or why it cannot be read as one.
 type Indexed = Result<Option<Arc<Archive>>, String>;
 
+/// The indexes that a job's cache has on record. They are loaded when a compressed tar is met.
+type Saved = LazyLock<Vec<SavedIndex>, Box<dyn FnOnce() -> Vec<SavedIndex> + Send>>;
+
 /// The archives that have been indexed. That may take a pass over all of one, so it is done once.
 #[derive(Default)]
 struct Known {
     archives: HashMap<PathBuf, (Stat, Indexed)>,
-    scopes: usize,
+    /// One for each [`ArchiveScope`].
+    scopes: Vec<Arc<Saved>>,
 }
 
 fn known() -> MutexGuard<'static, Known> {
@@ -31,21 +36,42 @@ fn known() -> MutexGuard<'static, Known> {
 
 /// Held by a job that reads sources. When the last is dropped, the memory and the descriptors that
 /// archives took are freed.
-pub(crate) struct ArchiveScope(());
+pub(crate) struct ArchiveScope(Arc<Saved>);
 
 impl ArchiveScope {
-    pub(crate) fn new() -> Self {
-        known().scopes += 1;
-        Self(())
+    /// A tar that is as it was when one of the `saved` indexes was made is not indexed again.
+    pub(crate) fn new(saved: impl FnOnce() -> Vec<SavedIndex> + Send + 'static) -> Self {
+        let saved = Arc::new(Saved::new(Box::new(saved)));
+        known().scopes.push(saved.clone());
+        Self(saved)
+    }
+
+    /// Adds to `saved` the index of each compressed tar that holds one of `files`, in place of any
+    /// earlier one.
+    pub(crate) fn save<'a>(
+        &self,
+        files: impl Iterator<Item = &'a Path>,
+        saved: &mut Vec<SavedIndex>,
+    ) {
+        let mut unsaved = known().archives.clone();
+        for file in files {
+            if unsaved.is_empty() {
+                break;
+            }
+            let holders = file.ancestors().skip(1).filter_map(|it| unsaved.remove(it)?.1.ok()?);
+            for index in holders.filter_map(|archive| archive.saved_index()) {
+                saved.retain(|earlier| earlier.path != index.path);
+                saved.push(index);
+            }
+        }
     }
 }
 
 impl Drop for ArchiveScope {
     fn drop(&mut self) {
         let mut known = known();
-        // A forked child counts from 0.
-        known.scopes = known.scopes.saturating_sub(1);
-        if known.scopes == 0 {
+        known.scopes.retain(|scope| !Arc::ptr_eq(scope, &self.0));
+        if known.scopes.is_empty() {
             known.archives = HashMap::new();
             seekable::release_all();
         }
@@ -58,7 +84,10 @@ fn archive(path: &Path, stat: Stat) -> Result<Option<Arc<Archive>>> {
     let indexed = match earlier {
         Some(indexed) => indexed,
         None => {
-            let indexed = match Archive::read(path, stat, Reader::open(path)?) {
+            let scopes = known().scopes.clone();
+            let saved =
+                || scopes.iter().flat_map(|it| it.iter()).find_map(|it| it.contents_of(path, stat));
+            let indexed = match Archive::read(path, stat, Reader::open(path)?, saved) {
                 Ok(archive) => Ok(archive.map(Arc::new)),
                 Err(Error::Source { problem, .. }) => progress::check().map(|()| Err(problem))?,
                 Err(error) => return Err(error),

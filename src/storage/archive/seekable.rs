@@ -17,10 +17,13 @@ use crate::{memory, progress};
 
 pub(super) const BLOCK_BYTES: u64 = 256 << 10;
 const MIN_CACHE_BYTES: u64 = 16 << 20;
-/// What the cache grows to when reads are so scattered that the stream is decoded again and again.
-pub(super) const MAX_CACHE_BYTES: u64 = 1 << 30;
-/// How many times over it must have been decoded for that. An ingest in order takes about three.
-const PASSES_BEFORE_GROWTH: u64 = 5;
+/// When reads are so scattered that the stream is decoded again and again, its cache grows by this
+/// factor and its checkpoints double. These are how many times over it must have been decoded for
+/// each step. An ingest in order takes about three.
+const CACHE_GROWTH: u64 = 4;
+const PASSES_BEFORE_GROWTH: [u64; 3] = [5, 8, 11];
+pub(super) const MAX_CACHE_BYTES: u64 =
+    MIN_CACHE_BYTES * CACHE_GROWTH.pow(PASSES_BEFORE_GROWTH.len() as u32);
 /// Each thread, and each column of a Parquet file, may be reading at a place of its own.
 const MAX_IDLE_DECODERS: usize = 256;
 /// How many streams a thread keeps open: one of images and one of masks, say.
@@ -54,9 +57,10 @@ pub(super) struct Seekable {
 struct State {
     cache: HashMap<u64, Bytes>,
     oldest_first: VecDeque<u64>,
-    /// How many blocks the cache holds, once it has grown.
-    grown: Option<u64>,
-    /// At each multiple of `spacing`.
+    cache_bytes: u64,
+    /// How many steps of growth it has taken.
+    growths: usize,
+    /// At multiples of `spacing`.
     checkpoints: BTreeMap<u64, Box<dyn Stream>>,
     max_checkpoints: usize,
     spacing: u64,
@@ -75,7 +79,9 @@ impl Seekable {
         len: u64,
         max_checkpoints: usize,
     ) -> Self {
-        let state = State { max_checkpoints, spacing: 1, ..State::default() }.into();
+        let state =
+            State { cache_bytes: MIN_CACHE_BYTES, max_checkpoints, spacing: 1, ..State::default() }
+                .into();
         Self { start: Box::new(start), len, frontier: Mutex::new(()), state }
     }
 
@@ -130,19 +136,28 @@ impl State {
         copy.or_else(|| self.idle.remove(best))
     }
 
+    fn grow_if_scattered(&mut self) {
+        let Some(&passes) = PASSES_BEFORE_GROWTH.get(self.growths) else { return };
+        // Without checkpoints each miss starts again from the beginning, so no step waits.
+        let passes = if self.checkpoints.is_empty() { 1 } else { passes };
+        if self.decoded <= self.reached * passes {
+            return;
+        }
+        self.growths += 1;
+        if memory::has_room(self.cache_bytes * CACHE_GROWTH * 2) {
+            self.cache_bytes *= CACHE_GROWTH;
+            self.max_checkpoints *= 2;
+            self.spacing = self.spacing.div_ceil(2);
+        }
+    }
+
     fn add_block(&mut self, number: u64, block: Bytes) {
         (self.reached, self.decoded) = (self.reached.max(number + 1), self.decoded + 1);
-        let passes = if self.checkpoints.is_empty() { 1 } else { PASSES_BEFORE_GROWTH };
-        if self.grown.is_none() && self.decoded > self.reached * passes {
-            let sizes = std::iter::successors(Some(MAX_CACHE_BYTES), |bytes| Some(bytes / 2));
-            let mut sizes = sizes.take_while(|&bytes| bytes > MIN_CACHE_BYTES);
-            let bytes = sizes.find(|bytes| memory::has_room(bytes * 2));
-            self.grown = Some(bytes.unwrap_or(MIN_CACHE_BYTES) / BLOCK_BYTES);
-        }
+        self.grow_if_scattered();
         if self.cache.insert(number, block).is_none() {
             self.oldest_first.push_back(number);
         }
-        if self.cache.len() as u64 > self.grown.unwrap_or(MIN_CACHE_BYTES / BLOCK_BYTES)
+        if self.cache.len() as u64 > self.cache_bytes / BLOCK_BYTES
             && let Some(oldest) = self.oldest_first.pop_front()
         {
             self.cache.remove(&oldest);
@@ -150,7 +165,8 @@ impl State {
     }
 
     fn add_checkpoint(&mut self, at: u64, decoder: &dyn Stream) {
-        if at == self.reached && at.is_multiple_of(self.spacing) && self.max_checkpoints > 0 {
+        let is_due = at.is_multiple_of(self.spacing) && !self.checkpoints.contains_key(&at);
+        if is_due && self.max_checkpoints > 0 {
             self.checkpoints.extend(decoder.checkpoint().map(|copy| (at, copy)));
         }
         if self.checkpoints.len() > self.max_checkpoints {
@@ -220,8 +236,8 @@ mod tests {
         }
     }
 
-    /// How many times over the stream is decoded for these reads, and whether its cache grew.
-    fn cost(can_copy: bool, checkpoints: usize, reads: impl Iterator<Item = u64>) -> (u64, bool) {
+    /// How many times over the stream is decoded for these reads, and how often its cache grew.
+    fn cost(can_copy: bool, checkpoints: usize, reads: impl Iterator<Item = u64>) -> (u64, usize) {
         let first = Counted { position: 0, can_copy, decoded: Arc::default() };
         let decoded = first.decoded.clone();
         let stream = Seekable::new(move || Ok(Box::new(first.clone())), u64::MAX, checkpoints);
@@ -230,17 +246,27 @@ mod tests {
             assert_eq!(stream.block(number).unwrap()[9], number as u8);
         }
         let state = lock(&stream.state);
-        assert!(state.checkpoints.len() <= checkpoints);
-        (decoded.load(Relaxed).div_ceil(BLOCKS * BLOCK_BYTES), state.grown.is_some())
+        assert!(state.checkpoints.len() <= checkpoints << state.growths);
+        (decoded.load(Relaxed).div_ceil(BLOCKS * BLOCK_BYTES), state.growths)
     }
 
     #[test]
     fn any_order_of_reads_decodes_a_stream_a_few_times() {
         let scattered = || (0..BLOCKS).map(|it| it * 151 % BLOCKS);
         let four_readers = (0..BLOCKS).map(|it| it % 4 * 100 + it / 4);
-        assert_eq!(cost(true, 4096, scattered()), (2, false));
-        assert!(matches!(cost(true, 8, four_readers), (..=3, false)));
-        assert!(cost(true, 8, scattered()).0 <= 7);
+        assert_eq!(cost(true, 4096, scattered()), (2, 0));
+        assert!(matches!(cost(true, 8, four_readers), (..=3, 0)));
+        assert!(cost(true, 8, scattered()).0 <= 9);
         assert!(cost(false, 8, scattered()).0 <= 3);
+    }
+
+    #[test]
+    fn the_cache_grows_only_as_far_as_the_reads_are_scattered() {
+        // Folders of small files, each folder in an order of its own.
+        let folders = |blocks: u64| {
+            (0..BLOCKS * 20).map(move |it| it / (blocks * 20) * blocks + it * 37 % blocks)
+        };
+        assert_eq!(cost(true, 64, folders(50)).1, 0);
+        assert_eq!(cost(true, 64, folders(200)).1, 1);
     }
 }

@@ -217,7 +217,7 @@ pub(super) fn list(path: &Path, file: Reader, add: &mut Add<'_>) -> Result<()> {
             EntryType::Regular | EntryType::Continuous => {
                 Content::Tar { start, modified: modified as i64 }
             }
-            EntryType::GNUSparse => Content::Refused(SPARSE),
+            EntryType::GNUSparse => Content::Refused(SPARSE.into()),
             EntryType::Symlink => Content::Link(link.into()),
             EntryType::Link => Content::HardLink(link.into()),
             _ => Content::Device,

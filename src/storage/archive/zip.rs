@@ -70,8 +70,8 @@ pub(super) fn list(path: &Path, file: Reader, add: &mut Add<'_>) -> Result<()> {
         });
         let content = match packed {
             _ if name.ends_with('/') => Content::Folder,
-            _ if entry.encrypted() => Content::Refused(ENCRYPTED),
-            None => Content::Refused(UNKNOWN_METHOD),
+            _ if entry.encrypted() => Content::Refused(ENCRYPTED.into()),
+            None => Content::Refused(UNKNOWN_METHOD.into()),
             Some(packed) if entry.is_symlink() => {
                 let mut target = Vec::new();
                 let read = packed.open(file.clone(), size).and_then(|stream| {
