@@ -145,8 +145,9 @@ impl<'a, 'now> Held<'a, 'now> {
 /// Whether a file that is known to be the recorded one has not been written since.
 fn is_as_ingested(recorded: &SourceFile, file: &SourceFile) -> bool {
     // An open dataset's index has no times once it is replaced, and is then known by its bytes. So is
-    // a zip's member, whose times change with every other's.
-    let is_timeless = file.is_replaced_index() || file.crc.is_some();
+    // a zip's member, whose times change with every other's, and a tar's that was given no time.
+    let is_undated_member = file.modified.0 == 0 && storage::outer_file(&file.path) != file.path;
+    let is_timeless = file.is_replaced_index() || file.crc.is_some() || is_undated_member;
     if is_timeless || (file.pinned.is_some() && recorded.changed == (0, 0)) {
         return compare(recorded, file) == Content::Same;
     }

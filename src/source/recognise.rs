@@ -37,6 +37,11 @@ fn is_prose(file: &SourceFile) -> bool {
         && file.probe().is_ok_and(is_short_and_wordy)
 }
 
+/// Whether it is named like the text of offsets that some tools keep beside each file of records.
+fn is_index(file: &SourceFile) -> bool {
+    matches!(notes::split_name(&file.name()).1, "idx" | "index" | "tfindex")
+}
+
 /// The format that most of a sample of the files have. Files that were named must all agree.
 fn recognise(files: &[SourceFile]) -> Result<FormatId> {
     let mut votes: Vec<(FormatId, &SourceFile)> = Vec::new();
@@ -49,10 +54,15 @@ fn recognise(files: &[SourceFile]) -> Result<FormatId> {
         let format = file.probe().and_then(|probe| {
             let problem = match &probe.head[..] {
                 [] => "it is empty".into(),
+                [b'7', b'z', 0xbc, 0xaf, ..] | [b'R', b'a', b'r', b'!', 0x1a, ..] => {
+                    "it is a 7z or RAR archive, which rowmap does not read; unpack it, and give \
+                     the folder"
+                        .into()
+                }
                 _ if file.depth > 0 && archives::is_folder(file, None) => {
                     "a zip among other files is not opened; give it as the source".into()
                 }
-                _ if probe.name.ends_with(".zip") && !probe.head.starts_with(b"PK") => {
+                _ if probe.name.ends_with(".zip") && !probe.head.starts_with(b"PK\x03\x04") => {
                     "it does not begin as a zip does; if it is a piece of a split one, join them \
                      with `zip -s 0 FILE --out whole.zip`, or else copy or download it again"
                         .into()
@@ -84,7 +94,7 @@ fn recognise(files: &[SourceFile]) -> Result<FormatId> {
             other.name()
         )));
     }
-    // Any prose looks like delimited text. It has no say beside a file that is surely something
+    // Prose and indexes look like delimited text. They have no say beside a file that is surely something
     // else, and that the reader of delimited text would not pass over.
     let is_other = |(format, file): &(FormatId, &SourceFile)| {
         ![FormatId::Csv, FormatId::LibSvm].contains(format)
@@ -92,7 +102,7 @@ fn recognise(files: &[SourceFile]) -> Result<FormatId> {
     };
     if votes.iter().any(is_other) {
         votes.retain(|(format, file)| {
-            *format != FormatId::Csv || file.is_named() || !is_prose(file)
+            *format != FormatId::Csv || file.is_named() || !(is_prose(file) || is_index(file))
         });
     }
     // A file that its own format would pass over, such as a JSON note, counts only in a tie.

@@ -151,6 +151,13 @@ def test_names_are_what_unpacking_makes_of_them(tmp_path, rename):
     assert not said
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs GNU tar")
+def test_a_tars_volume_label_is_no_member(tmp_path):
+    write_files(tmp_path / "pets", PETS)
+    subprocess.run(["tar", "-V", "disk 1", "-czf", "a.tgz", "pets"], cwd=tmp_path, check=True)
+    assert not assert_as_unpacked(tmp_path, tmp_path / "a.tgz", PETS, format="images")[1]
+
+
 def test_a_name_that_is_not_utf8_is_cp437(tmp_path):
     path = write_zip(tmp_path / "a.zip", {"cafX/a.png": picture(0), "thé/a.png": picture(1)})
     path.write_bytes(path.read_bytes().replace(b"cafX", b"caf\x82"))
@@ -276,6 +283,9 @@ def test_damage_is_refused_by_name(tmp_path):
     assert "cut short" in refusal(path)
     path.write_bytes(bytes(range(200)))
     assert "piece of a split one" in refusal(path)
+    for head in (b"7z\xbc\xaf'\x1c", b"Rar!\x1a\7"):
+        path.write_bytes(head + bytes(99))
+        assert "7z or RAR archive" in refusal(path)
     # The second is large enough to be cut into parts, and the damage is in the first of them.
     for array in (NUMBERS, np.zeros((600, 1000))):
         path = stored({"sub/": b"", "sub/a.npy": saved(lambda it, array=array: np.save(it, array))})
@@ -369,6 +379,18 @@ def test_freshness_and_appends_go_by_the_members(tmp_path):
     assert status(cache)["status"] == "fresh"
     path = path.rename(tmp_path / "b.zip")
     assert len(ingest(path, cache, append=True)[0]) == 201
+
+
+def test_an_append_does_not_know_an_undated_member_by_its_size(tmp_path):
+    def append(files):
+        path = write_tar(tmp_path / "a.tar", files.items())
+        return len(ingest(path, tmp_path / "cache", format="csv", append=True)[0])
+
+    assert append({"1.csv": CSV}) == 200
+    assert append({"1.csv": CSV, "2.csv": CSV[:-1]}) == 400
+    # Large members have no digest on record.
+    forget(tmp_path / "cache", "digest")
+    assert append({"1.csv": CSV.replace(b"597", b"111")}) == 600
 
 
 @pytest.mark.parametrize("kind", ["zip", "tgz"])

@@ -160,3 +160,12 @@ def test_a_first_length_that_is_gzips_magic_number_is_a_length(read):
     text = b"a" * (2 * length - len(example({"a": [b"a" * length]})))
     assert (content := records([{"a": [text]}])).startswith(b"\x1f\x8b\x08")
     assert read(content)[0]["a"] == text.decode()
+
+
+@pytest.mark.parametrize("extension", ["idx", "index", "tfindex"])
+def test_an_index_beside_each_file_is_passed_over(tmp_path, extension):
+    for at in range(15):
+        (tmp_path / f"{at:02}.tfrecord").write_bytes(records([{"x": [at]}]))
+        (tmp_path / f"{at:02}.{extension}").write_text("0 30\n")
+    with pytest.warns(rowmap.RowmapWarning, match="passed over"):
+        assert len(rowmap.ingest(tmp_path, tmp_path / "cache")) == 15

@@ -99,7 +99,10 @@ impl<I: Input> Members<I> {
             }
             self.may_end = is_zero;
             let found = (!is_zero).then(|| header(&self.block)).flatten();
-            let Some((header, Ok(own_size))) = found.map(|it| (it, it.entry_size())) else {
+            // GNU tar leaves the size of a volume's label blank.
+            let is_label = |header: &Header| header.entry_type().as_byte() == b'V';
+            let sized = found.map(|it| (it, if is_label(it) { Ok(0) } else { it.entry_size() }));
+            let Some((header, Ok(own_size))) = sized else {
                 if start.is_none() && (is_zero || self.needs_resync) {
                     continue;
                 }
@@ -107,7 +110,7 @@ impl<I: Input> Members<I> {
                 break format!("the tar's header at byte {at} is damaged");
             };
             let (kind, start) = (header.entry_type(), *start.get_or_insert(at));
-            let is_extension = b"LKxg".contains(&kind.as_byte());
+            let is_extension = b"LKVxg".contains(&kind.as_byte());
             let bytes = if is_extension { own_size } else { size.unwrap_or(own_size) };
             let padded = bytes.checked_next_multiple_of(BLOCK_BYTES).unwrap_or(u64::MAX);
             (self.next, self.needs_resync) = (self.stream.position().saturating_add(padded), false);
