@@ -24,6 +24,14 @@ pub(super) struct Source {
 impl Source {
     /// Recognises the files' format, and refuses options that it has no use for.
     pub(super) fn new(listed: &[SourceFile], options: &IngestOptions) -> Result<Self> {
+        if let ([file], None) = (listed, &options.format)
+            && join::is_yolo_yaml(file, options)
+        {
+            return Err(file.at().error(
+                "it describes a YOLO set, and holds no rows; give the folder of one split's images as \
+                 the source, and this file to --classes",
+            ));
+        }
         let (format, files, warning) = source::choose(listed, options)?;
         let may_be_coco = format == FormatId::JsonLines && options.format.is_none();
         if let Some(file) = files.iter().take(1).find(|file| may_be_coco && join::is_coco(file)) {

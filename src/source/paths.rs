@@ -56,6 +56,11 @@ fn keyword(word: &str) -> Option<&'static str> {
     }
 }
 
+/// The last split that a word of a path names.
+pub(super) fn last_split(path: &str) -> Option<&'static str> {
+    path.to_lowercase().rsplit(|c: char| !c.is_alphabetic()).find_map(keyword)
+}
+
 /// The `SPLIT` of a name such as `SPLIT-00000-of-00008.parquet`.
 fn shard_prefix(name: &str) -> Option<&str> {
     let (before, after) = name.rsplit_once("-of-")?;
@@ -75,12 +80,10 @@ fn split_of(file: &SourceFile, parts: &[Cow<'_, str>]) -> Option<String> {
         }),
         prefix => prefix.map(Into::into),
     };
-    let path = parts.join("/").to_lowercase();
-    let last_keyword = || path.rsplit(|c: char| !c.is_alphabetic()).find_map(keyword);
     let is_generic = |name: &String| ["part", "shard"].contains(&&name[..]);
     match named.filter(|name| !is_generic(name)) {
         Some(name) => Some(keyword(&name).map_or(name, Into::into)),
-        None => last_keyword().map(Into::into),
+        None => last_split(&parts.join("/")).map(Into::into),
     }
 }
 

@@ -244,6 +244,47 @@ def test_key_points_are_no_polygon():
     assert_allclose(quietly("set")[3]["boxes"], [[10, 5, 30, 15]])
 
 
+@pytest.mark.parametrize("points", ["0.4 0.4 0.6 0.6", "0.4 0.4 2 0.6 0.6 2"])
+def test_key_points_without_their_yaml_are_pointed_out(points):
+    write("set/images/0.png", plain(0, SIZE))
+    write("set/labels/0.txt", f"0 0.5 0.5 0.5 0.5 {points}\n")
+    assert "kpt_shape" in (refusal("set") if "2" in points else ingest("set")[1])
+    ds = quietly("set", classes=write("pose.yaml", "kpt_shape: [2, 2]\nnames: [cat]\n"))
+    assert_allclose(ds[0]["boxes"], [[10, 5, 30, 15]])
+
+
+def test_refusals_of_a_yolo_set_have_a_way_on():
+    images, labels = yolo()
+    assert "this file to --classes" in refusal("set/data.yaml")
+    assert "boxes" in quietly(images, classes="set/data.yaml").columns
+    assert "boxes" in quietly(f"{images}/*.png", labels=labels).columns
+    assert "--keep path" in refusal(images, drop="data")
+    assert list(quietly(images, drop="data", keep="path").columns) == [
+        "path",
+        "boxes",
+        "box_labels",
+    ]
+    ingest(images, "cache", drop="label")
+    write(f"{images}/4.png", plain(4, SIZE))
+    assert "--drop label" in refusal(images, cache="cache", append=True)
+    assert len(ingest(images, "cache", append=True, drop="label")[0]) == 5
+
+
+def test_masks_among_their_images_are_named_by_a_pattern():
+    write("train/a.rf.1.png", plain(1))
+    write("train/a.rf.1_mask.png", saved(Image.new("LA", (8, 8), (3, 255))))
+    assert "give --masks a pattern" in refusal("train", masks="train")
+    assert_array_equal(decoded(quietly("train", masks="train/*_mask.png", resize=4), "mask"), 3)
+
+
+def test_coco_may_begin_with_a_long_polygon():
+    write("img/a.png", plain())
+    box = {"segmentation": [[1] * 50_000], "image_id": 1, "category_id": 1, "bbox": [1, 1, 2, 2]}
+    images, categories = [{"id": 1, "file_name": "a.png"}], [{"id": 1, "name": "cat"}]
+    labels = as_file({"annotations": [box], "images": images, "categories": categories})
+    assert column(quietly("img", labels=labels), "boxes") == [[[1, 1, 3, 3]]]
+
+
 def test_splits_of_a_yolo_folder_get_a_warning():
     yolo()
     for kind in "images", "labels":

@@ -121,6 +121,51 @@ def test_keys_from_another_machine_match_with_a_warning(images, row):
     assert column(ds, "label") == SORTED and "were ignored" in warned
 
 
+@pytest.mark.parametrize(
+    ("folder", "described"),
+    [("test", "/kaggle/input/train"), ("val2017", "train2017"), ("day2", "/elsewhere/day1")],
+)
+def test_keys_of_another_folder_match_nothing(folder, described):
+    for number in ORDER:
+        write(f"set/{folder}/{number}.png", plain(number))
+        write(f"set/day1/{number}.png", plain(0))
+    labels = table("file,y\n", described + "/{0}.png,{0}")
+    assert "4 keys have no file" in refusal(f"set/{folder}", labels=labels)
+    assert "4 keys have no file" in refusal(labels, files="file", root=f"set/{folder}")
+
+
+def test_keys_of_the_originals_match_their_copies(images):
+    shutil.copytree(images, "copy")
+    ds, warned = ingest("copy", labels=table("file,y\n", os.path.abspath(images) + "/p{0}.png,{0}"))
+    assert column(ds, "label") == SORTED and "were ignored" in warned
+
+
+def test_a_named_file_is_not_replaced_by_one_of_another_kind(images):
+    assert "4 keys have no file" in refusal(table("clip,y\n", "p{0}.mp3,{0}"), files="clip")
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "has_rival"),
+    [
+        (",file,label", "{row},{n}.png,1{n}", False),
+        (",file,target", "{row},{n}.png,1{n}", False),
+        ("id,file,label", "{row},{n}.png,1{n}", False),
+        (",name,label", "{row},{n},1{n}", False),
+        ("index,name,label", "{row},{n},1{n}", False),
+        ("next,id,label", "{next},{n},1{n}", True),
+        ("anchor,positive,label", "{n}.png,{next}.png,1{n}", True),
+    ],
+)
+def test_the_best_of_several_fields_that_name_the_files_is_the_key(header, row, has_rival):
+    lines = [header]
+    for at, number in enumerate([2, 0, 3, 1]):
+        write(f"img/{number}.png", plain(number))
+        lines.append(row.format(row=at, n=number, next=(number + 1) % 4))
+    ds, warned = ingest("img", labels=write("t.csv", "\n".join(lines)))
+    assert column(ds, "label") == [10, 11, 12, 13]
+    assert ("names the files too" in warned) == has_rival
+
+
 def test_numeric_fields_fill_the_label_as_they_do_row_for_row(images):
     labels = table("file,a,b\n", "p{0}.png,{0},-1")
     for options in {}, {"on": "file", "label_shape": 2}:

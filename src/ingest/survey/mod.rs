@@ -57,6 +57,18 @@ pub(super) fn survey(
     if source.format == FormatId::Images {
         (annotations, held) = set_apart(&mut source, inputs)?;
     }
+    let had_boxes = like.columns.iter().any(|column| column.name.starts_with("box"));
+    if options.append
+        && !like.columns.is_empty()
+        && !had_boxes
+        && annotations.has_boxes()
+        && options.labels.is_none()
+    {
+        return Err(Error::usage(
+            "these images have YOLO's boxes, and the cache has none; leave them out with --drop label, \
+             or ingest every source without --append",
+        ));
+    }
     let has_table = options.labels.is_some() && !annotations.has_boxes();
     let table = has_table.then(|| Source::labels(&inputs.label_files, &source)).transpose()?;
     if let Some(table) = &table {
@@ -107,7 +119,8 @@ fn set_apart<'a>(
         if rest.is_empty() {
             return Err(inputs.files[0]
                 .at()
-                .error("it is among the masks, as are all the sources"));
+                .error("it is among the masks, as are all the sources; if they share a folder, give --masks a \
+                 pattern, such as 'FOLDER/*_mask.png'"));
         }
         let chosen = Source::new(&rest, &options.clone().format(FormatId::Images.name()))?;
         (source.files, source.warnings) = (chosen.files, chosen.warnings);

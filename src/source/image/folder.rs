@@ -211,6 +211,9 @@ impl Format for Images {
         };
         check_label_shape(request.options)?;
         survey.columns.extend(chosen.contains(&"path").then(|| text_column("path")));
+        if survey.columns.is_empty() && !request.as_labels {
+            return Err(Error::usage("--drop data leaves nothing of the images; add --keep path"));
+        }
         for (file, id) in request.files.iter().zip(ids) {
             survey.spans.extend(id.map(|id| Span { detail: json!(id), ..span_of(file, storing) }));
             request.advance(file.size)?;

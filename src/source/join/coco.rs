@@ -19,6 +19,9 @@ use crate::source::{IngestOptions, SourceFile};
 /// The most text that a file may have. What is kept of it is a fraction of that.
 const MAX_BYTES: u64 = 8 << 30;
 const LISTS: [&str; 3] = ["images", "annotations", "categories"];
+/// One of these comes early in any of the lists. A mask may fill the rest of what is looked at.
+const OWN_KEYS: [&str; 5] =
+    ["\"file_name\"", "\"coco_url\"", "\"category_id\"", "\"segmentation\"", "\"supercategory\""];
 
 /// Notes the keys of an object, also one that is cut short.
 struct TopKeys<'a>(&'a mut Vec<String>);
@@ -53,9 +56,7 @@ pub(crate) fn is_coco(file: &SourceFile) -> bool {
         Err(_) => {
             keys.last().is_some_and(|key| LISTS.contains(&&key[..]))
                 && !has("file_name")
-                && ["\"file_name\"", "\"category_id\"", "\"supercategory\"", "\"coco_url\""]
-                    .iter()
-                    .any(mentions)
+                && OWN_KEYS.iter().any(mentions)
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Finds the field of a table that holds keys, if no option names it.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use super::keys::{Columns, Keys, extension};
@@ -16,9 +17,35 @@ fn most(values: &[Option<String>], test: impl Fn(&str) -> bool) -> bool {
     filled().filter(|value| test(value)).count() * 2 > filled().count()
 }
 
+/// How well a field would serve as the key. Earlier members count first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Fit {
+    is_key: bool,
+    /// Whether it names most files with their extensions. Numbers may be their stems by chance.
+    has_names: bool,
+    /// How many files it names.
+    named: usize,
+}
+
+struct Candidate {
+    /// The field's place.
+    at: usize,
+    fit: Fit,
+    has_key_name: bool,
+    /// Whether it only numbers the rows, as an index that pandas saved does.
+    counts_rows: bool,
+    found: Vec<Found>,
+}
+
+fn counts_rows(values: &[Option<String>]) -> bool {
+    let number = |value: &Option<String>| value.as_ref()?.parse::<usize>().ok();
+    let first = values.first().and_then(number).filter(|&first| first <= 1);
+    first.is_some_and(|first| values.iter().zip(first..).all(|(it, row)| number(it) == Some(row)))
+}
+
 impl Keys {
     /// The field, other than the label, whose values have the files' extensions or are exactly
-    /// their stems; or else a warning, if one nearly is. Only the first `wanted` files need a key.
+    /// their stems; and a warning if one nearly is, or several are. Only the first `wanted` files need a key.
     pub(crate) fn detect(
         format: FormatId,
         tables: &[SourceFile],
@@ -68,9 +95,9 @@ impl Keys {
         if header.is_some() || delimiter.is_some() {
             let (header, delimiter) = (options.header.or(header), options.delimiter.or(delimiter));
             let options = IngestOptions { header, delimiter, ..options.clone() };
-            if let (Some(keys), _) = Self::detect(format, tables, &options, files, wanted)? {
+            if let (Some(keys), warning) = Self::detect(format, tables, &options, files, wanted)? {
                 let (header, delimiter) = (header.or(keys.header), delimiter.or(keys.delimiter));
-                return Ok((Some(Self { header, delimiter, ..keys }), None));
+                return Ok((Some(Self { header, delimiter, ..keys }), warning));
             }
         }
         let label = options.label.as_ref().map(|label| fields::find(&fields, label).ok());
@@ -88,8 +115,7 @@ impl Keys {
                         && fields::is_key_name(&fields[0]))
             }
         };
-        // The best field: whether it is a key, how many files it names, and its place.
-        let mut best = None::<(bool, usize, usize)>;
+        let mut candidates = Vec::new();
         for (at, values) in table.values.iter().enumerate() {
             let Some(values) = values else { continue };
             let by_extension = most(values, has_extension);
@@ -109,13 +135,31 @@ impl Keys {
             let is_exact = matches.ignored.is_none()
                 && named == good_rows
                 && unnamed <= values.len() - good_rows;
-            let is_key = by_extension || is_exact;
-            if best.is_none_or(|best| (is_key, named) > (best.0, best.1)) {
-                best = Some((is_key, named, at));
-            }
+            let has_names = by_extension && named * 2 > wanted;
+            candidates.push(Candidate {
+                at,
+                fit: Fit { is_key: by_extension || is_exact, has_names, named },
+                has_key_name: fields::is_key_name(&fields[at])
+                    && !fields[at].eq_ignore_ascii_case("index"),
+                counts_rows: counts_rows(values),
+                found: matches.files,
+            });
         }
-        match best {
-            Some((true, _, at)) => {
+        let rank = |it: &&Candidate| (it.fit, it.has_key_name, !it.counts_rows, Reverse(it.at));
+        match candidates.iter().max_by_key(rank) {
+            Some(best @ &Candidate { at, fit: Fit { is_key: true, .. }, .. }) => {
+                let is_rival = |it: &&Candidate| {
+                    it.fit == best.fit && !it.counts_rows && it.found != best.found
+                };
+                let warning = candidates.iter().find(is_rival).map(|rival| {
+                    format!(
+                        "{}: it was joined by its field {:?}, but {:?} names the files too, in \
+                         another order; name the key with --on",
+                        tables[0].path.display(),
+                        fields[at],
+                        fields[rival.at]
+                    )
+                });
                 let keys = match table.has_bad_rows {
                     true => Self::read(format, tables, &options.clone().on(&fields[at]))?,
                     false => table.take(at, &tables[0])?,
@@ -123,9 +167,9 @@ impl Keys {
                 // A first line that names no file, above those that do, is surely a header.
                 let header =
                     keys.header.or((table.has_header && tables.len() == 1).then_some(true));
-                Ok((Some(Self { header, ..keys }), None))
+                Ok((Some(Self { header, ..keys }), warning))
             }
-            Some((false, named, at))
+            Some(&Candidate { at, fit: Fit { named, .. }, .. })
                 if named * 2 > wanted.min(table.values[at].as_ref().map_or(0, Vec::len)) =>
             {
                 let warning = format!(

@@ -7,17 +7,20 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::fmt::Display;
+use std::path::PathBuf;
 
 use crate::any_path;
 use crate::error::{Count, Error, Location, Result};
 use crate::progress;
 use crate::source::text::preview;
-use crate::source::{OnError, SourceFile};
+use crate::source::{OnError, SourceFile, paths};
 
 /// How many examples of each kind of fault a message gives.
 const EXAMPLES: usize = 3;
 /// As many places of rows that were left out as a cache records.
 const MAX_PLACES: usize = 10_000;
+/// How many of a key's last folders are looked for, before they are ignored.
+const TRIED_FOLDERS: usize = 8;
 
 /// What a key stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +87,22 @@ fn index<'a>(
     Ok(index)
 }
 
+/// Whether the folders of a `key` show that it means another file than this one of its name: they
+/// are of another split, or lead from a folder above to a file that is no copy of it.
+fn means_another(key: &str, file: &SourceFile) -> bool {
+    let Some((folders, _)) = key.rsplit_once('/') else { return false };
+    let own = file.tail(file.depth.max(1) + 1);
+    let own = own.parent().and_then(|own| paths::last_split(&own.to_string_lossy()));
+    let differs = |it: SourceFile| it.size != file.size || it.hash().ok() != file.hash().ok();
+    let is_another = |path: PathBuf| SourceFile::stat(&path).is_ok_and(differs);
+    let starts = || folders.rmatch_indices('/').map(|(slash, _)| slash + 1).chain([0]);
+    let mut above = file.path.ancestors().skip(1);
+    paths::last_split(folders).zip(own).is_some_and(|(theirs, own)| theirs != own)
+        || above.any(|folder| {
+            starts().take(TRIED_FOLDERS).any(|start| is_another(folder.join(&key[start..])))
+        })
+}
+
 /// Matches keys to files. Keys that were written on another machine, or before the files were
 /// converted, are tried without their folders and extensions, but only if no key matches with them.
 pub(super) fn find(keys: &[Option<String>], files: &[&SourceFile]) -> Result<Matches> {
@@ -112,9 +131,15 @@ pub(super) fn find(keys: &[Option<String>], files: &[&SourceFile]) -> Result<Mat
             };
             found.push(index.get(key).map_or(Found::Nothing, |best| best.1));
         }
-        if found.iter().any(|found| *found != Found::Nothing) {
-            return Ok(Matches { files: found, ignored });
+        let Some(first) = found.iter().position(|found| *found != Found::Nothing) else { continue };
+        if let (Found::File(file) | Found::Ambiguous(file, _), Some(key)) =
+            (found[first], &keys[first])
+            && ignored.is_some_and(|it| it.contains("folders"))
+            && means_another(&normalised(key), files[file])
+        {
+            break;
         }
+        return Ok(Matches { files: found, ignored });
     }
     Ok(Matches { files: vec![Found::Nothing; keys.len()], ignored: None })
 }

@@ -17,8 +17,8 @@ pub(crate) use keys::Keys;
 pub(crate) use matching::{LeftOut, Pairing};
 pub(crate) use named_files::{NamedFiles, Reference};
 pub(crate) use options::{applies, for_table};
-pub(crate) use yolo::class_names;
 pub(super) use yolo::is_yolo;
+pub(crate) use yolo::{class_names, is_yolo_yaml};
 
 use super::{FormatId, IngestOptions, Listing, OldIngest, SourceFile};
 use crate::error::Result;

@@ -1,7 +1,9 @@
 //! `--files`: the file that each row of a table names.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
 
 use super::keys::Columns;
 use super::matching::{self, Faults, Found, LeftOut, SKIP_ADVICE, ignored_warning};
@@ -32,7 +34,7 @@ pub(crate) struct NamedFiles {
 fn at_path(root: &Path, key: &str) -> Option<SourceFile> {
     let stat = |key: &str| SourceFile::stat(&root.join(key)).ok();
     let file =
-        stat(key).or_else(|| stat(&key.replace('\\', "/")).filter(|_| key.contains('\\')))?;
+        stat(key).or_else(|| key.contains('\\').then(|| stat(&key.replace('\\', "/")))?)?;
     let depth = file.path.strip_prefix(root).map_or(0, |below| below.iter().count());
     Some(SourceFile { depth, ..file })
 }
@@ -81,14 +83,14 @@ impl NamedFiles {
 
         let at = tables[0].at().field(&keys.field);
         let (mut faults, mut left_out) = (Faults::new("key"), LeftOut::default());
+        let table_paths = HashSet::<_>::from_iter(tables.iter().map(|table| &table.path));
         options.progress.begin("finding files", 0);
         for (root, numbers) in by_root {
             let names = Vec::from_iter(numbers.iter().map(|&row| keys.names[row].take()));
             let mut files = Vec::new();
             let mut found = Vec::new();
-            for name in names.iter().flatten() {
-                options.progress.advance(0)?;
-                let file = at_path(&root, name);
+            let stat = |name: &String| options.progress.advance(0).map(|()| at_path(&root, name));
+            for file in names.par_iter().flatten().map(stat).collect::<Result<Vec<_>>>()? {
                 found.push(if file.is_some() { Found::File(files.len()) } else { Found::Nothing });
                 files.extend(file);
             }
@@ -99,10 +101,15 @@ impl NamedFiles {
                     Err(Error::Source { .. }) => Vec::new(),
                     files => files?,
                 };
-                files.retain(|file| tables.iter().all(|table| table.path != file.path));
+                files.retain(|file| !table_paths.contains(&file.path));
                 let matches = matching::find(&names, &Vec::from_iter(&files))?;
-                left_out.warnings.extend(matches.ignored.map(|it| ignored_warning(&at, "key", it)));
-                found = matches.files;
+                // Any kind of file is stored, so `a.txt` must not stand in for a missing `a.mp3`.
+                if !matches.ignored.is_some_and(|it| it.contains("extensions")) {
+                    left_out
+                        .warnings
+                        .extend(matches.ignored.map(|it| ignored_warning(&at, "key", it)));
+                    found = matches.files;
+                }
             }
             let files = Vec::from_iter(&files);
             for ((row, name), found) in numbers.into_iter().zip(names.iter().flatten()).zip(found) {

@@ -5,6 +5,7 @@
 use std::collections::{HashMap, HashSet};
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rayon::prelude::*;
 use yaml_rust2::parser::{Event, Parser};
@@ -23,6 +24,7 @@ use crate::source::{IngestOptions, Like, SourceFile, paths};
 const PROBED_FILES: usize = 32;
 const MAX_OBJECTS: usize = 1 << 20;
 const MAX_YAML_BYTES: u64 = 16 << 20;
+const KEY_POINTS_ADVICE: &str = "for key points, give --classes a YAML file that has a kpt_shape";
 /// Where tools put the names of the classes, from the likeliest.
 const NAME_FILES: [&str; 7] = [
     "data.yaml",
@@ -62,9 +64,15 @@ fn is_label_name(file: &SourceFile) -> bool {
     name.ends_with(".txt") && !NAME_FILES.contains(&&name[..]) && !crate::source::is_clutter(file)
 }
 
+/// Whether a line of this many numbers is a polygon, unless the set is known to have key points.
+fn may_be_polygon(numbers: usize) -> bool {
+    numbers > 5 && !numbers.is_multiple_of(2)
+}
+
 /// An object: its class and centre, width and height, perhaps with key points or a score after
-/// them; or its class and the points of a polygon, of which the box is kept.
-fn parse(line: &[u8], has_key_points: bool) -> Result<Object, String> {
+/// them; or its class and the points of a polygon, of which the box is kept. With it comes
+/// the count of the line's numbers.
+fn parse(line: &[u8], has_key_points: bool) -> Result<(Object, usize), String> {
     let malformed = || {
         format!(
             "expected a class and a box's centre, width and height, or a polygon; found {}",
@@ -74,8 +82,8 @@ fn parse(line: &[u8], has_key_points: bool) -> Result<Object, String> {
     let words = str::from_utf8(line).map_err(|_| malformed())?.split_whitespace();
     let number = |word: &str| word.parse::<f64>().ok().filter(|it| it.is_finite());
     let numbers: Vec<f64> = words.map(number).collect::<Option<_>>().ok_or_else(malformed)?;
-    let [class, x, y, width, height, ref rest @ ..] = numbers[..] else { return Err(malformed()) };
-    let is_polygon = !rest.is_empty() && rest.len().is_multiple_of(2) && !has_key_points;
+    let [class, x, y, width, height, ..] = numbers[..] else { return Err(malformed()) };
+    let is_polygon = may_be_polygon(numbers.len()) && !has_key_points;
     let coordinates = if is_polygon { &numbers[1..] } else { &numbers[1..5] };
     if class.fract() != 0.0 || !(0.0..MAX_CLASSES as f64).contains(&class) {
         return Err(format!(
@@ -83,7 +91,8 @@ fn parse(line: &[u8], has_key_points: bool) -> Result<Object, String> {
             MAX_CLASSES - 1
         ));
     } else if let Some(outside) = coordinates.iter().find(|it| !(-0.5..=1.5).contains(*it)) {
-        return Err(format!("{outside} is no fraction of the image's width or height"));
+        let advice = if is_polygon { format!(" ({KEY_POINTS_ADVICE})") } else { String::new() };
+        return Err(format!("{outside} is no fraction of the image's width or height{advice}"));
     } else if !is_polygon && width.min(height) < 0.0 {
         return Err("its box has a negative width or height".into());
     }
@@ -97,7 +106,7 @@ fn parse(line: &[u8], has_key_points: bool) -> Result<Object, String> {
     } else {
         [x - width / 2.0, y - height / 2.0, x + width / 2.0, y + height / 2.0]
     };
-    Ok(Object(corners, class as i64, false))
+    Ok((Object(corners, class as i64, false), numbers.len()))
 }
 
 /// Whether a file's first line is an object, if it has a line.
@@ -188,15 +197,15 @@ impl Yolo {
         HashSet::<_>::from_iter(self.labels.iter().zip(&self.keys).filter_map(class)).len() > 1
     }
 
-    /// The classes' names from the first file that has any or else from `--classes`, and whether objects have
-    /// key points.
-    fn settings(&self, options: &IngestOptions) -> Result<(Vec<String>, bool)> {
+    /// The classes' names, from the first file that has any or else from `--classes`; and whether
+    /// objects have key points, if a YAML file says.
+    fn settings(&self, options: &IngestOptions) -> Result<(Vec<String>, Option<bool>)> {
         let given = options.classes.as_deref().map(SourceFile::stat).transpose()?;
-        let (mut names, mut has_key_points) = (Vec::new(), false);
+        let (mut names, mut has_key_points) = (Vec::new(), None);
         for file in self.name_files.iter().chain(&given) {
             if is_yaml(file) {
                 let (theirs, has_shape) = read_yaml(file, options)?;
-                has_key_points |= has_shape;
+                has_key_points = has_key_points.max(Some(has_shape));
                 names = if names.is_empty() { theirs } else { names };
             } else if names.is_empty() {
                 names = classes::read(file, options)?;
@@ -220,6 +229,7 @@ impl Yolo {
         let join = OneToOne { keys, noun: "label file", at, place, needs_key: false, advice };
         let pairs = join.run(files, wanted, options.on_error, left_out)?;
 
+        let (fewest, most) = (AtomicUsize::new(usize::MAX), AtomicUsize::new(0));
         let read = |pair: &Pairing| {
             let mut objects = Objects { is_relative: true, ..Objects::default() };
             let &Pairing::Key(at) = pair else {
@@ -227,7 +237,12 @@ impl Yolo {
             };
             let file = &self.labels[at];
             each_line(file, options, |number, line| {
-                let object = parse(line, has_key_points).and_then(|it| match classes.len() {
+                let object = parse(line, has_key_points == Some(true)).map(|(object, numbers)| {
+                    fewest.fetch_min(numbers, Relaxed);
+                    most.fetch_max(numbers, Relaxed);
+                    object
+                });
+                let object = object.and_then(|it| match classes.len() {
                     known @ 1.. if it.1 as usize >= known => Err(format!(
                         "it has the class {}, but the names end at {}",
                         it.1,
@@ -255,6 +270,13 @@ impl Yolo {
                 found => found?,
             });
         }
+        let numbers = most.into_inner();
+        if has_key_points.is_none() && may_be_polygon(numbers) && fewest.into_inner() == numbers {
+            left_out.warnings.push(format!(
+                "every object has {numbers} numbers, which were read as a class and a polygon; \
+                 {KEY_POINTS_ADVICE}"
+            ));
+        }
         if classes.is_empty() {
             let earlier = like.columns.iter().find(|column| column.name == "box_labels");
             classes = earlier.map_or_else(Vec::new, |column| column.classes.clone());
@@ -277,6 +299,11 @@ pub(crate) fn class_names(file: &SourceFile, options: &IngestOptions) -> Result<
     }
     let names = Some(read_yaml(file, options)?.0).filter(|names| !names.is_empty());
     names.ok_or_else(|| file.at().error("it has no `names`"))
+}
+
+/// Whether a file is the YAML that describes a YOLO set.
+pub(crate) fn is_yolo_yaml(file: &SourceFile, options: &IngestOptions) -> bool {
+    is_yaml(file) && read_yaml(file, options).is_ok_and(|(names, _)| !names.is_empty())
 }
 
 fn is_yaml(file: &SourceFile) -> bool {
