@@ -129,7 +129,9 @@ impl Current {
         let mut found = check(&ours.files, &files, Some(format))?
             .or_else(|| ours.files.iter().zip(&*files).find_map(|it| record.reading_differs(it)));
         if found.is_none() {
-            found = check(&ours.label_files, &inputs.label_files, labels_format)?;
+            let mut pairs = ours.label_files.iter().zip(&inputs.label_files);
+            found = check(&ours.label_files, &inputs.label_files, labels_format)?
+                .or_else(|| pairs.find_map(|it| record.standing_differs(it)));
         }
         if found.is_none() {
             let now = match ours.key {
@@ -157,11 +159,16 @@ impl Current {
 }
 
 impl Record {
+    fn standing_differs(&self, (old, new): (&SourceFile, &SourceFile)) -> Option<Stale> {
+        // Release 1 recorded no standing, and its corrections say what it should have passed over.
+        (self.rules.is_some() && old.holds_no_rows() != new.holds_no_rows())
+            .then(|| change_of_standing(new))
+    }
+
     /// Why a file would give other rows than a recorded one that has its bytes, if it would.
     fn reading_differs(&self, (old, new): (&SourceFile, &SourceFile)) -> Option<Stale> {
-        // Release 1 recorded no standing, and its corrections say what it should have passed over.
-        if self.rules.is_some() && old.holds_no_rows() != new.holds_no_rows() {
-            return Some(change_of_standing(new));
+        if let Some(stale) = self.standing_differs((old, new)) {
+            return Some(stale);
         }
         let keys = Vec::deserialize(self.choices.get(partitions::KEY)?).ok()?;
         (!partitions::agree(&keys, old, new)).then(|| {

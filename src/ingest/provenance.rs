@@ -168,6 +168,7 @@ impl Record {
         });
         let fault =
             fault.map(String::from).or_else(|| old.wrong_files(format, &self.inputs.sources, read));
+        let fault = fault.or_else(|| old.wrong_label_files());
         fault.map(|fault| format!("release 1 made it, and {fault}"))
     }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::builder::BatchBuilder;
+use super::view::Omit;
 use super::{Batch, Dataset, LoaderOptions, OnBadRow, Shuffle};
 use crate::error::{Count, Error, Result, require};
 use crate::format::MAX_ROWS;
@@ -45,12 +46,12 @@ pub(super) struct BatchPlan {
 }
 
 /// A weight for each row, such that every class of `column` has the same total.
-fn balanced(dataset: &Dataset, column: &str) -> Result<Vec<f64>> {
+pub(super) fn balanced(dataset: &Dataset, column: &str, omit: Omit) -> Result<Weights> {
     let what = format_args!("balancing {} rows", dataset.rows);
     let remedy = "balance a smaller dataset, and give its loader epochs";
     // Besides the weights, each class's rows are listed.
     memory::require(dataset.rows * 16, what, remedy)?;
-    let classes = dataset.rows_by_class(column, false)?;
+    let classes = dataset.rows_by_class(column, omit)?;
     if classes.is_empty() && dataset.rows > 0 {
         return Err(Error::usage(format!(
             "no row has a class in {column:?}, so none can be drawn"
@@ -64,7 +65,7 @@ fn balanced(dataset: &Dataset, column: &str) -> Result<Vec<f64>> {
             rows.iter().for_each(|&row| weights[row as usize] = weight);
         })?;
     }
-    Ok(weights)
+    Weights::new(weights)
 }
 
 fn mode(dataset: &Dataset, options: &LoaderOptions) -> Result<Mode> {
@@ -86,7 +87,7 @@ fn mode(dataset: &Dataset, options: &LoaderOptions) -> Result<Mode> {
             }
             Weights::new(copy)?
         }
-        (None, Some(column)) => Weights::new(balanced(dataset, column)?)?,
+        (None, Some(column)) => balanced(dataset, column, Omit::Unlabelled)?,
         (None, None) if blocks => {
             let window = window.unwrap_or(DEFAULT_WINDOW);
             let by_size = (DEFAULT_BLOCK_BYTES / dataset.row_bytes()) as u64;

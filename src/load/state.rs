@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::plan::BatchPlan;
+use super::plan::{BatchPlan, balanced};
+use super::view::Omit;
 use crate::error::{Error, Result};
-use crate::order::{Blocks, Mode};
+use crate::order::{Blocks, Mode, Weights};
 
 const VERSION: u32 = 1;
 
@@ -26,6 +27,10 @@ pub struct LoaderState {
     seed: String,
 }
 
+fn weighted_order(weights: &Weights) -> String {
+    format!("weights={:.32}", weights.digest.to_hex().as_str())
+}
+
 impl LoaderState {
     pub(super) fn new(plan: &BatchPlan, epoch: u64, position: u64) -> Self {
         let order = match &plan.mode {
@@ -35,7 +40,7 @@ impl LoaderState {
             Mode::Block(Blocks { block_rows, window }) => {
                 format!("block_rows={block_rows} window={window}")
             }
-            Mode::Weighted(weights) => format!("weights={:.32}", weights.digest.to_hex().as_str()),
+            Mode::Weighted(weights) => weighted_order(weights),
         };
         let (data, rows) = (plan.dataset.identity.to_string(), plan.dataset.rows);
         Self { version: VERSION, epoch, position, data, rows, order, seed: plan.seed.to_string() }
@@ -43,7 +48,14 @@ impl LoaderState {
 
     /// Fails unless this state was saved by a loader with the same data and order.
     pub(super) fn check(&self, plan: &BatchPlan) -> Result<()> {
-        let own = Self::new(plan, 0, 0);
+        let mut own = Self::new(plan, 0, 0);
+        // Release 1 balanced over the id -1 too. Draws are independent, so its place still holds.
+        if let Some(column) = &plan.balance
+            && (own.data == self.data && own.order != self.order)
+            && self.order == weighted_order(&balanced(&plan.dataset, column, Omit::Nulls)?)
+        {
+            own.order.clone_from(&self.order);
+        }
         let pairs = [
             ("version", own.version.to_string(), self.version.to_string()),
             ("row count", own.rows.to_string(), self.rows.to_string()),

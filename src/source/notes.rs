@@ -26,12 +26,11 @@ impl Standing {
     }
 }
 
-/// Extensions of files that are no table and no array.
-#[rustfmt::skip]
-const DOCUMENTS: &[&str] = &[
-    "md", "rst", "html", "pdf", "docx", "bib", "cff", "names", "yaml", "yml", "toml", "py", "ipynb",
-    "sh", "lock", "md5", "sha256",
-];
+/// Extensions of documents, which are no table and no array.
+const PROSE: &[&str] =
+    &["md", "rst", "html", "pdf", "docx", "bib", "cff", "names", "md5", "sha256"];
+/// Nor are scripts and settings. In a corpus of code, `license.py` is one file like any other.
+const CODE: &[&str] = &["yaml", "yml", "toml", "py", "ipynb", "sh", "lock"];
 /// Stems that make a note of a text file.
 #[rustfmt::skip]
 const NOTES: &[&str] = &[
@@ -50,6 +49,7 @@ const DESCRIPTORS: &[&str] = &[
     "dataset_info.json", "dataset_infos.json", "dataset_dict.json", "dummy_data.zip",
     "dataset-metadata.json", "datapackage.json", "croissant.json", ".gitattributes", ".gitignore",
 ];
+const MARKERS: &[&str] = &["_success", "_metadata", "_common_metadata"];
 
 /// The stem and the last extension of a name. The extension may be empty.
 pub(super) fn split_name(name: &str) -> (&str, &str) {
@@ -62,15 +62,22 @@ fn has_word(stem: &str, words: &[&str]) -> bool {
 
 /// What Hadoop, Spark, Databricks and EMR write beside a job's output.
 fn is_marker(name: &str) -> bool {
-    ["_success", "_metadata", "_common_metadata"].contains(&name.split('.').next().unwrap_or(name))
+    MARKERS.contains(&name)
         || ["_started_", "_committed_"].iter().any(|start| name.starts_with(start))
         || [".crc", "$folder$", "._copying_"].iter().any(|end| name.ends_with(end))
+}
+
+/// The orders of samples that Megatron-LM and GPT-NeoX save beside a corpus when they train on it.
+fn is_index_map(name: &str) -> bool {
+    name.ends_with(".npy") && (name.contains("_indexmap_") || name.contains("-gptdataset-"))
 }
 
 /// Whether a file of this name, if it is found in a folder, holds no rows even when it is alone.
 pub(crate) fn is_clutter(file: &SourceFile) -> bool {
     let name = file.name();
-    ["readme", "license", "licence"].contains(&name.split('.').next().unwrap_or(&name))
+    let stem = name.split('.').next().unwrap_or(&name);
+    ["readme", "license", "licence"].contains(&stem)
+        || MARKERS.contains(&stem)
         || ["thumbs.db", "desktop.ini", "lost+found"].contains(&&name[..])
         || is_marker(&name)
 }
@@ -78,15 +85,17 @@ pub(crate) fn is_clutter(file: &SourceFile) -> bool {
 /// Whether a file of this name is a note wherever there is other data.
 fn is_note(name: &str) -> bool {
     let (stem, extension) = split_name(name);
-    let is_text = ["", "txt"].contains(&extension) || DOCUMENTS.contains(&extension);
+    let is_text = ["", "txt"].contains(&extension) || PROSE.contains(&extension);
     (is_text && (NOTES.contains(&stem) || has_word(stem, &["readme"])))
         || ["thumbs.db", "desktop.ini", ".ds_store"].contains(&name)
         || DESCRIPTORS.contains(&name)
+        || is_index_map(name)
         || is_marker(name)
 }
 
 pub(super) fn is_document(name: &str) -> bool {
-    DOCUMENTS.contains(&split_name(name).1)
+    let (_, extension) = split_name(name);
+    PROSE.contains(&extension) || CODE.contains(&extension)
 }
 
 pub(super) fn is_figure(name: &str) -> bool {

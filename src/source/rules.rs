@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::{Choices, FormatId, IngestOptions, SourceFile, Standing, notes, sift};
 use crate::schema::Column;
 
+const UNLISTED: &str = "which the tool that wrote its folder does not count";
+
 /// The rules by which fields become columns. An append and a `--like` follow those of the earlier
 /// cache, and `repair` those of the shard, so that one column never mixes two readings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -46,16 +48,10 @@ impl OldIngest<'_> {
         sources: &[PathBuf],
         read: impl FnOnce() -> HashSet<PathBuf>,
     ) -> Option<String> {
-        let mut files = self.files.to_vec();
-        if let Err(error) = sift(&mut files, sources) {
-            return Some(format!("read what is now refused: {error}"));
-        }
-        if let Some((file, _)) = files.iter().zip(self.files).find(|(a, b)| a.path != b.path) {
-            return Some(format!(
-                "did not read {} in the order of its state.json",
-                file.path.display()
-            ));
-        }
+        let mut files = match sift_again(self.files, sources) {
+            Ok(files) => files,
+            Err(fault) => return Some(fault),
+        };
         // Only a file that may be a note can be one that a format has ceased to take.
         let is_suspect =
             |file: &SourceFile| !file.standing.is_data() || notes::may_be_note(&file.name());
@@ -63,9 +59,29 @@ impl OldIngest<'_> {
         let read = if files.is_empty() { HashSet::new() } else { read() };
         let file = files.iter().find(|file| read.contains(&file.path))?;
         let what = match file.standing {
-            Standing::Unlisted => "which the tool that wrote its folder does not count",
+            Standing::Unlisted => UNLISTED,
             _ => "which is a note or a writer's own file",
         };
         Some(format!("took rows from {}, {what}", file.path.display()))
+    }
+
+    /// The same for the files of `--labels`.
+    pub(crate) fn wrong_label_files(&self) -> Option<String> {
+        sift_again(self.label_files, self.options.labels.as_slice()).map_or_else(Some, |files| {
+            let file = files.iter().find(|file| file.standing == Standing::Unlisted)?;
+            Some(format!("took labels from {}, {UNLISTED}", file.path.display()))
+        })
+    }
+}
+
+/// Release 1's files with their standings. The error is its fault, if they are now refused or reordered.
+fn sift_again(recorded: &[SourceFile], sources: &[PathBuf]) -> Result<Vec<SourceFile>, String> {
+    let mut files = recorded.to_vec();
+    sift(&mut files, sources).map_err(|error| format!("read what is now refused: {error}"))?;
+    match files.iter().zip(recorded).find(|(now, then)| now.path != then.path) {
+        Some((file, _)) => {
+            Err(format!("did not read {} in the order of its state.json", file.path.display()))
+        }
+        None => Ok(files),
     }
 }

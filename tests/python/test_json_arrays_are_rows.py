@@ -110,3 +110,10 @@ def test_the_advice_for_a_pandas_table_works(document, tmp_path, orient, advice)
     again = pd.read_json(tmp_path / "rows.json", orient=orient)
     rows = document(again.to_json(orient="records", lines=True))
     assert columns_of(rows) == frame.to_dict("list")
+
+
+@pytest.mark.parametrize("text", ['["a", "b"]', "[[1, 2], [3, 4]]", "[1, 2]\n[3, 4]\n"])
+def test_items_that_are_no_objects_get_a_way_on(tmp_path, cache, text):
+    (tmp_path / "a.json").write_text(text)
+    with pytest.raises(rowmap.SourceError, match="jq -c '{data: "):
+        rowmap.ingest(tmp_path / "a.json", cache)

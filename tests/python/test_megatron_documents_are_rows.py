@@ -76,6 +76,16 @@ def test_a_folder_of_pairs_is_read_appended_to_and_repaired(tmp_path, cache, cli
     assert columns_of(rowmap.open(cache)) == {"data": [[n] for n in range(11)]}
 
 
+@pytest.mark.parametrize("source", ["corpus", "corpus/*"])
+def test_the_sample_orders_of_a_training_run_are_passed_over(tmp_path, cache, source):
+    (tmp_path / "corpus").mkdir()
+    save(tmp_path / "corpus/a")
+    for kind in "doc", "sample", "shuffle":
+        np.save(tmp_path / f"corpus/a_train_indexmap_9ns_64sl_1s_{kind}_idx.npy", np.arange(3))
+    with pytest.warns(rowmap.RowmapWarning, match="passed over.*indexmap"):
+        assert columns_of(rowmap.ingest(tmp_path / source, cache)) == {"data": ROWS}
+
+
 def test_a_change_to_the_tokens_alone_is_ingested(tmp_path, cache):
     rowmap.ingest(index := save(tmp_path / "a", [[[1, 2]]]), cache)
     assert rowmap.open(cache).info().status == "fresh"

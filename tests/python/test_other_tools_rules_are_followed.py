@@ -253,6 +253,30 @@ def test_a_class_label_of_minus_one_stays_and_is_no_class(store):
     assert "has the id -1" in said
 
 
+def test_a_state_that_balanced_over_minus_one_resumes_with_the_corrected_draws():
+    with_features("a.parquet", {"label": TAG}, x=range(8), label=[0, 0, 0, 0, 1, 1, -1, -1])
+    dataset, _ = ingest("a.parquet")
+
+    def state_after_a_batch(weights):
+        loader = dataset.loader(2, weights=weights)
+        next(iter(loader))
+        return loader.state_dict()
+
+    expected = [batch["x"].tolist() for batch in dataset.loader(2, balance="label")][1:]
+    resumed = dataset.loader(2, balance="label")
+    # These are the weights that release 1 gave.
+    resumed.load_state_dict(state_after_a_batch([0.25] * 4 + [0.5] * 4))
+    assert [batch["x"].tolist() for batch in resumed] == expected
+    with pytest.raises(rowmap.MismatchError, match="state's order"):
+        resumed.load_state_dict(state_after_a_batch([1.0] * 8))
+
+
+def test_minus_one_comes_back_from_a_csv_as_a_null():
+    with_features("a.parquet", {"label": TAG}, x=[0, 1], label=[0, -1])
+    ingest("a.parquet")[0].export("out.csv")
+    assert column(ingest("out.csv", "again", label="label", na="-1")[0], "label") == [0, None]
+
+
 def test_minus_one_is_a_class_where_classes_have_no_names():
     with_features("a.parquet", {"tags": [TAG]}, x=[0, 1], label=[-1, 1], tags=[[0], [1, -1]])
     dataset, said = ingest("a.parquet")
@@ -304,6 +328,32 @@ def test_a_jobs_markers_and_unfinished_files_are_no_rows(kind):
     os.remove(f"out/part-00000.{kind}")
     with pytest.raises(rowmap.SourceError, match="no file of data"):
         ingest("out")
+
+
+def test_a_name_that_spark_would_skip_gets_a_warning():
+    for path in "out/_k=1/part-0.parquet", "out/_old/part-0.parquet":
+        save(path, 1)
+    assert "Spark skips" not in ingest("out")[1]
+    put("out/_SUCCESS", "")
+    dataset, said = ingest("out")
+    assert len(dataset) == 2 and "begin with _, and so /out/_old/part-0.parquet" in said
+    shutil.move("out/_old", "old")
+    dataset, said = ingest("out")
+    assert len(dataset) == 1 and "Spark skips" not in said
+
+
+def test_labels_follow_their_tables_log():
+    def commit(version, **actions):
+        lines = (json.dumps({action: {"path": path}}) for action, path in actions.items())
+        put(f"t/_delta_log/{version:020}.json", "\n".join(lines))
+
+    for path, number in ("x.npy", 0), ("t/a.parquet", 1), ("t/b.parquet", 2):
+        save(path, number)
+    commit(0, add="a.parquet")
+    assert column(ingest("x.npy", labels="t/*.parquet")[0], "label") == [1]
+    commit(1, remove="a.parquet", add="b.parquet")
+    assert column(ingest("x.npy", labels="t/*.parquet")[0], "label") == [2]
+    assert "took labels from" in as_made_by_release_1("cache").reason
 
 
 def test_parts_that_a_commit_does_not_count_are_no_rows():
@@ -579,6 +629,13 @@ def test_data_with_the_name_of_a_note_is_read():
         put(path, "x\n1\n")
     assert [len(ingest(source)[0]) for source in ("d", "e", "f", "f/*")] == [2, 2, 1, 1]
     assert len(ingest(["d/notes.csv", "e/info.txt"])[0]) == 2
+
+
+def test_a_pattern_reads_tables_and_code_that_begin_like_a_note():
+    for name in "_metadata.csv", "a.csv", "license.py", "readme_maker.py", "_metadata.py", "a.py":
+        put(f"d/{name}", "x\n1\n")
+    assert len(ingest("d/*.csv")[0]) == 2
+    assert len(ingest("d/*.py", format="text", row="file")[0]) == 4
 
 
 def test_a_final_double_star_stands_for_each_file_once():

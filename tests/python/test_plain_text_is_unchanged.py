@@ -105,3 +105,13 @@ def test_prose_without_the_format_is_told_of_it(read, prose):
         warnings.filterwarnings("ignore", "(?!.*--format text)")
         read(prose)
     assert texts(read(prose, format="text")) == prose.splitlines()
+
+
+def test_refusals_say_how_to_read_a_corpus_of_one_line(tmp_path, cache):
+    path = tmp_path / "corpus"
+    path.write_text("some words")
+    with pytest.raises(rowmap.UsageError, match="--row does not apply.*give --format text"):
+        rowmap.ingest(path, cache, row="line")
+    path.write_bytes(b"one " * ((16 << 20) + 1))
+    with pytest.raises(rowmap.SourceError, match="64 MiB.*fold -s"):
+        rowmap.ingest(path, cache, format="text")

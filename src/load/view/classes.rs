@@ -15,15 +15,19 @@ const REMEDY: &str = "take a subset, or a column with fewer classes";
 /// Each class's rows, with the null rows under `None`.
 type Classes<K> = BTreeMap<Option<K>, Vec<u64>>;
 
+/// Which rows belong to no class.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::load) enum Omit {
+    /// The nulls come first, as one class.
+    Nothing,
+    Nulls,
+    /// The nulls and, where the classes have names, the rows with the id -1.
+    Unlabelled,
+}
+
 impl Dataset {
-    /// The rows of each class in `column`, by rising id or in byte order. Unlabelled rows are
-    /// the nulls and, where the classes have names, those with the id -1. If they are wanted, the
-    /// nulls come first, as one class.
-    pub(in crate::load) fn rows_by_class(
-        &self,
-        column: &str,
-        with_unlabelled: bool,
-    ) -> Result<Vec<Vec<u64>>> {
+    /// The rows of each class in `column`, by rising id or in byte order.
+    pub(in crate::load) fn rows_by_class(&self, column: &str, omit: Omit) -> Result<Vec<Vec<u64>>> {
         let about = &self.shared_column(column)?.bare;
         if about.kind != Kind::Text && (about.kind != Kind::Tensor || about.item_elements() != 1) {
             let wanted = "one class id or name a row";
@@ -48,10 +52,10 @@ impl Dataset {
             })?;
             group(&mut by_id, first, ids.as_slice::<i64>()?.iter().copied(), nulls)
         })?;
-        if !with_unlabelled {
-            if !self.shared_column(column)?.classes.is_empty() {
-                by_id.remove(&Some(-1));
-            }
+        if omit == Omit::Unlabelled && !self.shared_column(column)?.classes.is_empty() {
+            by_id.remove(&Some(-1));
+        }
+        if omit != Omit::Nothing {
             by_id.remove(&None);
             by_name.remove(&None);
         }

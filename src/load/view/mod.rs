@@ -9,6 +9,7 @@ mod rows;
 mod split;
 mod windows;
 
+pub(super) use classes::Omit;
 pub use columns::zip;
 pub use concat::concat;
 pub use mix::mix;

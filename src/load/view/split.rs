@@ -1,6 +1,7 @@
 //! Splitting a dataset at random into views that keep its order.
 
 use super::apportion;
+use super::classes::Omit;
 use super::flatten::RowNumber;
 use crate::error::{Error, Result};
 use crate::load::Dataset;
@@ -34,7 +35,8 @@ impl Dataset {
         let row_bytes = if u32::try_from(self.rows).is_ok() { 4 } else { 8 };
         let bytes = self.rows * (row_bytes + stratify.map_or(0, |_| 12));
         memory::require(bytes, format_args!("a random split of {} rows", self.rows), REMEDY)?;
-        let classes = stratify.map(|column| self.rows_by_class(column, true)).transpose()?;
+        let classes =
+            stratify.map(|column| self.rows_by_class(column, Omit::Nothing)).transpose()?;
         match u32::try_from(self.rows) {
             Ok(_) => self.deal::<u32>(fractions, seed, classes),
             Err(_) => self.deal::<u64>(fractions, seed, classes),

@@ -80,7 +80,7 @@ fn json_item(text: &[u8], is_last: bool) -> Result<Option<Frame>, Malformed> {
         (_, []) => Ok(is_last.then_some(Frame { record, end: text.len() })),
         (_, rest) => Err(Malformed {
             at: text.len() - rest.len(),
-            problem: "more follows the array's closing ]; if the file has several arrays of objects, convert it with `jq -c '.[]'`",
+            problem: "more follows the array's closing ]; if the file has several arrays, `jq -c '.[]'` makes a row of each object in them, and `jq -c '{data: .}'` of each array",
         }),
     }
 }

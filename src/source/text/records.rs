@@ -333,6 +333,7 @@ impl Records<'_> {
         if self.unread.end > MAX_RECORD_BYTES {
             let cause = match framing {
                 Some(Framing::Paragraph | Framing::Whole) => "; give --row line",
+                Some(Framing::EveryLine) => "; break it at spaces, as `fold -s -w 10000` does",
                 None if self.text.has_quoting() && line_ends(&self.buffer) > 0 => {
                     "; it may have a quote that is never closed, and --quote none reads quotes as text"
                 }

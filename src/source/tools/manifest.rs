@@ -80,8 +80,17 @@ impl Tool {
     /// is read all the same, unless the list was given too, as a shell's `*` does.
     pub(super) fn apply(&self, files: &mut [SourceFile], given: &Given<'_>) -> Result<Vec<String>> {
         let (mut warnings, mut unlisted, mut named) = (Vec::new(), Vec::new(), Vec::new());
-        let mut own = Vec::new();
-        for (manifest, places) in self.find(files, given)? {
+        let (mut own, mut own_folders) = (Vec::new(), HashSet::new());
+        let tables = self.find(files, given)?;
+        let sources =
+            tables.iter().filter_map(|(it, _)| Some((it.as_ref().ok()?.source.clone(), None)));
+        let mut source_places = HashMap::<PathBuf, Option<usize>>::from_iter(sources);
+        for (at, file) in files.iter().enumerate().filter(|_| !tables.is_empty()) {
+            if let Some(place) = source_places.get_mut(&file.path) {
+                place.get_or_insert(at);
+            }
+        }
+        for (manifest, places) in tables {
             let manifest = match manifest {
                 Err(Error::Interrupted) => return Err(Error::Interrupted),
                 Err(error) if places.iter().all(|&at| given.has(&files[at].path)) => {
@@ -91,11 +100,9 @@ impl Tool {
                 manifest => manifest?,
             };
             warnings.extend(manifest.warning);
-            if let Some(folder) = &manifest.own_folder {
-                own.extend((0..files.len()).filter(|&at| files[at].path.starts_with(folder)));
-            }
+            own_folders.extend(manifest.own_folder);
             let Some(listed) = manifest.files else { continue };
-            let source = files.iter().position(|file| file.path == manifest.source);
+            let source = source_places[&manifest.source];
             if source.is_some() {
                 check_present(
                     &listed,
@@ -117,6 +124,11 @@ impl Tool {
                 kept.iter().zip(ordered).for_each(|(&at, file)| files[at] = file);
             }
             own.extend(source);
+        }
+        if !own_folders.is_empty() {
+            let is_own =
+                |&at: &usize| files[at].path.ancestors().any(|it| own_folders.contains(it));
+            own.extend((0..files.len()).filter(is_own));
         }
         own.into_iter().for_each(|at| files[at].standing = Standing::Note);
         warnings.extend(unlist(files, &unlisted, self.unlisted));

@@ -45,6 +45,7 @@ pub(crate) fn sift(files: &mut [SourceFile], sources: &[PathBuf]) -> Result<Vec<
     warnings.extend(hugging_face::mark_cache_files(files, &given));
     warnings.extend(hugging_face::mark_hub_cache(files));
     notes::mark(files, |file| given.has(&file.path));
+    warnings.extend(spark::skipped_name_warning(files));
     Ok(warnings)
 }
 

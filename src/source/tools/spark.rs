@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::manifest::{read_json, read_whole};
 use super::{Given, unlist};
 use crate::error::Result;
-use crate::source::{SourceFile, Standing};
+use crate::source::{SourceFile, Standing, notes};
 
 /// Whether a folder of this name holds a writer's unfinished files or its bookkeeping. Spark skips
 /// every name that begins with `_`, but other tools' classes and files may begin so.
@@ -94,4 +94,27 @@ pub(super) fn mark_uncommitted(files: &mut [SourceFile]) -> Result<Option<String
     };
     let places = Vec::from_iter((0..files.len()).filter(is_uncommitted));
     Ok(unlist(files, &places, "not committed by Spark, or overwritten since"))
+}
+
+/// A warning if a finished job's folder has data under a name that Spark's own reader skips.
+pub(super) fn skipped_name_warning(files: &[SourceFile]) -> Option<String> {
+    let markers = files.iter().filter(|file| file.path.ends_with("_SUCCESS"));
+    let outputs = HashSet::<_>::from_iter(markers.filter_map(|file| file.path.parent()));
+    if outputs.is_empty() {
+        return None;
+    }
+    let is_skipped = |path: &Path| {
+        let name = path.file_name().and_then(OsStr::to_str).unwrap_or_default();
+        name.starts_with('_')
+            && !name.contains('=')
+            && path.ancestors().skip(1).any(|folder| outputs.contains(folder))
+    };
+    let mut data =
+        files.iter().filter(|it| !it.holds_no_rows() && !notes::is_never_data(&it.name()));
+    let file = data.find(|file| file.path.ancestors().any(is_skipped))?;
+    Some(format!(
+        "Spark skips names that begin with _, and so {}, but rowmap does not; if it holds no rows \
+         of the table, move it out of the folder",
+        file.path.display()
+    ))
 }

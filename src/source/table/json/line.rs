@@ -24,7 +24,10 @@ impl Tape {
             )),
             Err((problem, _)) => Err(problem.to_string()),
             Ok(row) if row.kind() == Kind::Object => Ok(Some(row)),
-            Ok(other) => Err(format!("it is {}, and a row is an object", other.kind().name())),
+            Ok(other) => Err(format!(
+                "it is {}, and a row is an object; `jq -c '{{data: .}}'` makes one of each line, and `jq -c '{{data: .[]}}'` of each item of an array",
+                other.kind().name()
+            )),
         }
     }
 }
