@@ -103,7 +103,7 @@ pub use schema::{Names, SharedColumn};
 pub use source::{IngestOptions, IngestSource, OnError, Quote, TextRow};
 pub use table::{Access, OpenOptions};
 #[doc(hidden)]
-pub use value::nested::{Container, NestedBuilder};
+pub use value::nested::{Container, NestedBuilder, RawItem};
 pub use value::nested::{Entries, Item, Items, Members, Nested};
 pub use value::{Blobs, Ragged, Sparse, Tensor, Text, Value};
 #[cfg(feature = "ingest")]

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_map
 
 _AXES = {torch.channels_last: 4, torch.channels_last_3d: 5}
+_SCALARS = frozenset({str, bytes, bool, int, float, type(None)})
+_SCALARS_AND_CONTAINERS = _SCALARS | {list, tuple, dict}
 
 
 def _kind(dtype: torch.dtype) -> str:
@@ -16,11 +19,16 @@ def _kind(dtype: torch.dtype) -> str:
     return "bool" if dtype == torch.bool else "integer"
 
 
-def _is_plain(value: Any) -> bool:
-    """Whether it has nothing to move, as text and nested rows have not."""
-    if type(value) in (list, tuple, dict):
-        return all(map(_is_plain, value.values() if type(value) is dict else value))
-    return isinstance(value, str | bytes | int | float | None)
+def _is_plain(values: list[Any]) -> bool:
+    """Whether it has nothing to move, like text or nested rows. It goes a whole level at a time."""
+    while not (types := set(map(type, values))) <= _SCALARS:
+        if not types <= _SCALARS_AND_CONTAINERS:
+            return False
+        inner = [
+            it.values() if type(it) is dict else it for it in values if type(it) not in _SCALARS
+        ]
+        values = list(chain.from_iterable(inner))
+    return True
 
 
 class Cast:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -16,6 +16,8 @@ from ._tensors import Ragged, tensors
 
 if TYPE_CHECKING:
     from .transforms import Transform
+
+_STRING_TYPES = frozenset({str, bytes, type(None)})
 
 
 class Dataset(torch.utils.data.Dataset):  # type: ignore[misc]
@@ -61,13 +63,13 @@ class _Row(dict[str, Any]):
     """One row. Torch's default collate function dispatches on its type to `_collate`."""
 
     ragged: frozenset[str] = frozenset()
-    #: The nested columns, whose batches are plain lists of their rows.
-    listed: frozenset[str] = frozenset()
+    #: The columns whose values are collated as a plain list, and not member by member.
+    nested: Set[str] = frozenset()
 
 
 def _rows(batch: Batch, slots: range) -> list[_Row]:
     """The batch's rows. Their dense tensors are views, so an edit in place changes the batch."""
-    columns = []
+    columns, nested = [], set()
     for name in batch:
         values = batch[name]
         if len(slots) > 1 and (_is_view(values) or isinstance(values, Ragged)):
@@ -77,19 +79,17 @@ def _rows(batch: Batch, slots: range) -> list[_Row]:
         if name in batch.nulls:
             nulls = batch.nulls[name].tolist()[slots.start : slots.stop]
             cells = [None if is_null else it for it, is_null in zip(cells, nulls, strict=True)]
+        if isinstance(values, list) and not _STRING_TYPES.issuperset(map(type, cells)):
+            nested.add(name)
         columns.append(cells)
     rows = [_Row(zip(batch, cells, strict=True)) for cells in zip(*columns, strict=True)]
     if ragged := frozenset(name for name in batch if isinstance(batch[name], Ragged)):
         for row in rows:
             row.ragged = ragged
-    if listed := frozenset(name for name in batch if _is_nested(batch[name])):
+    if nested:
         for row in rows:
-            row.listed = listed
+            row.nested = nested
     return rows
-
-
-def _is_nested(values: Any) -> bool:
-    return isinstance(values, list) and not all(isinstance(it, str | bytes | None) for it in values)
 
 
 def _shape(cell: Any) -> Any:
@@ -199,7 +199,7 @@ def _collate(rows: Sequence[_Row], *, collate_fn_map: Any) -> Any:
     joined = {}
     for name, first in rows[0].items():
         values = [row[name] for row in rows]
-        is_nested = name in rows[0].listed and not isinstance(first, torch.Tensor)
+        is_nested = name in rows[0].nested and not isinstance(first, torch.Tensor)
         if is_nested or isinstance(first, str | bytes) or any(value is None for value in values):
             joined[name] = values
         elif name in rows[0].ragged:

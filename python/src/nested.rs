@@ -1,46 +1,59 @@
 //! Nested rows as Python's lists, dicts and scalars: what pyarrow's `to_pylist` gives.
 
-use std::collections::HashMap;
-
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyDict, PyInt, PyList, PyString, PyType};
-use rowmap::Item;
+use rowmap::{Item, RawItem};
 
 static DECIMAL: PyOnceLock<Py<PyType>> = PyOnceLock::new();
 /// `rowmap._values` sets this function on the native module when it is imported.
 static TIME: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
 
-/// Names are compared one by one with this many earlier ones, which is quicker than hashing them.
-const LISTED_NAMES: usize = 16;
-/// More names than this are data, and seldom come again.
-const MAX_NAMES: usize = 1024;
+/// Text up to this many bytes, such as a role or a tag, is likely to come again.
+const SHORT_TEXT: usize = 16;
+const CACHED_STRINGS: usize = 128;
 
-/// Makes the objects of one batch. Its dicts share their keys, which are then hashed only once.
+/// An object or the failure to make it, so that a list can be made at its full length.
+struct Made<'py>(PyResult<Bound<'py, PyAny>>);
+
+impl<'py> IntoPyObject<'py> for Made<'py> {
+    type Target = PyAny;
+    type Output = Bound<'py, PyAny>;
+    type Error = PyErr;
+
+    fn into_pyobject(self, _: Python<'py>) -> PyResult<Self::Output> {
+        self.0
+    }
+}
+
+/// Makes the objects of one batch. They share their keys and short strings, so that each of those
+/// is allocated and hashed about once.
 pub(crate) struct Objects<'a, 'py> {
     py: Python<'py>,
-    first_names: Vec<(&'a str, Bound<'py, PyString>)>,
-    later_names: HashMap<&'a str, Bound<'py, PyString>>,
+    /// The latest string with each hash.
+    strings: [Option<(&'a [u8], Bound<'py, PyString>)>; CACHED_STRINGS],
 }
 
 impl<'a, 'py> Objects<'a, 'py> {
     pub(crate) fn new(py: Python<'py>) -> Self {
-        Self { py, first_names: Vec::new(), later_names: HashMap::new() }
+        Self { py, strings: [const { None }; CACHED_STRINGS] }
     }
 
-    fn key(&mut self, name: &'a str) -> Bound<'py, PyString> {
-        let first = self.first_names.iter().find(|it| it.0 == name).map(|it| &it.1);
-        if let Some(key) = first.or_else(|| self.later_names.get(name)) {
-            return key.clone();
+    fn cached(&mut self, text: &'a [u8]) -> PyResult<Bound<'py, PyString>> {
+        let hash = text.iter().fold(0, |hash: usize, &byte| hash.wrapping_mul(33) ^ byte as usize);
+        match &mut self.strings[hash % CACHED_STRINGS] {
+            Some((known, string)) if *known == text => Ok(string.clone()),
+            slot => Ok(slot.insert((text, PyString::from_bytes(self.py, text)?)).1.clone()),
         }
-        let key = PyString::new(self.py, name);
-        if self.first_names.len() < LISTED_NAMES {
-            self.first_names.push((name, key.clone()));
-        } else if self.later_names.len() < MAX_NAMES {
-            self.later_names.insert(name, key.clone());
+    }
+
+    fn make_raw(&mut self, item: RawItem<'a>) -> PyResult<Bound<'py, PyAny>> {
+        match item {
+            RawItem::Text(text) if text.len() <= SHORT_TEXT => Ok(self.cached(text)?.into_any()),
+            RawItem::Text(text) => Ok(PyString::from_bytes(self.py, text)?.into_any()),
+            RawItem::Other(item) => self.make(item),
         }
-        key
     }
 
     pub(crate) fn make(&mut self, item: Item<'a>) -> PyResult<Bound<'py, PyAny>> {
@@ -57,22 +70,17 @@ impl<'a, 'py> Objects<'a, 'py> {
             Item::Text(text) => Ok(PyString::new(py, text).into_any()),
             Item::Struct(members) => {
                 let dict = PyDict::new(py);
-                for (name, value) in members {
-                    dict.set_item(self.key(name), self.make(value)?)?;
+                for (name, value) in members.raw() {
+                    dict.set_item(self.cached(name)?, self.make_raw(value)?)?;
                 }
                 Ok(dict.into_any())
             }
             Item::List(items) => {
-                let list = PyList::empty(py);
-                items.into_iter().try_for_each(|item| list.append(self.make(item)?))?;
-                Ok(list.into_any())
+                Ok(PyList::new(py, items.raw().map(|it| Made(self.make_raw(it))))?.into_any())
             }
             Item::Map(entries) => {
-                let list = PyList::empty(py);
-                for (key, value) in entries {
-                    list.append((self.make(key)?, self.make(value)?))?;
-                }
-                Ok(list.into_any())
+                let pair = |(key, value)| (Made(self.make(key)), Made(self.make(value)));
+                Ok(PyList::new(py, entries.map(pair))?.into_any())
             }
             Item::Null => Ok(py.None().into_bound(py)),
             Item::Bool(value) => value.into_bound_py_any(py),

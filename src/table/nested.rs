@@ -10,12 +10,13 @@ use super::chunks::{Ranges, Wanted};
 use super::reader::Table;
 use super::scratch::Scratch;
 use super::shard::Place;
+use crate::cpu::prefetch_line;
 use crate::error::Result;
 use crate::format::sidecar::Part;
 use crate::format::{ArrayExtents, Tree};
-use crate::progress;
 use crate::schema::Node;
 use crate::value::nested::{Buffers, NestedBuilder};
+use crate::{memory, progress};
 
 /// Rows are read together until they have this many runs.
 const TILE_RUNS: usize = 1 << 13;
@@ -114,12 +115,16 @@ impl<'a> Tile<'_, 'a> {
         // The entries of each array's children, or else the bytes of its strings, row by row.
         let mut inner: Vec<Range<usize>> = Vec::with_capacity(width * count);
         let mut wanted = [(); 3].map(|()| Vec::with_capacity(count));
-        let fetch = |bytes: &[Range<usize>]| match bytes.iter().all(Range::is_empty) {
-            true => Ok(Vec::new()),
-            false => {
-                let ranges = Ranges::Items { items: bytes, size: 1 };
-                table.chunks.fetch(Wanted { column, part: Part::Values, places, ranges }, scratch)
+        let fetch = |items: &[Range<usize>]| -> Result<Vec<&'a [u8]>> {
+            if items.iter().all(Range::is_empty) {
+                return Ok(Vec::new());
             }
+            let ranges = Ranges::Items { items, size: 1 };
+            let wanted = Wanted { column, part: Part::Values, places, ranges };
+            let cells = table.chunks.fetch(wanted, scratch)?;
+            // The rows are far apart, so their cache misses are made to overlap.
+            cells.iter().for_each(|cell| prefetch_line(cell.as_ptr()));
+            Ok(cells)
         };
         for (at, node) in nodes.iter().enumerate() {
             wanted.iter_mut().for_each(Vec::clear);
@@ -202,23 +207,25 @@ impl Table {
         places: &[Place<'a>],
         scratch: &'a Scratch,
     ) -> Result<Vec<&'a [u8]>> {
-        let (mut cells, mut builder) = (vec![&[][..]; places.len()], NestedBuilder::default());
+        let (mut cells, mut encoded) = (vec![&[][..]; places.len()], 0);
         self.for_each_tile(column, places, |tile| {
             let (runs, items) = tile.runs(true, scratch)?;
             let mut rows = runs.chunks(tile.nodes.len()).peekable();
-            builder.clear(items.iter().sum())?;
+            let room = NestedBuilder::room_for(items.iter().sum());
+            // The caller copies all the rows once more, so the earlier tiles' count too.
+            memory::require((encoded + room) as u64, "some nested rows", "ask for fewer rows")?;
+            let mut builder = NestedBuilder::with_capacity(tile.places.len(), room);
             for place in &tile.places {
                 let arrays = rows.next().unwrap_or_default();
                 rows.peek().into_iter().flat_map(|next| *next).for_each(Buffers::prefetch);
                 let added = builder.push_row(tile.nodes, arrays, place.row as usize);
                 added.map_err(|problem| place.damaged_chunk(column, problem))?;
             }
-            let (bytes, offsets) = builder.rows();
-            let copy = scratch.room(bytes.len())?;
-            copy.copy_from_slice(bytes);
-            let copy = &*copy;
+            let (bytes, offsets) = builder.into_rows();
+            let bytes = scratch.keep_bytes(bytes);
+            encoded += bytes.len();
             for (&slot, ends) in tile.slots.iter().zip(offsets.windows(2)) {
-                cells[slot] = &copy[ends[0] as usize..ends[1] as usize];
+                cells[slot] = &bytes[ends[0] as usize..ends[1] as usize];
             }
             Ok(())
         })?;

@@ -14,13 +14,34 @@ use crate::memory;
 #[derive(Default)]
 pub(crate) struct Scratch {
     copies: Bump,
-    kept: Kept,
+    shards: Kept<OpenShards>,
+    buffers: Kept<Vec<u8>>,
     pub(super) held: Option<Arc<Held>>,
 }
 
 /// A set that can grow while its entries are borrowed: a tree that branches on the bits of a hash.
-#[derive(Default)]
-struct Kept(OnceCell<(Arc<OpenShards>, Box<[Kept; 2]>)>);
+struct Kept<T>(OnceCell<(Arc<T>, Box<[Self; 2]>)>);
+
+impl<T> Default for Kept<T> {
+    fn default() -> Self {
+        Self(OnceCell::new())
+    }
+}
+
+impl<T> Kept<T> {
+    fn insert(&self, entry: Arc<T>) -> &T {
+        let mut link = self;
+        let mut path = (Arc::as_ptr(&entry).addr() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        loop {
+            let (kept, next) = link.0.get_or_init(|| (entry.clone(), Box::default()));
+            if Arc::ptr_eq(kept, &entry) {
+                return kept;
+            }
+            path = path.rotate_left(1);
+            link = &next[path as usize % 2];
+        }
+    }
+}
 
 impl Scratch {
     /// For a gather that looks for its rows in `held` first.
@@ -30,16 +51,12 @@ impl Scratch {
 
     /// Keeps these shards open for as long as the scratch lives.
     pub(super) fn keep(&self, open: Arc<OpenShards>) -> &OpenShards {
-        let mut link = &self.kept;
-        let mut path = (Arc::as_ptr(&open).addr() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        loop {
-            let (kept, next) = link.0.get_or_init(|| (open.clone(), Box::default()));
-            if Arc::ptr_eq(kept, &open) {
-                return kept;
-            }
-            path = path.rotate_left(1);
-            link = &next[path as usize % 2];
-        }
+        self.shards.insert(open)
+    }
+
+    /// Keeps these bytes for as long as the scratch lives.
+    pub(super) fn keep_bytes(&self, bytes: Vec<u8>) -> &[u8] {
+        self.buffers.insert(Arc::new(bytes))
     }
 
     /// Room for a cell that has to be copied, aligned for any element.

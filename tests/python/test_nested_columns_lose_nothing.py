@@ -147,6 +147,15 @@ def test_json_keeps_what_tells_its_values_apart(read, values, stored):
     assert ds["x"].nested_type == f"[{{name: text, value: {stored}}}]"
 
 
+def test_a_large_batch_shares_equal_strings_and_no_others(cache):
+    words = ["", "\0", "é", "a" * 16, "a" * 17, *map(str, range(700))]
+    rows = [[{"role": "user", "word": words[row % len(words)]}] for row in range(5000)]
+    order = range(4999, -1, -1)
+    batch = rowmap.ingest(pa.table({"x": rows}), cache)[list(order)]["x"]
+    assert batch == [rows[row] for row in order]
+    assert len({id(turn["role"]) for (turn,) in batch}) < 500
+
+
 def test_nan_and_a_repeated_key_read_as_in_python(read):
     text = '{"x": [{"a": NaN, "b": "s"}, {"a": 1, "a": "t"}]}\n' * 2
     first, second = read(text)[0]["x"]

@@ -23,7 +23,7 @@ impl<'a> Buffers<'a> {
     /// Starts to fetch the first of the values, which are about to be read.
     #[inline]
     pub(crate) fn prefetch(&self) {
-        crate::cpu::prefetch(&self.values[..self.values.len().min(1024)]);
+        crate::cpu::prefetch(&self.values[..self.values.len().min(2048)]);
     }
 
     #[inline]

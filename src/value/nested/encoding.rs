@@ -2,7 +2,7 @@
 //!
 //! No shard holds these bytes, but a dataset's checksum digests them, so format-spec.md fixes them.
 
-use super::{Entries, Item, Items, Members, Nested};
+use super::{Entries, Item, Items, Members, Nested, RawItem};
 use crate::schema::TimeUnit;
 use crate::value::tape::Tape;
 use crate::value::{Blobs, Buffer};
@@ -57,7 +57,7 @@ impl<'a> Reader<'a> {
     }
 
     #[inline]
-    fn bytes(&mut self) -> &'a [u8] {
+    pub(super) fn bytes(&mut self) -> &'a [u8] {
         let (len, bytes) = (self.count(), self.0);
         self.0 = &bytes[len..];
         &bytes[..len]
@@ -66,6 +66,13 @@ impl<'a> Reader<'a> {
     #[inline]
     pub(super) fn text(&mut self) -> &'a str {
         str::from_utf8(self.bytes()).expect("text is checked when it is encoded")
+    }
+
+    #[inline]
+    pub(super) fn raw_item(&mut self) -> RawItem<'a> {
+        let [TEXT, rest @ ..] = self.0 else { return RawItem::Other(self.item()) };
+        self.0 = rest;
+        RawItem::Text(self.bytes())
     }
 
     #[inline]
@@ -119,11 +126,22 @@ pub struct NestedBuilder {
 
 impl Default for NestedBuilder {
     fn default() -> Self {
-        Self { bytes: Vec::new(), offsets: vec![0], tape: Tape::default() }
+        Self::with_capacity(0, 0)
     }
 }
 
 impl NestedBuilder {
+    pub(crate) fn with_capacity(rows: usize, bytes: usize) -> Self {
+        let mut offsets = Vec::with_capacity(rows + 1);
+        offsets.push(0);
+        Self { bytes: Vec::with_capacity(bytes), offsets, tape: Tape::default() }
+    }
+
+    /// The bytes to reserve for rows that have this many items in a shard.
+    pub(crate) fn room_for(items: usize) -> usize {
+        items.saturating_add(items / 2).min(MAX_ROW_BYTES)
+    }
+
     #[inline]
     fn tagged(&mut self, tag: u8, bytes: &[u8]) -> &mut Self {
         self.bytes.push(tag);
@@ -228,28 +246,14 @@ impl NestedBuilder {
     }
 
     /// The encodings of the rows that have been ended, and their offsets.
-    pub(crate) fn rows(&self) -> (&[u8], &[i64]) {
-        (&self.bytes[..self.row_start()], &self.offsets)
-    }
-
-    #[cfg(feature = "ingest")]
-    pub(crate) fn into_rows(self) -> (Vec<u8>, Vec<i64>) {
+    pub(crate) fn into_rows(mut self) -> (Vec<u8>, Vec<i64>) {
+        self.bytes.truncate(self.row_start());
         (self.bytes, self.offsets)
-    }
-
-    /// Forgets all the rows, and makes room for others that have this many items in a shard.
-    pub(crate) fn clear(&mut self, items: usize) -> crate::Result<()> {
-        self.bytes.clear();
-        self.offsets.truncate(1);
-        let room = items.saturating_add(items / 2).min(MAX_ROW_BYTES);
-        crate::memory::require(room as u64, "some nested rows", "ask for fewer rows")?;
-        self.bytes.reserve(room);
-        Ok(())
     }
 
     /// The rows that have been ended.
     pub fn finish(self) -> Nested {
-        let bytes = Buffer::copy_of(self.rows().0);
-        Nested { rows: Blobs { bytes, offsets: self.offsets }, r#type: None }
+        let (bytes, offsets) = self.into_rows();
+        Nested { rows: Blobs { bytes: Buffer::copy_of(&bytes), offsets }, r#type: None }
     }
 }

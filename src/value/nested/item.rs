@@ -90,6 +90,29 @@ iterators! {
     Entries: (Item<'a>, Item<'a>) = |reader| (reader.item(), reader.item());
 }
 
+/// An item whose text is left as UTF-8, for a binding that checks it while making its own string.
+#[doc(hidden)]
+pub enum RawItem<'a> {
+    Text(&'a [u8]),
+    Other(Item<'a>),
+}
+
+impl<'a> Items<'a> {
+    #[doc(hidden)]
+    #[inline]
+    pub fn raw(mut self) -> impl ExactSizeIterator<Item = RawItem<'a>> {
+        (0..self.0).map(move |_| self.1.raw_item())
+    }
+}
+
+impl<'a> Members<'a> {
+    #[doc(hidden)]
+    #[inline]
+    pub fn raw(mut self) -> impl Iterator<Item = (&'a [u8], RawItem<'a>)> {
+        (0..self.0).map(move |_| (self.1.bytes(), self.1.raw_item()))
+    }
+}
+
 impl<'a> Item<'a> {
     /// The row that has this encoding.
     pub(crate) fn of_row(bytes: &'a [u8]) -> Self {

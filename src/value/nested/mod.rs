@@ -19,7 +19,7 @@ pub(crate) use buffers::Buffers;
 pub use encoding::{Container, NestedBuilder};
 #[cfg(feature = "ingest")]
 pub(crate) use inference::Inference;
-pub use item::{Entries, Item, Items, Members};
+pub use item::{Entries, Item, Items, Members, RawItem};
 
 use super::{Blobs, Text};
 use crate::error::{Error, Result};
