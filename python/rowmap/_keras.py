@@ -166,7 +166,8 @@ def _refuse_shared_filler(loader: Loader, trains: bool) -> None:
 def _refuse_column(dataset: Dataset, name: str, values: Any) -> None:
     """Refuses a column that Keras cannot take, given a batch's values of it."""
     if isinstance(values, list):
-        raise UsageError(f"column {name!r} holds text or bytes, and Keras needs numbers there")
+        held = "nested rows" if dataset[name].kind == "nested" else "text or bytes"
+        raise UsageError(f"column {name!r} holds {held}, and Keras needs numbers there")
     if isinstance(values, Ragged):
         raise UsageError(
             f"column {name!r} has rows of different lengths, which Keras cannot take. Leave it out "

@@ -43,7 +43,7 @@ def time_value(kind: str, count: int, unit: str, zone: str | None) -> Any:
     """A date, time, timestamp or duration. One that is finer than a microsecond needs pandas."""
     try:
         return _convert(kind, count, unit, zone)
-    except (ImportError, KeyError, OverflowError, ValueError) as problem:
+    except (ImportError, KeyError, OSError, OverflowError, ValueError) as problem:
         raise UsageError(
             f"Python cannot hold the {kind} {count} {unit or 'days'} of a nested row ({problem}); "
             "leave its column out with ds.select(...), or export it to .arrow"

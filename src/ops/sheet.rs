@@ -97,6 +97,7 @@ fn label(batch: &Batch, slot: usize) -> Result<String> {
             }
         }
         Value::Text(text) => Ok(text.get(slot).unwrap_or_default().into()),
+        Value::Nested(rows) => Ok(rows.get(slot).map(|row| row.to_string()).unwrap_or_default()),
         _ => Ok(String::new()),
     }
 }

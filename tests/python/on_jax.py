@@ -87,6 +87,9 @@ def text_has_a_way_out():
             call(batch)
     batch.pop("text")
     assert jax.jit(lambda it: it["n"].sum())(batch) == 3
+    chats = rowmap.ingest([{"turns": []}, {"turns": [{"role": "user"}]}], f"{folder.name}/chats")
+    with pytest.raises(rowmap.UsageError, match=r"batch.pop\('turns'\)"):
+        jax.device_put(chats[:])
 
 
 a_step_compiles_once()

@@ -109,6 +109,10 @@ def what_keras_cannot_take_is_refused():
     whole = odd.subset(~odd[:].nulls["odd"]).select("odd")
     plain = keras.Sequential([keras.layers.Identity()])
     assert plain.predict(whole.loader(3), verbose=0).tolist() == [1]
+    shapes = rowmap.ingest([{"x": 1.0, "shape": [[1], [2, 3]]}], f"{folder.name}/shapes")
+    assert plain.predict(shapes.loader(1), verbose=0).tolist() == [1]
+    with pytest.raises(rowmap.UsageError, match="'label' holds nested rows"):
+        model.fit(shapes.rename("shape", "label").loader(1))
     with pytest.raises(rowmap.OptionError, match="column 'label'"):
         model.fit(ds.loader(4), ids)
     for rank in range(3):

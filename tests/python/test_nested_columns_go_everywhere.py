@@ -73,6 +73,8 @@ def test_torch(ds):
     batch = next(iter(rowmap.torch.Loader(ds, 32, shuffle=True)))
     assert_rows(batch.to(torch.int32))
     assert_rows(_pytree.tree_map(lambda leaf: leaf, batch))
+    batch["own"] = [{"turns": ["text", (torch.ones(1),)]}]
+    assert batch.to(torch.float16)["own"][0]["turns"][1][0].dtype == torch.float16
     rows = rowmap.torch.Dataset(ds.subset([row for row in range(200) if MESSAGES[row]]))
     for source in rows, data.ConcatDataset([rows, rows]):
         assert_rows(next(iter(data.DataLoader(source, 16, shuffle=True))))
@@ -152,6 +154,29 @@ def test_the_command_prints_strict_json_and_no_escape_codes(read, cli):
     assert json.loads(shown.splitlines()[0]) == {"x": expected}
 
 
+def test_the_names_in_a_type_cannot_drive_a_terminal(cache, cli):
+    kind = pa.list_(pa.struct({"\x1b[2J": pa.string(), "at": pa.timestamp("ms", "\x1b[2J")}))
+    ds = rowmap.ingest(pa.table({"x": pa.array([[]], kind)}), cache)
+    for shown in cli("stats", cache).stdout, cli("info", cache).stdout, repr(ds), repr(ds["x"]):
+        assert "\x1b" not in shown and shown.count("[2J") == 2
+
+
+def test_a_time_zone_that_python_lacks_is_an_error_of_ours(cache):
+    kind = pa.list_(pa.struct({"name": pa.string(), "at": pa.timestamp("ms", "Europe")}))
+    ds = rowmap.ingest(pa.table({"x": pa.array([[{"at": 1}]], kind)}), cache)
+    with pytest.raises(rowmap.UsageError, match="cannot hold the timestamp"):
+        ds[0]
+
+
+def test_a_contact_sheet_shows_a_nested_label_as_json(tmp_path):
+    sheets = []
+    for number, label in enumerate([["cat"], '["cat"]']):
+        rows = {"data": np.zeros((1, 32, 32), "u1"), "label": [label]}
+        rowmap.ingest(rows, tmp_path / str(number)).contact_sheet(tmp_path / "sheet.png")
+        sheets.append((tmp_path / "sheet.png").read_bytes())
+    assert sheets[0] == sheets[1]
+
+
 @pytest.mark.parametrize("store", ["arrow", "parquet"])
 def test_damage_never_gives_a_wrong_row_and_is_repaired(tmp_path, cache, store):
     rowmap.ingest(write_lines(tmp_path / "a.jsonl", ROWS[:600]), cache, store=store, drop="id")
@@ -170,8 +195,9 @@ def test_damage_never_gives_a_wrong_row_and_is_repaired(tmp_path, cache, store):
     assert shard.read_bytes() == good
 
 
-def test_unchecked_offsets_cannot_reach_outside_their_arrays(cache):
-    rowmap.ingest(every_type(40).select(["deep", "counts"]), cache)
+@pytest.mark.parametrize("store", ["arrow", "parquet"])
+def test_unchecked_damage_gives_rows_or_an_error(cache, store):
+    rowmap.ingest(every_type(40).select(["deep", "counts"]), cache, store=store)
     (shard,) = (cache / "shards").iterdir()
     good, refused = shard.read_bytes(), 0
     for at in range(0, len(good), 59):

@@ -16,6 +16,7 @@ pub(crate) use nodes::{Contents, Node};
 use serde::{Deserialize, Serialize};
 
 use super::DType;
+use crate::error::printable;
 
 /// The most lists, maps and structs inside one another. Arrow's readers stop at about twice this.
 pub(crate) const MAX_DEPTH: usize = 24;
@@ -232,13 +233,16 @@ impl fmt::Display for NestedType {
             Self::Date => write!(f, "date"),
             Self::Time(unit) => write!(f, "time({unit})"),
             Self::Timestamp(unit, None) => write!(f, "timestamp({unit})"),
-            Self::Timestamp(unit, Some(zone)) => write!(f, "timestamp({unit}, {zone})"),
+            Self::Timestamp(unit, Some(zone)) => {
+                write!(f, "timestamp({unit}, {})", printable(zone))
+            }
             Self::Duration(unit) => write!(f, "duration({unit})"),
             Self::List(item) => write!(f, "[{item}]"),
             Self::Map(key, value) => write!(f, "map({key}, {value})"),
             Self::Struct(members) => {
                 let member = |it: &Member| {
-                    format!("{}{}: {}", it.name, if it.optional { "?" } else { "" }, it.r#type)
+                    let mark = if it.optional { "?" } else { "" };
+                    format!("{}{mark}: {}", printable(&it.name), it.r#type)
                 };
                 write!(f, "{{{}}}", Vec::from_iter(members.iter().map(member)).join(", "))
             }

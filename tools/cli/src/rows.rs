@@ -98,7 +98,7 @@ fn table(dataset: &Dataset, rows: &[u64], with_header: bool) -> Result<Table> {
                 (Value::Text(text), _) => printable(text.get(slot).unwrap_or_default()),
                 (Value::Bytes(_), Some(length)) => format!("<{}>", Count(length, "byte")),
                 (Value::Nested(rows), _) => {
-                    printable(&rows.get(slot).unwrap_or(Item::Null).to_string())
+                    printable(rows.get(slot).unwrap_or(Item::Null).to_string())
                 }
                 _ => numbers_as_text(column, &value, slot)?,
             };
