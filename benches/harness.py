@@ -7,6 +7,7 @@ import mmap
 import os
 import shutil
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -20,6 +21,14 @@ FASHION = Path(os.environ.get("ROWMAP_FASHION_MNIST", "/usr/share/datasets/fashi
 #: Each section's latest results, which publish.py reads.
 RESULTS = DATA / "results"
 CORES = len(os.sched_getaffinity(0))
+#: Prints an ingest's seconds and peak KiB. A child's own `ru_maxrss` starts at its parent's.
+_INGEST = """
+import json, re, sys, time, rowmap
+start = time.perf_counter()
+rowmap.ingest(*sys.argv[1:3], **json.loads(sys.argv[3]))
+print(time.perf_counter() - start)
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
 
 _results: list[dict[str, Any]] = []
 
@@ -92,6 +101,13 @@ def synced(write: Callable[[Path], object]) -> Callable[[], float]:
         return seconds
 
     return run
+
+
+def ingest_apart(source: Path, cache: Path, **options: Any) -> tuple[float, float]:
+    """The seconds and the peak MiB of an ingest in a new process, with Python's own memory."""
+    command = [sys.executable, "-c", _INGEST, str(source), str(cache), json.dumps(options)]
+    seconds, peak = map(float, subprocess.check_output(command).split())
+    return seconds, peak / 1024
 
 
 def drain(batches: Iterable[object]) -> None:

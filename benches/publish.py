@@ -16,6 +16,7 @@ HEADINGS = {
     "images": "Images",
     "text": "CSV and LibSVM",
     "tables": "Typed tables",
+    "formats": "Containers and other formats",
     "metrics": "Metrics",
     "integrity": "Checks",
     "scale": "Cold and large data",

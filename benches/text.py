@@ -2,27 +2,19 @@
 
 from __future__ import annotations
 
-import subprocess
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
-from harness import DATA, drain, figure, made, main, race, ratio, report, synced, warm
+from harness import DATA, drain, figure, ingest_apart, made, main, race, ratio, report, synced, warm
 from sklearn.datasets import load_svmlight_file
 
 import rowmap
 
 FIELDS = [f"x{field}" for field in range(128)]
 SPARSE_ROWS, SPARSE_WIDTH, VALUES_A_ROW = 300_000, 1_000_000, 40
-#: Prints an ingest's peak memory in KiB. A child's own `ru_maxrss` starts at its parent's.
-PEAK = """
-import re, sys, rowmap
-rowmap.ingest(*sys.argv[1:])
-print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
-"""
 
 
 def write_csv(path: Path, rows: int, decimals: int | None) -> None:
@@ -113,8 +105,7 @@ def sparse() -> None:
 
 def tenfold() -> None:
     def peak(source: Path, output: Path) -> None:
-        command = [sys.executable, "-c", PEAK, str(source), str(output)]
-        peaks[source] = max(peaks.get(source, 0), int(subprocess.check_output(command)) / 1024)
+        _, peaks[source] = ingest_apart(source, output)
 
     peaks: dict[Path, float] = {}
     for name, small in ("W4", w4()), ("W4s", w4s()):
