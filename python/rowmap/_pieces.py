@@ -18,6 +18,8 @@ from ._values import Ragged, Sparse
 
 _NUMERIC_DTYPES = frozenset(NUMPY.values())
 _TIME_UNITS = ("s", "ms", "us", "ns")
+_EPOCH = datetime.datetime(1970, 1, 1)
+_MICROSECOND = datetime.timedelta(microseconds=1)
 
 
 class Piece(NamedTuple):
@@ -25,7 +27,7 @@ class Piece(NamedTuple):
 
     kind: str
     arrays: Sequence[Array] = ()
-    #: What the kind needs besides arrays: a width, a unit, a row count or the values.
+    #: What the kind needs besides arrays: a width, a unit, a row count, or values.
     rest: Any = None
     nulls: Array | None = None
 
@@ -115,15 +117,17 @@ def _fill_masked(values: Any) -> Array:
 
 def plain_value(value: Any) -> Any:
     """One row's value as a built-in type or a piece. A `ValueError` makes the row bad."""
+    if isinstance(value, datetime.date):
+        return _date_piece(value)
     if (parts := members(value)) is not None:
         return dict(parts.items())
     if isinstance(value, bytearray | memoryview):
         return bytes(value)
     if isinstance(value, decimal.Decimal):
-        return float(value)
+        return Piece("decimal", rest=str(value))
     if isinstance(value, list | tuple):
         return list(value)
-    if isinstance(value, datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64):
+    if isinstance(value, datetime.timedelta | np.datetime64 | np.timedelta64):
         return _time_piece(np.array([_numpy_time(value)]))
     if is_sparse(value := from_torch(value)):
         return Piece("sparse", _csr_arrays(value), value.shape[-1])
@@ -135,11 +139,29 @@ def plain_value(value: Any) -> Any:
     raise ValueError(f"no column holds {reprlib.repr(value)}")
 
 
+def _date_piece(value: datetime.date) -> Piece:
+    if not isinstance(value, datetime.datetime):
+        return Piece("date", rest=value.toordinal() - _EPOCH.toordinal())
+    zone = None
+    if value.tzinfo is not None:
+        zone, value = _zone(value), value.astimezone(datetime.timezone.utc).replace(tzinfo=None)
+    if not hasattr(value, "to_numpy"):
+        return Piece("datetime", rest=((value - _EPOCH) // _MICROSECOND, "us", zone))
+    piece = _time_piece(np.array([value.to_numpy()]))
+    return Piece("datetime", rest=(int(piece.arrays[0][0]), piece.rest, zone)) if zone else piece
+
+
+def _zone(value: datetime.datetime) -> str:
+    """Arrow's name for a time's zone: that of zoneinfo or pytz, or else its offset."""
+    if name := getattr(value.tzinfo, "key", None) or getattr(value.tzinfo, "zone", None):
+        return str(name)
+    minutes = round((value.utcoffset() or datetime.timedelta()).total_seconds() / 60)
+    return (
+        f"{'-+'[minutes > 0]}{abs(minutes) // 60:02}:{abs(minutes) % 60:02}" if minutes else "UTC"
+    )
+
+
 def _numpy_time(value: Any) -> Any:
-    if isinstance(value, datetime.datetime) and value.tzinfo is not None:
-        value = value.astimezone(datetime.timezone.utc).replace(tzinfo=None)
     if hasattr(value, "to_numpy"):
         return value.to_numpy()
-    if isinstance(value, datetime.date):
-        return np.datetime64(value, "us")
     return np.timedelta64(value) if isinstance(value, datetime.timedelta) else value

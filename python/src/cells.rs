@@ -1,5 +1,6 @@
 //! Python's values as the library's cells, and the pieces of `rowmap._pieces` as its rows.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Int64Array, NullArray, make_array};
@@ -40,12 +41,7 @@ impl Piece<'_> {
     }
 
     fn time_unit(&self) -> Result<TimeUnit> {
-        Ok(match self.rest.extract::<&str>()? {
-            "s" => TimeUnit::Second,
-            "ms" => TimeUnit::Millisecond,
-            "us" => TimeUnit::Microsecond,
-            _ => TimeUnit::Nanosecond,
-        })
+        Ok(time_unit(self.rest.extract()?))
     }
 
     /// The rows of a kind that has a type of its own.
@@ -86,8 +82,37 @@ impl Piece<'_> {
             }
             ("timestamp", [counts]) => Cell::Timestamp(count(counts)?, self.time_unit()?),
             ("duration", [counts]) => Cell::Duration(count(counts)?, self.time_unit()?),
+            ("datetime", []) => match self.rest.extract::<(i64, String, Option<String>)>()? {
+                (count, unit, None) => Cell::Timestamp(Some(count), time_unit(&unit)),
+                (count, unit, Some(zone)) => {
+                    Cell::ZonedTimestamp(count, time_unit(&unit), zone.into())
+                }
+            },
+            ("date", []) => Cell::Date(self.rest.extract()?),
+            ("decimal", []) => Cell::Decimal(self.rest.extract()?),
             _ => Cell::Null,
         })
+    }
+}
+
+fn time_unit(name: &str) -> TimeUnit {
+    match name {
+        "s" => TimeUnit::Second,
+        "ms" => TimeUnit::Millisecond,
+        "us" => TimeUnit::Microsecond,
+        _ => TimeUnit::Nanosecond,
+    }
+}
+
+/// A float, or an integer that fits i64. Long lists hold little else.
+#[inline]
+fn number(value: &Bound<'_, PyAny>) -> Option<Cell> {
+    if value.is_exact_instance_of::<PyInt>() {
+        value.extract().ok().map(Cell::Int)
+    } else if value.is_exact_instance_of::<PyFloat>() {
+        value.extract().ok().map(Cell::Float)
+    } else {
+        None
     }
 }
 
@@ -130,15 +155,35 @@ impl CellReader {
         prefix: Option<&str>,
         depth: usize,
     ) -> Result<Vec<(String, Cell)>> {
-        let member = |(key, value): (Bound<'_, PyAny>, Bound<'_, PyAny>)| {
+        let mut members = Vec::with_capacity(dict.len());
+        for (key, value) in dict.iter() {
             let key: String = match key.is_exact_instance_of::<PyString>() {
                 true => key.extract()?,
                 false => key.call_method1("__format__", ("",))?.extract()?,
             };
-            let name = prefix.map(|prefix| format!("{prefix}{key}"));
-            Ok((key, self.cell(&value, name.as_deref(), depth + 1)?))
-        };
-        dict.iter().map(member).collect()
+            let name = prefix.map(|prefix| match prefix {
+                "" => Cow::from(&key),
+                _ => [prefix, &key].concat().into(),
+            });
+            let cell = self.cell(&value, name.as_deref(), depth + 1)?;
+            members.push((key, cell));
+        }
+        Ok(members)
+    }
+
+    fn list<'py>(
+        &self,
+        items: impl ExactSizeIterator<Item = Bound<'py, PyAny>>,
+        depth: usize,
+    ) -> Result<Cell> {
+        let mut cells = Vec::with_capacity(items.len());
+        for item in items {
+            match number(&item) {
+                Some(cell) => cells.push(cell),
+                None => cells.push(self.cell(&item, None, depth + 1)?),
+            }
+        }
+        Ok(Cell::List(cells))
     }
 
     /// A column's value, which has a `name`, or something inside a list. Whatever raises a
@@ -184,19 +229,17 @@ impl CellReader {
                 array.cast_exact::<PyUntypedArray>().ok().and_then(|it| from_numpy(it).ok());
             Ok(tensor.map(|it| it.cast(it.dtype())).transpose()?.map(Cell::from))
         };
-        let item = |item| self.cell(&item, None, depth + 1);
-        Ok(Some(if value.is_exact_instance_of::<PyInt>() {
+        Ok(Some(if let Some(number) = number(value) {
+            number
+        } else if value.is_exact_instance_of::<PyInt>() {
             let too_large = |_| PyValueError::new_err("the integer does not fit 64 bits");
-            let large = |_| value.extract().map(Cell::UInt).map_err(too_large);
-            value.extract().map(Cell::Int).or_else(large)?
-        } else if let Ok(float) = value.cast_exact::<PyFloat>() {
-            float.value().into()
+            value.extract().map(Cell::UInt).map_err(too_large)?
         } else if let Ok(text) = value.cast::<PyString>() {
             text.to_str()?.into()
         } else if let Ok(list) = value.cast_exact::<PyList>() {
-            Cell::List(list.iter().map(item).collect::<Result<_>>()?)
+            self.list(list.iter(), depth)?
         } else if let Ok(tuple) = value.cast_exact::<PyTuple>() {
-            Cell::List(tuple.iter().map(item).collect::<Result<_>>()?)
+            self.list(tuple.iter(), depth)?
         } else if let Ok(dict) = value.cast_exact::<PyDict>() {
             let prefix = name.map(|name| format!("{name}."));
             Cell::Record(self.members(dict, prefix.as_deref(), depth)?)
@@ -204,6 +247,9 @@ impl CellReader {
             bool.is_true().into()
         } else if let Ok(bytes) = value.cast::<PyBytes>() {
             bytes.as_bytes().into()
+        } else if let Ok(float) = value.cast::<PyFloat>() {
+            // NumPy's float64 is one.
+            float.value().into()
         } else if value.is_instance(self.scalar.bind(value.py()))? {
             return copy(&value.call_method0(intern!(value.py(), "__array__"))?);
         } else {

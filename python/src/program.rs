@@ -90,7 +90,7 @@ impl Writer {
             "values" => {
                 let builder = self.builders.entry(name.into()).or_insert_with(new);
                 for value in piece.rest.try_iter()? {
-                    builder.push(vec![(name.into(), self.cells.value(&value?, name)?)])?;
+                    builder.push_value(name, self.cells.value(&value?, name)?)?;
                 }
                 builder.take()?
             }

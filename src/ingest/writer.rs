@@ -257,7 +257,7 @@ impl Writer {
             if rows.len() != count {
                 let expected = format!("{count}, as in {first:?}");
                 return Err(Error::mismatch(format!("the rows of {name:?}"), expected, rows.len()));
-            } else if !names.insert(name) {
+            } else if !names.insert((name, rows.is_shadow)) {
                 return Err(Error::usage(format!("two columns are named {name:?}")));
             }
         }
@@ -269,7 +269,8 @@ impl Writer {
             return Err(program().record(self.rows + row as u64).field(name).error(problem));
         }
         if columns.iter().any(|(_, rows)| rows.revision.is_some()) {
-            spool.revise(columns.iter().map(|(name, rows)| (*name, rows.revision)));
+            let own = columns.iter().filter(|(_, rows)| !rows.is_shadow);
+            spool.revise(own.map(|(name, rows)| (*name, rows.revision)));
         }
         let before = self.rows;
         // Borrowed rows are copied, and so go a piece at a time.

@@ -1,6 +1,8 @@
 """Values from a program that are no arrays make nested columns, however the rows are cut."""
 
 import datetime
+from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
@@ -31,6 +33,8 @@ NESTED = {
     "boxes": [[{"x": 1}], [{"y": 2**64 - 1}], [], None],
     "files": [[b"a"], [b"", None], [], None],
     "times": [[datetime.datetime(2020, 1, 2)], [], [None], None],
+    "dates": [[datetime.date(1960, 1, 2)], [], [None], None],
+    "prices": [[Decimal("0.1")], [Decimal("-12345678901234567.89"), Decimal("1E+3")], [], None],
 }
 
 
@@ -86,6 +90,8 @@ def test_skipping_keeps_a_column_that_is_nested_throughout(cache):
     [
         ([4, None, "1/2", 2.5, True], ["4", None, "1/2", "2.5", "true"]),
         ([True, 1], ["true", "1"]),
+        ([1e21, 2.0, "a"], ["1e21", "2.0", "a"]),
+        ([1, "a", 2.5, "1", True, None, ["b"]], None),
         (["a", ["b"], 1], None),
         ([1, [2], None], None),
         ([[1], 2, "c"], None),
@@ -101,3 +107,52 @@ def test_keep_takes_values_of_several_kinds(cache, values, kept):
     assert columns_of(rowmap.ingest(rows, cache, keep="x")) == {"x": kept}
     appended = rowmap.ingest(rows[:1], cache, keep="x", append=True)
     assert columns_of(appended) == {"x": kept + kept[:1]}
+
+
+def test_kept_numbers_are_spelled_as_they_were_given(cache):
+    def rows():
+        yield from [{"x": 1, "pad": ""}, {"x": 2.5, "pad": "." * (8 << 20)}, {"x": "a", "pad": ""}]
+
+    assert list(rowmap.ingest(rows(), cache, keep="x")["x"][:]) == ["1", "2.5", "a"]
+
+
+@pytest.mark.parametrize(
+    "zone", [ZoneInfo("Asia/Tokyo"), datetime.timezone(-datetime.timedelta(minutes=210))]
+)
+def test_a_time_keeps_its_zone_inside_a_nested_value(cache, zone):
+    time = datetime.datetime(2020, 1, 2, 3, tzinfo=zone)
+    row = rowmap.ingest([{"x": [time], "y": time}], cache)[0]
+    assert (row["x"], row["x"][0].tzinfo, row["y"]) == ([time], zone, time.timestamp() * 1e6)
+    with pytest.raises(rowmap.UsageError, match="time zones"):
+        rowmap.ingest({"x": [[time], [time.astimezone(datetime.timezone.utc)]]}, cache)
+
+
+@pytest.mark.parametrize("number", ["1E-19", "1E+20", "NaN"])
+def test_a_decimal_inside_is_never_rounded(cache, number):
+    with pytest.raises(rowmap.SourceError, match="record 0.*does not fit 38 digits"):
+        rowmap.ingest({"x": [[{"price": Decimal(number)}]]}, cache)
+
+
+def test_one_stray_value_among_lists_is_the_bad_row(cache):
+    source = {"x": [["a"], "n/a", ["b"]]}
+    with pytest.raises(rowmap.SourceError, match="record 1.*is no list"):
+        rowmap.ingest(source, cache)
+    with pytest.warns(rowmap.RowmapWarning, match="1 bad row"):
+        assert columns_of(rowmap.ingest(source, cache, on_error="skip")) == {"x": [["a"], ["b"]]}
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [{"a": 1, "b": {"c": "d"}}, None, {"b": None, "a": 2.5}, {"a": 3}, {"z": []}],
+        [{"a": 1}, {"a": "b"}, {"a": 2}, 7],
+        [{"a": b"1"}, {"a": b"2"}, {"b": 1}],
+    ],
+)
+@pytest.mark.parametrize("on_error", ["fail", "skip"])
+def test_a_kept_dict_whose_keys_differ_stays_whole(cache, values, on_error):
+    rows = [{"m": 0, "x": value, "n": 1} for value in values]
+    columns = {name: [row[name] for row in rows] for name in "mxn"}
+    for source in rows, columns:
+        found = columns_of(rowmap.ingest(source, cache, keep="x", on_error=on_error))
+        assert list(found.items()) == list(columns.items())

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, NullArray, RecordBatch};
 use arrow_schema::{DataType, Field, Schema};
 
-use super::infer::{as_json, is_within};
-use super::rows::Revision;
+use super::infer::{as_json, as_text, is_within};
+use super::rows::{Revision, SHADOW_KEY};
 use crate::error::{Error, Result};
 use crate::schema::Column;
 use crate::source::table::{self, BadRows};
@@ -29,28 +29,43 @@ impl Revisions {
         self.order.clear();
         for (at, (name, revision)) in columns.enumerate() {
             self.order.insert(name.into(), at);
+            if matches!(revision, Some(Revision::Nested)) {
+                self.changes.retain(|it| it.0 != name || !matches!(it.1, Revision::Text));
+            }
             self.changes.extend(revision.map(|revision| (name.into(), revision)));
         }
     }
 
+    /// The rows as they are to be ingested, with no shadow.
     pub(super) fn apply(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let schema = batch.schema_ref();
         let fields = schema.fields().iter().map(|field| Field::clone(field));
-        let (reasons, mut columns): (Vec<_>, Vec<(Field, ArrayRef)>) = fields
-            .zip(batch.columns().iter().cloned())
-            .partition(|(field, _)| BadRows::is_stored_in(field));
+        let (shadows, own): (Vec<_>, Vec<(Field, ArrayRef)>) =
+            fields.zip(batch.columns().iter().cloned()).partition(|it| is_shadow(&it.0));
+        let (reasons, mut columns): (Vec<_>, Vec<_>) =
+            own.into_iter().partition(|it| BadRows::is_stored_in(&it.0));
         for (name, revision) in &self.changes {
-            match (revision, columns.iter_mut().find(|(field, _)| field.name() == name)) {
-                (_, None) => {
+            let shadow = shadows.iter().find(|it| it.0.name() == name);
+            match (revision, columns.iter_mut().find(|it| it.0.name() == name), shadow) {
+                (_, None, _) => {
                     let nulls = Arc::new(NullArray::new(batch.num_rows()));
                     columns.push((Field::new(name, DataType::Null, true), nulls));
                 }
-                (Revision::Text, Some(column)) if is_plain_scalar(&column.0) => {
-                    let text =
-                        table::cast(&column.1, &DataType::LargeUtf8).map_err(Error::usage)?;
+                (Revision::Text, Some(column), Some((_, json)))
+                    if column.1.data_type().is_numeric() =>
+                {
+                    let text = table::cast(json, &DataType::LargeUtf8).map_err(Error::usage)?;
                     *column = (table::any_text_field(name), text);
                 }
-                (Revision::Nested, Some(column)) if is_plain_scalar(&column.0) => {
+                (Revision::Text, Some(column), _) if is_plain_scalar(&column.0) => {
+                    *column = as_text(&column.1)?.to_arrow(name, 0..batch.num_rows())?;
+                }
+                (Revision::Nested, Some(column), Some((field, json))) => {
+                    let mut metadata = field.metadata().clone();
+                    metadata.remove(SHADOW_KEY);
+                    *column = (field.clone().with_metadata(metadata), json.clone());
+                }
+                (Revision::Nested, Some(column), None) if is_plain_scalar(&column.0) => {
                     *column = as_json(&column.1)?.to_arrow(name, 0..batch.num_rows())?;
                 }
                 _ => {}
@@ -67,6 +82,10 @@ impl Revisions {
         let schema = Schema::new_with_metadata(fields, schema.metadata().clone());
         RecordBatch::try_new(Arc::new(schema), arrays).map_err(Error::usage)
     }
+}
+
+pub(super) fn is_shadow(field: &Field) -> bool {
+    field.metadata().get(SHADOW_KEY).is_some()
 }
 
 /// Whether each row is a number, a bool or text, and is what its Arrow type says.

@@ -16,6 +16,9 @@ use crate::value::arrow::Parts;
 use crate::value::nested::Nested;
 use crate::value::{Buffer, Ragged, Sparse, Tensor, Value};
 
+/// Marks the spool's fields that are shadows.
+pub(super) const SHADOW_KEY: &str = "rowmap.shadow";
+
 /// One column's rows, for a [`Writer`](super::Writer).
 ///
 /// They come from an `ndarray` array or view (rows first), a slice, a [`Tensor`], a [`Value`],
@@ -26,6 +29,9 @@ pub struct Rows<'a> {
     nulls: Option<NullBuffer>,
     pub(super) bad: BTreeMap<usize, String>,
     pub(super) revision: Option<Revision>,
+    /// Whether they are a kept column's scalars once more, as JSON, which tells 1 from 1.0 and "1".
+    /// They are spooled in case a revision needs them, and are otherwise dropped.
+    pub(super) is_shadow: bool,
 }
 
 /// What some rows of a column mean for the earlier ones, where merging types would not do.
@@ -66,6 +72,10 @@ impl Rows<'_> {
     /// Rows that are no column, for this reason.
     pub(super) fn invalid(count: usize, problem: String) -> Self {
         Values::Invalid(count, problem).into()
+    }
+
+    pub(super) fn into_shadow(self) -> Self {
+        Self { is_shadow: true, ..self }
     }
 
     /// Makes each row null for which `nulls` is true.
@@ -138,6 +148,10 @@ impl Rows<'_> {
             let data = array.to_data().into_builder().nulls(nulls).build();
             array = make_array(data.map_err(Error::usage)?);
         }
+        if self.is_shadow {
+            let metadata = field.metadata().clone().with(SHADOW_KEY, "true");
+            return Ok((field.with_metadata(metadata), array));
+        }
         Ok((field, array))
     }
 }
@@ -151,7 +165,7 @@ fn stored(column: Column, parts: impl FnOnce(&Column) -> Parts) -> Result<(Field
 
 impl<'a> From<Values<'a>> for Rows<'a> {
     fn from(values: Values<'a>) -> Self {
-        Self { values, nulls: None, bad: BTreeMap::new(), revision: None }
+        Self { values, nulls: None, bad: BTreeMap::new(), revision: None, is_shadow: false }
     }
 }
 

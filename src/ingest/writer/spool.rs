@@ -8,7 +8,7 @@ use arrow_ipc::reader::StreamReader;
 use arrow_ipc::writer::StreamWriter;
 use arrow_schema::{Schema, SchemaRef};
 
-use super::revise::Revisions;
+use super::revise::{Revisions, is_shadow};
 use super::rows::Revision;
 use crate::error::{At, Error, Location, Result};
 use crate::ingest::current::{Current, like_cache};
@@ -27,6 +27,7 @@ pub(super) struct Spool {
     files: u64,
     fields: Union,
     revisions: Revisions,
+    has_shadows: bool,
     folder: TemporaryFolder,
     /// Last, so that it outlives the spooled files.
     lock: Lock,
@@ -53,7 +54,7 @@ impl Spool {
     pub(super) fn new(lock: Lock) -> Result<Self> {
         let folder = lock.folder.temporary_folder()?;
         let (fields, revisions) = Default::default();
-        Ok(Self { stream: None, files: 0, fields, revisions, folder, lock })
+        Ok(Self { stream: None, files: 0, fields, revisions, has_shadows: false, folder, lock })
     }
 
     /// The columns of the cache that is appended to, or else those of `--like`.
@@ -91,7 +92,9 @@ impl Spool {
             None => "the first rows".into(),
         };
         let mut fields = self.fields.clone();
-        fields.add(&place, table::describe(schema).map_err(|problem| program().error(problem))?);
+        let own = Vec::from_iter(schema.fields().iter().filter(|it| !is_shadow(it)).cloned());
+        let own = SchemaRef::new(Schema::new_with_metadata(own, schema.metadata().clone()));
+        fields.add(&place, table::describe(&own).map_err(|problem| program().error(problem))?);
         // With `--labels`, the label is a field of that table.
         let label = options.label.clone().filter(|_| options.labels.is_none());
         let options = &IngestOptions { label, ..options.clone() };
@@ -104,6 +107,7 @@ impl Spool {
         self.end_file()?;
         let path = file_path(&self.folder, self.files);
         self.files += 1;
+        self.has_shadows |= schema.fields().iter().any(|it| is_shadow(it));
         let mut marked = Schema::clone(schema);
         marked.metadata.insert(FIRST_ROW_KEY, row.to_string());
         let file = self.create(&path, &marked)?;
@@ -157,7 +161,7 @@ impl Spool {
             return Err(program().error("there are none, so their columns are not known"));
         }
         self.end_file()?;
-        for number in (0..self.files).filter(|_| !self.revisions.is_empty()) {
+        for number in (0..self.files).filter(|_| self.has_shadows || !self.revisions.is_empty()) {
             self.rewrite(&file_path(&self.folder, number), &options.progress)?;
         }
         let Self { folder, lock, .. } = self;

@@ -246,7 +246,8 @@ impl Inference {
     pub(crate) fn r#type(&self) -> Result<NestedType, String> {
         self.type_at(0).ok_or_else(|| {
             "it holds bytes, times, decimals or maps, at a place where the rows differ in their \
-             kinds or keys; give every row the same there, or turn those values into text"
+             kinds, time zones or keys; give every row the same there, or turn those values into \
+             text"
                 .into()
         })
     }

@@ -14,6 +14,7 @@ use crate::value::{Sparse, Tensor};
 const SHOWN_CHARS: usize = 40;
 const SHOWN_ITEMS: usize = 6;
 const SHOWN_LEVELS: usize = 3;
+const MICROSECONDS_A_DAY: i64 = 86_400_000_000;
 
 /// One value of one row, for [`Writer::write_row`](crate::Writer::write_row), which infers the
 /// columns' types from them. JSON values, numbers, strings, options and vectors convert into one.
@@ -36,6 +37,12 @@ pub enum Cell {
     Bytes(Vec<u8>),
     /// The time since 1970. `None` is a null that has a type.
     Timestamp(Option<i64>, TimeUnit),
+    /// The time since 1970 in UTC, and the zone to show it in, which only a nested column keeps.
+    ZonedTimestamp(i64, TimeUnit, Box<str>),
+    /// Days since 1970. Outside a nested column it is a timestamp.
+    Date(i32),
+    /// A decimal number, such as `-1.25` or `3E+2`. Outside a nested column it is an f64.
+    Decimal(String),
     /// A length of time. `None` is a null that has a type.
     Duration(Option<i64>, TimeUnit),
     /// Numbers that keep their type and shape. With no axis, it is a scalar.
@@ -78,6 +85,23 @@ impl Cell {
         Some(Numbers { dtype, shape: &[], bytes })
     }
 
+    /// The value in the form that a column which is not nested holds.
+    #[inline]
+    pub(super) fn into_column_value(self) -> Self {
+        match self {
+            Self::ZonedTimestamp(count, unit, _) => Self::Timestamp(Some(count), unit),
+            Self::Date(days) => match i64::from(days).checked_mul(MICROSECONDS_A_DAY) {
+                None => Self::Invalid("its date is out of range".into()),
+                count => Self::Timestamp(count, TimeUnit::Microsecond),
+            },
+            Self::Decimal(text) => match text.parse() {
+                Ok(number) => Self::Float(number),
+                Err(_) => Self::Invalid(format!("{} is no number", Self::Text(text))),
+            },
+            other => other,
+        }
+    }
+
     /// Whether it is a list, or an array that is no scalar.
     pub(super) fn is_list(&self) -> bool {
         matches!(self, Self::List(_)) || self.numbers().is_some_and(|it| !it.shape.is_empty())
@@ -87,7 +111,7 @@ impl Cell {
         matches!(self, Self::Record(_)) || self.is_list()
     }
 
-    /// Whether JSON has this kind of value, whatever may be inside it.
+    /// Whether JSON has this kind of column value, whatever may be inside it.
     pub(super) fn fits_json(&self) -> bool {
         !matches!(self, Self::Bytes(_) | Self::Timestamp(..) | Self::Duration(..) | Self::Sparse(_))
     }
@@ -97,7 +121,7 @@ impl Cell {
     pub fn memory(&self) -> usize {
         size_of::<Self>()
             + match self {
-                Self::Text(text) | Self::Invalid(text) => text.len(),
+                Self::Text(text) | Self::Decimal(text) | Self::Invalid(text) => text.len(),
                 Self::Bytes(bytes) => bytes.len(),
                 Self::Array(array) => 3 * size_of::<Tensor<'_>>() + array.as_bytes().len(),
                 Self::Sparse(row) => {
@@ -123,6 +147,7 @@ impl Cell {
                 Some((end, _)) => write!(f, "'{}'…", &text[..end]),
                 None => write!(f, "'{text}'"),
             },
+            Self::Decimal(text) => write!(f, "{text:.SHOWN_CHARS$}"),
             Self::Bytes(bytes) => write!(f, "<{}>", Count(bytes.len(), "byte")),
             Self::Array(array) => write!(f, "<{}{:?}>", array.dtype(), array.shape()),
             Self::List(items) => {

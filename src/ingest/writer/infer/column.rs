@@ -1,12 +1,13 @@
 //! Collects one column's values, and decides what becomes of those that are unlike the rest.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow_array::LargeStringArray;
 
 use super::cell::Cell;
-use super::nested::{KEEP, NestedColumn, spell};
+use super::nested::{KEEP, NestedColumn, json_rows, spell};
 use super::numbers::{NoArray, stack};
 use super::typed::{Misfit, TypedColumn};
 use crate::error::Result;
@@ -37,9 +38,11 @@ pub(super) struct ColumnBuilder {
     is_kept: bool,
     /// Whether bad rows are skipped. Irregular lists then make it nested only if they are most.
     skips: bool,
-    /// How many arrays that are not empty it has had, and how many irregular lists.
+    /// How many values it has had that fit, apart from empty lists, and how many irregular lists.
     regular: u64,
     irregular: u64,
+    /// Whether it has given out values other than arrays, which no list can join unless it is kept.
+    has_given_scalars: bool,
     /// The rows since the last [`take`](Self::take). An outlier or a bad one is a null here.
     cells: Vec<Cell>,
     outliers: Vec<Outlier>,
@@ -51,7 +54,19 @@ pub(super) struct ColumnBuilder {
 impl ColumnBuilder {
     pub(super) fn new(form: Form, is_kept: bool, skips: bool) -> Self {
         let (regular, irregular, cells, outliers, bad, revision) = Default::default();
-        Self { form, is_kept, skips, regular, irregular, cells, outliers, bad, revision }
+        let has_given_scalars = false;
+        Self {
+            form,
+            is_kept,
+            skips,
+            regular,
+            irregular,
+            has_given_scalars,
+            cells,
+            outliers,
+            bad,
+            revision,
+        }
     }
 
     /// Makes it null in the rows that wait, and in any that were taken before them.
@@ -82,7 +97,7 @@ impl ColumnBuilder {
     /// Takes the next row's value, and returns about how much memory that now takes.
     pub(super) fn push(&mut self, cell: Cell) -> Result<usize> {
         let row = self.cells.len();
-        let (typed, cell) = match (&mut self.form, cell) {
+        let (typed, cell) = match (&mut self.form, cell.into_column_value()) {
             (_, Cell::Invalid(problem)) => {
                 self.bad.insert(row, problem);
                 return Ok(self.hold(Cell::Null));
@@ -105,7 +120,7 @@ impl ColumnBuilder {
         let (is_irregular, problem) = match admitted {
             Ok(()) => {
                 let cell = array.ok().flatten().unwrap_or(cell);
-                self.regular += u64::from(cell.numbers().is_some_and(|it| !it.bytes.is_empty()));
+                self.regular += u64::from(cell.numbers().is_none_or(|it| !it.bytes.is_empty()));
                 return Ok(self.hold(cell));
             }
             // Arrays of several shapes, such as images, would be very slow as nested lists.
@@ -142,17 +157,33 @@ impl ColumnBuilder {
             }
             true
         } else {
-            (typed.has_arrays() || typed.has_only_nulls())
-                && outliers().any(|it| it.is_irregular)
-                && (!self.skips || self.irregular > self.regular)
+            let first = outliers().find(|it| it.is_irregular).filter(|_| !self.has_given_scalars);
+            first.is_some_and(|first| match self.skips {
+                true => self.irregular > self.regular,
+                false => {
+                    typed.has_arrays() || self.cells[..first.row].iter().all(|it| *it == Cell::Null)
+                }
+            })
         };
         // Its type must also hold the arrays that have gone before.
         nested.rows(&mut [typed.example()?], &mut BTreeMap::new())?;
         Ok(is_nested.then(|| Form::Nested(nested.into())))
     }
 
-    /// The rows that were pushed since the last call.
-    pub(super) fn take(&mut self) -> Result<Rows<'static>> {
+    /// Whether the rows of these values lose which kind each was, which a later form would show.
+    fn needs_shadow(&self, cells: &[Cell]) -> bool {
+        let mut dtypes = cells.iter().filter_map(|cell| Some(cell.numbers()?.dtype));
+        match &self.form {
+            Form::Text => dtypes.next().is_some(),
+            Form::Typed(typed) if self.is_kept && !typed.has_arrays() => {
+                dtypes.next().is_some_and(|first| dtypes.any(|it| it != first))
+            }
+            _ => false,
+        }
+    }
+
+    /// The rows that were pushed since the last call, and their shadow if they need one.
+    pub(super) fn take(&mut self) -> Result<(Rows<'static>, Option<Rows<'static>>)> {
         let (next, mut cells) = (self.next_form()?, std::mem::take(&mut self.cells));
         let mut bad = std::mem::take(&mut self.bad);
         for Outlier { row, cell, problem, .. } in self.outliers.drain(..) {
@@ -168,23 +199,30 @@ impl ColumnBuilder {
             self.form = next;
         }
         let mut rows = match &mut self.form {
-            Form::Typed(typed) => typed.rows(&cells, &mut bad)?,
+            Form::Typed(typed) => {
+                self.has_given_scalars = !typed.has_arrays() && !typed.has_only_nulls();
+                typed.rows(&cells, &mut bad)?
+            }
             Form::Nested(nested) => nested.rows(&mut cells, &mut bad)?,
-            Form::Text => text_rows(&cells, &mut bad),
+            Form::Text => text_rows(&mut cells, &mut bad),
         };
         rows.revision = self.revision.take();
         let nulls = Vec::from_iter(cells.iter().map(|cell| *cell == Cell::Null));
-        Ok(rows.with_nulls(&nulls).with_bad_rows(bad))
+        let shadow = self.needs_shadow(&cells).then(|| json_rows(&cells).into_shadow());
+        Ok((rows.with_nulls(&nulls).with_bad_rows(bad), shadow))
     }
 }
 
-fn text_rows(cells: &[Cell], bad: &mut BTreeMap<usize, String>) -> Rows<'static> {
-    let text = |(row, cell): (usize, &Cell)| match cell {
+/// The values as text. Any that cannot be is added to `bad`, and becomes a null.
+pub(super) fn text_rows(cells: &mut [Cell], bad: &mut BTreeMap<usize, String>) -> Rows<'static> {
+    for (row, cell) in cells.iter_mut().enumerate().filter(|it| !it.1.fits_json()) {
+        bad.insert(row, format!("{cell} cannot be kept as text"));
+        *cell = Cell::Null;
+    }
+    let texts = LargeStringArray::from_iter(cells.iter().map(|cell| match cell {
         Cell::Null => None,
-        Cell::Text(text) => Some(text.clone()),
-        other if other.fits_json() => Some(spell(other)),
-        other => bad.insert(row, format!("{other} cannot be kept as text")).and(None),
-    };
-    let texts = LargeStringArray::from_iter(cells.iter().enumerate().map(text));
+        Cell::Text(text) => Some(Cow::from(text)),
+        other => Some(spell(other).into()),
+    }));
     Rows::arrow(&any_text_field(""), Arc::new(texts))
 }

@@ -16,7 +16,7 @@ use arrow_array::ArrayRef;
 use arrow_schema::Field;
 
 pub use self::cell::Cell;
-use self::column::{ColumnBuilder, Form};
+use self::column::{ColumnBuilder, Form, text_rows};
 use self::nested::{KEEP, NestedColumn, json_rows};
 use self::typed::TypedColumn;
 use super::Rows;
@@ -100,6 +100,18 @@ impl RowBuilder {
             Err(Error::usage("the first row has no column"))
         } else {
             Ok(())
+        }
+    }
+
+    /// Adds a row that has one member.
+    pub fn push_value(&mut self, name: &str, cell: Cell) -> Result<()> {
+        match &mut self.columns[..] {
+            [(only, column)] if only == name && !matches!(cell, Cell::Record(_)) => {
+                self.memory += column.push(cell)?;
+                (self.rows, self.has_rows) = (self.rows + 1, true);
+                Ok(())
+            }
+            _ => self.push(vec![(name.into(), cell)]),
         }
     }
 
@@ -222,10 +234,15 @@ impl RowBuilder {
         }
     }
 
-    /// The rows that were added since the last call.
+    /// The rows that were added since the last call, with any shadows that they need.
     pub fn take(&mut self) -> Result<Vec<(String, Rows<'static>)>> {
         (self.rows, self.memory, self.has_taken) = (0, 0, true);
-        self.columns.iter_mut().map(|(name, column)| Ok((name.clone(), column.take()?))).collect()
+        let mut taken = Vec::new();
+        for (name, column) in &mut self.columns {
+            let (rows, shadow) = column.take()?;
+            taken.extend([rows].into_iter().chain(shadow).map(|rows| (name.clone(), rows)));
+        }
+        Ok(taken)
     }
 
     /// Gives an Arrow array the type that its values would have one by one: i64 for any integer,
@@ -254,6 +271,11 @@ pub(super) fn is_within(name: &str, parent: &str) -> bool {
 /// An array of scalars as the rows of a nested column that takes any of JSON's values.
 pub(super) fn as_json(array: &ArrayRef) -> Result<Rows<'static>> {
     Ok(json_rows(&arrow::cells(array).map_err(Error::usage)?))
+}
+
+/// An array of scalars as the rows of a text column that takes numbers and bools.
+pub(super) fn as_text(array: &ArrayRef) -> Result<Rows<'static>> {
+    Ok(text_rows(&mut arrow::cells(array).map_err(Error::usage)?, &mut Default::default()))
 }
 
 fn too_many_keys(last: &str) -> Error {

@@ -9,9 +9,12 @@ use super::cell::{Cell, Numbers};
 use super::numbers::{common_type, null_rows};
 use crate::error::{Error, Result};
 use crate::ingest::Rows;
-use crate::schema::{DType, MAX_DEPTH, NestedType, TimeUnit, with_number};
+use crate::schema::{DType, MAX_DEPTH, MAX_PRECISION, NestedType, TimeUnit, with_number};
 use crate::value::Number;
 use crate::value::nested::{Container, Inference, Item, Nested, NestedBuilder, arrays};
+
+/// The places of every decimal. A column has one scale, which is needed before all rows are seen.
+const DECIMAL_SCALE: u8 = 18;
 
 /// What has been seen of one column's values.
 #[derive(Default)]
@@ -136,6 +139,20 @@ fn push(to: &mut NestedBuilder, cell: &Cell, as_floats: bool) -> Result<(), Stri
             let (count, unit) = time(count, unit)?;
             to.push(Item::Timestamp(count, unit, None));
         }
+        Cell::ZonedTimestamp(count, unit, zone) => {
+            let (count, unit) = time(*count, *unit)?;
+            to.push(Item::Timestamp(count, unit, Some(zone)));
+        }
+        &Cell::Date(days) => to.push(Item::Date(days.into())),
+        Cell::Decimal(text) => {
+            let digits = decimal_digits(text).ok_or_else(|| {
+                format!(
+                    "the decimal {cell} does not fit {MAX_PRECISION} digits with {DECIMAL_SCALE} \
+                     after the point; round it, or give the column's decimals as text or floats"
+                )
+            })?;
+            to.push(Item::Decimal(digits, DECIMAL_SCALE));
+        }
         &Cell::Duration(Some(count), unit) => {
             let (count, unit) = time(count, unit)?;
             to.push(Item::Duration(count, unit));
@@ -154,6 +171,19 @@ fn push(to: &mut NestedBuilder, cell: &Cell, as_floats: bool) -> Result<(), Stri
         _ => return Err("no nested column holds a sparse row".into()),
     }
     Ok(())
+}
+
+/// A decimal's digits at [`DECIMAL_SCALE`], if they hold it exactly.
+fn decimal_digits(text: &str) -> Option<i128> {
+    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let fraction = fraction.trim_end_matches('0');
+    let digits: i128 = format!("{whole}{fraction}").parse().ok()?;
+    let shift =
+        i64::from(exponent.parse::<i32>().ok()?) + i64::from(DECIMAL_SCALE) - fraction.len() as i64;
+    let shift = if digits == 0 { 0 } else { u32::try_from(shift).ok()? };
+    let scaled = digits.checked_mul(10_i128.checked_pow(shift)?)?;
+    Some(scaled).filter(|it| it.unsigned_abs() < 10_u128.pow(MAX_PRECISION.into()))
 }
 
 /// A nested column has no seconds.

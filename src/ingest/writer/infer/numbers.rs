@@ -9,18 +9,23 @@ use arrow_schema::{DataType, Field};
 use super::cell::{Cell, Numbers};
 use crate::error::{Error, Result};
 use crate::ingest::Rows;
-use crate::schema::{Column, DType};
+use crate::schema::{Column, DType, Element};
 use crate::source::table::{cast, promote};
 use crate::value::arrow::Parts;
 use crate::value::{Buffer, Ragged, Rounding, Tensor, convert};
 
 /// A list of lists is an array only to this depth.
 const MAX_AXES: usize = 64;
+/// An f64 holds every integer below this.
+pub(super) const MAX_EXACT_INTEGER: u64 = 1 << f64::MANTISSA_DIGITS;
 
 /// The type for numbers that are written together. A table's files get the widest type of a kind
 /// where they differ in kind; these get the narrowest that holds both.
 pub(super) fn common_type(a: DType, b: DType) -> DType {
     use DType::*;
+    if a == b {
+        return a;
+    }
     let widened = |dtype, other: DType| match dtype {
         Bool => other,
         U8 | I8 if other == BF16 => F32,
@@ -59,6 +64,35 @@ fn visit<'a>(
     Ok(())
 }
 
+/// Lists of this shape as one array, if `element` takes all that they hold. Most are such, and
+/// need no type to be chosen for each number.
+fn stack_as<T: Element>(
+    list: &Cell,
+    shape: &[usize],
+    element: impl Fn(&Cell) -> Option<T> + Copy,
+) -> Option<Tensor<'static>> {
+    fn gather<T>(
+        list: &Cell,
+        shape: &[usize],
+        element: impl Fn(&Cell) -> Option<T> + Copy,
+        to: &mut Vec<T>,
+    ) -> Option<()> {
+        match (list, shape) {
+            (Cell::List(items), &[length]) if items.len() == length => {
+                to.reserve(length);
+                items.iter().try_for_each(|item| element(item).map(|it| to.push(it)))
+            }
+            (Cell::List(items), [length, inner @ ..]) if items.len() == *length => {
+                items.iter().try_for_each(|item| gather(item, inner, element, to))
+            }
+            _ => None,
+        }
+    }
+    let mut elements = Vec::new();
+    gather(list, shape, element, &mut elements).filter(|()| !elements.is_empty())?;
+    Some(Tensor::new(T::DTYPE, shape.into(), Buffer::copy_of(bytemuck::cast_slice(&elements))))
+}
+
 /// A list as one array. The outer error is a failed allocation.
 pub(super) fn stack(list: &Cell) -> Result<Result<Tensor<'static>, NoArray>> {
     let (mut shape, mut first) = (Vec::new(), Some(list));
@@ -69,6 +103,15 @@ pub(super) fn stack(list: &Cell) -> Result<Result<Tensor<'static>, NoArray>> {
     shape.extend(first.and_then(Cell::numbers).map_or(&[][..], |it| it.shape));
     if shape.iter().skip(1).any(|&size| size == 0) {
         return Ok(Err(NoArray::Uneven));
+    }
+    let integer = |cell: &Cell| if let Cell::Int(number) = *cell { Some(number) } else { None };
+    let float = |cell: &Cell| match *cell {
+        Cell::Float(number) => Some(number),
+        Cell::Int(number) if number.unsigned_abs() < MAX_EXACT_INTEGER => Some(number as f64),
+        _ => None,
+    };
+    if let Some(array) = stack_as(list, &shape, integer).or_else(|| stack_as(list, &shape, float)) {
+        return Ok(Ok(array));
     }
     let mut dtype = None;
     let mut widen = |Numbers { dtype: next, .. }| match dtype {

@@ -10,15 +10,12 @@ use arrow_schema::DataType;
 
 use super::cell::{Cell, Numbers};
 use super::nested::KEEP;
-use super::numbers::{Joined, array_rows, common_type, null_rows};
+use super::numbers::{Joined, MAX_EXACT_INTEGER, array_rows, common_type, null_rows};
 use crate::error::{Error, Result};
 use crate::ingest::Rows;
 use crate::schema::DType;
 use crate::source::table;
 use crate::value::{Sparse, Tensor};
-
-/// An f64 holds every integer below this.
-const MAX_EXACT_INTEGER: u64 = 1 << f64::MANTISSA_DIGITS;
 
 /// What all the values of a column have in common.
 #[derive(Clone, PartialEq)]
