@@ -159,7 +159,16 @@ impl CellReader {
         for (key, value) in dict.iter() {
             let key: String = match key.is_exact_instance_of::<PyString>() {
                 true => key.extract()?,
-                false => key.call_method1("__format__", ("",))?.extract()?,
+                false => {
+                    let text = key.call_method1("__format__", ("",))?;
+                    if dict.contains(&text)? && !key.eq(&text)? {
+                        let problem = format!("a dict has the keys {key:?} and {text:?}");
+                        return Err(
+                            Error::usage(problem + ", which are one as text; rename one").into()
+                        );
+                    }
+                    text.extract()?
+                }
             };
             let name = prefix.map(|prefix| match prefix {
                 "" => Cow::from(&key),

@@ -156,3 +156,9 @@ def test_a_kept_dict_whose_keys_differ_stays_whole(cache, values, on_error):
     for source in rows, columns:
         found = columns_of(rowmap.ingest(source, cache, keep="x", on_error=on_error))
         assert list(found.items()) == list(columns.items())
+
+
+def test_keys_that_are_one_as_text_are_refused(cache):
+    assert rowmap.ingest({"x": [[{1: 2}]]}, cache)[0] == {"x": [{"1": 2}]}
+    with pytest.raises(rowmap.UsageError, match="the keys 1 and '1'"):
+        rowmap.ingest({"x": [[{1: 2, "1": 3}]]}, cache)
