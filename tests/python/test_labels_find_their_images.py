@@ -326,6 +326,13 @@ def test_a_table_beside_the_images_is_pointed_out(images, name):
     assert column(quietly(images, labels=labels), "label") == SORTED
 
 
+def test_a_table_with_several_fields_and_no_label_names_the_key_that_takes_them_all(images):
+    row = '{{"file_name": "p{0}.png", "objects": {{"ids": [{0}], "area": {0}}}}}'
+    labels = table("", row, path="metadata.jsonl")
+    assert '--on "file_name"' in refusal(images, labels=labels)
+    assert column(quietly(images, labels=labels, on="file_name"), "objects.area") == SORTED
+
+
 def test_release_1_is_stale_only_where_its_rows_were_shifted(images):
     shifted = quietly(images, labels=table("f,y\n", "p{0}.png,{0}"))
     assert "row for row" in reason_if_release_1_made(shifted)

@@ -66,8 +66,14 @@ pub(super) fn only_label(
     let label =
         own.iter().find(|field| own.len() == 1 || field.name == "label").ok_or_else(|| {
             let names = Vec::from_iter(own.iter().map(|field| &field.name).take(30));
-            at.clone()
-                .error(format!("--labels needs one field, or one named \"label\", not {names:?}; name it with --label"))
+            let key = fields.iter().zip(roles).find(|(_, role)| role.key);
+            let or_all = key.map_or(String::new(), |(key, _)| {
+                format!(", or give --on {:?} to make each a column", key.name)
+            });
+            at.clone().error(format!(
+                "--labels needs one field, or one named \"label\", not {names:?}; name it with \
+                 --label{or_all}"
+            ))
         })?;
     wanted(std::slice::from_ref(label), vec![Role { label: true, ..Role::default() }], at)
 }
