@@ -90,7 +90,6 @@ def chat(rows: int = CHATS) -> None:
     warm(cache, saved)
     ours, theirs = rowmap.open(cache), datasets.load_from_disk(saved)
     as_arrow = theirs.with_format("arrow")
-    # Not its interface, but the least that it could cost: one chunk in memory, and Arrow's `take`.
     joined = theirs.data.table.combine_chunks()
     assert ours[[7, 3]]["messages"] == theirs[[7, 3]]["messages"]
 
@@ -109,10 +108,14 @@ def chat(rows: int = CHATS) -> None:
             "rowmap, one thread": lambda loader=loaders[1]: drain(loader),
             "HF datasets": epoch(lambda some: theirs[some.tolist()]),
             "HF datasets, Arrow format": epoch(lambda some: as_arrow[some.tolist()].to_pydict()),
-            "HF datasets' table in memory, take": epoch(lambda some: joined.take(some).to_pydict()),
+            "pyarrow take, in memory": epoch(lambda some: joined.take(some).to_pydict()),
         }
         title = f"Shuffled batches of {size} chats, as lists and dicts"
-        report(title, race(contenders, rounds=5), count=rows, target=3)
+        seconds = race(contenders, rounds=5)
+        in_memory = {it: seconds[it] for it in ("rowmap", "pyarrow take, in memory")}
+        del seconds["pyarrow take, in memory"]
+        report(title, seconds, count=rows, target=3)
+        report("The same beside one Arrow table in memory", in_memory, count=rows)
 
 
 def write_keyed_images(folder: Path) -> None:
