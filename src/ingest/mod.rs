@@ -19,15 +19,16 @@ mod rebuild;
 mod repair;
 mod skipped;
 mod source;
+mod status;
 mod survey;
 mod twins;
 mod work;
 mod writer;
 
-pub use freshness::Status;
 pub use job::{Ingest, Ingested, ingest};
 pub use part::Part;
 pub(crate) use provenance::{Provenance, Record};
 pub use repair::{RepairOptions, Repaired, repair};
 pub use skipped::SkippedRow;
+pub use status::Status;
 pub use writer::{Cell, RowBuilder, Rows, Writer};
