@@ -146,6 +146,7 @@ pub(super) fn one_class_warning(columns: &[Column]) -> Option<String> {
     let [only] = &columns.iter().find(|column| column.name == "label")?.classes[..] else {
         return None;
     };
+    let only = format!("{only:.100}");
     Some(format!(
         "there is only one class, {only:?}, so every label is 0; if the labels are in a file, give it \
          to --labels, and if there are other classes, list them all in --classes"
