@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from . import _frameworks, metrics, mxnet, transforms
 from ._batch import Batch
 from ._checksum import Checksum
-from ._dataset import Column, Dataset, Loader, concat, mix, open, zip
+from ._column import Column
+from ._dataset import Dataset, Loader, concat, mix, open, zip
 from ._dtypes import bfloat16
 from ._errors import (
     CacheError,

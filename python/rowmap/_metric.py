@@ -11,7 +11,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 from . import _native
-from ._dataset import Column, Dataset
+from ._column import Column
+from ._dataset import Dataset
 from ._dtypes import Array, as_array
 from ._errors import MismatchError, OptionError, UsageError
 from ._values import Sparse

@@ -1,0 +1,190 @@
+"""A lazy column of a dataset."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from . import _native
+from ._compare import (
+    COMPARISONS,
+    Comparison,
+    Operand,
+    column_operand,
+    compare,
+    is_operand,
+    value_operand,
+)
+from ._dtypes import NUMPY, Array
+from ._errors import UsageError, warn
+
+
+class _Rows(Protocol):
+    """What a column asks of its dataset."""
+
+    _native: _native.Dataset
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, key: Any) -> Any: ...
+    def __iter__(self) -> Iterator[dict[str, Any]]: ...
+    def select(self, *columns: str) -> _Rows: ...
+
+
+class Column:
+    """One column of a dataset. Nothing is read until it is indexed or given to `np.asarray`.
+
+    It compares as an array does, with false for a null. A column of class ids also compares with
+    their names.
+
+    Attributes:
+        name: Its name.
+        kind: `"tensor"`, `"ragged"`, `"sparse"`, `"text"`, `"bytes"` or `"nested"`.
+        dtype: The element type.
+        row_shape: The shape of a tensor's row or of a ragged item; `(width,)` if it is sparse.
+        layout: `"chw"` or `"hwc"`, if its rows are images of three dimensions.
+        image: Whether its values are image files.
+        nullable: Whether any row is null.
+    """
+
+    def __init__(self, dataset: _Rows, name: str) -> None:
+        schema = dataset._native.column(name)
+        self._parent = dataset
+        self.name = name
+        self.kind: str = schema["kind"]
+        self.dtype = NUMPY[schema["dtype"]]
+        self.row_shape: tuple[int, ...] = tuple(schema["shape"])
+        self.layout: str | None = schema["layout"]
+        self.image: bool = schema["image"]
+        self.nullable: bool = schema["nullable"]
+
+    @cached_property
+    def fields(self) -> list[str]:
+        """The names of the fields packed into a row, if they had names."""
+        return self._parent._native.fields_of(self.name)
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """The names that its ids stand for."""
+        return self._parent._native.classes_of(self.name)
+
+    @cached_property
+    def nested_type(self) -> str | None:
+        """The type of a nested column's rows, such as `"[{role: text, content: text}]"`."""
+        nested = self._parent._native.nested_of(self.name)
+        return nested[0] if nested else None
+
+    @cached_property
+    def nested_classes(self) -> dict[str, list[str]]:
+        """The names that ids inside a nested column stand for, by their members' dotted paths."""
+        nested = self._parent._native.nested_of(self.name)
+        return dict(nested[1]) if nested else {}
+
+    @cached_property
+    def _view(self) -> _Rows:
+        """A view with this column alone."""
+        return self._parent.select(self.name)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the whole column, rows first."""
+        return (len(self),) if self.kind == "ragged" else (len(self), *self.row_shape)
+
+    def __len__(self) -> int:
+        return len(self._parent)
+
+    def __getitem__(self, rows: int | slice | Sequence[int] | Array) -> Any:
+        return self._view[rows][self.name]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (row[self.name] for row in self._view)
+
+    def _read(self) -> tuple[Array, Array | None]:
+        """All rows as one array, which may be read-only, and which of them are null."""
+        rows = self._view[:]
+        values = rows[self.name]
+        if self.kind == "sparse":
+            values = values.toarray()
+        elif self.kind != "tensor":
+            values = np.fromiter(values, dtype=object, count=len(self))
+        return values, rows.nulls.get(self.name)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        values, nulls = self._read()
+        if self.kind == "tensor" and nulls is not None and nulls.any():
+            warn([f"the nulls of {self.name!r} become 0 in an array; ds[:].nulls has their mask"])
+        # Torch would wrap a read-only map as a writable tensor, and a write would segfault.
+        skip_copy = copy is False or (not copy and values.flags.writeable)
+        if skip_copy:
+            return np.asarray(values, dtype)
+        _native.require_memory(values.nbytes, f"a copy of the column {self.name!r}")
+        return np.array(values, dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        """NumPy comes here for `array == column`, which would otherwise take a null for 0."""
+        if any(isinstance(it, Column) for it in options.get("out", ())):
+            return NotImplemented
+        if isinstance(options.get("where"), Column):
+            options["where"] = np.asarray(options["where"])
+        if ufunc in COMPARISONS and method == "__call__":
+            mask = _mask(COMPARISONS[ufunc], *inputs)
+            return np.logical_and(mask, True, **options) if options else mask
+        arrays = [np.asarray(it) if isinstance(it, Column) else it for it in inputs]
+        return getattr(ufunc, method)(*arrays, **options)
+
+    def __eq__(self, other: object) -> Array:  # type: ignore[override]
+        return _mask(operator.eq, self, other)
+
+    def __ne__(self, other: object) -> Array:  # type: ignore[override]
+        return _mask(operator.ne, self, other)
+
+    def __lt__(self, other: object) -> Array:
+        return _mask(operator.lt, self, other)
+
+    def __le__(self, other: object) -> Array:
+        return _mask(operator.le, self, other)
+
+    def __gt__(self, other: object) -> Array:
+        return _mask(operator.gt, self, other)
+
+    def __ge__(self, other: object) -> Array:
+        return _mask(operator.ge, self, other)
+
+    # By identity, so a dict never has to compare two columns.
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> bool:
+        raise UsageError(
+            f"the column {self.name!r} is neither true nor false; compare it, and join masks with "
+            "& and |, or test len(column) or `column is not None`"
+        )
+
+    def __repr__(self) -> str:
+        element = "" if self.kind in ("text", "bytes") else f" of {self.dtype}"
+        element = f" {self.nested_type}" if self.kind == "nested" else element
+        return f"Column({self.name!r}, {self.kind}{element}, shape {self.shape})"
+
+
+def _mask(comparison: Comparison, left: Any, right: Any) -> Array:
+    if not (is_operand(left) and is_operand(right)):
+        return NotImplemented  # type: ignore[no-any-return]
+    return compare(comparison, _operand(left), _operand(right))
+
+
+def _operand(side: Any) -> Operand:
+    if not isinstance(side, Column):
+        return value_operand(side)
+    if side.kind == "ragged":
+        raise UsageError(
+            f"the rows of {side.name!r} are lists, which do not compare; try column[:].lengths, "
+            "or column[:].padded()"
+        )
+    if side.kind == "nested":
+        raise UsageError(
+            f"the rows of {side.name!r} are nested, and do not compare; make a mask of a test of "
+            "each, as in [len(row) > 2 for row in column]"
+        )
+    return column_operand(side._parent._native, side.name, side.kind, *side._read())
