@@ -5,10 +5,21 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::schema::{Column, Kind};
 
-/// The read feature of a cache that has a nested column.
-const NESTED: &str = "nested";
+/// A feature's name, and what a program that lacks the feature must not do.
+#[derive(Clone, Copy)]
+pub(super) enum Feature {
+    /// It would give wrong or missing rows.
+    Read(&'static str),
+    /// Its ingest or its `gc` would lose something.
+    Write(&'static str),
+}
+
+pub(super) const NESTED: Feature = Feature::Read("nested");
+pub(super) const ADDED_COLUMNS: Feature = Feature::Write("added-columns");
+
+/// Every feature that this release has.
+const KNOWN: &[Feature] = &[NESTED, ADDED_COLUMNS];
 
 /// The features that an index names.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -18,14 +29,20 @@ pub(crate) struct Features {
 }
 
 impl Features {
-    /// Those that a cache with these columns needs.
-    pub(super) fn of(columns: &[Column]) -> Self {
-        let has_nested = columns.iter().any(|column| column.kind == Kind::Nested);
-        Self { read: Vec::from_iter(has_nested.then(|| NESTED.into())), write: Vec::new() }
+    pub(super) fn of(needed: impl IntoIterator<Item = Feature>) -> Self {
+        let mut features = Self::default();
+        for feature in needed {
+            match feature {
+                Feature::Read(name) => features.read.push(name.into()),
+                Feature::Write(name) => features.write.push(name.into()),
+            }
+        }
+        features
     }
 
     pub(super) fn includes(&self, needed: &Self) -> bool {
         needed.read.iter().all(|feature| self.read.contains(feature))
+            && needed.write.iter().all(|feature| self.write.contains(feature))
     }
 
     /// Fails if reading the cache needs a feature that this release lacks. `path` is for messages.
@@ -41,7 +58,10 @@ impl Features {
 }
 
 fn refuse_unknown(features: &[String], action: &str, path: &Path) -> Result<()> {
-    match features.iter().find(|feature| *feature != NESTED) {
+    let is_known = |feature: &String| {
+        KNOWN.iter().any(|(Feature::Read(name) | Feature::Write(name))| name == feature)
+    };
+    match features.iter().find(|feature| !is_known(feature)) {
         Some(feature) => Err(Error::cache(
             path,
             format!("to {action} it needs the feature {feature:.80}; upgrade rowmap"),

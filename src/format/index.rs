@@ -4,8 +4,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::amendments::Amendments;
 use super::digest::Digest;
-use super::features::Features;
+use super::features::{Features, NESTED};
 use super::sealed::{self, Sealed};
 use crate::error::{Count, Error, Result};
 use crate::schema::{Column, Kind};
@@ -72,13 +73,30 @@ pub(crate) struct Index {
     pub(crate) rows: u64,
     pub(crate) columns: Vec<Column>,
     pub(crate) shards: Vec<ShardEntry>,
+    /// The digest that it would have without its amendments, if it has any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) identity: Option<Digest>,
+    #[serde(flatten)]
+    pub(crate) amendments: Amendments,
 }
 
 impl Index {
     #[cfg(feature = "ingest")]
     pub(crate) fn new(store: StoreKind, columns: Vec<Column>, shards: Vec<ShardEntry>) -> Self {
         let rows = shards.iter().map(|shard| shard.rows).sum();
-        Self { features: Features::of(&columns), store, rows, columns, shards }
+        let (features, amendments) = Default::default();
+        Self { features, store, rows, columns, shards, identity: None, amendments }.with_features()
+    }
+
+    /// The same index, naming exactly the features that it needs.
+    #[cfg(feature = "ingest")]
+    pub(crate) fn with_features(self) -> Self {
+        Self { features: self.needed_features(), ..self }
+    }
+
+    fn needed_features(&self) -> Features {
+        let has_nested = self.columns.iter().any(|column| column.kind == Kind::Nested);
+        Features::of(has_nested.then_some(NESTED).into_iter().chain(self.amendments.features()))
     }
 
     /// The shards' total size.
@@ -115,8 +133,8 @@ impl Index {
     /// Fails, with the reason, if its counts contradict each other.
     pub(crate) fn check(&self) -> Result<(), String> {
         Column::check_all(&self.columns)?;
-        if !self.features.includes(&Features::of(&self.columns)) {
-            return Err("it does not name a feature that its columns need".into());
+        if !self.features.includes(&self.needed_features()) {
+            return Err("it does not name a feature that it needs".into());
         }
         let total = |count: &dyn Fn(&ShardEntry) -> u64| {
             self.shards

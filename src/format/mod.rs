@@ -1,5 +1,6 @@
 //! The bytes of format-spec.md. Nothing here does I/O.
 
+mod amendments;
 mod arrays;
 mod digest;
 mod features;
@@ -8,6 +9,8 @@ mod layout;
 pub(crate) mod sealed;
 pub(crate) mod sidecar;
 
+#[cfg(feature = "ingest")]
+pub(crate) use amendments::Amendments;
 #[cfg(feature = "ingest")]
 pub(crate) use arrays::ALIGNMENT;
 pub(crate) use arrays::{ArrayExtents, Tree};

@@ -20,7 +20,7 @@ pub(super) struct Current {
 impl Current {
     pub(super) fn read(folder: &Folder) -> Result<Self> {
         let version = Version::current(folder, &OpenOptions::default())?;
-        let provenance = Provenance::read(folder, version.digest)?.unwrap_or_default();
+        let provenance = Provenance::read(folder, version.identity)?.unwrap_or_default();
         Ok(Self { version, provenance })
     }
 
@@ -54,7 +54,7 @@ pub(super) fn like_cache(path: &Path, pinned: Option<&Pinned>) -> Result<Like> {
     let Some(version) = pinned.map(Pinned::version) else {
         return Ok(Current::read(&Folder::new(path)?)?.like());
     };
-    Ok(like(version, &Provenance::read(&version.folder, version.digest)?.unwrap_or_default()))
+    Ok(like(version, &Provenance::read(&version.folder, version.identity)?.unwrap_or_default()))
 }
 
 /// The choices that the caches with these indexes all made. A copy keeps them for `--like`.

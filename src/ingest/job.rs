@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
+use super::carry;
 use super::clock::wait_for_clock_tick;
 use super::compare::add_digests;
 use super::current::{Current, inherited_choices};
@@ -77,6 +78,8 @@ struct Planned {
     options: IngestOptions,
     /// What is appended to.
     base: Option<Current>,
+    /// The index that the commit replaces, even if its provenance is damaged.
+    replaced: Option<Index>,
     /// The parts of the version that is replaced.
     earlier: HashMap<Digest, Receipt>,
     stale: Option<Stale>,
@@ -179,7 +182,7 @@ impl Ingest {
             }
             current => current,
         };
-        current.iter().try_for_each(|current| current.version.check_writable())?;
+        let replaced = carry::replaced_index(&lock)?;
         let records =
             current.iter().filter(|_| !options.append).flat_map(|it| &it.provenance.ingests);
         let earlier =
@@ -216,6 +219,7 @@ impl Ingest {
             inputs,
             options: options.clone(),
             base,
+            replaced,
             earlier,
             stale,
             archives,
@@ -295,17 +299,19 @@ impl Planned {
         progress.begin("committing", 0);
         progress.advance(0)?;
         let index = Index::new(self.plan.shared.store, columns, shards);
-        let bytes =
-            self.lock.commit(&index, |version| provenance.write(folder, version, &index))?;
+        let amendments = carry::amendments(self.replaced.take());
+        let record = |identity| provenance.write(folder, identity, &index);
+        let bytes = self.lock.commit(&index, amendments, record)?;
+        let version = Version::open(folder, bytes, &OpenOptions::default())?;
         warnings.extend(self.lock.warning());
         for part in parts {
             // The provenance now says the same. One that stays is only clutter, which `gc` removes.
             let _ = folder.remove(CacheFile::Receipt(part.task.key));
         }
-        if let Some(version) = superseded.filter(|&version| version != Digest::of(&bytes)) {
-            let _ = self.lock.remove(&folder.path_of(CacheFile::Provenance(version)));
+        if let Some(earlier) = superseded.filter(|&earlier| earlier != version.identity) {
+            let _ = self.lock.remove(&folder.path_of(CacheFile::Provenance(earlier)));
         }
-        let dataset = Dataset::from_version(Version::open(folder, bytes, &OpenOptions::default())?);
+        let dataset = Dataset::from_version(version);
         let (parts_written, parts_reused) = (unfinished.len(), parts.len() - unfinished.len());
         Ok(Ingested { dataset, fresh: false, parts_written, parts_reused, warnings })
     }
@@ -395,7 +401,7 @@ impl Planned {
             work,
             place,
             rules: Some(shared.recipe.rules),
-            base: self.base.as_ref().map(|base| base.version.digest),
+            base: self.base.as_ref().map(|base| base.version.identity),
         })
     }
 }

@@ -156,7 +156,8 @@ impl Spool {
         let RowCounter { rows, bad, skipped_rows, .. } =
             RowCounter::of(recipe, spans, progress, &mut take)?;
         let shards = writer.finish()?;
-        let index = lock.commit(&Index::new(StoreKind::Arrow, columns, shards), |_| Ok(()))?;
+        let index = Index::new(StoreKind::Arrow, columns, shards);
+        let index = lock.commit(&index, Default::default(), |_| Ok(()))?;
         let digest = Digest::of(&[&index, bytemuck::cast_slice(&bad)].concat());
         let labels = Labels { cache: temporary.path().into(), bad };
         Ok(Self { _folder: temporary, labels, columns: own, rows, digest, skipped_rows })

@@ -1,12 +1,14 @@
 //! From sources to a cache: survey, plan, write the parts in parallel, commit.
 
 mod append;
+mod carry;
 mod classes;
 mod clock;
 mod compare;
 mod current;
 mod freshness;
 mod held;
+mod index_copy;
 mod inputs;
 mod job;
 mod labels;

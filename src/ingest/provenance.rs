@@ -59,7 +59,7 @@ pub(crate) struct Record {
     pub(super) rules: Option<Rules>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) place: Option<Place>,
-    /// The version that it was appended to.
+    /// The identity of the version that it was appended to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) base: Option<Digest>,
 }
@@ -76,7 +76,7 @@ pub(crate) struct Provenance {
 }
 
 impl Provenance {
-    /// A version's provenance, or `None` if it has none. Where a later append has removed its
+    /// The provenance of a version's identity, or `None` if it has none. Where a later append has removed its
     /// file, it is the start of a later version's, and has no copy of the index.
     pub(crate) fn read(folder: &Folder, version: Digest) -> Result<Option<Self>> {
         let load = |file| folder.load::<Self>(Sealed::Provenance, file);

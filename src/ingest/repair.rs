@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use derive_setters::Setters;
 use serde::{Deserialize, Serialize};
 
+use super::index_copy::copy_of_index;
 use super::provenance::Provenance;
 use super::rebuild::rebuild;
 use crate::error::{Damage, Error, Result, lossy_path, printable};
-use crate::format::{CacheFile, Digest, ShardEntry};
+use crate::format::{CacheFile, ShardEntry};
 use crate::progress::Progress;
 use crate::storage::Folder;
 use crate::table::{Access, OpenOptions};
@@ -82,7 +83,7 @@ pub fn repair(cache: impl AsRef<Path>, options: &RepairOptions) -> Result<Repair
     let index_bytes = copy.clone().map_or_else(|| folder.read_index(), Ok)?;
     let version = Version::open(&folder, index_bytes, &reading)?;
     version.check_writable()?;
-    let provenance = match Provenance::read(&folder, version.digest) {
+    let provenance = match Provenance::read(&folder, version.identity) {
         Err(Error::Corrupt(damage)) => Err(damage),
         other => Ok(other?.unwrap_or_default()),
     };
@@ -105,10 +106,15 @@ pub fn repair(cache: impl AsRef<Path>, options: &RepairOptions) -> Result<Repair
         done.index_restored = true;
     }
     if provenance.is_err() {
-        lock.remove(&folder.path_of(CacheFile::Provenance(version.digest)))?;
+        lock.remove(&folder.path_of(CacheFile::Provenance(version.identity)))?;
         let warning = "the record of the cache's sources was damaged, and has been removed; \
                        the rows are intact, and ingesting them again makes a new record";
         done.warnings.push(warning.into());
+    }
+    if version.digest != version.identity && Provenance::read(&folder, version.digest).is_err() {
+        // An amended version's own holds only the copy of its index.
+        Provenance::default().write(&folder, version.digest, &version.index)?;
+        lock.sync()?;
     }
     done.warnings.extend(lock.warning());
     Ok(done)
@@ -131,31 +137,4 @@ fn replace(version: &Version, shards: &HashSet<&ShardEntry>, rebuilt: &Folder) -
         cache.storage().rename(&rebuilt.path_of(file), &cache.path_of(file))?;
     }
     Ok(())
-}
-
-/// The index's file as it was, from the copy that each version's provenance holds.
-fn copy_of_index(folder: &Folder) -> Result<Vec<u8>> {
-    let damaged = folder.index_file().ok().flatten().unwrap_or_default();
-    let versions =
-        Vec::from_iter(folder.named_files()?.into_iter().filter_map(|file| match file {
-            CacheFile::Provenance(version) => Some(version),
-            _ => None,
-        }));
-    let copies = versions.iter().filter_map(|&version| {
-        let copy = Provenance::read(folder, version).ok()??.index.into_bytes();
-        Some(copy).filter(|copy| Digest::of(copy) == version)
-    });
-    // Damage rarely takes both the JSON and the digest, and either tells the versions apart.
-    let is_match = |copy: &Vec<u8>| {
-        let mut lines = copy.split(|&byte| byte == b'\n').skip(1).filter(|line| !line.is_empty());
-        versions.len() == 1 || lines.any(|line| memchr::memmem::find(&damaged, line).is_some())
-    };
-    copies.into_iter().find(is_match).ok_or_else(|| {
-        let why = match versions.len() {
-            0 | 1 => "there is no copy of it".into(),
-            several => format!("nothing says which of the cache's {several} versions it named"),
-        };
-        let problem = format!("its index is damaged or missing, and {why}; run the ingest again");
-        Error::cache(folder.path(), problem)
-    })
 }

@@ -70,6 +70,6 @@ impl Current {
         record.place =
             Some(Place::new(&version.folder, inputs.files.iter().chain(&inputs.label_files)));
         record.inputs = inputs;
-        self.provenance.put(&version.folder, version.digest)
+        self.provenance.put(&version.folder, version.identity)
     }
 }

@@ -78,7 +78,7 @@ impl Dataset {
         let (index, table) = (&version.index, version.table.clone());
         let sizes = table.column_bytes.iter().map(|bytes| bytes / index.rows.max(1) as f64);
         let (columns, sizes) = (Schema::of(&index.columns), sizes.collect());
-        let view = Self::stored(table, index.rows, columns, sizes, version.digest);
+        let view = Self::stored(table, index.rows, columns, sizes, version.identity);
         Self { whole: Some(version.into()), ..view }
     }
 

@@ -94,8 +94,8 @@ impl From<Record> for IngestInfo {
 impl Dataset {
     /// Describes the cache, and looks at whether its sources have changed. A view has no cache.
     pub fn info(&self) -> Result<Info> {
-        let Version { folder, index, digest, .. } = self.whole_cache("info")?;
-        let provenance = Provenance::read(folder, *digest)?.unwrap_or_default();
+        let Version { folder, index, identity, .. } = self.whole_cache("info")?;
+        let provenance = Provenance::read(folder, *identity)?.unwrap_or_default();
         let status = provenance.status(&folder.located(), &index.columns)?;
         // A look that was cut short would say that the cache is stale.
         progress::check()?;

@@ -105,12 +105,16 @@ impl Dataset {
 
 /// Checks the files that an index names.
 fn check(version: &Version, options: &VerifyOptions) -> Result<Verification> {
-    let Version { folder, index, digest, table, .. } = version;
+    let Version { folder, index, digest, identity, table, .. } = version;
     let mut damage =
         threads::install(options.threads, || table.verify(&options.progress))?.concat();
 
     let mut warnings = Vec::new();
-    let provenance = folder.load::<IgnoredAny>(Sealed::Provenance, CacheFile::Provenance(*digest));
+    let load = |name| folder.load::<IgnoredAny>(Sealed::Provenance, CacheFile::Provenance(name));
+    if digest != identity {
+        damage.extend(load(*digest).err().map(damage_in).transpose()?);
+    }
+    let provenance = load(*identity);
     // Appends remove the provenance of earlier versions, since their own repeats it.
     let is_current = || current_index(folder).is_ok_and(|(_, current)| current == *digest);
     if matches!(provenance, Ok(None)) && is_current() {

@@ -16,7 +16,7 @@ use crate::storage::Folder;
 pub(crate) struct Table {
     pub(super) shards: Shards,
     pub(super) chunks: Box<dyn Chunks>,
-    /// The version of the cache that it was opened from.
+    /// The identity of the version that it was opened from, which names its provenance.
     #[cfg_attr(not(feature = "ingest"), expect(dead_code, reason = "only provenance needs it"))]
     pub(crate) version: Digest,
     /// The size in memory of each column, and of them all.

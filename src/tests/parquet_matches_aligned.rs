@@ -73,7 +73,7 @@ fn write(path: &Path, store: StoreKind, columns: &[Column], rows: usize) -> (Loc
     let mut writer = ShardWriter::new(&lock.folder, columns, store, 600 << 10);
     writer.write(&random_rows(columns, rows)).unwrap();
     let index = Index::new(store, columns.to_vec(), writer.finish().unwrap());
-    lock.commit(&index, |_| Ok(())).unwrap();
+    lock.commit(&index, Default::default(), |_| Ok(())).unwrap();
     (lock, index)
 }
 

@@ -4,9 +4,11 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use serde_json::json;
+
 use crate::error::{Error, Result};
 use crate::format::sealed::{self, Sealed};
-use crate::format::{CacheFile, Digest, Index};
+use crate::format::{Amendments, CacheFile, Digest, Index};
 use crate::progress::Progress;
 use crate::storage::{self, Folder, Guard};
 
@@ -81,19 +83,55 @@ impl Lock {
         Ok(())
     }
 
-    /// Makes `index` the current version, and returns its file. `prepare` first writes what
-    /// belongs beside that version, given its digest.
+    /// The index that the lock found, unless it was missing or damaged.
+    pub(crate) fn index(&self) -> Result<Option<Index>> {
+        let path = self.folder.path_of(CacheFile::Index);
+        match self.base.as_ref().map(|bytes| Index::parse(bytes, &path)).transpose() {
+            Err(Error::Corrupt(_)) => Ok(None),
+            index => index,
+        }
+    }
+
+    /// Makes new rows the current version, with these amendments, and returns the index's file.
+    /// `prepare` first writes what belongs beside the rows, given their identity.
     pub(crate) fn commit(
         &self,
-        index: &Index,
+        rows: &Index,
+        amendments: Amendments,
         prepare: impl FnOnce(Digest) -> Result<()>,
     ) -> Result<Vec<u8>> {
-        index.check().map_err(|problem| Error::cache(self.folder.path(), problem))?;
-        let bytes = sealed::seal(Sealed::Index, index)?;
+        let identity = Digest::of(&self.seal(rows)?);
         self.check_held()?;
-        prepare(Digest::of(&bytes)).map_err(|error| self.explain(error))?;
+        prepare(identity).map_err(|error| self.explain(error))?;
+        self.commit_as(Index { amendments, ..rows.clone() }, identity)
+    }
+
+    /// Makes `index`, whose rows have this identity, the current version. Returns its file.
+    pub(super) fn commit_as(&self, index: Index, identity: Digest) -> Result<Vec<u8>> {
+        let mut index = Index { identity: None, ..index }.with_features();
+        let mut bytes = self.seal(&index)?;
+        if Digest::of(&bytes) != identity {
+            index.identity = Some(identity);
+            bytes = self.seal(&index)?;
+            // The record of the sources grows with their number, so it stays under the identity.
+            let copy = json!({"ingests": [], "index": String::from_utf8_lossy(&bytes)});
+            let file = CacheFile::Provenance(Digest::of(&bytes));
+            let put = self.folder.put(file, &sealed::seal(Sealed::Provenance, &copy)?);
+            put.map_err(|error| self.explain(error))?;
+        }
         self.replace_index(&bytes)?;
+        // Among amended versions only the current one keeps a copy, so `repair` knows which it is.
+        if let Some(base) = self.base.as_deref().filter(|&base| base != bytes)
+            && matches!(self.index(), Ok(Some(Index { identity: Some(_), .. })))
+        {
+            let _ = self.remove(&self.folder.path_of(CacheFile::Provenance(Digest::of(base))));
+        }
         Ok(bytes)
+    }
+
+    fn seal(&self, index: &Index) -> Result<Vec<u8>> {
+        index.check().map_err(|problem| Error::cache(self.folder.path(), problem))?;
+        sealed::seal(Sealed::Index, index)
     }
 
     /// Syncs, and replaces the index's file, unless another writer has taken the lock or replaced

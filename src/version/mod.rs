@@ -1,5 +1,7 @@
 //! The versions of a cache: opening one, committing the next, and removing the earlier ones.
 
+#[cfg(feature = "ingest")]
+mod amend;
 mod checksum_record;
 #[cfg(feature = "ingest")]
 mod commit;
@@ -7,6 +9,8 @@ mod commit;
 mod gc;
 mod open;
 
+#[cfg(feature = "ingest")]
+pub(crate) use amend::Amending;
 #[cfg(feature = "ingest")]
 pub(crate) use commit::Lock;
 #[cfg(feature = "ingest")]

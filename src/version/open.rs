@@ -14,6 +14,8 @@ pub(crate) struct Version {
     pub(crate) index_bytes: Vec<u8>,
     /// The digest of that file, which names the version.
     pub(crate) digest: Digest,
+    /// Names its ingested rows, and their provenance. No amendment changes it.
+    pub(crate) identity: Digest,
     pub(crate) index: Arc<Index>,
     pub(crate) options: OpenOptions,
     pub(crate) table: Arc<Table>,
@@ -34,12 +36,13 @@ impl Version {
     ) -> Result<Self> {
         let folder = &folder.anchored(None);
         let (index, digest) = parse(folder, &index_bytes)?;
-        let index = Arc::new(index);
-        let table = Arc::new(Table::open(folder, &index, digest, options)?);
+        let (identity, index) = (index.identity.unwrap_or(digest), Arc::new(index));
+        let table = Arc::new(Table::open(folder, &index, identity, options)?);
         Ok(Self {
             folder: folder.clone(),
             index_bytes,
             digest,
+            identity,
             index,
             options: options.clone(),
             table,
@@ -56,7 +59,8 @@ impl Version {
     #[cfg(feature = "ingest")]
     pub(crate) fn files(&self) -> impl Iterator<Item = CacheFile> {
         let of_shards = self.index.shards.iter().flat_map(|shard| shard.files(self.index.store));
-        of_shards.chain([CacheFile::Provenance(self.digest), CacheFile::Checksum(self.digest)])
+        let records = [self.identity, self.digest].map(CacheFile::Provenance);
+        of_shards.chain(records).chain([CacheFile::Checksum(self.digest)])
     }
 }
 

@@ -43,7 +43,7 @@ fn write(name: &str) -> PathBuf {
     let mut writer = ShardWriter::new(&folder, &columns, StoreKind::Arrow, 1 << 30);
     writer.write(&record_batch(&columns, [parts]).unwrap()).unwrap();
     let index = Index::new(StoreKind::Arrow, columns.clone(), writer.finish().unwrap());
-    lock.commit(&index, |_| Ok(())).unwrap();
+    lock.commit(&index, Default::default(), |_| Ok(())).unwrap();
     folder.path_of(CacheFile::Shard(index.shards[0].name, index.store))
 }
 

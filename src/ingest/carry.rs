@@ -1,0 +1,26 @@
+//! What an ingest keeps of the version that it replaces: its amendments, which no source gives back.
+
+use super::index_copy::has_amended_copy;
+use crate::error::{Error, Result};
+use crate::format::{Amendments, Index};
+use crate::version::Lock;
+
+/// The index that a commit under this lock replaces. Fails if that commit could not carry it on.
+pub(super) fn replaced_index(lock: &Lock) -> Result<Option<Index>> {
+    let (index, path) = (lock.index()?, lock.folder.path());
+    match &index {
+        Some(index) => index.features.check_writable(path)?,
+        None if has_amended_copy(&lock.folder)? => {
+            let problem = "its index is damaged or missing, and lists added columns or tags that \
+                           an ingest would lose; run `rowmap repair` first, or remove the cache";
+            return Err(Error::cache(path, problem));
+        }
+        None => {}
+    }
+    Ok(index)
+}
+
+/// The amendments of the version that follows `replaced`.
+pub(super) fn amendments(replaced: Option<Index>) -> Amendments {
+    replaced.map(|index| index.amendments).unwrap_or_default()
+}
