@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import Enum
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,6 +34,7 @@ __all__ = [
     "Normalize",
     "OneHot",
     "Pad",
+    "PadSequence",
     "PcaNoise",
     "RandomAffine",
     "RandomAreaCrop",
@@ -147,6 +148,58 @@ class Clamp(Transform):
 
     def __init__(self, min: float, max: float) -> None:
         super().__init__({"min": float(min), "max": float(max)})
+
+
+class PadSequence(Transform):
+    """Pads the rows of a ragged column to one length: an array of rows × length × an item's shape.
+
+    Steps before it act on the items alone, and steps after it on the fill too. A null row is all
+    fill. On a tensor column it pads the rows' first axis.
+
+    Args:
+        fill: Every element of the padding. The column's type must hold it, unless a `Cast` in the
+            list gives one that does.
+        length: The length of every batch. By default each has that of its longest row.
+        max_length: The most that a batch's length may be, if it is not fixed.
+        multiple_of: A batch's length is rounded up to a multiple of this.
+        side: Where the padding goes.
+        too_long: A row over `length` or `max_length` is a bad row, unless this is "truncate".
+        truncation_side: Which end a truncated row loses.
+        mask: The name of a column to add, of rows × length: 1 on a row's items and 0 on padding.
+        mask_dtype: The mask's element type.
+    """
+
+    def __init__(
+        self,
+        fill: float = 0,
+        *,
+        length: int | None = None,
+        max_length: int | None = None,
+        multiple_of: int | None = None,
+        side: Literal["left", "right"] = "right",
+        too_long: Literal["fail", "truncate"] = "fail",
+        truncation_side: Literal["left", "right"] = "right",
+        mask: str | None = None,
+        mask_dtype: Any = "bool",
+    ) -> None:
+        number = np.asarray(fill)
+        if number.ndim or number.dtype.kind not in "biuf":
+            hint = "; a tokenizer with no pad_token_id needs another id" if fill is None else ""
+            raise OptionError(f"PadSequence's fill is one number, not {fill!r}{hint}")
+        if number.dtype.kind != "f" and float(number) != int(number):
+            raise OptionError(f"PadSequence would round the fill {fill}; give one within ±2^53")
+        sizes = dict(length=length, max_length=max_length, multiple_of=multiple_of)
+        super().__init__(
+            {
+                "fill": float(number),
+                **{name: np.asarray(it).tolist() for name, it in sizes.items() if it is not None},
+                "side": side,
+                "too_long": too_long,
+                "truncation_side": truncation_side,
+                "mask": mask,
+                "mask_dtype": dtype_name(mask_dtype),
+            }
+        )
 
 
 class ChannelsFirst(_NoArguments):

@@ -19,14 +19,40 @@ use crate::value::{BadRow, Buffer, Cells, Pool, Value};
 /// Each column's rows, and which of them are null.
 type Values = Vec<(Value, Vec<bool>)>;
 
+/// How one column of a batch is made.
+struct Output {
+    /// The dataset's column that it is made from.
+    source: usize,
+    pipeline: Pipeline,
+    pool: Pool,
+}
+
 pub(super) struct BatchBuilder {
     dataset: Dataset,
-    /// The columns after the transforms.
+    /// The dataset's columns after the transforms, and then the masks of those that are padded.
     pub(super) columns: Arc<Schema>,
-    pipelines: Vec<(Pipeline, Pool)>,
+    outputs: Vec<Output>,
     filler: Filler,
     /// The most rows for which there has been memory. Later batches reuse it.
     largest: AtomicU64,
+}
+
+impl Output {
+    /// Its value for the cells of `rows`, and which of them are null.
+    fn value(
+        &self,
+        cells: &Cells<'_>,
+        rows: &[u64],
+        draws: Draws<'_>,
+        bad: Option<&mut Vec<BadRow>>,
+    ) -> Result<(Value, Vec<bool>)> {
+        let column = self.pipeline.output();
+        let value = self.pipeline.run(cells, draws, &self.pool, bad)?;
+        let value = value.map_err(|bad| Error::row(&column.name, rows[bad.slot], bad.problem))?;
+        let mut nulls = if column.nullable { cells.nulls.clone() } else { Vec::new() };
+        nulls.resize(if column.nullable { rows.len() } else { 0 }, false);
+        Ok((value, nulls))
+    }
 }
 
 impl BatchBuilder {
@@ -37,10 +63,26 @@ impl BatchBuilder {
         batches: usize,
     ) -> Result<Self> {
         transforms.keys().try_for_each(|name| dataset.columns.position(name).map(drop))?;
-        let (mut pipelines, mut columns) = (Vec::new(), Vec::new());
-        for column in dataset.columns.shared() {
-            let steps = transforms.get(&column.bare.name).map_or(&[][..], Vec::as_slice);
-            let pipeline = Pipeline::compile(&column.bare, steps)?;
+        let (mut pipelines, mut masks) = (Vec::new(), Vec::new());
+        for (source, column) in dataset.columns.iter().enumerate() {
+            let steps = transforms.get(&column.name).map_or(&[][..], Vec::as_slice);
+            let pipeline = Pipeline::compile(column, steps)?;
+            if let Some(mask) = pipeline.mask()? {
+                let name = &mask.output().name;
+                if dataset.columns.names().find(name).is_some() {
+                    return Err(Error::usage(format!(
+                        "the mask of {:?} cannot be named {name:?}, since a column is; give it \
+                         another name, or leave that column out with select",
+                        column.name
+                    )));
+                }
+                masks.push((source, mask));
+            }
+            pipelines.push((source, pipeline));
+        }
+        let (mut outputs, mut columns) = (Vec::new(), Vec::new());
+        for (source, pipeline) in pipelines.into_iter().chain(masks) {
+            let column = &dataset.columns.shared()[source];
             let [fields, classes] = pipeline.keeps_names();
             columns.push(Arc::new(SharedColumn {
                 bare: pipeline.output().clone(),
@@ -48,10 +90,15 @@ impl BatchBuilder {
                 classes: if classes { column.classes.clone() } else { Arc::default() },
             }));
             // A column has up to two buffers.
-            pipelines.push((pipeline, Pool::new(2 * batches)));
+            outputs.push(Output { source, pipeline, pool: Pool::new(2 * batches) });
         }
         let (dataset, columns) = (dataset.clone(), Schema::new(columns));
-        Ok(Self { dataset, columns, pipelines, filler: Filler::default(), largest: 0.into() })
+        let masks = &columns.names()[dataset.columns.len()..];
+        if let Some(at) = (1..masks.len()).find(|&at| masks[..at].contains(&masks[at])) {
+            let name = &masks[at];
+            return Err(Error::usage(format!("two masks are named {name:?}; ask for it once")));
+        }
+        Ok(Self { dataset, columns, outputs, filler: Filler::default(), largest: 0.into() })
     }
 
     /// About how much memory making a batch of this many rows takes.
@@ -122,17 +169,16 @@ impl BatchBuilder {
                 Err(error) => return Err(error),
             };
             let slots = Vec::from_iter((0..theirs.len()).cycle().take(count));
-            if let Some(values) = self.splice(&[(&values, &kept), (&filler, &slots)])? {
-                let rows = kept.iter().map(|&slot| rows[slot]);
-                let rows = rows.chain(slots.iter().map(|&slot| theirs[slot])).collect();
+            let rows = kept.iter().map(|&slot| rows[slot]);
+            let rows = Vec::from_iter(rows.chain(slots.iter().map(|&slot| theirs[slot])));
+            if let Some(values) = self.splice(&[(&values, &kept), (&filler, &slots)], &rows)? {
                 return Ok(self.batch(values, rows, pad));
             }
         }
         let slots = Vec::from_iter(kept.iter().copied().cycle().take(size));
-        match self.splice(&[(&values, &slots)])?.filter(|_| !kept.is_empty()) {
-            Some(values) => {
-                Ok(self.batch(values, slots.iter().map(|&slot| rows[slot]).collect(), pad))
-            }
+        let repeated = Vec::from_iter(slots.iter().map(|&slot| rows[slot]));
+        match self.splice(&[(&values, &slots)], &repeated)?.filter(|_| !kept.is_empty()) {
+            Some(values) => Ok(self.batch(values, repeated, pad)),
             // No row is good, and this names the first.
             None => self.exact(rows, pad, draws, held),
         }
@@ -151,23 +197,24 @@ impl BatchBuilder {
         mut bad: Option<&mut Vec<BadRow>>,
     ) -> Result<Values> {
         let scratch = Scratch::over(held.cloned());
-        let all: Vec<usize> = (0..self.pipelines.len()).collect();
-        let mut values = Vec::with_capacity(all.len());
-        for (at, mut cells) in self.dataset.gather(&all, rows, &scratch)?.into_iter().enumerate() {
-            let ((pipeline, pool), column) = (&self.pipelines[at], &self.columns[at]);
-            cells.nulls.resize(if column.nullable { rows.len() } else { 0 }, false);
-            let value = pipeline.run(&cells, draws, pool, bad.as_deref_mut())?;
-            let value =
-                value.map_err(|bad| Error::row(&column.name, rows[bad.slot], bad.problem))?;
-            values.push((value, cells.nulls));
-        }
-        Ok(values)
+        let all: Vec<usize> = (0..self.dataset.columns.len()).collect();
+        let cells = self.dataset.gather(&all, rows, &scratch)?;
+        let outputs = self.outputs.iter();
+        outputs.map(|it| it.value(&cells[it.source], rows, draws, bad.as_deref_mut())).collect()
     }
 
-    /// Joins the rows at some slots of each part, unless their shapes differ.
-    fn splice(&self, parts: &[(&Values, &[usize])]) -> Result<Option<Values>> {
+    /// Joins the rows at some slots of each part, which are `rows`, unless their shapes differ.
+    fn splice(&self, parts: &[(&Values, &[usize])], rows: &[u64]) -> Result<Option<Values>> {
         let mut spliced = Vec::new();
-        for (at, (_, pool)) in self.pipelines.iter().enumerate() {
+        for (at, output @ Output { source, pipeline, pool }) in self.outputs.iter().enumerate() {
+            if pipeline.pads() {
+                // The rows that came and went may have changed the length.
+                let (scratch, draws) =
+                    (Scratch::default(), Draws { seed: 0, epoch: 0, positions: &[] });
+                let cells = self.dataset.gather(&[*source], rows, &scratch)?;
+                spliced.push(output.value(&cells[0], rows, draws, None)?);
+                continue;
+            }
             let (mut column, mut is_shaped) = (self.columns[at].clone(), false);
             let zeros;
             let mut cells = Cells::default();

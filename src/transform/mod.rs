@@ -7,6 +7,7 @@ mod normalize;
 mod numbers;
 mod one_hot;
 mod pipeline;
+mod sequence;
 
 use serde::{Deserialize, Serialize};
 
@@ -22,11 +23,13 @@ pub use image::{
     RandomResizedCrop, RandomSquareCrop, RandomVerticalFlip, RandomWarp, Resize, Spread,
 };
 pub use normalize::Normalize;
+pub use sequence::{Overflow, PadSequence, Side};
 
 /// One step in a column's list of transforms.
 ///
 /// Arithmetic gives `f64` for an `f64` column and `f32` for any other, bit for bit as NumPy
-/// computes the same expression. A null row comes out as zeros, whatever the steps.
+/// computes the same expression. A null row comes out as zeros, whatever the steps, unless it is
+/// padded.
 ///
 /// A transform's struct of options converts into its variant. In a list, those that move or
 /// recolour pixels come before any arithmetic.
@@ -112,6 +115,8 @@ pub enum Transform {
     PcaNoise(PcaNoise),
     /// Scales and shifts floats at random.
     RandomGain(RandomGain),
+    /// Pads rows of any length into one tensor.
+    PadSequence(PadSequence),
 }
 
 /// Gives each struct of options its conversion, and each step on pixels its role.
@@ -141,7 +146,7 @@ macro_rules! register {
 register! {
     steps: Resize, CenterCrop, RandomCrop, RandomResizedCrop, RandomVerticalFlip, Pad, RandomAffine,
         ColorJitter, FitCrop, RandomAreaCrop, RandomSquareCrop, RandomWarp, HlsJitter, PcaNoise;
-    others: Decode, Normalize, RandomHorizontalFlip, RandomGain
+    others: Decode, Normalize, RandomHorizontalFlip, RandomGain, PadSequence
 }
 
 impl Transform {
@@ -155,7 +160,7 @@ impl Transform {
             Self::ChannelsLast => Role::Layout(Layout::Hwc),
             Self::Normalize(by) if by.mean.len().max(by.std.len()) > channels => Role::PerElement,
             Self::Flatten => Role::Flatten,
-            Self::OneHot(_) | Self::ToDense => Role::Unsupported,
+            Self::OneHot(_) | Self::ToDense | Self::PadSequence(_) => Role::Unsupported,
             _ => self.step().map_or(Role::Numeric, Role::Pixels),
         }
     }

@@ -3,6 +3,7 @@
 use super::Transform;
 use super::elements::ElementPipeline;
 use super::image::{BatchWriter, ImagePipeline};
+use super::sequence::SequencePipeline;
 use crate::decode::Size;
 use crate::error::Result;
 use crate::random::Draws;
@@ -20,6 +21,8 @@ enum Steps {
     Elements(Box<ElementPipeline>),
     /// Steps on pixels, and then steps on numbers.
     Images(Box<ImagePipeline>, ImageSize),
+    /// Steps on numbers, and padding.
+    Sequence(Box<SequencePipeline>),
 }
 
 /// The size of the images after the steps on pixels, with the steps on numbers that follow.
@@ -32,6 +35,12 @@ enum ImageSize {
 
 impl Pipeline {
     pub(crate) fn compile(column: &Column, transforms: &[Transform]) -> Result<Self> {
+        for (at, transform) in transforms.iter().enumerate() {
+            if let Transform::PadSequence(options) = transform {
+                return SequencePipeline::compile(column, transforms, at, options)
+                    .map(Self::padded);
+            }
+        }
         let needs_images =
             |transform: &&Transform| column.image || transform.role(0).needs_images();
         let Some(first) = transforms.iter().find(needs_images) else {
@@ -60,7 +69,22 @@ impl Pipeline {
         Ok(Self { steps: Steps::Images(Box::new(images), size), output })
     }
 
-    /// The column that batches have. An axis whose length depends on the images is given as 0.
+    fn padded(sequence: SequencePipeline) -> Self {
+        Self { output: sequence.output(), steps: Steps::Sequence(Box::new(sequence)) }
+    }
+
+    /// What makes a further column from the same cells: the mask of the padding, if it has one.
+    pub(crate) fn mask(&self) -> Result<Option<Self>> {
+        let Steps::Sequence(sequence) = &self.steps else { return Ok(None) };
+        Ok(sequence.mask()?.map(Self::padded))
+    }
+
+    /// Whether a row's value depends on the other rows of its batch. It then draws nothing.
+    pub(crate) fn pads(&self) -> bool {
+        matches!(self.steps, Steps::Sequence(_))
+    }
+
+    /// The column that batches have. An axis whose length depends on the rows is given as 0.
     pub(crate) fn output(&self) -> &Column {
         &self.output
     }
@@ -70,6 +94,7 @@ impl Pipeline {
         match &self.steps {
             Steps::Elements(elements) => [!elements.is_one_hot(), true],
             Steps::Images(..) => [false; 2],
+            Steps::Sequence(sequence) => [false, sequence.gives_items()],
         }
     }
 
@@ -87,6 +112,7 @@ impl Pipeline {
         let (images, size, bad) = match (&self.steps, bad) {
             (Steps::Elements(elements), None) => return elements.run(cells, pool),
             (Steps::Elements(elements), Some(bad)) => return elements.run_good(cells, pool, bad),
+            (Steps::Sequence(sequence), bad) => return sequence.run(cells, pool, bad),
             (Steps::Images(images, size), bad) => (images, size, bad),
         };
         let mut writer = BatchWriter::new(images, cells, draws, bad);

@@ -20,7 +20,6 @@ pub(crate) enum Rounding {
     /// Round anything, as IEEE 754 does.
     Any,
     /// Round floats, but refuse an integer that would change and a number that would overflow.
-    #[cfg_attr(not(feature = "ingest"), expect(dead_code))]
     FloatsOnly,
 }
 

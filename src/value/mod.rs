@@ -71,7 +71,8 @@ impl Packed {
             return Err(BadRow { slot: self.slot_of(item), problem: problem.into() });
         }
         let Self { rows, offsets, values, indices } = self;
-        let items = values.len() / column.item_bytes();
+        // Padded rows may all be empty.
+        let items = values.len() / column.item_bytes().max(1);
         let shaped = |first, values| {
             Tensor::new(column.dtype, [&[first][..], &column.shape].concat(), values)
         };

@@ -74,6 +74,11 @@ VIEWS = [
     "rowmap.mix([ds, ds], [n, 1]).head()",
     "rowmap.mix([ds, ds], [1, 1], n).head()",
     "ds[:]['tokens'].padded(n, n)",
+    *(
+        f"ds.take(range(100), transforms={{'tokens': [T.PadSequence({it}, mask='m')]}})"
+        " if not 2**16 < n < 2**31 - 1 else 0"
+        for it in ("n", "length=n", "multiple_of=n", "max_length=n, too_long='truncate'")
+    ),
     "rowmap.Sparse(np.ones(1), np.zeros(1, 'i4'), np.array([0, 1]), (1, n)).toarray()",
     "rowmap.Ragged(np.ones(1), np.array([0, n])).padded()",
     "rowmap.open('parquet', cache_size=n).loader(8, shuffle=True)",

@@ -1,0 +1,110 @@
+"""W10: batches of token lists. Their lengths are log-normal: a median of 200, at most 2,048."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from harness import drain, for_a_while, made, main, race, report, warm
+
+import rowmap
+from rowmap import transforms as T
+
+ROWS, BATCH, LONGEST, VOCABULARY = 200_000, 32, 2048, 50_000
+
+
+def lengths(rows: int = ROWS) -> Any:
+    drawn = np.random.default_rng(0).lognormal(np.log(200), 0.85, rows)
+    return drawn.clip(1, LONGEST).astype(np.int64)
+
+
+def write_arrays(folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    offsets = np.concatenate([[0], lengths().cumsum()])
+    tokens = np.random.default_rng(1).integers(1, VOCABULARY, offsets[-1], np.int32)
+    np.save(folder / "offsets.npy", offsets)
+    np.save(folder / "tokens.npy", tokens)
+
+
+def arrays() -> tuple[Any, Any]:
+    """All rows' tokens, mapped, and where each row starts."""
+    folder = made("sequences", write_arrays)
+    warm(folder)
+    return np.asarray(np.load(folder / "tokens.npy", "r")), np.load(folder / "offsets.npy")
+
+
+def table() -> Any:
+    tokens, offsets = arrays()
+    return pa.table({"input_ids": pa.ListArray.from_arrays(offsets.astype(np.int32), tokens)})
+
+
+def dataset() -> rowmap.Dataset:
+    """The rows, as the ragged i32 column `input_ids`."""
+    cache = made("sequences.rowmap", lambda path: rowmap.ingest(table(), path))
+    warm(cache)
+    return rowmap.open(cache)
+
+
+def shuffled() -> Any:
+    return np.random.default_rng(0).permutation(ROWS).reshape(-1, BATCH)
+
+
+def pad_with_numpy(tokens: Any, offsets: Any, rows: Any, masks: bool) -> dict[str, Any]:
+    starts, ends = offsets[rows], offsets[rows + 1]
+    counts = ends - starts
+    ids = np.zeros((len(rows), counts.max()), tokens.dtype)
+    for at, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
+        ids[at, : end - start] = tokens[start:end]
+    if not masks:
+        return {"input_ids": ids}
+    places = np.arange(ids.shape[1], dtype=np.int16)
+    return {"input_ids": ids, "attention_mask": places < counts.astype(np.int16)[:, None]}
+
+
+def collated() -> Any:
+    """A function from row numbers to what Hugging Face's datasets and collator make of them."""
+    import datasets
+    import tokenizers
+    import transformers
+
+    datasets.disable_progress_bars()
+    saved = made("sequences.hf", lambda path: datasets.Dataset(table()).save_to_disk(path))
+    warm(saved)
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"<pad>": 0}, "<pad>"))
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="<pad>")
+    collate = transformers.DataCollatorWithPadding(tokenizer, return_tensors="np")
+    theirs = datasets.load_from_disk(saved)
+    return lambda rows: collate(theirs[rows.tolist()])
+
+
+def padded() -> None:
+    collate, ours, (tokens, offsets) = collated(), dataset(), arrays()
+    for masks in False, True:
+        steps = {"input_ids": [T.PadSequence(0, mask="attention_mask" if masks else None)]}
+        some = shuffled()[0]
+        for theirs in pad_with_numpy(tokens, offsets, some, masks), collate(some):
+            for name, values in ours.take(some, transforms=steps).items():
+                np.testing.assert_array_equal(values, theirs[name])
+
+        def numpy_loop(masks: bool = masks) -> Iterator[object]:
+            return (pad_with_numpy(tokens, offsets, rows, masks) for rows in shuffled())
+
+        loaders = [ours.loader(BATCH, shuffle=True, transforms=steps, threads=n) for n in (None, 1)]
+        contenders = {
+            "rowmap": lambda loader=loaders[0]: drain(loader),
+            "rowmap, 1 thread": lambda loader=loaders[1]: drain(loader),
+            "NumPy loop": lambda loop=numpy_loop: drain(loop()),
+        }
+        if masks:
+            contenders["HF datasets with its collator"] = lambda: for_a_while(
+                map(collate, shuffled()), ROWS / BATCH
+            )
+        title = "The same with a mask" if masks else f"W10: padded batches of {BATCH} token lists"
+        report(title, race(contenders, rounds=5), count=ROWS, target=4)
+
+
+if __name__ == "__main__":
+    main({"padded": padded})
