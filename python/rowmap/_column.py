@@ -34,6 +34,10 @@ class _Rows(Protocol):
     def select(self, *columns: str) -> _Rows: ...
 
 
+class _NoLengthsError(UsageError, AttributeError):
+    """So that `hasattr(column, "lengths")` answers."""
+
+
 class Column:
     """One column of a dataset. Nothing is read until it is indexed or given to `np.asarray`.
 
@@ -92,6 +96,19 @@ class Column:
     def shape(self) -> tuple[int, ...]:
         """The shape of the whole column, rows first."""
         return (len(self),) if self.kind == "ragged" else (len(self), *self.row_shape)
+
+    @property
+    def lengths(self) -> Array:
+        """Each row's number of items if it is ragged, or of bytes if it is text or bytes.
+
+        A null has none. An aligned store reads only the offsets.
+        """
+        try:
+            return _native.lengths(self._parent._native, self.name)
+        except UsageError as error:
+            if self.kind in ("ragged", "text", "bytes"):
+                raise
+            raise _NoLengthsError(str(error)) from None
 
     def __len__(self) -> int:
         return len(self._parent)
@@ -179,7 +196,7 @@ def _operand(side: Any) -> Operand:
         return value_operand(side)
     if side.kind == "ragged":
         raise UsageError(
-            f"the rows of {side.name!r} are lists, which do not compare; try column[:].lengths, "
+            f"the rows of {side.name!r} are lists, which do not compare; try column.lengths, "
             "or column[:].padded()"
         )
     if side.kind == "nested":

@@ -80,6 +80,11 @@ class Dataset:
         """The names that the ids in `label` stand for; empty if it has none."""
         return self._native.classes()
 
+    @property
+    def source_rows(self) -> Array:
+        """Each row's number in the cache, if all are rows of the same version of one cache."""
+        return _native.source_rows(self._native)
+
     @overload
     def __getitem__(self, key: str) -> Column: ...
     @overload

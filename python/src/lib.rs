@@ -5,6 +5,7 @@ mod batch;
 mod call;
 mod cells;
 mod compat;
+mod curate;
 mod dataset;
 mod error;
 mod export;
@@ -36,6 +37,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let parts = [
         batch::register,
         compat::register,
+        curate::register,
         dataset::register,
         export::register,
         get::register,

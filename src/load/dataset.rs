@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::batch::{Batch, Indices};
-use super::origins::{Origins, Rule, Run, Stored};
+use super::origins::{Origins, Rule, Run, Stored, VersionTable};
 use crate::error::{Count, Error, Result};
 use crate::format::Digest;
 use crate::memory;
@@ -75,11 +75,13 @@ impl Dataset {
     }
 
     pub(crate) fn from_version(version: Version) -> Self {
+        let version = Arc::new(version);
         let (index, table) = (&version.index, version.table.clone());
         let sizes = table.column_bytes.iter().map(|bytes| bytes / index.rows.max(1) as f64);
         let (columns, sizes) = (Schema::of(&index.columns), sizes.collect());
+        let table = VersionTable { version: version.clone(), table };
         let view = Self::stored(table, index.rows, columns, sizes, version.identity);
-        Self { whole: Some(version.into()), ..view }
+        Self { whole: Some(version), ..view }
     }
 
     pub(super) fn stored(

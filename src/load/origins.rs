@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::progress;
 use crate::table::{Advice, Locator, Scratch, Table};
 use crate::value::Cells;
+use crate::version::Version;
 
 /// Rows that lie closer than this many bytes are advised as one range.
 const ADVICE_GAP_BYTES: f64 = 32768.0;
@@ -39,6 +40,22 @@ pub(super) trait Stored: Send + Sync {
     /// The table, if these are its own rows.
     fn as_table(&self) -> Option<&Arc<Table>>;
 
+    /// The version of a cache, if these are its rows under their own numbers.
+    fn version(&self) -> Option<&Arc<Version>> {
+        None
+    }
+
+    /// How many bytes of values, and of indices, each of these rows has.
+    fn row_sizes(&self, column: usize, rows: &[u64]) -> Result<Vec<u64>> {
+        if let Some(table) = self.as_table() {
+            return table.row_sizes(column, rows);
+        }
+        let scratch = Scratch::default();
+        let Cells { values, indices, .. } = self.gather(&[column], rows, &scratch)?.remove(0);
+        let size = |slot: usize| values[slot].len() + indices.get(slot).map_or(0, |it| it.len());
+        Ok((0..rows.len()).map(|slot| size(slot) as u64).collect())
+    }
+
     /// Takes advice on these rows.
     fn advise(&self, column: usize, rows: Range<u64>, advice: Advice<'_>) -> Result<()>;
 
@@ -46,26 +63,36 @@ pub(super) trait Stored: Send + Sync {
     fn tables(&self, visit: &mut dyn FnMut(&Table));
 }
 
-impl Stored for Arc<Table> {
+/// A table that has all the rows of a version.
+pub(super) struct VersionTable {
+    pub(super) version: Arc<Version>,
+    pub(super) table: Arc<Table>,
+}
+
+impl Stored for VersionTable {
     fn gather<'a>(
         &self,
         columns: &[usize],
         rows: &[u64],
         scratch: &'a Scratch,
     ) -> Result<Vec<Cells<'a>>> {
-        Table::gather(self, columns, rows, scratch)
+        self.table.gather(columns, rows, scratch)
     }
 
     fn as_table(&self) -> Option<&Arc<Table>> {
-        Some(self)
+        Some(&self.table)
+    }
+
+    fn version(&self) -> Option<&Arc<Version>> {
+        Some(&self.version)
     }
 
     fn advise(&self, column: usize, rows: Range<u64>, advice: Advice<'_>) -> Result<()> {
-        Table::advise(self, column, rows, advice)
+        self.table.advise(column, rows, advice)
     }
 
     fn tables(&self, visit: &mut dyn FnMut(&Table)) {
-        visit(self);
+        visit(&self.table);
     }
 }
 
@@ -180,6 +207,54 @@ impl Origins {
             Ok(())
         })?;
         Ok(all)
+    }
+
+    /// How many bytes of values, and of indices, each of `rows` has in one column.
+    pub(super) fn row_sizes(&self, column: usize, rows: &[u64]) -> Result<Vec<u64>> {
+        let mut all = Vec::new();
+        self.resolve(&[column], rows, |stored, wanted| {
+            let sizes = stored.row_sizes(wanted.columns[0].1, &wanted.rows)?;
+            match &wanted.slots {
+                Some(slots) => scatter(&mut all, rows.len(), slots, sizes),
+                None => all = sizes,
+            }
+            Ok(())
+        })?;
+        Ok(all)
+    }
+
+    /// Calls `visit` with each place that stores some of these cells, and for each of their rows
+    /// with its slot in `rows` and its number there.
+    pub(super) fn stored_rows(
+        &self,
+        columns: &[usize],
+        rows: &[u64],
+        mut visit: impl FnMut(&dyn Stored, &mut dyn Iterator<Item = (usize, u64)>) -> Result<()>,
+    ) -> Result<()> {
+        self.resolve(columns, rows, |stored, Wanted { rows, slots, .. }| {
+            let slot = |at| slots.as_ref().map_or(at, |slots| slots[at]);
+            visit(stored, &mut rows.iter().enumerate().map(|(at, &row)| (slot(at), row)))
+        })
+    }
+
+    /// The version that the first row's first column is of, or would be if there were a row.
+    pub(super) fn first_version(&self) -> Result<Option<Arc<Version>>> {
+        let mut version = None;
+        if self.rows > 0 {
+            self.stored_rows(&[0], &[0], |stored, _| {
+                version = stored.version().cloned();
+                Ok(())
+            })?;
+            return Ok(version);
+        }
+        let (mut origin, mut column) = (&*self.columns[0].0, self.columns[0].1);
+        while let Some(parent) = origin.parents.first() {
+            (origin, column) = (&parent.columns[column].0, parent.columns[column].1);
+        }
+        if let Rule::Stored(stored) = &origin.rule {
+            version = stored.version().cloned();
+        }
+        Ok(version)
     }
 
     /// Follows cells to where they are stored. Columns of one origin find their rows together.

@@ -4,10 +4,8 @@
 //! lies within a chunk, but one that is copied could be of any size.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use super::Dataset;
-use super::origins::Run;
 use crate::error::Result;
 use crate::schema::Kind;
 
@@ -44,7 +42,8 @@ impl Dataset {
         for (column, about) in self.columns.iter().enumerate() {
             if about.kind != Kind::Tensor && self.run_in_one_chunk(column, &rows)?.is_none() {
                 sizes.resize(rows.clone().count(), 0);
-                self.add_sizes(column, rows.clone(), &mut sizes)?;
+                let theirs = self.origins.row_sizes(column, &Vec::from_iter(rows.clone()))?;
+                sizes.iter_mut().zip(theirs).for_each(|(size, theirs)| *size += theirs);
             }
         }
         let (mut pieces, mut start, mut bytes) = (Vec::new(), rows.start, 0);
@@ -57,28 +56,5 @@ impl Dataset {
         }
         pieces.push(start..rows.end);
         Ok(pieces)
-    }
-
-    /// Adds the size of each of `rows` in one column to its entry in `sizes`.
-    fn add_sizes(&self, column: usize, rows: Range<u64>, sizes: &mut [u64]) -> Result<()> {
-        let (mut runs, mut row) = (Vec::new(), rows.start);
-        while row < rows.end
-            && let Some(run) = self.run(column, row..rows.end)
-        {
-            let slot = (row - rows.start) as usize;
-            row += run.rows.end - run.rows.start;
-            runs.push((run, slot));
-        }
-        let source = |(run, _): &(Run<'_>, usize)| (Arc::as_ptr(run.table), run.column);
-        runs.sort_by_key(source);
-        for runs in runs.chunk_by(|a, b| source(a) == source(b)) {
-            let each = runs.iter().flat_map(|(run, slot)| run.rows.clone().zip(*slot..));
-            let (theirs, slots): (Vec<u64>, Vec<usize>) = each.unzip();
-            let Run { table, column, .. } = runs[0].0;
-            for (slot, size) in slots.into_iter().zip(table.row_sizes(column, &theirs)?) {
-                sizes[slot] += size;
-            }
-        }
-        Ok(())
     }
 }

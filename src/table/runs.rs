@@ -77,6 +77,26 @@ impl Table {
         })
     }
 
+    /// Adds the lengths of the first of `rows`, as far as one chunk goes, in a column that has
+    /// offsets.
+    pub(crate) fn push_lengths(
+        &self,
+        column: usize,
+        rows: Range<u64>,
+        lengths: &mut Vec<u64>,
+    ) -> Result<()> {
+        self.with_place(rows.start, |place| {
+            let rows = rows.start..rows.end.min(place.chunk_rows().end);
+            let share = self.chunks.buffers(place, column, rows != place.chunk_rows())?;
+            let first = place.row as usize;
+            let entries = first..first + (rows.end - rows.start) as usize + 1;
+            for ends in share(Part::Offsets, scaled(&entries, OFFSET_BYTES))?.cast().windows(2) {
+                lengths.push(place.items_between(column, ends[0], ends[1])?.len() as u64);
+            }
+            Ok(())
+        })
+    }
+
     /// Whether this row of a column, or one near it, is known to need no I/O and no decoding.
     pub(crate) fn is_warm(&self, column: usize, row: u64) -> Result<bool> {
         self.with_place(row, |place| Ok(self.chunks.is_warm(place, column)))
