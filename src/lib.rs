@@ -82,6 +82,7 @@ pub use load::{
     Batch, BatchSampler, Batches, Dataset, Loader, LoaderOptions, LoaderState, OnBadRow, RowLists,
     Shuffle, Snapshot, concat, mix, open, zip,
 };
+pub use load::{PackOptions, TooLong, WindowOptions, cu_seqlens};
 #[doc(hidden)]
 pub use memory::require as require_memory;
 pub use ops::{

@@ -33,6 +33,7 @@ from ._ingest import ingest
 from ._integrity import checksum, gc, repair, verify
 from ._native import __version__
 from ._report import Report
+from ._segments import cu_seqlens
 from ._stats import ClassCount, FlaggedRows, Stats
 from ._values import Ragged, Sparse
 
@@ -65,6 +66,7 @@ __all__ = [
     "bfloat16",
     "checksum",
     "concat",
+    "cu_seqlens",
     "eval",
     "gc",
     "get",

@@ -8,6 +8,7 @@ from __future__ import annotations
 import operator
 import pathlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
@@ -227,13 +228,55 @@ class Dataset:
         split = _recipe(Dataset.split, self, *arguments)
         return [Dataset(part, operator.getitem, split, number) for number, part in parts]
 
-    def windows(self, column: str, length: int, stride: int | None = None) -> Dataset:
+    def windows(
+        self,
+        column: str | Sequence[str],
+        length: int,
+        stride: int | None = None,
+        *,
+        boundaries: bool = False,
+        end_of_document: int | None = None,
+    ) -> Dataset:
         """A view of windows over a column's tokens, laid end to end across rows and shards.
 
         Row `i` is tokens `i * stride` to `i * stride + length`. `stride` defaults to `length`.
+
+        Args:
+            column: One name, or several whose lengths are equal in each row.
+            boundaries: Add `position_ids` and `segment_ids`, as `packed` does. Each row of this
+                dataset is a document.
+            end_of_document: The token of the first column that is the last of each document. It
+                implies `boundaries`, and the ends of rows then mean nothing.
         """
-        arguments = (column, length, stride)
-        return Dataset(self._native.windows(*arguments), Dataset.windows, self, *arguments)
+        options = dict(stride=stride, boundaries=boundaries, end_of_document=end_of_document)
+        keywords = native_options(options)
+        names = [column] if isinstance(column, str) else list(column)
+        native = _native.windows(self._native, names, length, keywords)
+        if len(names) == 1 and not boundaries and end_of_document is None:
+            return Dataset(native, Dataset.windows, self, names[0], length, stride)
+        return Dataset(native, partial(Dataset.windows, **keywords), self, names, length)
+
+    def packed(
+        self,
+        length: int,
+        fill: Mapping[str, float],
+        too_long: Literal["fail", "truncate", "split"] | None = None,
+    ) -> Dataset:
+        """A view whose rows have `length` tokens: whole rows of this dataset, and then filler.
+
+        It adds `position_ids`, which restart at 0 in each document or piece of one, and
+        `segment_ids`, which count those from 1. Both are 0 on filler. Empty and null rows are left
+        out. `rowmap.torch.causal_lm_inputs` turns a batch into a language model's arguments.
+
+        Args:
+            fill: The ragged columns to keep, each with its filler, such as
+                `{"input_ids": 0, "labels": -100}`. Their lengths must be equal in each row.
+            too_long: A document over `length` is an error by default. `"truncate"` keeps its first
+                tokens, and `"split"` cuts it into pieces.
+        """
+        keywords = native_options(dict(fill=fill, too_long=too_long))
+        native = _native.packed(self._native, length, keywords)
+        return Dataset(native, Dataset.packed, self, length, dict(fill), too_long)
 
     def export(self, path: Path, format: str | None = None) -> None:
         """Streams the rows to one file, which appears whole or not at all.

@@ -120,6 +120,12 @@ def _size(value: Any) -> int | str:
     return value if isinstance(value, str) else operator.index(value)
 
 
+def _fill(columns: Any) -> list[tuple[str, float]]:
+    if not isinstance(columns, Mapping):
+        raise TypeError('give each column its filler, as in {"input_ids": 0, "labels": -100}')
+    return list(columns.items())
+
+
 def _transforms(columns: Any) -> dict[str, list[Any]]:
     try:
         return {name: [step._spec for step in _as_list(steps)] for name, steps in columns.items()}
@@ -134,6 +140,7 @@ _FLAGS = ("append", "decode", "dry_run", "pack", "sort_indices", "transpose", "v
 
 _CONVERTERS: dict[str, Any] = {
     **dict.fromkeys(_FLAGS, _flag),
+    "boundaries": _flag,
     "cache_size": _size,
     "categorical": _fields,
     "classes": os.fsdecode,
@@ -141,6 +148,7 @@ _CONVERTERS: dict[str, Any] = {
     "dtype": dtype_name,
     "exif": _yes_or_no,
     "files": str,
+    "fill": _fill,
     "header": _yes_or_no,
     "keep": _fields,
     "label": str,

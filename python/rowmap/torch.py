@@ -23,6 +23,7 @@ from ._data_loader import DataLoaderParts, Sampler
 from ._dtypes import Array
 from ._errors import MismatchError, warn
 from ._map_style import Dataset
+from ._segments import causal_lm_inputs
 from ._tensors import Ragged, on_device, tensors
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
     from ._options import LoaderOptions
 
-__all__ = ["Dataset", "Loader", "Ragged", "merge_metrics"]
+__all__ = ["Dataset", "Loader", "Ragged", "causal_lm_inputs", "merge_metrics"]
 
 _Metrics = TypeVar("_Metrics")
 

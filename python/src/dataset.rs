@@ -196,16 +196,6 @@ impl Dataset {
         Ok(parts.into_iter().map(Self).collect())
     }
 
-    fn windows(
-        &self,
-        py: Python<'_>,
-        column: &str,
-        length: u64,
-        stride: Option<u64>,
-    ) -> Result<Self> {
-        interruptible(py, || self.0.windows(column, length, stride)).map(Self)
-    }
-
     fn info<'py>(&self, py: Python<'py>) -> Result<Report<'py>> {
         report(py, &interruptible(py, || self.0.info())?)
     }

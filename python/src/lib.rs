@@ -17,6 +17,7 @@ mod metrics;
 mod nested;
 mod program;
 mod sampler;
+mod sequences;
 mod sheet;
 mod stats;
 
@@ -46,6 +47,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
         loader::register,
         metrics::register,
         program::register,
+        sequences::register,
         sheet::register,
         stats::register,
     ];

@@ -52,12 +52,26 @@ impl Dataset {
                     let touched = rows as f64 * self.spread(column, unit) + pieces as f64 * unit;
                     touched.min(stored_rows) * size
                 }
-                None => rows as f64 * size + pieces as f64 * group.unwrap_or(PAGE_BYTES),
+                None => {
+                    // Values that are scattered bring in all the chunks between them.
+                    let unit = group.map(|it| it + self.scattered_rows(column) as f64 * size);
+                    rows as f64 * size + pieces as f64 * unit.unwrap_or(PAGE_BYTES)
+                }
             };
             *if group.is_some() { &mut footprint.decoded } else { &mut footprint.mapped } +=
                 bytes.min(stored_bytes);
         }
         footprint
+    }
+
+    /// Over how many rows' worth of a table the values of the first row are scattered.
+    fn scattered_rows(&self, column: usize) -> u64 {
+        let (first, mut rows) = (Vec::from_iter(0..self.rows.min(1)), 0);
+        let found = self.origins.stored_rows(&[column], &first, |stored, _| {
+            rows = stored.scattered_rows();
+            Ok(())
+        });
+        found.map_or(0, |()| rows)
     }
 
     /// How many stored rows each row of this view brings in, if they come `unit` at a time.

@@ -56,6 +56,29 @@ pub(super) trait Stored: Send + Sync {
         Ok((0..rows.len()).map(|slot| size(slot) as u64).collect())
     }
 
+    /// For each row, the `wanted` bytes of its values, as far as it has them.
+    fn slices<'a>(
+        &self,
+        column: usize,
+        rows: &[u64],
+        wanted: &[Range<usize>],
+        scratch: &'a Scratch,
+    ) -> Result<Vec<&'a [u8]>> {
+        if let Some(table) = self.as_table() {
+            return table.slices(column, rows, wanted, scratch);
+        }
+        let cells = self.gather(&[column], rows, scratch)?.remove(0).values.into_iter().zip(wanted);
+        let slice = |(cell, wanted): (&'a [u8], &Range<usize>)| {
+            &cell[wanted.start.min(cell.len())..wanted.end.min(cell.len())]
+        };
+        Ok(cells.map(slice).collect())
+    }
+
+    /// Over how many rows' worth of a table the values of one row are scattered, if they are.
+    fn scattered_rows(&self) -> u64 {
+        0
+    }
+
     /// Takes advice on these rows.
     fn advise(&self, column: usize, rows: Range<u64>, advice: Advice<'_>) -> Result<()>;
 
@@ -217,6 +240,29 @@ impl Origins {
             match &wanted.slots {
                 Some(slots) => scatter(&mut all, rows.len(), slots, sizes),
                 None => all = sizes,
+            }
+            Ok(())
+        })?;
+        Ok(all)
+    }
+
+    /// For each of `rows`, the `bytes` of its values in one column, as far as it has them.
+    pub(super) fn slices<'a>(
+        &self,
+        column: usize,
+        rows: &[u64],
+        bytes: &[Range<usize>],
+        scratch: &'a Scratch,
+    ) -> Result<Vec<&'a [u8]>> {
+        let mut all = Vec::new();
+        self.resolve(&[column], rows, |stored, wanted| {
+            let slices = |bytes| stored.slices(wanted.columns[0].1, &wanted.rows, bytes, scratch);
+            match &wanted.slots {
+                Some(slots) => {
+                    let theirs = Vec::from_iter(slots.iter().map(|&slot| bytes[slot].clone()));
+                    scatter(&mut all, rows.len(), slots, slices(&theirs)?);
+                }
+                None => all = slices(bytes)?,
             }
             Ok(())
         })?;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::chunks::{Ranges, Wanted};
+use super::chunks::{Ranges, Wanted, scaled};
 use super::reader::Table;
 use super::scratch::Scratch;
 use super::shard::Place;
@@ -42,6 +42,24 @@ impl Table {
         let size = about.item_bytes() + if about.kind == Kind::Sparse { INDEX_BYTES } else { 0 };
         let (_, items) = self.locate(column, rows, &Scratch::default())?;
         Ok(items.iter().map(|items| (items.len() * size) as u64).collect())
+    }
+
+    /// For each row, the `wanted` bytes of its values, as far as it has them. It is not nested.
+    pub(crate) fn slices<'a>(
+        &self,
+        column: usize,
+        rows: &[u64],
+        wanted: &[Range<usize>],
+        scratch: &'a Scratch,
+    ) -> Result<Vec<&'a [u8]>> {
+        let (places, mut items) = self.locate(column, rows, scratch)?;
+        let size = self.index().columns[column].item_bytes();
+        for (items, wanted) in items.iter_mut().zip(wanted) {
+            let Range { start, end } = scaled(items, size);
+            *items = end.min(start + wanted.start)..end.min(start + wanted.end);
+        }
+        let ranges = Ranges::Items { items: &items, size: 1 };
+        self.chunks.fetch(Wanted { column, part: Part::Values, places: &places, ranges }, scratch)
     }
 
     /// The first `elements` of each row at most, and how many items each has in all. A nested

@@ -180,6 +180,46 @@ impl Table {
         self.chunks.fetch(Wanted { column, part: Part::Values, places: &places, ranges }, scratch)
     }
 
+    /// Calls `visit` with each of these items of a ragged column that is the first of its row, in
+    /// rising order.
+    pub(crate) fn row_starts(
+        &self,
+        column: usize,
+        shards: &Locator,
+        mut items: Range<u64>,
+        mut visit: impl FnMut(u64),
+    ) -> Result<()> {
+        /// Offsets are read this many at a time.
+        const STEP: usize = 64;
+        let open = self.shards.open(|| false);
+        while !items.is_empty() {
+            let (place, in_chunk) = self.first_chunk(&open, column, shards, &items)?;
+            let (rows, share) =
+                (place.chunk_rows().count(), self.chunks.buffers(place, column, true)?);
+            let offsets = |rows: Range<usize>| share(Part::Offsets, scaled(&rows, OFFSET_BYTES));
+            let wanted = in_chunk.start as i64..in_chunk.end as i64;
+            // A binary search, after which no row before `low` begins among the items.
+            let (mut low, mut high) = (0, rows);
+            while high - low > STEP {
+                let middle = low.midpoint(high);
+                let is_before = offsets(middle..middle + 1)?.cast::<i64>()[0] < wanted.start;
+                *if is_before { &mut low } else { &mut high } = middle;
+            }
+            for first in (low..rows).step_by(STEP) {
+                let some = offsets(first..rows.min(first + STEP))?;
+                let some = some.cast::<i64>();
+                for start in some.iter().filter(|start| wanted.contains(start)) {
+                    visit(items.start + (start - wanted.start) as u64);
+                }
+                if some[some.len() - 1] >= wanted.end {
+                    break;
+                }
+            }
+            items.start += in_chunk.len() as u64;
+        }
+        Ok(())
+    }
+
     /// Takes advice on these items of a column.
     pub(crate) fn advise_items(
         &self,

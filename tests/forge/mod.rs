@@ -148,6 +148,12 @@ pub(crate) fn read_every_way(dataset: &Dataset) -> Vec<Result<()>> {
         if let Ok(windows) = dataset.windows(&column.name, 3, None) {
             results.push(windows.head(rows).map(drop));
         }
+        let boundaries = rowmap::WindowOptions::default().boundaries(true);
+        let split = rowmap::PackOptions::default().too_long(rowmap::TooLong::Split);
+        let windows = dataset.windows_with(&[&column.name], 3, &boundaries);
+        let packed =
+            dataset.range(0..rows).and_then(|it| it.packed(3, &split.fill(&column.name, 0)));
+        results.extend([windows, packed].into_iter().flatten().map(|it| it.head(rows).map(drop)));
     }
     results
 }

@@ -307,6 +307,37 @@ def split(labels, fractions, seed):
     return [sorted(part) for part in parts]
 
 
+def packed(lengths, length, too_long):
+    """Each row's pieces, as (document, k)."""
+    pools, total = [{}], 0
+    for document, n in enumerate(lengths):
+        assert n <= length or too_long != "fail"
+        for k in range(math.ceil((n if too_long == "split" else min(n, length)) / length)):
+            pools[-1][document, k] = min(n - k * length, length)
+            total += pools[-1][document, k]
+            if total >= 1024 * length:
+                pools, total = [*pools, {}], 0
+    rows = []
+    for pool in pools:
+        own, rooms = [], np.zeros(0, int)
+        for piece, n in sorted(pool.items(), key=lambda item: -item[1]):
+            if not (rooms >= n).any():
+                own, rooms = [*own, []], np.append(rooms, length)
+            best = np.where(rooms >= n, rooms, length + 1).argmin()
+            own[best].append(piece)
+            rooms[best] -= n
+        rows += own
+    return sorted(map(sorted, rows))
+
+
+def segments(sizes, length):
+    """The `position_ids` and `segment_ids` of a row whose segments have these sizes."""
+    filler = [0] * (length - sum(sizes))
+    positions = [position for size in sizes for position in range(size)]
+    ids = [number for number, size in enumerate(sizes, 1) for _ in range(size)]
+    return positions + filler, ids + filler
+
+
 def mix(sizes, proportions, i):
     """The row, numbered through all the datasets."""
     pairs = zip(sizes, proportions, strict=True)

@@ -32,6 +32,8 @@ def test_a_pages_code_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if page.name == "frameworks.md":
         return run_apart(page, ["accelerate", "jax", "keras", "torch", "transformers"])
+    if page.name == "packing.md":
+        return run_apart(page, ["accelerate", "torch", "transformers"])
     if page.name == "trainers.md":
         return run_apart(page, ["accelerate", "lightning", "torch", "transformers"])
     names = {"__name__": "__main__"}

@@ -1,9 +1,11 @@
 """`windows` gives what `sliding_window_view` gives over all the tokens laid end to end."""
 
+import pickle
 import shutil
 
 import numpy as np
 import pytest
+import spec_reader as spec
 from numpy.lib.stride_tricks import sliding_window_view
 
 import rowmap
@@ -33,7 +35,7 @@ def documents():
 @pytest.fixture(scope="module", params=["mmap", "pread", "parquet"])
 def corpus_cache(request, documents, tmp_path_factory):
     path, how = tmp_path_factory.mktemp("tokens") / "cache", request.param
-    rows = ({"data": tokens, "id": at} for at, tokens in enumerate(documents))
+    rows = ({"data": it, "labels": -it.astype("i8"), "id": at} for at, it in enumerate(documents))
     rowmap.ingest(rows, path, shard_size=4096, store="parquet" if how == "parquet" else "arrow")
     assert len(list(path.rglob("*.arrow")) + list(path.rglob("*.parquet"))) > 5
     return rowmap.open(path, access="pread" if how == "pread" else "mmap")
@@ -60,6 +62,65 @@ def test_a_tensors_rows_are_laid_end_to_end(from_arrays, shape, length, stride):
     check(ds, data.reshape(-1, *shape[2:]), length, stride)
     picked = np.arange(len(data)) % 7 != 3
     check(ds.subset(picked), data[picked].reshape(-1, *shape[2:]), length, stride)
+
+
+def check_boundaries(windows, owners, length, stride):
+    """`owners` has the number of each token's document."""
+    counts = (np.unique(it, return_counts=True)[1] for it in expected(owners, length, stride))
+    positions, ids = zip(*(spec.segments(it.tolist(), length) for it in counts), strict=True)
+    batch = pickle.loads(pickle.dumps(windows))[:]
+    np.testing.assert_array_equal(batch["position_ids"], np.array(positions, "i8"), strict=True)
+    np.testing.assert_array_equal(batch["segment_ids"], np.array(ids, "i4"), strict=True)
+
+
+@pytest.mark.parametrize(("length", "stride"), SIZES[1:])
+def test_labels_and_boundaries_follow_their_tokens(corpus_cache, documents, length, stride):
+    train, held = corpus_cache.split([0.7, 0.3])
+    for view in corpus_cache, rowmap.mix([train, held], [3, 1]):
+        own = [documents[at] for at in view["id"]]
+        windows = view.windows(["labels", "data"], length, stride, boundaries=True)
+        assert list(windows.columns) == ["labels", "data", "position_ids", "segment_ids"]
+        wanted = expected(np.concatenate(own), length, stride)
+        for batch in windows.loader(512, shuffle="block"):
+            np.testing.assert_array_equal(batch["data"], wanted[batch.indices], strict=True)
+            np.testing.assert_array_equal(-batch["labels"], wanted[batch.indices])
+        check_boundaries(windows, np.arange(len(own)).repeat(list(map(len, own))), length, stride)
+
+
+@pytest.mark.parametrize("store", ["arrow", "parquet"])
+def test_boundaries_are_found_among_many_short_and_empty_documents(cache, store):
+    lengths = np.random.default_rng(0).integers(0, 4, 3000) * (np.arange(3000) % 500 > 150)
+    owners = np.arange(3000).repeat(lengths)
+    ds = rowmap.ingest(
+        {"data": rowmap.Ragged(owners, np.cumsum([0, *lengths]))}, cache, store=store
+    )
+    for length, stride in (3, 2), (400, 97):
+        check_boundaries(
+            ds.windows("data", length, stride, boundaries=True), owners, length, stride
+        )
+
+
+@pytest.mark.parametrize("shape", [(6000,), (600, 10)])
+def test_a_token_can_end_documents(from_arrays, shape):
+    tokens = np.random.default_rng(0).integers(300, 312, 6000).astype("u2")
+    ds, owners = from_arrays(tokens.reshape(shape), shard_size=4096), np.cumsum(tokens == 305)
+    for length, stride in SIZES[1:]:
+        windows = ds.windows("data", length, stride, boundaries=True, end_of_document=305)
+        check_boundaries(windows, owners - (tokens == 305), length, stride)
+
+
+def test_a_tensors_rows_are_documents(from_arrays):
+    ds = from_arrays(np.zeros((30, 10, 2)))
+    check_boundaries(ds.windows("data", 25, 7, boundaries=True), np.arange(300) // 10, 25, 7)
+
+
+def test_columns_and_boundaries_tell_windows_apart(corpus_cache):
+    def state(columns, **options):
+        return str(corpus_cache.windows(columns, 8, **options).loader().state_dict())
+
+    assert state("data") == state(["data"], boundaries=False)
+    others = state(["data", "labels"]), state("data", boundaries=True)
+    assert len({state("data"), *others, *(state("data", end_of_document=n) for n in (1, 2))}) == 5
 
 
 def test_windows_take_transforms_and_mix_with_other_windows(from_arrays):
@@ -98,3 +159,21 @@ def test_what_cannot_be_cut_is_refused(tmp_path):
             whole.windows("n", *sizes)
     with pytest.raises(rowmap.UsageError, match="from other windows"):
         whole.windows("n", 2).windows("n", 2)
+
+
+def test_columns_that_disagree_and_unknown_boundaries_are_refused(cache):
+    rows = {"a": [[1, 2], [3], [4, 5]], "b": [[1, 2], [3, 4], [5]], "n": np.arange(3, dtype="u1")}
+    ds = rowmap.ingest(rows | {"pair": np.zeros((3, 2))}, cache)
+    for columns, options, problem in [
+        (["a", "b"], {}, 'row 1 of b: it has 2 tokens, but "a" has 1'),
+        (["pair", "b"], {}, "row 2 of b: it has 1 token"),
+        (["pair", "n"], {}, "row 0 of n: it has 1 token"),
+        ([], {}, "at least one column"),
+        (["a", "a"], {}, "two columns"),
+        ("n", {"boundaries": True}, "give end_of_document"),
+        ("n", {"end_of_document": 256}, "256 does not fit u8"),
+        ("pair", {"end_of_document": 0}, "one whole number a token"),
+        ("a", {"boundaries": "no"}, "True or False"),
+    ]:
+        with pytest.raises(rowmap.Error, match=problem):
+            ds.windows(columns, 2, **options)

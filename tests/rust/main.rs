@@ -27,4 +27,5 @@ mod many_shards_stay_within_limits;
 mod metrics_compose;
 mod metrics_match_worked_examples;
 mod nested_rows_come_back;
+mod packing_keeps_every_token;
 mod text_options_have_setters;

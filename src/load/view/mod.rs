@@ -1,18 +1,25 @@
 //! Views: datasets that rearrange the rows or columns of others, and copy none.
 
+mod best_fit;
 mod classes;
 mod columns;
 mod concat;
 mod flatten;
 mod mix;
+mod packed;
 mod rows;
+mod sequences;
 mod split;
+mod token_stream;
 mod windows;
 
 pub(super) use classes::Omit;
 pub use columns::zip;
 pub use concat::concat;
 pub use mix::mix;
+pub use packed::{PackOptions, TooLong};
+pub use sequences::cu_seqlens;
+pub use windows::WindowOptions;
 
 use super::Dataset;
 use crate::error::Result;

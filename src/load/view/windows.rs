@@ -1,39 +1,42 @@
-//! A view of fixed-length windows over a column's items, read as one stream.
+//! A view of fixed-length windows over the tokens of some columns, each read as one stream.
 
-use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Arc;
+
+use bytemuck::cast_slice;
+use derive_setters::Setters;
+use serde::{Deserialize, Serialize};
 
 use super::identity;
-use crate::error::{Error, Result};
-use crate::format::MAX_ROWS;
+use super::sequences::{Cut, Joiner, Sequences, element, token_shape, tokens_per_item};
+use super::token_stream::TokenStream;
+use crate::error::{Error, Result, require};
 use crate::load::Dataset;
-use crate::load::origins::{Run, Stored};
-use crate::schema::{Column, Kind, Schema};
-use crate::table::{Advice, Locator, Scratch, Table};
-use crate::value::Cells;
-use crate::{memory, progress};
+use crate::schema::{Column, DType, Kind, with_number};
+use crate::table::{Advice, Scratch, Table};
 
-/// About what a piece of the stream takes in all.
-const PIECE_BYTES: u64 = 32;
-
-/// One column of one table.
-struct StoredColumn {
-    table: Arc<Table>,
-    column: usize,
-    shards: Locator,
+/// The options of [`Dataset::windows_with`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize, Setters)]
+#[serde(default, deny_unknown_fields)]
+#[setters(strip_option)]
+#[non_exhaustive]
+pub struct WindowOptions {
+    /// The tokens from one window's start to the next's. The default is the length.
+    pub stride: Option<u64>,
+    /// Adds `position_ids` and `segment_ids`, as [`Dataset::packed`] does. Each row is a document.
+    pub boundaries: bool,
+    /// The token of the first column that is the last of each document. It implies `boundaries`,
+    /// and the ends of rows then mean nothing.
+    #[setters(into)]
+    pub end_of_document: Option<f64>,
 }
 
 struct Windows {
-    sources: Vec<StoredColumn>,
-    /// The stream's pieces: each one's source, and its first item there.
-    pieces: Vec<(usize, u64)>,
-    starts: Locator,
-    /// Elements in one of the table's items. The stream is cut by tokens, which may be smaller.
-    tokens_per_item: u64,
-    token_bytes: usize,
+    /// One for each column.
+    streams: Vec<TokenStream>,
     length: u64,
     stride: u64,
+    /// The type and the bytes of the token that ends a document, unless each row is one.
+    end_of_document: Option<(DType, Vec<u8>)>,
 }
 
 impl Dataset {
@@ -43,79 +46,56 @@ impl Dataset {
     /// end to end across rows and shards. `stride` defaults to `length`, and a last partial
     /// window is left out. Over a whole cache without nulls this reads nothing.
     pub fn windows(&self, column: &str, length: u64, stride: Option<u64>) -> Result<Self> {
-        let at = self.columns.position(column)?;
-        let (about, stride) = (&self.columns[at], stride.unwrap_or(length));
-        let (tokens_per_item, token_shape) = match (about.kind, &about.shape[..]) {
-            (Kind::Tensor, [first, rest @ ..]) => (*first as u64, rest),
-            (Kind::Tensor | Kind::Ragged, shape) => (1, shape),
-            _ => {
-                return Err(Error::mismatch(
-                    format!("column {column:?}"),
-                    "a tensor or ragged column of tokens",
-                    about,
-                ));
-            }
-        };
-        if length == 0 || stride == 0 {
-            return Err(Error::usage("a window's length and stride must be at least 1"));
-        }
-        let output =
-            [Column::tensor(column, about.dtype, &[&[length as usize], token_shape].concat())];
-        Column::check_all(&output).map_err(Error::usage)?;
-        if about.kind == Kind::Tensor && about.nullable {
-            self.select(&[column])?.refuse_nulls(column)?;
-        }
+        self.windows_with(&[column], length, &WindowOptions { stride, ..WindowOptions::default() })
+    }
 
-        let (mut sources, mut pieces, mut lengths) =
-            (Vec::<StoredColumn>::new(), Vec::new(), Vec::new());
-        let (mut row, mut total, mut known) = (0, 0u64, HashMap::new());
-        while row < self.rows {
-            if pieces.len() % 256 == 0 {
-                progress::check()?;
-            }
-            if pieces.len() >= 1 << 16 && pieces.len().is_power_of_two() {
-                // Lists double as they grow, and a quarter of the forecast allows for longer runs.
-                let forecast = pieces.len() as f64 * self.rows as f64 / row as f64;
-                let bytes = (forecast as u64 / 4).max(2 * pieces.len() as u64) * PIECE_BYTES;
-                let what = format_args!("windows over {} scattered rows", self.rows);
-                memory::require(bytes, what, "cut the windows first, and mix or split those")?;
-            }
-            let Run { table, column, rows } = self
-                .run(at, row..self.rows)
-                .ok_or_else(|| Error::usage("windows cannot be cut from other windows"))?;
-            let source = *known.entry((Arc::as_ptr(table), column)).or_insert_with(|| {
-                sources.push(StoredColumn {
-                    table: table.clone(),
-                    column,
-                    shards: table.item_locator(column),
-                });
-                sources.len() - 1
-            });
-            let before = |row| table.items_before(column, &sources[source].shards, row);
-            let first = before(rows.start)?;
-            let tokens = before(rows.end)?.saturating_sub(first).saturating_mul(tokens_per_item);
-            total = total.saturating_add(tokens);
-            if total > MAX_ROWS {
-                return Err(Error::usage("a stream holds at most 2^53 tokens"));
-            }
-            pieces.push((source, first));
-            lengths.push(tokens);
-            row += rows.end - rows.start;
+    /// As [`Self::windows`], over several columns and with the boundaries of documents.
+    ///
+    /// The columns must have equal lengths in each row, which this checks from their offsets.
+    pub fn windows_with(
+        &self,
+        columns: &[impl AsRef<str>],
+        length: u64,
+        options: &WindowOptions,
+    ) -> Result<Self> {
+        require(!columns.is_empty(), "windows need at least one column")?;
+        let documents = self.select(columns)?;
+        let has_tokens = |about: &&Column| matches!(about.kind, Kind::Tensor | Kind::Ragged);
+        if let Some(about) = documents.columns.iter().find(|about| !has_tokens(about)) {
+            let wanted = "a tensor or ragged column of tokens";
+            return Err(Error::mismatch(format!("column {:?}", about.name), wanted, about));
         }
-        let rows = total.checked_sub(length).map_or(0, |spare| spare / stride + 1);
-        let token_bytes = about.item_bytes() / tokens_per_item as usize;
-        let windows = Windows {
-            sources,
-            pieces,
-            starts: Locator::new(lengths),
-            tokens_per_item,
-            token_bytes,
-            length,
-            stride,
+        let stride = options.stride.unwrap_or(length);
+        require(length > 0 && stride > 0, "a window's length and stride must be at least 1")?;
+        let first = &documents.columns[0];
+        let end_of_document = end_of_document(first, options)?;
+        let boundaries = options.boundaries || end_of_document.is_some();
+        let sequences = Sequences::new(&documents, length, boundaries)?;
+
+        let mut streams = Vec::new();
+        for (at, about) in documents.columns.iter().enumerate() {
+            if about.kind == Kind::Tensor && about.nullable {
+                self.select(&[&about.name])?.refuse_nulls(&about.name)?;
+            }
+            streams.push(TokenStream::new(&documents, at)?);
+        }
+        if columns.len() > 1 {
+            // Tensors that agree in one row agree in all.
+            let are_tensors = documents.columns.iter().all(|about| about.kind == Kind::Tensor);
+            let checked = if are_tensors { self.rows.min(1) } else { self.rows };
+            documents.range(0..checked)?.token_counts(|_, _| Ok(()))?;
+            let agree = streams.iter().all(|stream| stream.len() == streams[0].len());
+            require(agree, "the columns' offsets do not match their counts of items; run verify")?;
+        }
+        let rows = streams[0].len().checked_sub(length).map_or(0, |spare| spare / stride + 1);
+        let kind = if columns.len() == 1 && !boundaries {
+            format!("windows {}", first.name)
+        } else {
+            let (names, token) = (documents.column_names(), options.end_of_document);
+            format!("windows: {}", serde_json::json!([names, boundaries, token]))
         };
-        let identity = identity(&format!("windows {column}"), [self], &[length, stride])?;
-        let bytes = [length as f64 * token_bytes as f64].into();
-        Ok(Self::stored(windows, rows, Schema::of(&output), bytes, identity))
+        let windows = Windows { streams, length, stride, end_of_document };
+        sequences.view(windows, rows, Vec::new(), identity(&kind, [self], &[length, stride])?)
     }
 
     /// A null row of a tensor is stored as zeros, which would pass for tokens.
@@ -129,79 +109,78 @@ impl Dataset {
     }
 }
 
-impl Windows {
-    /// The source and items under the first of `tokens`, as far as one piece goes, and which bytes
-    /// of those items are wanted.
-    fn first_piece(&self, tokens: &Range<u64>) -> (usize, Range<u64>, Range<usize>) {
-        let (piece, start) = self.starts.find(tokens.start);
-        let count = tokens.end.min(self.starts.range(piece).end) - tokens.start;
-        let (source, first) = self.pieces[piece];
-        let skip = (start % self.tokens_per_item) as usize;
-        let items = first + start / self.tokens_per_item
-            ..first + (start + count).div_ceil(self.tokens_per_item);
-        (source, items, skip * self.token_bytes..(skip + count as usize) * self.token_bytes)
-    }
-
-    /// For each run of tokens, as many of its first tokens as lie together.
-    fn prefixes<'a>(&self, runs: &[Range<u64>], scratch: &'a Scratch) -> Result<Vec<&'a [u8]>> {
-        let found: Vec<_> = runs.iter().map(|tokens| self.first_piece(tokens)).collect();
-        let mut cells = Vec::with_capacity(runs.len());
-        for group in found.chunk_by(|a, b| a.0 == b.0) {
-            let StoredColumn { table, column, shards } = &self.sources[group[0].0];
-            let items: Vec<_> = group.iter().map(|(_, items, _)| items.clone()).collect();
-            let stored = table.items(*column, shards, &items, scratch)?;
-            cells.extend(
-                stored
-                    .into_iter()
-                    .zip(group)
-                    .map(|(bytes, (.., wanted))| &bytes[wanted.start..wanted.end.min(bytes.len())]),
-            );
+/// The token that ends documents in a column. It fails if boundaries could not be found there.
+fn end_of_document(about: &Column, options: &WindowOptions) -> Result<Option<(DType, Vec<u8>)>> {
+    let Some(token) = options.end_of_document else {
+        if options.boundaries && about.kind == Kind::Tensor && tokens_per_item(about) == 1 {
+            return Err(Error::usage(format!(
+                "{:?} has one token a row, so its rows are not documents; give end_of_document, \
+                 the token that ends each",
+                about.name
+            )));
         }
-        Ok(cells)
+        return Ok(None);
+    };
+    if about.dtype.is_float() || token_shape(about).iter().any(|&size| size > 1) {
+        let what = format!("column {:?}, which is first and so has end_of_document", about.name);
+        return Err(Error::mismatch(what, "one whole number a token", about));
+    }
+    Ok(Some((about.dtype, element("end_of_document", token, about)?)))
+}
+
+impl Windows {
+    fn tokens_of(&self, row: u64) -> Range<u64> {
+        row * self.stride..row * self.stride + self.length
     }
 }
 
-impl Stored for Windows {
-    fn gather<'a>(
-        &self,
-        columns: &[usize],
-        rows: &[u64],
-        scratch: &'a Scratch,
-    ) -> Result<Vec<Cells<'a>>> {
-        let runs: Vec<_> =
-            rows.iter().map(|row| row * self.stride..row * self.stride + self.length).collect();
-        let mut values = self.prefixes(&runs, scratch)?;
-        let size = self.length as usize * self.token_bytes;
-        for (cell, tokens) in values.iter_mut().zip(runs).filter(|(cell, _)| cell.len() < size) {
-            let (joined, mut filled) = (scratch.room(size)?, 0);
-            while filled < size {
-                progress::check()?;
-                let rest = tokens.start + (filled / self.token_bytes) as u64..tokens.end;
-                let next = self.prefixes(&[rest], scratch)?[0];
-                joined[filled..][..next.len()].copy_from_slice(next);
-                filled += next.len();
+impl Cut for Windows {
+    fn tokens<'a>(&self, column: usize, rows: &[u64], joiner: &mut Joiner<'a, '_>) -> Result<()> {
+        let (stream, scratch) = (&self.streams[column], joiner.scratch);
+        let runs = Vec::from_iter(rows.iter().map(|&row| self.tokens_of(row)));
+        let mut each = stream.prefixes(&runs, scratch)?.into_iter().zip(runs);
+        each.try_for_each(|(prefix, tokens)| {
+            joiner.push(prefix, stream.rest(tokens, prefix, scratch))
+        })
+    }
+
+    fn segments(&self, rows: &[u64], mut visit: impl FnMut(&[usize]) -> Result<()>) -> Result<()> {
+        let (stream, scratch, mut ends) = (&self.streams[0], Scratch::default(), Vec::new());
+        for tokens in rows.iter().map(|&row| self.tokens_of(row)) {
+            ends.clear();
+            let mut end_at = |end: usize| {
+                if end > ends.last().copied().unwrap_or(0) {
+                    ends.push(end);
+                }
+            };
+            if let Some((dtype, last)) = &self.end_of_document {
+                let mut before = 0;
+                for run in stream.rest(tokens, &[], &scratch) {
+                    let run = run?;
+                    with_number!(*dtype, T => {
+                        let last: T = bytemuck::pod_read_unaligned(last);
+                        let found = cast_slice::<_, T>(run).iter().enumerate();
+                        let found = found.filter(|(_, token)| **token == last);
+                        found.for_each(|(at, _)| end_at(before + at + 1));
+                    });
+                    before += run.len() / dtype.size();
+                }
+            } else {
+                let first = tokens.start;
+                stream.row_starts(tokens, |start| end_at((start - first) as usize))?;
             }
-            *cell = joined;
-        }
-        Ok(columns.iter().map(|_| Cells { values: values.clone(), ..Cells::default() }).collect())
-    }
-
-    fn as_table(&self) -> Option<&Arc<Table>> {
-        None
-    }
-
-    fn advise(&self, _: usize, rows: Range<u64>, advice: Advice<'_>) -> Result<()> {
-        let mut tokens = rows.start * self.stride..(rows.end - 1) * self.stride + self.length;
-        while !tokens.is_empty() {
-            let (source, items, bytes) = self.first_piece(&tokens);
-            let StoredColumn { table, column, shards } = &self.sources[source];
-            table.advise_items(*column, shards, items, advice)?;
-            tokens.start += (bytes.len() / self.token_bytes) as u64;
+            end_at(self.length as usize);
+            visit(&ends)?;
         }
         Ok(())
     }
 
+    fn advise(&self, column: usize, rows: Range<u64>, advice: Advice<'_>) -> Result<()> {
+        let tokens = self.tokens_of(rows.start).start..self.tokens_of(rows.end - 1).end;
+        self.streams[column].advise(tokens, advice)
+    }
+
     fn tables(&self, visit: &mut dyn FnMut(&Table)) {
-        self.sources.iter().for_each(|source| visit(&source.table));
+        self.streams.iter().for_each(|stream| stream.tables(visit));
     }
 }
