@@ -75,8 +75,8 @@ pub use format::StoreKind;
 pub use ingest::RowBuilder;
 #[cfg(feature = "ingest")]
 pub use ingest::{
-    Cell, Ingest, Ingested, Part, RepairOptions, Repaired, Rows, SkippedRow, Status, Writer,
-    ingest, repair,
+    Cell, DropColumnsOptions, Ingest, Ingested, Part, RepairOptions, Repaired, Rows, SkippedRow,
+    Status, Writer, ingest, repair,
 };
 pub use load::{
     Batch, BatchSampler, Batches, Dataset, Loader, LoaderOptions, LoaderState, OnBadRow, RowLists,
@@ -85,12 +85,12 @@ pub use load::{
 pub use load::{PackOptions, TooLong, WindowOptions, cu_seqlens};
 #[doc(hidden)]
 pub use memory::require as require_memory;
+#[cfg(feature = "ingest")]
+pub use ops::{AddedInfo, ExportFormat, ExportOptions, Info, IngestInfo, SheetOptions};
 pub use ops::{
     Bench, BenchOptions, Checksum, ChecksumOptions, ClassCount, EvalInput, EvalOptions,
     FlaggedRows, Stats, StatsOptions, Verification, VerifyOptions, eval, eval_with, verify,
 };
-#[cfg(feature = "ingest")]
-pub use ops::{ExportFormat, ExportOptions, Info, IngestInfo, SheetOptions};
 #[cfg(feature = "get")]
 pub use ops::{GetOptions, Splits, get};
 pub use order::Last;

@@ -31,12 +31,16 @@ def verify(
     return verify_cache(target, native_options(dict(threads=threads, access=access)))
 
 
-def repair(cache: Path, *, threads: int | None = None) -> Report:
+def repair(cache: Path, *, threads: int | None = None, discard: bool = False) -> Report:
     """Rebuilds a cache's damaged or missing shards from their sources, unless those have changed.
 
     A dataset that has already read a damaged shard must be opened again.
+
+    Args:
+        discard: Make null the rows of added columns whose shards are damaged, which no source can
+            rebuild. `add_columns` then computes only those.
     """
-    report = Report(*_native.repair(cache, native_options(dict(threads=threads))))
+    report = Report(*_native.repair(cache, native_options(dict(threads=threads, discard=discard))))
     warn(report.warnings)
     return report
 

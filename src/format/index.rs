@@ -1,5 +1,6 @@
 //! The index: the one file that says what a cache holds.
 
+use std::ops::Range;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -7,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::amendments::Amendments;
 use super::digest::Digest;
 use super::features::{Features, NESTED};
+use super::group::Group;
 use super::sealed::{self, Sealed};
 use crate::error::{Count, Error, Result};
 use crate::schema::{Column, Kind};
@@ -78,18 +80,20 @@ pub(crate) struct Index {
     pub(crate) identity: Option<Digest>,
     #[serde(flatten)]
     pub(crate) amendments: Amendments,
+    /// In the table of a group, the cache's row at which each shard begins, if it has a run of them.
+    #[serde(skip)]
+    pub(crate) first_rows: Option<Vec<Option<u64>>>,
 }
 
 impl Index {
-    #[cfg(feature = "ingest")]
     pub(crate) fn new(store: StoreKind, columns: Vec<Column>, shards: Vec<ShardEntry>) -> Self {
-        let rows = shards.iter().map(|shard| shard.rows).sum();
-        let (features, amendments) = Default::default();
-        Self { features, store, rows, columns, shards, identity: None, amendments }.with_features()
+        let rows = shards.iter().fold(0, |rows, shard| shard.rows.saturating_add(rows));
+        let (features, identity, amendments, first_rows) = Default::default();
+        Self { features, store, rows, columns, shards, identity, amendments, first_rows }
+            .with_features()
     }
 
     /// The same index, naming exactly the features that it needs.
-    #[cfg(feature = "ingest")]
     pub(crate) fn with_features(self) -> Self {
         Self { features: self.needed_features(), ..self }
     }
@@ -123,16 +127,50 @@ impl Index {
 
     /// The size of a column's values, offsets and indices, whichever store holds them.
     pub(crate) fn column_bytes(&self, column: usize) -> f64 {
-        let items: u64 = self.shards.iter().map(|shard| shard.items[column]).sum();
+        self.column_bytes_in(column, &self.shards)
+    }
+
+    /// The same, in some of its shards.
+    pub(crate) fn column_bytes_in(&self, column: usize, shards: &[ShardEntry]) -> f64 {
+        let items: u64 = shards.iter().map(|shard| shard.items[column]).sum();
+        let rows: u64 = shards.iter().map(|shard| shard.rows).sum();
         let about = &self.columns[column];
         let index = if about.kind == Kind::Sparse { INDEX_BYTES } else { 0 };
         let offset = if about.has_offsets() { OFFSET_BYTES } else { 0 };
-        items as f64 * (about.item_bytes() + index) as f64 + self.rows as f64 * offset as f64
+        items as f64 * (about.item_bytes() + index) as f64 + rows as f64 * offset as f64
+    }
+
+    /// The cache's numbers for some rows of one shard, if they are consecutive there.
+    pub(crate) fn cache_rows(&self, rows: Range<u64>) -> Option<Range<u64>> {
+        let Some(first_rows) = &self.first_rows else { return Some(rows) };
+        let mut start = 0;
+        for (shard, first) in self.shards.iter().zip(first_rows) {
+            if rows.start < start + shard.rows {
+                return first.map(|first| first + (rows.start - start)..first + (rows.end - start));
+            }
+            start += shard.rows;
+        }
+        None
+    }
+
+    /// The number and the total size of its shards, with those of added columns.
+    pub(crate) fn all_shards(&self) -> (usize, u64) {
+        let all = self.shards.iter().chain(self.amendments.groups.iter().flat_map(Group::entries));
+        all.fold((0, 0), |(count, bytes), shard| (count + 1, shard.bytes.saturating_add(bytes)))
     }
 
     /// Fails, with the reason, if its counts contradict each other.
     pub(crate) fn check(&self) -> Result<(), String> {
         Column::check_all(&self.columns)?;
+        if !self.amendments.groups.is_empty() {
+            let all = Vec::from_iter(self.columns.iter().chain(self.amendments.added_columns()));
+            Column::check_each(all.into_iter())?;
+        }
+        for group in &self.amendments.groups {
+            group
+                .check(self.rows)
+                .map_err(|problem| format!("in a group of added columns, {problem}"))?;
+        }
         if !self.features.includes(&self.needed_features()) {
             return Err("it does not name a feature that it needs".into());
         }

@@ -4,6 +4,7 @@ mod amendments;
 mod arrays;
 mod digest;
 mod features;
+mod group;
 mod index;
 mod layout;
 pub(crate) mod sealed;
@@ -15,6 +16,9 @@ pub(crate) use amendments::Amendments;
 pub(crate) use arrays::ALIGNMENT;
 pub(crate) use arrays::{ArrayExtents, Tree};
 pub(crate) use digest::Digest;
+pub(crate) use group::Group;
+#[cfg(feature = "ingest")]
+pub(crate) use group::{PlacedShard, RowsOf};
 pub use index::StoreKind;
 pub(crate) use index::{Index, MAX_INDEX_BYTES, MAX_ROWS, OFFSET_BYTES, ShardEntry};
 pub(crate) use layout::CacheFile;

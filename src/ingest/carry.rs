@@ -1,8 +1,10 @@
 //! What an ingest keeps of the version that it replaces: its amendments, which no source gives back.
 
+use super::added::kept_groups;
 use super::index_copy::has_amended_copy;
 use crate::error::{Error, Result};
 use crate::format::{Amendments, Index};
+use crate::storage::Folder;
 use crate::version::Lock;
 
 /// The index that a commit under this lock replaces. Fails if that commit could not carry it on.
@@ -20,7 +22,17 @@ pub(super) fn replaced_index(lock: &Lock) -> Result<Option<Index>> {
     Ok(index)
 }
 
-/// The amendments of the version that follows `replaced`.
-pub(super) fn amendments(replaced: Option<Index>) -> Amendments {
-    replaced.map(|index| index.amendments).unwrap_or_default()
+/// The amendments of a version with these `rows` that follows `replaced`. Fails if one would be lost.
+pub(super) fn amendments(
+    folder: &Folder,
+    replaced: Option<Index>,
+    rows: &Index,
+    warnings: &mut Vec<String>,
+) -> Result<Amendments> {
+    let Some(replaced) = replaced else { return Ok(Amendments::default()) };
+    let (groups, warning) = kept_groups(folder, &replaced, rows)?;
+    warnings.extend(warning);
+    let mut amendments = replaced.amendments;
+    amendments.groups = groups;
+    Ok(amendments)
 }

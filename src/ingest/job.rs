@@ -299,7 +299,9 @@ impl Planned {
         progress.begin("committing", 0);
         progress.advance(0)?;
         let index = Index::new(self.plan.shared.store, columns, shards);
-        let amendments = carry::amendments(self.replaced.take());
+        let replaced = self.replaced.take();
+        let amendments =
+            progress.run(|| carry::amendments(folder, replaced, &index, &mut warnings))?;
         let record = |identity| provenance.write(folder, identity, &index);
         let bytes = self.lock.commit(&index, amendments, record)?;
         let version = Version::open(folder, bytes, &OpenOptions::default())?;

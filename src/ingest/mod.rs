@@ -1,5 +1,6 @@
 //! From sources to a cache: survey, plan, write the parts in parallel, commit.
 
+mod added;
 mod append;
 mod carry;
 mod classes;
@@ -27,6 +28,7 @@ mod twins;
 mod work;
 mod writer;
 
+pub use added::DropColumnsOptions;
 pub use job::{Ingest, Ingested, ingest};
 pub use part::Part;
 pub(crate) use provenance::{Provenance, Record};

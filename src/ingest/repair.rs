@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::index_copy::copy_of_index;
 use super::provenance::Provenance;
 use super::rebuild::rebuild;
-use crate::error::{Damage, Error, Result, lossy_path, printable};
-use crate::format::{CacheFile, ShardEntry};
+use crate::error::{Count, Damage, Error, Result, lossy_path, printable};
+use crate::format::{CacheFile, Group, Index, ShardEntry};
 use crate::progress::Progress;
 use crate::storage::Folder;
 use crate::table::{Access, OpenOptions};
@@ -26,6 +26,9 @@ use crate::version::{Lock, Version, current_index};
 pub struct RepairOptions {
     /// How many threads to use: one a core by default.
     pub threads: Option<usize>,
+    /// Give up the damaged shards of added columns, which no source can rebuild. Their rows become
+    /// null, so that adding the columns again under their key computes only those.
+    pub discard: bool,
     /// A handle through which to watch or cancel.
     #[serde(skip)]
     pub progress: Progress,
@@ -42,6 +45,8 @@ pub struct Repaired {
     pub shards_rebuilt: usize,
     /// Whether the index was restored from its copy.
     pub index_restored: bool,
+    /// How many rows of added columns were given up.
+    pub rows_discarded: u64,
     /// The damage that the shards had.
     pub damage: Vec<Damage>,
     /// What the user should know, such as that the record of the sources was lost.
@@ -53,10 +58,13 @@ impl fmt::Display for Repaired {
         let index = if self.index_restored { "restored the index; " } else { "" };
         write!(f, "{}: {index}", printable(self.path.display()))?;
         match self.shards_rebuilt {
-            0 => write!(f, "no shard is damaged"),
-            1 => write!(f, "rebuilt 1 shard"),
-            shards => write!(f, "rebuilt {shards} shards"),
+            0 if self.rows_discarded == 0 => write!(f, "no shard is damaged")?,
+            shards => write!(f, "rebuilt {}", Count(shards, "shard"))?,
         }
+        if self.rows_discarded > 0 {
+            write!(f, ", and discarded {} of added columns", Count(self.rows_discarded, "row"))?;
+        }
+        Ok(())
     }
 }
 
@@ -89,7 +97,8 @@ pub fn repair(cache: impl AsRef<Path>, options: &RepairOptions) -> Result<Repair
     };
 
     let mut done = Repaired { path: folder.path().into(), ..Repaired::default() };
-    threads::install_for(progress, options.threads, || {
+    let mended = threads::install_for(progress, options.threads, || {
+        let mended = mend_groups(&version, options, &mut done)?;
         let (damaged, damage) = find_damage(&version, progress)?;
         if !damaged.is_empty() {
             let records = provenance.as_ref().map_or(&[][..], |it| &it.ingests);
@@ -97,13 +106,26 @@ pub fn repair(cache: impl AsRef<Path>, options: &RepairOptions) -> Result<Repair
             replace(&version, &damaged, &rebuilt)?;
             lock.sync()?;
         }
-        (done.shards_rebuilt, done.damage) = (damaged.len(), damage);
-        Ok(())
+        done.shards_rebuilt += damaged.len();
+        done.damage.splice(0..0, damage);
+        Ok(mended)
     })
     .map_err(|error| lock.explain(error))?;
-    if let Some(copy) = copy {
-        lock.replace_index(&copy)?;
-        done.index_restored = true;
+    done.index_restored = copy.is_some();
+    if let Some(groups) = mended {
+        let mut index = Index::clone(&version.index);
+        index.amendments.groups = groups;
+        if lock.commit_as(index, version.identity)? != version.index_bytes && copy.is_some() {
+            lock.remove(&folder.path_of(CacheFile::Provenance(version.digest)))?;
+        }
+    } else {
+        copy.map_or(Ok(()), |copy| lock.replace_index(&copy))?;
+        // An amended version's own provenance holds only the copy of its index.
+        if version.digest != version.identity && Provenance::read(&folder, version.digest).is_err()
+        {
+            Provenance::default().write(&folder, version.digest, &version.index)?;
+            lock.sync()?;
+        }
     }
     if provenance.is_err() {
         lock.remove(&folder.path_of(CacheFile::Provenance(version.identity)))?;
@@ -111,13 +133,41 @@ pub fn repair(cache: impl AsRef<Path>, options: &RepairOptions) -> Result<Repair
                        the rows are intact, and ingesting them again makes a new record";
         done.warnings.push(warning.into());
     }
-    if version.digest != version.identity && Provenance::read(&folder, version.digest).is_err() {
-        // An amended version's own holds only the copy of its index.
-        Provenance::default().write(&folder, version.digest, &version.index)?;
-        lock.sync()?;
-    }
     done.warnings.extend(lock.warning());
     Ok(done)
+}
+
+/// The groups of added columns without their damaged shards, if there are any. The commit writes a
+/// null row again, but values come from a program, so they are given up only if that was asked.
+fn mend_groups(
+    version: &Version,
+    options: &RepairOptions,
+    done: &mut Repaired,
+) -> Result<Option<Vec<Group>>> {
+    let mut groups = version.index.amendments.groups.clone();
+    for (group, added) in groups.iter_mut().zip(&version.added) {
+        let (lost, damage): (HashSet<_>, Vec<_>) =
+            added.verify(&options.progress)?.into_iter().collect();
+        done.shards_rebuilt += usize::from(group.null.as_ref().is_some_and(|it| lost.contains(it)));
+        let rows = group.discard(|shard| lost.contains(shard))?;
+        if rows > 0 {
+            let names = group.live_columns().map(|(_, column)| format!("{:?}", column.name));
+            let (rows, names) = (Count(rows, "row"), Vec::from_iter(names).join(", "));
+            if !options.discard {
+                let problem = format!(
+                    "the shards of {rows} of {names} are damaged, and no source gives back what was \
+                     added; repair with --discard, which makes them null, and call add_columns again"
+                );
+                return Err(Error::cache(version.folder.path(), problem));
+            }
+            let verb = rows.agree("is", "are");
+            done.warnings
+                .push(format!("{rows} of {names} {verb} null until add_columns is called again"));
+        }
+        done.rows_discarded += rows;
+        done.damage.extend(damage.concat());
+    }
+    Ok((!done.damage.is_empty()).then_some(groups))
 }
 
 /// The damaged shards, and their damage.

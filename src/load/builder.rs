@@ -88,6 +88,7 @@ impl BatchBuilder {
                 bare: pipeline.output().clone(),
                 fields: if fields { column.fields.clone() } else { Arc::default() },
                 classes: if classes { column.classes.clone() } else { Arc::default() },
+                is_added: column.is_added,
             }));
             // A column has up to two buffers.
             outputs.push(Output { source, pipeline, pool: Pool::new(2 * batches) });

@@ -81,7 +81,7 @@ impl Dataset {
         let (columns, sizes) = (Schema::of(&index.columns), sizes.collect());
         let table = VersionTable { version: version.clone(), table };
         let view = Self::stored(table, index.rows, columns, sizes, version.identity);
-        Self { whole: Some(version), ..view }
+        Self { whole: Some(version.clone()), ..view }.with_added(&version)
     }
 
     pub(super) fn stored(
@@ -112,7 +112,8 @@ impl Dataset {
 
     /// The columns.
     pub fn columns(&self) -> &[Column] {
-        self.whole.as_ref().map_or_else(|| self.columns.whole(), |it| &it.index.columns)
+        let plain = self.whole.as_ref().filter(|version| version.added.is_empty());
+        plain.map_or_else(|| self.columns.whole(), |it| &it.index.columns)
     }
 
     /// The column of this name.

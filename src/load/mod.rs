@@ -1,5 +1,6 @@
 //! Datasets, their views, and the loader that draws batches from them.
 
+mod added;
 mod ahead;
 mod batch;
 mod builder;

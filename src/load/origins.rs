@@ -15,7 +15,7 @@ use crate::value::Cells;
 use crate::version::Version;
 
 /// Rows that lie closer than this many bytes are advised as one range.
-const ADVICE_GAP_BYTES: f64 = 32768.0;
+pub(super) const ADVICE_GAP_BYTES: f64 = 32768.0;
 /// A view's rows are listed this many at a time to be advised.
 const ADVICE_ROWS: u64 = 1 << 22;
 /// A [`RowMap`] is searched for a run this far at first, and this far at most.
@@ -39,6 +39,16 @@ pub(super) trait Stored: Send + Sync {
 
     /// The table, if these are its own rows.
     fn as_table(&self) -> Option<&Arc<Table>>;
+
+    /// The table's rows for as many of the first of `rows` as are consecutive in it.
+    fn run(&self, rows: Range<u64>) -> Option<(&Arc<Table>, Range<u64>)> {
+        Some((self.as_table()?, rows))
+    }
+
+    /// The number of the version's group, if these are added columns.
+    fn group(&self) -> Option<usize> {
+        None
+    }
 
     /// The version of a cache, if these are its rows under their own numbers.
     fn version(&self) -> Option<&Arc<Version>> {
@@ -381,7 +391,7 @@ impl Origins {
                 (origin, column, rows) = origin.parents[0].descend(column, theirs);
             }
             let Rule::Stored(stored) = &origin.rule else { return None };
-            let table = stored.as_table()?;
+            let (table, rows) = stored.run(rows)?;
             if !may_go_on || rows.end - rows.start < most || most >= RUN_SEARCH.end {
                 return Some(Run { table, column, rows });
             }
@@ -417,6 +427,20 @@ impl Origins {
             rows.start += count;
         }
         Ok(())
+    }
+
+    /// Calls `visit` with each place that a column's rows may come from, and its number there.
+    pub(super) fn stored_columns(&self, column: usize, visit: &mut dyn FnMut(&dyn Stored, usize)) {
+        let (mut pending, mut seen) = (vec![&self.columns[column]], HashSet::new());
+        while let Some((origin, column)) = pending.pop() {
+            if !seen.insert((Arc::as_ptr(origin), column)) {
+                continue;
+            }
+            match &origin.rule {
+                Rule::Stored(stored) => visit(&**stored, *column),
+                _ => pending.extend(origin.parents.iter().map(|it| &it.columns[*column])),
+            }
+        }
     }
 
     /// Calls `visit` once with each table that the rows may come from.

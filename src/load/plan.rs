@@ -90,7 +90,7 @@ fn mode(dataset: &Dataset, options: &LoaderOptions) -> Result<Mode> {
         (None, Some(column)) => balanced(dataset, column, Omit::Unlabelled)?,
         (None, None) if blocks => {
             let window = window.unwrap_or(DEFAULT_WINDOW);
-            let by_size = (DEFAULT_BLOCK_BYTES / dataset.row_bytes()) as u64;
+            let by_size = (DEFAULT_BLOCK_BYTES / dataset.order_row_bytes()) as u64;
             let block_rows = block_rows
                 .unwrap_or(by_size.min(dataset.rows / MIN_DEFAULT_WINDOWS / window.max(1)).max(1));
             require(

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use serde::Serialize;
 
 use crate::error::{Count, Result, lossy_path, printable};
-use crate::format::{StoreKind, sealed};
+use crate::format::{Group, StoreKind, sealed};
 use crate::ingest::{Provenance, Record, SkippedRow, Status};
 use crate::load::Dataset;
 use crate::progress;
@@ -42,6 +42,33 @@ pub struct Info {
     pub status: Status,
     /// The ingest that made it, and each append since.
     pub ingests: Vec<IngestInfo>,
+    /// The columns that were added to it, by the call that added them.
+    pub added: Vec<AddedInfo>,
+}
+
+/// Columns that were added together.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct AddedInfo {
+    /// Their names.
+    pub columns: Vec<String>,
+    /// The key that they were computed under.
+    pub key: Option<String>,
+    /// How many rows have been computed. The others are null.
+    pub rows: u64,
+    /// The size of their shards.
+    pub bytes: u64,
+}
+
+impl From<&Group> for AddedInfo {
+    fn from(group: &Group) -> Self {
+        Self {
+            columns: group.live_columns().map(|(_, column)| column.name.clone()).collect(),
+            key: group.made["key"].as_str().map(Into::into),
+            rows: group.rows(),
+            bytes: group.entries().fold(0, |bytes, shard| shard.bytes.saturating_add(bytes)),
+        }
+    }
 }
 
 /// One ingest or append.
@@ -99,16 +126,18 @@ impl Dataset {
         let status = provenance.status(&folder.located(), &index.columns)?;
         // A look that was cut short would say that the cache is stale.
         progress::check()?;
+        let (shards, bytes) = index.all_shards();
         Ok(Info {
             path: folder.path().into(),
             format_version: sealed::VERSION,
             rows: index.rows,
-            columns: index.columns.clone(),
+            columns: self.columns().into(),
             store: index.store,
-            shards: index.shards.len(),
-            bytes: index.bytes(),
+            shards,
+            bytes,
             status,
             ingests: provenance.ingests.into_iter().map(Into::into).collect(),
+            added: index.amendments.groups.iter().map(Into::into).collect(),
         })
     }
 }
@@ -175,6 +204,11 @@ impl fmt::Display for Info {
             lines.extend(ingest.warnings.iter().map(|warning| ("warning", warning.clone())));
             let skipped = ingest.skipped_rows.iter().skip(1).take(SHOWN);
             lines.extend(skipped.map(|row| ("skipped", format!("{}: {}", row.at, row.problem))));
+        }
+        for AddedInfo { columns, key, rows, bytes } in &self.added {
+            let key = key.as_ref().map_or(String::new(), |key| format!(", key {key:?}"));
+            let (all, size) = (Count(self.rows, "row"), ByteSize(*bytes));
+            lines.push(("added", format!("{} ({rows} of {all}, {size}{key})", some_of(columns))));
         }
         lines.iter().try_for_each(|(what, text)| writeln!(f, "{what:8} {}", printable(text)))?;
         write!(f, "status   {}", self.status)

@@ -29,7 +29,7 @@ pub use export::{ExportFormat, ExportOptions};
 #[cfg(feature = "get")]
 pub use get::{GetOptions, Splits, get};
 #[cfg(feature = "ingest")]
-pub use info::{Info, IngestInfo};
+pub use info::{AddedInfo, Info, IngestInfo};
 #[cfg(feature = "ingest")]
 pub use sheet::SheetOptions;
 pub use stats::{ClassCount, FlaggedRows, Stats, StatsOptions};

@@ -17,8 +17,17 @@ impl Dataset {
         elements: usize,
     ) -> Result<(Value, Vec<Option<usize>>)> {
         self.check_rows(rows.iter().copied())?;
-        let (table, scratch) = (&self.whole_cache("a preview")?.table, Scratch::default());
-        let (mut cells, lengths) = table.prefixes(column, rows, elements, &scratch)?;
+        let (version, scratch) = (self.whole_cache("a preview")?, Scratch::default());
+        let mut added = version
+            .groups()
+            .flat_map(|(group, added)| group.live_columns().map(move |(at, _)| (added, at)));
+        let (mut cells, lengths) =
+            match column.checked_sub(version.index.columns.len()).and_then(|at| added.nth(at)) {
+                Some((added, at)) => {
+                    added.table.prefixes(at, &added.stored_rows(rows)?, elements, &scratch)?
+                }
+                None => version.table.prefixes(column, rows, elements, &scratch)?,
+            };
         let about = &self.columns()[column];
         let flat = match about.kind {
             Kind::Tensor | Kind::Ragged => {

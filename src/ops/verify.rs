@@ -106,8 +106,13 @@ impl Dataset {
 /// Checks the files that an index names.
 fn check(version: &Version, options: &VerifyOptions) -> Result<Verification> {
     let Version { folder, index, digest, identity, table, .. } = version;
-    let mut damage =
-        threads::install(options.threads, || table.verify(&options.progress))?.concat();
+    let mut damage = threads::install(options.threads, || {
+        let mut damage = table.verify(&options.progress)?.concat();
+        for added in &version.added {
+            damage.extend(added.verify(&options.progress)?.into_iter().flat_map(|it| it.1));
+        }
+        Ok(damage)
+    })?;
 
     let mut warnings = Vec::new();
     let load = |name| folder.load::<IgnoredAny>(Sealed::Provenance, CacheFile::Provenance(name));
@@ -122,7 +127,7 @@ fn check(version: &Version, options: &VerifyOptions) -> Result<Verification> {
     }
     damage.extend(provenance.err().map(damage_in).transpose()?);
     let (path, rows) = (folder.path().into(), index.rows);
-    let (shards, bytes) = (index.shards.len(), index.bytes());
+    let (shards, bytes) = index.all_shards();
     Ok(Verification { path, ok: damage.is_empty(), rows, shards, bytes, damage, warnings })
 }
 

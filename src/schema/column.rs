@@ -183,7 +183,7 @@ impl Column {
         Self::check_each(columns.iter())
     }
 
-    pub(super) fn check_each<'a>(
+    pub(crate) fn check_each<'a>(
         columns: impl ExactSizeIterator<Item = &'a Self>,
     ) -> Result<(), String> {
         if columns.len() == 0 || columns.len() > MAX_COLUMNS {

@@ -50,13 +50,15 @@ pub struct SharedColumn {
     pub fields: Arc<Names>,
     /// Its classes.
     pub classes: Arc<Names>,
+    /// Whether it was added to its cache, and no view has selected it by name.
+    pub(crate) is_added: bool,
 }
 
 impl SharedColumn {
     pub(crate) fn new(mut bare: Column) -> Self {
         let [fields, classes] = [&mut bare.fields, &mut bare.classes]
             .map(|list| Arc::new(Names::new(std::mem::take(list))));
-        Self { bare, fields, classes }
+        Self { bare, fields, classes, is_added: false }
     }
 
     fn to_column(&self) -> Column {

@@ -1,7 +1,6 @@
 //! A table's shards, each opened when it is first read.
 
 use std::collections::HashMap;
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -95,7 +94,7 @@ impl Shards {
     fn open_shard(&self, number: usize) -> Result<Shard> {
         let shard =
             Shard::open(&self.folder, &self.index, &self.index.shards[number], &self.options);
-        shard.map_err(|error| with_rows(error, self.rows.range(number)))
+        shard.map_err(|error| self.with_rows(error, number))
     }
 
     /// `row` is below the row count.
@@ -117,17 +116,19 @@ impl Shards {
             });
             Ok(found.collect::<Result<Vec<_>>>()?.concat())
         };
-        match verify().map_err(|error| with_rows(error, rows.clone())) {
+        match verify().map_err(|error| self.with_rows(error, number)) {
             Err(Error::Corrupt(damage)) => Ok(vec![*damage]),
             found => found,
         }
     }
-}
 
-/// Damage to a whole file makes all of its shard's `rows` unreadable.
-fn with_rows(mut error: Error, rows: Range<u64>) -> Error {
-    if let Error::Corrupt(damage) = &mut error {
-        damage.rows.get_or_insert(rows);
+    /// Damage to a whole file makes all the rows of its shard unreadable.
+    fn with_rows(&self, mut error: Error, number: usize) -> Error {
+        if let Error::Corrupt(damage) = &mut error
+            && damage.rows.is_none()
+        {
+            damage.rows = self.index.cache_rows(self.rows.range(number));
+        }
+        error
     }
-    error
 }

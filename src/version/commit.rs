@@ -107,7 +107,10 @@ impl Lock {
     }
 
     /// Makes `index`, whose rows have this identity, the current version. Returns its file.
-    pub(super) fn commit_as(&self, index: Index, identity: Digest) -> Result<Vec<u8>> {
+    pub(crate) fn commit_as(&self, mut index: Index, identity: Digest) -> Result<Vec<u8>> {
+        for group in &mut index.amendments.groups {
+            group.fit(&self.folder, index.rows).map_err(|error| self.explain(error))?;
+        }
         let mut index = Index { identity: None, ..index }.with_features();
         let mut bytes = self.seal(&index)?;
         if Digest::of(&bytes) != identity {

@@ -1,5 +1,6 @@
 //! The versions of a cache: opening one, committing the next, and removing the earlier ones.
 
+mod added;
 #[cfg(feature = "ingest")]
 mod amend;
 mod checksum_record;
@@ -7,12 +8,17 @@ mod checksum_record;
 mod commit;
 #[cfg(feature = "ingest")]
 mod gc;
+#[cfg(feature = "ingest")]
+mod groups;
 mod open;
 
+pub(crate) use added::Added;
 #[cfg(feature = "ingest")]
 pub(crate) use amend::Amending;
 #[cfg(feature = "ingest")]
 pub(crate) use commit::Lock;
 #[cfg(feature = "ingest")]
 pub use gc::{Freed, GcOptions, gc};
+#[cfg(feature = "ingest")]
+pub(crate) use groups::{CacheRows, drop_columns};
 pub(crate) use open::{Version, current_index};

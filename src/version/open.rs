@@ -1,9 +1,10 @@
-//! One version of a cache: an index, and the table that it describes.
+//! One version of a cache: an index, and the tables that it describes.
 
 use std::sync::Arc;
 
+use super::added::Added;
 use crate::error::Result;
-use crate::format::{CacheFile, Digest, Index};
+use crate::format::{CacheFile, Digest, Group, Index};
 use crate::storage::Folder;
 use crate::table::{OpenOptions, Table};
 
@@ -18,7 +19,10 @@ pub(crate) struct Version {
     pub(crate) identity: Digest,
     pub(crate) index: Arc<Index>,
     pub(crate) options: OpenOptions,
+    /// The ingested columns.
     pub(crate) table: Arc<Table>,
+    /// Each of the index's groups of added columns.
+    pub(crate) added: Vec<Added>,
 }
 
 impl Version {
@@ -38,6 +42,8 @@ impl Version {
         let (index, digest) = parse(folder, &index_bytes)?;
         let (identity, index) = (index.identity.unwrap_or(digest), Arc::new(index));
         let table = Arc::new(Table::open(folder, &index, identity, options)?);
+        let open = |group| Added::open(folder, group, (identity, index.rows), options);
+        let added = index.amendments.groups.iter().map(open).collect::<Result<_>>()?;
         Ok(Self {
             folder: folder.clone(),
             index_bytes,
@@ -46,7 +52,13 @@ impl Version {
             index,
             options: options.clone(),
             table,
+            added,
         })
+    }
+
+    /// What the index says of each group of added columns, and that group opened.
+    pub(crate) fn groups(&self) -> impl Iterator<Item = (&Group, &Added)> {
+        self.index.amendments.groups.iter().zip(&self.added)
     }
 
     /// Fails if changing the cache needs a feature that this release lacks.
@@ -59,8 +71,11 @@ impl Version {
     #[cfg(feature = "ingest")]
     pub(crate) fn files(&self) -> impl Iterator<Item = CacheFile> {
         let of_shards = self.index.shards.iter().flat_map(|shard| shard.files(self.index.store));
+        let of_groups = self.index.amendments.groups.iter();
+        let of_groups =
+            of_groups.flat_map(|it| it.entries().flat_map(|shard| shard.files(it.store)));
         let records = [self.identity, self.digest].map(CacheFile::Provenance);
-        of_shards.chain(records).chain([CacheFile::Checksum(self.digest)])
+        of_shards.chain(of_groups).chain(records).chain([CacheFile::Checksum(self.digest)])
     }
 }
 

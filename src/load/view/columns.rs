@@ -15,8 +15,13 @@ impl Dataset {
         let chosen = chosen.collect::<Result<Vec<_>>>()?;
         let origins = self.origins.select(chosen.iter().copied());
         let column_bytes = chosen.iter().map(|&at| self.column_bytes[at]).collect();
-        Self { origins, column_bytes, ..self.clone() }
-            .with_columns(chosen.iter().map(|&at| self.columns.shared()[at].clone()))
+        let column = |&at: &usize| match &self.columns.shared()[at] {
+            it if it.is_added => {
+                Arc::new(SharedColumn { is_added: false, ..SharedColumn::clone(it) })
+            }
+            it => it.clone(),
+        };
+        Self { origins, column_bytes, ..self.clone() }.with_columns(chosen.iter().map(column))
     }
 
     /// A view in which one column has another name, as [`zip()`] may need.

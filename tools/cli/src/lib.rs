@@ -3,6 +3,7 @@
 mod bench;
 mod checksum;
 mod completions;
+mod drop_columns;
 mod eval;
 mod export;
 mod gc;
@@ -42,6 +43,7 @@ enum Command {
     Repair(repair::Args),
     Checksum(checksum::Args),
     Gc(gc::Args),
+    DropColumns(drop_columns::Args),
     Export(export::Args),
     Get(get::Args),
     Bench(bench::Args),
@@ -68,6 +70,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Repair(args) => repair::run(args),
         Command::Checksum(args) => checksum::run(args),
         Command::Gc(args) => gc::run(args),
+        Command::DropColumns(args) => drop_columns::run(args),
         Command::Export(args) => export::run(args),
         Command::Get(args) => get::run(args),
         Command::Bench(args) => bench::run(args),

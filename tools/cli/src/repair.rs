@@ -12,6 +12,9 @@ use crate::output::{self, Result, Style};
 pub(crate) struct Args {
     /// The cache's folder
     cache: PathBuf,
+    /// Make null the rows of added columns whose shards are damaged, which no source can rebuild
+    #[arg(long)]
+    discard: bool,
     /// How many threads to use [default: one a core]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
@@ -20,7 +23,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result {
-    let mut options = RepairOptions::default();
+    let mut options = RepairOptions::default().discard(args.discard);
     options.threads = args.threads;
     let done = crate::run_job(&options.progress, || rowmap::repair(&args.cache, &options))?;
     output::warn(&done.warnings);
