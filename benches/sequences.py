@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from harness import drain, for_a_while, made, main, race, report, warm
+from harness import drain, figure, for_a_while, made, main, race, report, warm
 
 import rowmap
 from rowmap import transforms as T
@@ -106,5 +107,41 @@ def padded() -> None:
         report(title, race(contenders, rounds=5), count=ROWS, target=4)
 
 
+def group_with_numpy(counts: Any) -> Iterator[Any]:
+    """Batches of rows from sorted pools as large as rowmap's, in a random order."""
+    rng = np.random.default_rng(0)
+    for pool in np.split(rng.permutation(ROWS), range(128 * BATCH, ROWS, 128 * BATCH)):
+        yield from rng.permutation(pool[np.argsort(counts[pool])].reshape(-1, BATCH))
+
+
+def grouped() -> None:
+    ours, (tokens, offsets) = dataset(), arrays()
+    counts, steps = np.diff(offsets), {"input_ids": [T.PadSequence(0)]}
+    options: dict[str, Any] = dict(shuffle=True, group_by_length="input_ids", transforms=steps)
+    sizes = {f"batches of {BATCH}": {"batch_size": BATCH}, "8,192 tokens": {"max_tokens": 8192}}
+    for (name, size), ranks in itertools.product(sizes.items(), [1, 8]):
+        shares = [ours.loader(rank=it, world_size=ranks, **size, **options) for it in range(ranks)]
+        cells = sum(batch["input_ids"].size for share in shares for batch in share)
+        steps_each = len(shares[0])
+        figure(
+            f"W10: the share of padding in grouped steps of {ranks} × {name}",
+            1 - counts.sum() / cells,
+            0.07,
+            f"{steps_each:,} steps, with {cells / ranks / steps_each:,.0f} tokens in a mean batch",
+        )
+
+    by_rows, by_tokens = (ours.loader(**size, **options) for size in sizes.values())
+    alone = ours.loader(BATCH, threads=1, **options)
+    contenders = {
+        "rowmap": lambda: drain(by_rows),
+        "rowmap, 1 thread": lambda: drain(alone),
+        "rowmap, max_tokens=8192": lambda: drain(by_tokens),
+        "NumPy loop": lambda: drain(
+            pad_with_numpy(tokens, offsets, rows, False) for rows in group_with_numpy(counts)
+        ),
+    }
+    report(f"W10: grouped batches of {BATCH} token lists", race(contenders, rounds=5), count=ROWS)
+
+
 if __name__ == "__main__":
-    main({"padded": padded})
+    main({"padded": padded, "grouped": grouped})

@@ -12,6 +12,7 @@ pub(crate) enum Purpose {
     Split = 5,
     Weighted = 6,
     Augment = 7,
+    Groups = 8,
 }
 
 /// SplitMix64's output function.

@@ -84,6 +84,9 @@ class Prepared:
         """The loader's options that Accelerate decides."""
         if world_size == 1:
             return {}
+        if "max_tokens" in given:
+            tokens = given["max_tokens"] // (world_size if self._splits_batches else 1)
+            return {"gathered": True, "max_tokens": tokens}
         size = given["batch_size"]
         if self._splits_batches and size % world_size:
             raise UsageError(
@@ -135,7 +138,12 @@ class Prepared:
             for batch in batches:
                 progress.end_of_dataloader = loader.epoch != epoch
                 if progress.end_of_dataloader and keeps_every_row:
-                    progress.remainder = (left - 1) % (loader.batch_size * loader.world_size) + 1
+                    if loader.batch_size is None:
+                        # Under `max_tokens`, only a step with fewer rows than ranks has filler.
+                        progress.remainder = left % loader.world_size or -1
+                    else:
+                        stride = loader.batch_size * loader.world_size
+                        progress.remainder = (left - 1) % stride + 1
                     left = len(loader.dataset)
                 epoch = loader.epoch
                 count += 1

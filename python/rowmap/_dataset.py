@@ -187,6 +187,10 @@ class Dataset:
             rank, world_size: This process's share of each epoch.
             epochs: How many epochs one pass streams; `None` streams without end.
             weights, balance: Draw with replacement, by one weight a row or evenly by class.
+            group_by_length: A ragged, text or bytes column. Each step then takes rows of about one
+                length in it, so that little padding is needed.
+            max_tokens: With `group_by_length`, in place of `batch_size`: the most that a batch's
+                rows times its padded length may be. Every epoch has the same number of steps.
             batch_sampler: Any iterable of lists of row numbers, in place of all the options above
                 but `seed` and `epochs`. It is iterated each epoch, and its lists are this rank's
                 batches. Its `set_epoch`, or its `sampler`'s, is given each epoch.

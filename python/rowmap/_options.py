@@ -77,6 +77,8 @@ class LoaderOptions(TypedDict, total=False):
     window: int | None
     weights: Any
     balance: str | None
+    group_by_length: str | None
+    max_tokens: int | None
     batch_sampler: Iterable[Any] | None
     transforms: Mapping[str, Transform | Sequence[Transform]] | None
     on_error: Literal["fail", "pad"]

@@ -233,7 +233,11 @@ class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
         """Makes the next pass begin at this step of the epoch, unless a loaded state says where."""
         self._update_share()
         self._native.set_epoch(self.epoch)
-        if step > 0 and self._place()[1] == 0:
+        if step == 0 or self._place()[1] > 0:
+            return
+        if "group_by_length" in self._given:
+            Loader.load_state_dict(self, self._native.state_at(step, self.epoch))
+        else:
             stride = 1 if self.batch_size is None else self.batch_size * self.world_size
             self._seek(self.epoch, step * stride)
 

@@ -89,8 +89,13 @@ impl Loader {
         to_python(py, &self.0.state())
     }
 
+    fn state_at<'py>(&self, py: Python<'py>, step: u64, epoch: u64) -> Result<Bound<'py, PyAny>> {
+        to_python(py, &interruptible(py, || self.0.state_at(step, epoch))?)
+    }
+
     fn load_state(&self, state: &Bound<'_, PyDict>) -> Result<()> {
-        Ok(self.0.load_state(&options(state)?)?)
+        let saved = options(state)?;
+        interruptible(state.py(), || self.0.load_state(&saved))
     }
 }
 

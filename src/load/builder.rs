@@ -136,6 +136,9 @@ impl BatchBuilder {
     }
 
     /// The same, but each bad row makes way for filler. `row_at` gives a filler position's row.
+    ///
+    /// Other rows could be longer, so a batch that `has_budget` repeats its own. If it has no good
+    /// one, it becomes a single row of filler.
     pub(super) fn padded(
         &self,
         rows: Vec<u64>,
@@ -143,6 +146,7 @@ impl BatchBuilder {
         draws: Draws<'_>,
         held: Option<&Arc<Held>>,
         row_at: impl Fn(u64) -> u64,
+        has_budget: bool,
     ) -> Result<Batch> {
         let (size, mut bad) = (rows.len(), Vec::new());
         let values = self.values(&rows, draws, held, Some(&mut bad))?;
@@ -157,8 +161,12 @@ impl BatchBuilder {
             let (draws, mut bad) = (Draws { positions: &[position], ..draws }, Vec::new());
             self.values(&[row_at(position)], draws, None, Some(&mut bad)).map(|_| bad.is_empty())
         };
-        let (count, epoch_rows) = (size - kept.len(), self.dataset.rows);
-        let found = self.filler.positions(draws.epoch, epoch_rows, size, count, is_good)?;
+        let (count, pad) = match has_budget {
+            false => (size - kept.len(), pad),
+            true if kept.is_empty() => (1, 1),
+            true => (0, pad),
+        };
+        let found = self.filler.positions(draws.epoch, self.dataset.rows, size, count, is_good)?;
 
         // Images of another size cannot join the batch. One image can be repeated, and failing
         // that the batch's own rows can.

@@ -1,6 +1,11 @@
 //! Where a loader stands. Its passes move it as they deliver.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use arc_swap::ArcSwapOption;
+
+use crate::order::{Cut, Layout};
 
 /// A place in the epochs.
 #[derive(Clone, Copy)]
@@ -26,6 +31,9 @@ pub(super) struct Cursor {
     /// Where other ranks stand in the epoch before, if this rank has just left it a step sooner
     /// than they can; otherwise 0.
     others: AtomicU64,
+    /// In a grouped order, the pools from `resume` on, and those that a pass last moved in.
+    resumed: ArcSwapOption<Layout>,
+    reached: ArcSwapOption<Layout>,
 }
 
 impl Cursor {
@@ -43,6 +51,33 @@ impl Cursor {
         match self.others.load(Relaxed) {
             0 => Place { epoch: self.epoch(), position: self.position.load(Relaxed) },
             position => Place { epoch: self.epoch().wrapping_sub(1), position },
+        }
+    }
+
+    /// The pools of a new pass, if it resumes a grouped order.
+    pub(super) fn resumed(&self) -> Option<Arc<Layout>> {
+        (self.resume.load(Relaxed) > 0).then(|| self.resumed.load_full())?
+    }
+
+    /// What a grouped order's state records beside the [`Self::saved`] place.
+    pub(super) fn cuts(&self, Place { epoch, position }: Place) -> Vec<Cut> {
+        let resumed = self.resumed().filter(|layout| layout.start == position);
+        let layout = resumed.or_else(|| self.reached.load_full());
+        let layout = layout.filter(|layout| layout.epoch == epoch && position > 0);
+        layout.map_or_else(Vec::new, |layout| layout.cuts_at(position))
+    }
+
+    /// Goes to the start of a grouped order's layout, at which new passes then begin.
+    pub(super) fn resume(&self, layout: Layout) {
+        let place = Place { epoch: layout.epoch, position: layout.start };
+        self.resumed.store(Some(Arc::new(layout)));
+        self.set(place);
+    }
+
+    /// Notes the pools in which a pass is about to [`Self::advance`].
+    pub(super) fn reach(&self, layout: Arc<Layout>) {
+        if self.reached.load().as_ref().is_none_or(|reached| !Arc::ptr_eq(reached, &layout)) {
+            self.reached.store(Some(layout));
         }
     }
 

@@ -41,6 +41,9 @@ impl Filler {
         count: usize,
         is_good: impl Fn(u64) -> Result<bool>,
     ) -> Result<Vec<u64>> {
+        if count == 0 {
+            return Ok(Vec::new());
+        }
         let (slot, end) = (&self.0[epoch as usize % 2], size as u64 + SPARE_POSITIONS);
         let before = slot.load_full().filter(|known| known.epoch == epoch);
         let before = before.unwrap_or_else(|| Arc::new(Known { epoch, ..Known::default() }));

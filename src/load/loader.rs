@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::cursor::{Cursor, Place};
 use super::pass::Pass;
-use super::plan::BatchPlan;
+use super::plan::{BatchPlan, Step};
 use super::sampled_pass::{SampledPass, Sampling};
 use super::{Batch, Dataset, LoaderOptions, LoaderState};
 use crate::error::Result;
@@ -41,7 +41,7 @@ impl Loader {
     }
 
     fn known_len(&self) -> Option<u64> {
-        self.sampling.as_ref().map_or(Some(self.plan.steps.count(0)), |it| it.sampler.count())
+        self.sampling.as_ref().map_or(Some(self.plan.epoch_steps()), |it| it.sampler.count())
     }
 
     /// How many batches of the current epoch a new pass would give.
@@ -50,7 +50,7 @@ impl Loader {
         let position = self.cursor.start().position;
         match self.sampling {
             Some(_) => self.len().saturating_sub(position),
-            None => self.plan.steps.count(position),
+            None => self.plan.steps_from(position, self.cursor.resumed().as_deref()),
         }
     }
 
@@ -59,9 +59,9 @@ impl Loader {
         self.known_len() == Some(0)
     }
 
-    /// The rows in a full batch, or 0 if a batch sampler decides that.
+    /// The rows in a full batch, or 0 if a batch sampler or `max_tokens` decides that.
     pub fn batch_size(&self) -> usize {
-        if self.plan.is_sampled { 0 } else { self.plan.batch_size }
+        if self.plan.is_sampled || self.plan.has_budget() { 0 } else { self.plan.batch_size }
     }
 
     /// The columns of a batch, after the transforms.
@@ -88,15 +88,30 @@ impl Loader {
     /// The place after the last batch that was delivered.
     #[doc(alias = "state_dict")]
     pub fn state(&self) -> LoaderState {
-        let Place { epoch, position } = self.cursor.saved();
-        LoaderState::new(&self.plan, epoch, position)
+        let place = self.cursor.saved();
+        let mut state = LoaderState::new(&self.plan, place.epoch, place.position);
+        state.cuts = self.cursor.cuts(place);
+        state
+    }
+
+    /// The state of an unbroken epoch before one of its steps.
+    #[doc(hidden)]
+    pub fn state_at(&self, step: u64, epoch: u64) -> Result<LoaderState> {
+        let Step { span, group, .. } = self.plan.step_at(step, epoch)?;
+        let mut state = LoaderState::new(&self.plan, epoch, span.start);
+        state.cuts = group.map_or_else(Vec::new, |(layout, _)| layout.cuts_at(span.start));
+        Ok(state)
     }
 
     /// Makes the next pass begin at a saved place. The data and the order must be the same.
     #[doc(alias = "load_state_dict")]
     pub fn load_state(&self, state: &LoaderState) -> Result<()> {
         state.check(&self.plan)?;
-        self.cursor.set(Place { epoch: state.epoch, position: state.position });
+        let &LoaderState { epoch, position, .. } = state;
+        match self.plan.groups().filter(|_| position > 0) {
+            Some(groups) => self.cursor.resume(groups.resume(epoch, position, &state.cuts)?),
+            None => self.cursor.set(Place { epoch, position }),
+        }
         Ok(())
     }
 
@@ -135,7 +150,7 @@ impl Loader {
 
     fn pass(&self, start: Place) -> AnyPass {
         match &self.sampling {
-            None => AnyPass::Ordered(Pass::new(&self.plan, start)),
+            None => AnyPass::Ordered(Pass::new(&self.plan, start, self.cursor.resumed())),
             Some(sampling) => AnyPass::Sampled(SampledPass::new(&self.plan, sampling, start)),
         }
     }

@@ -8,6 +8,7 @@ mod cursor;
 mod dataset;
 mod filler;
 mod footprint;
+mod grouping;
 mod lengths;
 mod loader;
 mod options;

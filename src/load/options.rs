@@ -78,6 +78,13 @@ pub struct LoaderOptions {
     /// A null is never drawn, nor the id -1 where the classes have names.
     #[setters(into)]
     pub balance: Option<String>,
+    /// A ragged, text or bytes column. Each step then takes rows of about one length in it, from a
+    /// pool of the order that the other options give.
+    #[setters(into)]
+    pub group_by_length: Option<String>,
+    /// With `group_by_length`, in place of `batch_size`: the most that a batch's rows times its
+    /// padded length may be, on each rank.
+    pub max_tokens: Option<u64>,
     /// Each column's transforms, in the order in which they apply.
     #[setters(skip)]
     pub transforms: BTreeMap<String, Vec<Transform>>,
@@ -117,6 +124,8 @@ impl Default for LoaderOptions {
             window: None,
             weights: None,
             balance: None,
+            group_by_length: None,
+            max_tokens: None,
             transforms: BTreeMap::new(),
             on_error: OnBadRow::Fail,
             threads: None,
@@ -154,6 +163,8 @@ impl LoaderOptions {
             ("window", self.window.is_some()),
             ("weights", self.weights.is_some()),
             ("balance", self.balance.is_some()),
+            ("group_by_length", self.group_by_length.is_some()),
+            ("max_tokens", self.max_tokens.is_some()),
         ];
         let set = Vec::from_iter(options.iter().filter(|option| option.1).map(|option| option.0));
         if self.batch_sampler.is_none() || set.is_empty() {

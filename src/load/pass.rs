@@ -1,13 +1,14 @@
 //! One pass over a loader's own order.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::Batch;
 use super::ahead::Ahead;
 use super::cursor::{Cursor, Place};
-use super::plan::BatchPlan;
+use super::plan::{BatchPlan, Step};
 use super::prefetch::Prefetcher;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::order::Layout;
 use crate::progress;
 
 /// The steps of a pass, which are its jobs.
@@ -15,43 +16,94 @@ use crate::progress;
 struct Schedule {
     plan: Arc<BatchPlan>,
     start: Place,
-    /// Of all workers together.
+    /// The pools from `start` on, if a grouped order was resumed there.
+    resumed: Option<Arc<Layout>>,
+    /// Of all workers together: in the first epoch, and in all.
+    first_steps: u64,
     steps: u64,
 }
 
+/// Where a loader stands once a job's batch has been delivered.
+struct Reached {
+    place: Place,
+    /// Where other ranks stand in the epoch before, if they have a step left there.
+    others: Option<u64>,
+    layout: Option<Arc<Layout>>,
+}
+
 impl Schedule {
-    /// Where a step of this pass begins.
-    fn step(&self, job: u64) -> Place {
-        let job = self.steps.min(self.plan.worker + job * self.plan.workers);
-        let (steps, Place { epoch, position }) = (&self.plan.steps, self.start);
-        match job.checked_sub(steps.count(position)) {
-            None => Place { epoch, position: position + job * steps.stride() },
+    /// Where this pass enters a job's epoch, the pools from there on if that is a resume, and the
+    /// number of the job's step from there.
+    fn locate(&self, job: u64) -> (Place, Option<&Arc<Layout>>, u64) {
+        let number = self.steps.min(self.plan.worker + job * self.plan.workers);
+        match number.checked_sub(self.first_steps) {
+            None => (self.start, self.resumed.as_ref(), number),
             Some(later) => {
-                let each = steps.count(0).max(1);
-                let epoch = epoch.wrapping_add(1 + later / each);
-                Place { epoch, position: later % each * steps.stride() }
+                let each = self.plan.epoch_steps().max(1);
+                let epoch = self.start.epoch.wrapping_add(1 + later / each);
+                (Place::start_of(epoch), None, later % each)
             }
         }
+    }
+
+    /// A job's step, and where the next one begins.
+    fn step(&self, job: u64) -> Result<(Step, Reached)> {
+        let layout = |step: &Step| step.group.as_ref().map(|(layout, _)| layout.clone());
+        let (entry, resumed, number) = self.locate(job);
+        let step = self.plan.step(entry, resumed, number)?;
+        let reached = match self.locate(job + 1) {
+            (place, _, 0) => {
+                let others = self.plan.others_go_on(&step).then_some(step.span.end);
+                Reached { place, others, layout: layout(&step) }
+            }
+            (entry, resumed, number) => {
+                let next = self.plan.step(entry, resumed, number)?;
+                let place = Place { epoch: next.epoch, position: next.span.start };
+                Reached { place, others: None, layout: layout(&next) }
+            }
+        };
+        Ok((step, reached))
     }
 }
 
 pub(super) struct Pass {
     schedule: Schedule,
     next: u64,
-    delivered: u64,
+    /// After the last batch that was fetched, until it is delivered.
+    reached: Option<Reached>,
     jobs: u64,
     ended: bool,
-    running: Option<Ahead<Result<Batch>>>,
+    running: Option<Ahead<Result<(Batch, Reached)>>>,
 }
 
 impl Pass {
     /// This starts no thread and reads nothing.
-    pub(super) fn new(plan: &Arc<BatchPlan>, start: Place) -> Self {
-        let later = plan.epochs_after(start.epoch).saturating_mul(plan.steps.count(0));
-        let steps = plan.steps.count(start.position).saturating_add(later);
+    pub(super) fn new(plan: &Arc<BatchPlan>, start: Place, resumed: Option<Arc<Layout>>) -> Self {
+        let later = plan.epochs_after(start.epoch).saturating_mul(plan.epoch_steps());
+        let first_steps = plan.steps_from(start.position, resumed.as_deref());
+        let steps = first_steps.saturating_add(later);
         let jobs = steps.saturating_sub(plan.worker).div_ceil(plan.workers);
-        let schedule = Schedule { plan: plan.clone(), start, steps };
-        Self { schedule, next: 0, delivered: 0, jobs, ended: false, running: None }
+        let schedule = Schedule { plan: plan.clone(), start, resumed, first_steps, steps };
+        Self { schedule, next: 0, reached: None, jobs, ended: false, running: None }
+    }
+
+    fn start(&self) -> Result<Ahead<Result<(Batch, Reached)>>> {
+        let (schedule, plan) = (self.schedule.clone(), &self.schedule.plan);
+        // Laying out a grouped epoch can take long, and here Ctrl-C stops it.
+        schedule.step(self.next)?;
+        let prefetcher = Prefetcher::new(plan);
+        // One thread sorts a pool, and the others wait for it. A forked child makes its own lock.
+        let sorting = plan.groups().map(|_| Mutex::new(()));
+        let make = move |job| {
+            let turn = sorting.as_ref().map(Mutex::lock);
+            let (step, reached) = schedule.step(job)?;
+            drop(turn);
+            let window = prefetcher.as_ref().and_then(|it| it.enter(&step));
+            let batch = schedule.plan.batch(&step, window.as_ref().and_then(|it| it.held()))?;
+            Ok((batch, reached))
+        };
+        let (workers, depth) = plan.workers_and_depth(self.jobs - self.next, plan.usual_size());
+        Ok(Ahead::start(self.next..self.jobs, workers, depth, make))
     }
 
     pub(super) fn fetch(&mut self, cursor: &Cursor) -> Option<Result<Batch>> {
@@ -60,24 +112,20 @@ impl Pass {
             return None;
         }
         self.running.take_if(|ahead| ahead.is_in_forked_child());
-        let ahead = self.running.get_or_insert_with(|| {
-            let (schedule, plan) = (self.schedule.clone(), &self.schedule.plan);
-            let prefetcher = Prefetcher::new(plan);
-            let make = move |job| {
-                let Place { epoch, position } = schedule.step(job);
-                let window = prefetcher.as_ref().and_then(|it| it.enter(epoch, position));
-                schedule.plan.batch(epoch, position, window.as_ref().and_then(|it| it.held()))
-            };
-            let (workers, depth) =
-                plan.workers_and_depth(self.jobs - self.next, plan.steps.size(0));
-            Ahead::start(self.next..self.jobs, workers, depth, make)
-        });
-        let batch = match ahead.next() {
-            Ok(batch) => batch,
-            Err(interrupted) => {
+        let made = match &mut self.running {
+            Some(ahead) => ahead.next(),
+            None => self.start().and_then(|ahead| self.running.insert(ahead).next()),
+        };
+        let batch = match made {
+            Ok(made) => made.map(|(batch, reached)| {
+                self.reached = Some(reached);
+                batch
+            }),
+            Err(Error::Interrupted) => {
                 (self.ended, self.running) = (progress::is_cancelled(), None);
-                return Some(Err(interrupted));
+                return Some(Err(Error::Interrupted));
             }
+            Err(error) => Err(error),
         };
         self.next += u64::from(batch.is_ok());
         if batch.is_err() || self.next == self.jobs {
@@ -98,14 +146,10 @@ impl Pass {
     }
 
     pub(super) fn deliver(&mut self, cursor: &Cursor) {
-        if std::mem::replace(&mut self.delivered, self.next) < self.next {
-            let place = self.schedule.step(self.next);
+        if let Some(Reached { place, others, layout }) = self.reached.take() {
+            layout.into_iter().for_each(|layout| cursor.reach(layout));
             cursor.advance(place);
-            if place.position == 0 {
-                let steps = &self.schedule.plan.steps;
-                let end = self.schedule.step(self.next - 1).position + steps.stride();
-                cursor.set_others(steps.others_go_on(end).then_some(end));
-            }
+            cursor.set_others(others);
         }
     }
 

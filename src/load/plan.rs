@@ -1,13 +1,16 @@
 //! A loader's fixed part, which makes any batch of any epoch on any thread.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::builder::BatchBuilder;
+use super::cursor::Place;
+use super::grouping::Grouping;
 use super::view::Omit;
 use super::{Batch, Dataset, LoaderOptions, OnBadRow, Shuffle};
 use crate::error::{Count, Error, Result, require};
 use crate::format::MAX_ROWS;
-use crate::order::{Blocks, Last, Mode, Runs, Steps, Weights};
+use crate::order::{Blocks, Groups, Last, Layout, Mode, Pool, Runs, Steps, Weights};
 use crate::random::Draws;
 use crate::table::Held;
 use crate::value::spans;
@@ -30,6 +33,8 @@ pub(super) struct BatchPlan {
     pub(super) batch_size: usize,
     pub(super) steps: Steps,
     pub(super) mode: Mode,
+    /// If there is one, it makes the steps, and `steps` only deals each one out to the ranks.
+    pub(super) grouping: Option<Grouping>,
     /// Whether a batch sampler takes the place of `steps` and `mode`.
     pub(super) is_sampled: bool,
     /// The column whose classes are drawn evenly, and whose unlabelled rows never.
@@ -43,6 +48,15 @@ pub(super) struct BatchPlan {
     pub(super) workers: u64,
     pub(super) builder: BatchBuilder,
     on_error: OnBadRow,
+}
+
+/// One step of all ranks.
+pub(super) struct Step {
+    pub(super) epoch: u64,
+    /// The state's positions before and after it. It may reach past the epoch's end.
+    pub(super) span: Range<u64>,
+    /// In a grouped order, its epoch's pools and its own.
+    pub(super) group: Option<(Arc<Layout>, Arc<Pool>)>,
 }
 
 /// A weight for each row, such that every class of `column` has the same total.
@@ -155,9 +169,11 @@ impl BatchPlan {
 
         // Those made ahead, and a few that the trainer holds.
         let builder = BatchBuilder::new(dataset, &options.transforms, prefetch + 4)?;
+        let mode = mode(dataset, options)?;
         Ok(Self {
             dataset: dataset.clone(),
-            mode: mode(dataset, options)?,
+            grouping: Grouping::new(dataset, options, &mode, &steps)?,
+            mode,
             batch_size,
             steps,
             is_sampled: options.batch_sampler.is_some(),
@@ -171,6 +187,90 @@ impl BatchPlan {
             builder,
             on_error,
         })
+    }
+
+    pub(super) fn groups(&self) -> Option<&Groups> {
+        self.grouping.as_ref().map(|grouping| &grouping.groups)
+    }
+
+    pub(super) fn has_budget(&self) -> bool {
+        self.groups().is_some_and(Groups::has_budget)
+    }
+
+    /// This rank's steps in a whole epoch.
+    pub(super) fn epoch_steps(&self) -> u64 {
+        self.steps_from(0, None)
+    }
+
+    /// This rank's steps from the start of an epoch on, or from where it was `resumed`.
+    pub(super) fn steps_from(&self, position: u64, resumed: Option<&Layout>) -> u64 {
+        let Some(groups) = self.groups() else { return self.steps.count(position) };
+        let last = Steps { rows: groups.remainder(position), ..self.steps };
+        resumed.map_or(groups.steps, Layout::steps) + last.count(0)
+    }
+
+    /// Whether other ranks have a step after this one, where this rank has none.
+    pub(super) fn others_go_on(&self, step: &Step) -> bool {
+        match step.group {
+            Some(_) => {
+                Steps { rows: self.dataset.rows - step.span.end, ..self.steps }.others_go_on(0)
+            }
+            None => self.steps.others_go_on(step.span.end),
+        }
+    }
+
+    /// The rows of this rank's batches, or their average.
+    pub(super) fn usual_size(&self) -> u64 {
+        match self.groups() {
+            Some(groups) if groups.has_budget() => groups.step_rows / self.steps.world_size,
+            _ => self.steps.size(0),
+        }
+    }
+
+    /// One of the steps that [`Self::steps_from`] counts.
+    pub(super) fn step(
+        &self,
+        Place { epoch, position }: Place,
+        resumed: Option<&Arc<Layout>>,
+        number: u64,
+    ) -> Result<Step> {
+        let Some(groups) = self.groups() else {
+            let start = position + number * self.steps.stride();
+            return Ok(Step { epoch, span: start..start + self.steps.stride(), group: None });
+        };
+        let layout = resumed.map_or_else(|| groups.layout(epoch), |it| Ok(it.clone()))?;
+        let (pool, span) = groups.step(&layout, number)?;
+        Ok(Step { epoch, span, group: Some((layout, pool)) })
+    }
+
+    /// What deals a step out to the ranks, and where the step begins in it. A grouped step is dealt
+    /// as an epoch of its own, so its filler is its own rows.
+    fn dealer(&self, step: &Step) -> (Steps, u64) {
+        if step.group.is_none() {
+            return (self.steps, step.span.start);
+        }
+        let rows = step.span.end - step.span.start;
+        let batch_size = self.steps.batch_size.max(rows / self.steps.world_size);
+        (Steps { rows, batch_size, ..self.steps }, 0)
+    }
+
+    /// The rows in this rank's batch, filler included.
+    fn size(&self, step: &Step) -> u64 {
+        let (steps, start) = self.dealer(step);
+        steps.size(start)
+    }
+
+    /// This rank's positions in the order, and how many of the last are filler. Those may lie past
+    /// the epoch's end.
+    pub(super) fn positions(&self, step: &Step) -> (Vec<u64>, usize) {
+        let (steps, start) = self.dealer(step);
+        let mut positions = steps.positions(start);
+        let filler = positions.len() - positions.partition_point(|&at| at < steps.rows);
+        if let Some((_, pool)) = &step.group {
+            let all = pool.positions(&step.span);
+            positions.iter_mut().for_each(|at| *at = all[(*at % steps.rows) as usize]);
+        }
+        (positions, filler)
     }
 
     /// How many more epochs a pass streams after this one.
@@ -189,12 +289,13 @@ impl BatchPlan {
         (threads::affordable((self.threads - 1).min(depth as usize)), depth as usize)
     }
 
-    pub(super) fn rows_at(&self, step: u64, epoch: u64) -> Result<Vec<u64>> {
+    /// A step of an unbroken epoch, by a number that a caller gave.
+    pub(super) fn step_at(&self, step: u64, epoch: u64) -> Result<Step> {
         require(
             !self.is_sampled,
             "only the batch_sampler knows its lists; iterate it, or keep each batch's indices",
         )?;
-        let (count, steps) = (self.dataset.rows, self.steps.count(0));
+        let steps = self.epoch_steps();
         if step >= steps {
             let mut problem =
                 format!("step {step} is out of range for an epoch of {}", Count(steps, "step"));
@@ -204,42 +305,43 @@ impl BatchPlan {
             }
             return Err(Error::usage(problem));
         }
-        let start = step * self.steps.stride();
-        let size = self.steps.size(start);
+        self.step(Place::start_of(epoch), None, step)
+    }
+
+    pub(super) fn rows_at(&self, step: u64, epoch: u64) -> Result<Vec<u64>> {
+        let (count, step) = (self.dataset.rows, self.step_at(step, epoch)?);
+        let size = self.size(&step);
         memory::require(size * 16, format_args!("a list of {size} rows"), LOWER_BATCH_SIZE)?;
-        let mut rows = self.steps.positions(start);
+        let (mut rows, _) = self.positions(&step);
         rows.iter_mut().for_each(|position| *position %= count);
         let order = self.mode.order(count, self.seed, epoch);
         progress::in_chunks(&mut rows, |rows| order.apply(rows))?;
         Ok(rows)
     }
 
-    /// This rank's batch in the step that begins at position `start`.
-    pub(super) fn batch(&self, epoch: u64, start: u64, held: Option<&Arc<Held>>) -> Result<Batch> {
-        let (count, seed) = (self.dataset.rows, self.seed);
+    /// This rank's batch in a step.
+    pub(super) fn batch(&self, step: &Step, held: Option<&Arc<Held>>) -> Result<Batch> {
+        let (count, seed, epoch) = (self.dataset.rows, self.seed, step.epoch);
         let is_padded = self.steps.last == Last::Pad && self.steps.batch_size > count;
-        let remedy =
-            if is_padded { "lower batch_size, or use last=\"keep\"" } else { LOWER_BATCH_SIZE };
-        self.builder.require_room(self.steps.size(start), remedy)?;
+        let remedy = match is_padded {
+            true => "lower batch_size, or use last=\"keep\"",
+            false if self.has_budget() => "lower max_tokens",
+            false => LOWER_BATCH_SIZE,
+        };
+        self.builder.require_room(self.size(step), remedy)?;
         let order = self.mode.order(count, seed, epoch);
-        let positions = &self.steps.positions(start);
-        let real = positions.partition_point(|&position| position < count);
+        let (ref positions, filler) = self.positions(step);
+        let real = positions.len() - filler;
         let mut rows = positions.clone();
         progress::in_chunks(&mut rows[real..], |filler| {
             filler.iter_mut().for_each(|position| *position %= count);
         })?;
         progress::in_chunks(&mut rows, |rows| order.apply(rows))?;
-        self.build(
-            rows,
-            positions.len() - real,
-            Draws { seed, epoch, positions },
-            held,
-            |position| {
-                let mut row = [position % count];
-                order.apply(&mut row);
-                row[0]
-            },
-        )
+        self.build(rows, filler, Draws { seed, epoch, positions }, held, |position| {
+            let mut row = [position % count];
+            order.apply(&mut row);
+            row[0]
+        })
     }
 
     /// The batch of a sampler's list, whose rows stand at the positions from `first` on. Its filler
@@ -262,7 +364,9 @@ impl BatchPlan {
     ) -> Result<Batch> {
         match self.on_error {
             OnBadRow::Fail => self.builder.exact(rows, pad, draws, held),
-            OnBadRow::Pad => self.builder.padded(rows, pad, draws, held, filler_row),
+            OnBadRow::Pad => {
+                self.builder.padded(rows, pad, draws, held, filler_row, self.has_budget())
+            }
         }
     }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::plan::{BatchPlan, balanced};
 use super::view::Omit;
 use crate::error::{Error, Result};
-use crate::order::{Blocks, Mode, Weights};
+use crate::order::{Blocks, Cut, Mode, Weights};
 
 const VERSION: u32 = 1;
 
@@ -25,6 +25,9 @@ pub struct LoaderState {
     order: String,
     /// As text, since not every JSON reader keeps 64 bits.
     seed: String,
+    /// In a grouped order, how the pool that `position` lies in has been cut into steps.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) cuts: Vec<Cut>,
 }
 
 fn weighted_order(weights: &Weights) -> String {
@@ -33,7 +36,7 @@ fn weighted_order(weights: &Weights) -> String {
 
 impl LoaderState {
     pub(super) fn new(plan: &BatchPlan, epoch: u64, position: u64) -> Self {
-        let order = match &plan.mode {
+        let mut order = match &plan.mode {
             _ if plan.is_sampled => "batch_sampler".into(),
             Mode::Sequential => "sequential".into(),
             Mode::Shuffled => "shuffled".into(),
@@ -42,8 +45,12 @@ impl LoaderState {
             }
             Mode::Weighted(weights) => weighted_order(weights),
         };
+        if let Some(grouping) = &plan.grouping {
+            order += &format!(" group_by_length={:.32}", grouping.digest.to_hex().as_str());
+        }
         let (data, rows) = (plan.dataset.identity.to_string(), plan.dataset.rows);
-        Self { version: VERSION, epoch, position, data, rows, order, seed: plan.seed.to_string() }
+        let (seed, cuts) = (plan.seed.to_string(), Vec::new());
+        Self { version: VERSION, epoch, position, data, rows, order, seed, cuts }
     }
 
     /// Fails unless this state was saved by a loader with the same data and order.

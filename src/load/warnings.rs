@@ -12,6 +12,8 @@ use crate::order::{BlockOrder, Mode};
 use crate::schema::{Column, Kind, SharedColumn};
 
 const MIN_BLOCKS_PER_RANK: u64 = 8;
+/// A pool of fewer steps leaves much padding.
+const MIN_POOL_STEPS: u64 = 16;
 /// A longer view is taken to have kept some of its column's nulls.
 const MAX_SEARCHED_ROWS: u64 = 1 << 26;
 
@@ -72,11 +74,21 @@ impl BatchPlan {
             }
             Mode::Block(blocks) => {
                 let (window, widest) = BlockOrder::new(rows, blocks, 0, 0).widest_window();
-                let divisor = if window.is_multiple_of(ranks) { ranks } else { 1 };
+                let is_divided = window.is_multiple_of(ranks) && self.grouping.is_none();
+                let divisor = if is_divided { ranks } else { 1 };
                 // With fewer blocks than the window, no choice of window would help.
                 let first_step = if window < blocks.window { "lower block_rows and " } else { "" };
                 let enough = MIN_BLOCKS_PER_RANK * ranks;
-                if blocks.block_rows == 1 {
+                if let Some(groups) = self.groups() {
+                    let steps = window * blocks.block_rows / groups.step_rows;
+                    if steps < MIN_POOL_STEPS && widest < rows {
+                        warnings.push(format!(
+                            "rows are grouped by length within a window, which fills only {}, so \
+                             much padding remains; raise block_rows or window, or use shuffle=True",
+                            Count(steps, "step")
+                        ));
+                    }
+                } else if blocks.block_rows == 1 {
                     // Every row is a block, so this is a whole-dataset shuffle.
                 } else if divisor != ranks {
                     warnings.push(format!(

@@ -1,6 +1,7 @@
 //! Maps each position of an epoch to a row: pure arithmetic, fixed by format-spec.md.
 
 mod blocks;
+mod groups;
 mod permutation;
 mod steps;
 mod weights;
@@ -8,6 +9,7 @@ mod weights;
 use std::sync::Arc;
 
 pub(crate) use blocks::{BlockOrder, Blocks};
+pub(crate) use groups::{Budget, Cut, Groups, Layout, Pool, Rule};
 pub(crate) use permutation::Permutation;
 pub use steps::Last;
 pub(crate) use steps::{Runs, Steps};

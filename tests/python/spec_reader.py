@@ -1,5 +1,6 @@
 """A reader of aligned caches and their orders, from format-spec.md alone. It imports no rowmap."""
 
+import collections
 import itertools
 import json
 import math
@@ -287,6 +288,100 @@ def batches(last, n, world_size, batch_size, start, rank):
             own = {"drop": [], "keep": kept, "pad": own, "exact": real}[last]
         if own:
             yield own
+
+
+class Grouped:
+    """Rules L1 to L7. `order` holds the row at each position, and `blocks` is B and `window`."""
+
+    def __init__(self, lengths, order, world_size=1, batch_size=1, last="keep", **given):
+        self.n, self.ranks, self.last = len(order), world_size, last
+        self.round, self.given = world_size * batch_size, given
+        self.length = [lengths[row] for row in order]
+        self.counts = collections.Counter(map(self.capacity, lengths))
+        self.shares = sum(-(-rows * 2**32 // c) for c, rows in self.counts.items())
+
+    def capacity(self, length):
+        if "max_tokens" not in self.given:
+            return 1
+        padded = length + -length % self.given.get("multiple_of", 1)
+        padded = min(padded, self.given.get("max_length", 2**32 - 1))
+        return self.given["max_tokens"] // max(padded, self.given.get("min_length", 1))
+
+    def reach(self, start, end):
+        end += (start - end) % self.round
+        return self.n if end + self.round > self.n else end
+
+    def pools(self, start):
+        size = 128 * self.round
+        if "max_tokens" in self.given and self.n:
+            size *= 2 * max(1, self.n * 2**32 // self.shares)
+        while start < self.n:
+            limit = self.n
+            if "blocks" in self.given:
+                rows, window = self.given["blocks"]
+                span = rows * max(1, min(window, self.n // rows))
+                limit = (start // span + 1) * span if start // span + 1 < self.n // span else limit
+            end = self.reach(start, start + size if limit - start >= 2 * size else limit)
+            yield range(start, end)
+            start = end
+
+    def fill(self, positions, drop):
+        """The steps that a pool needs, and its remainder."""
+        whole = len(positions) - len(positions) % self.round
+        ordered = sorted(
+            positions, key=lambda p: (drop and p in positions[whole:], -self.length[p], p)
+        )
+        steps, left = [], ordered[:whole]
+        while left:
+            size = self.capacity(self.length[left[0]]) * self.round
+            steps.append(left[:size])
+            left = left[size:]
+        return steps, ordered[whole:]
+
+    def given_steps(self):
+        """Each pool's steps in an unbroken epoch, by its start."""
+        pools = list(self.pools(0))
+        steps = {pool[0]: len(self.fill(pool, self.last == "drop")[0]) for pool in pools}
+        total = self.n // self.round
+        if len(pools) == 1:
+            total = len(self.fill(pools[0], False)[0])
+        elif "max_tokens" in self.given:
+            pairs = itertools.pairwise(sorted(self.counts))
+            loss = sum(-((a - b) * 2**32 // b) for a, b in pairs)
+            enough = (-(-self.shares // self.round) + len(pools) * loss) // 2**32 + len(pools)
+            total = min(total, enough)
+        for pool in itertools.cycle(pools):
+            if sum(steps.values()) == total:
+                break
+            steps[pool[0]] += steps[pool[0]] < len(pool) // self.round
+        return steps
+
+    def cut(self, start, positions, count=0):
+        steps, remainder = self.fill(positions, self.last == "drop")
+        while len(steps) < count:
+            at = steps.index(max(steps, key=len))
+            half = len(steps[at]) // self.round // 2 * self.round
+            steps[at : at + 1] = steps[at][:half], steps[at][half:]
+        if steps and "keys" in self.given:
+            image = permutation(len(steps), Stream(8, *self.given["keys"], start))
+            steps = [steps[image(i)] for i in range(len(steps))]
+        return steps + [remainder] * bool(remainder)
+
+    def steps(self, start=0, left=()):
+        """Each step's positions, and what it leaves of its pool. `left` is cut again first."""
+        pools, counts = [], self.given_steps()
+        if left:
+            end = self.reach(start, start + len(left))
+            pools.append(self.cut(start, [*sorted(left), *range(start + len(left), end)]))
+            start = end
+        pools += [self.cut(it[0], it, counts.get(it[0], 0)) for it in self.pools(start)]
+        return [(step, sum(it[at + 1 :], [])) for it in pools for at, step in enumerate(it)]
+
+    def batch(self, step, rank):
+        """One rank's positions in a step, filler included."""
+        size = max(len(step), self.round) // self.ranks
+        dealt = batches(self.last, len(step), self.ranks, size, 0, rank)
+        return [step[p % len(step)] for own in dealt for p in own]
 
 
 def apportion(n, shares):

@@ -66,6 +66,13 @@ def unbroken(folder):
     return runs.fit(folder, save=save)
 
 
+@pytest.fixture(scope="module")
+def grouped(folder):
+    """The same under `max_tokens`, with a checkpoint after every third step."""
+    save = dict(dirpath=folder / "grouped", filename="{step}", every_n_train_steps=3)
+    return runs.fit(folder / "grouped", save=save)
+
+
 def run_ranks(folder, count):
     isolation.torchrun(count, runs.__file__, folder)
     reports = [json.loads((folder / f"{it}-of-{count}.json").read_text()) for it in range(count)]
@@ -80,7 +87,7 @@ def run_ranks(folder, count):
 
 
 @pytest.fixture(scope="module")
-def two(folder, unbroken):
+def two(folder, unbroken, grouped):
     """Gives each rank's result of a run, after checking that all gave this warning, or none."""
     return run_ranks(folder, 2)
 
@@ -319,6 +326,37 @@ def test_workers_take_turns_at_the_same_batches(folder, two):
     assert runs.in_workers(folder, "fork", persistent=True) == expected
     for epochs, steps in zip(two("workers"), two("fit", PEEK), strict=True):
         assert epochs == [[rows for at, rows in steps if at == epoch] for epoch in range(2)]
+
+
+def assert_each_row_once(*ranks):
+    assert [sorted(rows_of(epoch, *ranks)) for epoch in range(3)] == [list(range(ROWS))] * 3
+
+
+def test_lightning_resumes_a_grouped_order_with_any_budget(folder, grouped):
+    assert_each_row_once(grouped)
+    resume = folder / "grouped/step=3.ckpt"
+    assert runs.fit(folder / "grouped", resume=resume) == grouped[3:]
+    for size in 2, 9:
+        assert_each_row_once(grouped[:3], runs.fit(folder / "grouped", size, resume=resume))
+
+
+def test_workers_take_turns_at_grouped_batches(folder, grouped):
+    expected = [[rows for at, rows in grouped if at == epoch] for epoch in range(2)]
+    assert runs.in_workers(folder / "grouped", "fork") == expected
+    assert runs.in_workers(folder / "grouped", "fork", persistent=True) == expected
+
+
+def test_two_ranks_take_a_grouped_order(two, grouped):
+    assert_each_row_once(grouped[:3], *two("grouped fit"))
+    ranks = [it["steps"] for it in two("grouped accelerate", SCHEDULER)]
+    assert_each_row_once(*ranks)
+    rest = [steps[len(steps) // 3 + 3 :] for steps in ranks]
+    for name in "grouped load", "grouped skip":
+        assert [it["steps"] for it in two(name, SCHEDULER)] == rest
+    assert [it["steps"] for it in two("grouped split", "len(loader) was")] == ranks
+    assert [sorted(rows) for rows in two("grouped gather")] == [list(range(ROWS))] * 2
+    rest = [it["steps"][2:] for it in two("grouped hugging face")]
+    assert [it["steps"] for it in two("grouped hugging face resumed")] == rest
 
 
 class MadeInWorker(torch.utils.data.IterableDataset):

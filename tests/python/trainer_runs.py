@@ -26,11 +26,23 @@ def dataset(folder):
 
 
 def write_dataset(folder):
-    rowmap.ingest({"x": np.arange(ROWS, dtype="f4")[:, None]}, Path(folder, "rows"))
+    rows = {"x": np.arange(ROWS, dtype="f4")[:, None]}
+    rowmap.ingest(rows, Path(folder, "rows"))
+    ids = [[1] * (1 + row * row % 13) for row in range(ROWS)]
+    rowmap.ingest(rows | {"ids": ids}, Path(folder, "grouped/rows"))
 
 
 def shuffled(folder, size=4, **options):
+    """In the folder "grouped", each row of the batch size stands for a budget of 8 tokens."""
+    if Path(folder).name == "grouped":
+        pad = {"ids": [rowmap.transforms.PadSequence(0)]}
+        options |= dict(group_by_length="ids", max_tokens=8 * size, transforms=pad)
+        size = 1
     return rowmap.torch.Loader(dataset(folder), size, shuffle=True, seed=3, threads=1, **options)
+
+
+def grouped(run):
+    return lambda folder, **options: run(Path(folder, "grouped"), **options)
 
 
 def real_rows(batch):
@@ -223,6 +235,12 @@ def accelerate_evaluation(folder, **options):
     return [row for it in loader for row in ours.gather_for_metrics(it["x"][:, 0]).long().tolist()]
 
 
+def accelerate_gathering(folder):
+    ours = accelerator()
+    loader = ours.prepare(shuffled(folder))
+    return [row for it in loader for row in ours.gather_for_metrics(it["x"][:, 0]).long().tolist()]
+
+
 def accelerate_stream(folder, dispatch_batches):
     class Rows(IterableDataset):
         def __iter__(self):
@@ -258,7 +276,7 @@ def hugging_face(folder, resume=None, prepares=False):
     from transformers import Trainer, TrainingArguments
 
     class Model(torch.nn.Linear):
-        def forward(self, x):
+        def forward(self, x, ids=None):
             if self.training:
                 steps.append(x[:, 0].long().tolist())
             return {"loss": super().forward(x).mean(), "logits": x[:, 0]}
@@ -284,7 +302,7 @@ def hugging_face(folder, resume=None, prepares=False):
     )
     trainer = RowmapTrainer(Model(1, 1), arguments)
     trainer.train(resume and str(output / f"checkpoint-{resume}"))
-    predictions = trainer.predict(dataset(folder)).predictions
+    predictions = trainer.predict(dataset(folder).select("x")).predictions
     return {"steps": steps, "predictions": predictions[1].tolist()}
 
 
@@ -343,6 +361,14 @@ def two_ranks(folder):
     yield "hugging face", hugging_face, {}
     yield "hugging face resumed", hugging_face, dict(resume=6)
     yield "hugging face prepared", hugging_face, dict(resume=6, prepares=True)
+    yield "grouped fit", grouped(fit), dict(resume=Path(folder, "grouped/step=3.ckpt"))
+    yield "grouped accelerate", grouped(accelerate_training), {}
+    yield "grouped load", grouped(accelerate_training), dict(resume="load")
+    yield "grouped skip", grouped(accelerate_training), dict(resume="skip")
+    yield "grouped split", grouped(accelerate_training), dict(size=8, split_batches=True)
+    yield "grouped gather", grouped(accelerate_gathering), {}
+    yield "grouped hugging face", grouped(hugging_face), {}
+    yield "grouped hugging face resumed", grouped(hugging_face), dict(resume=1)
 
 
 def three_ranks(folder):

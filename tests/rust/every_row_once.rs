@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use proptest::prelude::*;
 use proptest::sample::select;
-use rowmap::{Batch, Dataset, Last, Loader, LoaderOptions, Shuffle};
+use rowmap::{Batch, Dataset, IngestOptions, Last, Loader, LoaderOptions, Rows, Shuffle, Writer};
 use tempfile::TempDir;
 
 use crate::common;
@@ -120,6 +120,70 @@ proptest! {
         let mut seen = Vec::from_iter(batches.iter().flat_map(|batch| batch.indices().to_vec()));
         seen.sort_unstable();
         prop_assert!(seen.into_iter().eq(0..rows));
+    }
+}
+
+fn length(row: u64) -> u64 {
+    row * row % 11
+}
+
+static TEXTS: LazyLock<(TempDir, Dataset)> = LazyLock::new(|| {
+    let folder = tempfile::tempdir().unwrap();
+    let texts = Vec::from_iter((0..900).map(|row| "x".repeat(length(row) as usize)));
+    let mut writer = Writer::new(folder.path(), &IngestOptions::default()).unwrap();
+    writer.write([("text", Rows::text(&texts))]).unwrap();
+    let dataset = writer.commit().unwrap().dataset;
+    (folder, dataset)
+});
+
+proptest! {
+    #![proptest_config(common::cases(150))]
+
+    /// Each leg has its ranks, whether its size is a budget, that size, and the steps that it takes.
+    #[test]
+    fn a_grouped_run_resumes_any_number_of_times_with_no_row_lost_or_repeated(
+        rows in prop_oneof![0..40u64, 0..900u64],
+        options in orders(),
+        last in select(&[Last::Keep, Last::Pad, Last::Drop, Last::Exact][..]),
+        legs in prop::collection::vec((1..5u64, any::<bool>(), 1..6u64, 0..12usize), 1..5),
+    ) {
+        let (dataset, options) = (TEXTS.1.range(0..rows)?, options.last(last).group_by_length("text"));
+        let (mut seen, mut state, mut round) = (Vec::new(), None::<String>, 0);
+        for (leg, &(world_size, has_budget, size, stop)) in legs.iter().enumerate() {
+            let max_tokens = if has_budget { 9 + size * size } else { u64::MAX };
+            let loaders = match has_budget {
+                true => ranks(&dataset, &options.clone().max_tokens(max_tokens), (world_size, 1)),
+                false => ranks(&dataset, &options, (world_size, size as usize)),
+            };
+            round = world_size * if has_budget { 1 } else { size };
+            let stop = if leg + 1 == legs.len() { usize::MAX } else { stop };
+            let mut sizes = Vec::new();
+            for loader in &loaders {
+                if let Some(state) = &state {
+                    loader.load_state(&serde_json::from_str(state)?)?;
+                }
+                let batches = Vec::from_iter(loader.iter().take(stop).map(Result::unwrap));
+                prop_assert!(leg > 0 || batches.len() == stop.min(loader.len() as usize));
+                for batch in &batches {
+                    let longest = batch.indices().iter().map(|&row| length(row)).max().unwrap();
+                    prop_assert!(batch.len() as u64 * longest <= max_tokens);
+                    prop_assert!(last != Last::Exact || batch.pad() == 0);
+                    seen.extend_from_slice(&batch.indices()[..batch.len() - batch.pad()]);
+                }
+                sizes.push(Vec::from_iter(batches.iter().map(Batch::len)));
+            }
+            prop_assert!(last == Last::Exact || sizes.iter().all(|own| *own == sizes[0]));
+            prop_assert!(loaders.iter().all(|loader| loader.state() == loaders[0].state()));
+            if loaders[0].state().epoch > 0 {
+                break;
+            }
+            prop_assert!(stop < usize::MAX);
+            state = Some(serde_json::to_string(&loaders[0].state())?);
+        }
+        seen.sort_unstable();
+        prop_assert!(seen.is_sorted_by(|a, b| a < b));
+        let most_dropped = if last == Last::Drop { round - 1 } else { 0 };
+        prop_assert!(rows - seen.len() as u64 <= most_dropped);
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::strategy::{Fill, Finish, Memory, Strategy, choose};
 use super::window::{Window, WindowId};
 use super::workload::measure;
-use crate::load::plan::BatchPlan;
+use crate::load::plan::{BatchPlan, Step};
 use crate::memory::{memory_limit, memory_to_spare};
 use crate::order::{BlockOrder, Blocks, Mode};
 use crate::progress;
@@ -46,13 +46,14 @@ impl Prefetcher {
         Some(Self { plan: plan.clone(), strategy, blocks, order, pool, current })
     }
 
-    /// The window of the step that begins at `position`, to be kept while its batch is made.
+    /// The window in which a step begins, or its pool does, to be kept while its batch is made.
     /// `None` if a later step has already left that window, or the job was cancelled.
     ///
     /// All of it has been asked for by then: rows that were fetched one by one meanwhile would
     /// break its large reads into small ones.
-    pub(in crate::load) fn enter(&self, epoch: u64, position: u64) -> Option<Arc<Window>> {
-        let id = WindowId { epoch, number: self.order.window_at(position) };
+    pub(in crate::load) fn enter(&self, step: &Step) -> Option<Arc<Window>> {
+        let position = step.group.as_ref().map_or(step.span.start, |(_, pool)| pool.start());
+        let id = WindowId { epoch: step.epoch, number: self.order.window_at(position) };
         let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
         let is_new = current.as_ref().is_none_or(|window| window.id < id);
         let mut finished = None;
@@ -82,18 +83,18 @@ impl Prefetcher {
         if is_new && !reads_block {
             self.start_readers(&window);
         }
-        self.read_past_the_end(&window, position);
+        self.read_past_the_end(&window, step);
         Some(window)
     }
 
     /// A step may end in the next window, of which only a part may have been asked for.
-    fn read_past_the_end(&self, window: &Window, position: u64) {
-        let BatchPlan { dataset, steps, mode, seed, .. } = &*self.plan;
+    fn read_past_the_end(&self, window: &Window, step: &Step) {
+        let BatchPlan { dataset, mode, seed, .. } = &*self.plan;
         let is_past = |&position: &u64| self.order.window_at(position) > window.id.number;
-        if is_past(&(position + steps.stride() - 1))
+        if (step.group.is_some() || is_past(&(step.span.end - 1)))
             && window.next.get().is_none_or(|next| !next.is_warm)
         {
-            let mut rows = steps.positions(position);
+            let (mut rows, _) = self.plan.positions(step);
             rows.retain(|position| is_past(position) && *position < dataset.rows);
             mode.order(dataset.rows, *seed, window.id.epoch).apply(&mut rows);
             rows.into_iter().for_each(|row| window.read_into_page_cache(&(row..row + 1)));
@@ -108,6 +109,8 @@ impl Prefetcher {
                 let (rows, step) = (order.positions(id.number), self.blocks.block_rows);
                 rows.clone().step_by(step as usize).map(|at| at..rows.end.min(at + step)).collect()
             }
+            // Rows are sorted across ranks, so a rank may get any of the window's.
+            _ if self.plan.grouping.is_some() => order.runs(id.number, 0, 1),
             _ => order.runs(id.number, steps.rank, steps.world_size),
         };
         Arc::new(Window::new(dataset, self.strategy, id, runs, &self.pool))

@@ -24,6 +24,7 @@ pub(super) fn is_worth_prefetching(block_bytes: f64, blocks: u64, steps: u64) ->
 #[derive(Clone, Copy)]
 pub(super) struct Workload {
     pub(super) is_sequential: bool,
+    pub(super) is_grouped: bool,
     pub(super) ranks: u64,
     pub(super) threads: usize,
     pub(super) row_bytes: f64,
@@ -86,8 +87,10 @@ pub(super) fn choose(work: &Workload, memory: &Memory) -> Option<Strategy> {
     }
     let usable = USABLE * memory.limit as f64;
     let fits = work.epoch.resident() <= usable;
-    let ranks_share_blocks =
-        work.ranks > 1 && (work.is_sequential || !work.window_blocks.is_multiple_of(work.ranks));
+    let ranks_share_blocks = work.ranks > 1
+        && (work.is_sequential
+            || work.is_grouped
+            || !work.window_blocks.is_multiple_of(work.ranks));
     let reads_everything = (ranks_share_blocks || work.ranks == 1)
         && work.epoch.mapped + work.epoch.decoded >= 0.95 * work.table_bytes;
 
@@ -140,6 +143,7 @@ mod tests {
     fn aligned(mib: u64) -> Workload {
         Workload {
             is_sequential: false,
+            is_grouped: false,
             ranks: 1,
             threads: 2,
             row_bytes: 1024.0,
@@ -182,6 +186,7 @@ mod tests {
             ("ranks divide the memory", ranks(4, large), 2000, Some((Hold, Evict, 475 * ROWS, 4, false))),
             ("large and shared", ranks(3, large), 5000, Some((Prefetch, Keep, 6000 * ROWS, 1, true))),
             ("large, in stored order, shared", ranks(4, sequential(large)), 5000, Some((Prefetch, Keep, 6000 * ROWS, 1, true))),
+            ("large, grouped, shared", Workload { is_grouped: true, ..ranks(4, large) }, 5000, Some((Prefetch, Keep, 6000 * ROWS, 1, true))),
             ("Parquet fits", parquet(3000), 5000, Some((Populate, DropDecoded, ALL, 4, true))),
             ("Parquet counts twice", parquet(3001), 5000, Some((Prefetch, Evict, 3000 * ROWS, 1, true))),
             ("a scattered view in stored order", sequential(Workload { window: mapped(3201), ..large }), 5000, None),

@@ -12,7 +12,7 @@ use crate::load::plan::BatchPlan;
 use crate::load::{LoaderOptions, Shuffle};
 use crate::order::{BlockOrder, Blocks};
 use crate::progress::Progress;
-use crate::schema::{Column, DType};
+use crate::schema::{Column, DType, Kind};
 use crate::storage::memory::{Event, take_events};
 use crate::storage::{Folder, Hint};
 use crate::table::OpenOptions;
@@ -34,11 +34,17 @@ const AMPLE: Memory = Memory { limit: 1 << 30, spare: 1 << 30 };
 
 /// A cache of one shard, in which each row repeats its number. Returns the shard's path.
 fn write(name: &str) -> PathBuf {
+    write_as(name, Column::tensor("data", DType::U32, &[WIDTH]))
+}
+
+fn write_as(name: &str, column: Column) -> PathBuf {
     let folder = Folder::new(&Path::new("remote://prefetch").join(name)).unwrap();
-    let columns = vec![Column::tensor("data", DType::U32, &[WIDTH])];
+    let ends = (0..=ROWS as i32).map(|row| row * WIDTH as i32);
+    let offsets = (column.kind == Kind::Ragged).then(|| ends.collect());
+    let columns = vec![column];
     let values = Vec::from_iter((0..ROWS as u32).flat_map(|row| [row; WIDTH]));
     let values = Buffer::copy_of(bytemuck::cast_slice(&values)).into();
-    let parts = Parts { rows: ROWS as usize, offsets: None, values, indices: None, nulls: None };
+    let parts = Parts { rows: ROWS as usize, offsets, values, indices: None, nulls: None };
     let lock = Lock::acquire(&folder, &Progress::default()).unwrap();
     let mut writer = ShardWriter::new(&folder, &columns, StoreKind::Arrow, 1 << 30);
     writer.write(&record_batch(&columns, [parts]).unwrap()).unwrap();
@@ -54,11 +60,12 @@ fn epoch(shard: &Path, opening: OpenOptions, memory: Memory, ranks: u64) -> Resu
     let options = options.block_rows(BLOCKS.block_rows).window(BLOCKS.window);
     let plan = Arc::new(BatchPlan::new(&dataset, &options)?);
     let prefetcher = Prefetcher::within(&plan, || memory.limit, || memory.spare).unwrap();
-    for start in (0..ROWS).step_by(plan.steps.stride() as usize) {
-        let window = prefetcher.enter(0, start).unwrap();
-        let batch = plan.batch(0, start, window.held())?;
+    for number in 0..plan.epoch_steps() {
+        let step = plan.step_at(number, 0)?;
+        let window = prefetcher.enter(&step).unwrap();
+        let batch = plan.batch(&step, window.held())?;
         let expected = Vec::from_iter(batch.indices().iter().flat_map(|&row| [row as u32; WIDTH]));
-        assert!(batch.view::<u32>("data")?.as_slice() == Some(&expected), "step at {start}");
+        assert!(batch.view::<u32>("data")?.as_slice() == Some(&expected), "step {number}");
     }
     // Each window holds the dataset, and a reader thread may be the last to drop one.
     drop((prefetcher, plan));
@@ -109,6 +116,35 @@ fn held_windows_read_each_run_once_and_leave_the_map_alone() {
         assert_covers(total!(events, Fetch).1, &short);
         assert_eq!(total!(events, Read), (0, 0));
     }
+}
+
+#[test]
+fn a_grouped_rank_asks_for_every_row_before_its_batch() -> Result<()> {
+    let column = Column { kind: Kind::Ragged, ..Column::tensor("data", DType::U32, &[]) };
+    let shard = write_as("grouped", column);
+    let dataset = OpenOptions::default().open(shard.ancestors().nth(2).unwrap())?;
+    // Such steps do not end with a window, and do not keep to a rank's blocks.
+    let options = LoaderOptions::new(25).shuffle(Shuffle::Block).world_size(4).threads(1);
+    let options = options.block_rows(BLOCKS.block_rows).window(BLOCKS.window).rank(1);
+    let plan = Arc::new(BatchPlan::new(&dataset, &options.group_by_length("data"))?);
+    let prefetcher = Prefetcher::within(&plan, || SHORT.limit, || 0).unwrap();
+    let bytes = crate::storage::at(&shard)?.read(&shard, u64::MAX)?;
+    let first = memchr::memmem::find(&bytes, bytemuck::cast_slice(&[1u32; WIDTH])).unwrap();
+    take_events(&shard);
+    let mut asked = Vec::new();
+    for number in 0..plan.epoch_steps() {
+        let _window = prefetcher.enter(&plan.step_at(number, 0)?);
+        asked.extend(take_events(&shard).into_iter().filter_map(|event| match event {
+            Event::Hint(range, Hint::ReadHugePages) => Some(range),
+            _ => None,
+        }));
+        for row in plan.rows_at(number, 0)? {
+            let at = first + row as usize * ROW_BYTES - ROW_BYTES;
+            assert!(asked.iter().any(|range| range.contains(&at)), "row {row} of step {number}");
+        }
+    }
+    assert!(asked.len() < ROWS as usize / 16, "{} requests", asked.len());
+    Ok(())
 }
 
 #[test]

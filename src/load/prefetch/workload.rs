@@ -26,7 +26,13 @@ pub(super) fn measure(plan: &BatchPlan) -> Option<(Blocks, Workload)> {
         BlockOrder::new(dataset.rows, blocks, *seed, 0).widest_window();
     let window_rows = dataset.rows.min(window_blocks * blocks.block_rows);
     let block_bytes = row_bytes * window_rows.min(blocks.block_rows) as f64;
-    if !is_worth_prefetching(block_bytes, window_blocks, window_rows / steps.stride()) {
+    // In block order a pool ends with its window. In stored order it is read as one long step.
+    let step_rows = match (plan.groups(), mode) {
+        (None, _) => steps.stride(),
+        (Some(groups), Mode::Sequential) => groups.pool_rows,
+        (Some(groups), _) => groups.step_rows,
+    };
+    if !is_worth_prefetching(block_bytes, window_blocks, window_rows / step_rows) {
         return None;
     }
     let table_bytes = dataset.sum_over_tables(|table| table.decoded_bytes);
@@ -38,6 +44,7 @@ pub(super) fn measure(plan: &BatchPlan) -> Option<(Blocks, Workload)> {
     dataset.tables(&mut |table| max_held = max_held.min(table.memory_use().max_held));
     let workload = Workload {
         is_sequential: matches!(mode, Mode::Sequential),
+        is_grouped: plan.grouping.is_some(),
         ranks: steps.world_size,
         threads: plan.threads,
         row_bytes,
