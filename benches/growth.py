@@ -175,6 +175,8 @@ class Operation:
     level_time: str = ""
     level_memory: str = "rows"
     only: str = " ".join(DIMENSIONS)
+    #: The most memory that it may take for each row, where that is promised.
+    row_bytes: int | None = None
 
 
 SOURCES = "rows columns classes row-size"
@@ -214,6 +216,8 @@ OPERATIONS = {
     "a stratified split": Operation(
         on_dataset(lambda ds: ds.split([0.5, 0.5], stratify="label")), "row-size", "row-size"
     ),
+    # It holds a hash of each row.
+    "unique": Operation(on_dataset(lambda ds: ds.unique()), level_memory="", row_bytes=32),
     "stats": Operation(call(command, "stats", "cache")),
     "eval": Operation(on_dataset(evaluate)),
     "verify": Operation(call(rowmap.verify, "cache")),
@@ -305,6 +309,16 @@ def grow(dimension: str) -> None:
             f"{mib[0]:11.0f}{mib[1]:8.0f}{memory_factor:6.1f}×{flags}",
             flush=True,
         )
+        if it.row_bytes and dimension == "rows":
+            each = mib[1] * 2**20 / large.rows
+            print(f"  {'':26}{each:8.1f} bytes of memory a row")
+            if SCALE == 1:
+                figure(
+                    f"Bytes of memory a row for `{name}`",
+                    each,
+                    it.row_bytes,
+                    f"{large.rows:,} rows",
+                )
         if SCALE == 1:
             costs = [seconds[1] * 1e3, time_factor, slow], [mib[1], memory_factor, big]
             record(title=name, dimension=heading, ms=costs[0], mib=costs[1])

@@ -80,7 +80,7 @@ pub use ingest::{
 };
 pub use load::{
     Batch, BatchSampler, Batches, Dataset, Loader, LoaderOptions, LoaderState, OnBadRow, RowLists,
-    Shuffle, Snapshot, concat, mix, open, zip,
+    Shuffle, Snapshot, UniqueOptions, concat, mix, open, zip,
 };
 pub use load::{PackOptions, TooLong, WindowOptions, cu_seqlens};
 #[doc(hidden)]

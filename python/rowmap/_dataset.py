@@ -202,7 +202,7 @@ class Dataset:
 
     def select(self, *columns: str | Iterable[str]) -> Dataset:
         """A view with only these columns. The others are then never read."""
-        names = [name for it in columns for name in ([it] if isinstance(it, str) else it)]
+        names = _flatten_names(columns)
         return Dataset(self._native.select(names), Dataset.select, self, names)
 
     def rename(self, column: str, name: str) -> Dataset:
@@ -216,6 +216,28 @@ class Dataset:
             return Dataset(self._native.range(rows.start, rows.stop), Dataset.subset, self, rows)
         numbers = self._row_numbers(rows).copy()
         return Dataset(self._native.subset(numbers), Dataset.subset, self, numbers)
+
+    def unique(
+        self,
+        *columns: str | Iterable[str],
+        against: Dataset | None = None,
+        threads: int | None = None,
+    ) -> Dataset:
+        """A view of the first row of each value of these columns, or of all, in order.
+
+        Numbers are equal by value and class ids by name. All NaNs are one value, as are all nulls.
+
+        Args:
+            against: Also leave out each row whose value this dataset has, in its columns of the
+                same names.
+            threads: One a core by default. The result does not depend on it.
+        """
+        if not isinstance(against, Dataset | None):
+            raise OptionError(f"against: give a dataset, not {type(against).__name__}")
+        other = None if against is None else against._native
+        options = native_options(dict(threads=threads))
+        native, rows = _native.unique(self._native, _flatten_names(columns), other, options)
+        return Dataset(native, Dataset.subset, self, rows)
 
     def split(
         self, fractions: Sequence[float], seed: int = 0, stratify: str | None = None
@@ -462,6 +484,10 @@ def _mix(*arguments: Any) -> Dataset:
 def _split_part(dataset: Dataset, number: int, *arguments: Any) -> Dataset:
     """Pickles written by release 1 name this."""
     return dataset.split(*arguments)[number]
+
+
+def _flatten_names(columns: tuple[str | Iterable[str], ...]) -> list[str]:
+    return [name for it in columns for name in ([it] if isinstance(it, str) else it)]
 
 
 def _flatten_datasets(datasets: tuple[Dataset | Iterable[Dataset], ...]) -> list[Dataset]:

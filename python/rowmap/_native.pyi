@@ -53,6 +53,9 @@ class Preset:
 # curate.rs
 def lengths(dataset: Dataset, column: str) -> Array: ...
 def source_rows(dataset: Dataset) -> Array: ...
+def unique(
+    dataset: Dataset, columns: list[str], against: Dataset | None, keywords: dict[str, Any]
+) -> tuple[Dataset, Array]: ...
 
 # dataset.rs
 class Dataset:

@@ -2,8 +2,10 @@
 
 use numpy::PyArray1;
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use rowmap::UniqueOptions;
 
-use crate::call::interruptible;
+use crate::call::{interruptible, options, run_with_progress};
 use crate::dataset::Dataset;
 use crate::error::Result;
 
@@ -24,7 +26,24 @@ fn source_rows<'py>(py: Python<'py>, dataset: &Dataset) -> Result<Numbers<'py>> 
     Ok(signed(py, interruptible(py, || dataset.0.source_rows())?))
 }
 
+/// Returns the view, and the rows that it keeps.
+#[pyfunction]
+fn unique<'py>(
+    dataset: &Dataset,
+    columns: Vec<String>,
+    against: Option<&Dataset>,
+    keywords: &Bound<'py, PyDict>,
+) -> Result<(Dataset, Numbers<'py>)> {
+    let (py, mut options) = (keywords.py(), options::<UniqueOptions>(keywords)?);
+    options.against = against.map(|against| against.0.clone());
+    let rows =
+        run_with_progress(py, &options.progress, || dataset.0.unique_rows(&columns, &options))?;
+    let view = interruptible(py, || dataset.0.subset(rows.iter().copied()))?;
+    Ok((Dataset(view), signed(py, rows)))
+}
+
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(unique, module)?)?;
     module.add_function(wrap_pyfunction!(lengths, module)?)?;
     module.add_function(wrap_pyfunction!(source_rows, module)?)
 }

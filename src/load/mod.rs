@@ -30,4 +30,4 @@ pub use loader::{Batches, Loader};
 pub use options::{LoaderOptions, OnBadRow, Shuffle};
 pub use sampler::{BatchSampler, RowLists};
 pub use state::LoaderState;
-pub use view::{PackOptions, TooLong, WindowOptions, concat, cu_seqlens, mix, zip};
+pub use view::{PackOptions, TooLong, UniqueOptions, WindowOptions, concat, cu_seqlens, mix, zip};

@@ -46,15 +46,24 @@ impl Dataset {
                 sizes.iter_mut().zip(theirs).for_each(|(size, theirs)| *size += theirs);
             }
         }
-        let (mut pieces, mut start, mut bytes) = (Vec::new(), rows.start, 0);
-        for (row, size) in rows.clone().zip(sizes) {
-            if bytes + size > MAX_COPIED_BYTES && row > start {
-                pieces.push(start..row);
-                (start, bytes) = (row, 0);
-            }
-            bytes += size;
+        if sizes.is_empty() {
+            return Ok(vec![rows]);
         }
-        pieces.push(start..rows.end);
-        Ok(pieces)
+        let at = |slot: usize| rows.start + slot as u64;
+        Ok(cut(&sizes, MAX_COPIED_BYTES).into_iter().map(|it| at(it.start)..at(it.end)).collect())
     }
+}
+
+/// Cuts a list of sizes into runs that add up to at most `max_bytes`, or have one entry.
+pub(super) fn cut(sizes: &[u64], max_bytes: u64) -> Vec<Range<usize>> {
+    let (mut pieces, mut start, mut bytes) = (Vec::new(), 0, 0);
+    for (slot, size) in sizes.iter().enumerate() {
+        if bytes + size > max_bytes && slot > start {
+            pieces.push(start..slot);
+            (start, bytes) = (slot, 0);
+        }
+        bytes += size;
+    }
+    pieces.push(start..sizes.len());
+    pieces
 }

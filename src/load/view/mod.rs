@@ -11,6 +11,7 @@ mod rows;
 mod sequences;
 mod split;
 mod token_stream;
+mod unique;
 mod windows;
 
 pub(super) use classes::Omit;
@@ -19,6 +20,7 @@ pub use concat::concat;
 pub use mix::mix;
 pub use packed::{PackOptions, TooLong};
 pub use sequences::cu_seqlens;
+pub use unique::UniqueOptions;
 pub use windows::WindowOptions;
 
 use super::Dataset;
