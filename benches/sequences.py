@@ -143,5 +143,41 @@ def grouped() -> None:
     report(f"W10: grouped batches of {BATCH} token lists", race(contenders, rounds=5), count=ROWS)
 
 
+def sources(count: int) -> list[rowmap.Dataset]:
+    """The same rows, in this many caches."""
+
+    def write(folder: Path) -> None:
+        whole = table()
+        for at in range(count):
+            rowmap.ingest(whole.slice(at * ROWS // count, ROWS // count), folder / str(at))
+
+    folder = made(f"sequences-in-{count}", write)
+    warm(folder)
+    return [rowmap.open(folder / str(at)) for at in range(count)]
+
+
+def mixture() -> None:
+    whole, parts = dataset(), sources(100)
+    named = {str(at): part for at, part in enumerate(parts)}
+    # The weights differ, though little enough for an epoch to read most of the rows.
+    weights = dict(zip(named, np.random.default_rng(0).uniform(1, 2, len(parts)), strict=True))
+    mixed, joined = rowmap.Mixture(named, weights), rowmap.concat(parts)
+    for threads in None, 1:
+        options: dict[str, Any] = dict(shuffle=True, threads=threads)
+        options["transforms"] = {"input_ids": [T.PadSequence(0)]}
+        ours, both, one = (it.loader(BATCH, **options) for it in (mixed, joined, whole))
+        contenders = {
+            "rowmap": lambda it=ours: drain(itertools.islice(it, ROWS // BATCH)),
+            "rowmap, their concat": lambda it=both: drain(it),
+            "one source": lambda it=one: drain(it),
+        }
+        title = (
+            "The same on 1 thread"
+            if threads
+            else "W10: padded batches from a mixture of 100 sources"
+        )
+        report(title, race(contenders), count=ROWS, target=0.8)
+
+
 if __name__ == "__main__":
-    main({"padded": padded, "grouped": grouped})
+    main({"padded": padded, "grouped": grouped, "mixture": mixture})

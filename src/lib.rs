@@ -82,6 +82,9 @@ pub use load::{
     Batch, BatchSampler, Batches, Dataset, Loader, LoaderOptions, LoaderState, OnBadRow, RowLists,
     Shuffle, Snapshot, UniqueOptions, concat, mix, open, zip,
 };
+pub use load::{
+    Drawn, Mixture, MixtureBatches, MixtureLoader, MixtureOptions, MixtureState, SourceState,
+};
 pub use load::{PackOptions, TooLong, WindowOptions, cu_seqlens};
 #[doc(hidden)]
 pub use memory::require as require_memory;

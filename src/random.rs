@@ -13,6 +13,8 @@ pub(crate) enum Purpose {
     Weighted = 6,
     Augment = 7,
     Groups = 8,
+    Source = 9,
+    Deal = 10,
 }
 
 /// SplitMix64's output function.
@@ -29,8 +31,12 @@ pub(crate) struct Stream(u64);
 impl Stream {
     /// Hashes the words in turn, so that neighbouring seeds share no epoch.
     pub(crate) fn new(purpose: Purpose, words: &[u64]) -> Self {
-        let absorb = |key: u64, &word: &u64| mix(key.wrapping_add(GOLDEN) ^ word);
-        Self(words.iter().fold(mix(purpose as u64), absorb))
+        words.iter().fold(Self(mix(purpose as u64)), |stream, &word| stream.keyed(word))
+    }
+
+    /// The stream whose key has one more word. Nothing must have been drawn from this one.
+    pub(crate) fn keyed(&self, word: u64) -> Self {
+        Self(mix(self.0.wrapping_add(GOLDEN) ^ word))
     }
 
     pub(crate) fn next(&mut self) -> u64 {

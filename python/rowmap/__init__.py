@@ -31,6 +31,7 @@ from ._eval import eval
 from ._get import get
 from ._ingest import ingest
 from ._integrity import checksum, gc, repair, verify
+from ._mixture import Drawn, Mixture, MixtureLoader
 from ._native import __version__
 from ._report import Report
 from ._segments import cu_seqlens
@@ -45,11 +46,14 @@ __all__ = [
     "Column",
     "CorruptError",
     "Dataset",
+    "Drawn",
     "Error",
     "FileError",
     "FlaggedRows",
     "Loader",
     "MismatchError",
+    "Mixture",
+    "MixtureLoader",
     "NoColumnError",
     "NotFoundError",
     "OptionError",

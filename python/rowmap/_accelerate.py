@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from types import FrameType
 from typing import Any
 
@@ -126,7 +126,9 @@ class Prepared:
         self._correct_schedulers()
         loader._native.set_epoch(loader.epoch)
         progress, (epoch, position), count = _Progress(), loader._place(), 0
-        left, evaluates = len(loader.dataset) - position, self._is_evaluating()
+        # A mixture has no length, and never ends an epoch.
+        left = len(loader.dataset) - position if isinstance(loader.dataset, Sized) else 0
+        evaluates = self._is_evaluating()
         keeps_every_row = not loader._is_sampled and loader._given.get("last") != "drop"
         if loader._given.get("last") == "exact" and left % loader.world_size:
             problem = (

@@ -28,13 +28,15 @@ class Batch(dict[str, Any]):
 
     Attributes:
         indices: Each row's number in the dataset that it came from.
+        source: Only from a mixture: the number of each row's source, which `indices` count within.
         pad: How many of the last rows are filler, which a metric should leave out.
         nulls: For each column that can hold nulls, a mask that is true where a row is one.
     """
 
     # A batch that was rebuilt from a pytree's leaves has the mask `_filler` in place of `pad`.
-    __slots__ = ("__weakref__", "_filler", "indices", "nulls", "pad")
+    __slots__ = ("__weakref__", "_filler", "indices", "nulls", "pad", "source")
     indices: Array
+    source: Array
     pad: int
     nulls: dict[str, Array]
     _filler: Any
@@ -95,7 +97,9 @@ class Batch(dict[str, Any]):
                     return int(count)
                 except TypeError:  # JAX is tracing it.
                     return count
-            if name in ("filler", "indices", "nulls", "pad"):
+            if name == "source" and "indices" in attributes(self):
+                raise AttributeError("only the batches of a rowmap.Mixture have a `source`")
+            if name in ("filler", "indices", "nulls", "pad", "source"):
                 raise AttributeError(
                     f"this batch's `{name}` is unknown, since it was built by hand or from rows "
                     "that were joined or picked. Read it before that, or store it as a column, as "
@@ -104,7 +108,7 @@ class Batch(dict[str, Any]):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
 
-_SLOTS = {name: vars(Batch)[name] for name in ("_filler", "indices", "nulls", "pad")}
+_SLOTS = {name: vars(Batch)[name] for name in ("_filler", "indices", "nulls", "pad", "source")}
 
 
 def attributes(batch: Batch) -> dict[str, Any]:

@@ -16,7 +16,8 @@ from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
 
 from . import _lightning
 from ._batch import Batch
-from ._errors import UsageError
+from ._errors import OptionError, UsageError
+from ._mixture import Mixture
 
 
 class Sampler(DistributedSampler):  # type: ignore[misc]
@@ -31,6 +32,8 @@ class Sampler(DistributedSampler):  # type: ignore[misc]
         return getattr(self._loader, "world_size" if name == "num_replicas" else name)
 
     def _lists(self) -> Any:
+        if isinstance(self._loader.dataset, Mixture):
+            raise OptionError("a mixture streams without end, so its rows cannot be listed")
         return self._loader._given.get("batch_sampler") or self._loader.batch_sampler
 
     def __iter__(self) -> Iterator[int]:

@@ -22,6 +22,7 @@ from ._batch import Batch
 from ._dataset import Dataset, Loader
 from ._dtypes import Array, as_array, as_ml_dtype
 from ._errors import OptionError, UsageError
+from ._mixture import MixtureLoader
 from ._values import Ragged, Sparse
 
 _TARGETS = "label", "sample_weight"
@@ -34,6 +35,11 @@ def register() -> None:
     def get_data_adapter(x: Any, *args: Any, **options: Any) -> Any:
         if not isinstance(x, Loader):
             return pick(x, *args, **options)
+        if isinstance(x, MixtureLoader):
+            raise UsageError(
+                "Keras cannot take a mixture's loader itself; give it steps_per_epoch and a "
+                "generator, such as ((batch['data'], batch['label']) for batch in loader)"
+            )
         given = inspect.signature(pick).bind(x, *args, **options).arguments
         for argument, column in zip(("y", "sample_weight"), _TARGETS, strict=True):
             if given.get(argument) is not None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from ._errors import warn
+from ._mixture import MixtureLoader
 from ._ranks import callers
 
 
@@ -17,7 +18,11 @@ def set_epoch(loader: Any, epoch: int) -> None:
     caller: Any = next(callers("lightning"), None)
     kinds = {kind.__name__ for kind in type(caller).__mro__}
     loader._update_share()
-    if "_FabricDataLoader" in kinds:
+    if isinstance(loader, MixtureLoader):
+        # Its stream goes on through Lightning's epochs, from a checkpoint's place if there is one.
+        if "_FitLoop" in kinds:
+            caller._load_combined_loader_states()
+    elif "_FabricDataLoader" in kinds:
         _begin_fabric_pass(loader)
     elif "_FitLoop" in kinds:
         _begin_training_epoch(loader, caller)
@@ -25,6 +30,14 @@ def set_epoch(loader: Any, epoch: int) -> None:
         if "_EvaluationLoop" in kinds:
             _warn_of_filler(loader)
         loader.set_epoch(epoch)
+
+
+def is_deciding_to_read_ahead() -> bool:
+    """Whether Lightning asks for a length to see if it must read a batch ahead, to find the last.
+
+    That batch would count as delivered, so a checkpoint would skip it and new weights come late.
+    """
+    return next(callers("loops.fetchers"), None) is not None
 
 
 def _begin_fabric_pass(loader: Any) -> None:

@@ -86,6 +86,20 @@ class LoaderOptions(TypedDict, total=False):
     prefetch: int | None
 
 
+class MixtureOptions(TypedDict, total=False):
+    shuffle: Shuffle
+    seed: int
+    rank: int
+    world_size: int
+    block_rows: int | None
+    window: int | None
+    weights: Mapping[str, float] | None
+    transforms: Mapping[str, Transform | Sequence[Transform]] | None
+    on_error: Literal["fail", "pad"]
+    threads: int | None
+    prefetch: int | None
+
+
 def _as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 

@@ -1,8 +1,9 @@
 """Batches, `Ragged` and `Sparse` as the pytrees of JAX and torch.
 
-A batch's children are its columns, and then `indices`, `filler` and `nulls`. As static data those
-would compile a step again for each batch. The mask `filler` stands for `pad`, so that every leaf
-of a dense batch has the rows as its first axis, and can be sharded or sliced along it.
+A batch's children are its columns, and then `indices`, `filler`, `nulls` and a mixture's `source`.
+As static data those would compile a step again for each batch. The mask `filler` stands for `pad`,
+so that every leaf of a dense batch has the rows as its first axis, and can be sharded or sliced
+along it.
 """
 
 from __future__ import annotations
@@ -58,6 +59,8 @@ def _take_apart(value: Any) -> Node:
         fields["filler"] = value.filler
     if "nulls" in known:
         fields["nulls"] = value.nulls
+    if "source" in known:
+        fields["source"] = value.source
     return Node(dict(value), fields)
 
 

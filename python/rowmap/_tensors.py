@@ -68,23 +68,26 @@ class Ragged:
         return Ragged(self.values.pin_memory(), self.offsets.pin_memory())
 
 
-_INDICES = vars(Batch)["indices"]
 _dict_items, _ndarray = dict.items, np.ndarray
 
 
-class TensorBatch(Batch):
-    """A batch of tensors. Few loops read `indices`, so it becomes a tensor only when one does."""
+def _tensor_when_read(name: str) -> Any:
+    """Few loops read `indices` or `source`, so each becomes a tensor only when one does."""
+    slot = vars(Batch)[name]
 
-    __slots__ = ()
-
-    @property
-    def indices(self) -> torch.Tensor:
-        rows = _INDICES.__get__(self)
+    def read(batch: Batch) -> Any:
+        rows = slot.__get__(batch)
         return torch.as_tensor(rows, device="cpu") if isinstance(rows, np.ndarray | list) else rows
 
-    @indices.setter
-    def indices(self, rows: Any) -> None:
-        _INDICES.__set__(self, rows)
+    return property(read, lambda batch, rows: slot.__set__(batch, rows))
+
+
+class TensorBatch(Batch):
+    """A batch of tensors."""
+
+    __slots__ = ()
+    indices: torch.Tensor = _tensor_when_read("indices")
+    source: torch.Tensor = _tensor_when_read("source")
 
     def to(self, *args: Any, **options: Any) -> TensorBatch:
         """The same batch, moved or cast. It takes what `Tensor.to` takes.
@@ -129,6 +132,8 @@ class TensorBatch(Batch):
             part = slice(rows.start, rows.stop)
             self.indices, self.pad = source.indices[part], int(source.filler[part].sum())
             self.nulls = {name: mask[part] for name, mask in source.nulls.items()}
+            if "source" in attributes(source):
+                self.source = source.source[part]
 
     def _bring_along(self, cast: Cast) -> None:
         """Moves what a framework that knows only mappings and tensors has left behind."""
@@ -231,11 +236,17 @@ def on_device(batches: _native._Batches, device: torch.device) -> Iterator[Batch
     pending = begin()
     while pending is not None:
         batch = pending.finish()
-        batches.deliver()
+        if not batches.deliver():
+            # A mixture has been given other weights since this batch was fetched.
+            pending = begin()
+            continue
         try:
             pending = begin()
         except Exception:
             # The error is the next batch's. The loader's state already counts this one.
             yield batch
-            raise
-        yield batch
+            if not batches.is_stale():
+                raise
+            pending = begin()
+        else:
+            yield batch

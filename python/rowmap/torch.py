@@ -16,12 +16,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import torch
 import torch.distributed as distributed
 
-from . import _dataset, _ranks
+from . import _dataset, _lightning, _mixture, _ranks
 from ._accelerate import AccelerateHooks
 from ._batch import Batch
 from ._data_loader import DataLoaderParts, Sampler
 from ._dtypes import Array
-from ._errors import MismatchError, warn
+from ._errors import MismatchError, UsageError, warn
 from ._map_style import Dataset
 from ._segments import causal_lm_inputs
 from ._tensors import Ragged, on_device, tensors
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
     from ._options import LoaderOptions
 
-__all__ = ["Dataset", "Loader", "Ragged", "causal_lm_inputs", "merge_metrics"]
+__all__ = ["Dataset", "Loader", "MixtureLoader", "Ragged", "causal_lm_inputs", "merge_metrics"]
 
 _Metrics = TypeVar("_Metrics")
 
@@ -44,6 +44,7 @@ class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
     are divided among the ranks already.
 
     Args:
+        dataset: A dataset or view. With a `rowmap.Mixture`, this becomes a `MixtureLoader`.
         device: Where the tensors should be. A CUDA device gets them through pinned memory, on a
             stream of their own and one batch ahead.
         group: The ranks that share the rows, if not all do, as under model parallelism.
@@ -57,15 +58,20 @@ class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
 
     def __init__(
         self,
-        dataset: _dataset.Dataset,
+        dataset: _dataset.Dataset | _mixture.Mixture,
         batch_size: int = 1,
         *,
         device: Any = None,
         group: Any = None,
         **options: Unpack[LoaderOptions],
     ) -> None:
+        if isinstance(dataset, _mixture.Mixture) and not isinstance(self, MixtureLoader):
+            if type(self) is not Loader:
+                name = type(self).__name__
+                raise UsageError(f"for a mixture, derive {name} from rowmap.torch.MixtureLoader")
+            self.__class__ = MixtureLoader
         self.device = None if device is None else torch.device(device)
-        self.dataset, self.sampler = dataset, Sampler(self)
+        self.dataset, self.sampler = dataset, Sampler(self)  # type: ignore[assignment]
         self._given: dict[str, Any] = {"batch_size": batch_size} | {
             name: value for name, value in options.items() if value is not None or name == "epochs"
         }
@@ -130,7 +136,7 @@ class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
         options = self._given | share
         if "threads" not in options:
             options["threads"] = _ranks.default_threads()
-        _dataset.Loader.__init__(self, self.dataset, **options)
+        super().__init__(self.dataset, **options)
         self._share, self._options = share, self._asked
         if state is not None:
             self._native.load_state(state)
@@ -139,7 +145,7 @@ class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
         self.threads: int = options["threads"]
         # Fabric's wrapper copies this dict, and none of the properties.
         self.__dict__.update(batch_size=self.batch_size)
-        if self._told_length not in (None, length := len(self._native)):
+        if self._told_length is not None and self._told_length != (length := len(self._native)):
             told, self._told_length = self._told_length, None
             problem = f"len(loader) was {told}, and is {length} now that ranks share the rows"
             warn([f"{problem}; ask for it once training has been set up"])
@@ -270,6 +276,78 @@ class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
         if parent is not None:
             self._found, self._was_given_epoch = parent
             self._was_spawned = True
+
+
+class MixtureLoader(Loader, _mixture.MixtureLoader):  # type: ignore[misc]
+    """The `Loader` of a `rowmap.Mixture`, with the methods of a `rowmap.MixtureLoader`."""
+
+    #: Whether it stands where an earlier run stopped.
+    _is_resumed = False
+    #: Whether it is under the Hugging Face Trainer, and whether anyone saves its state.
+    _is_in_trainer = _is_saved = False
+
+    def _update_share(self) -> None:
+        weights = None if self._share is None else self._native.weights()
+        super()._update_share()
+        if weights is not None:
+            self._native.set_weights(list(self._by_name(weights).items()))
+
+    def _current_share(self) -> dict[str, Any]:
+        share = super()._current_share()
+        # There is never any filler at the end of a step, for a gather to cut off.
+        share.pop("gathered", None)
+        return share
+
+    def __len__(self) -> int:
+        if _lightning.is_deciding_to_read_ahead():
+            return 1 << 53
+        # The Trainer only tests for a length, through a helper, and at a resume iterates a copy.
+        for trainer in _ranks.callers("transformers.trainer"):
+            if self._prepared is None:
+                self._prepare(getattr(trainer, "accelerator", None))
+            self._is_in_trainer = True
+        return _mixture.MixtureLoader.__len__(self)
+
+    def _share_warnings(self) -> Iterator[str]:
+        yield from super()._share_warnings()
+        if _ranks.iterating_worker() is not None and not self._was_made_in_worker:
+            yield (
+                "each DataLoader worker has a copy of this loader, which state_dict and "
+                "set_weights do not reach, and a new pass may start again; use num_workers=0, "
+                "since the loader has its own threads"
+            )
+
+    def _is_random(self) -> bool:
+        """No epoch's order depends on `set_epoch`."""
+        return False
+
+    def set_weights(self, weights: Mapping[str, float]) -> None:
+        before = self.weights
+        super().set_weights(weights)
+        if self._is_in_trainer and not self._is_saved and self.weights != before:
+            problem = "the Trainer resumes by skipping steps, which is wrong once weights change"
+            warn([f"{problem}; save loader.state_dict() with each checkpoint, and load it"])
+
+    def state_dict(self) -> dict[str, Any]:
+        self._is_saved = True
+        return super().state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._is_resumed, self._is_saved = state["position"] > 0, True
+
+    def sources_at(self, step: int) -> Array:
+        self._update_share()
+        return super().sources_at(step)
+
+    def _place(self) -> tuple[int, int]:
+        return 0, self._native.state()["position"]
+
+    def _skip_to(self, step: int) -> None:
+        self._update_share()
+        if not self._is_resumed:
+            self._native.skip(step)
+        self._is_resumed = True
 
 
 def merge_metrics(metrics: _Metrics, group: Any = None) -> _Metrics:

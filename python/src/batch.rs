@@ -81,6 +81,10 @@ pub(crate) fn batch(py: Python<'_>, batch: Batch, writable: bool) -> Result<Boun
     let (dict, masks) = (BATCH.import(py, "rowmap._batch", "Batch")?.call0()?, PyDict::new(py));
     let indices = Vec::from_iter(batch.indices().into_owned().into_iter().map(|row| row as i64));
     dict.setattr(intern!(py, "indices"), PyArray1::from_vec(py, indices))?;
+    if let Some(sources) = batch.source() {
+        let sources = sources.iter().map(|&source| i64::from(source));
+        dict.setattr(intern!(py, "source"), PyArray1::from_iter(py, sources))?;
+    }
     dict.setattr(intern!(py, "pad"), batch.pad())?;
     let names = batch.column_names().iter().map(|name| name.into_bound_py_any(py));
     for (name, (rows, nulls)) in

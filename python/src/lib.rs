@@ -14,6 +14,7 @@ mod ingest;
 mod integrity;
 mod loader;
 mod metrics;
+mod mixture;
 mod nested;
 mod program;
 mod sampler;
@@ -46,6 +47,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
         integrity::register,
         loader::register,
         metrics::register,
+        mixture::register,
         program::register,
         sequences::register,
         sheet::register,

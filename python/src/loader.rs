@@ -120,8 +120,14 @@ impl Batches {
         rows.map(|rows| batch(py, rows, true)).transpose()
     }
 
-    fn deliver(&mut self) {
+    /// Only a mixture's batches can be.
+    fn is_stale(&self) -> bool {
+        false
+    }
+
+    fn deliver(&mut self) -> bool {
         self.0.deliver();
+        true
     }
 }
 

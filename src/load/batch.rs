@@ -14,6 +14,11 @@ use crate::value::{Tensor, Value};
 pub(super) enum Indices {
     Range(Range<u64>),
     List(Vec<u64>),
+    /// Each row's number in its own source of a mixture.
+    Mixed {
+        rows: Vec<u64>,
+        sources: Vec<u32>,
+    },
 }
 
 /// Some rows of a dataset. A batch belongs to its holder: no later batch changes it.
@@ -46,7 +51,15 @@ impl Batch {
     pub fn indices(&self) -> Cow<'_, [u64]> {
         match &self.indices {
             Indices::Range(rows) => rows.clone().collect(),
-            Indices::List(rows) => rows.into(),
+            Indices::List(rows) | Indices::Mixed { rows, .. } => rows.into(),
+        }
+    }
+
+    /// In a batch of a [`Mixture`](crate::Mixture), the number of each row's source.
+    pub fn source(&self) -> Option<&[u32]> {
+        match &self.indices {
+            Indices::Mixed { sources, .. } => Some(sources),
+            _ => None,
         }
     }
 

@@ -32,7 +32,6 @@ pub(super) struct BatchBuilder {
     /// The dataset's columns after the transforms, and then the masks of those that are padded.
     pub(super) columns: Arc<Schema>,
     outputs: Vec<Output>,
-    filler: Filler,
     /// The most rows for which there has been memory. Later batches reuse it.
     largest: AtomicU64,
 }
@@ -99,7 +98,7 @@ impl BatchBuilder {
             let name = &masks[at];
             return Err(Error::usage(format!("two masks are named {name:?}; ask for it once")));
         }
-        Ok(Self { dataset, columns, outputs, filler: Filler::default(), largest: 0.into() })
+        Ok(Self { dataset, columns, outputs, largest: 0.into() })
     }
 
     /// About how much memory making a batch of this many rows takes.
@@ -145,7 +144,7 @@ impl BatchBuilder {
         pad: usize,
         draws: Draws<'_>,
         held: Option<&Arc<Held>>,
-        row_at: impl Fn(u64) -> u64,
+        (filler, row_at): (&Filler, impl Fn(u64) -> u64),
         has_budget: bool,
     ) -> Result<Batch> {
         let (size, mut bad) = (rows.len(), Vec::new());
@@ -166,7 +165,7 @@ impl BatchBuilder {
             true if kept.is_empty() => (1, 1),
             true => (0, pad),
         };
-        let found = self.filler.positions(draws.epoch, self.dataset.rows, size, count, is_good)?;
+        let found = filler.positions(draws.epoch, self.dataset.rows, size, count, is_good)?;
 
         // Images of another size cannot join the batch. One image can be repeated, and failing
         // that the batch's own rows can.

@@ -9,13 +9,16 @@ mod dataset;
 mod filler;
 mod footprint;
 mod grouping;
+mod joined_tables;
 mod lengths;
 mod loader;
+mod mixture;
 mod options;
 mod origins;
 mod pass;
 mod plan;
 mod prefetch;
+mod row_map;
 mod sampled_pass;
 mod sampler;
 mod scan;
@@ -27,6 +30,9 @@ mod warnings;
 pub use batch::Batch;
 pub use dataset::{Dataset, Snapshot, open};
 pub use loader::{Batches, Loader};
+pub use mixture::{
+    Drawn, Mixture, MixtureBatches, MixtureLoader, MixtureOptions, MixtureState, SourceState,
+};
 pub use options::{LoaderOptions, OnBadRow, Shuffle};
 pub use sampler::{BatchSampler, RowLists};
 pub use state::LoaderState;

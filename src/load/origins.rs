@@ -8,6 +8,10 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use once_cell::race::OnceBox;
+
+use super::joined_tables::{JoinedTables, TablePart};
+pub(super) use super::row_map::RowMap;
 use crate::error::Result;
 use crate::progress;
 use crate::table::{Advice, Locator, Scratch, Table};
@@ -129,23 +133,6 @@ impl Stored for VersionTable {
     }
 }
 
-/// Which of the parent's rows each row of a view is.
-pub(super) trait RowMap: Send + Sync + 'static {
-    fn get(&self, row: u64) -> u64;
-
-    /// Replaces each row by the parent's.
-    fn apply(&self, rows: &mut [u64]) {
-        rows.iter_mut().for_each(|row| *row = self.get(*row));
-    }
-
-    /// The parent's rows for as many of the first of `rows` as are consecutive there.
-    fn run(&self, rows: Range<u64>) -> Range<u64> {
-        let start = self.get(rows.start);
-        let count = rows.zip(start..).take_while(|&(row, next)| self.get(row) == next).count();
-        start..start + count as u64
-    }
-}
-
 /// A node of the graph.
 pub(super) struct Origin {
     pub(super) rule: Rule,
@@ -167,7 +154,33 @@ pub(super) enum Rule {
     Joined {
         starts: Locator,
         height: u32,
+        /// Looked for at the first gather.
+        tables: OnceBox<Option<JoinedTables>>,
     },
+}
+
+impl Origin {
+    /// The cells of `rows`, if this node can find them with no walk through its parents.
+    fn gather<'a>(
+        &self,
+        columns: &[(usize, usize)],
+        rows: &[u64],
+        scratch: &'a Scratch,
+    ) -> Result<Option<Vec<Cells<'a>>>> {
+        let columns = || Vec::from_iter(columns.iter().map(|column| column.1));
+        match &self.rule {
+            Rule::Stored(stored) => stored.gather(&columns(), rows, scratch).map(Some),
+            Rule::Joined { starts, tables, .. }
+                if JoinedTables::is_worth_it(self.parents.len(), rows.len()) =>
+            {
+                let parts =
+                    || self.parents.iter().map(Origins::as_table_part).collect::<Option<_>>();
+                let tables = tables.get_or_init(|| Box::new(parts().and_then(JoinedTables::new)));
+                tables.as_ref().map_or(Ok(None), |it| it.gather(starts, &columns(), rows, scratch))
+            }
+            _ => Ok(None),
+        }
+    }
 }
 
 impl Drop for Origin {
@@ -193,7 +206,7 @@ pub(super) struct Origins {
 /// Some cells of a gather, on their way through the graph.
 struct Wanted<'r> {
     /// Each column's place in the result, and its number in the node that has been reached.
-    columns: Vec<(usize, usize)>,
+    columns: Rc<[(usize, usize)]>,
     rows: Cow<'r, [u64]>,
     /// Each row's place in the result, unless these are all its rows.
     slots: Option<Rc<Vec<usize>>>,
@@ -216,6 +229,26 @@ impl Origins {
         Self { rows: self.rows, columns: Arc::new(columns) }
     }
 
+    /// The origin that all columns share, if they do.
+    pub(super) fn only(&self) -> Option<&Origin> {
+        let (first, _) = self.columns.first()?;
+        self.columns.iter().all(|(origin, _)| Arc::ptr_eq(origin, first)).then_some(first)
+    }
+
+    /// These rows as those of one table, if at most one renumbering lies between.
+    fn as_table_part(&self) -> Option<TablePart> {
+        let (mut origins, mut offset, mut map) = (self.clone(), 0, None);
+        if let Origin { rule: Rule::Mapped { offset: by, map: through }, parents, .. } =
+            self.only()?
+        {
+            origins = parents.first()?.select(self.columns.iter().map(|column| column.1));
+            (offset, map) = (*by, through.clone());
+        }
+        let Rule::Stored(stored) = &origins.only()?.rule else { return None };
+        let columns = origins.columns.iter().map(|column| column.1).collect();
+        Some(TablePart { table: stored.as_table()?.clone(), columns, offset, map })
+    }
+
     /// The cells of `rows` in each of `columns`.
     pub(super) fn gather<'a>(
         &self,
@@ -224,9 +257,10 @@ impl Origins {
         scratch: &'a Scratch,
     ) -> Result<Vec<Cells<'a>>> {
         let mut all = Vec::from_iter(columns.iter().map(|_| Cells::default()));
-        self.resolve(columns, rows, |stored, wanted| {
-            let theirs = Vec::from_iter(wanted.columns.iter().map(|column| column.1));
-            let found = stored.gather(&theirs, &wanted.rows, scratch)?;
+        self.walk(columns, rows, |origin, wanted| {
+            let Some(found) = origin.gather(&wanted.columns, &wanted.rows, scratch)? else {
+                return Ok(false);
+            };
             for (&(place, _), cells) in wanted.columns.iter().zip(found) {
                 let all = &mut all[place];
                 let Some(slots) = &wanted.slots else {
@@ -237,7 +271,7 @@ impl Origins {
                 scatter(&mut all.indices, rows.len(), slots, cells.indices);
                 scatter(&mut all.nulls, rows.len(), slots, cells.nulls);
             }
-            Ok(())
+            Ok(true)
         })?;
         Ok(all)
     }
@@ -313,12 +347,26 @@ impl Origins {
         Ok(version)
     }
 
-    /// Follows cells to where they are stored. Columns of one origin find their rows together.
+    /// Follows cells to where they are stored.
     fn resolve(
         &self,
         columns: &[usize],
         rows: &[u64],
-        mut visit: impl FnMut(&dyn Stored, Wanted<'_>) -> Result<()>,
+        mut visit: impl FnMut(&dyn Stored, &Wanted<'_>) -> Result<()>,
+    ) -> Result<()> {
+        self.walk(columns, rows, |origin, wanted| match &origin.rule {
+            Rule::Stored(stored) => visit(&**stored, wanted).map(|()| true),
+            _ => Ok(false),
+        })
+    }
+
+    /// Follows cells from node to node, until `ends_at` says that it has dealt with them. Columns of
+    /// one origin find their rows together.
+    fn walk(
+        &self,
+        columns: &[usize],
+        rows: &[u64],
+        mut ends_at: impl FnMut(&Origin, &Wanted<'_>) -> Result<bool>,
     ) -> Result<()> {
         let columns = columns.iter().copied().enumerate().collect();
         let mut pending = vec![(self, Wanted { columns, rows: rows.into(), slots: None })];
@@ -326,14 +374,15 @@ impl Origins {
             let origin_of = |column: &(usize, usize)| &origins.columns[column.1].0;
             for group in columns.chunk_by(|a, b| Arc::ptr_eq(origin_of(a), origin_of(b))) {
                 progress::check()?;
-                let Origin { rule, parents, .. } = &**origin_of(&group[0]);
-                let theirs = || group.iter().map(|it| (it.0, origins.columns[it.1].1)).collect();
-                let wanted = |rows, slots| Wanted { columns: theirs(), rows, slots };
+                let origin @ Origin { rule, parents, .. } = &**origin_of(&group[0]);
+                let columns = group.iter().map(|it| (it.0, origins.columns[it.1].1)).collect();
+                let here = Wanted { columns, rows: Cow::Borrowed(&rows[..]), slots: slots.clone() };
+                if ends_at(origin, &here)? {
+                    continue;
+                }
+                let wanted = |rows, slots| Wanted { columns: here.columns.clone(), rows, slots };
                 match rule {
-                    Rule::Stored(stored) => {
-                        let (rows, slots) = (Cow::Borrowed(&rows[..]), slots.clone());
-                        visit(&**stored, Wanted { columns: theirs(), rows, slots })?;
-                    }
+                    Rule::Stored(_) => {}
                     Rule::Mapped { offset, map } => {
                         let mut rows = Vec::from_iter(rows.iter().map(|row| row + offset));
                         if let Some(map) = map {
@@ -417,7 +466,7 @@ impl Origins {
                 let listed = Vec::from_iter(rows.start..rows.start + count);
                 let gap = (ADVICE_GAP_BYTES / row_bytes.max(1.0)) as u64 + 1;
                 self.resolve(&[column], &listed, |stored, wanted| {
-                    let (column, mut rows) = (wanted.columns[0].1, wanted.rows.into_owned());
+                    let (column, mut rows) = (wanted.columns[0].1, wanted.rows.to_vec());
                     rows.sort_unstable();
                     rows.chunk_by(|a, b| b - a <= gap).try_for_each(|near| {
                         stored.advise(column, near[0]..near[near.len() - 1] + 1, advice)

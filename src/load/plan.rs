@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::builder::BatchBuilder;
 use super::cursor::Place;
+use super::filler::Filler;
 use super::grouping::Grouping;
 use super::view::Omit;
 use super::{Batch, Dataset, LoaderOptions, OnBadRow, Shuffle};
@@ -48,6 +49,7 @@ pub(super) struct BatchPlan {
     pub(super) workers: u64,
     pub(super) builder: BatchBuilder,
     on_error: OnBadRow,
+    filler: Filler,
 }
 
 /// One step of all ranks.
@@ -186,6 +188,7 @@ impl BatchPlan {
             workers: options.worker.map_or(1, |(_, workers)| workers.get()),
             builder,
             on_error,
+            filler: Filler::default(),
         })
     }
 
@@ -364,9 +367,14 @@ impl BatchPlan {
     ) -> Result<Batch> {
         match self.on_error {
             OnBadRow::Fail => self.builder.exact(rows, pad, draws, held),
-            OnBadRow::Pad => {
-                self.builder.padded(rows, pad, draws, held, filler_row, self.has_budget())
-            }
+            OnBadRow::Pad => self.builder.padded(
+                rows,
+                pad,
+                draws,
+                held,
+                (&self.filler, filler_row),
+                self.has_budget(),
+            ),
         }
     }
 

@@ -34,17 +34,22 @@ fn weighted_order(weights: &Weights) -> String {
     format!("weights={:.32}", weights.digest.to_hex().as_str())
 }
 
+/// What a state calls the order of a plan's rows.
+pub(super) fn order_name(plan: &BatchPlan) -> String {
+    match &plan.mode {
+        _ if plan.is_sampled => "batch_sampler".into(),
+        Mode::Sequential => "sequential".into(),
+        Mode::Shuffled => "shuffled".into(),
+        Mode::Block(Blocks { block_rows, window }) => {
+            format!("block_rows={block_rows} window={window}")
+        }
+        Mode::Weighted(weights) => weighted_order(weights),
+    }
+}
+
 impl LoaderState {
     pub(super) fn new(plan: &BatchPlan, epoch: u64, position: u64) -> Self {
-        let mut order = match &plan.mode {
-            _ if plan.is_sampled => "batch_sampler".into(),
-            Mode::Sequential => "sequential".into(),
-            Mode::Shuffled => "shuffled".into(),
-            Mode::Block(Blocks { block_rows, window }) => {
-                format!("block_rows={block_rows} window={window}")
-            }
-            Mode::Weighted(weights) => weighted_order(weights),
-        };
+        let mut order = order_name(plan);
         if let Some(grouping) = &plan.grouping {
             order += &format!(" group_by_length={:.32}", grouping.digest.to_hex().as_str());
         }

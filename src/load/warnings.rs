@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytesize::ByteSize;
 
 use super::Dataset;
+use super::footprint::Footprint;
 use super::plan::BatchPlan;
 use crate::error::Count;
 use crate::memory::memory_limit;
@@ -109,26 +110,33 @@ impl BatchPlan {
                 (needs, "lower block_rows or window")
             }
         };
+        warnings.extend(self.memory_warning(needs, remedy));
+        warnings
+    }
+
+    /// What to say if an order that `needs` this much at once does not fit.
+    pub(super) fn memory_warning(&self, needs: Footprint, remedy: &str) -> Option<String> {
         let size = |bytes: f64| ByteSize(bytes as u64);
         let memory = memory_limit();
         let mut room = 0f64;
         self.dataset.tables(&mut |table| room = room.max(table.memory_use().max_decoded as f64));
         // Rounding must not make rows that just fit look too many.
         if needs.decoded > room * 1.001 {
-            warnings.push(format!(
+            Some(format!(
                 "this order draws from {} of Parquet rows at once, but only {} stay decoded, so it \
                  will be very slow; {remedy}, raise cache_size, or ingest with --store arrow",
                 size(needs.decoded),
                 size(room)
-            ));
+            ))
         } else if needs.mapped + needs.decoded > memory as f64 {
-            warnings.push(format!(
+            Some(format!(
                 "this order draws from {} at once, but the process may use only {} of memory, so \
                  most rows will come from disk one by one; {remedy}",
                 size(needs.mapped + needs.decoded),
                 ByteSize(memory)
-            ));
+            ))
+        } else {
+            None
         }
-        warnings
     }
 }

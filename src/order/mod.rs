@@ -3,6 +3,7 @@
 mod blocks;
 mod groups;
 mod permutation;
+mod shares;
 mod steps;
 mod weights;
 
@@ -11,6 +12,7 @@ use std::sync::Arc;
 pub(crate) use blocks::{BlockOrder, Blocks};
 pub(crate) use groups::{Budget, Cut, Groups, Layout, Pool, Rule};
 pub(crate) use permutation::Permutation;
+pub(crate) use shares::{Dealer, MAX_SOURCES, Shares, source_seed};
 pub use steps::Last;
 pub(crate) use steps::{Runs, Steps};
 pub(crate) use weights::Weights;

@@ -34,11 +34,17 @@ fn round(half: u32, other: u32, key: u32, side: u32) -> u32 {
 
 impl Permutation {
     /// `len` is at most 2^62.
-    pub(crate) fn new(len: u64, mut stream: Stream) -> Self {
+    pub(crate) fn new(len: u64, stream: Stream) -> Self {
         let height = (len.saturating_sub(1).isqrt() + 1).max(MIN_SIDE);
         let width = len.div_ceil(height).max(MIN_SIDE);
-        let keys = std::array::from_fn(|_| (stream.next() >> 32) as u32);
-        Self { len, height: height as u32, width: width as u32, keys }
+        Self { len, height: height as u32, width: width as u32, keys: [0; ROUNDS] }
+            .with_keys(stream)
+    }
+
+    /// Another permutation of the same length.
+    #[inline(always)]
+    pub(crate) fn with_keys(&self, mut stream: Stream) -> Self {
+        Self { keys: std::array::from_fn(|_| (stream.next() >> 32) as u32), ..*self }
     }
 
     pub(crate) fn get(&self, mut value: u64) -> u64 {
@@ -61,6 +67,40 @@ impl Permutation {
         dispatch!(cpu::level(), simd => encipher(simd, self, values));
         for value in values.iter_mut().filter(|value| **value >= self.len) {
             *value = self.get(*value);
+        }
+    }
+
+    /// Replaces each value by its image under a permutation of its own.
+    pub(crate) fn apply_each(permutations: &[Self], values: &mut [u64]) {
+        dispatch!(cpu::level(), simd => encipher_each(simd, permutations, values));
+        for (value, own) in values.iter_mut().zip(permutations) {
+            if *value >= own.len {
+                *value = own.get(*value);
+            }
+        }
+    }
+}
+
+#[simd]
+fn encipher_each<S: Simd>(_: S, permutations: &[Permutation], values: &mut [u64]) {
+    const LANES: usize = 32;
+    for (values, permutations) in values.chunks_mut(LANES).zip(permutations.chunks(LANES)) {
+        let [mut high, mut low, mut heights, mut widths] = [[0u32; LANES]; 4];
+        let mut keys = [[0u32; LANES]; ROUNDS];
+        for (lane, (&value, own)) in values.iter().zip(permutations).enumerate().take(LANES) {
+            let wide = u64::from(own.width);
+            (high[lane], low[lane]) = ((value / wide) as u32, (value % wide) as u32);
+            (heights[lane], widths[lane]) = (own.height, own.width);
+            keys.iter_mut().zip(own.keys).for_each(|(keys, key)| keys[lane] = key);
+        }
+        for [first, second] in keys.as_chunks().0 {
+            for lane in 0..LANES {
+                high[lane] = round(high[lane], low[lane], first[lane], heights[lane]);
+                low[lane] = round(low[lane], high[lane], second[lane], widths[lane]);
+            }
+        }
+        for (lane, value) in values.iter_mut().enumerate().take(LANES) {
+            *value = u64::from(high[lane]) * u64::from(widths[lane]) + u64::from(low[lane]);
         }
     }
 }
@@ -122,6 +162,10 @@ mod tests {
                 values.sort_unstable();
                 assert!(values.into_iter().eq(0..len));
             }
+            let each = Vec::from_iter((1..100).chain([1 << 62]).map(|len| keyed(len, len)));
+            let mut values = Vec::from_iter(each.iter().map(|it| it.len / 2));
+            Permutation::apply_each(&each, &mut values);
+            assert!(each.iter().map(|it| it.get(it.len / 2)).eq(values));
             let huge = keyed(1 << 62, 1);
             let positions = [(1 << 62) - 1, 0, 1 << 40, 5];
             let mut values = positions;

@@ -18,7 +18,7 @@ pub struct Names {
 }
 
 impl Names {
-    fn new(list: Vec<String>) -> Self {
+    pub(crate) fn new(list: Vec<String>) -> Self {
         Self { list, places: OnceBox::new() }
     }
 

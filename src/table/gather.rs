@@ -37,7 +37,7 @@ impl Table {
         columns.iter().map(|&column| self.cells(column, &places, scratch)).collect()
     }
 
-    fn cells<'a>(
+    pub(super) fn cells<'a>(
         &self,
         column: usize,
         places: &[Place<'a>],

@@ -8,6 +8,7 @@ mod chunks;
 mod damage;
 mod file;
 mod gather;
+mod group;
 mod held;
 mod locator;
 mod nested;
@@ -26,6 +27,7 @@ mod verified;
 pub(crate) mod write;
 
 pub(crate) use advice::Advice;
+pub(crate) use group::TableGroup;
 pub(crate) use held::{Held, Holder, SlabPool};
 pub(crate) use locator::Locator;
 pub use options::{Access, OpenOptions};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bumpalo::Bump;
 
+use super::group::TableGroup;
 use super::held::Held;
 use super::shards::OpenShards;
 use crate::error::{Error, Result};
@@ -15,6 +16,7 @@ use crate::memory;
 pub(crate) struct Scratch {
     copies: Bump,
     shards: Kept<OpenShards>,
+    groups: Kept<TableGroup>,
     buffers: Kept<Vec<u8>>,
     pub(super) held: Option<Arc<Held>>,
 }
@@ -52,6 +54,11 @@ impl Scratch {
     /// Keeps these shards open for as long as the scratch lives.
     pub(super) fn keep(&self, open: Arc<OpenShards>) -> &OpenShards {
         self.shards.insert(open)
+    }
+
+    /// The same for the shards of all these tables.
+    pub(super) fn keep_group(&self, group: Arc<TableGroup>) -> &TableGroup {
+        self.groups.insert(group)
     }
 
     /// Keeps these bytes for as long as the scratch lives.

@@ -74,6 +74,11 @@ impl Shards {
         fresh
     }
 
+    /// The open shards, if there are so few in all that none is ever closed.
+    pub(super) fn always_open(&self) -> Option<Arc<OpenShards>> {
+        Some(self.open.load_full()).filter(|open| open.slots.len() < MAX_OPEN_SHARDS)
+    }
+
     #[inline(always)]
     pub(super) fn get<'a>(&self, open: &'a OpenShards, number: usize) -> Result<&'a Shard> {
         let slot = &open.slots[self.slots[number] as usize];

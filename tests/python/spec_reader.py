@@ -384,6 +384,49 @@ class Grouped:
         return [step[p % len(step)] for own in dealt for p in own]
 
 
+def mixture_tree(weights):
+    """A subtree is its share, and then a source's name or a pair of subtrees."""
+    names = sorted((name for name in weights if weights[name] > 0), key=str.encode)
+    largest = max(weights.values())
+    waiting = [(max(1, math.floor(weights[it] / largest * 2**44 + 0.5)), it) for it in names]
+    rest = None
+    while waiting:
+        waiting.sort(key=lambda subtree: subtree[0])
+        a = waiting.pop(0)
+        if waiting and waiting[0][0] <= 1 << (a[0] - 1).bit_length():
+            b = waiting.pop(0)
+            waiting.append((a[0] + b[0], a, b))
+        else:
+            rest = a if rest is None else (rest[0] + a[0], rest, a)
+    return rest
+
+
+def mixture_counts(tree, n):
+    """How many of the first n positions each source has."""
+    if len(tree) == 2:
+        return {tree[1]: n}
+    share, first, second = tree
+    taken = (n * (first[0] * 2**64 // share) + 2**63) >> 64
+    return mixture_counts(first, taken) | mixture_counts(second, n - taken)
+
+
+def mixture(sizes, weights, p, seed, start=0, given=None, **blocks):
+    """The source and row at position p, if each source had `given` so many rows at `start`."""
+    tree = mixture_tree(weights)
+    then, before, after = (mixture_counts(tree, n) for n in (start, p, p + 1))
+    (name,) = [name for name in after if after[name] > before[name]]
+    epoch, at = divmod((given or {}).get(name, 0) + before[name] - then[name], sizes[name])
+    own_seed = Stream(9, seed, *name.encode()).next()
+    return name, (block if blocks else shuffled)(sizes[name], at, own_seed, epoch, **blocks)
+
+
+def mixture_positions(world_size, batch_size, start, rank, seed):
+    turn, step = divmod(start // (world_size * batch_size), world_size)
+    shift = permutation(world_size, Stream(10, seed, turn))(step)
+    first = start + (rank + shift) % world_size * batch_size
+    return range(first, first + batch_size)
+
+
 def apportion(n, shares):
     sums = list(itertools.accumulate(shares))
     return np.diff([0] + [math.floor(part / sums[-1] * n + 0.5) for part in sums]).tolist()

@@ -4,6 +4,7 @@
 //! memory. `prefetcher` moves from window to window, and `window` reads one and lets it go.
 
 mod prefetcher;
+mod sources;
 mod strategy;
 #[cfg(test)]
 #[cfg(feature = "ingest")]
@@ -12,3 +13,4 @@ mod window;
 mod workload;
 
 pub(super) use prefetcher::Prefetcher;
+pub(super) use sources::SourcePrefetchers;

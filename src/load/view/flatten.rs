@@ -101,12 +101,6 @@ impl Origins {
         parts.into_iter().map(leaf).reduce(join).unwrap_or(first)
     }
 
-    /// The origin that all columns share, if they do.
-    fn only(&self) -> Option<&Origin> {
-        let (first, _) = self.columns.first()?;
-        self.columns.iter().all(|(origin, _)| Arc::ptr_eq(origin, first)).then_some(first)
-    }
-
     /// The columns of a parent of [`Self::only`] that these columns stand for.
     fn same_columns_of(&self, parent: &Self) -> Self {
         let numbers = self.columns.iter().map(|column| column.1);
@@ -132,7 +126,7 @@ impl Origins {
 fn joined(parts: Vec<Origins>, height: u32) -> Origins {
     let starts = Locator::new(parts.iter().map(|part| part.rows));
     let (rows, columns) = (starts.total(), parts[0].columns.len());
-    Origins::new(Rule::Joined { starts, height }, parts, rows, columns)
+    Origins::new(Rule::Joined { starts, height, tables: Default::default() }, parts, rows, columns)
 }
 
 fn pair(left: Origins, right: Origins) -> Origins {

@@ -12,7 +12,7 @@ use crate::table::held::Held;
 use crate::table::scratch::Scratch;
 use crate::table::shard::Place;
 
-/// One cell in this many asks whether the rest of its buffer has been verified too.
+/// Of the cells whose buffers are not marked, one in this many asks whether its own can be.
 const MARKING_STRIDE: usize = 256;
 
 /// Takes from a held window what it has, and the rest from the shards.
@@ -65,12 +65,15 @@ pub(super) fn stored<'a>(
 #[inline(always)]
 fn in_place<'a>(wanted: Wanted<'_, 'a>, pending: &mut Vec<(usize, Range<usize>)>) -> Vec<&'a [u8]> {
     let Wanted { column, part, places, .. } = wanted;
-    let mut cells = vec![&[][..]; places.len()];
+    let (mut cells, mut unmarked) = (vec![&[][..]; places.len()], 0usize);
     for (slot, (cell, place)) in cells.iter_mut().zip(places).enumerate() {
         let range = wanted.range(slot, place);
         *cell = match place.shard.bytes.verified_buffer(place.chunk, column, part) {
             Some(buffer) => &buffer[range],
-            None => locate(column, part, place, slot, range, pending),
+            None => {
+                unmarked += 1;
+                locate(column, part, place, (slot, range), unmarked % MARKING_STRIDE == 1, pending)
+            }
         };
         // These are read next. Values are prefetched by whoever reads them, nearer to their use.
         if matches!(part, Part::Offsets | Part::Validity) {
@@ -87,8 +90,8 @@ fn locate<'a>(
     column: usize,
     part: Part,
     place: &Place<'a>,
-    slot: usize,
-    range: Range<usize>,
+    (slot, range): (usize, Range<usize>),
+    tries_marking: bool,
     pending: &mut Vec<(usize, Range<usize>)>,
 ) -> &'a [u8] {
     let (file, bytes) = (&place.shard.bytes, place.in_file(column, part, range));
@@ -96,7 +99,7 @@ fn locate<'a>(
         pending.push((slot, bytes));
         return &[];
     };
-    if slot.is_multiple_of(MARKING_STRIDE) {
+    if tries_marking {
         let buffer = &place.extents(column).parts[part as usize];
         file.mark_buffer_if_verified(place.chunk, column, part, buffer);
     }
