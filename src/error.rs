@@ -11,6 +11,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Whatever a [`BatchSampler`](crate::BatchSampler) fails with.
 pub type SamplerError = Box<dyn std::error::Error + Send + Sync>;
 
+/// Whatever a function over batches, as `Dataset::map` takes, fails with.
+pub type FunctionError = Box<dyn std::error::Error + Send + Sync>;
+
 /// Everything that can go wrong. A message names the place, the problem and the way out.
 ///
 /// Text that came from a file is shown with its control characters escaped.
@@ -97,6 +100,15 @@ pub enum Error {
     /// A loader's [`BatchSampler`](crate::BatchSampler) failed.
     #[error("the batch sampler failed: {}", printable(.0))]
     Sampler(#[source] SamplerError),
+    /// A function over batches failed.
+    #[error("the function failed on {}: {}", InputRows(rows), printable(source))]
+    #[non_exhaustive]
+    Function {
+        /// The rows of its input that it was given.
+        rows: Range<u64>,
+        /// What it failed with.
+        source: FunctionError,
+    },
     /// The job was cancelled through its [`Progress`](crate::Progress).
     #[error("interrupted")]
     Interrupted,
@@ -106,6 +118,12 @@ impl Error {
     /// An [`Error::Usage`].
     pub fn usage(problem: impl Display) -> Self {
         Self::Usage { problem: problem.to_string() }
+    }
+
+    /// An [`Error::Function`].
+    #[doc(hidden)]
+    pub fn function(rows: Range<u64>, source: impl Into<FunctionError>) -> Self {
+        Self::Function { rows, source: source.into() }
     }
 
     pub(crate) fn cache(path: &Path, problem: impl Display) -> Self {
@@ -266,6 +284,20 @@ impl<N: Display> Display for Count<N> {
         let Self(number, noun) = self;
         let plural = if noun.ends_with("ss") || noun.ends_with("ch") { "es" } else { "s" };
         write!(f, "{number} {noun}{}", self.agree("", plural))
+    }
+}
+
+/// The rows of one batch of a function's input, for a message.
+#[doc(hidden)]
+pub struct InputRows<'a>(pub &'a Range<u64>);
+
+impl Display for InputRows<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.end.saturating_sub(self.0.start) {
+            0 => write!(f, "an empty input"),
+            1 => write!(f, "row {}", self.0.start),
+            _ => write!(f, "rows {} to {}", self.0.start, self.0.end - 1),
+        }
     }
 }
 

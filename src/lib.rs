@@ -67,17 +67,17 @@ mod tests;
 #[cfg(fuzzing)]
 pub use decode::fuzz_jpeg;
 #[doc(hidden)]
-pub use error::{Count, is_unprintable, printable};
-pub use error::{Damage, Error, Location, Result, SamplerError};
+pub use error::{Count, InputRows, is_unprintable, printable};
+pub use error::{Damage, Error, FunctionError, Location, Result, SamplerError};
 pub use format::StoreKind;
 #[cfg(feature = "ingest")]
-#[doc(hidden)]
-pub use ingest::RowBuilder;
-#[cfg(feature = "ingest")]
 pub use ingest::{
-    Cell, DropColumnsOptions, Ingest, Ingested, Part, RepairOptions, Repaired, Rows, SkippedRow,
-    Status, Writer, ingest, repair,
+    Cell, DropColumnsOptions, Ingest, Ingested, Map, MapOptions, MapPart, Part, RepairOptions,
+    Repaired, Rows, SkippedRow, Status, Writer, ingest, repair,
 };
+#[cfg(feature = "ingest")]
+#[doc(hidden)]
+pub use ingest::{MapOutput, RowBuilder};
 pub use load::{
     Batch, BatchSampler, Batches, Dataset, Loader, LoaderOptions, LoaderState, OnBadRow, RowLists,
     Shuffle, Snapshot, UniqueOptions, concat, mix, open, zip,

@@ -74,7 +74,8 @@ impl Progress {
     }
 
     /// Counts finished units, and fails if the job was cancelled.
-    pub(crate) fn advance(&self, units: u64) -> Result<()> {
+    #[doc(hidden)]
+    pub fn advance(&self, units: u64) -> Result<()> {
         self.0.done.fetch_add(units, Relaxed);
         if self.is_cancelled() { Err(Error::Interrupted) } else { check() }
     }

@@ -19,7 +19,8 @@ from ._checksum import Checksum, dataset_checksum
 from ._column import Column
 from ._dtypes import Array, as_array, as_row_numbers
 from ._errors import OptionError, OutOfRangeError, UsageError, counted, warn
-from ._options import LoaderOptions, OpenOptions, Path, Shuffle, native_options
+from ._map import BatchFunction, map_dataset, on_processes
+from ._options import LoaderOptions, MapOptions, OpenOptions, Path, Shuffle, native_options
 from ._recipe import Recipe
 from ._report import Report
 from ._sampler import Sampler
@@ -303,6 +304,30 @@ class Dataset:
         keywords = native_options(dict(fill=fill, too_long=too_long))
         native = _native.packed(self._native, length, keywords)
         return Dataset(native, Dataset.packed, self, length, dict(fill), too_long)
+
+    def map(
+        self,
+        function: BatchFunction,
+        cache: Path,
+        *,
+        workers: int = 0,
+        **options: Unpack[MapOptions],
+    ) -> Dataset:
+        """Runs a function over the batches of these rows, and makes a cache of its results.
+
+        Args:
+            function: It takes a batch and returns a dict of columns, with any number of rows. They
+                are the whole result.
+            cache: The result's folder.
+            workers: The number of processes that run it. With 0 it runs in this one.
+            key: Any text that stands for what the function depends on besides its own source, such
+                as a tokenizer. While the key, the source, the input and the options are as
+                recorded, the cache is fresh and this returns at once. A call that was stopped
+                resumes. With no key, every call computes again.
+            batch_size: The rows in a batch: 1,024 by default.
+            store, shard_size: As for `ingest`.
+        """
+        return Dataset(map_dataset(self, function, cache, options, on_processes(workers)))
 
     def export(self, path: Path, format: str | None = None) -> None:
         """Streams the rows to one file, which appears whole or not at all.

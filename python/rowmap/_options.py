@@ -66,6 +66,13 @@ class IngestOptions(TypedDict, total=False):
     threads: int | None
 
 
+class MapOptions(TypedDict, total=False):
+    key: str | None
+    batch_size: int | None
+    store: Literal["arrow", "parquet"] | None
+    shard_size: int | str | None
+
+
 class LoaderOptions(TypedDict, total=False):
     shuffle: Shuffle
     seed: int

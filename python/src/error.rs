@@ -24,6 +24,11 @@ impl From<Error> for Failure {
                 Ok(raised) => Self::Python(*raised),
                 Err(cause) => Self::Rowmap(Error::Sampler(cause)),
             },
+            // So does what a function over batches raised.
+            Error::Function { rows, source, .. } => match source.downcast() {
+                Ok(raised) => Self::Python(*raised),
+                Err(source) => Self::Rowmap(Error::function(rows, source)),
+            },
             error => Self::Rowmap(error),
         }
     }

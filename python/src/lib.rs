@@ -13,6 +13,7 @@ mod get;
 mod ingest;
 mod integrity;
 mod loader;
+mod map;
 mod metrics;
 mod mixture;
 mod nested;
@@ -21,6 +22,7 @@ mod sampler;
 mod sequences;
 mod sheet;
 mod stats;
+mod workers;
 
 use std::ffi::OsString;
 
@@ -46,12 +48,14 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
         ingest::register,
         integrity::register,
         loader::register,
+        map::register,
         metrics::register,
         mixture::register,
         program::register,
         sequences::register,
         sheet::register,
         stats::register,
+        workers::register,
     ];
     parts.iter().try_for_each(|register| register(module))
 }

@@ -46,7 +46,7 @@ fn is_too_deep(schema: &FFI_ArrowSchema, levels: usize) -> bool {
 }
 
 /// The array of a stream that has at most one, and its field under this name.
-fn only_array(source: &Bound<'_, PyAny>, name: &str) -> Result<(Field, ArrayRef)> {
+pub(crate) fn only_array(source: &Bound<'_, PyAny>, name: &str) -> Result<(Field, ArrayRef)> {
     let mut reader = ArrayStreamReader::try_new(stream(source)?).map_err(arrow_error)?;
     let field = Field::clone(ArrayReader::field(&reader)).with_name(name);
     let none = || Ok(arrow_array::new_empty_array(field.data_type()));

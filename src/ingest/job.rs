@@ -404,6 +404,7 @@ impl Planned {
             place,
             rules: Some(shared.recipe.rules),
             base: self.base.as_ref().map(|base| base.version.identity),
+            map: None,
         })
     }
 }

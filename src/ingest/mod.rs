@@ -13,6 +13,7 @@ mod index_copy;
 mod inputs;
 mod job;
 mod labels;
+mod map;
 mod outlook;
 mod part;
 mod place;
@@ -30,8 +31,9 @@ mod writer;
 
 pub use added::DropColumnsOptions;
 pub use job::{Ingest, Ingested, ingest};
+pub use map::{Map, MapOptions, MapOutput, MapPart};
 pub use part::Part;
-pub(crate) use provenance::{Provenance, Record};
+pub(crate) use provenance::{Derivation, Provenance, Record};
 pub use repair::{RepairOptions, Repaired, repair};
 pub use skipped::SkippedRow;
 pub use status::Status;

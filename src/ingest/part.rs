@@ -155,13 +155,22 @@ impl Part {
 pub(super) fn write_all(parts: &[&Part], progress: &Progress) -> Result<Vec<Receipt>> {
     progress
         .begin("writing", parts.iter().fold(0, |bytes, part| part.bytes().saturating_add(bytes)));
+    run_in_order(parts, |part, is_abandoned| part.write(progress, is_abandoned))
+}
+
+/// Runs parts of any kind on the current thread pool. `run` is given a test of whether an earlier
+/// part has failed, and the error is that of the first.
+pub(super) fn run_in_order<P: Sync, T: Send>(
+    parts: &[P],
+    run: impl Fn(&P, &dyn Fn() -> bool) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
     let (next, failed) = (AtomicUsize::new(0), AtomicUsize::new(usize::MAX));
     // Parts are begun in order, so that a fault near the start is found soon.
     let work = |_| {
         let numbers = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
         let results =
             numbers.take_while(|&at| at < parts.len().min(failed.load(Relaxed))).map(|at| {
-                let result = parts[at].write(progress, &|| failed.load(Relaxed) < at);
+                let result = run(&parts[at], &|| failed.load(Relaxed) < at);
                 failed.fetch_min(if result.is_err() { at } else { usize::MAX }, Relaxed);
                 (at, result)
             });

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::map::Settings;
 use super::place::Place;
 use super::skipped::SkippedRow;
 use super::work::Work;
@@ -62,6 +63,22 @@ pub(crate) struct Record {
     /// The identity of the version that it was appended to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) base: Option<Digest>,
+    /// Set if a function computed its rows. Its `work` is then the receipts of that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) map: Option<Derivation>,
+}
+
+/// How a function's results came to be a cache.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Derivation {
+    pub(crate) settings: Settings,
+    /// The digest that stands for the input's rows and columns.
+    pub(super) input: Digest,
+}
+
+impl Derivation {
+    /// What its record has in place of a source's format.
+    pub(crate) const FORMAT: &str = "map";
 }
 
 /// The ingest that made a version, and each append since.

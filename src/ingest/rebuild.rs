@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::labels::Spool;
 use super::part::{self, Part, Receipt, Task};
 use super::place::Place;
-use super::provenance::Record;
+use super::provenance::{Derivation, Record};
 use super::work::Work;
 use crate::error::{Error, Result};
 use crate::format::ShardEntry;
@@ -46,7 +46,15 @@ pub(super) fn rebuild(
         }
         jobs.push((record, work));
     }
-    if !wanted.is_empty() {
+    let is_computed = |shard: &ShardEntry| {
+        let first = records.first().filter(|record| record.format == Derivation::FORMAT);
+        first.is_some_and(|record| record.work.contains(&shard.name.to_string()))
+    };
+    if wanted.iter().any(|shard| is_computed(shard)) {
+        let problem = "a function computed its damaged shards; remove the files that `rowmap verify` \
+                       names, and call map again, which computes only what they held";
+        return Err(Error::cache(cache.path(), problem));
+    } else if !wanted.is_empty() {
         let problem = format!(
             "no source files are on record for {} of its damaged shards; \
              restore the cache from a copy, or ingest its rows again",

@@ -17,6 +17,7 @@ use arrow_schema::{Field, Metadata, Schema, SchemaRef};
 
 pub use self::infer::{Cell, RowBuilder};
 use self::key::Lookup;
+pub(super) use self::rows::Origin;
 pub use self::rows::Rows;
 use self::spool::{Spool, program};
 use super::outlook::with_reason;

@@ -204,7 +204,9 @@ impl Dataset {
                 None => entries.push(entry),
             }
         }
-        let view = Self { identity: self.identity, ..rows }.with_entries(entries);
+        let change = format_args!("on {} with {added:?}", whole.identity.content);
+        let view =
+            Self { identity: self.identity.with_columns(change), ..rows }.with_entries(entries);
         view.columns.check().map(|()| view)
     }
 }

@@ -104,6 +104,13 @@ impl Batch {
         Ok(self.columns[at].nullable.then_some(&self.values[at].1))
     }
 
+    /// A column less its names of classes and fields, with its rows and nulls.
+    #[cfg(feature = "ingest")]
+    pub(crate) fn described(&self, column: &str) -> Result<(&Column, &Value, Option<&[bool]>)> {
+        let at = self.columns.position(column)?;
+        Ok((&self.columns[at], &self.values[at].0, self.nulls(column)?))
+    }
+
     /// Each column's rows and nulls, in the order of [`Self::columns`].
     pub fn into_values(self) -> impl Iterator<Item = (Value, Option<Vec<bool>>)> {
         let Self { columns, values, .. } = self;

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::batch::{Batch, Indices};
+use super::identity::Identity;
 use super::origins::{Origins, Rule, Run, Stored, VersionTable};
 use crate::error::{Count, Error, Result};
-use crate::format::Digest;
 use crate::memory;
 use crate::order::Permutation;
 use crate::progress;
@@ -62,8 +62,7 @@ pub struct Dataset {
     /// The mean size of a row's values in each column, which depends on the views as they were
     /// asked for, and not on how the rows are stored.
     pub(super) column_bytes: Arc<[f64]>,
-    /// Tells these rows, in this order, from any others.
-    pub(super) identity: Digest,
+    pub(super) identity: Identity,
     /// The cache's version, unless this is a view.
     pub(super) whole: Option<Arc<Version>>,
 }
@@ -80,7 +79,8 @@ impl Dataset {
         let sizes = table.column_bytes.iter().map(|bytes| bytes / index.rows.max(1) as f64);
         let (columns, sizes) = (Schema::of(&index.columns), sizes.collect());
         let table = VersionTable { version: version.clone(), table };
-        let view = Self::stored(table, index.rows, columns, sizes, version.identity);
+        let identity = Identity::of_cache(version.identity, version.digest);
+        let view = Self::stored(table, index.rows, columns, sizes, identity);
         Self { whole: Some(version.clone()), ..view }.with_added(&version)
     }
 
@@ -89,14 +89,14 @@ impl Dataset {
         rows: u64,
         columns: Arc<Schema>,
         column_bytes: Arc<[f64]>,
-        identity: Digest,
+        identity: Identity,
     ) -> Self {
         let origins = Origins::new(Rule::Stored(Box::new(stored)), Vec::new(), rows, columns.len());
         Self { rows, columns, origins, column_bytes, identity, whole: None }
     }
 
     /// A view with these columns and other rows.
-    pub(super) fn with_rows(&self, origins: Origins, identity: Digest) -> Self {
+    pub(super) fn with_rows(&self, origins: Origins, identity: Identity) -> Self {
         Self { rows: origins.rows, origins, identity, whole: None, ..self.clone() }
     }
 
@@ -377,6 +377,12 @@ impl Dataset {
 
     pub(super) fn advise(&self, column: usize, rows: Range<u64>, advice: Advice<'_>) -> Result<()> {
         self.origins.advise(column, rows, self.column_bytes[column], advice)
+    }
+
+    /// Datasets that agree in this have the same rows and columns. Others may have too.
+    #[cfg(feature = "ingest")]
+    pub(crate) fn content(&self) -> crate::format::Digest {
+        self.identity.content
     }
 
     /// The mean size of a row's values, and at least 1.

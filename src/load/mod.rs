@@ -9,6 +9,7 @@ mod dataset;
 mod filler;
 mod footprint;
 mod grouping;
+mod identity;
 mod joined_tables;
 mod lengths;
 mod loader;

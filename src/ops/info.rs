@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::error::{Count, Result, lossy_path, printable};
 use crate::format::{Group, StoreKind, sealed};
-use crate::ingest::{Provenance, Record, SkippedRow, Status};
+use crate::ingest::{Derivation, Provenance, Record, SkippedRow, Status};
 use crate::load::Dataset;
 use crate::progress;
 use crate::schema::Column;
@@ -77,12 +77,12 @@ impl From<&Group> for AddedInfo {
 pub struct IngestInfo {
     /// The paths and patterns that it was given; none if its rows came from a program.
     pub sources: Vec<String>,
-    /// The key that a program gave its rows.
+    /// The key that a program gave its rows, or its function.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
     /// How many files those stood for.
     pub files: usize,
-    /// Their format.
+    /// Their format, or `map` if a function computed the rows.
     pub format: String,
     /// The options that were given.
     pub options: serde_json::Map<String, serde_json::Value>,
@@ -100,9 +100,11 @@ pub struct IngestInfo {
 
 impl From<Record> for IngestInfo {
     fn from(record: Record) -> Self {
-        let Record { inputs, format, choices, warnings, rows, skipped, skipped_rows, .. } = record;
+        let Record { inputs, format, choices, warnings, rows, skipped, skipped_rows, map, .. } =
+            record;
         let sources = inputs.sources.iter().map(|path| path.display().to_string()).collect();
-        let (key, files, options) = (inputs.key, inputs.files.len(), inputs.options);
+        let key = inputs.key.or_else(|| map?.settings.key);
+        let (files, options) = (inputs.files.len(), inputs.options);
         Self {
             sources,
             key,
@@ -178,6 +180,9 @@ impl fmt::Display for Info {
         for ingest in &self.ingests {
             let IngestInfo { sources, files, format, rows, .. } = ingest;
             lines.push(match files {
+                0 if format == Derivation::FORMAT => {
+                    ("source", format!("a function of a dataset ({})", Count(rows, "row")))
+                }
                 0 => ("source", format!("a program ({rows})", rows = Count(rows, "row"))),
                 1 => (
                     "source",

@@ -10,6 +10,7 @@ use arrow_schema::Field;
 use ndarray::{ArrayBase, ArrayView, Data, Dimension};
 
 use crate::error::{Error, Result};
+use crate::load::Batch;
 use crate::schema::{Column, DType, Element, Kind};
 use crate::source::table::BadRows;
 use crate::value::arrow::Parts;
@@ -19,7 +20,7 @@ use crate::value::{Buffer, Ragged, Sparse, Tensor, Value};
 /// Marks the spool's fields that are shadows.
 pub(super) const SHADOW_KEY: &str = "rowmap.shadow";
 
-/// One column's rows, for a [`Writer`](super::Writer).
+/// One column's rows, for a [`Writer`](super::Writer) or from a function over batches.
 ///
 /// They come from an `ndarray` array or view (rows first), a slice, a [`Tensor`], a [`Value`],
 /// or an Arrow array.
@@ -27,11 +28,22 @@ pub(super) const SHADOW_KEY: &str = "rowmap.shadow";
 pub struct Rows<'a> {
     values: Values<'a>,
     nulls: Option<NullBuffer>,
-    pub(super) bad: BTreeMap<usize, String>,
+    pub(in crate::ingest) origin: Origin,
+    pub(in crate::ingest) bad: BTreeMap<usize, String>,
     pub(super) revision: Option<Revision>,
     /// Whether they are a kept column's scalars once more, as JSON, which tells 1 from 1.0 and "1".
     /// They are spooled in case a revision needs them, and are otherwise dropped.
     pub(super) is_shadow: bool,
+}
+
+/// Where some rows' type comes from, which matters when those of a function's batches are merged.
+#[derive(Clone, Debug, PartialEq)]
+pub(in crate::ingest) enum Origin {
+    Array,
+    /// It was inferred from single values.
+    Values,
+    /// They are the column of this name in the function's input.
+    Input(String),
 }
 
 /// What some rows of a column mean for the earlier ones, where merging types would not do.
@@ -69,6 +81,21 @@ impl Rows<'_> {
         Values::Arrow(Arc::new(field.clone()), array).into()
     }
 
+    /// A column of the batch that [`Dataset::map`](crate::Dataset::map) gave a function, to pass
+    /// it through with its nulls, classes, field names and layout.
+    pub fn column(batch: &Batch, name: &str) -> Result<Self> {
+        let (column, value, nulls) = batch.described(name)?;
+        let (field, array) = stored(column.clone(), |_| Parts::from_value(value.clone(), nulls))?;
+        Ok(Self { origin: Origin::Input(name.into()), ..Self::arrow(&field, array) })
+    }
+
+    /// Says that their type was inferred from single values, so that other rows may widen it.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn inferred(self) -> Self {
+        Self { origin: Origin::Values, ..self }
+    }
+
     /// Rows that are no column, for this reason.
     pub(super) fn invalid(count: usize, problem: String) -> Self {
         Values::Invalid(count, problem).into()
@@ -99,7 +126,7 @@ impl Rows<'_> {
         Some(BadRows { column: name, reasons }.into_arrow())
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(in crate::ingest) fn len(&self) -> usize {
         match &self.values {
             Values::Tensor(tensor) => tensor.len(),
             Values::Invalid(rows, _) => *rows,
@@ -112,7 +139,11 @@ impl Rows<'_> {
     }
 
     /// Some of the rows as an Arrow array, and the field that says what they are.
-    pub(super) fn to_arrow(&self, name: &str, rows: Range<usize>) -> Result<(Field, ArrayRef)> {
+    pub(in crate::ingest) fn to_arrow(
+        &self,
+        name: &str,
+        rows: Range<usize>,
+    ) -> Result<(Field, ArrayRef)> {
         let (field, mut array) = match &self.values {
             Values::Tensor(tensor) => {
                 let shape = tensor.shape().get(1..).unwrap_or_default();
@@ -165,7 +196,8 @@ fn stored(column: Column, parts: impl FnOnce(&Column) -> Parts) -> Result<(Field
 
 impl<'a> From<Values<'a>> for Rows<'a> {
     fn from(values: Values<'a>) -> Self {
-        Self { values, nulls: None, bad: BTreeMap::new(), revision: None, is_shadow: false }
+        let (origin, bad) = (Origin::Array, BTreeMap::new());
+        Self { values, nulls: None, origin, bad, revision: None, is_shadow: false }
     }
 }
 
@@ -190,6 +222,13 @@ impl<'a, T: Element, D: Dimension> From<ArrayView<'a, T, D>> for Rows<'a> {
 impl<'a, T: Element, S: Data<Elem = T>, D: Dimension> From<&'a ArrayBase<S, D>> for Rows<'a> {
     fn from(array: &'a ArrayBase<S, D>) -> Self {
         Tensor::from(array).into()
+    }
+}
+
+impl<T: Element, D: Dimension> From<ndarray::Array<T, D>> for Rows<'_> {
+    fn from(array: ndarray::Array<T, D>) -> Self {
+        let bytes = Buffer::copy_of(Tensor::from(&array).as_bytes());
+        Tensor::new(T::DTYPE, array.shape().into(), bytes).into()
     }
 }
 

@@ -21,14 +21,17 @@ impl Dataset {
             }
             it => it.clone(),
         };
-        Self { origins, column_bytes, ..self.clone() }.with_columns(chosen.iter().map(column))
+        let identity = self.identity.with_columns(format_args!("select {chosen:?}"));
+        Self { origins, column_bytes, identity, ..self.clone() }
+            .with_columns(chosen.iter().map(column))
     }
 
     /// A view in which one column has another name, as [`zip()`] may need.
     pub fn rename(&self, column: &str, name: &str) -> Result<Self> {
         let mut columns = self.columns.shared().to_vec();
         Arc::make_mut(&mut columns[self.columns.position(column)?]).bare.name = name.into();
-        self.clone().with_columns(columns)
+        let identity = self.identity.with_columns(format_args!("rename {column:?} {name:?}"));
+        Self { identity, ..self.clone() }.with_columns(columns)
     }
 
     fn with_columns(self, columns: impl IntoIterator<Item = Arc<SharedColumn>>) -> Result<Self> {

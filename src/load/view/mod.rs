@@ -24,8 +24,8 @@ pub use unique::UniqueOptions;
 pub use windows::WindowOptions;
 
 use super::Dataset;
+use super::identity::Identity;
 use crate::error::Result;
-use crate::format::Digest;
 use crate::value::spans;
 
 /// A view's identity, from what made it, the datasets that it views, and its parameters.
@@ -33,17 +33,18 @@ fn identity<'a>(
     kind: &str,
     parents: impl IntoIterator<Item = &'a Dataset>,
     parameters: &[impl bytemuck::Pod],
-) -> Result<Digest> {
+) -> Result<Identity> {
     let mut hasher = blake3::Hasher::new();
     hasher.update(kind.as_bytes());
-    for parent in parents {
-        hasher.update(format!(" {}", parent.identity).as_bytes());
+    let parents = Vec::from_iter(parents.into_iter().map(|parent| parent.identity));
+    for parent in &parents {
+        hasher.update(format!(" {parent}").as_bytes());
     }
     hasher.update(b"\n");
     for span in spans(parameters.len(), 0) {
         hasher.update(bytemuck::cast_slice(&parameters[span?]));
     }
-    Ok(hasher.finalize().into())
+    Ok(Identity::of_view(hasher.finalize().into(), parents))
 }
 
 /// Divides `total` in proportion to `shares`, by rounding their running sums.

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use bytemuck::{bytes_of, cast_slice_mut};
 
 use crate::error::{Count, Error, Result};
-use crate::format::Digest;
 use crate::load::Dataset;
+use crate::load::identity::Identity;
 use crate::load::origins::Stored;
 use crate::schema::{Column, DType, Kind, Schema};
 use crate::table::{Advice, Scratch, Table};
@@ -111,7 +111,7 @@ impl Sequences {
         cut: impl Cut,
         rows: u64,
         fills: Vec<Vec<u8>>,
-        identity: Digest,
+        identity: Identity,
     ) -> Result<Dataset> {
         let sizes = |columns: &[Column]| columns.iter().map(|it| it.item_bytes() as f64).collect();
         let Self { length, tokens, ids } = self;

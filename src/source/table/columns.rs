@@ -79,7 +79,7 @@ pub(super) fn only_label(
 }
 
 /// The column that a field becomes when no option applies to it.
-fn default_column(field: &Field, like: Option<&Column>) -> Column {
+pub(super) fn default_column(field: &Field, like: Option<&Column>) -> Column {
     let (name, about) = (&field.name, field.about.clone());
     let is_ragged = field.lengths.first() == Some(&None);
     let shape = Vec::from_iter(field.lengths[is_ragged.into()..].iter().map(|it| it.unwrap_or(1)));

@@ -18,9 +18,11 @@ use crate::value::{Buffer, Number, Rounding, convert};
 const TILE_ROWS: usize = 64;
 
 /// Where a field's converted values go. That decides what an error suggests.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Destination {
     OwnColumn,
+    /// A function's result, in which a null float stays a null.
+    Computed,
     Label,
     Packed,
 }
@@ -30,6 +32,7 @@ impl Destination {
     fn hint(self) -> &'static str {
         match self {
             Self::OwnColumn => "choose another --dtype",
+            Self::Computed => "give every batch the same type",
             Self::Label => "make its values classes with --categorical",
             Self::Packed => "choose another --dtype, or --keep the field",
         }
@@ -146,6 +149,16 @@ pub(super) fn column(
     convert_field(field, values, column, destination, faults)
 }
 
+/// One array of a function's result as a column of any kind.
+pub(super) fn computed(
+    field: &Field,
+    values: &Values,
+    column: &Column,
+    faults: &mut Vec<Fault>,
+) -> Result<Parts> {
+    convert_field(field, values, column, Destination::Computed, faults)
+}
+
 fn convert_field(
     field: &Field,
     values: &Values,
@@ -163,7 +176,10 @@ fn convert_field(
             "its list holds a null, which {to} cannot; choose a float --dtype, {KEEP_OR_DROP}"
         );
         missing.drain(..).for_each(|at| report(placement.row_of(at).0, problem.clone()));
-    } else if column.kind == Kind::Tensor && column.shape.is_empty() {
+    } else if column.kind == Kind::Tensor
+        && column.shape.is_empty()
+        && destination != Destination::Computed
+    {
         missing
             .extend(nulls.take().iter().flat_map(|it| (0..it.len()).filter(|&at| it.is_null(at))));
     }

@@ -88,7 +88,7 @@ pub(super) fn roots(schema: &SchemaRef, wanted: &[Field]) -> Vec<usize> {
 type Leaf = (Field, Option<Values>);
 
 /// The innermost fields whose names are `wanted`, and the `nested` ones.
-fn flatten(
+pub(super) fn flatten(
     batch: &RecordBatch,
     wanted: &dyn Fn(&str) -> bool,
     nested: &[&Field],

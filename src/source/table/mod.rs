@@ -6,6 +6,7 @@ mod bad_rows;
 mod by_path;
 mod class_labels;
 mod columns;
+mod computed;
 mod convert;
 mod field;
 mod flatten;
@@ -28,6 +29,7 @@ mod wide_lists;
 
 pub(crate) use bad_rows::BadRows;
 pub(crate) use columns::{roles, wanted};
+pub(crate) use computed::{ComputedType, bad_row, stored_as};
 pub(crate) use field::{Field, Holds, Union, promote};
 pub(crate) use flatten::{cast, describe, plain};
 pub(super) use guard::guarded;

@@ -24,7 +24,7 @@ fn needs_values(field: &Field) -> bool {
 
 /// Infers from these rows the field's inner list lengths, or whether it holds images. False if the
 /// rows do not show that.
-fn infer(field: &mut Field, values: &Values) -> bool {
+pub(super) fn infer(field: &mut Field, values: &Values) -> bool {
     if field.holds == Holds::Bytes {
         let found =
             (0..values.rows).filter_map(|row| values.bytes(row)).filter(|it| !it.is_empty());

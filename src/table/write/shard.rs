@@ -65,6 +65,12 @@ impl<'a> ShardWriter<'a> {
         Self { paging, ..self }
     }
 
+    /// What a batch counts for towards `shard_size`.
+    pub(crate) fn size_of(&self, batch: &RecordBatch) -> u64 {
+        let sizers = self.columns.iter().zip(batch.columns()).map(|(it, array)| sizer(it, array));
+        sizers.map(|before| (before(batch.num_rows()) - before(0)) as u64).sum()
+    }
+
     /// Adds rows that have the columns' stored types.
     pub(crate) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         let columns = self.columns;

@@ -4,6 +4,7 @@
 //! earlier ones need. The pieces are then merged as the files of a typed table are.
 
 mod arrow;
+mod batch;
 mod cell;
 mod column;
 mod nested;

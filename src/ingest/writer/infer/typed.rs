@@ -71,6 +71,11 @@ pub(super) struct TypedColumn {
 }
 
 impl TypedColumn {
+    /// One whose arrays are ragged rows even if all have one length.
+    pub(super) fn ragged() -> Self {
+        Self { lengths: Lengths::Various, ..Self::default() }
+    }
+
     pub(super) fn has_only_nulls(&self) -> bool {
         self.kind.is_none()
     }

@@ -37,7 +37,7 @@ impl Declared {
     }
 
     /// The type less these members. The error is why no column holds the rest of the root `name`.
-    pub(super) fn without(
+    pub(crate) fn without(
         &self,
         dropped: &[Vec<String>],
         name: &str,

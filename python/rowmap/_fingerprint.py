@@ -1,0 +1,85 @@
+"""A digest of a function's own source, which is the same in every process that defines it."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import hashlib
+import inspect
+import os
+import pathlib
+import types
+from typing import Any
+
+import numpy as np
+
+#: Wrappers and containers are followed to this depth, which also ends a cycle.
+_MAX_DEPTH = 16
+_PLAIN = type(None) | bool | int | float | complex | str | bytes | range | slice
+_NAMED = type | types.FunctionType | types.BuiltinFunctionType | np.ufunc
+
+
+def fingerprint(function: Any) -> str:
+    """It covers a `partial`'s plain arguments, and no global, closure or callee."""
+    return hashlib.sha256(ascii(_callable(function, 0)).encode()).hexdigest()[:32]
+
+
+def _callable(function: Any, depth: int) -> Any:
+    if depth > _MAX_DEPTH:
+        return None
+    if isinstance(function, functools.partial):
+        arguments = function.args, sorted(function.keywords.items())
+        return _callable(function.func, depth + 1), _value(arguments, 0)
+    if isinstance(function, types.MethodType):
+        return _callable(function.__func__, depth + 1), _value(function.__self__, 0)
+    wrapped = inspect.getattr_static(function, "__wrapped__", None)
+    inner = wrapped and _callable(wrapped, depth + 1)
+    if isinstance(function, types.FunctionType):
+        code = function.__code__
+        return (
+            _source(code),
+            _value((code, function.__defaults__, function.__kwdefaults__), 0),
+            inner,
+        )
+    call = inspect.getattr_static(type(function), "__call__", None)
+    own = _callable(call, depth + 1) if isinstance(call, types.FunctionType) else None
+    return _value(function, 0), own, inner
+
+
+def _source(code: types.CodeType) -> str | None:
+    """The text adds defaults and decorators to the compiled code, but cannot stand in for it.
+
+    It may be missing, or edited since it was imported. That of a lambda is its whole line.
+    """
+    try:
+        return None if code.co_name == "<lambda>" else inspect.getsource(code).strip()
+    except Exception:  # An edited file may not even tokenize.
+        return None
+
+
+def _value(value: Any, depth: int) -> Any:
+    """Plain data as it is, and any other object by the name of its type."""
+
+    def each(values: Any) -> list[Any]:
+        return [_value(it, depth + 1) for it in values] if depth < _MAX_DEPTH else []
+
+    if isinstance(value, types.CodeType):
+        names = value.co_names, value.co_varnames, value.co_freevars
+        handlers = getattr(value, "co_exceptiontable", None)
+        return value.co_code, handlers, names, each(value.co_consts)
+    if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
+        return value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest()
+    if isinstance(value, enum.Enum | np.dtype) or type(value).__name__ == "dtype":
+        return str(value)
+    if isinstance(value, _PLAIN):
+        return repr(value)
+    if isinstance(value, pathlib.PurePath):
+        return os.fspath(value)
+    if isinstance(value, list | tuple):
+        return each(value)
+    if isinstance(value, set | frozenset):
+        return sorted(map(ascii, each(value)))
+    if isinstance(value, dict):
+        return each(value.items())
+    named = value if isinstance(value, _NAMED) else type(value)
+    return getattr(named, "__qualname__", named.__name__)

@@ -1,0 +1,180 @@
+"""A function over the batches of a dataset, in this process or in others."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import hashlib
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+
+from . import _native
+from ._batch import Batch
+from ._column_dict import GivenColumn, flatten, row_count
+from ._errors import Error, OptionError, UsageError, warn
+from ._fingerprint import fingerprint
+from ._options import MapOptions, Path, native_options
+from ._pieces import Piece, members, plain_value
+from ._values import Ragged, Sparse
+from ._workers import Pool, WorkerDied, seed_globals
+
+BatchFunction = Callable[[Batch], Any]
+#: A part as text, with the start and the end of its rows.
+Part = tuple[str, int, int]
+
+
+class Input(Protocol):
+    """A dataset, which pickles."""
+
+    _native: _native.Dataset
+
+
+class Plan(Protocol):
+    """The parts that are left of some job, and what takes them back when they have been run."""
+
+    def progress(self) -> _native.Progress: ...
+    def parts(self) -> list[Part]: ...
+    def collect(self, part: str) -> None: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class PartTask:
+    """What runs a part, in any process that it is forked or pickled into."""
+
+    dataset: Input
+    function: BatchFunction
+    key: str | None
+    #: Whether the process is a worker, whose global generators may be seeded for each batch.
+    is_worker: bool = False
+
+    def __call__(self, part: Part, advance: Callable[[int], None]) -> None:
+        def compute(start: int, end: int) -> list[tuple[str, Piece]]:
+            batch = self.read(start, end)
+            if self.is_worker:
+                digest = hashlib.sha256(ascii((self.key, start)).encode()).digest()
+                seed_globals(int.from_bytes(digest[:7], "little"))
+            try:
+                pieces = self._pieces(batch, start, end)
+            except Exception as error:
+                _add_note(error, f"The function was given {_native.input_rows(start, end)}.")
+                raise
+            advance(end - start)
+            return pieces
+
+        _native.run_map_part(part[0], self.dataset._native, compute, plain_value)
+
+    def read(self, start: int, end: int) -> Batch:
+        """The batch of these rows, which the function may change."""
+        return self.dataset._native.take(np.arange(start, end), True)
+
+    def _pieces(self, batch: Batch, start: int, end: int) -> list[tuple[str, Piece]]:
+        # The values are held, since the function may replace them and their ids be used again.
+        given = {id(values): (name, values) for name, values in dict.items(batch)}
+        result = flatten(_as_columns(self.function(batch)))
+        columns = {name: GivenColumn(name, values) for name, values in result.items()}
+        count = row_count(columns) if columns else 0
+
+        def piece(name: str) -> Piece:
+            if (passed := given.get(id(result[name]))) is not None:
+                stored = self.dataset._native.select([passed[0]]).slice(start, end)
+                if _is_same(result[name], stored[passed[0]]):
+                    return Piece("input", rest=passed[0])
+            return columns[name].piece(0, count, "convert it, or leave it out")
+
+        return [(name, piece(name)) for name in columns]
+
+
+def _as_columns(result: Any) -> Mapping[Any, Any]:
+    if (columns := members(result)) is not None:
+        return columns
+    if hasattr(result, "columns"):
+        # A table of pyarrow, pandas or polars.
+        return {name: result[name] for name in getattr(result, "column_names", result.columns)}
+    raise UsageError(f"the function must return a dict of columns, not {type(result).__name__}")
+
+
+def _is_same(ours: Any, theirs: Any) -> bool:
+    """Whether the function has left a column of its batch as it is stored."""
+    if type(ours) is not type(theirs):
+        return False
+    if isinstance(ours, Ragged | Sparse):
+        return all(_is_same(getattr(ours, it), getattr(theirs, it)) for it in ours.__slots__)
+    if isinstance(ours, np.ndarray):
+        is_alike = (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        return is_alike and ours.tobytes() == theirs.tobytes()
+    try:
+        return bool(ours == theirs)
+    except ValueError:  # It has put an array into a list.
+        return False
+
+
+def _add_note(error: Exception, note: str) -> None:
+    if hasattr(error, "add_note"):
+        error.add_note(note)
+    else:  # Python 3.10 shows no notes.
+        warn([note])
+
+
+#: Runs and collects these parts of a plan.
+Runner = Callable[[Plan, list[Part], PartTask], None]
+
+
+def on_processes(workers: int) -> Runner:
+    """The runner for this many worker processes, or for none."""
+    if isinstance(workers, bool) or not hasattr(workers, "__index__") or workers < 0:
+        raise OptionError(f"workers: give a number of processes, or 0 for none, not {workers!r}")
+
+    def run_here(plan: Plan, parts: list[Part], task: PartTask) -> None:
+        progress = plan.progress()
+        with progress:
+            for part in parts:
+                task(part, progress.advance)
+                plan.collect(part[0])
+
+    def run_in_workers(plan: Plan, parts: list[Part], task: PartTask) -> None:
+        count, progress = min(operator.index(workers), len(parts)), plan.progress()
+        pool = Pool(dataclasses.replace(task, is_worker=True), count)
+        try:
+            with contextlib.closing(pool), progress:
+                for part in pool.run(parts, progress.advance):
+                    plan.collect(part[0])
+        except WorkerDied as death:
+            raise Error(
+                f"a worker {death.how} while it had {_native.input_rows(*death.item[1:])}; if "
+                "memory ran out, give fewer workers or a smaller batch_size"
+            ) from None
+
+    return run_in_workers if workers else run_here
+
+
+def run_parts(plan: Plan, task: PartTask, runner: Runner) -> None:
+    """Runs all that is left of a plan."""
+    while parts := plan.parts():
+        runner(plan, parts, task)
+
+
+def function_options(function: BatchFunction, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options for the native module, with the function's fingerprint."""
+    if not callable(function):
+        raise OptionError(f"give a function that takes a batch, not {type(function).__name__}")
+    if unknown := options.keys() - MapOptions.__optional_keys__:
+        known = ", ".join(sorted(MapOptions.__optional_keys__))
+        raise OptionError(f"{min(unknown)}: there is no such option; there are {known}")
+    return {**native_options(options), "fingerprint": fingerprint(function)}
+
+
+def map_dataset(
+    dataset: Input, function: BatchFunction, cache: Path, options: MapOptions, runner: Runner
+) -> _native.Dataset:
+    """Makes the cache of a function's results, unless it is fresh."""
+    keywords = function_options(function, options)
+    with contextlib.closing(_native.Map(dataset._native, cache, keywords)) as plan:
+        if reason := plan.stale():
+            warn([f"{cache} is stale, since {reason}"])
+        run_parts(plan, PartTask(dataset, function, options.get("key")), runner)
+        native, warnings = plan.commit()
+    warn(warnings)
+    return native

@@ -1,0 +1,17 @@
+//! A function over a dataset's batches, whose results become shards.
+//!
+//! `plan` cuts the batches into parts, each `part` runs the function straight into shards and leaves
+//! a receipt, and `plan` joins the receipts. Only `job` knows that the shards make a new cache.
+
+mod job;
+mod options;
+mod output;
+mod part;
+mod plan;
+mod receipt;
+
+pub use job::Map;
+pub use options::MapOptions;
+pub(crate) use options::Settings;
+pub use output::MapOutput;
+pub use part::MapPart;
