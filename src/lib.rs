@@ -89,7 +89,10 @@ pub use load::{PackOptions, TooLong, WindowOptions, cu_seqlens};
 #[doc(hidden)]
 pub use memory::require as require_memory;
 #[cfg(feature = "ingest")]
-pub use ops::{AddedInfo, ExportFormat, ExportOptions, Info, IngestInfo, SheetOptions};
+pub use ops::{
+    AddedInfo, ExportFormat, ExportOptions, Info, IngestInfo, SheetOptions, TagInfo, TagOptions,
+    Tags, delete_tag, tags,
+};
 pub use ops::{
     Bench, BenchOptions, Checksum, ChecksumOptions, ClassCount, EvalInput, EvalOptions,
     FlaggedRows, Stats, StatsOptions, Verification, VerifyOptions, eval, eval_with, verify,

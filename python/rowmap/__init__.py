@@ -36,6 +36,7 @@ from ._native import __version__
 from ._report import Report
 from ._segments import cu_seqlens
 from ._stats import ClassCount, FlaggedRows, Stats
+from ._tags import delete_tag, tags
 from ._values import Ragged, Sparse
 
 __all__ = [
@@ -71,6 +72,7 @@ __all__ = [
     "checksum",
     "concat",
     "cu_seqlens",
+    "delete_tag",
     "eval",
     "gc",
     "get",
@@ -80,6 +82,7 @@ __all__ = [
     "mxnet",
     "open",
     "repair",
+    "tags",
     "transforms",
     "verify",
     "zip",

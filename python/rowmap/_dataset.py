@@ -329,6 +329,17 @@ class Dataset:
         """
         return Dataset(map_dataset(self, function, cache, options, on_processes(workers)))
 
+    def tag(self, name: str, *, replace: bool = False) -> None:
+        """Names this version of a cache, or this view's rows of it, for `open(cache, tag=name)`.
+
+        The tag has all of the version's columns, and outlives later ingests and `gc`. Giving the
+        same rows the same name again changes nothing, so every rank may do it.
+
+        Raises:
+            CacheError: If the name stands for other rows or columns, unless `replace` is true.
+        """
+        warn(_native.tag(self._native, name, {"replace": replace}))
+
     def export(self, path: Path, format: str | None = None) -> None:
         """Streams the rows to one file, which appears whole or not at all.
 
@@ -523,6 +534,7 @@ def open(cache: Path, **options: Unpack[OpenOptions]) -> Dataset:
     """Opens a cache. This reads its index and no shard.
 
     Args:
+        tag: Open the rows that this tag names, instead of the current version.
         expect: Raise `MismatchError` unless this is the dataset's checksum. That reads every row
             the first time; the result is recorded in the cache, if it can be written.
         verify: Check each block the first time that it is read. On by default.

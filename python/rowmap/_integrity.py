@@ -21,14 +21,17 @@ def verify(
     *,
     threads: int | None = None,
     access: Literal["mmap", "pread"] | None = None,
+    tag: str | None = None,
 ) -> Report:
-    """Checks every byte of a cache. Use `access="pread"` on a disk that may be failing.
+    """Checks every byte of a cache and its tags, or of one `tag`.
+
+    Use `access="pread"` on a disk that may be failing.
 
     Raises:
         CorruptError: For the first damage. Its `report.damage` lists all of it.
     """
     target = cache._native if hasattr(cache, "_native") else cache
-    return verify_cache(target, native_options(dict(threads=threads, access=access)))
+    return verify_cache(target, native_options(dict(threads=threads, access=access, tag=tag)))
 
 
 def repair(cache: Path, *, threads: int | None = None, discard: bool = False) -> Report:
@@ -46,7 +49,7 @@ def repair(cache: Path, *, threads: int | None = None, discard: bool = False) ->
 
 
 def gc(cache: Path, *, dry_run: bool = False) -> Report:
-    """Removes a cache's earlier versions, and what unfinished ingests left.
+    """Removes a cache's earlier versions that have no tag, and what unfinished ingests left.
 
     A dataset that is still on an earlier version loses the shards that it has not yet read.
     """

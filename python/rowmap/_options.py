@@ -23,6 +23,7 @@ class OpenOptions(TypedDict, total=False):
     access: Literal["mmap", "pread"]
     cache_size: int | str
     expect: str | None
+    tag: str | None
 
 
 class IngestOptions(TypedDict, total=False):

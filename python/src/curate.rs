@@ -1,11 +1,13 @@
 //! Choosing rows, and keeping the choice under a tag.
 
+use std::path::PathBuf;
+
 use numpy::PyArray1;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use rowmap::UniqueOptions;
+use rowmap::{Progress, TagOptions, UniqueOptions};
 
-use crate::call::{interruptible, options, run_with_progress};
+use crate::call::{Report, interruptible, options, report, run_with_progress};
 use crate::dataset::Dataset;
 use crate::error::Result;
 
@@ -42,7 +44,29 @@ fn unique<'py>(
     Ok((Dataset(view), signed(py, rows)))
 }
 
+/// Returns the warnings.
+#[pyfunction]
+fn tag(dataset: &Dataset, name: &str, keywords: &Bound<'_, PyDict>) -> Result<Vec<String>> {
+    let (py, options) = (keywords.py(), options::<TagOptions>(keywords)?);
+    Ok(run_with_progress(py, &options.progress, || dataset.0.tag(name, &options))?.warnings)
+}
+
+#[pyfunction]
+fn tags(py: Python<'_>, cache: PathBuf) -> Result<Vec<Report<'_>>> {
+    py.detach(|| rowmap::tags(cache))?.tags.iter().map(|tag| report(py, tag)).collect()
+}
+
+/// Returns the warnings.
+#[pyfunction]
+fn delete_tag(py: Python<'_>, cache: PathBuf, name: &str) -> Result<Vec<String>> {
+    let progress = &Progress::default();
+    Ok(run_with_progress(py, progress, || rowmap::delete_tag(cache, name, progress))?.warnings)
+}
+
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(tag, module)?)?;
+    module.add_function(wrap_pyfunction!(tags, module)?)?;
+    module.add_function(wrap_pyfunction!(delete_tag, module)?)?;
     module.add_function(wrap_pyfunction!(unique, module)?)?;
     module.add_function(wrap_pyfunction!(lengths, module)?)?;
     module.add_function(wrap_pyfunction!(source_rows, module)?)

@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::features::{ADDED_COLUMNS, Feature};
+use super::features::{ADDED_COLUMNS, Feature, TAGS};
 use super::group::Group;
+use super::tag::Tag;
 use crate::schema::Column;
 
 /// Each field is a key of the index, which is left out while it is empty.
@@ -12,12 +13,16 @@ pub(crate) struct Amendments {
     /// The groups of added columns, in the order of their columns.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) groups: Vec<Group>,
+    /// In the byte order of their names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) tags: Vec<Tag>,
 }
 
 impl Amendments {
     /// The features that they need: at least one, unless there are no amendments.
     pub(super) fn features(&self) -> impl Iterator<Item = Feature> {
-        (!self.groups.is_empty()).then_some(ADDED_COLUMNS).into_iter()
+        let added = (!self.groups.is_empty()).then_some(ADDED_COLUMNS);
+        added.into_iter().chain((!self.tags.is_empty()).then_some(TAGS))
     }
 
     /// The columns that the cache has after its ingested ones.

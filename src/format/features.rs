@@ -17,9 +17,10 @@ pub(super) enum Feature {
 
 pub(super) const NESTED: Feature = Feature::Read("nested");
 pub(super) const ADDED_COLUMNS: Feature = Feature::Write("added-columns");
+pub(super) const TAGS: Feature = Feature::Write("tags");
 
 /// Every feature that this release has.
-const KNOWN: &[Feature] = &[NESTED, ADDED_COLUMNS];
+const KNOWN: &[Feature] = &[NESTED, ADDED_COLUMNS, TAGS];
 
 /// The features that an index names.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -10,6 +10,7 @@ use super::digest::Digest;
 use super::features::{Features, NESTED};
 use super::group::Group;
 use super::sealed::{self, Sealed};
+use super::tag::Tag;
 use crate::error::{Count, Error, Result};
 use crate::schema::{Column, Kind};
 use crate::value::INDEX_BYTES;
@@ -98,6 +99,23 @@ impl Index {
         Self { features: self.needed_features(), ..self }
     }
 
+    /// Its file, where its rows have this identity. That names the identity unless it is the file's
+    /// own digest.
+    pub(crate) fn sealed_as(self, identity: Digest) -> Result<Vec<u8>> {
+        let index = Self { identity: None, ..self }.with_features();
+        match sealed::seal(Sealed::Index, &index)? {
+            bytes if Digest::of(&bytes) == identity => Ok(bytes),
+            _ => sealed::seal(Sealed::Index, &Self { identity: Some(identity), ..index }),
+        }
+    }
+
+    /// The same, with no tags.
+    pub(crate) fn sealed_without_tags(&self, identity: Digest) -> Result<Vec<u8>> {
+        let mut index = self.clone();
+        index.amendments.tags.clear();
+        index.sealed_as(identity)
+    }
+
     fn needed_features(&self) -> Features {
         let has_nested = self.columns.iter().any(|column| column.kind == Kind::Nested);
         Features::of(has_nested.then_some(NESTED).into_iter().chain(self.amendments.features()))
@@ -171,6 +189,7 @@ impl Index {
                 .check(self.rows)
                 .map_err(|problem| format!("in a group of added columns, {problem}"))?;
         }
+        Tag::check_all(&self.amendments.tags)?;
         if !self.features.includes(&self.needed_features()) {
             return Err("it does not name a feature that it needs".into());
         }

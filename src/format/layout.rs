@@ -7,7 +7,7 @@ use super::index::StoreKind;
 
 /// The subfolder of shards.
 pub(crate) const SHARDS: &str = "shards";
-/// The subfolder of sidecars, provenance, checksums, receipts and temporary files.
+/// The subfolder of sidecars, provenance, checksums, tags' files, receipts and temporary files.
 pub(crate) const META: &str = "meta";
 /// How the name of an unfinished file or folder begins.
 #[cfg(feature = "ingest")]
@@ -24,6 +24,10 @@ pub(crate) enum CacheFile {
     Provenance(Digest),
     /// The record of a version's checksum, named in the same way.
     Checksum(Digest),
+    /// The index of a version that has a tag.
+    TaggedIndex(Digest),
+    /// The list of a tag's rows.
+    TaggedRows(Digest),
     /// Named by the key of its part of an ingest.
     #[cfg(feature = "ingest")]
     Receipt(Digest),
@@ -39,6 +43,8 @@ impl CacheFile {
             Self::Sidecar(digest) => root.join(META).join(format!("{digest}.sidecar")),
             Self::Provenance(digest) => root.join(META).join(format!("{digest}.provenance")),
             Self::Checksum(digest) => root.join(META).join(format!("{digest}.checksum")),
+            Self::TaggedIndex(digest) => root.join(META).join(format!("{digest}.index")),
+            Self::TaggedRows(digest) => root.join(META).join(format!("{digest}.rows")),
             #[cfg(feature = "ingest")]
             Self::Receipt(digest) => root.join(META).join(format!("{digest}.receipt")),
         }
@@ -49,8 +55,15 @@ impl CacheFile {
     pub(crate) fn parse(root: &Path, path: &Path) -> Option<Self> {
         let digest = Digest::try_from(path.file_stem()?.to_str()?.to_owned()).ok()?;
         let store = path.extension()?.to_str()?.parse().ok();
-        let meta = [Self::Sidecar, Self::Provenance, Self::Checksum, Self::Receipt]
-            .map(|file| file(digest));
+        let meta = [
+            Self::Sidecar,
+            Self::Provenance,
+            Self::Checksum,
+            Self::TaggedIndex,
+            Self::TaggedRows,
+            Self::Receipt,
+        ]
+        .map(|file| file(digest));
         let shard = store.map(|store| Self::Shard(digest, store));
         shard.into_iter().chain(meta).find(|file| file.path(root) == path)
     }

@@ -9,6 +9,7 @@ mod index;
 mod layout;
 pub(crate) mod sealed;
 pub(crate) mod sidecar;
+mod tag;
 
 #[cfg(feature = "ingest")]
 pub(crate) use amendments::Amendments;
@@ -24,3 +25,4 @@ pub(crate) use index::{Index, MAX_INDEX_BYTES, MAX_ROWS, OFFSET_BYTES, ShardEntr
 pub(crate) use layout::CacheFile;
 #[cfg(feature = "ingest")]
 pub(crate) use layout::{META, SHARDS, TEMPORARY};
+pub(crate) use tag::Tag;

@@ -34,7 +34,6 @@ impl Sealed {
     }
 }
 
-#[cfg(feature = "ingest")]
 pub(crate) fn seal(kind: Sealed, body: &impl serde::Serialize) -> Result<Vec<u8>> {
     let json = serde_json::to_string(body).map_err(Error::usage)?;
     let text = format!("rowmap {} {VERSION}\n{json}\n", kind.name());

@@ -148,6 +148,8 @@ fn is_as_ingested(recorded: &SourceFile, file: &SourceFile) -> bool {
     // a zip's member, whose times change with every other's, and a tar's that was given no time.
     let is_undated_member = file.modified.0 == 0 && storage::outer_file(&file.path) != file.path;
     let is_timeless = file.is_replaced_index() || file.crc.is_some() || is_undated_member;
+    // An index is written again for each tag.
+    let is_timeless = is_timeless || file.has_tags || recorded.has_tags;
     if is_timeless || (file.pinned.is_some() && recorded.changed == (0, 0)) {
         return compare(recorded, file) == Content::Same;
     }

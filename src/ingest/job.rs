@@ -310,7 +310,9 @@ impl Planned {
             // The provenance now says the same. One that stays is only clutter, which `gc` removes.
             let _ = folder.remove(CacheFile::Receipt(part.task.key));
         }
-        if let Some(earlier) = superseded.filter(|&earlier| earlier != version.identity) {
+        let tagged = version.index.amendments.tags.iter().map(|tag| tag.identity);
+        let kept = Vec::from_iter(tagged.chain([version.identity]));
+        if let Some(earlier) = superseded.filter(|earlier| !kept.contains(earlier)) {
             let _ = self.lock.remove(&folder.path_of(CacheFile::Provenance(earlier)));
         }
         let dataset = Dataset::from_version(version);

@@ -21,6 +21,7 @@ mod plan;
 mod provenance;
 mod rebuild;
 mod repair;
+mod repair_tags;
 mod skipped;
 mod source;
 mod status;

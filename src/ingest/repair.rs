@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::index_copy::copy_of_index;
 use super::provenance::Provenance;
 use super::rebuild::rebuild;
+use super::repair_tags::mend_tags;
 use crate::error::{Count, Damage, Error, Result, lossy_path, printable};
 use crate::format::{CacheFile, Group, Index, ShardEntry};
 use crate::progress::Progress;
@@ -45,6 +46,8 @@ pub struct Repaired {
     pub shards_rebuilt: usize,
     /// Whether the index was restored from its copy.
     pub index_restored: bool,
+    /// How many indexes of tagged versions were.
+    pub tags_restored: usize,
     /// How many rows of added columns were given up.
     pub rows_discarded: u64,
     /// The damage that the shards had.
@@ -57,6 +60,9 @@ impl fmt::Display for Repaired {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let index = if self.index_restored { "restored the index; " } else { "" };
         write!(f, "{}: {index}", printable(self.path.display()))?;
+        if self.tags_restored > 0 {
+            write!(f, "restored {}; ", Count(self.tags_restored, "tagged version"))?;
+        }
         match self.shards_rebuilt {
             0 if self.rows_discarded == 0 => write!(f, "no shard is damaged")?,
             shards => write!(f, "rebuilt {}", Count(shards, "shard"))?,
@@ -72,6 +78,9 @@ impl fmt::Display for Repaired {
 ///
 /// It fails, and leaves the cache as it was, unless the sources give the very bytes that the index
 /// names. A dataset that has already read a damaged shard must be opened again.
+///
+/// What only tags keep is mended last, so a tag that is beyond repair fails the call but does not
+/// hold up the current version.
 pub fn repair(cache: impl AsRef<Path>, options: &RepairOptions) -> Result<Repaired> {
     let (folder, progress) = (Folder::new(cache.as_ref())?, &options.progress);
     if !folder.is_cache() {
@@ -133,6 +142,11 @@ pub fn repair(cache: impl AsRef<Path>, options: &RepairOptions) -> Result<Repair
                        the rows are intact, and ingesting them again makes a new record";
         done.warnings.push(warning.into());
     }
+    if !version.index.amendments.tags.is_empty() {
+        let current = Version::current(&folder, &reading)?;
+        let mend = || mend_tags(&lock, &current, progress, &mut done);
+        threads::install_for(progress, options.threads, mend).map_err(|it| lock.explain(it))?;
+    }
     done.warnings.extend(lock.warning());
     Ok(done)
 }
@@ -181,7 +195,11 @@ fn find_damage<'a>(
 }
 
 /// Moves these shards and their sidecars from the folder `rebuilt` into the cache.
-fn replace(version: &Version, shards: &HashSet<&ShardEntry>, rebuilt: &Folder) -> Result<()> {
+pub(super) fn replace(
+    version: &Version,
+    shards: &HashSet<&ShardEntry>,
+    rebuilt: &Folder,
+) -> Result<()> {
     let (cache, store) = (&version.folder, version.index.store);
     for file in HashSet::<_>::from_iter(shards.iter().flat_map(|shard| shard.files(store))) {
         cache.storage().rename(&rebuilt.path_of(file), &cache.path_of(file))?;

@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::batch::{Batch, Indices};
 use super::identity::Identity;
 use super::origins::{Origins, Rule, Run, Stored, VersionTable};
+use super::tagged::Tagged;
 use crate::error::{Count, Error, Result};
+use crate::format::Tag;
 use crate::memory;
 use crate::order::Permutation;
 use crate::progress;
@@ -33,7 +35,7 @@ pub fn open(cache: impl AsRef<Path>) -> Result<Dataset> {
     Dataset::current(cache.as_ref(), &OpenOptions::default())
 }
 
-/// One version of a cache, which another process can open even after the cache has moved on.
+/// A version or a tag of a cache, which another process can open even after the cache has moved on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Snapshot {
     #[serde(with = "crate::any_path")]
@@ -43,13 +45,16 @@ pub struct Snapshot {
     /// Finds the folder if `path` has come to mean another. Release 1 wrote none.
     #[serde(default)]
     trail: Option<Trail>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    tag: Option<Tag>,
 }
 
 impl Snapshot {
     /// Opens that version. Its shards last until `gc` removes them.
     pub fn open(self) -> Result<Dataset> {
         let folder = Folder::new(&self.path)?.anchored(self.trail);
-        Version::open(&folder, self.index.into_bytes(), &self.options).map(Dataset::from_version)
+        let version = Version::open(&folder, self.index.into_bytes(), &self.options)?;
+        Dataset::from_tag(version, self.tag.as_ref())
     }
 }
 
@@ -65,6 +70,8 @@ pub struct Dataset {
     pub(super) identity: Identity,
     /// The cache's version, unless this is a view.
     pub(super) whole: Option<Arc<Version>>,
+    /// See [`Self::as_tag`].
+    pub(super) tagged: Option<Arc<Tagged>>,
 }
 
 impl Dataset {
@@ -79,7 +86,7 @@ impl Dataset {
         let sizes = table.column_bytes.iter().map(|bytes| bytes / index.rows.max(1) as f64);
         let (columns, sizes) = (Schema::of(&index.columns), sizes.collect());
         let table = VersionTable { version: version.clone(), table };
-        let identity = Identity::of_cache(version.identity, version.digest);
+        let identity = Identity::of_cache(version.identity, version.untagged_digest());
         let view = Self::stored(table, index.rows, columns, sizes, identity);
         Self { whole: Some(version.clone()), ..view }.with_added(&version)
     }
@@ -92,7 +99,7 @@ impl Dataset {
         identity: Identity,
     ) -> Self {
         let origins = Origins::new(Rule::Stored(Box::new(stored)), Vec::new(), rows, columns.len());
-        Self { rows, columns, origins, column_bytes, identity, whole: None }
+        Self { rows, columns, origins, column_bytes, identity, whole: None, tagged: None }
     }
 
     /// A view with these columns and other rows.
@@ -149,13 +156,14 @@ impl Dataset {
         self.whole.as_deref().ok_or_else(problem)
     }
 
-    /// What another process needs to open this same version, unless this is a view.
+    /// What another process needs to open this same version or tag, unless this is a view.
     pub fn snapshot(&self) -> Option<Snapshot> {
-        self.whole.as_ref().map(|version| Snapshot {
+        self.opened("a snapshot").ok().map(|(version, tag)| Snapshot {
             path: version.folder.path().into(),
             index: String::from_utf8_lossy(&version.index_bytes).into(),
             options: version.options.clone(),
             trail: version.folder.trail(),
+            tag: tag.cloned(),
         })
     }
 

@@ -8,13 +8,13 @@ use crate::format::Digest;
 #[derive(Clone, Copy)]
 pub(super) struct Identity {
     /// Tells these rows, in this order, from any others, whichever of their columns are shown.
-    rows: Digest,
+    pub(super) rows: Digest,
     /// Also tells the columns apart. Datasets that agree in this have the same values.
     pub(super) content: Digest,
 }
 
 impl Identity {
-    /// That of a cache's rows, in the version whose index has the digest `version`.
+    /// That of a cache's rows, in the version whose index has the digest `version`, less its tags.
     pub(super) fn of_cache(rows: Digest, version: Digest) -> Self {
         Self { rows, content: version }
     }

@@ -25,6 +25,7 @@ mod sampler;
 mod scan;
 mod source_rows;
 mod state;
+mod tagged;
 mod view;
 mod warnings;
 

@@ -31,7 +31,6 @@ impl Dataset {
 
     /// The version of the cache that [`Self::source_rows`] count in. It fails where that does, and
     /// keeps no list of rows. Errors name the `job`.
-    #[allow(dead_code, reason = "for tags and added columns")]
     pub(crate) fn source_version(&self, job: &str) -> Result<Arc<Version>> {
         self.whole.clone().map_or_else(|| self.trace(0..self.rows, job, |_| ()), Ok)
     }

@@ -66,7 +66,7 @@ impl Dataset {
     /// Reads every row, and digests the values, their order and the columns' descriptions.
     ///
     /// The result does not depend on shards, threads or the kind of store. A view has the same
-    /// checksum as a cache of its rows. That of a whole cache is recorded there if it can be, for
+    /// checksum as a cache of its rows. That of a whole cache or a tag is recorded if it can be, for
     /// [`OpenOptions::expect`](crate::OpenOptions::expect).
     pub fn checksum(&self, options: &ChecksumOptions) -> Result<Checksum> {
         let (rows, progress) = (self.len(), &options.progress);
@@ -103,8 +103,8 @@ impl Dataset {
         }
         let digest = whole.finalize().to_string();
         #[cfg(feature = "ingest")]
-        if let Ok(version) = self.whole_cache("recording a checksum") {
-            version.record_checksum(&digest);
+        if let Ok((version, tag)) = self.opened("recording a checksum") {
+            version.record_checksum(tag, &digest);
         }
         Ok(Checksum { digest, rows, columns })
     }

@@ -29,6 +29,12 @@ pub struct Info {
     pub format_version: u32,
     /// The number of rows.
     pub rows: u64,
+    /// The tag that it was opened by. But for `rows`, the rest describes all of that tag's version.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tag: Option<String>,
+    /// The names of the cache's tags, unless it was opened by one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tags: Vec<String>,
     /// The columns.
     pub columns: Vec<Column>,
     /// How its shards are stored.
@@ -123,7 +129,7 @@ impl From<Record> for IngestInfo {
 impl Dataset {
     /// Describes the cache, and looks at whether its sources have changed. A view has no cache.
     pub fn info(&self) -> Result<Info> {
-        let Version { folder, index, identity, .. } = self.whole_cache("info")?;
+        let (Version { folder, index, identity, .. }, tag) = self.opened("info")?;
         let provenance = Provenance::read(folder, *identity)?.unwrap_or_default();
         let status = provenance.status(&folder.located(), &index.columns)?;
         // A look that was cut short would say that the cache is stale.
@@ -132,7 +138,9 @@ impl Dataset {
         Ok(Info {
             path: folder.path().into(),
             format_version: sealed::VERSION,
-            rows: index.rows,
+            rows: self.len(),
+            tag: tag.map(|tag| tag.name.clone()),
+            tags: index.amendments.tags.iter().map(|tag| tag.name.clone()).collect(),
             columns: self.columns().into(),
             store: index.store,
             shards,
@@ -164,6 +172,8 @@ impl fmt::Display for Info {
             ("rows", self.rows.to_string()),
             ("shards", format!("{} ({}, {})", self.shards, self.store, ByteSize(self.bytes))),
         ];
+        lines.splice(1..1, self.tag.iter().map(|tag| ("tag", tag.clone())));
+        lines.extend((!self.tags.is_empty()).then(|| ("tags", some_of(&self.tags))));
         for column in &self.columns {
             let nulls = if column.nullable { ", with nulls" } else { "" };
             lines.push(("column", format!("{}: {column}{nulls}", column.name)));
@@ -212,8 +222,12 @@ impl fmt::Display for Info {
         }
         for AddedInfo { columns, key, rows, bytes } in &self.added {
             let key = key.as_ref().map_or(String::new(), |key| format!(", key {key:?}"));
-            let (all, size) = (Count(self.rows, "row"), ByteSize(*bytes));
-            lines.push(("added", format!("{} ({rows} of {all}, {size}{key})", some_of(columns))));
+            let rows = match self.tag {
+                Some(_) => Count(rows, "row").to_string(),
+                None => format!("{rows} of {}", Count(self.rows, "row")),
+            };
+            let size = ByteSize(*bytes);
+            lines.push(("added", format!("{} ({rows}, {size}{key})", some_of(columns))));
         }
         lines.iter().try_for_each(|(what, text)| writeln!(f, "{what:8} {}", printable(text)))?;
         write!(f, "status   {}", self.status)

@@ -10,6 +10,8 @@ mod info;
 mod output;
 #[cfg(feature = "ingest")]
 mod sheet;
+#[cfg(feature = "ingest")]
+mod tags;
 
 mod bench;
 mod checksum;
@@ -33,6 +35,8 @@ pub use info::{AddedInfo, Info, IngestInfo};
 #[cfg(feature = "ingest")]
 pub use sheet::SheetOptions;
 pub use stats::{ClassCount, FlaggedRows, Stats, StatsOptions};
+#[cfg(feature = "ingest")]
+pub use tags::{TagInfo, TagOptions, Tags, delete_tag, tags};
 pub use verify::{Verification, VerifyOptions, verify};
 
 /// The runs of these rows that are not null.

@@ -19,15 +19,21 @@ impl OpenOptions {
     /// The same, with the threads and the progress handle for a checksum that must be computed.
     pub fn open_with(&self, cache: impl AsRef<Path>, hashing: &ChecksumOptions) -> Result<Dataset> {
         let expected = self.expect.as_deref().map(parse).transpose()?;
-        let version = Version::current(&Folder::new(cache.as_ref())?, self)?;
+        let folder = Folder::new(cache.as_ref())?;
+        let dataset = match &self.tag {
+            Some(name) => Dataset::by_tag(&folder, name, self)?,
+            None => Dataset::from_version(Version::current(&folder, self)?),
+        };
         if let Some(expected) = expected {
-            let found = checksum(&version, hashing)?;
+            let found = checksum(&dataset, hashing)?;
             if found != expected {
-                let what = format!("the checksum of {}", version.folder.path().display());
+                let tag =
+                    self.tag.as_ref().map_or(String::new(), |it| format!("the tag {it:?} of "));
+                let what = format!("the checksum of {tag}{}", folder.path().display());
                 return Err(Error::mismatch(what, expected, found));
             }
         }
-        Ok(Dataset::from_version(version))
+        Ok(dataset)
     }
 }
 
@@ -39,11 +45,12 @@ fn parse(digest: &str) -> Result<String> {
 }
 
 /// The recorded checksum, or else that of verified bytes, whatever the version was opened with.
-fn checksum(version: &Version, hashing: &ChecksumOptions) -> Result<String> {
-    if let Some(recorded) = version.recorded_checksum() {
+fn checksum(dataset: &Dataset, hashing: &ChecksumOptions) -> Result<String> {
+    let (version, tag) = dataset.opened("expect")?;
+    if let Some(recorded) = version.recorded_checksum(tag) {
         return Ok(recorded);
     }
     let options = version.options.clone().verify(true);
     let verifying = Version::open(&version.folder, version.index_bytes.clone(), &options)?;
-    Ok(Dataset::from_version(verifying).checksum(hashing)?.digest)
+    Ok(Dataset::from_tag(verifying, tag)?.checksum(hashing)?.digest)
 }

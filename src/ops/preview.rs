@@ -7,7 +7,7 @@ use crate::table::Scratch;
 use crate::value::{BadRow, Pool, Value};
 
 impl Dataset {
-    /// The first `elements` of each of these rows in column number `column` of a whole cache, and
+    /// The first `elements` of each of these rows in column number `column` of a cache or a tag, and
     /// how many items each row has unless it is null. Tensors and lists come as flat lists.
     #[doc(hidden)]
     pub fn preview(
@@ -17,6 +17,13 @@ impl Dataset {
         elements: usize,
     ) -> Result<(Value, Vec<Option<usize>>)> {
         self.check_rows(rows.iter().copied())?;
+        if let Some((_, whole)) = self.as_tag() {
+            return whole.preview(
+                column,
+                &self.subset(rows.iter().copied())?.source_rows()?,
+                elements,
+            );
+        }
         let (version, scratch) = (self.whole_cache("a preview")?, Scratch::default());
         let mut added = version
             .groups()

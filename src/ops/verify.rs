@@ -9,14 +9,14 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Count, Damage, Error, Result, lossy_path, printable};
-use crate::format::CacheFile;
 use crate::format::sealed::Sealed;
+use crate::format::{CacheFile, Tag};
 use crate::load::Dataset;
 use crate::progress::Progress;
 use crate::storage::Folder;
 use crate::table::{Access, OpenOptions};
 use crate::threads;
-use crate::version::{Version, current_index};
+use crate::version::{Version, current_index, find_tag};
 
 /// The most places of damage that the text shows.
 const SHOWN: usize = 100;
@@ -32,6 +32,9 @@ pub struct VerifyOptions {
     /// How shards are read: by default as the dataset reads them. With [`Access::Pread`], a
     /// failing disk gives an error instead of a signal.
     pub access: Option<Access>,
+    /// Check only this tag and its version, and count the damaged rows as that version does.
+    #[setters(into)]
+    pub tag: Option<String>,
     /// A handle through which to watch or cancel.
     #[serde(skip)]
     pub progress: Progress,
@@ -69,19 +72,24 @@ impl Verification {
     }
 }
 
-/// Checks every byte of a cache against its checksums: index, shards, sidecars and provenance.
+/// Checks every byte of a cache against its checksums: index, shards, sidecars, provenance, and
+/// all that its tags keep.
 ///
 /// Damage is listed in the report. An error means that the check could not be made.
 pub fn verify(cache: impl AsRef<Path>, options: &VerifyOptions) -> Result<Verification> {
     let folder = Folder::new(cache.as_ref())?;
     let reading = OpenOptions::default().access(options.access.unwrap_or_default());
-    match Version::current(&folder, &reading) {
-        Ok(version) => check(&version, options),
-        Err(error) => {
-            let damage = vec![damage_in(error)?];
-            Ok(Verification { path: folder.path().into(), damage, ..Verification::default() })
-        }
-    }
+    let checked = Version::current(&folder, &reading).and_then(|version| match &options.tag {
+        Some(name) => check_tag(&version, find_tag(&folder, &version.index, name)?, options),
+        None => check(&version, options),
+    });
+    checked.or_else(|error| unreadable(&folder, error))
+}
+
+/// The report for an index that cannot be read.
+fn unreadable(folder: &Folder, error: Error) -> Result<Verification> {
+    let damage = vec![damage_in(error)?];
+    Ok(Verification { path: folder.path().into(), damage, ..Verification::default() })
 }
 
 fn damage_in(error: Error) -> Result<Damage> {
@@ -92,15 +100,29 @@ fn damage_in(error: Error) -> Result<Damage> {
 }
 
 impl Dataset {
-    /// Does what [`verify`] does, to the version that this dataset opened. A view has no cache.
+    /// Does what [`verify`] does, to the version or tag that this dataset opened. A view has no cache.
     pub fn verify(&self, options: &VerifyOptions) -> Result<Verification> {
-        let open = self.whole_cache("verify")?;
+        let (open, tag) = self.opened("verify")?;
         let reading = open.options.clone().access(options.access.unwrap_or(open.options.access));
         let version = Version::open(&open.folder, open.index_bytes.clone(), &reading)?;
-        let mut found = check(&version, options)?;
+        let named = options.tag.as_ref().map(|name| find_tag(&open.folder, &open.index, name));
+        let mut found = match named.transpose()?.or(tag) {
+            Some(tag) => {
+                check_tag(&version, tag, options).or_else(|it| unreadable(&open.folder, it))?
+            }
+            None => check(&version, options)?,
+        };
         found.damage.extend(current_index(&open.folder).err().map(damage_in).transpose()?);
         Ok(Verification { ok: found.damage.is_empty(), ..found })
     }
+}
+
+/// Checks the files that a tag keeps, which are read as `of` reads.
+fn check_tag(of: &Version, tag: &Tag, options: &VerifyOptions) -> Result<Verification> {
+    let version = Version::of_tag(&of.folder, tag, &of.options)?;
+    let mut found = check(&version, options)?;
+    found.damage.extend(version.listed_rows(tag).err().map(damage_in).transpose()?);
+    Ok(Verification { ok: found.damage.is_empty(), rows: tag.rows, ..found })
 }
 
 /// Checks the files that an index names.
@@ -110,6 +132,14 @@ fn check(version: &Version, options: &VerifyOptions) -> Result<Verification> {
         let mut damage = table.verify(&options.progress)?.concat();
         for added in &version.added {
             damage.extend(added.verify(&options.progress)?.into_iter().flat_map(|it| it.1));
+        }
+        if !index.amendments.tags.is_empty() {
+            // What a tag kept may be gone if it has been deleted since.
+            let now = current_index(folder).map(|(now, _)| now.amendments.tags);
+            let is_kept = |tag: &&Tag| now.as_ref().map_or(true, |now| now.contains(tag));
+            let tags = index.amendments.tags.iter().filter(is_kept);
+            let found = version.verify_tags(tags, &options.progress)?;
+            damage.extend(found.into_iter().flat_map(|it| it.damage));
         }
         Ok(damage)
     })?;

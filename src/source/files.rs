@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Pinned, Standing};
 use crate::any_path;
 use crate::error::{Location, Result};
-use crate::format::{CacheFile, Digest};
+use crate::format::{CacheFile, Digest, Index, MAX_INDEX_BYTES};
 use crate::storage::{self, FileKind, Reader, Stat};
 
 /// Stays with a file through links, renames and mounts. An inode's number alone would not do,
@@ -54,6 +54,9 @@ pub(crate) struct SourceFile {
     /// Release 1 recorded none.
     #[serde(default, skip_serializing_if = "Standing::is_data")]
     pub(crate) standing: Standing,
+    /// It is the index of a cache that has tags. Its size and digest are as without those.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_tags: bool,
     /// The open dataset whose index it is.
     #[serde(skip)]
     pub(crate) pinned: Option<Pinned>,
@@ -70,7 +73,30 @@ impl SourceFile {
             return Err(Location::file(path).error(problem));
         }
         let (Stat { size, modified, changed, crc, .. }, id) = (stat, FileId::of(&stat));
-        Ok(Self { path: path.into(), size, modified, changed, depth, id, crc, ..Self::default() })
+        let file =
+            Self { path: path.into(), size, modified, changed, depth, id, crc, ..Self::default() };
+        Ok(match file.untagged_index() {
+            Some(bytes) => Self {
+                size: bytes.len() as u64,
+                digest: Some(Digest::of(&bytes)),
+                has_tags: true,
+                ..file
+            },
+            None => file,
+        })
+    }
+
+    /// What it would hold with no tags, if it is the index of a cache that has some. It is known by
+    /// that, since a tag changes no row.
+    fn untagged_index(&self) -> Option<Vec<u8>> {
+        if self.path.extension()? != "index" || self.size > MAX_INDEX_BYTES {
+            return None;
+        }
+        let bytes = self.cache().and_then(|_| self.bytes().ok())?;
+        memchr::memmem::find(&bytes, b"\"tags\"")?;
+        let index = Index::parse(&bytes, &self.path).ok()?;
+        index.amendments.tags.first()?;
+        index.sealed_without_tags(index.identity?).ok()
     }
 
     pub(super) fn irregular(path: &Path, depth: usize) -> Self {
@@ -80,11 +106,13 @@ impl SourceFile {
     /// The index of an open dataset. It has times only if it is still the file at its path.
     pub(super) fn of_dataset(pinned: &Pinned) -> Self {
         let version = pinned.version();
-        let (path, size) = (CacheFile::Index.path(&pinned.location()), version.index_bytes.len());
+        let bytes = version.untagged_index().unwrap_or_else(|_| version.index_bytes.clone());
+        let (size, digest) = (bytes.len(), Digest::of(&bytes));
+        let path = CacheFile::Index.path(&pinned.location());
         let current = Self::stat(&path).ok();
-        let current = current.filter(|file| file.hash().is_ok_and(|it| it == version.digest));
+        let current = current.filter(|file| file.hash().is_ok_and(|it| it == digest));
         let file = current.unwrap_or(Self { path, size: size as u64, ..Self::default() });
-        Self { digest: Some(version.digest), pinned: Some(pinned.clone()), ..file }
+        Self { digest: Some(digest), pinned: Some(pinned.clone()), ..file }
     }
 
     /// Whether it is an open dataset's earlier index, which no other process can find.

@@ -14,7 +14,7 @@ use super::fork::Maker;
 use super::resolve::at;
 use crate::error::{Error, Result};
 use crate::format::sealed::{self, Sealed};
-use crate::format::{CacheFile, MAX_INDEX_BYTES};
+use crate::format::{CacheFile, Digest, MAX_INDEX_BYTES};
 #[cfg(feature = "ingest")]
 use crate::format::{META, SHARDS, TEMPORARY};
 
@@ -116,6 +116,25 @@ impl Folder {
             }
         };
         Err(Error::cache(&self.root, problem))
+    }
+
+    /// Reads a file of at most `limit` bytes that is named by their `digest`, and checks that.
+    pub(crate) fn read_named(
+        &self,
+        file: CacheFile,
+        digest: Digest,
+        limit: u64,
+    ) -> Result<Vec<u8>> {
+        let problem = match self.read(file, limit) {
+            Ok(Some(bytes)) if Digest::of(&bytes) == digest => return Ok(bytes),
+            Ok(None) => "it is missing",
+            Ok(Some(_)) => "it does not match its name",
+            Err(Error::Io { source, .. }) if source.kind() == ErrorKind::FileTooLarge => {
+                "it is too long"
+            }
+            Err(error) => return Err(error),
+        };
+        Err(Error::corrupt(&self.path_of(file), problem))
     }
 
     /// Reads and unseals a file that grows with the number of source files, and so has no limit.

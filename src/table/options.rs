@@ -39,15 +39,32 @@ pub struct OpenOptions {
     #[serde(skip_serializing)]
     #[setters(skip)]
     pub expect: Option<String>,
+    /// Open the rows that this tag names, instead of the current version.
+    // A snapshot holds the tag itself, since its name may move.
+    #[serde(skip_serializing)]
+    #[setters(skip)]
+    pub tag: Option<String>,
 }
 
 impl Default for OpenOptions {
     fn default() -> Self {
-        Self { verify: true, access: Access::default(), cache_size: 2 << 30, expect: None }
+        Self {
+            verify: true,
+            access: Access::default(),
+            cache_size: 2 << 30,
+            expect: None,
+            tag: None,
+        }
     }
 }
 
 impl OpenOptions {
+    /// Sets the name of the tag to open.
+    #[must_use]
+    pub fn tag(self, name: impl Into<String>) -> Self {
+        Self { tag: Some(name.into()), ..self }
+    }
+
     /// Sets the expected checksum: a [`Checksum`](crate::Checksum), or its digits in either case.
     #[must_use]
     pub fn expect(self, checksum: impl std::fmt::Display) -> Self {

@@ -4,33 +4,39 @@ use serde::{Deserialize, Serialize};
 
 use super::open::Version;
 use crate::format::sealed::Sealed;
-use crate::format::{CacheFile, Digest};
+use crate::format::{CacheFile, Digest, Tag};
 
 #[derive(Serialize, Deserialize)]
 struct Record {
-    /// The version's digest, so that a record under another version's name is not believed.
+    /// Its own name, so that a record under another's is not believed.
     index: Digest,
     checksum: String,
 }
 
 impl Version {
-    /// The checksum of its rows, if a sound record of that can be read.
-    pub(crate) fn recorded_checksum(&self) -> Option<String> {
+    fn record_name(&self, tag: Option<&Tag>) -> Digest {
+        tag.map_or_else(|| self.untagged_digest(), Tag::checksum_name)
+    }
+
+    /// The checksum of its rows, or of those that a tag names, if a sound record can be read.
+    pub(crate) fn recorded_checksum(&self, tag: Option<&Tag>) -> Option<String> {
+        let name = self.record_name(tag);
         let record: Record =
-            self.folder.load(Sealed::Checksum, CacheFile::Checksum(self.digest)).ok()??;
+            self.folder.load(Sealed::Checksum, CacheFile::Checksum(name)).ok()??;
         let checksum = blake3::Hash::from_hex(record.checksum).ok()?;
-        (record.index == self.digest).then(|| checksum.to_string())
+        (record.index == name).then(|| checksum.to_string())
     }
 
     /// Records a checksum that was computed from this version's table, if the table verified what
     /// it read and the cache can be written.
     #[cfg(feature = "ingest")]
-    pub(crate) fn record_checksum(&self, checksum: &str) {
+    pub(crate) fn record_checksum(&self, tag: Option<&Tag>, checksum: &str) {
         if self.options.verify
             && self.check_writable().is_ok()
-            && self.recorded_checksum().is_none_or(|recorded| recorded != checksum)
+            && self.recorded_checksum(tag).is_none_or(|recorded| recorded != checksum)
         {
-            let _ = self.write_record(&Record { index: self.digest, checksum: checksum.into() });
+            let _ = self
+                .write_record(&Record { index: self.record_name(tag), checksum: checksum.into() });
         }
     }
 
@@ -39,7 +45,7 @@ impl Version {
     fn write_record(&self, record: &Record) -> crate::Result<()> {
         use crate::error::At;
         let folder = self.folder.located();
-        let path = folder.path_of(CacheFile::Checksum(self.digest));
+        let path = folder.path_of(CacheFile::Checksum(record.index));
         let bytes = crate::format::sealed::seal(Sealed::Checksum, record)?;
         let mut file = folder.create(crate::storage::Durability::Scratch)?;
         file.write_all(&bytes).at(&path)?;

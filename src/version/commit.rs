@@ -111,11 +111,10 @@ impl Lock {
         for group in &mut index.amendments.groups {
             group.fit(&self.folder, index.rows).map_err(|error| self.explain(error))?;
         }
-        let mut index = Index { identity: None, ..index }.with_features();
-        let mut bytes = self.seal(&index)?;
+        let index = index.with_features();
+        index.check().map_err(|problem| Error::cache(self.folder.path(), problem))?;
+        let bytes = index.sealed_as(identity)?;
         if Digest::of(&bytes) != identity {
-            index.identity = Some(identity);
-            bytes = self.seal(&index)?;
             // The record of the sources grows with their number, so it stays under the identity.
             let copy = json!({"ingests": [], "index": String::from_utf8_lossy(&bytes)});
             let file = CacheFile::Provenance(Digest::of(&bytes));

@@ -1,4 +1,4 @@
-//! Removing the files that a cache's current version does not need.
+//! Removing the files that a cache's current version and its tags do not need.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -52,7 +52,8 @@ impl fmt::Display for Freed {
     }
 }
 
-/// Removes earlier versions of a cache, and what unfinished ingests left. It waits for any writer.
+/// Removes earlier versions of a cache that have no tag, and what unfinished ingests left. It waits
+/// for any writer.
 ///
 /// A dataset that is still on an earlier version loses the shards that it has not yet opened. Only
 /// files with names that rowmap gives are removed, and none if the index is damaged or lost.
@@ -78,7 +79,7 @@ pub fn gc(cache: impl AsRef<Path>, options: &GcOptions) -> Result<Freed> {
     // Another user's may have stayed.
     temporaries.retain(|(path, _)| dry_run || folder.storage().stat(path).is_err());
     let mut sizes = Vec::from_iter(temporaries.into_iter().map(|(_, size)| size));
-    let needed = HashSet::<_>::from_iter(current.iter().flat_map(Version::files));
+    let needed = current.as_ref().map(needed_files).transpose()?.unwrap_or_default();
     let mut unused = folder.named_files()?;
     // Readers may still be on the version that a recent index replaced.
     let is_recent = |file| folder.is_recent(&folder.path_of(file));
@@ -100,6 +101,25 @@ pub fn gc(cache: impl AsRef<Path>, options: &GcOptions) -> Result<Freed> {
     let (files, bytes) = (sizes.len(), sizes.iter().sum());
     let warnings = Vec::from_iter(lock.and_then(|lock| lock.warning()));
     Ok(Freed { path: folder.path().into(), files, bytes, dry_run, warnings })
+}
+
+/// The files of the current version and of its tags.
+fn needed_files(current: &Version) -> Result<HashSet<CacheFile>> {
+    let mut needed = HashSet::from_iter(current.files());
+    for tag in &current.index.amendments.tags {
+        needed.extend(current.files_of_tag(tag).map_err(|error| match error {
+            Error::Corrupt(_) => {
+                let problem = format!(
+                    "nothing was removed, since the tag {:?} cannot be read: {error}; run `rowmap \
+                     repair`, or delete the tag",
+                    tag.name
+                );
+                Error::cache(current.folder.path(), problem)
+            }
+            other => other,
+        })?);
+    }
+    Ok(needed)
 }
 
 /// The current version, or `None` for a cache whose first ingest has not finished.

@@ -11,6 +11,7 @@ mod gc;
 #[cfg(feature = "ingest")]
 mod groups;
 mod open;
+mod tags;
 
 pub(crate) use added::Added;
 #[cfg(feature = "ingest")]
@@ -22,3 +23,6 @@ pub use gc::{Freed, GcOptions, gc};
 #[cfg(feature = "ingest")]
 pub(crate) use groups::{CacheRows, drop_columns};
 pub(crate) use open::{Version, current_index};
+#[cfg(feature = "ingest")]
+pub(crate) use tags::TagDamage;
+pub(crate) use tags::find_tag;

@@ -67,7 +67,7 @@ impl Version {
         self.index.features.check_writable(self.folder.path())
     }
 
-    /// The files that it may have, besides the index. `gc` keeps exactly these.
+    /// The files that it may have, besides the index. `gc` keeps these, and those of its tags.
     #[cfg(feature = "ingest")]
     pub(crate) fn files(&self) -> impl Iterator<Item = CacheFile> {
         let of_shards = self.index.shards.iter().flat_map(|shard| shard.files(self.index.store));
@@ -75,7 +75,10 @@ impl Version {
         let of_groups =
             of_groups.flat_map(|it| it.entries().flat_map(|shard| shard.files(it.store)));
         let records = [self.identity, self.digest].map(CacheFile::Provenance);
-        of_shards.chain(of_groups).chain(records).chain([CacheFile::Checksum(self.digest)])
+        of_shards
+            .chain(of_groups)
+            .chain(records)
+            .chain([CacheFile::Checksum(self.untagged_digest())])
     }
 }
 

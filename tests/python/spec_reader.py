@@ -18,8 +18,8 @@ def dtype_of(name):
     return {"bool": "?", "bf16": "<u2"}.get(name) or f"<{name[0]}{int(name[1:]) // 8}"
 
 
-def read_index(cache):
-    first, body, digest = (cache / "rowmap.index").read_bytes().splitlines(keepends=True)
+def read_index(cache, file="rowmap.index"):
+    first, body, digest = (cache / file).read_bytes().splitlines(keepends=True)
     assert first == b"rowmap index 1\n"
     assert blake3(first + body).hexdigest() == digest.decode().strip()
     return json.loads(body)
@@ -191,15 +191,36 @@ def cells(column, rows, validity, offsets, values, indices, tree=None):
             }[kind](span)
 
 
-def read(cache):
+def read(cache, file="rowmap.index"):
     """Each column's list of rows."""
-    index = read_index(cache)
+    index = read_index(cache, file)
     table = {column["name"]: [] for column in index["columns"]}
     for entry in index["shards"]:
         for rows, buffers in chunks(cache, entry, [it["kind"] for it in index["columns"]]):
             for column, own in zip(index["columns"], buffers, strict=True):
                 table[column["name"]].extend(cells(column, rows, *own))
     return table
+
+
+def read_tag(cache, name):
+    """Each column's list of the rows that a tag names."""
+    index = read_index(cache)
+    assert "tags" in index["features"]["write"]
+    [tag] = [it for it in index["tags"] if it["name"] == name]
+
+    def named(key, extension):
+        content = (cache / "meta" / f"{tag[key]}.{extension}").read_bytes()
+        assert blake3(content).hexdigest(16) == tag[key]
+        return content
+
+    version = json.loads(named("index", "index").splitlines()[1])
+    assert version.get("identity", tag["index"]) == tag["identity"] and "tags" not in version
+    rows = range(tag["start"], tag["start"] + tag["rows"])
+    if "list" in tag:
+        rows = np.frombuffer(named("list", "rows"), "<u4" if version["rows"] < 2**32 else "<u8")
+    assert len(rows) == tag["rows"]
+    table = read(cache, f"meta/{tag['index']}.index")
+    return {column: [values[row] for row in rows] for column, values in table.items()}
 
 
 def mix_bits(x):

@@ -15,6 +15,7 @@ mod a_cancelled_job_stops;
 mod a_key_finds_its_file;
 mod a_mixture_resumes_anywhere;
 mod a_sampler_chooses_the_batches;
+mod a_tag_keeps_its_rows;
 mod a_writer_takes_a_programs_rows;
 mod an_open_dataset_gives_its_own_rows;
 mod arrays_round_trip;

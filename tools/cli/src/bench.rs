@@ -1,17 +1,16 @@
 //! `rowmap bench`.
 
-use std::path::PathBuf;
-
 use rowmap::{BenchOptions, Shuffle};
 
+use crate::cache::Cache;
 use crate::output::{self, Result, Style};
 
 /// Measure how fast a cache delivers batches on this machine
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  rowmap bench train.rowmap --batch-size 1024")]
 pub(crate) struct Args {
-    /// The cache's folder
-    cache: PathBuf,
+    #[command(flatten)]
+    cache: Cache,
     /// Rows in a batch
     #[arg(long, default_value_t = BenchOptions::default().batch_size)]
     batch_size: usize,
@@ -34,7 +33,7 @@ pub(crate) fn run(args: Args) -> Result {
         .shuffle(args.shuffle)
         .seconds(args.seconds);
     options.threads = args.threads;
-    let bench = rowmap::open(args.cache)?.bench(&options)?;
+    let bench = args.cache.open()?.bench(&options)?;
     output::warn(&bench.warnings);
     args.style.report(&bench)
 }

@@ -1,9 +1,8 @@
 //! `rowmap checksum`.
 
-use std::path::PathBuf;
-
 use rowmap::{ChecksumOptions, printable};
 
+use crate::cache::Cache;
 use crate::output::{self, Failure, Result, Style};
 
 /// Print a digest of a cache's rows that does not depend on how they are stored
@@ -11,8 +10,8 @@ use crate::output::{self, Failure, Result, Style};
 #[command(after_help = "--json adds a digest for each column.\n\n\
                         Example:\n  rowmap checksum train.rowmap")]
 pub(crate) struct Args {
-    /// The cache's folder
-    cache: PathBuf,
+    #[command(flatten)]
+    cache: Cache,
     /// Exit with status 1 unless the digest is this
     #[arg(long, value_name = "DIGEST", value_parser = digest)]
     expect: Option<String>,
@@ -32,12 +31,12 @@ fn digest(text: &str) -> std::result::Result<String, &'static str> {
 pub(crate) fn run(args: Args) -> Result {
     let mut options = ChecksumOptions::default();
     options.threads = args.threads;
-    let dataset = rowmap::open(&args.cache)?;
+    let dataset = args.cache.open()?;
     let found = crate::run_job(&options.progress, || dataset.checksum(&options))?;
     let printed = if args.style.json {
         output::print_json(&found)
     } else {
-        output::print(format!("{found}  {}", printable(args.cache.display())))
+        output::print(format!("{found}  {}", printable(args.cache.cache.display())))
     };
     match args.expect {
         Some(expected) if expected != found.digest => {

@@ -12,6 +12,7 @@ use rowmap::metric::{
 use rowmap::{Dataset, EvalOptions, printable};
 use serde_json::{Map, json};
 
+use crate::cache::Cache;
 use crate::output::{self, Result, Style};
 
 const METRICS: &str = "accuracy, topK-accuracy, cross-entropy, binary-cross-entropy, perplexity, \
@@ -32,6 +33,15 @@ pub(crate) struct Args {
     predictions: PathBuf,
     /// CACHE[:COLUMN]; by default its only column, or `label`. A norm needs none
     labels: Option<PathBuf>,
+    /// Read the rows that this tag names, in both caches
+    #[arg(long, value_name = "NAME")]
+    tag: Option<String>,
+    /// The same, for the predictions alone
+    #[arg(long, value_name = "NAME")]
+    predictions_tag: Option<String>,
+    /// The same, for the labels alone
+    #[arg(long, value_name = "NAME", requires = "labels")]
+    labels_tag: Option<String>,
     /// The metrics to compute
     #[arg(long, value_name = "NAME,...", value_delimiter = ',', default_value = "accuracy")]
     metric: Vec<String>,
@@ -138,14 +148,15 @@ impl Args {
 }
 
 /// Opens `CACHE[:COLUMN]`, where either part may hold colons of its own.
-fn open(side: &Path) -> rowmap::Result<Dataset> {
+fn open(side: &Path, tag: Option<&String>) -> Result<Dataset> {
+    let open = |cache: PathBuf| Cache { cache, tag: tag.cloned() }.open();
     let pieces = Vec::from_iter(side.as_os_str().split(":"));
     let join = |pieces: &[&OsStr]| pieces.join(OsStr::new(":"));
     let colons = if side.exists() { 0..0 } else { 1..pieces.len() };
     let mut cuts = colons.map(|at| (join(&pieces[..at]), join(&pieces[at..])));
     match cuts.clone().find(|(cache, _)| Path::new(cache).exists()).or(cuts.next_back()) {
-        Some((cache, column)) => rowmap::open(cache)?.select(&[column.to_string_lossy()]),
-        None => rowmap::open(side),
+        Some((cache, column)) => Ok(open(cache.into())?.select(&[column.to_string_lossy()])?),
+        None => open(side.into()),
     }
 }
 
@@ -153,8 +164,9 @@ pub(crate) fn run(args: Args) -> Result {
     // The names that are printed, which have underscores, are taken too.
     let names = Vec::from_iter(args.metric.iter().map(|name| name.trim().replace('_', "-")));
     let mut metrics = args.metrics(&names)?;
-    let predictions = open(&args.predictions)?;
-    let labels = args.labels.as_deref().map(open).transpose()?;
+    let predictions = open(&args.predictions, args.predictions_tag.as_ref().or(args.tag.as_ref()))?;
+    let labels_tag = args.labels_tag.as_ref().or(args.tag.as_ref());
+    let labels = args.labels.as_deref().map(|side| open(side, labels_tag)).transpose()?;
     let mut options = EvalOptions::default();
     options.threads = args.threads;
     let (scores, truth) = ((&predictions).into(), labels.as_ref().map(Into::into));

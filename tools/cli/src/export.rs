@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use rowmap::{ExportFormat, ExportOptions};
 
+use crate::cache::Cache;
 use crate::output::Result;
 
 /// Write a cache's rows to one Parquet, Arrow, .npz or CSV file
@@ -12,8 +13,8 @@ use crate::output::Result;
   rowmap export train.rowmap -o train.parquet
   rowmap export train.rowmap -o labels.csv --select label")]
 pub(crate) struct Args {
-    /// The cache's folder
-    cache: PathBuf,
+    #[command(flatten)]
+    cache: Cache,
     /// The file to write, in place of any that has its name and is no source of the cache
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
@@ -26,7 +27,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result {
-    let mut dataset = rowmap::open(args.cache)?;
+    let mut dataset = args.cache.open()?;
     if !args.select.is_empty() {
         dataset = dataset.select(&args.select)?;
     }

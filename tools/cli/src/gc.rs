@@ -6,7 +6,7 @@ use rowmap::GcOptions;
 
 use crate::output::{self, Result, Style};
 
-/// Remove a cache's earlier versions, and what unfinished ingests left
+/// Remove a cache's earlier versions that have no tag, and what unfinished ingests left
 #[derive(clap::Args)]
 #[command(after_help = "Let jobs that still read an earlier version finish first.\n\n\
                         Example:\n  rowmap gc train.rowmap")]

@@ -1,7 +1,6 @@
 //! `rowmap head`.
 
-use std::path::PathBuf;
-
+use crate::cache::Cache;
 use crate::output::{Result, Style};
 use crate::rows;
 
@@ -9,8 +8,8 @@ use crate::rows;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  rowmap head train.rowmap -n 3 --json")]
 pub(crate) struct Args {
-    /// The cache's folder
-    cache: PathBuf,
+    #[command(flatten)]
+    cache: Cache,
     /// How many rows
     #[arg(short, default_value_t = 10)]
     n: u64,

@@ -1,6 +1,7 @@
 //! The `rowmap` command as a library, so that the Python package can ship it too.
 
 mod bench;
+mod cache;
 mod checksum;
 mod completions;
 mod drop_columns;
@@ -17,6 +18,7 @@ mod rows;
 mod sample;
 mod signals;
 mod stats;
+mod tags;
 mod verify;
 mod watch;
 
@@ -42,6 +44,7 @@ enum Command {
     Verify(verify::Args),
     Repair(repair::Args),
     Checksum(checksum::Args),
+    Tags(tags::Args),
     Gc(gc::Args),
     DropColumns(drop_columns::Args),
     Export(export::Args),
@@ -69,6 +72,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Verify(args) => verify::run(args),
         Command::Repair(args) => repair::run(args),
         Command::Checksum(args) => checksum::run(args),
+        Command::Tags(args) => tags::run(args),
         Command::Gc(args) => gc::run(args),
         Command::DropColumns(args) => drop_columns::run(args),
         Command::Export(args) => export::run(args),

@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 use std::ops::Range;
-use std::path::Path;
 
 use comfy_table::{Table, presets};
 use rowmap::half::{bf16, f16};
@@ -11,6 +10,7 @@ use rowmap::{
 };
 use serde_json::Value as Json;
 
+use crate::cache::Cache;
 use crate::output::{self, Failure, Result, Style, float};
 
 /// A cell of the table is cut after this many characters.
@@ -24,8 +24,8 @@ const READ_BYTES: u64 = 8 << 20;
 /// Each row is read once, so few decoded ones are worth keeping.
 const CACHE_BYTES: u64 = 64 << 20;
 
-pub(crate) fn open(cache: &Path) -> Result<Dataset> {
-    Ok(OpenOptions::default().cache_size(CACHE_BYTES).open(cache)?)
+pub(crate) fn open(cache: &Cache) -> Result<Dataset> {
+    cache.open_with(OpenOptions::default().cache_size(CACHE_BYTES))
 }
 
 /// Shows `n` rows, or all if there are fewer. `rows_at` says which stand at some of the positions.

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use rowmap::{Count, Progress, SheetOptions};
 
+use crate::cache::Cache;
 use crate::output::{self, Result, Style};
 use crate::rows;
 
@@ -13,8 +14,8 @@ use crate::rows;
   rowmap sample train.rowmap -n 5 --seed 1
   rowmap sample photos.rowmap -n 32 --png sheet.png")]
 pub(crate) struct Args {
-    /// The cache's folder
-    cache: PathBuf,
+    #[command(flatten)]
+    cache: Cache,
     /// How many rows
     #[arg(short, default_value_t = SheetOptions::default().n)]
     n: u64,

@@ -1,18 +1,17 @@
 //! `rowmap stats`.
 
-use std::path::PathBuf;
-
 use rowmap::{Stats, StatsOptions};
 use serde_json::{Value, json};
 
+use crate::cache::Cache;
 use crate::output::{self, Result, Style};
 
 /// Show each column's range, mean, deviation, NaNs, class counts and odd rows
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  rowmap stats train.rowmap --select data --range 0,1")]
 pub(crate) struct Args {
-    /// The cache's folder
-    cache: PathBuf,
+    #[command(flatten)]
+    cache: Cache,
     /// The columns to read [default: all]
     #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
     select: Vec<String>,
@@ -42,7 +41,7 @@ fn to_json(stats: &Stats) -> Value {
 }
 
 pub(crate) fn run(args: Args) -> Result {
-    let mut dataset = rowmap::open(args.cache)?;
+    let mut dataset = args.cache.open()?;
     if !args.select.is_empty() {
         dataset = dataset.select(&args.select)?;
     }

@@ -1,17 +1,16 @@
 //! `rowmap verify`.
 
-use std::path::PathBuf;
-
 use rowmap::{Access, VerifyOptions};
 
+use crate::cache::Cache;
 use crate::output::{self, Failure, Result, Style};
 
 /// Check every byte of a cache, and name the files, columns and rows that are damaged
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  rowmap verify train.rowmap || rowmap repair train.rowmap")]
 pub(crate) struct Args {
-    /// The cache's folder
-    cache: PathBuf,
+    #[command(flatten)]
+    cache: Cache,
     /// mmap (the default), or pread for a disk that may be failing
     #[arg(long)]
     access: Option<Access>,
@@ -24,8 +23,9 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> Result {
     let mut options = VerifyOptions::default();
-    (options.access, options.threads) = (args.access, args.threads);
-    let found = crate::run_job(&options.progress, || rowmap::verify(&args.cache, &options))?;
+    let Cache { cache, tag } = args.cache;
+    (options.access, options.threads, options.tag) = (args.access, args.threads, tag);
+    let found = crate::run_job(&options.progress, || rowmap::verify(&cache, &options))?;
     output::warn(&found.warnings);
     let printed = args.style.report(&found);
     if found.ok {

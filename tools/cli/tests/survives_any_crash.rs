@@ -35,7 +35,9 @@ fn refuse_each_call(setting: &str, message: &str) {
             let done = job.command(1).env(setting, number.to_string()).output().unwrap();
             let stderr = String::from_utf8_lossy(&done.stderr);
             let accident = format!("{setting} at call {number}, {name} {path:?}: {stderr}");
-            let needs_space = ["write", "sync", "rename"].contains(&&name[..]);
+            // The copy of a replaced index is renamed only to be removed, which can be left to `gc`.
+            let needs_space = ["write", "sync", "rename"].contains(&&name[..])
+                && path.extension().is_none_or(|it| it != "provenance");
             assert!(!needs_space || !has_temporaries(&job), "{accident}");
             let left = job.recover(&accident);
             if done.status.success() {

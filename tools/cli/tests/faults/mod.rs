@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use disk::{Call, Tree, parse_log, read_tree, write_tree};
-use rowmap::{GcOptions, VerifyOptions};
+use rowmap::{GcOptions, TagOptions, VerifyOptions};
 use tempfile::TempDir;
 
 pub(crate) struct Job {
@@ -33,10 +33,16 @@ pub(crate) enum Left {
     New,
 }
 
+/// Jobs on a cache whose earlier version has a tag. They write nothing that depends on the store.
+const TAG_JOBS: [&str; 4] = ["tag", "untag", "tagged append", "tagged gc"];
+
 /// Every job on each store.
 pub(crate) fn jobs() -> impl Iterator<Item = Job> {
     let names = ["ingest", "replace", "append", "repair", "gc"];
-    names.into_iter().flat_map(|name| ["arrow", "parquet"].map(|store| Job::new(name, store)))
+    names
+        .into_iter()
+        .flat_map(|name| ["arrow", "parquet"].map(|store| Job::new(name, store)))
+        .chain(TAG_JOBS.map(|name| Job::new(name, "arrow")))
 }
 
 fn succeed(command: &mut Command) {
@@ -98,6 +104,19 @@ impl Job {
                 fs::write(&index, &fs::read(&index).unwrap()[1..]).unwrap();
                 "repair root/cache".into()
             }
+            _ if TAG_JOBS.contains(&name) => {
+                self.run(&ingest("a"));
+                let some = rowmap::open(self.cache()).unwrap().subset([7, 3]).unwrap();
+                some.tag("kept", &TagOptions::default()).unwrap();
+                self.run(&ingest("labels"));
+                self.run(&ingest("b"));
+                match name {
+                    "tag" => "tags root/cache --add new".into(),
+                    "untag" => "tags root/cache --delete kept".into(),
+                    "tagged append" => ingest("a --append"),
+                    _ => "gc root/cache".into(),
+                }
+            }
             _ => {
                 self.run(&ingest(plain));
                 write_idx("b", 41, 200);
@@ -123,7 +142,7 @@ impl Job {
     pub(crate) fn command(&self, threads: usize) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_rowmap"));
         command.args(&self.arguments).current_dir(&self.folder).stdout(Stdio::null());
-        if self.arguments[0] != "gc" {
+        if !["gc", "tags"].contains(&&self.arguments[0][..]) {
             command.arg(format!("--threads={threads}"));
         }
         command.env("LD_PRELOAD", self.folder.path().join("shim.so")).env("FAULT_ROOT", &self.root);
@@ -168,7 +187,8 @@ impl Job {
         let name = &self.name;
         let left = self.examine().unwrap_or_else(|problem| panic!("{name}, {accident}: {problem}"));
         let rerun = self.command(2).output().unwrap();
-        assert!(rerun.status.success(), "{name}, {accident}: {rerun:?}");
+        let has_nothing_to_delete = name.starts_with("untag") && left == Left::New;
+        assert!(rerun.status.success() != has_nothing_to_delete, "{name}, {accident}: {rerun:?}");
         let tree = self.tidy();
         assert!(tree == self.tidied, "{name}, {accident}: a rerun left {:#?}", tree.keys());
         left

@@ -1,0 +1,48 @@
+//! `rowmap tags`.
+
+use std::path::PathBuf;
+
+use rowmap::TagOptions;
+
+use crate::cache::Cache;
+use crate::output::{self, Result, Style};
+
+/// List, add or delete a cache's tags: names for rows that later ingests and gc leave alone
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  rowmap tags train.rowmap --add v1
+  rowmap head train.rowmap --tag v1
+  rowmap tags train.rowmap --delete v1 && rowmap gc train.rowmap")]
+pub(crate) struct Args {
+    /// The cache's folder
+    cache: PathBuf,
+    /// Give this name to the current version
+    #[arg(long, value_name = "NAME")]
+    add: Option<String>,
+    /// With --add, name the rows of this tag instead
+    #[arg(long, value_name = "NAME", requires = "add")]
+    tag: Option<String>,
+    /// With --add, move the name if it stands for other rows
+    #[arg(long, requires = "add")]
+    replace: bool,
+    /// Delete this tag. `rowmap gc` then frees what only it kept
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["add", "tag", "replace"])]
+    delete: Option<String>,
+    #[command(flatten)]
+    style: Style,
+}
+
+pub(crate) fn run(Args { cache, add, tag, replace, delete, style }: Args) -> Result {
+    let options = TagOptions::default().replace(replace);
+    let progress = &options.progress;
+    let tags = match (add, delete) {
+        (Some(name), _) => {
+            let dataset = Cache { cache, tag }.open()?;
+            crate::run_job(progress, || dataset.tag(&name, &options))?
+        }
+        (_, Some(name)) => crate::run_job(progress, || rowmap::delete_tag(cache, &name, progress))?,
+        _ => rowmap::tags(cache)?,
+    };
+    output::warn(&tags.warnings);
+    style.report(&tags)
+}
