@@ -448,7 +448,7 @@ class Loader:
 
     @property
     def batch_size(self) -> int | None:
-        """The rows in a full batch, or `None` with a `batch_sampler`."""
+        """The rows in a full batch, or `None` with a `batch_sampler` or `max_tokens`."""
         return self._native.batch_size() or None
 
     @property
@@ -488,9 +488,8 @@ class Loader:
     def __repr__(self) -> str:
         if self._sampler is not None:
             return f"Loader(the batches of a batch_sampler, epoch {self.epoch})"
-        return (
-            f"Loader({counted(len(self), 'batch', 'es')} of {self.batch_size}, epoch {self.epoch})"
-        )
+        size = self.batch_size or f"at most {self._options['max_tokens']} tokens"
+        return f"Loader({counted(len(self), 'batch', 'es')} of {size}, epoch {self.epoch})"
 
 
 def _row(batch: Batch, slot: int) -> dict[str, Any]:

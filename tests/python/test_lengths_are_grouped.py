@@ -169,10 +169,10 @@ def test_every_epoch_has_the_same_length_though_its_pools_differ(cache, last):
 @pytest.mark.parametrize("size", [{"max_tokens": 12}, {"batch_size": 4}], ids=str)
 def test_the_same_loader_resumes_at_any_step_with_the_same_batches(short, size):
     def make():
-        options = {"shuffle": "block", "block_rows": 8, "window": 5, "epochs": 2}
-        return on_ranks(short[0].subset(range(161)), 2, **options, **size)[1]
+        options = {"shuffle": "block", "block_rows": 4, "window": 5, "epochs": 2}
+        return on_ranks(short[0].subset(range(71)), 2, **options, **size)[1]
 
-    other = on_ranks(make().dataset, batch_size=7, shuffle="block", block_rows=8, window=5)[0]
+    other = on_ranks(make().dataset, batch_size=7, shuffle="block", block_rows=4, window=5)[0]
     indices(other, 2)
     for start in [make().state_dict(), other.state_dict()]:
         (loader := make()).load_state_dict(start)
@@ -186,6 +186,7 @@ def test_the_same_loader_resumes_at_any_step_with_the_same_batches(short, size):
 def test_a_peek_and_set_epoch_keep_a_restored_place(short):
     loader, resumed = (on_ranks(short[0], shuffle=True, max_tokens=it)[0] for it in (20, 40))
     whole = indices(loader)
+    assert repr(loader) == f"Loader({len(whole)} batches of at most 20 tokens, epoch 1)"
     loader.set_epoch(0)
     assert indices(loader, 3) == whole[:3]
     assert indices(pickle.loads(pickle.dumps(loader))) == whole[3:]
@@ -238,6 +239,12 @@ def test_filler_for_bad_rows_keeps_to_the_budget(short):
     batches = list(on_ranks(ds, max_tokens=24, on_error="pad", transforms=transforms)[0])
     assert max(batch["ids"].size for batch in batches) <= 24
     assert sorted(sum(map(real, batches), [])) == np.flatnonzero(rows["number"] > 0).tolist()
+
+
+def test_long_rows_are_sorted_too(cache):
+    lengths = np.array([4095, 70_000, 4096, 0, 2**24 + 1, 8191, 4096, 2**24 - 4095, 1])
+    (loader,) = on_ranks(ragged(cache, lengths), batch_size=9)
+    assert loader.rows_at(0).tolist() == np.argsort(-lengths, kind="stable").tolist()
 
 
 def test_drop_does_not_choose_by_length(short):
