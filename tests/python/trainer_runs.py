@@ -336,6 +336,7 @@ def two_ranks(folder):
     yield "early length", lambda _: len(early), {}
     yield "resumed", fit, dict(resume=Path(folder, "two/step=11.ckpt"), estimates=True)
     yield "resumed from one", fit, dict(resume=Path(folder, "one/step=21.ckpt"))
+    yield "grouped fit", grouped(fit), dict(resume=Path(folder, "grouped/step=3.ckpt"))
     yield "validate", validate, {}
     yield "validate exactly", validate, dict(last="exact")
     yield "predict", predict, dict(hook=False)
@@ -361,7 +362,6 @@ def two_ranks(folder):
     yield "hugging face", hugging_face, {}
     yield "hugging face resumed", hugging_face, dict(resume=6)
     yield "hugging face prepared", hugging_face, dict(resume=6, prepares=True)
-    yield "grouped fit", grouped(fit), dict(resume=Path(folder, "grouped/step=3.ckpt"))
     yield "grouped accelerate", grouped(accelerate_training), {}
     yield "grouped load", grouped(accelerate_training), dict(resume="load")
     yield "grouped skip", grouped(accelerate_training), dict(resume="skip")
