@@ -39,7 +39,7 @@ fn write(name: &str) -> PathBuf {
 
 fn write_as(name: &str, column: Column) -> PathBuf {
     let folder = Folder::new(&Path::new("remote://prefetch").join(name)).unwrap();
-    let ends = (0..=ROWS as i32).map(|row| row * WIDTH as i32);
+    let ends = (0..=ROWS as i64).map(|row| row * WIDTH as i64);
     let offsets = (column.kind == Kind::Ragged).then(|| ends.collect());
     let columns = vec![column];
     let values = Vec::from_iter((0..ROWS as u32).flat_map(|row| [row; WIDTH]));
