@@ -48,12 +48,14 @@ fn or_names_any_flipped_or_cut_file() -> Result<()> {
     let ((cache, rows), mut cases) = (tagged(folder.path())?, 0);
     for file in files(&cache) {
         let original = fs::read(&file).unwrap();
-        for at in 0..original.len() {
+        // Every byte of the other kinds of file is in `damage_is_always_noticed`.
+        let is_of_tags = file.extension().is_some_and(|it| it == "index" || it == "rows");
+        for at in (0..original.len()).step_by(if is_of_tags { 1 } else { 101 }) {
             let mut flipped = original.clone();
             flipped[at] ^= 1 << (at % 8);
             for bytes in [&flipped[..], &original[..at]] {
                 fs::write(&file, bytes).unwrap();
-                let found = rowmap::verify(&cache, &VerifyOptions::default().threads(1))?;
+                let found = rowmap::verify(&cache, &VerifyOptions::default())?;
                 let is_named = !found.ok && found.damage.iter().all(|damage| damage.path == file);
                 assert!(is_named, "byte {at} of {}: {found}", file.display());
                 match read(&cache) {
