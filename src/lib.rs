@@ -71,13 +71,13 @@ pub use error::{Count, InputRows, is_unprintable, printable};
 pub use error::{Damage, Error, FunctionError, Location, Result, SamplerError};
 pub use format::StoreKind;
 #[cfg(feature = "ingest")]
-pub use ingest::{
-    Cell, DropColumnsOptions, Ingest, Ingested, Map, MapOptions, MapPart, Part, RepairOptions,
-    Repaired, Rows, SkippedRow, Status, Writer, ingest, repair,
-};
-#[cfg(feature = "ingest")]
 #[doc(hidden)]
-pub use ingest::{MapOutput, RowBuilder};
+pub use ingest::{AddColumns, MapOutput, RowBuilder, WithColumns};
+#[cfg(feature = "ingest")]
+pub use ingest::{
+    AddColumnsOptions, Cell, DropColumnsOptions, Ingest, Ingested, Map, MapOptions, MapPart, Part,
+    RepairOptions, Repaired, Rows, SkippedRow, Status, Writer, ingest, repair,
+};
 pub use load::{
     Batch, BatchSampler, Batches, Dataset, Loader, LoaderOptions, LoaderState, OnBadRow, RowLists,
     Shuffle, Snapshot, UniqueOptions, concat, mix, open, zip,
@@ -113,6 +113,9 @@ pub use table::{Access, OpenOptions};
 pub use value::nested::{Container, NestedBuilder, RawItem};
 pub use value::nested::{Entries, Item, Items, Members, Nested};
 pub use value::{Blobs, Ragged, Sparse, Tensor, Text, Value};
+#[cfg(feature = "ingest")]
+#[doc(hidden)]
+pub use version::RowNumbers;
 #[cfg(feature = "ingest")]
 pub use version::{Freed, GcOptions, gc};
 

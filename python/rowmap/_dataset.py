@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 import numpy as np
 
 from . import _native
+from ._added import add_columns
 from ._batch import Batch
 from ._checksum import Checksum, dataset_checksum
 from ._column import Column
@@ -329,6 +330,40 @@ class Dataset:
         """
         return Dataset(map_dataset(self, function, cache, options, on_processes(workers)))
 
+    def add_columns(
+        self,
+        columns: BatchFunction | Mapping[str, Any],
+        *,
+        key: str | None = None,
+        batch_size: int | None = None,
+        workers: int = 0,
+        transforms: Mapping[str, Transform | Sequence[Transform]] | None = None,
+    ) -> Dataset:
+        """Adds columns to these rows in their cache, and returns this dataset or view with them.
+
+        Nothing is rewritten. A view must have distinct rows of one cache, whose others stay null.
+
+        Args:
+            columns: A function that takes a batch and returns a dict of columns with the batch's
+                rows, or a dict of columns with this dataset's rows.
+            key: Any text that stands for what the function depends on besides its own source, or
+                for the dict's values. Under one key only the missing rows are computed, and a
+                call that was stopped resumes. With no key, every call replaces the columns.
+            batch_size, workers: As for `map`.
+            transforms: A loader's, which are applied before the function sees a batch.
+        """
+        options = dict(key=key, batch_size=batch_size, transforms=transforms)
+        cache, names = add_columns(self, columns, workers, options)
+        return _on_version(self, Dataset(cache), names)
+
+    def drop_columns(self, *columns: str | Iterable[str]) -> Dataset:
+        """Removes added columns from the cache, and returns this dataset or view without them.
+
+        `gc` then frees their space. To leave a column out of a view only, use `select`.
+        """
+        names = [name for it in columns for name in ([it] if isinstance(it, str) else it)]
+        return _on_version(self, Dataset(_native.drop_columns(self._native, names)), [])
+
     def tag(self, name: str, *, replace: bool = False) -> None:
         """Names this version of a cache, or this view's rows of it, for `open(cache, tag=name)`.
 
@@ -502,6 +537,14 @@ def _row(batch: Batch, slot: int) -> dict[str, Any]:
 
 def _reopen(snapshot: dict[str, Any]) -> Dataset:
     return Dataset(_native.Dataset.reopen(snapshot))
+
+
+def _on_version(view: Dataset, cache: Dataset, added: list[str]) -> Dataset:
+    """The view on another version of its cache, with the columns that are `added` there."""
+    if view.path is not None:
+        return cache
+    native = _native.on_version(view._native, cache._native, added)
+    return Dataset(native, _on_version, view, cache, added)
 
 
 def _recipe(function: Callable[..., Any], *arguments: Any) -> Recipe:

@@ -72,8 +72,9 @@ class PartTask:
 
     def _pieces(self, batch: Batch, start: int, end: int) -> list[tuple[str, Piece]]:
         # The values are held, since the function may replace them and their ids be used again.
-        given = {id(values): (name, values) for name, values in dict.items(batch)}
-        result = flatten(_as_columns(self.function(batch)))
+        stored_names = set(self.dataset._native.names())
+        given = {id(it[1]): it for it in dict.items(batch) if it[0] in stored_names}
+        result = flatten(as_columns(self.function(batch)))
         columns = {name: GivenColumn(name, values) for name, values in result.items()}
         count = row_count(columns) if columns else 0
 
@@ -87,7 +88,8 @@ class PartTask:
         return [(name, piece(name)) for name in columns]
 
 
-def _as_columns(result: Any) -> Mapping[Any, Any]:
+def as_columns(result: Any) -> Mapping[Any, Any]:
+    """A dict of columns, or a table, as a mapping."""
     if (columns := members(result)) is not None:
         return columns
     if hasattr(result, "columns"):

@@ -1,5 +1,6 @@
 //! The native module behind the `rowmap` package. It converts arguments and results, and no more.
 
+mod added;
 mod arrays;
 mod batch;
 mod call;
@@ -39,6 +40,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
     let parts = [
+        added::register,
         batch::register,
         compat::register,
         curate::register,

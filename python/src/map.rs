@@ -107,6 +107,20 @@ fn output(
     Ok(MapOutput::new(rows, columns)?)
 }
 
+/// [`output`], on a thread that does not hold the GIL.
+pub(crate) fn call_python(
+    compute: &Py<PyAny>,
+    cells: &CellReader,
+    input: &rowmap::Dataset,
+    rows: Range<u64>,
+) -> rowmap::Result<MapOutput> {
+    let output = Python::attach(|py| output(compute.bind(py), cells, input, &rows));
+    output.map_err(|failure| match failure {
+        Failure::Rowmap(error) => error,
+        Failure::Python(raised) => Error::function(rows, raised),
+    })
+}
+
 /// Runs a part. `compute` is called on this thread, with the start and the end of each batch.
 #[pyfunction]
 fn run_map_part(
@@ -117,13 +131,7 @@ fn run_map_part(
 ) -> Result<()> {
     let (py, part) = (plain_value.py(), decode_part(part)?);
     let cells = CellReader::new(plain_value, Vec::new())?;
-    let mut call = |rows: Range<u64>| {
-        let output = Python::attach(|py| output(compute.bind(py), &cells, &input.0, &rows));
-        output.map_err(|failure| match failure {
-            Failure::Rowmap(error) => error,
-            Failure::Python(raised) => Error::function(rows, raised),
-        })
-    };
+    let mut call = |rows| call_python(&compute, &cells, &input.0, rows);
     interruptible(py, || part.run_with(&mut call))
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::digest::Digest;
-use super::index::{Index, ShardEntry, StoreKind};
+use super::shard::{ShardEntry, StoreKind};
 use crate::schema::{Column, DType};
 
 /// The columns that one call added. They have values for some of the cache's rows, or all.
@@ -83,26 +83,8 @@ impl Group {
         self.shards.iter().flat_map(PlacedShard::entries).chain(&self.null)
     }
 
-    /// The table of its values: the rows that have been computed, and then any null one.
-    pub(crate) fn values(&self) -> Index {
-        let mut columns = self.columns.clone();
-        columns.iter_mut().for_each(|column| column.nullable |= self.null.is_some());
-        let shards = self.shards.iter().map(|it| &it.shard).chain(&self.null).cloned().collect();
-        let first_rows = self.shards.iter().map(|it| it.range().map(|rows| rows.start)).collect();
-        Index { first_rows: Some(first_rows), ..Index::new(self.store, columns, shards) }
-    }
-
-    /// The table of its lists of rows, in order.
-    pub(crate) fn lists(&self) -> Index {
-        let shards = self.shards.iter().filter_map(PlacedShard::list).cloned().collect();
-        let index = Index::new(self.store, vec![Self::list_column()], shards);
-        Index { first_rows: Some(Vec::new()), ..index }
-    }
-
-    /// Fails, with the reason, if it cannot be a group of a cache with this many rows.
+    /// Fails, with the reason, if its rows cannot be some of those of a cache with this many.
     pub(super) fn check(&self, rows: u64) -> Result<(), String> {
-        self.values().check()?;
-        self.lists().check()?;
         let mut ranges = Vec::from_iter(self.shards.iter().filter_map(PlacedShard::range));
         ranges.sort_unstable_by_key(|range| range.start);
         let is_placed = self.rows() <= rows

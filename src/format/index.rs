@@ -8,66 +8,16 @@ use serde::{Deserialize, Serialize};
 use super::amendments::Amendments;
 use super::digest::Digest;
 use super::features::{Features, NESTED};
-use super::group::Group;
+use super::group::{Group, PlacedShard};
 use super::sealed::{self, Sealed};
+use super::shard::{MAX_ROWS, OFFSET_BYTES, ShardEntry, StoreKind};
 use super::tag::Tag;
 use crate::error::{Count, Error, Result};
 use crate::schema::{Column, Kind};
 use crate::value::INDEX_BYTES;
 
-/// The size of one offset of a ragged, sparse, text or bytes column.
-pub(crate) const OFFSET_BYTES: usize = size_of::<i64>();
 /// A larger index is refused without being read.
 pub(crate) const MAX_INDEX_BYTES: u64 = 1 << 30;
-/// Counts up to here survive any JSON reader.
-pub(crate) const MAX_ROWS: u64 = 1 << 53;
-
-/// How shards are stored.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum StoreKind {
-    /// Aligned, uncompressed Arrow IPC files, which are read in place.
-    #[default]
-    Arrow,
-    /// Compressed Parquet files, which are decoded as they are read.
-    Parquet,
-}
-
-crate::schema::named_by_serde!(StoreKind);
-
-impl StoreKind {
-    /// Whether a shard holds the buffers themselves, and not pages that they are decoded from.
-    pub(crate) fn is_read_in_place(self) -> bool {
-        self == Self::Arrow
-    }
-
-    /// About how many bytes of rows a chunk holds. This bounds the memory of ingest.
-    ///
-    /// A row group is decoded whole, so it is a fraction of a block of the default block order,
-    /// unless that would leave each of many columns too little to compress.
-    #[cfg(feature = "parquet")]
-    pub(crate) fn chunk_bytes(self, columns: usize) -> u64 {
-        const LARGEST: u64 = 16 << 20;
-        match self {
-            Self::Arrow => LARGEST,
-            Self::Parquet => (columns as u64 * 2048).clamp(256 << 10, LARGEST),
-        }
-    }
-}
-
-/// What the index says of one shard.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct ShardEntry {
-    /// The digest of the shard file.
-    pub(crate) name: Digest,
-    /// The digest of its sidecar's head.
-    pub(crate) sidecar: Digest,
-    pub(crate) bytes: u64,
-    pub(crate) rows: u64,
-    /// Each column's number of items.
-    pub(crate) items: Vec<u64>,
-}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Index {
@@ -81,17 +31,44 @@ pub(crate) struct Index {
     pub(crate) identity: Option<Digest>,
     #[serde(flatten)]
     pub(crate) amendments: Amendments,
-    /// In the table of a group, the cache's row at which each shard begins, if it has a run of them.
+    /// In the table of a group, where its rows are in the cache.
     #[serde(skip)]
-    pub(crate) first_rows: Option<Vec<Option<u64>>>,
+    pub(crate) placed: Option<Placed>,
+}
+
+/// What a group's table knows of the cache's row numbers, to name the rows that damage costs.
+#[derive(Clone, Debug)]
+pub(crate) struct Placed {
+    /// The cache's row at which each shard begins, if it has consecutive ones.
+    first_rows: Vec<Option<u64>>,
+    cache_rows: u64,
 }
 
 impl Index {
     pub(crate) fn new(store: StoreKind, columns: Vec<Column>, shards: Vec<ShardEntry>) -> Self {
         let rows = shards.iter().fold(0, |rows, shard| shard.rows.saturating_add(rows));
-        let (features, identity, amendments, first_rows) = Default::default();
-        Self { features, store, rows, columns, shards, identity, amendments, first_rows }
+        let (features, identity, amendments, placed) = Default::default();
+        Self { features, store, rows, columns, shards, identity, amendments, placed }
             .with_features()
+    }
+
+    /// The table of a group's values: the rows that have been computed, and then any null one.
+    pub(crate) fn of_values(group: &Group, cache_rows: u64) -> Self {
+        let mut columns = group.columns.clone();
+        columns.iter_mut().for_each(|column| column.nullable |= group.null.is_some());
+        let shards = group.shards.iter().map(|it| &it.shard).chain(&group.null).cloned().collect();
+        let first_rows = group.shards.iter().map(|it| it.range().map(|rows| rows.start)).collect();
+        Self {
+            placed: Some(Placed { first_rows, cache_rows }),
+            ..Self::new(group.store, columns, shards)
+        }
+    }
+
+    /// The table of a group's lists of rows, in order.
+    pub(crate) fn of_lists(group: &Group, cache_rows: u64) -> Self {
+        let shards = group.shards.iter().filter_map(PlacedShard::list).cloned().collect();
+        let index = Self::new(group.store, vec![Group::list_column()], shards);
+        Self { placed: Some(Placed { first_rows: Vec::new(), cache_rows }), ..index }
     }
 
     /// The same index, naming exactly the features that it needs.
@@ -158,17 +135,18 @@ impl Index {
         items as f64 * (about.item_bytes() + index) as f64 + rows as f64 * offset as f64
     }
 
-    /// The cache's numbers for some rows of one shard, if they are consecutive there.
-    pub(crate) fn cache_rows(&self, rows: Range<u64>) -> Option<Range<u64>> {
-        let Some(first_rows) = &self.first_rows else { return Some(rows) };
+    /// The cache's numbers for some rows of one shard, or all its rows if those are scattered there.
+    pub(crate) fn cache_rows(&self, rows: Range<u64>) -> Range<u64> {
+        let Some(Placed { first_rows, cache_rows }) = &self.placed else { return rows };
         let mut start = 0;
         for (shard, first) in self.shards.iter().zip(first_rows) {
-            if rows.start < start + shard.rows {
-                return first.map(|first| first + (rows.start - start)..first + (rows.end - start));
+            if let Some(first) = first.filter(|_| (start..start + shard.rows).contains(&rows.start))
+            {
+                return first + (rows.start - start)..first + (rows.end - start);
             }
             start += shard.rows;
         }
-        None
+        0..*cache_rows
     }
 
     /// The number and the total size of its shards, with those of added columns.
@@ -185,8 +163,10 @@ impl Index {
             Column::check_each(all.into_iter())?;
         }
         for group in &self.amendments.groups {
-            group
-                .check(self.rows)
+            Self::of_values(group, self.rows)
+                .check()
+                .and_then(|()| Self::of_lists(group, self.rows).check())
+                .and_then(|()| group.check(self.rows))
                 .map_err(|problem| format!("in a group of added columns, {problem}"))?;
         }
         Tag::check_all(&self.amendments.tags)?;

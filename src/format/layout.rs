@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::digest::Digest;
-use super::index::StoreKind;
+use super::shard::StoreKind;
 
 /// The subfolder of shards.
 pub(crate) const SHARDS: &str = "shards";
@@ -70,7 +70,7 @@ impl CacheFile {
 }
 
 #[cfg(feature = "ingest")]
-impl super::index::ShardEntry {
+impl super::shard::ShardEntry {
     /// The shard's own file, and its sidecar.
     pub(crate) fn files(&self, store: StoreKind) -> [CacheFile; 2] {
         [CacheFile::Shard(self.name, store), CacheFile::Sidecar(self.sidecar)]

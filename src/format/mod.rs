@@ -8,6 +8,7 @@ mod group;
 mod index;
 mod layout;
 pub(crate) mod sealed;
+mod shard;
 pub(crate) mod sidecar;
 mod tag;
 
@@ -20,9 +21,10 @@ pub(crate) use digest::Digest;
 pub(crate) use group::Group;
 #[cfg(feature = "ingest")]
 pub(crate) use group::{PlacedShard, RowsOf};
-pub use index::StoreKind;
-pub(crate) use index::{Index, MAX_INDEX_BYTES, MAX_ROWS, OFFSET_BYTES, ShardEntry};
+pub(crate) use index::{Index, MAX_INDEX_BYTES};
 pub(crate) use layout::CacheFile;
 #[cfg(feature = "ingest")]
 pub(crate) use layout::{META, SHARDS, TEMPORARY};
+pub use shard::StoreKind;
+pub(crate) use shard::{MAX_ROWS, OFFSET_BYTES, ShardEntry};
 pub(crate) use tag::Tag;

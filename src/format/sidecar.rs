@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::arrays::{ALIGNMENT, ArrayExtents, Tree};
 use super::digest::Digest;
-use super::index::{OFFSET_BYTES, ShardEntry, StoreKind};
+use super::shard::{OFFSET_BYTES, ShardEntry, StoreKind};
 use crate::error::Count;
 use crate::schema::{Column, Kind};
 use crate::value::INDEX_BYTES;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::digest::Digest;
-use super::index::MAX_ROWS;
+use super::shard::MAX_ROWS;
 
 const MAX_NAME_BYTES: usize = 255;
 

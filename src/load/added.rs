@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Dataset;
-use super::origins::{ADVICE_GAP_BYTES, Origins, Rule, Stored};
+use super::origins::{ADVICE_GAP_BYTES, Origin, Origins, Rule, Stored};
 use crate::error::{Error, Result};
 use crate::schema::{Schema, SharedColumn};
 use crate::table::{Advice, Scratch, Table};
@@ -88,6 +88,7 @@ impl Stored for AddedTable {
 /// The column of a cache that a view's column shows.
 #[derive(Clone)]
 pub(crate) struct SourceColumn {
+    #[cfg_attr(not(feature = "ingest"), expect(dead_code, reason = "only a writer needs it"))]
     pub(crate) version: Arc<Version>,
     /// Its name there.
     pub(crate) name: String,
@@ -96,7 +97,7 @@ pub(crate) struct SourceColumn {
 }
 
 /// A column, its origin, and the mean size of its rows.
-type Entry = (Arc<SharedColumn>, (Arc<super::origins::Origin>, usize), f64);
+type Entry = (Arc<SharedColumn>, (Arc<Origin>, usize), f64);
 
 impl Dataset {
     /// A dataset of a version's ingested columns, with the added ones after them.
@@ -134,6 +135,12 @@ impl Dataset {
         let (columns, origins, bytes): (Vec<_>, Vec<_>, Vec<_>) = entries.into_iter().collect();
         let origins = Origins { rows: self.rows, columns: Arc::new(origins) };
         Self { columns: Schema::new(columns), origins, column_bytes: bytes.into(), ..self }
+    }
+
+    /// The same rows with no column, for a job that only counts them.
+    #[cfg(feature = "ingest")]
+    pub(crate) fn without_columns(self) -> Self {
+        Self { whole: None, ..self }.with_entries(Vec::new())
     }
 
     /// The mean size of a row without the added columns that were not selected by name. Default

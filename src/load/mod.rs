@@ -29,6 +29,8 @@ mod tagged;
 mod view;
 mod warnings;
 
+#[cfg(feature = "ingest")]
+pub(crate) use added::SourceColumn;
 pub use batch::Batch;
 pub use dataset::{Dataset, Snapshot, open};
 pub use loader::{Batches, Loader};

@@ -18,7 +18,7 @@ impl Place<'_> {
         Damage {
             path: self.shard.bytes.file.path.clone(),
             column: Some(self.shard.index.columns[column].name.clone()),
-            rows: self.shard.index.cache_rows(rows),
+            rows: Some(self.shard.index.cache_rows(rows)),
             problem: problem.to_string(),
         }
     }

@@ -129,10 +129,8 @@ impl Shards {
 
     /// Damage to a whole file makes all the rows of its shard unreadable.
     fn with_rows(&self, mut error: Error, number: usize) -> Error {
-        if let Error::Corrupt(damage) = &mut error
-            && damage.rows.is_none()
-        {
-            damage.rows = self.index.cache_rows(self.rows.range(number));
+        if let Error::Corrupt(damage) = &mut error {
+            damage.rows.get_or_insert_with(|| self.index.cache_rows(self.rows.range(number)));
         }
         error
     }

@@ -1,12 +1,13 @@
 //! An open group of added columns, and where in its table each of the cache's rows is.
 
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use once_cell::race::OnceBox;
 
 use crate::error::{Damage, Error, Result};
-use crate::format::{CacheFile, Digest, Group, ShardEntry};
+use crate::format::{CacheFile, Digest, Group, Index, ShardEntry};
 use crate::memory;
 use crate::progress::{self, Progress};
 use crate::storage::Folder;
@@ -24,13 +25,13 @@ pub(crate) struct Added {
     pub(crate) table: Arc<Table>,
     /// How many have been computed, which is also the number of the null one.
     pub(crate) computed: u64,
-    cache_rows: u64,
+    pub(crate) cache_rows: u64,
     /// Runs of the cache's rows in rising order, each with its first row in the table.
     runs: Vec<(Range<u64>, u64)>,
     lists: Table,
     /// The table's first row for each shard of `lists`.
     listed: Vec<u64>,
-    list_paths: Vec<std::path::PathBuf>,
+    list_paths: Vec<PathBuf>,
     pages: OnceBox<Pages>,
 }
 
@@ -42,7 +43,7 @@ pub(crate) struct Placement<'a> {
 
 impl Added {
     /// Like a table, it reads nothing until its rows are read.
-    pub(super) fn open(
+    pub(crate) fn open(
         folder: &Folder,
         group: &Group,
         (identity, cache_rows): (Digest, u64),
@@ -62,10 +63,16 @@ impl Added {
             rows.end = if follows { next.end } else { rows.end };
             follows
         });
-        let table = Arc::new(Table::open(folder, &Arc::new(group.values()), identity, options)?);
+        let table = Arc::new(Table::open(
+            folder,
+            &Arc::new(Index::of_values(group, cache_rows)),
+            identity,
+            options,
+        )?);
         // A wrong number here would give another row's values, so lists are always verified.
         let checked = options.clone().verify(true);
-        let lists = Table::open(folder, &Arc::new(group.lists()), identity, &checked)?;
+        let lists =
+            Table::open(folder, &Arc::new(Index::of_lists(group, cache_rows)), identity, &checked)?;
         let path = |list: &ShardEntry| folder.path_of(CacheFile::Shard(list.name, group.store));
         let list_paths = lists.index().shards.iter().map(path).collect();
         let pages = OnceBox::new();
@@ -79,7 +86,11 @@ impl Added {
 
     /// The first call reads the lists of rows, if there are any.
     pub(crate) fn placement(&self) -> Result<Placement<'_>> {
-        let pages = self.pages.get_or_try_init(|| self.read_lists().map(Box::new))?;
+        let pages = self.pages.get_or_try_init(|| self.read_lists().map(Box::new));
+        let pages = pages.map_err(|error| match error {
+            Error::Corrupt(damage) => Error::Corrupt(Damage { column: None, ..*damage }.into()),
+            error => error,
+        })?;
         Ok(Placement { runs: &self.runs, pages })
     }
 
@@ -124,17 +135,15 @@ impl Added {
 
     /// Verifies every byte, and returns each damaged shard with its damage.
     pub(crate) fn verify(&self, progress: &Progress) -> Result<Vec<(&ShardEntry, Vec<Damage>)>> {
-        let mut found = Vec::new();
-        for table in [&*self.table, &self.lists] {
-            found.extend(table.index().shards.iter().zip(table.verify(progress)?));
+        let mut found =
+            Vec::from_iter(self.table.index().shards.iter().zip(self.table.verify(progress)?));
+        for (list, mut damage) in self.lists.index().shards.iter().zip(self.lists.verify(progress)?)
+        {
+            // A list's own column is none of the cache's.
+            damage.iter_mut().for_each(|damage| damage.column = None);
+            found.push((list, damage));
         }
         found.retain(|(_, damage)| !damage.is_empty());
-        let columns = &self.table.index().columns;
-        for damage in found.iter_mut().flat_map(|(_, damage)| damage) {
-            if !columns.iter().any(|it| damage.column.as_ref() == Some(&it.name)) {
-                damage.column = Some(columns[0].name.clone());
-            }
-        }
         Ok(found)
     }
 }

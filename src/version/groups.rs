@@ -1,9 +1,8 @@
 //! Changing the groups of added columns that the next commit names.
 
-use std::ops::Range;
-
 use arrow_buffer::{Buffer, MutableBuffer, NullBuffer};
 
+use super::row_numbers::RowNumbers;
 use crate::error::{Error, Result};
 use crate::format::{Digest, Group, PlacedShard, RowsOf, ShardEntry, StoreKind};
 use crate::schema::{Column, Kind};
@@ -38,26 +37,19 @@ fn null_row(column: &Column) -> Parts {
     Parts { indices, nulls: Some(NullBuffer::new_null(1)), ..parts }
 }
 
-/// Some rows of a cache, in some order.
-#[derive(Clone, Debug)]
-pub(crate) enum CacheRows {
-    Range(Range<u64>),
-    List(Vec<u64>),
-}
-
 impl Group {
     /// Takes shards that hold the values of `rows`, in that order, and writes any lists of rows.
     pub(crate) fn place(
         &mut self,
         folder: &Folder,
         shards: Vec<ShardEntry>,
-        rows: &CacheRows,
+        rows: &RowNumbers,
     ) -> Result<()> {
         let mut done = 0;
         for shard in shards {
             let at = match rows {
-                CacheRows::Range(rows) => RowsOf::From(rows.start + done),
-                CacheRows::List(all) => match &all[done as usize..][..shard.rows as usize] {
+                RowNumbers::Range(rows) => RowsOf::From(rows.start + done),
+                RowNumbers::List(all) => match &all[done as usize..][..shard.rows as usize] {
                     rows if rows.windows(2).all(|it| it[0] + 1 == it[1]) => RowsOf::From(rows[0]),
                     rows => {
                         let columns = [Self::list_column()];

@@ -11,6 +11,8 @@ mod gc;
 #[cfg(feature = "ingest")]
 mod groups;
 mod open;
+#[cfg(feature = "ingest")]
+mod row_numbers;
 mod tags;
 
 pub(crate) use added::Added;
@@ -21,8 +23,10 @@ pub(crate) use commit::Lock;
 #[cfg(feature = "ingest")]
 pub use gc::{Freed, GcOptions, gc};
 #[cfg(feature = "ingest")]
-pub(crate) use groups::{CacheRows, drop_columns};
+pub(crate) use groups::drop_columns;
 pub(crate) use open::{Version, current_index};
+#[cfg(feature = "ingest")]
+pub use row_numbers::RowNumbers;
 #[cfg(feature = "ingest")]
 pub(crate) use tags::TagDamage;
 pub(crate) use tags::find_tag;

@@ -160,8 +160,11 @@ impl Version {
 
     /// An index for each of its tables.
     fn tables(&self) -> impl Iterator<Item = Index> {
-        let Index { store, columns, shards, amendments, .. } = &*self.index;
-        let added = amendments.groups.iter().flat_map(|it: &Group| [it.values(), it.lists()]);
+        let Index { store, rows, columns, shards, amendments, .. } = &*self.index;
+        let added = amendments
+            .groups
+            .iter()
+            .flat_map(|it: &Group| [Index::of_values(it, *rows), Index::of_lists(it, *rows)]);
         std::iter::once(Index::new(*store, columns.clone(), shards.clone())).chain(added)
     }
 }

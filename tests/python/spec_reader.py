@@ -191,14 +191,42 @@ def cells(column, rows, validity, offsets, values, indices, tree=None):
             }[kind](span)
 
 
+def read_shards(cache, columns, entries):
+    table = {column["name"]: [] for column in columns}
+    for entry in entries:
+        for rows, buffers in chunks(cache, entry, [it["kind"] for it in columns]):
+            for column, own in zip(columns, buffers, strict=True):
+                table[column["name"]].extend(cells(column, rows, *own))
+    return table
+
+
+def read_group(cache, group, count):
+    """The columns that a cache of `count` rows has from a group."""
+    places = []
+    for placed in group["shards"]:
+        ((how, at),) = placed["at"].items()
+        if how == "from":
+            places.extend(range(at, at + placed["shard"]["rows"]))
+        else:
+            column = dict(name="row", kind="tensor", dtype="u64", shape=[])
+            places.extend(map(int, read_shards(cache, [column], [at])["row"]))
+    assert len(set(places)) == len(places) and ("null" in group) == (len(places) < count)
+    if "null" in group:
+        null = read_shards(cache, group["columns"], [group["null"]])
+        assert all(rows == [None] for rows in null.values())
+    stored = read_shards(cache, group["columns"], [it["shard"] for it in group["shards"]])
+    by_row = {name: dict(zip(places, rows, strict=True)) for name, rows in stored.items()}
+    names = [name for name in stored if name not in group.get("dropped", [])]
+    return {name: [by_row[name].get(row) for row in range(count)] for name in names}
+
+
 def read(cache, file="rowmap.index"):
     """Each column's list of rows."""
     index = read_index(cache, file)
-    table = {column["name"]: [] for column in index["columns"]}
-    for entry in index["shards"]:
-        for rows, buffers in chunks(cache, entry, [it["kind"] for it in index["columns"]]):
-            for column, own in zip(index["columns"], buffers, strict=True):
-                table[column["name"]].extend(cells(column, rows, *own))
+    table = read_shards(cache, index["columns"], index["shards"])
+    for group in index.get("groups", []):
+        assert "added-columns" in index["features"]["write"]
+        table.update(read_group(cache, group, index["rows"]))
     return table
 
 

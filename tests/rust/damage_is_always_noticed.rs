@@ -6,9 +6,13 @@
 use std::fs;
 use std::path::Path;
 
-use rowmap::{Access, Batch, Damage, Dataset, Error, OpenOptions, Result, VerifyOptions};
+use rowmap::{
+    Access, AddColumnsOptions, Batch, Damage, Dataset, Error, IngestOptions, OpenOptions, Result,
+    VerifyOptions, Writer,
+};
+use tempfile::TempDir;
 
-use crate::forge::{Forgery, files};
+use crate::forge::{Forgery, copy_of, files, scratch};
 
 const ROWS: u64 = 24;
 
@@ -43,8 +47,28 @@ fn check_rows(damaged: &Dataset, intact: &Dataset, damage: &[Damage]) {
 
 /// Spoils each file at each of its bytes in turn, and returns how many those are.
 fn spoil_everywhere(store: &str, spoil: fn(&mut Vec<u8>, usize)) -> usize {
-    let (cache, intact) = (Forgery::new(store), Forgery::new(store));
-    let (cache, intact) = (cache.path(), rowmap::open(intact.path()).unwrap());
+    let golden = Forgery::new(store);
+    spoil_each_file(golden.path(), spoil) + spoil_each_file(with_added_columns(store).path(), spoil)
+}
+
+/// A small cache whose added column has consecutive rows, listed rows and rows with no value.
+fn with_added_columns(store: &str) -> TempDir {
+    let (folder, values) = (scratch(), Vec::from_iter(0..ROWS as u8));
+    let options = IngestOptions::default().store(store.parse().unwrap());
+    let mut writer = Writer::new(folder.path(), &options).unwrap();
+    writer.write([("x", &values[..])]).unwrap();
+    let dataset = writer.commit().unwrap().dataset;
+    for rows in [&[4, 5, 6][..], &[20, 2, 9]] {
+        let values = Vec::from_iter(rows.iter().map(|&row| row as f32));
+        let view = dataset.subset(rows.iter().copied()).unwrap();
+        view.add_values([("y", &values[..])], &AddColumnsOptions::default().key("y")).unwrap();
+    }
+    folder
+}
+
+fn spoil_each_file(cache: &Path, spoil: fn(&mut Vec<u8>, usize)) -> usize {
+    let intact = copy_of(cache);
+    let intact = rowmap::open(intact.path()).unwrap();
     let all = Vec::from_iter(0..ROWS);
     let columns = |dataset: &Dataset| {
         let each = dataset.columns().iter().map(|column| dataset.select(&[&column.name]).unwrap());

@@ -3,8 +3,9 @@
 use derive_setters::Setters;
 use serde::Deserialize;
 
-use super::same_rows;
+use super::request::same_rows;
 use crate::error::{Error, Result};
+use crate::format::Index;
 use crate::load::Dataset;
 use crate::progress::Progress;
 use crate::version::{Amending, drop_columns};
@@ -50,7 +51,7 @@ impl Dataset {
         let amending = Amending::begin(&version.folder, &version.options, &options.progress)?;
         let index = &amending.current.index;
         same_rows(&version, &amending.current)?;
-        let has = |index: &crate::format::Index, name: &String| {
+        let has = |index: &Index, name: &String| {
             index.amendments.added_columns().any(|it| it.name == *name)
         };
         for name in &names {

@@ -179,7 +179,7 @@ impl Map {
 impl Planned {
     fn commit(mut self) -> Result<Ingested> {
         let (replaced, Self { plan, lock, reused, .. }) = (self.replaced.take(), &self);
-        let Computed { columns, shards, units, work } =
+        let Computed { columns, shards, units, work, .. } =
             plan.progress.run(|| plan.finish()).map_err(|error| lock.explain(error))?;
         let index = Index::new(plan.settings.store, columns, shards);
         let mut choices =

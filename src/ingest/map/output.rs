@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use arrow_array::{ArrayRef, RecordBatch};
+use arrow_array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow_schema::Field;
 use serde::{Deserialize, Serialize};
 
@@ -27,27 +27,30 @@ impl MapOutput {
         input: &Range<u64>,
         columns: impl IntoIterator<Item = (N, R)>,
     ) -> Result<Self> {
-        Self::copy(columns).map_err(|error| in_result(input, error))
+        let columns = Vec::from_iter(columns.into_iter().map(|(name, rows)| (name, rows.into())));
+        let all = 0..columns.first().map_or(0, |(_, rows)| rows.len());
+        Self::sliced(&columns, all).map_err(|error| in_result(input, error))
     }
 
-    fn copy<'a, N: AsRef<str>, R: Into<Rows<'a>>>(
-        columns: impl IntoIterator<Item = (N, R)>,
+    /// Some of the rows of these columns.
+    pub(crate) fn sliced(
+        columns: &[(impl AsRef<str>, Rows<'_>)],
+        some: Range<usize>,
     ) -> Result<Self> {
-        let mut output = Self { rows: 0, types: Vec::new(), arrays: Vec::new() };
+        let mut output = Self { rows: some.len(), types: Vec::new(), arrays: Vec::new() };
         for (name, rows) in columns {
-            let (name, rows): (_, Rows<'_>) = (name.as_ref(), rows.into());
-            if let Some((first, _)) = output.arrays.first().filter(|_| rows.len() != output.rows) {
-                let expected = format!("{}, as in {:?}", output.rows, first.name());
+            let (name, (first, theirs)) = (name.as_ref(), &columns[0]);
+            if rows.len() != theirs.len() {
+                let expected = format!("{}, as in {:?}", theirs.len(), first.as_ref());
                 return Err(Error::mismatch(format!("the rows of {name:?}"), expected, rows.len()));
             } else if let Some((&row, problem)) = rows.bad.first_key_value() {
                 return Err(bad_row(name, row, problem));
             }
-            let (field, array) = rows.to_arrow(name, 0..rows.len())?;
+            let (field, array) = rows.to_arrow(name, some.clone())?;
             let mut r#type = ComputedType::of(&field, &array, rows.origin == Origin::Values)?;
             if let Origin::Input(passed) = &rows.origin {
                 r#type.passed = Some(passed.clone());
             }
-            output.rows = rows.len();
             output.types.push(r#type);
             output.arrays.push((field, array));
         }
@@ -56,6 +59,32 @@ impl MapOutput {
                 .map_err(Error::usage)?;
         }
         Ok(output)
+    }
+
+    /// Only its rows at these places.
+    pub(crate) fn take(mut self, places: impl Iterator<Item = u64>) -> Result<Self> {
+        let places = UInt64Array::from_iter_values(places);
+        for (_, array) in &mut self.arrays {
+            *array = arrow_select::take::take(array, &places, None).map_err(Error::usage)?;
+        }
+        Ok(Self { rows: places.len(), ..self })
+    }
+
+    /// Fails unless it can be added to these rows of a cache that has these ingested columns.
+    pub(super) fn check_beside(&self, input: &Range<u64>, ingested: &[String]) -> Result<()> {
+        if let Some((field, _)) = self.arrays.iter().find(|it| ingested.contains(it.0.name())) {
+            return Err(Error::usage(format!(
+                "{:?} is an ingested column, which cannot be replaced; give only new columns, \
+                 under other names",
+                field.name()
+            )));
+        }
+        let count = input.end - input.start;
+        if self.rows as u64 != count {
+            let actual = format!("{}; to make other rows, use map", self.rows);
+            return Err(in_result(input, Error::mismatch("its number of rows", count, actual)));
+        }
+        Ok(())
     }
 
     /// Its types, as those of the result for these rows of the input.
@@ -88,7 +117,7 @@ pub(super) fn stored(columns: &[Column], arrays: &[(Field, ArrayRef)]) -> Result
 
 /// The columns of some results together.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Types {
+pub(crate) struct Types {
     pub(super) columns: Vec<ComputedType>,
     /// A result with no row counts only for want of any other: `np.array([])` holds floats.
     has_rows: bool,

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +27,8 @@ pub struct MapPart {
     /// The digest of everything that decides its shards.
     pub(super) key: Digest,
     pub(super) rows: Range<u64>,
+    /// If its results are added to the input's rows, the names that they must not have.
+    pub(super) beside: Option<Arc<Vec<String>>>,
 }
 
 impl MapPart {
@@ -55,7 +58,11 @@ impl MapPart {
         let (folder, settings) = (&Folder::new(&self.cache)?, &self.settings);
         let mut receipt = Receipt::find(folder, self.key, settings.store).unwrap_or_default();
         let left = batches(&self.rows, settings.batch_size).skip(receipt.batches as usize);
-        let mut results = left.map(|rows| compute(rows.clone()).map(|output| (output, rows)));
+        let mut results = left.map(|rows| {
+            let output = compute(rows.clone())?;
+            self.beside.iter().try_for_each(|ingested| output.check_beside(&rows, ingested))?;
+            Ok::<_, Error>((output, rows))
+        });
         let mut next = results.next().transpose()?;
         // A shard ends with a batch: the last that fits it, or the last before the types widen.
         while let Some((first, rows)) = &next {

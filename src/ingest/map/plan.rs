@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rayon::prelude::*;
 use serde_json::json;
@@ -32,6 +32,8 @@ pub(crate) struct MapPlan {
     pub(crate) input: Dataset,
     pub(crate) settings: Settings,
     parts: Vec<MapPart>,
+    /// The types of results that the parts' are to follow.
+    earlier: Types,
     finished: Mutex<Finished>,
     threads: Option<usize>,
     pub(crate) progress: Progress,
@@ -45,6 +47,14 @@ struct Finished {
     types: Types,
 }
 
+/// What results are added to, if they become further columns of their input's rows.
+pub(crate) struct Beside {
+    /// The names that they must not have.
+    pub(crate) ingested: Vec<String>,
+    /// The types that they have in other rows.
+    pub(crate) earlier: Types,
+}
+
 /// What all the parts of a plan have written.
 pub(crate) struct Computed {
     pub(crate) columns: Vec<Column>,
@@ -53,6 +63,7 @@ pub(crate) struct Computed {
     pub(crate) units: Choices,
     /// The receipts, as text for a later [`MapPlan::new`].
     pub(crate) work: String,
+    pub(crate) types: Types,
 }
 
 impl MapPlan {
@@ -76,11 +87,18 @@ impl MapPlan {
         let common = Digest::of(common.to_string().as_bytes());
         let parts = Vec::from_iter(groups.into_iter().map(|Group { rows, digest, .. }| {
             let key = Digest::of(json!([common, rows, digest]).to_string().as_bytes());
-            MapPart { cache: folder.path().into(), settings: settings.clone(), key, rows }
+            MapPart {
+                cache: folder.path().into(),
+                settings: settings.clone(),
+                key,
+                rows,
+                beside: None,
+            }
         }));
         let (folder, input, progress) = (folder.clone(), input.clone(), progress.clone());
-        let finished = Mutex::default();
-        let plan = Self { folder, input, settings, parts, finished, threads, progress };
+        let (finished, none) = Default::default();
+        let plan =
+            Self { folder, input, settings, parts, earlier: none, finished, threads, progress };
 
         let earlier: Vec<(Digest, Receipt)> = serde_json::from_str(earlier).unwrap_or_default();
         let mut earlier = HashMap::<_, _>::from_iter(earlier);
@@ -95,6 +113,34 @@ impl MapPlan {
             }
         }
         Ok(plan)
+    }
+
+    /// The same plan for results that must have their batches' rows.
+    pub(crate) fn beside(mut self, Beside { ingested, earlier }: Beside) -> Result<Self> {
+        let ingested = Arc::new(ingested);
+        self.parts.iter_mut().for_each(|part| part.beside = Some(ingested.clone()));
+        let start = Finished { types: earlier.clone(), ..Finished::default() };
+        let mut found = std::mem::replace(&mut *self.finished(), start).receipts;
+        for part in &self.parts {
+            found.remove(&part.key).map_or(Ok(()), |receipt| self.add(part, receipt))?;
+        }
+        Ok(Self { earlier, ..self })
+    }
+
+    /// An earlier shard that has the columns `from`, with the types of `to`, which hold its rows.
+    pub(crate) fn widened(
+        &self,
+        shard: &ShardEntry,
+        from: &[Column],
+        to: &[Column],
+    ) -> Result<ShardEntry> {
+        let (columns, shards) = (from.into(), vec![shard.clone()]);
+        let mut receipt = Receipt { columns, shards, ..Receipt::default() };
+        if !receipt.suits(to) {
+            let one_shard = Settings { shard_size: u64::MAX, ..self.settings.clone() };
+            receipt.widen(&self.folder, &one_shard, to.into())?;
+        }
+        Ok(receipt.shards.swap_remove(0))
     }
 
     fn finished(&self) -> MutexGuard<'_, Finished> {
@@ -121,7 +167,7 @@ impl MapPlan {
 
     /// The types of the finished parts, merged in the parts' order.
     fn types(&self, finished: &Finished) -> Result<Types> {
-        let mut types = Types::default();
+        let mut types = self.earlier.clone();
         let mut receipts = self.parts.iter().filter_map(|part| finished.receipts.get(&part.key));
         receipts.try_for_each(|receipt| types.merge(&receipt.types)).map(|()| types)
     }
@@ -202,7 +248,7 @@ impl MapPlan {
             receipts.push((part.key, receipt));
         }
         let mut units = Choices::new();
-        for (column, r#type) in columns.iter_mut().zip(types.columns) {
+        for (column, r#type) in columns.iter_mut().zip(types.columns.clone()) {
             units.extend(r#type.unit.map(|unit| (column.name.clone(), unit.into())));
             if let Some(passed) = r#type.passed.and_then(|name| self.input.column(&name).ok())
                 && passed.to_string() == column.to_string()
@@ -211,7 +257,7 @@ impl MapPlan {
             }
         }
         let work = serde_json::to_string(&receipts).map_err(Error::usage)?;
-        Ok(Computed { columns, shards, units, work })
+        Ok(Computed { columns, shards, units, work, types })
     }
 
     /// Removes the parts' receipts, once a commit has recorded them. `gc` removes any that stay.

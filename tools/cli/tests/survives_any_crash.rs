@@ -13,7 +13,20 @@ use std::process::Stdio;
 use std::time::Instant;
 
 use faults::disk::{Call, Disk, Tree, Unsynced, read_tree};
-use faults::{Job, Left, jobs};
+use faults::{ADD_COLUMNS, Job, Left, add_columns, jobs};
+
+#[test]
+#[ignore = "a job that the sweeps run"]
+fn add_columns_as_a_job() {
+    let Ok(arguments) = std::env::var(ADD_COLUMNS) else { return };
+    let (step, threads) = arguments.split_once(' ').unwrap();
+    if let Err(error) =
+        add_columns("root/cache".as_ref(), step.parse().unwrap(), threads.parse().unwrap())
+    {
+        eprintln!("{error}");
+        std::process::exit(1);
+    }
+}
 
 /// A number that looks random, and is the same in every run.
 fn draw(key: impl Hash) -> u64 {

@@ -4,11 +4,12 @@ pub(crate) mod disk;
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use disk::{Call, Tree, parse_log, read_tree, write_tree};
-use rowmap::{GcOptions, TagOptions, VerifyOptions};
+use rowmap::serde_json::Value as Json;
+use rowmap::{AddColumnsOptions, Batch, GcOptions, TagOptions, VerifyOptions};
 use tempfile::TempDir;
 
 pub(crate) struct Job {
@@ -36,13 +37,33 @@ pub(crate) enum Left {
 /// Jobs on a cache whose earlier version has a tag. They write nothing that depends on the store.
 const TAG_JOBS: [&str; 4] = ["tag", "untag", "tagged append", "tagged gc"];
 
+/// Those on a cache with added columns.
+const ADDED_JOBS: [&str; 5] =
+    ["add columns", "add rows", "drop columns", "append beside", "discard"];
+
 /// Every job on each store.
 pub(crate) fn jobs() -> impl Iterator<Item = Job> {
     let names = ["ingest", "replace", "append", "repair", "gc"];
     names
         .into_iter()
         .flat_map(|name| ["arrow", "parquet"].map(|store| Job::new(name, store)))
-        .chain(TAG_JOBS.map(|name| Job::new(name, "arrow")))
+        .chain(TAG_JOBS.into_iter().chain(ADDED_JOBS).map(|name| Job::new(name, "arrow")))
+}
+
+/// No command adds columns, so the test of this name does, in a process of its own.
+pub(crate) const ADD_COLUMNS: &str = "add_columns_as_a_job";
+
+/// Adds two columns to the rows of a cache that are multiples of `step`, last to first.
+pub(crate) fn add_columns(cache: &Path, step: usize, threads: usize) -> rowmap::Result<()> {
+    let dataset = rowmap::open(cache)?;
+    let view =
+        dataset.subset((0..dataset.len() as usize).step_by(step).rev().map(|it| it as u64))?;
+    let function = |batch: Batch| {
+        let data = batch.view::<u8>("data")?;
+        Ok([("half", data.mapv(|it| it / 2)), ("third", data.mapv(|it| it / 3))])
+    };
+    let options = AddColumnsOptions::default().key("parts").batch_size(12).threads(threads);
+    view.add_columns(function, &options).map(drop)
 }
 
 fn succeed(command: &mut Command) {
@@ -96,6 +117,28 @@ impl Job {
                 self.run(&ingest("a"));
                 ingest("b --append")
             }
+            _ if ADDED_JOBS.contains(&name) => {
+                self.run(&ingest("a"));
+                if name != "add columns" {
+                    add_columns(&self.cache(), if name == "append beside" { 1 } else { 2 }, 1)
+                        .unwrap();
+                }
+                match name {
+                    "add columns" => format!("{ADD_COLUMNS} 2"),
+                    "add rows" => format!("{ADD_COLUMNS} 1"),
+                    "drop columns" => "drop-columns root/cache half".into(),
+                    "append beside" => ingest("b --append"),
+                    _ => {
+                        let index = fs::read_to_string(self.cache().join("rowmap.index")).unwrap();
+                        let index: Json = index.lines().nth(1).unwrap().parse().unwrap();
+                        let shard =
+                            index["groups"][0]["shards"][0]["shard"]["name"].as_str().unwrap();
+                        fs::write(self.cache().join(format!("shards/{shard}.{store}")), "damaged")
+                            .unwrap();
+                        "repair root/cache --discard".into()
+                    }
+                }
+            }
             "repair" => {
                 self.run(&ingest(labelled));
                 let shards = read_tree(&self.cache().join("shards"));
@@ -141,10 +184,16 @@ impl Job {
     /// The job under the shim. On one thread, it makes its calls in the same order every time.
     pub(crate) fn command(&self, threads: usize) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_rowmap"));
-        command.args(&self.arguments).current_dir(&self.folder).stdout(Stdio::null());
-        if !["gc", "tags"].contains(&&self.arguments[0][..]) {
-            command.arg(format!("--threads={threads}"));
-        }
+        match &self.arguments[0][..] {
+            ADD_COLUMNS => {
+                command = Command::new(std::env::current_exe().unwrap());
+                command.args([ADD_COLUMNS, "--exact", "--ignored", "--nocapture"]);
+                command.env(ADD_COLUMNS, format!("{} {threads}", self.arguments[1]))
+            }
+            "gc" | "tags" | "drop-columns" => command.args(&self.arguments),
+            _ => command.args(&self.arguments).arg(format!("--threads={threads}")),
+        };
+        command.current_dir(&self.folder).stdout(Stdio::null());
         command.env("LD_PRELOAD", self.folder.path().join("shim.so")).env("FAULT_ROOT", &self.root);
         command
     }
@@ -187,7 +236,8 @@ impl Job {
         let name = &self.name;
         let left = self.examine().unwrap_or_else(|problem| panic!("{name}, {accident}: {problem}"));
         let rerun = self.command(2).output().unwrap();
-        let has_nothing_to_delete = name.starts_with("untag") && left == Left::New;
+        let has_nothing_to_delete =
+            ["untag", "drop"].iter().any(|it| name.starts_with(it)) && left == Left::New;
         assert!(rerun.status.success() != has_nothing_to_delete, "{name}, {accident}: {rerun:?}");
         let tree = self.tidy();
         assert!(tree == self.tidied, "{name}, {accident}: a rerun left {:#?}", tree.keys());
