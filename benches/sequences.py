@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import json
+import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,6 +18,18 @@ import rowmap
 from rowmap import transforms as T
 
 ROWS, BATCH, LONGEST, VOCABULARY = 200_000, 32, 2048, 50_000
+PLANNED = 10_000_000
+#: Prints the seconds that a plan takes in a new process, and the bytes that it adds to the peak.
+PLAN = """
+import json, re, sys, time, rowmap
+def status(field):
+    return 1024 * int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
+ds = rowmap.concat([rowmap.open(sys.argv[1])] * int(sys.argv[2]))
+ds = rowmap.zip(ds, ds.rename("input_ids", "labels"))
+before, start = status("VmRSS"), time.perf_counter()
+ds.packed(int(sys.argv[3]), {"input_ids": 0, "labels": -100})
+print(json.dumps([time.perf_counter() - start, status("VmHWM") - before]))
+"""
 
 
 def lengths(rows: int = ROWS) -> Any:
@@ -179,5 +194,41 @@ def mixture() -> None:
         report(title, race(contenders), count=ROWS, target=0.8)
 
 
+def packed() -> None:
+    import datasets
+    import trl
+
+    datasets.disable_progress_bars()
+    ours, theirs, tokens = dataset(), datasets.Dataset(table()), lengths().sum()
+    for length in LONGEST, 2 * LONGEST:
+        rows = len(ours.packed(length, {"input_ids": 0}))
+        of_trl = 100 - 100 * tokens / (len(trl.pack_dataset(theirs, length)) * length)
+        title = f"W10: filler in packed rows of {length:,} tokens, in percent"
+        figure(title, 100 - 100 * tokens / (rows * length), 0.5, f"TRL's best fit: {of_trl:.3f}")
+
+    contenders = {
+        "rowmap": lambda: ours.packed(length, {"input_ids": 0}),
+        "TRL's pack_dataset, which also copies the tokens": lambda: trl.pack_dataset(
+            theirs, length
+        ),
+    }
+    title = f"W10: packing {ROWS:,} documents into rows of {length:,} tokens"
+    report(title, race(contenders, rounds=3), count=ROWS, unit="documents")
+
+    command = [sys.executable, "-c", PLAN, str(ours.path), str(PLANNED // ROWS), str(length)]
+    seconds, peak = np.median([json.loads(subprocess.check_output(command)) for _ in range(3)], 0)
+    title = f"W10: the plan for {PLANNED:,} documents"
+    detail = f"two columns, over {PLANNED // ROWS} copies of W10's cache"
+    figure(f"{title}, in seconds", seconds, 5, detail)
+    figure(
+        f"{title}, in bytes a document", peak / PLANNED, 16, "the rise of the peak resident size"
+    )
+
+    loader = ours.packed(length, {"input_ids": 0}).loader(8, shuffle=True)
+    (seconds,) = race({"rowmap": lambda: drain(loader)}, rounds=5).values()
+    title = "W10: shuffled batches of 8 packed rows, in tokens a second"
+    figure(title, tokens / np.median(seconds), detail="with position_ids and segment_ids")
+
+
 if __name__ == "__main__":
-    main({"padded": padded, "grouped": grouped, "mixture": mixture})
+    main({"padded": padded, "grouped": grouped, "packed": packed, "mixture": mixture})
