@@ -93,10 +93,13 @@ pub use ops::{
     AddedInfo, ExportFormat, ExportOptions, Info, IngestInfo, SheetOptions, TagInfo, TagOptions,
     Tags, delete_tag, tags,
 };
+#[cfg(feature = "arrow")]
+pub use ops::{ArrowOptions, ArrowStream};
 pub use ops::{
     Bench, BenchOptions, Checksum, ChecksumOptions, ClassCount, EvalInput, EvalOptions,
     FlaggedRows, Stats, StatsOptions, Verification, VerifyOptions, eval, eval_with, verify,
 };
+pub use ops::{ColumnChange, ColumnDiff, Diff, DiffOptions, DifferingRows, diff};
 #[cfg(feature = "get")]
 pub use ops::{GetOptions, Splits, get};
 pub use order::Last;

@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from . import _frameworks, metrics, mxnet, transforms
+from ._arrow_stream import ArrowStream
 from ._batch import Batch
 from ._checksum import Checksum
 from ._column import Column
@@ -30,7 +31,7 @@ from ._errors import (
 from ._eval import eval
 from ._get import get
 from ._ingest import ingest
-from ._integrity import checksum, gc, repair, verify
+from ._integrity import checksum, diff, gc, repair, verify
 from ._mixture import Drawn, Mixture, MixtureLoader
 from ._native import __version__
 from ._report import Report
@@ -40,6 +41,7 @@ from ._tags import delete_tag, tags
 from ._values import Ragged, Sparse
 
 __all__ = [
+    "ArrowStream",
     "Batch",
     "CacheError",
     "Checksum",
@@ -73,6 +75,7 @@ __all__ = [
     "concat",
     "cu_seqlens",
     "delete_tag",
+    "diff",
     "eval",
     "gc",
     "get",

@@ -15,6 +15,7 @@ import numpy as np
 
 from . import _native
 from ._added import add_columns
+from ._arrow_stream import ArrowStream
 from ._batch import Batch
 from ._checksum import Checksum, dataset_checksum
 from ._column import Column
@@ -381,6 +382,31 @@ class Dataset:
         `format` is `"parquet"`, `"arrow"`, `"npz"` or `"csv"`; by default the extension says.
         """
         _native.export(self._native, path, {"format": format})
+
+    def arrow_stream(
+        self,
+        *,
+        row_numbers: str | None = None,
+        class_ids: bool = False,
+        unpack: bool = False,
+        keep_f16: bool = False,
+    ) -> ArrowStream:
+        """The rows for DuckDB, polars or pyarrow, which take the dataset itself for the defaults.
+
+        Args:
+            row_numbers: The name of a first column to add, whose values `subset` takes.
+            class_ids: Gives class ids as integers, and not as their names.
+            unpack: Gives a row of named fields as a struct, which copies it, and not as a list.
+            keep_f16: Leaves float16 as it is, which DuckDB refuses, and does not widen it.
+        """
+        flags = dict(class_ids=class_ids, unpack=unpack, keep_f16=keep_f16)
+        return ArrowStream(self._native, row_numbers=row_numbers, **flags)
+
+    def __arrow_c_schema__(self) -> object:
+        return self.arrow_stream().__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.arrow_stream().__arrow_c_stream__(requested_schema)
 
     def info(self) -> Report:
         """Describes the cache: its shards and sources, what ingest chose, and if it is fresh."""

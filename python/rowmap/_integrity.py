@@ -13,7 +13,7 @@ from ._report import Report
 from ._verify import verify_cache
 
 # Pickles written by release 1 name `Checksum` in this module.
-__all__ = ["Checksum", "checksum", "gc", "repair", "verify"]
+__all__ = ["Checksum", "checksum", "diff", "gc", "repair", "verify"]
 
 
 def verify(
@@ -60,5 +60,26 @@ def gc(cache: Path, *, dry_run: bool = False) -> Report:
 
 def checksum(cache: Path | Dataset, *, threads: int | None = None) -> Checksum:
     """A digest of the rows of a cache or a view, which does not depend on how they are stored."""
-    native = cache._native if hasattr(cache, "_native") else _native.Dataset.open(cache, {})
-    return dataset_checksum(native, native_options(dict(threads=threads)))
+    return dataset_checksum(_opened(cache), native_options(dict(threads=threads)))
+
+
+def diff(
+    a: Path | Dataset,
+    b: Path | Dataset,
+    *,
+    max_ranges: int | None = None,
+    threads: int | None = None,
+) -> Report:
+    """Which columns and rows of two caches or views differ. The report's `equal` says if none do.
+
+    Columns are matched by name, and rows by number. Rows of equal shards are not read.
+
+    Args:
+        max_ranges: The most ranges of rows to list, overall and for each column; 10 by default.
+    """
+    options = native_options(dict(max_ranges=max_ranges, threads=threads))
+    return Report(*_native.diff(_opened(a), _opened(b), options))
+
+
+def _opened(cache: Path | Dataset) -> _native.Dataset:
+    return cache._native if isinstance(cache, Dataset) else _native.Dataset.open(cache, {})

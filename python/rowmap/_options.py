@@ -160,7 +160,18 @@ def _transforms(columns: Any) -> dict[str, list[Any]]:
         ) from None
 
 
-_FLAGS = ("append", "decode", "dry_run", "pack", "sort_indices", "transpose", "verify")
+_FLAGS = (
+    "append",
+    "class_ids",
+    "decode",
+    "dry_run",
+    "keep_f16",
+    "pack",
+    "unpack",
+    "sort_indices",
+    "transpose",
+    "verify",
+)
 
 _CONVERTERS: dict[str, Any] = {
     **dict.fromkeys(_FLAGS, _flag),

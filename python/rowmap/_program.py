@@ -82,7 +82,7 @@ def _write_rows(writer: _native.Writer, rows: Iterator[Any], options: dict[str, 
     for number, row in enumerate(rows):
         if type(row) is dict:
             writer.write_row(row, _PIECE_BYTES)
-        elif _has_polars_nulls(row):
+        elif isinstance(row, Dataset) or _has_polars_nulls(row):
             _prepare_write(row, options)(writer)
         elif hasattr(row, "__arrow_c_stream__"):
             writer.write_stream(row)

@@ -13,7 +13,6 @@ import ray
 from ray.data.block import BlockMetadata
 from ray.data.extensions import ArrowTensorArray
 
-from . import _native
 from ._dataset import Dataset
 from ._dtypes import Array, widen_bf16
 from ._values import Ragged, Sparse
@@ -60,7 +59,7 @@ def _arrow_table(rows: Dataset) -> Any:
     for name, column in rows.columns.items():
         only = rows.select(name)
         if column.kind == "nested":
-            arrays[name] = pa.table(_native.ArrowRows(only._native, 0, len(rows)))[0]
+            arrays[name] = pa.table(only.arrow_stream(keep_f16=True))[0]
         else:
             batch = only[:]
             arrays[name] = _arrow_array(batch[name], column.kind, batch.nulls.get(name))

@@ -1,10 +1,10 @@
-//! Verify, repair, checksum and gc.
+//! Verify, repair, checksum, diff and gc.
 
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use rowmap::{ChecksumOptions, GcOptions, RepairOptions, VerifyOptions};
+use rowmap::{ChecksumOptions, DiffOptions, GcOptions, RepairOptions, VerifyOptions};
 
 use crate::call::{Report, options, report, run_with_progress, to_python};
 use crate::dataset::Dataset;
@@ -46,9 +46,16 @@ fn checksum<'py>(dataset: &Dataset, keywords: &Bound<'py, PyDict>) -> Result<Bou
     to_python(py, &run_with_progress(py, &options.progress, || dataset.0.checksum(&options))?)
 }
 
+#[pyfunction]
+fn diff<'py>(a: &Dataset, b: &Dataset, keywords: &Bound<'py, PyDict>) -> Result<Report<'py>> {
+    let (py, options) = (keywords.py(), options::<DiffOptions>(keywords)?);
+    report(py, &run_with_progress(py, &options.progress, || rowmap::diff(&a.0, &b.0, &options))?)
+}
+
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(verify, module)?)?;
     module.add_function(wrap_pyfunction!(repair, module)?)?;
     module.add_function(wrap_pyfunction!(gc, module)?)?;
+    module.add_function(wrap_pyfunction!(diff, module)?)?;
     module.add_function(wrap_pyfunction!(checksum, module)?)
 }

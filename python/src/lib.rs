@@ -2,6 +2,7 @@
 
 mod added;
 mod arrays;
+mod arrow_stream;
 mod batch;
 mod call;
 mod cells;
@@ -41,6 +42,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(main, module)?)?;
     let parts = [
         added::register,
+        arrow_stream::register,
         batch::register,
         compat::register,
         curate::register,

@@ -128,6 +128,10 @@ impl Dataset {
         Ok(&self.columns()[self.columns.position(name)?])
     }
 
+    pub(crate) fn column_position(&self, name: &str) -> Option<usize> {
+        self.columns.names().find(name)
+    }
+
     /// The columns' names, with no copy of their classes.
     #[doc(hidden)]
     pub fn column_names(&self) -> &[String] {

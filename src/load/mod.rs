@@ -23,6 +23,7 @@ mod row_map;
 mod sampled_pass;
 mod sampler;
 mod scan;
+mod shard_runs;
 mod source_rows;
 mod state;
 mod tagged;
@@ -39,5 +40,6 @@ pub use mixture::{
 };
 pub use options::{LoaderOptions, OnBadRow, Shuffle};
 pub use sampler::{BatchSampler, RowLists};
+pub(crate) use scan::Scan;
 pub use state::LoaderState;
 pub use view::{PackOptions, TooLong, UniqueOptions, WindowOptions, concat, cu_seqlens, mix, zip};

@@ -12,6 +12,38 @@ use crate::schema::Kind;
 /// A piece copies no more of lists, text and bytes than this, unless it is one row.
 const MAX_COPIED_BYTES: u64 = 16 << 20;
 
+/// Finding a row to copy takes up to 100 bytes, however small the row is.
+const MAX_ROWS: u64 = 1 << 18;
+
+/// A place in the ranges that [`Dataset::scan`] reads, for a caller that pulls them one by one.
+#[derive(Clone)]
+pub(crate) struct Scan {
+    max_bytes: u64,
+    /// What is left of the current segment after `pieces`.
+    segment: Range<u64>,
+    pieces: std::vec::IntoIter<Range<u64>>,
+}
+
+impl Scan {
+    pub(crate) fn new(max_bytes: u64) -> Self {
+        Self { max_bytes, segment: 0..0, pieces: Default::default() }
+    }
+
+    /// The next rows of `dataset`, which is the same in every call.
+    pub(crate) fn next(&mut self, dataset: &Dataset) -> Result<Option<Range<u64>>> {
+        let Self { max_bytes, segment, pieces } = self;
+        if pieces.len() == 0 && segment.start < dataset.rows {
+            if segment.start == segment.end {
+                segment.end = dataset.segment_end(segment.start, *max_bytes)?;
+            }
+            let end = segment.end.min(segment.start + MAX_ROWS);
+            *pieces = dataset.pieces(segment.start..end)?.into_iter();
+            segment.start = end;
+        }
+        Ok(pieces.next())
+    }
+}
+
 impl Dataset {
     /// Hands over all the rows in order, about `max_bytes` at a time.
     pub(crate) fn scan(
@@ -19,17 +51,9 @@ impl Dataset {
         max_bytes: u64,
         mut take: impl FnMut(super::Batch) -> Result<()>,
     ) -> Result<()> {
-        /// Finding a row to copy takes up to 100 bytes, however small the row is.
-        const MAX_ROWS: u64 = 1 << 18;
-        let mut end = 0;
-        while end < self.rows {
-            let start = end;
-            end = self.segment_end(start, max_bytes)?;
-            for first in (start..end).step_by(MAX_ROWS as usize) {
-                for rows in self.pieces(first..end.min(first + MAX_ROWS))? {
-                    take(self.slice(rows)?)?;
-                }
-            }
+        let mut scan = Scan::new(max_bytes);
+        while let Some(rows) = scan.next(self)? {
+            take(self.slice(rows)?)?;
         }
         Ok(())
     }

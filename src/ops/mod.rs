@@ -1,5 +1,7 @@
 //! Jobs over a whole dataset.
 
+#[cfg(feature = "arrow")]
+mod arrow_stream;
 #[cfg(feature = "ingest")]
 mod export;
 #[cfg(feature = "get")]
@@ -15,6 +17,7 @@ mod tags;
 
 mod bench;
 mod checksum;
+mod diff;
 mod eval;
 mod open;
 mod preview;
@@ -23,8 +26,11 @@ mod verify;
 
 use std::ops::Range;
 
+#[cfg(feature = "arrow")]
+pub use arrow_stream::{ArrowOptions, ArrowStream};
 pub use bench::{Bench, BenchOptions};
 pub use checksum::{Checksum, ChecksumOptions};
+pub use diff::{ColumnChange, ColumnDiff, Diff, DiffOptions, DifferingRows, diff};
 pub use eval::{EvalInput, EvalOptions, eval, eval_with};
 #[cfg(feature = "ingest")]
 pub use export::{ExportFormat, ExportOptions};

@@ -1,5 +1,6 @@
 //! An open table: its shards, and the reader of their kind of chunks.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use rayon::prelude::*;
@@ -60,6 +61,12 @@ impl Table {
     #[cfg(feature = "ingest")]
     pub(crate) fn folder(&self) -> &Folder {
         &self.shards.folder
+    }
+
+    /// The digest of the shard that holds `row`, and all the rows that it holds.
+    pub(crate) fn shard_at(&self, row: u64) -> (Digest, Range<u64>) {
+        let (number, _) = self.shards.rows.find(row);
+        (self.index().shards[number].name, self.shards.rows.range(number))
     }
 
     pub(crate) fn memory_use(&self) -> MemoryUse {

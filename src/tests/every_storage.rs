@@ -154,6 +154,45 @@ fn an_expected_checksum_reads_the_rows_only_once() {
 }
 
 #[test]
+fn a_diff_reads_only_the_shards_that_differ() {
+    let root = Path::new("remote://diff");
+    let cache = |name: &str, days: &[u32]| {
+        for day in days {
+            let source = csv(&root.join(format!("{name}{day}.csv")), day * 100..(day + 1) * 100);
+            let options = IngestOptions::default().dtype(DType::F32).append(true);
+            ingest([source], root.join(name), &options).unwrap();
+        }
+        OpenOptions::default().access(Access::Pread).open(root.join(name)).unwrap()
+    };
+    let (a, same, other) = (cache("a", &[0, 1]), cache("same", &[0, 1, 2]), cache("b", &[0, 5]));
+    take_events(root);
+
+    let found = diff(&a, &same, &DiffOptions::default()).unwrap();
+    assert_eq!((found.lengths, found.rows.count, take_events(root).len()), ([200, 300], 0, 0));
+    let found = diff(&a, &other, &DiffOptions::default()).unwrap();
+    assert_eq!((found.rows.count, found.rows.ranges[0].start), (100, 100));
+    for name in ["a", "b"] {
+        assert!(take_events(&first_shard(&root.join(name))).is_empty());
+        assert!(!take_events(&root.join(name)).is_empty());
+    }
+}
+
+#[test]
+fn an_arrow_stream_reads_nothing_early_and_ends_at_damage() {
+    let (source, cache) =
+        (csv(Path::new("memory://lazy/a.csv"), 0..100), Path::new("memory://lazy/c"));
+    let dataset = ingest([source], cache, &IngestOptions::default()).unwrap();
+    put(&first_shard(cache), "damaged");
+    take_events(cache);
+    let mut stream = dataset.arrow_stream(&ArrowOptions::default()).unwrap();
+    assert!(take_events(cache).is_empty());
+    let Some(Err(arrow_schema::ArrowError::ExternalError(error))) = stream.next() else {
+        panic!("the damage was not noticed")
+    };
+    assert!(matches!(error.downcast_ref(), Some(Error::Corrupt(_))) && stream.next().is_none());
+}
+
+#[test]
 fn without_locks_the_second_of_two_writers_is_refused() {
     let (root, options) = (Path::new("remote://race"), IngestOptions::default().dtype(DType::F32));
     let plan = |name, rows| {

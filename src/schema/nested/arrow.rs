@@ -21,6 +21,14 @@ impl TimeUnit {
 }
 
 impl NestedType {
+    /// The same, with `f32` wherever it has `f16`.
+    pub(crate) fn without_f16(&self) -> Self {
+        match self {
+            Self::Number(DType::F16) => Self::Number(DType::F32),
+            _ => self.map_children(Self::without_f16),
+        }
+    }
+
     pub(crate) fn arrow_type(&self) -> DataType {
         let field = |name: &str, inner: &Self| Field::new(name, inner.arrow_type(), true);
         match self {

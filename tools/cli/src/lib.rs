@@ -4,6 +4,7 @@ mod bench;
 mod cache;
 mod checksum;
 mod completions;
+mod diff;
 mod drop_columns;
 mod eval;
 mod export;
@@ -45,6 +46,7 @@ enum Command {
     Repair(repair::Args),
     Checksum(checksum::Args),
     Tags(tags::Args),
+    Diff(diff::Args),
     Gc(gc::Args),
     DropColumns(drop_columns::Args),
     Export(export::Args),
@@ -73,6 +75,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Repair(args) => repair::run(args),
         Command::Checksum(args) => checksum::run(args),
         Command::Tags(args) => tags::run(args),
+        Command::Diff(args) => diff::run(args),
         Command::Gc(args) => gc::run(args),
         Command::DropColumns(args) => drop_columns::run(args),
         Command::Export(args) => export::run(args),

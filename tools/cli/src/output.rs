@@ -13,6 +13,8 @@ pub(crate) enum Failure {
     Data(String),
     /// Exit status 2.
     Usage(String),
+    /// Exit status 1, with nothing more to say: what was compared differs.
+    Differs,
     /// The reader closed the pipe, as `head` does.
     Closed,
     /// This signal came, and a handler of the calling program has kept it from ending the process.
@@ -24,6 +26,7 @@ impl Failure {
         let (status, problem) = match self {
             Self::Data(problem) => (1, problem),
             Self::Usage(problem) => (2, problem),
+            Self::Differs => return 1,
             Self::Closed => return 0,
             Self::Signal(signal) => return 128 + signal as u8,
         };
