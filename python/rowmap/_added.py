@@ -12,6 +12,7 @@ import numpy as np
 from . import _native
 from ._batch import Batch
 from ._column_dict import GivenColumn, flatten, row_count
+from ._dtypes import Array
 from ._errors import MismatchError, OptionError, counted, warn
 from ._fingerprint import fingerprint
 from ._map import BatchFunction, PartTask, as_columns, on_processes, run_parts
@@ -26,15 +27,23 @@ class _View(Protocol):
     def subset(self, rows: Any) -> _View: ...
 
 
-@dataclasses.dataclass(frozen=True)
-class _TransformingTask(PartTask):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _MissingRowsTask(PartTask):
+    """Its `dataset` has some `rows` of a view, and its batches have their numbers in that view."""
+
+    view: _View
+    rows: slice | Array
     #: As the native module takes them.
-    transforms: Any = None
+    transforms: Any
 
     def read(self, start: int, end: int) -> Batch:
-        """With its first row for an epoch, each batch has draws of its own."""
-        rows, options = self.dataset._native, dict(transforms=self.transforms, threads=1)
-        return _native.Loader(rows, options, None, None).take(rows, np.arange(start, end), start)
+        view, rows = self.view._native, self.rows
+        rows = rows.start + np.arange(start, end) if isinstance(rows, slice) else rows[start:end]
+        if not self.transforms:
+            return view.take(rows, True)
+        # With its first row for an epoch, each batch has draws of its own.
+        loader = _native.Loader(view, dict(transforms=self.transforms, threads=1), None, None)
+        return loader.take(view, rows, start)
 
 
 def add_columns(
@@ -61,20 +70,16 @@ def _add_computed(
         if reason := plan.stale():
             warn([reason])
         if left := plan.input():
-            rows = view.select(left[0]).subset(left[1])
-            task = PartTask(rows, function, key)
-            if transforms := keywords.get("transforms"):
-                task = _TransformingTask(rows, function, key, transforms=transforms)
+            view, rows, transforms = view.select(left[0]), left[1], keywords.get("transforms")
+            task = _MissingRowsTask(
+                view.subset(rows), function, key, view=view, rows=rows, transforms=transforms
+            )
             run_parts(plan, task, runner)
         return plan.commit()
 
 
 def _add_given(view: _View, given: Any, keywords: dict[str, Any]) -> _native._Added:
-    if (
-        members(given) is None
-        and not hasattr(given, "column_names")
-        and not hasattr(given, "dtypes")
-    ):
+    if members(given) is None and not hasattr(given, "columns"):
         raise OptionError(
             f"give a function that takes a batch, or a dict of columns, not {type(given).__name__}"
         )

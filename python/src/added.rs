@@ -49,7 +49,7 @@ impl AddColumns {
 
     /// The view's columns and rows that the function is to be given, unless there are none.
     fn input<'py>(&self, py: Python<'py>) -> Result<Option<(Vec<String>, Bound<'py, PyAny>)>> {
-        Ok(self.open()?.input().map(|(input, rows)| {
+        Ok(self.open()?.input().map(|(columns, rows)| {
             let rows = match rows {
                 RowNumbers::Range(rows) => {
                     PySlice::new(py, rows.start as isize, rows.end as isize, 1).into_any()
@@ -58,7 +58,7 @@ impl AddColumns {
                     PyArray1::from_iter(py, rows.iter().map(|&row| row as i64)).into_any()
                 }
             };
-            (input.column_names().into(), rows)
+            (columns.into(), rows)
         }))
     }
 

@@ -174,6 +174,25 @@ def test_one_key_computes_each_row_once(cache, store):
     assert computed(longer, batch_size=32) == [] and files(cache) == before
 
 
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_batch_has_its_rows_numbers_in_the_view(cache, workers):
+    ds, limit = numbers(cache, [0] * 40), [20]
+
+    def place(batch):
+        assert batch.indices.max() < limit[0]
+        return {"place": batch.indices}
+
+    options = dict(key="k", batch_size=4, workers=workers)
+    with pytest.raises(AssertionError):
+        ds.add_columns(place, **options)
+    limit[0] = 40
+    # The parts that were finished had the same values, but other numbers.
+    for view in ds.subset(range(10)), ds.subset(range(30)):
+        view.add_columns(place, **options)
+    ds.subset([*range(30), 39, 35]).add_columns(place, **options)
+    assert column(ds.add_columns(place, **options), "place") == [*range(35), 31, 36, 37, 38, 30]
+
+
 def test_rows_with_no_value_take_no_space(ds, cache):
     added = ds.subset([5, 200]).add_columns({"wide": np.ones((2, 4096), "f4")})
     assert rowmap.open(cache).info().added[0]["bytes"] < 4 * 16384 and len(added) == 2

@@ -17,6 +17,7 @@ mod a_mixture_resumes_anywhere;
 mod a_sampler_chooses_the_batches;
 mod a_tag_keeps_its_rows;
 mod a_writer_takes_a_programs_rows;
+mod added_columns_fill_in;
 mod an_open_dataset_gives_its_own_rows;
 mod arrays_round_trip;
 mod broken_rules_are_refused;

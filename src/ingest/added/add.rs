@@ -49,15 +49,20 @@ impl Dataset {
         R: Into<Rows<'static>>,
     {
         let job = AddColumns::plan(self, options)?;
-        if let Some((input, _)) = job.input() {
-            let transforms = options.transforms.clone();
+        if let Some((columns, missing)) = job.input() {
+            let (view, transforms) = (self.select(columns)?, options.transforms.clone());
             let loader =
-                input.loader(&LoaderOptions { transforms, ..LoaderOptions::new(1).threads(1) })?;
+                view.loader(&LoaderOptions { transforms, ..LoaderOptions::new(1).threads(1) })?;
             job.run(|rows| {
-                let batch = match options.transforms.is_empty() {
-                    true => input.slice(rows.clone())?,
+                let batch = match missing {
+                    RowNumbers::Range(all) if options.transforms.is_empty() => {
+                        view.slice(all.start + rows.start..all.start + rows.end)?
+                    }
                     // With its first row for an epoch, each batch has draws of its own.
-                    false => loader.take(&Vec::from_iter(rows.clone()), rows.start)?,
+                    _ => loader.take(
+                        &Vec::from_iter(rows.clone().map(|at| missing.get(at))),
+                        rows.start,
+                    )?,
                 };
                 let columns =
                     function(batch).map_err(|source| Error::function(rows.clone(), source))?;

@@ -98,7 +98,7 @@ impl AddColumns {
         let settings = Settings::new(&MapOptions {
             // No input tells the parts of given values apart, so they never resume.
             key: options.key.clone().filter(|_| !recipe.is_of_values()),
-            fingerprint: Some(recipe.fingerprint()),
+            fingerprint: Some(recipe.fingerprint(&outlook.in_view)),
             batch_size: options.batch_size,
             store: extended.map_or(index.store, |group| group.store),
             threads: options.threads,
@@ -126,10 +126,10 @@ impl AddColumns {
         Some(format!("{name:?} is stale, since {}", stale.as_ref()?))
     }
 
-    /// The function's input, which the parts' rows count in, and which rows of the view those are.
-    /// `None` if the columns are fresh.
-    pub fn input(&self) -> Option<(&Dataset, &RowNumbers)> {
-        self.planned().map(|planned| (&planned.plan.input, &planned.outlook.in_view))
+    /// The view's columns and rows that the function is to be given, unless there are none. The
+    /// parts' rows are places among these.
+    pub fn input(&self) -> Option<(&[String], &RowNumbers)> {
+        self.planned().map(|planned| (planned.plan.input.column_names(), &planned.outlook.in_view))
     }
 
     /// The parts that are left. Run and [`collect`](Self::collect) each, until this gives none.

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::format::{Digest, Group};
 use crate::ingest::map::Types;
 use crate::load::SourceColumn;
-use crate::version::Added;
+use crate::version::{Added, RowNumbers};
 
 /// What a group's `made` holds, if it has a key.
 #[derive(Clone, Serialize, Deserialize)]
@@ -81,9 +81,14 @@ impl Recipe {
         self.batch_size.is_none()
     }
 
-    /// All that decides a batch's result, besides the batch.
-    pub(super) fn fingerprint(&self) -> String {
-        digest(&(&self.function, self.transforms)).into()
+    /// All that decides the results for these rows of a view, besides their values. A function
+    /// sees their numbers too.
+    pub(super) fn fingerprint(&self, rows: &RowNumbers) -> String {
+        let rows = match rows {
+            RowNumbers::Range(rows) => digest(&rows.start),
+            RowNumbers::List(rows) => Digest::of(bytemuck::cast_slice(rows)),
+        };
+        digest(&(&self.function, self.transforms, rows)).into()
     }
 
     /// Why the values that `recorded` made, which are `ours`, are not what this would make of
