@@ -30,9 +30,9 @@ pub(crate) fn find_tag<'a>(folder: &Folder, index: &'a Index, name: &str) -> Res
 }
 
 /// What is damaged among the files that only a tag keeps.
+#[cfg_attr(not(feature = "ingest"), expect(dead_code, reason = "only repair needs it all"))]
 pub(crate) struct TagDamage<'a> {
     pub(crate) tag: &'a Tag,
-    #[cfg_attr(not(feature = "ingest"), expect(dead_code, reason = "only repair needs it"))]
     pub(crate) shards: Vec<ShardEntry>,
     /// It names no rows, since those of the current version are not affected.
     pub(crate) damage: Vec<Damage>,

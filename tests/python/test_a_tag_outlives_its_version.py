@@ -10,6 +10,7 @@ import every_kind
 import numpy as np
 import pytest
 import spec_reader
+from blake3 import blake3
 
 import rowmap
 
@@ -271,6 +272,40 @@ def test_verify_and_repair_cover_what_only_a_tag_keeps(write, cache):
         assert numbers(cache) == [50]
         assert [it["path"] for it in rowmap.repair(cache).damage] == [str(path)]
         assert files(cache) == intact
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"name": ""},
+        {"name": "z"},
+        {"rows": 2**53 + 1},
+        {"identity": "0" * 32},
+        {"view": None},
+        {"view": None, "list": None},
+        {"list": None, "start": 8},
+        {"start": 1},
+        {"rows": 1},
+        {"rows": 3},
+        {"list": np.array([4, 9], "<u4").tobytes()},
+        {"index": "../rowmap"},
+    ],
+    ids=str,
+)
+def test_a_broken_rule_is_refused_though_the_checksums_agree(write, cache, change):
+    ds = write(range(9))
+    ds.subset([4, 2]).tag("v")
+    ds.tag("w")
+    if rows := change.get("list"):
+        change = {"list": blake3(rows).hexdigest(16)}
+        (cache / "meta" / f"{change['list']}.rows").write_bytes(rows)
+    index = spec_reader.read_index(cache)
+    index["tags"][0].update(change)
+    text = f"rowmap index 1\n{json.dumps(index)}\n"
+    (cache / "rowmap.index").write_text(f"{text}{blake3(text.encode()).hexdigest()}\n")
+    for call in rowmap.open, lambda cache, tag: rowmap.verify(cache):
+        with pytest.raises(rowmap.CorruptError):
+            call(cache, tag="v")
 
 
 def test_gc_removes_nothing_while_a_tags_index_is_damaged(write, cache):

@@ -77,6 +77,8 @@ def test_a_split_stops(labels, stratify):
         "ds[:]",
         "ds.sample(len(ds))",
         "ds['label'] == 1",
+        "ds.unique()",
+        "ds.source_rows",
         "ds.loader(balance='label')",
         "ds.loader(len(ds), shuffle=True).rows_at(0)",
         "next(iter(ds.loader(len(ds), shuffle=True)))",
