@@ -19,16 +19,17 @@ from rowmap import transforms as T
 
 ROWS, BATCH, LONGEST, VOCABULARY = 200_000, 32, 2048, 50_000
 PLANNED = 10_000_000
-#: Prints the seconds that a plan takes in a new process, and the bytes that it adds to the peak.
+#: Prints the seconds that a plan takes in a new process, and what it adds to the peak of the
+#: process's own memory. Mapped pages are the page cache's.
 PLAN = """
 import json, re, sys, time, rowmap
 def status(field):
     return 1024 * int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
 ds = rowmap.concat([rowmap.open(sys.argv[1])] * int(sys.argv[2]))
 ds = rowmap.zip(ds, ds.rename("input_ids", "labels"))
-before, start = status("VmRSS"), time.perf_counter()
+before, start = status("VmRSS") - status("RssFile"), time.perf_counter()
 ds.packed(int(sys.argv[3]), {"input_ids": 0, "labels": -100})
-print(json.dumps([time.perf_counter() - start, status("VmHWM") - before]))
+print(json.dumps([time.perf_counter() - start, status("VmHWM") - status("RssFile") - before]))
 """
 
 
@@ -220,9 +221,8 @@ def packed() -> None:
     title = f"W10: the plan for {PLANNED:,} documents"
     detail = f"two columns, over {PLANNED // ROWS} copies of W10's cache"
     figure(f"{title}, in seconds", seconds, 5, detail)
-    figure(
-        f"{title}, in bytes a document", peak / PLANNED, 16, "the rise of the peak resident size"
-    )
+    detail = "at the peak; the offsets that it maps, 8 bytes a document and column, are not counted"
+    figure(f"{title}, in bytes a document", peak / PLANNED, 16, detail)
 
     loader = ours.packed(length, {"input_ids": 0}).loader(8, shuffle=True)
     (seconds,) = race({"rowmap": lambda: drain(loader)}, rounds=5).values()

@@ -110,6 +110,18 @@ def test_any_view_can_be_packed(ds, documents):
         check(view, [documents[at] for at in view["id"]], 32, "split")
 
 
+def test_labels_that_were_added_to_some_rows_follow_their_tokens(cache):
+    def label(batch):
+        return {"labels": [(-tokens).tolist() for tokens in batch["input_ids"]]}
+
+    some = counting(cache, np.arange(40) % 23).subset(slice(30, 3, -2)).add_columns(label)
+    check(some, list(some), 8, "split", {"input_ids": 0, "labels": -100})
+    windows = some.windows(["labels", "input_ids"], 8, boundaries=True)[:]
+    np.testing.assert_array_equal(windows["labels"], -windows["input_ids"])
+    stored = some.windows("input_ids", 8, boundaries=True)[:]
+    np.testing.assert_array_equal(windows["segment_ids"], stored["segment_ids"])
+
+
 def test_packed_rows_are_a_view_like_any_other(ds, documents, tmp_path):
     packed, wanted = ds.packed(64, FILL, "split"), expected(documents, 64, "split", FILL)
     twice = pickle.loads(pickle.dumps(rowmap.concat(packed, packed).subset([5, len(packed) + 2])))
