@@ -21,7 +21,7 @@ pub(super) struct TablePart {
 
 /// The parts of one join, whose rows are found with no cost for each part that a batch touches.
 pub(super) struct JoinedTables {
-    group: Arc<TableGroup>,
+    group: TableGroup,
     columns: Vec<usize>,
     maps: Vec<(u64, Option<Arc<dyn RowMap>>)>,
 }

@@ -14,32 +14,32 @@ use crate::value::Cells;
 
 /// Tables that are read in place, and have some columns in common.
 pub(crate) struct TableGroup {
-    members: Vec<(Arc<Table>, Arc<OpenShards>)>,
+    tables: Vec<Arc<Table>>,
+    open: Arc<Vec<Arc<OpenShards>>>,
 }
 
 impl TableGroup {
     /// `None` unless all the tables store each of `columns` alike, and under that number.
-    pub(crate) fn new(tables: Vec<Arc<Table>>, columns: &[usize]) -> Option<Arc<Self>> {
+    pub(crate) fn new(tables: Vec<Arc<Table>>, columns: &[usize]) -> Option<Self> {
         let form = |column: &Column| (column.kind, column.item_bytes(), column.nullable);
-        let first = tables.first()?.clone();
+        let first = tables.first()?;
         let is_alike = |table: &Table, at: usize| {
             let (ours, theirs) = (&first.index().columns[at], &table.index().columns[at]);
             ours.kind != Kind::Nested && form(ours) == form(theirs)
         };
-        let member = |table: Arc<Table>| {
+        let open = |table: &Arc<Table>| {
             let fits = table.index().store.is_read_in_place()
-                && columns.iter().all(|&at| is_alike(&table, at));
-            let open = table.shards.always_open().filter(|_| fits)?;
-            Some((table, open))
+                && columns.iter().all(|&at| is_alike(table, at));
+            table.shards.always_open().filter(|_| fits)
         };
-        let members = tables.into_iter().map(member).collect::<Option<_>>()?;
-        Some(Arc::new(Self { members }))
+        let open = Arc::new(tables.iter().map(open).collect::<Option<_>>()?);
+        Some(Self { tables, open })
     }
 
     /// The verified cells of `rows`, each a table's place in the group and a row of that table.
     /// `None` if the scratch has held rows, which are found table by table.
     pub(crate) fn gather<'a>(
-        self: &Arc<Self>,
+        &self,
         columns: &[usize],
         rows: impl ExactSizeIterator<Item = (usize, u64)>,
         scratch: &'a Scratch,
@@ -47,14 +47,13 @@ impl TableGroup {
         if scratch.held.is_some() {
             return Ok(None);
         }
-        let members = &scratch.keep_group(self.clone()).members;
+        let open = scratch.keep_all(self.open.clone());
         let mut places = Vec::with_capacity(rows.len());
         for (member, row) in rows {
-            let (table, open) = &members[member];
-            places.push(table.shards.place(open, row)?);
+            places.push(self.tables[member].shards.place(&open[member], row)?);
         }
         // A place knows its own shard, so any of the tables can read them all.
-        let cells = columns.iter().map(|&column| members[0].0.cells(column, &places, scratch));
+        let cells = columns.iter().map(|&column| self.tables[0].cells(column, &places, scratch));
         cells.collect::<Result<_>>().map(Some)
     }
 }

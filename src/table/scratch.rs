@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use bumpalo::Bump;
 
-use super::group::TableGroup;
 use super::held::Held;
 use super::shards::OpenShards;
 use crate::error::{Error, Result};
@@ -16,7 +15,7 @@ use crate::memory;
 pub(crate) struct Scratch {
     copies: Bump,
     shards: Kept<OpenShards>,
-    groups: Kept<TableGroup>,
+    groups: Kept<Vec<Arc<OpenShards>>>,
     buffers: Kept<Vec<u8>>,
     pub(super) held: Option<Arc<Held>>,
 }
@@ -56,9 +55,9 @@ impl Scratch {
         self.shards.insert(open)
     }
 
-    /// The same for the shards of all these tables.
-    pub(super) fn keep_group(&self, group: Arc<TableGroup>) -> &TableGroup {
-        self.groups.insert(group)
+    /// The same for the shards of several tables, at the cost of one.
+    pub(super) fn keep_all(&self, open: Arc<Vec<Arc<OpenShards>>>) -> &[Arc<OpenShards>] {
+        self.groups.insert(open)
     }
 
     /// Keeps these bytes for as long as the scratch lives.
