@@ -278,7 +278,7 @@ class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
             self._was_spawned = True
 
 
-class MixtureLoader(Loader, _mixture.MixtureLoader):  # type: ignore[misc]
+class MixtureLoader(Loader, _mixture.MixtureLoader):
     """The `Loader` of a `rowmap.Mixture`, with the methods of a `rowmap.MixtureLoader`."""
 
     #: Whether it stands where an earlier run stopped.
