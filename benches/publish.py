@@ -17,6 +17,7 @@ HEADINGS = {
     "sequences": "Sequences",
     "text": "CSV and LibSVM",
     "tables": "Typed tables",
+    "derive": "Deriving",
     "formats": "Containers and other formats",
     "metrics": "Metrics",
     "integrity": "Checks",

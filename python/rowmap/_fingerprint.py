@@ -6,6 +6,7 @@ import enum
 import functools
 import hashlib
 import inspect
+import linecache
 import os
 import pathlib
 import types
@@ -15,7 +16,7 @@ import numpy as np
 
 #: Wrappers and containers are followed to this depth, which also ends a cycle.
 _MAX_DEPTH = 16
-_PLAIN = type(None) | bool | int | float | complex | str | bytes | range | slice
+_PLAIN = (types.NoneType, bool, int, float, complex, str, bytes, range, slice)
 _NAMED = type | types.FunctionType | types.BuiltinFunctionType | np.ufunc
 
 
@@ -33,7 +34,7 @@ def _callable(function: Any, depth: int) -> Any:
     if isinstance(function, types.MethodType):
         return _callable(function.__func__, depth + 1), _value(function.__self__, 0)
     wrapped = inspect.getattr_static(function, "__wrapped__", None)
-    inner = wrapped and _callable(wrapped, depth + 1)
+    inner = None if wrapped is None else _callable(wrapped, depth + 1)
     if isinstance(function, types.FunctionType):
         code = function.__code__
         return (
@@ -51,8 +52,13 @@ def _source(code: types.CodeType) -> str | None:
 
     It may be missing, or edited since it was imported. That of a lambda is its whole line.
     """
+    if code.co_name == "<lambda>":
+        return None
+    # `inspect.getsource` would first look through every module, which a fresh call cannot afford.
+    linecache.checkcache(code.co_filename)
+    lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :]
     try:
-        return None if code.co_name == "<lambda>" else inspect.getsource(code).strip()
+        return "".join(inspect.getblock(lines)).strip()
     except Exception:  # An edited file may not even tokenize.
         return None
 

@@ -80,23 +80,34 @@ def _pickler() -> Any:
 def _why_not_fork() -> str | None:
     if sys.platform != "linux":
         return "this is not Linux"
-    if (method := multiprocessing.get_start_method(allow_none=True)) == "spawn":
+    if (method := multiprocessing.get_start_method(allow_none=True)) not in (None, "fork"):
         return f"the start method is {method!r}"
     if (torch := sys.modules.get("torch")) is not None and torch.cuda.is_initialized():
         return "CUDA is in use"
     return next((f"{it} is imported" for it in _NOT_AFTER_FORK if it in sys.modules), None)
 
 
-def _cannot_send(problem: BaseException, why: str) -> UsageError:
-    way_out = (
-        "install cloudpickle, define it at the top of a module that can be imported"
-        if _pickler() is pickle
-        else "make what it holds inside it"
+def _way_out(why_not_fork: str) -> str:
+    """What to do if the function cannot be pickled, or unpickled."""
+    install = "install cloudpickle, " if _pickler() is pickle else ""
+    return (
+        f"none can be forked since {why_not_fork}; {install}define it and what it holds at the top "
+        "of a module that can be imported, or give workers=0"
     )
-    return UsageError(
-        f"the function cannot be sent to a worker ({problem}), and none can be forked since {why}; "
-        f"{way_out}, or give workers=0"
-    )
+
+
+def _cannot_send(problem: BaseException, way_out: str) -> UsageError:
+    return UsageError(f"the function cannot be sent to a worker ({problem}), and {way_out}")
+
+
+@contextlib.contextmanager
+def _ctrl_c_blocked() -> Iterator[None]:
+    """A worker inherits this for good. Ctrl-C reaches it too, but is its parent's to act on."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _flush() -> None:
@@ -108,8 +119,6 @@ def _flush() -> None:
 def _serve(pipe: Connection, parent: int, load: Callable[[], Task]) -> NoReturn:
     """Answers each item with progress, and then with `None` or a failure."""
     try:
-        # Ctrl-C reaches the whole group, and the parent decides what it means.
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
         _native.exit_with_parent(parent)
         task = load()
         if (torch := sys.modules.get("torch")) is not None:
@@ -131,13 +140,13 @@ def main() -> NoReturn:
     pipe = Connection(int(sys.argv[1]))
 
     def load() -> Task:
-        pickled, why = pipe.recv()
+        pickled, way_out = pipe.recv()
         try:
             task: Task = pickle.loads(pickled)
         except Error:
             raise
         except Exception as problem:
-            raise _cannot_send(problem, why) from problem
+            raise _cannot_send(problem, way_out) from problem
         return task
 
     _serve(pipe, int(sys.argv[2]), load)
@@ -211,12 +220,14 @@ class Pool:
             try:
                 pickled = _pickler().dumps(task)
             except Exception as problem:
-                raise _cannot_send(problem, why) from problem
+                raise _cannot_send(problem, _way_out(why)) from problem
         try:
-            for _ in range(count):
-                self._workers.append(_Worker(None if why else task))
-            for worker in self._workers if why else ():
-                worker.send((pickled, why))
+            with _ctrl_c_blocked():
+                for _ in range(count):
+                    self._workers.append(_Worker(None if why else task))
+            if why:
+                for worker in self._workers:
+                    worker.send((pickled, _way_out(why)))
         except BaseException:
             self.close()
             raise

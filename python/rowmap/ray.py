@@ -1,4 +1,4 @@
-"""Ingest on a Ray cluster, and caches as Ray Data datasets.
+"""Ingest and map on a Ray cluster, and caches as Ray Data datasets.
 
 Every node must see the sources and the cache at the same paths, and have the same rowmap.
 """
@@ -6,6 +6,7 @@ Every node must see the sources and the cache at the same paths, and have the sa
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections import deque
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -16,12 +17,14 @@ from . import _dataset, _native
 from ._dataset import Dataset
 from ._errors import Error, MismatchError, UsageError, counted, warn
 from ._ingest import source_paths
-from ._options import IngestOptions, Path, native_options
+from ._map import BatchFunction, Part, PartTask, Plan, map_dataset
+from ._options import IngestOptions, MapOptions, Path, native_options
+from ._workers import Failure
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-__all__ = ["ingest", "read"]
+__all__ = ["ingest", "map", "read"]
 
 #: Ray's scheduler slows down under many more waiting tasks than this.
 _MAX_PENDING = 10_000
@@ -84,15 +87,83 @@ def _run_all(parts: list[str], remote_args: dict[str, Any]) -> None:
 def _run(part: str, version: str) -> Error | None:
     """Returns rowmap's errors, since Ray would wrap a raised one in its own and a traceback."""
     try:
-        if version != _native.__version__:
-            raise MismatchError(
-                f"a worker has rowmap {_native.__version__} and the driver has {version}; "
-                "install the same version on every node"
-            )
+        _check_version(version)
         _native.run_part(part)
     except Error as error:
         return error
     return None
+
+
+def _check_version(version: str) -> None:
+    if version != _native.__version__:
+        raise MismatchError(
+            f"a worker has rowmap {_native.__version__} and the driver has {version}; "
+            "install the same version on every node"
+        )
+
+
+def map(
+    dataset: Dataset | Path,
+    function: BatchFunction,
+    cache: Path,
+    *,
+    remote_args: Mapping[str, Any] | None = None,
+    **options: Unpack[MapOptions],
+) -> Dataset:
+    """`Dataset.map`, with each part of the work as a Ray task. It writes the same shards.
+
+    The caller reads the input once to cut it into parts, and commits. Ray retries the part of a
+    worker that dies, from its last shard on.
+
+    Args:
+        dataset: A dataset, a view, or a cache's folder.
+        function: It takes a batch and returns a dict of columns.
+        cache: The result's folder.
+        remote_args: Options for each task, such as `num_gpus`, `max_retries` or `memory`.
+        options: Those of `Dataset.map`, but for `workers`.
+    """
+
+    def run(plan: Plan, parts: list[Part], task: PartTask) -> None:
+        remote = ray.remote(_run_map_part).options(**{"name": "rowmap.map", **(remote_args or {})})
+        shared = ray.put(dataclasses.replace(task, is_worker=True))
+        waiting, progress = deque(parts), plan.progress()
+        pending: dict[Any, Part] = {}
+        try:
+            with progress:
+                while waiting or pending:
+                    while waiting and len(pending) < _MAX_PENDING:
+                        part = waiting.popleft()
+                        pending[remote.remote(shared, part, _native.__version__)] = part
+                    (done,), _ = ray.wait(list(pending))
+                    text, start, end = pending.pop(done)
+                    _raise_failure(done, _native.input_rows(start, end))
+                    plan.collect(text)
+                    progress.advance(end - start)
+        finally:
+            for unfinished in pending:
+                ray.cancel(unfinished)
+
+    rows = dataset if isinstance(dataset, Dataset) else _dataset.open(dataset)
+    return Dataset(map_dataset(rows, function, cache, options, run))
+
+
+def _run_map_part(task: PartTask, part: Part, version: str) -> Failure | None:
+    """Returns an error, since Ray would raise one of a class of its own."""
+    try:
+        _check_version(version)
+        task(part, lambda rows: None)
+    except Exception as error:
+        return Failure(error)
+    return None
+
+
+def _raise_failure(done: Any, rows: str) -> None:
+    try:
+        failure = ray.get(done)
+    except ray.exceptions.RayError as error:
+        raise Error(f"Ray could not run the task for {rows}: {type(error).__name__}") from error
+    if failure is not None:
+        failure.raise_here()
 
 
 def read(dataset: Dataset | Path, **options: Any) -> ray.data.Dataset:

@@ -67,6 +67,7 @@ VIEWS = [
     "big(n).loader(1, balance='label')",
     "big(n)['label'] == 1",
     "big(n).subset(slice(None, None, 2))",
+    *(f"ds.map(dict, fresh(), {it}=n)" for it in ("batch_size", "shard_size", "workers")),
     "ds.split([n, 1])",
     "ds.split([0.5, 0.5], seed=n)",
     "ds.windows('tokens', n).loader(4, last='pad')",

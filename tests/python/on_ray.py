@@ -122,6 +122,34 @@ def test_a_worker_that_dies_in_mid_shard_has_its_part_retried(source, tmp_path, 
     assert_same_as_local(source, cache)
 
 
+def test_a_map_writes_the_shards_of_a_local_one(source, tmp_path):
+    view = rowmap.ingest(source[0], tmp_path / "input", **source[1]).subset(np.arange(0, 4000, 3))
+    fault, options = tmp_path / "fault", {"key": "k", "batch_size": 200}
+
+    def double(batch):
+        if fault.exists() and batch.indices[0] == 600:
+            if fault.read_text() == "raise":
+                raise ZeroDivisionError("the fault")
+            if fault.read_text() == "die once":
+                fault.unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return {"data": 2 * batch["data"], "label": batch["label"]}
+
+    fault.write_text("raise")
+    with pytest.raises(ZeroDivisionError) as raised:
+        rowmap.ray.map(view, double, tmp_path / "cache", **options)
+    assert "in double" in str(raised.value.__cause__)
+    assert "rows 600 to 799" in str(raised.value.__cause__)
+    fault.write_text("die")
+    with pytest.raises(rowmap.Error, match="rows 400 to 799: WorkerCrashedError"):
+        rowmap.ray.map(view, double, tmp_path / "cache", remote_args={"max_retries": 0}, **options)
+    fault.write_text("die once")
+    rowmap.ray.map(view, double, tmp_path / "cache", **options)
+    assert not fault.exists()
+    local = view.map(double, tmp_path / "local", **options)
+    assert len(files(local.path)) > 4 and files(tmp_path / "cache") == files(local.path)
+
+
 def drive_and_stall(address, folder):
     """A driver whose tasks hang after the first three."""
     ray.init(address=address)

@@ -24,7 +24,7 @@ def assert_release_1_opens(cache):
 
 
 @pytest.mark.parametrize("store", ["arrow", "parquet"])
-@pytest.mark.parametrize("kind", ["file", "columns", "rows", "stream", "cache", "view"])
+@pytest.mark.parametrize("kind", ["file", "columns", "rows", "stream", "cache", "view", "map"])
 def test_no_way_of_writing_names_a_feature(tmp_path, cache, store, kind):
     earlier = rowmap.ingest(ROWS, tmp_path / "earlier")
 
@@ -36,10 +36,14 @@ def test_no_way_of_writing_names_a_feature(tmp_path, cache, store, kind):
             "rows": lambda: ({"x": x, "label": label} for x, label in enumerate(ROWS["label"])),
             "stream": lambda: pa.table({"label": ROWS["label"], "tokens": ROWS["tokens"]}),
             "cache": lambda: rowmap.ingest(ROWS, tmp_path / f"{name}.rowmap").path,
+            "map": lambda: earlier.subset([0, 1, 2]),
             "view": lambda: earlier.subset([2, 0, 1]),
         }[kind]()
 
-    rowmap.ingest(source("a.csv"), cache, store=store)
+    if kind == "map":
+        earlier.map(dict, cache, key="copy", store=store)
+    else:
+        rowmap.ingest(source("a.csv"), cache, store=store)
     assert_release_1_opens(cache)
     assert len(rowmap.ingest(source("b.csv"), cache, append=True)) == 6
     assert_release_1_opens(cache)
