@@ -94,6 +94,9 @@ fn a_cache_lives_its_whole_life_in_any_storage() {
                 &ingest([&cache], root.join("copy"), &IngestOptions::default()).unwrap(),
                 2500,
             );
+            let copy = |batch: Batch| Ok([("data", Rows::column(&batch, "data")?)]);
+            let options = MapOptions::default().key("copy").store(store);
+            assert_rows(&dataset.map(copy, root.join("mapped"), &options).unwrap(), 2500);
             csv(&root.join("3.csv"), 2001..2501);
             assert!(matches!(dataset.info().unwrap().status, Status::Stale(_)));
         }

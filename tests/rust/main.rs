@@ -13,6 +13,7 @@ use fuzz_targets::forge;
 
 mod a_cancelled_job_stops;
 mod a_key_finds_its_file;
+mod a_map_takes_a_closure;
 mod a_mixture_resumes_anywhere;
 mod a_sampler_chooses_the_batches;
 mod a_tag_keeps_its_rows;

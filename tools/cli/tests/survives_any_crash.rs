@@ -13,16 +13,18 @@ use std::process::Stdio;
 use std::time::Instant;
 
 use faults::disk::{Call, Disk, Tree, Unsynced, read_tree};
-use faults::{ADD_COLUMNS, Job, Left, add_columns, jobs};
+use faults::{FUNCTION, Job, Left, add_columns, jobs, map};
 
 #[test]
 #[ignore = "a job that the sweeps run"]
-fn add_columns_as_a_job() {
-    let Ok(arguments) = std::env::var(ADD_COLUMNS) else { return };
-    let (step, threads) = arguments.split_once(' ').unwrap();
-    if let Err(error) =
-        add_columns("root/cache".as_ref(), step.parse().unwrap(), threads.parse().unwrap())
-    {
+fn a_function_as_a_job() {
+    let Ok(arguments) = std::env::var(FUNCTION) else { return };
+    let (job, threads) = arguments.split_once(' ').unwrap();
+    let done = match job.parse() {
+        Ok(step) => add_columns("root/cache".as_ref(), step, threads.parse().unwrap()),
+        Err(_) => map(".".as_ref(), job, "new", threads.parse().unwrap()),
+    };
+    if let Err(error) = done {
         eprintln!("{error}");
         std::process::exit(1);
     }

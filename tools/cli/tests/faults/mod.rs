@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 
 use disk::{Call, Tree, parse_log, read_tree, write_tree};
 use rowmap::serde_json::Value as Json;
-use rowmap::{AddColumnsOptions, Batch, GcOptions, TagOptions, VerifyOptions};
+use rowmap::{AddColumnsOptions, Batch, GcOptions, MapOptions, Rows, TagOptions, VerifyOptions};
 use tempfile::TempDir;
 
 pub(crate) struct Job {
@@ -43,15 +43,16 @@ const ADDED_JOBS: [&str; 5] =
 
 /// Every job on each store.
 pub(crate) fn jobs() -> impl Iterator<Item = Job> {
-    let names = ["ingest", "replace", "append", "repair", "gc"];
+    let names = ["ingest", "replace", "append", "map", "repair", "gc"];
     names
         .into_iter()
         .flat_map(|name| ["arrow", "parquet"].map(|store| Job::new(name, store)))
         .chain(TAG_JOBS.into_iter().chain(ADDED_JOBS).map(|name| Job::new(name, "arrow")))
 }
 
-/// No command adds columns, so the test of this name does, in a process of its own.
-pub(crate) const ADD_COLUMNS: &str = "add_columns_as_a_job";
+/// No command runs a function, so the test of this name does, in a process of its own. It takes
+/// the step of [`add_columns`] or the store of [`map`].
+pub(crate) const FUNCTION: &str = "a_function_as_a_job";
 
 /// Adds two columns to the rows of a cache that are multiples of `step`, last to first.
 pub(crate) fn add_columns(cache: &Path, step: usize, threads: usize) -> rowmap::Result<()> {
@@ -64,6 +65,17 @@ pub(crate) fn add_columns(cache: &Path, step: usize, threads: usize) -> rowmap::
     };
     let options = AddColumnsOptions::default().key("parts").batch_size(12).threads(threads);
     view.add_columns(function, &options).map(drop)
+}
+
+/// Maps `input` to `root/cache`, in three parts of which the last has two shards.
+pub(crate) fn map(folder: &Path, store: &str, key: &str, threads: usize) -> rowmap::Result<()> {
+    let options = MapOptions::default().key(key).store(store.parse()?).threads(threads);
+    let number = |batch: Batch| {
+        let numbers = batch.indices().iter().map(|row| row + key.len() as u64).collect::<Vec<_>>();
+        Ok([("number", Rows::cells(numbers)?)])
+    };
+    let input = rowmap::open(folder.join("input"))?;
+    input.map(number, folder.join("root/cache"), &options.batch_size(10).shard_size(100)).map(drop)
 }
 
 fn succeed(command: &mut Command) {
@@ -124,8 +136,8 @@ impl Job {
                         .unwrap();
                 }
                 match name {
-                    "add columns" => format!("{ADD_COLUMNS} 2"),
-                    "add rows" => format!("{ADD_COLUMNS} 1"),
+                    "add columns" => format!("{FUNCTION} 2"),
+                    "add rows" => format!("{FUNCTION} 1"),
                     "drop columns" => "drop-columns root/cache half".into(),
                     "append beside" => ingest("b --append"),
                     _ => {
@@ -138,6 +150,11 @@ impl Job {
                         "repair root/cache --discard".into()
                     }
                 }
+            }
+            "map" => {
+                self.run("ingest -o input a");
+                map(&folder, store, "earlier", 1).unwrap();
+                format!("{FUNCTION} {store}")
             }
             "repair" => {
                 self.run(&ingest(labelled));
@@ -185,10 +202,10 @@ impl Job {
     pub(crate) fn command(&self, threads: usize) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_rowmap"));
         match &self.arguments[0][..] {
-            ADD_COLUMNS => {
+            FUNCTION => {
                 command = Command::new(std::env::current_exe().unwrap());
-                command.args([ADD_COLUMNS, "--exact", "--ignored", "--nocapture"]);
-                command.env(ADD_COLUMNS, format!("{} {threads}", self.arguments[1]))
+                command.args([FUNCTION, "--exact", "--ignored", "--nocapture"]);
+                command.env(FUNCTION, format!("{} {threads}", self.arguments[1]))
             }
             "gc" | "tags" | "drop-columns" => command.args(&self.arguments),
             _ => command.args(&self.arguments).arg(format!("--threads={threads}")),
