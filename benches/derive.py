@@ -67,7 +67,9 @@ def theirs(name: str, columns: Any) -> Any:
 
 def their_map(dataset: Any, function: Any, path: Path) -> Any:
     """A fingerprint is given, so that no time goes into hashing the function."""
-    options = dict(batched=True, batch_size=BATCH, new_fingerprint="w9", cache_file_name=str(path))
+    options = dict(
+        batched=True, batch_size=BATCH, new_fingerprint="w9", cache_file_name=f"{path}.arrow"
+    )
     return dataset.map(function, remove_columns=dataset.column_names, **options)
 
 
@@ -79,7 +81,7 @@ def cheap() -> None:
     rows, peer = ours("features", features), theirs("features", features).with_format("numpy")
 
     def same(path: Path) -> None:
-        found = their_map(peer.select(range(2000)), double, path.with_suffix(".arrow"))[:]["x"]
+        found = their_map(peer.select(range(2000)), double, path)[:]["x"]
         assert np.array_equal(rows.subset(range(2000)).map(double, path)["x"], found)
 
     synced(same)()
