@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use rowmap::transform::Transform;
-use rowmap::{AddColumnsOptions, Batch, DType, Result, Rows, Writer};
+use rowmap::{AddColumnsOptions, Batch, DType, Result, Rows, Value, Writer};
 
 #[test]
 fn from_a_closure_and_from_values() -> Result<()> {
@@ -35,7 +35,7 @@ fn from_a_closure_and_from_values() -> Result<()> {
     let whole = whole.drop_columns(&["half"], &Default::default())?;
     assert_eq!(Vec::from_iter(whole.columns().iter().map(|it| &it.name)), ["x", "name"]);
     let rows = whole.head(5)?;
-    let names = rows.text("name")?;
+    let Value::Text(names) = rows.get("name")? else { panic!("it is not text") };
     assert_eq!(String::from_iter((0..5).filter_map(|row| names.get(row))), "abcde");
     Ok(())
 }
