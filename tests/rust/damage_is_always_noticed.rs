@@ -4,13 +4,12 @@
 //! `--ignored --nocapture` runs these and shows the counts.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rowmap::{
     Access, AddColumnsOptions, Batch, Damage, Dataset, Error, IngestOptions, OpenOptions, Result,
     VerifyOptions, Writer,
 };
-use tempfile::TempDir;
 
 use crate::forge::{Forgery, copy_of, files, scratch};
 
@@ -48,25 +47,30 @@ fn check_rows(damaged: &Dataset, intact: &Dataset, damage: &[Damage]) {
 /// Spoils each file at each of its bytes in turn, and returns how many those are.
 fn spoil_everywhere(store: &str, spoil: fn(&mut Vec<u8>, usize)) -> usize {
     let golden = Forgery::new(store);
-    spoil_each_file(golden.path(), spoil) + spoil_each_file(with_added_columns(store).path(), spoil)
+    spoil_each_file(golden.path(), files(golden.path()), spoil)
 }
 
-/// A small cache whose added column has consecutive rows, listed rows and rows with no value.
-fn with_added_columns(store: &str) -> TempDir {
+/// The same for the shards and sidecars of an added column that has consecutive rows, listed rows
+/// and rows with no value.
+fn spoil_added_column(store: &str, spoil: fn(&mut Vec<u8>, usize)) -> usize {
     let (folder, values) = (scratch(), Vec::from_iter(0..ROWS as u8));
     let options = IngestOptions::default().store(store.parse().unwrap());
     let mut writer = Writer::new(folder.path(), &options).unwrap();
     writer.write([("x", &values[..])]).unwrap();
     let dataset = writer.commit().unwrap().dataset;
+    let ingested = files(folder.path());
     for rows in [&[4, 5, 6][..], &[20, 2, 9]] {
         let values = Vec::from_iter(rows.iter().map(|&row| row as f32));
         let view = dataset.subset(rows.iter().copied()).unwrap();
         view.add_values([("y", &values[..])], &AddColumnsOptions::default().key("y")).unwrap();
     }
-    folder
+    let mut added = files(folder.path());
+    added
+        .retain(|it| !ingested.contains(it) && it.extension().is_some_and(|it| it != "provenance"));
+    spoil_each_file(folder.path(), added, spoil)
 }
 
-fn spoil_each_file(cache: &Path, spoil: fn(&mut Vec<u8>, usize)) -> usize {
+fn spoil_each_file(cache: &Path, files: Vec<PathBuf>, spoil: fn(&mut Vec<u8>, usize)) -> usize {
     let intact = copy_of(cache);
     let intact = rowmap::open(intact.path()).unwrap();
     let all = Vec::from_iter(0..ROWS);
@@ -76,7 +80,7 @@ fn spoil_each_file(cache: &Path, spoil: fn(&mut Vec<u8>, usize)) -> usize {
     };
     let truth = Vec::from_iter(columns(&intact).into_iter().map(Result::unwrap));
     let mut cases = 0;
-    for file in files(cache) {
+    for file in files {
         let (original, mut last_cost) = (fs::read(&file).unwrap(), Vec::new());
         for at in 0..original.len() {
             let mut bytes = original.clone();
@@ -139,4 +143,11 @@ fn in_any_cut_file_of_an_aligned_cache() {
 #[ignore = "an exhaustive sweep"]
 fn in_any_cut_file_of_a_parquet_cache() {
     println!("Parquet: {} cuts", spoil_everywhere("parquet", Vec::truncate));
+}
+
+#[test]
+#[ignore = "an exhaustive sweep"]
+fn in_any_flipped_byte_or_cut_file_of_an_added_column() {
+    println!("added, aligned: {} bytes flipped", spoil_added_column("arrow", FLIP));
+    println!("added, Parquet: {} cuts", spoil_added_column("parquet", Vec::truncate));
 }
