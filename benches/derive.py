@@ -151,5 +151,31 @@ def memory() -> None:
     figure("W9: peak memory of a map at ten times the rows", large / small, 1.5, detail)
 
 
+def added(rows: int = 700_000, width: int = 3072) -> None:
+    """Counts every byte that the process writes: shards, sidecars, receipts and indexes."""
+
+    def written() -> int:
+        return int(Path("/proc/self/io").read_text().partition("wchar:")[2].split()[0])
+
+    def images() -> dict[str, Any]:
+        return {"x": np.broadcast_to(np.arange(width).astype(np.uint8), (rows, width))}
+
+    def score(batch: Any) -> dict[str, Any]:
+        return {"score": (batch["x"][:, 0] + batch.indices).astype(np.float32)}
+
+    cache = ours(f"images-{rows}x{width}", images)
+    size, scores = cache.info()["bytes"], np.arange(rows, dtype=np.float32)
+    for name, columns in ("a function", score), ("an array", {"score": scores}):
+        before = written()
+        result = cache.add_columns(columns)
+        count = written() - before
+        assert np.array_equal(result["score"], scores)
+        result.drop_columns("score")
+        detail = f"{count:,} bytes for {rows:,} f32 beside {size / 1e9:.1f} GB"
+        title = f"W9: bytes written for each byte of a column that is added from {name}"
+        figure(title, count / scores.nbytes, 1.1, detail)
+    rowmap.gc(cache)
+
+
 if __name__ == "__main__":
-    main({"cheap": cheap, "tokens": tokens, "fresh": fresh, "memory": memory})
+    main({"cheap": cheap, "tokens": tokens, "fresh": fresh, "memory": memory, "added": added})
