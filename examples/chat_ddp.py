@@ -1,8 +1,8 @@
 """Fine-tunes a language model on the answers in packed chats. Stop it at any time, and it resumes.
 
-torchrun --nproc-per-node=2 examples/chat_ddp.py chats.jsonl
+torchrun --nproc-per-node=2 examples/chat_ddp.py chat-tokens.rowmap --tag v1
 
-Each line has `messages`, a list of objects with a `role` and a `content`.
+chat_tokens.py makes that cache and its tag, with the tokenizer of the same model.
 """
 
 import argparse
@@ -12,13 +12,14 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM
 
 import rowmap
 from rowmap.torch import Loader, causal_lm_inputs
 
 parser = argparse.ArgumentParser()
-parser.add_argument("chats")
+parser.add_argument("tokens")
+parser.add_argument("--tag", default="v1")
 parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
 parser.add_argument("--checkpoint", type=Path, default="chat.pt")
 parser.add_argument("--save-every", type=int, default=100)
@@ -33,32 +34,8 @@ if torch.cuda.is_available():
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
     torch.cuda.set_device(device)
 dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-tokenizer = AutoTokenizer.from_pretrained(args.model)
 
-
-def tokenize(batch):
-    """Labels are the tokens of the assistant's turns, and -100 elsewhere."""
-
-    def encode(turns, **options):
-        return tokenizer.apply_chat_template(turns, return_dict=False, **options)
-
-    columns = {"input_ids": [], "labels": []}
-    for turns in batch["messages"]:
-        tokens = encode(turns)
-        labels = [-100] * len(tokens)
-        for at, turn in enumerate(turns):
-            if turn["role"] == "assistant":
-                start = len(encode(turns[:at], add_generation_prompt=True))
-                end = len(encode(turns[: at + 1]))
-                labels[start:end] = tokens[start:end]
-        columns["input_ids"].append(tokens)
-        columns["labels"].append(labels)
-    return columns
-
-
-# Every rank asks for both caches. One builds each while the others wait.
-chats = rowmap.ingest(args.chats, "chats.rowmap").select("messages")
-documents = chats.map(tokenize, "chat-tokens.rowmap", key=args.model)
+documents = rowmap.open(args.tokens, tag=args.tag)
 packed = documents.packed(args.length, fill={"input_ids": 0, "labels": -100}, too_long="truncate")
 loader = Loader(packed, args.batch_size, shuffle=True, last="drop", epochs=None, device=device)
 

@@ -15,7 +15,7 @@ import signal
 import sys
 from pathlib import Path
 
-from transformers import AutoTokenizer, LlamaForCausalLM  # noqa: F401 (for the ranks)
+from transformers import LlamaForCausalLM  # noqa: F401 (for the ranks)
 
 import rowmap.torch
 

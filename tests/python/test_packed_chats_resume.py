@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 from pathlib import Path
 
 import isolation
@@ -12,7 +13,7 @@ STEPS = 15
 
 
 @pytest.mark.slow
-def test_a_killed_run_sees_the_tokens_of_an_unbroken_one(tmp_path):
+def test_a_killed_run_sees_the_tokens_of_an_unbroken_one(tmp_path, monkeypatch):
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     tokenizer = transformers.AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
     tokenizer.save_pretrained(tmp_path / "tiny")
@@ -25,11 +26,16 @@ def test_a_killed_run_sees_the_tokens_of_an_unbroken_one(tmp_path):
             turns = [("system", "Agree."), ("user", f"Is {number} small?"), ("assistant", "It is.")]
             turns += [("user", "Sure?"), ("assistant", "Yes.")] * (number % 3 == 0)
             print(json.dumps({"messages": [dict(role=r, content=c) for r, c in turns]}), file=file)
+    (tmp_path / "test.jsonl").write_text('{"messages": [{"role": "user", "content": "Why?"}]}')
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", ["", "chats.jsonl", "test.jsonl", "--model=tiny"])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/chat_tokens.py"))
 
     options = f"--model=tiny --length=96 --batch-size=1 --lr=0.05 --save-every=5 --steps={STEPS}"
     driver = Path(__file__).with_name("chat_runs.py")
     environment = dict(CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="1", HF_HUB_OFFLINE="1")
-    output = isolation.python(driver, "chats.jsonl", *options.split(), cwd=tmp_path, **environment)
+    arguments = "chat-tokens.rowmap", *options.split()
+    output = isolation.python(driver, *arguments, cwd=tmp_path, **environment)
 
     def seen(run, rank):
         return list(map(json.loads, (tmp_path / f"{run}-{rank}.jsonl").read_text().splitlines()))
