@@ -76,7 +76,7 @@ pub use ingest::{AddColumns, MapOutput, RowBuilder, WithColumns};
 #[cfg(feature = "ingest")]
 pub use ingest::{
     AddColumnsOptions, Cell, DropColumnsOptions, Ingest, Ingested, Map, MapOptions, MapPart, Part,
-    RepairOptions, Repaired, Rows, SkippedRow, Status, Writer, ingest, repair,
+    RepairOptions, Repaired, Rows, SkippedRow, Status, Writer, ingest, ingest_tag, repair,
 };
 pub use load::{
     Batch, BatchSampler, Batches, Dataset, Loader, LoaderOptions, LoaderState, OnBadRow, RowLists,

@@ -235,6 +235,8 @@ class Dataset:
                 same names.
             threads: One a core by default. The result does not depend on it.
         """
+        if any(isinstance(it, Dataset | Column) for it in columns):
+            raise OptionError('give the columns by name, as in unique("text", against=test)')
         if not isinstance(against, Dataset | None):
             raise OptionError(f"against: give a dataset, not {type(against).__name__}")
         other = None if against is None else against._native

@@ -40,7 +40,8 @@ pub(super) fn mend_tags(
     let why = why.rsplit_once("; ").map_or(&why[..], |(why, _)| why);
     let problem = format!(
         "its current version is intact now, but the tag {name:?} is not: {why}; put back what is \
-         lost, or delete the tag with `rowmap tags --delete`"
+         lost, make the tag again with replace=True or --replace, or delete it with `rowmap tags \
+         --delete`"
     );
     Err(Error::cache(current.folder.path(), problem))
 }

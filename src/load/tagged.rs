@@ -58,6 +58,12 @@ impl Dataset {
         }
     }
 
+    /// The name of the tag that it, or the dataset that it is a view of, was opened by.
+    #[cfg(feature = "ingest")]
+    pub(crate) fn tag_name(&self) -> Option<&str> {
+        self.tagged.as_ref().map(|it| &it.tag.name[..])
+    }
+
     /// The identity of a view, which a tag keeps so that saved states hold for both.
     #[cfg(feature = "ingest")]
     pub(crate) fn view_identity(&self, version: &Version) -> Option<Digest> {

@@ -251,6 +251,36 @@ def test_every_reading_command_takes_a_tag(write, cache, cli, tmp_path):
         assert error in run("eval", cache, "--metric", "mae", *flags).values()
 
 
+def test_the_command_ingests_a_tags_rows(write, cache, cli, tmp_path):
+    def ingest(tag, *flags, output=tmp_path / "copy"):
+        done = cli("ingest", cache, "--tag", tag, "-o", output, *flags)
+        return numbers(output), "is fresh" in done.stderr
+
+    ds = write(range(5))
+    ds.tag("whole")
+    ds.subset([4, 2]).tag("some")
+    write([50])
+    for tag, rows in ("whole", [0, 1, 2, 3, 4]), ("some", [4, 2]):
+        assert [ingest(tag), ingest(tag)] == [(rows, False), (rows, True)]
+    ds.subset([1, 3]).tag("some", replace=True)
+    assert ingest("some", "--append")[0] == ingest("some", "--append")[0] == [4, 2, 1, 3]
+    assert ingest("whole", output=cache) == ([0, 1, 2, 3, 4], False)
+    failed = cli("ingest", cache, cache, "--tag=some", "-o", tmp_path / "two", status=2)
+    assert "--tag takes one cache" in failed.stderr
+
+
+def test_a_tag_cannot_drop_the_current_versions_columns(write, cache):
+    ds = write(range(3)).add_columns({"y": [1, 2, 3]})
+    ds.tag("v")
+    ds.drop_columns("y").add_columns({"y": [4, 5, 6]})
+    tagged = rowmap.open(cache, tag="v")
+    for view in tagged, tagged.subset([1]):
+        with pytest.raises(rowmap.UsageError, match='the columns of the tag "v" cannot change'):
+            view.drop_columns("y")
+    rowmap.gc(cache)
+    assert (list(tagged["y"]), list(rowmap.open(cache)["y"])) == ([1, 2, 3], [4, 5, 6])
+
+
 def test_verify_and_repair_cover_what_only_a_tag_keeps(write, cache):
     """Its record of sources lasts through appends, which remove those of earlier versions."""
     write(range(9), "first.csv").subset([4, 2]).tag("v")
@@ -329,7 +359,7 @@ def test_a_tag_beyond_repair_does_not_hold_up_the_current_version(write, cache):
     spoil(rows)
     with pytest.raises(rowmap.CorruptError, match=r"\.rows is damaged"):
         rowmap.open(cache, tag="v")
-    with pytest.raises(rowmap.CacheError, match=r'the tag "v" is not: .*\.rows is damaged'):
+    with pytest.raises(rowmap.CacheError, match=r'the tag "v" is not: .*\.rows is damaged.*again'):
         rowmap.repair(cache)
     some.tag("v")
     assert numbers(cache, "v") == [4, 2]

@@ -156,6 +156,9 @@ def test_columns_that_cannot_match_are_refused(make, read):
         ds.unique(against=ds.rename("x", "y"))
     with pytest.raises(rowmap.OptionError, match="give a dataset, not Column"):
         ds.unique(against=ds["x"])
+    for arguments in [ds["x"]], ["x", ds]:
+        with pytest.raises(rowmap.OptionError, match="give the columns by name"):
+            ds.unique(*arguments)
     with pytest.raises(rowmap.NoColumnError):
         ds.unique("y")
     with pytest.raises(rowmap.UsageError, match=r"cannot allocate .* for the values of"):

@@ -41,6 +41,13 @@ impl Dataset {
         columns: &[impl AsRef<str>],
         options: &DropColumnsOptions,
     ) -> Result<Self> {
+        // The current version may have other values under these names, which nothing else keeps.
+        if let Some(tag) = self.tag_name() {
+            return Err(Error::usage(format!(
+                "the columns of the tag {tag:?} cannot change; leave them out with select, or open \
+                 the cache with no tag to drop them from its current version"
+            )));
+        }
         let (version, sources) = (self.source_version(JOB)?, self.source_columns(JOB)?);
         // A view may have renamed them, or left them out.
         let in_cache = |name: &str| match self.column_names().iter().position(|it| it == name) {

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
-use rowmap::{Count, DType, Ingest, IngestOptions, Layout, OnError, Quote, StoreKind, TextRow};
+use rowmap::{
+    Count, DType, Error, Ingest, IngestOptions, Layout, OnError, Quote, StoreKind, TextRow,
+};
 
 use crate::output::{self, Result, Style};
 
@@ -27,6 +29,9 @@ pub(crate) struct Args {
     /// The cache's folder
     #[arg(short, long, value_name = "CACHE")]
     output: PathBuf,
+    /// Read the rows that this tag names, where the source is one cache [default: its current version]
+    #[arg(long, value_name = "NAME")]
+    tag: Option<String>,
     /// idx, npy, npz, csv, libsvm, arff, text, parquet, arrow, jsonl, cifar10, cifar100, tokens,
     /// megatron, images, lst, recordio, webdataset, tfrecord or cache [default: recognised]
     #[arg(long)]
@@ -164,7 +169,11 @@ pub(crate) fn run(args: Args) -> Result {
     }
     options.shard_size = args.shard_size.map(|size| size.as_u64());
 
-    let job = || Ingest::plan(&args.sources, &args.output, &options)?.commit();
+    let job = || match (&args.tag, &args.sources[..]) {
+        (None, sources) => Ingest::plan(sources, &args.output, &options)?.commit(),
+        (Some(tag), [source]) => rowmap::ingest_tag(source, tag, &args.output, &options),
+        _ => Err(Error::usage("--tag takes one cache as the source; add each other with --append")),
+    };
     let done = crate::run_job(&options.progress, job)?;
     output::warn(&done.warnings);
     if done.fresh {
