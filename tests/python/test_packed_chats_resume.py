@@ -26,7 +26,8 @@ def test_a_killed_run_sees_the_tokens_of_an_unbroken_one(tmp_path, monkeypatch):
             turns = [("system", "Agree."), ("user", f"Is {number} small?"), ("assistant", "It is.")]
             turns += [("user", "Sure?"), ("assistant", "Yes.")] * (number % 3 == 0)
             print(json.dumps({"messages": [dict(role=r, content=c) for r, c in turns]}), file=file)
-    (tmp_path / "test.jsonl").write_text('{"messages": [{"role": "user", "content": "Why?"}]}')
+    held_out = json.dumps({"messages": [dict(role="user", content="Why?")]})
+    (tmp_path / "test.jsonl").write_text(f"{held_out}\n" * 2)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.argv", ["", "chats.jsonl", "test.jsonl", "--model=tiny"])
     runpy.run_path(str(Path(__file__).parents[2] / "examples/chat_tokens.py"))
