@@ -169,3 +169,17 @@ def test_the_status_tells_a_difference_from_trouble(cli, tmp_path):
     cli("diff", a, tmp_path / "missing", status=2)
     shutil.rmtree(b / "shards")
     assert cli("diff", a, b, status=2).stdout == ""
+
+
+def test_added_columns_are_compared_and_skipped_like_others(cache):
+    ds = rowmap.ingest({"x": range(6)}, cache)
+    some = ds.subset([4, 1]).add_columns({"y": [40, 10]})
+    before = rowmap.open(cache)
+    after = before.add_columns({"y": [0, 10, 20, 30, 41, 50], "z": range(6)})
+    assert rowmap.diff(some, before.subset([4, 1])).equal
+    report = rowmap.diff(before, after)
+    assert changes(report) == {"y": ["values"], "z": ["added"]}
+    assert listed(report.rows) == [0, 2, 3, 4, 5]
+    shutil.rmtree(cache / "shards")
+    assert changes(rowmap.diff(rowmap.open(cache), ds)) == {"y": ["removed"], "z": ["removed"]}
+    assert rowmap.diff(rowmap.open(cache), rowmap.open(cache)).equal

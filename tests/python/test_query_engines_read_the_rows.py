@@ -224,3 +224,10 @@ def test_other_takers_of_a_dataset_do_not_turn_to_the_stream(ds, tmp_path):
     some = view.select("label", "blob")
     assert pd.DataFrame(some).to_dict("records") == list(some)
     assert pa.array(some).to_pylist() == list(some)
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_an_added_column_is_null_where_it_was_not_computed(reader, cache):
+    rowmap.ingest({"x": range(3)}, cache).subset([2, 0]).add_columns({"y": ["two", "zero"]})
+    table = READERS[reader](rowmap.open(cache))
+    assert table.to_pydict() == {"x": [0, 1, 2], "y": ["zero", None, "two"]}
