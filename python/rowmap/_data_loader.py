@@ -72,8 +72,12 @@ class Steps:
             # It does that to predict, which must give each row once.
             if not self.origin._is_sampled:
                 self.loader = self.origin._copy(last="exact")
+        elif sampler is not None and "group_by_length" in self.origin._given:
+            # It does that for `overfit_batches`, with a sampler of the stored order.
+            random = "shuffle", "block_rows", "window", "weights", "balance"
+            self.loader = self.origin._copy(without=random)
         elif sampler is not None and not self.origin._is_sampled:
-            # It does that for `overfit_batches`, with a sampler of its own.
+            # The same, where that sampler can make the batches.
             self.loader = self.origin._sampled_by(BatchSampler(sampler, batch_size, drop_last))
 
     @property

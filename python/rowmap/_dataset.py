@@ -22,7 +22,16 @@ from ._column import Column
 from ._dtypes import Array, as_array, as_row_numbers
 from ._errors import OptionError, OutOfRangeError, UsageError, counted, warn
 from ._map import BatchFunction, map_dataset, on_processes
-from ._options import LoaderOptions, MapOptions, OpenOptions, Path, Shuffle, native_options
+from ._options import (
+    ONE_ROW,
+    LoaderOptions,
+    MapOptions,
+    OpenOptions,
+    Path,
+    Shuffle,
+    native_options,
+    with_batch_size,
+)
 from ._recipe import Recipe
 from ._report import Report
 from ._sampler import Sampler
@@ -177,7 +186,7 @@ class Dataset:
             self._native, png, native_options(dict(n=n, seed=seed, column=column))
         )
 
-    def loader(self, batch_size: int = 1, **options: Unpack[LoaderOptions]) -> Loader:
+    def loader(self, batch_size: int = ONE_ROW, **options: Unpack[LoaderOptions]) -> Loader:
         """A loader over these rows.
 
         Args:
@@ -463,9 +472,9 @@ class Loader:
         dataset: The dataset or view that it draws from.
     """
 
-    def __init__(self, dataset: Dataset, batch_size: int = 1, **options: Any) -> None:
+    def __init__(self, dataset: Dataset, batch_size: int = ONE_ROW, **options: Any) -> None:
         self.dataset = dataset
-        self._options = {"batch_size": batch_size, **options}
+        self._options = with_batch_size(batch_size, options)
         keywords = native_options(self._options)
         weights = keywords.pop("weights", None)
         source = keywords.pop("batch_sampler", None)

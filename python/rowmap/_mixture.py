@@ -98,6 +98,11 @@ class MixtureLoader(Loader):
                 "a mixture streams without end, so leave out epochs and last; stop after a number "
                 "of steps, or use rowmap.mix for a dataset of fixed length"
             )
+        if "group_by_length" in keywords or "max_tokens" in keywords:
+            raise OptionError(
+                "a mixture cannot group by length; give group_by_length and max_tokens to the "
+                "loader of a rowmap.mix, whose weights are fixed, or mix packed datasets"
+            )
         self._native = _native.MixtureLoader(mixture._native, keywords)
         if weights is not None:
             self._native.set_weights(_weight_pairs(weights))

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from ._dtypes import dtype_name
-from ._errors import OptionError
+from ._errors import OptionError, UsageError
 
 if TYPE_CHECKING:
     from .transforms import Transform
@@ -106,6 +106,23 @@ class MixtureOptions(TypedDict, total=False):
     on_error: Literal["fail", "pad"]
     threads: int | None
     prefetch: int | None
+
+
+class _Default(int):
+    """A default that can be told from the same number when a caller gives it."""
+
+
+ONE_ROW = _Default(1)
+
+
+def with_batch_size(batch_size: int | None, options: Mapping[str, Any]) -> dict[str, Any]:
+    """A loader's options, whose `batch_size` is `None` under `max_tokens`."""
+    has_budget = options.get("max_tokens") is not None
+    if batch_size is ONE_ROW:
+        batch_size = None if has_budget else 1
+    if has_budget and batch_size is not None:
+        raise UsageError("give batch_size or max_tokens, not both")
+    return {"batch_size": batch_size, **options}
 
 
 def _as_list(value: Any) -> list[Any]:

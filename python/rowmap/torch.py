@@ -23,6 +23,7 @@ from ._data_loader import DataLoaderParts, Sampler
 from ._dtypes import Array
 from ._errors import MismatchError, UsageError, warn
 from ._map_style import Dataset
+from ._options import ONE_ROW, with_batch_size
 from ._segments import causal_lm_inputs
 from ._tensors import Ragged, on_device, tensors
 
@@ -59,7 +60,7 @@ class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
     def __init__(
         self,
         dataset: _dataset.Dataset | _mixture.Mixture,
-        batch_size: int = 1,
+        batch_size: int = ONE_ROW,
         *,
         device: Any = None,
         group: Any = None,
@@ -72,13 +73,16 @@ class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
             self.__class__ = MixtureLoader
         self.device = None if device is None else torch.device(device)
         self.dataset, self.sampler = dataset, Sampler(self)  # type: ignore[assignment]
-        self._given: dict[str, Any] = {"batch_size": batch_size} | {
-            name: value for name, value in options.items() if value is not None or name == "epochs"
+        asked = with_batch_size(batch_size, options)
+        self._given: dict[str, Any] = {
+            name: value
+            for name, value in asked.items()
+            if value is not None or name in ("batch_size", "epochs")
         }
         self.drop_last = self._given.get("last") == "drop"
         self._is_sampled = "batch_sampler" in self._given
         # A pickle keeps what the caller asked for, so it takes the rank of whoever loads it.
-        self._asked = {"batch_size": batch_size, "device": device, "group": group, **options}
+        self._asked = asked | {"device": device, "group": group}
         #: The ranks that were last found. They outlast their process group.
         self._found: dict[str, int] = {}
         #: What the native loader has besides the given options.

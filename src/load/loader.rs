@@ -89,18 +89,15 @@ impl Loader {
     #[doc(alias = "state_dict")]
     pub fn state(&self) -> LoaderState {
         let place = self.cursor.saved();
-        let mut state = LoaderState::new(&self.plan, place.epoch, place.position);
-        state.cuts = self.cursor.cuts(place);
-        state
+        LoaderState::new(&self.plan, place, &self.cursor.cuts(place))
     }
 
     /// The state of an unbroken epoch before one of its steps.
     #[doc(hidden)]
     pub fn state_at(&self, step: u64, epoch: u64) -> Result<LoaderState> {
         let Step { span, group, .. } = self.plan.step_at(step, epoch)?;
-        let mut state = LoaderState::new(&self.plan, epoch, span.start);
-        state.cuts = group.map_or_else(Vec::new, |(layout, _)| layout.cuts_at(span.start));
-        Ok(state)
+        let cuts = group.map_or_else(Vec::new, |(layout, _)| layout.cuts_at(span.start));
+        Ok(LoaderState::new(&self.plan, Place { epoch, position: span.start }, &cuts))
     }
 
     /// Makes the next pass begin at a saved place. The data and the order must be the same.
@@ -109,7 +106,7 @@ impl Loader {
         state.check(&self.plan)?;
         let &LoaderState { epoch, position, .. } = state;
         match self.plan.groups().filter(|_| position > 0) {
-            Some(groups) => self.cursor.resume(groups.resume(epoch, position, &state.cuts)?),
+            Some(groups) => self.cursor.resume(groups.resume(epoch, position, &state.cuts()?)?),
             None => self.cursor.set(Place { epoch, position }),
         }
         Ok(())

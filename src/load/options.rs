@@ -83,7 +83,7 @@ pub struct LoaderOptions {
     #[setters(into)]
     pub group_by_length: Option<String>,
     /// With `group_by_length`, in place of `batch_size`: the most that a batch's rows times its
-    /// padded length may be, on each rank.
+    /// padded length may be, on each rank. `batch_size` must then keep its default.
     pub max_tokens: Option<u64>,
     /// Each column's transforms, in the order in which they apply.
     #[setters(skip)]

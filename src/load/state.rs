@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::cursor::Place;
 use super::plan::{BatchPlan, balanced};
 use super::view::Omit;
 use crate::error::{Error, Result};
-use crate::order::{Blocks, Cut, Mode, Weights};
+use crate::order::{Blocks, Cut, Mode, Weights, changed_cuts};
 
 const VERSION: u32 = 1;
 
@@ -25,9 +26,10 @@ pub struct LoaderState {
     order: String,
     /// As text, since not every JSON reader keeps 64 bits.
     seed: String,
-    /// In a grouped order, how the pool that `position` lies in has been cut into steps.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(super) cuts: Vec<Cut>,
+    /// In a grouped order, how the pool that `position` lies in has been cut into steps. It is JSON
+    /// text, and there at every step, since some checkpoints load only a new loader's keys.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    cuts: Option<String>,
 }
 
 fn weighted_order(weights: &Weights) -> String {
@@ -48,19 +50,26 @@ pub(super) fn order_name(plan: &BatchPlan) -> String {
 }
 
 impl LoaderState {
-    pub(super) fn new(plan: &BatchPlan, epoch: u64, position: u64) -> Self {
+    pub(super) fn new(plan: &BatchPlan, Place { epoch, position }: Place, cuts: &[Cut]) -> Self {
         let mut order = order_name(plan);
         if let Some(grouping) = &plan.grouping {
             order += &format!(" group_by_length={:.32}", grouping.digest.to_hex().as_str());
         }
         let (data, rows) = (plan.dataset.identity.to_string(), plan.dataset.rows);
-        let (seed, cuts) = (plan.seed.to_string(), Vec::new());
+        let seed = plan.seed.to_string();
+        let cuts = plan.groups().map(|_| serde_json::json!(cuts).to_string());
         Self { version: VERSION, epoch, position, data, rows, order, seed, cuts }
+    }
+
+    /// Those of a grouped order.
+    pub(super) fn cuts(&self) -> Result<Vec<Cut>> {
+        let cuts = self.cuts.as_deref().and_then(|text| serde_json::from_str(text).ok());
+        cuts.ok_or_else(changed_cuts)
     }
 
     /// Fails unless this state was saved by a loader with the same data and order.
     pub(super) fn check(&self, plan: &BatchPlan) -> Result<()> {
-        let mut own = Self::new(plan, 0, 0);
+        let mut own = Self::new(plan, Place::start_of(0), &[]);
         // Release 1 balanced over the id -1 too. Draws are independent, so its place still holds.
         if let Some(column) = &plan.balance
             && (own.data == self.data && own.order != self.order)

@@ -10,7 +10,7 @@ mod weights;
 use std::sync::Arc;
 
 pub(crate) use blocks::{BlockOrder, Blocks};
-pub(crate) use groups::{Budget, Cut, Groups, Layout, Pool, Rule};
+pub(crate) use groups::{Budget, Cut, Groups, Layout, Pool, Rule, changed_cuts};
 pub(crate) use permutation::Permutation;
 pub(crate) use shares::{Dealer, MAX_SOURCES, Shares, source_seed};
 pub use steps::Last;

@@ -196,8 +196,19 @@ def test_a_peek_and_set_epoch_keep_a_restored_place(short):
     assert resumed.state_dict() == state
     assert indices(resumed, 300) == peeked
     resumed.set_epoch(1)
-    assert "cuts" not in resumed.state_dict()
+    assert resumed.state_dict()["cuts"] == "[]"
     assert indices(resumed, 1) == [resumed.rows_at(0, 1).tolist()]
+
+
+def test_a_state_has_the_same_keys_and_types_at_every_step(short):
+    """`torch.distributed.checkpoint` flattens a state, and loads only a new loader's keys."""
+    loader, resumed = (on_ranks(short[0], shuffle=True, max_tokens=20)[0] for _ in range(2))
+    batches, new = iter(loader), resumed.state_dict()
+    indices(batches, 3)
+    state = loader.state_dict()
+    assert {*map(type, state.values())} == {*map(type, new.values())} == {int, str}
+    resumed.load_state_dict({key: state[key] for key in new})
+    assert indices(resumed) == indices(batches)
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
@@ -298,6 +309,7 @@ def test_a_row_over_the_budget_is_named_with_a_way_out(cache):
     ("options", "message"),
     [
         ({"batch_size": 4, "max_tokens": 99}, "batch_size or max_tokens, not both"),
+        ({"batch_size": 1, "max_tokens": 99}, "batch_size or max_tokens, not both"),
         ({"group_by_length": None, "max_tokens": 99}, "max_tokens needs group_by_length"),
         ({"max_tokens": 0}, "max_tokens must be 1 to"),
         ({"max_tokens": 2**31}, "max_tokens must be 1 to"),
@@ -324,7 +336,7 @@ def test_a_state_of_another_order_or_with_changed_cuts_is_refused(short):
     for it, other in [(plain, state), (loader, plain.state_dict())]:
         with pytest.raises(rowmap.MismatchError, match="group_by_length"):
             it.load_state_dict(other)
-    (cut,) = state["cuts"]
+    (cut,) = json.loads(state["cuts"])
     rules = [
         {"round": 0},
         {"round": 2**64 - 1},
@@ -332,8 +344,9 @@ def test_a_state_of_another_order_or_with_changed_cuts_is_refused(short):
     ]
     changes = [{"start": 7}, {"end": 2}, {"end": 2**64 - 1}, {"steps": 1}, {"steps": 2**64 - 1}]
     changes += [{"rule": cut["rule"] | rule} for rule in rules]
-    changed = [{"cuts": [cut | change]} for change in changes]
-    for change in [*changed, {"position": state["position"] + 1}, {"cuts": [cut, cut]}]:
+    lists = [[cut, cut], [1], *([cut | change] for change in changes)]
+    changed = [{"cuts": json.dumps(cuts)} for cuts in lists]
+    for change in [*changed, {"position": state["position"] + 1}, {"cuts": None}]:
         with pytest.raises(rowmap.UsageError, match="changed after it was saved"):
             loader.load_state_dict(state | change)
     assert loader.state_dict() == state

@@ -340,6 +340,12 @@ def test_lightning_resumes_a_grouped_order_with_any_budget(folder, grouped):
         assert_each_row_once(grouped[:3], runs.fit(folder / "grouped", size, resume=resume))
 
 
+def test_lightning_overfits_the_same_grouped_rows(folder):
+    steps = runs.fit(folder / "grouped", overfit_batches=2)
+    stored = runs.dataset(folder / "grouped").loader(max_tokens=32, group_by_length="ids")
+    assert steps == [[at, stored.rows_at(step).tolist()] for at in range(3) for step in range(2)]
+
+
 def test_workers_take_turns_at_grouped_batches(folder, grouped):
     expected = [[rows for at, rows in grouped if at == epoch] for epoch in range(2)]
     assert runs.in_workers(folder / "grouped", "fork") == expected

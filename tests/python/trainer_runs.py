@@ -37,7 +37,7 @@ def shuffled(folder, size=4, **options):
     if Path(folder).name == "grouped":
         pad = {"ids": [rowmap.transforms.PadSequence(0)]}
         options |= dict(group_by_length="ids", max_tokens=8 * size, transforms=pad)
-        size = 1
+        size = None
     return rowmap.torch.Loader(dataset(folder), size, shuffle=True, seed=3, threads=1, **options)
 
 
@@ -229,16 +229,18 @@ def accelerate_training(folder, size=4, resume=None, fixed_steps=None, **configu
     return report
 
 
+def gathered(ours, loader):
+    return [row for it in loader for row in ours.gather_for_metrics(it["x"][:, 0]).long().tolist()]
+
+
 def accelerate_evaluation(folder, **options):
     ours = accelerator(dispatch_batches=options.pop("dispatch_batches", None))
-    loader = ours.prepare(rowmap.torch.Loader(dataset(folder), 4, **options))
-    return [row for it in loader for row in ours.gather_for_metrics(it["x"][:, 0]).long().tolist()]
+    return gathered(ours, ours.prepare(rowmap.torch.Loader(dataset(folder), 4, **options)))
 
 
 def accelerate_gathering(folder):
     ours = accelerator()
-    loader = ours.prepare(shuffled(folder))
-    return [row for it in loader for row in ours.gather_for_metrics(it["x"][:, 0]).long().tolist()]
+    return gathered(ours, ours.prepare(shuffled(folder)))
 
 
 def accelerate_stream(folder, dispatch_batches):
@@ -260,7 +262,7 @@ def evaluate_after_a_resume(folder):
     ours.save_state(Path(folder, "evaluation"))
     ours.wait_for_everyone()
     ours.load_state(Path(folder, "evaluation"))
-    return [row for it in loader for row in ours.gather_for_metrics(it["x"][:, 0]).long().tolist()]
+    return gathered(ours, loader)
 
 
 def divide_again(folder):

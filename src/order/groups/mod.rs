@@ -171,7 +171,7 @@ impl Groups {
     fn pool(&self, epoch: u64, cut: Cut, positions: &[u64]) -> Result<Pool> {
         let (sorted, sizes) = self.sort(epoch, &cut, positions)?;
         if !(sizes.len() as u64..=cut.rounds()).contains(&cut.steps) {
-            return Err(damaged());
+            return Err(changed_cuts());
         }
         let shuffle = (!matches!(self.mode, Mode::Sequential))
             .then(|| Stream::new(Purpose::Groups, &[self.seed, epoch, cut.start]));
@@ -188,7 +188,7 @@ impl Groups {
             };
             pool = Some(self.pool(epoch, cut, &positions)?);
         }
-        pool.ok_or_else(damaged)
+        pool.ok_or_else(changed_cuts)
     }
 
     /// An epoch from its start. Under a budget this looks at every row's length, since the steps
@@ -223,7 +223,7 @@ impl Groups {
             self.check(saved, position)?;
             let pool = self.replay(epoch, before, last)?;
             let delivered = pool.starts.binary_search(&((position - last.start) as usize));
-            let delivered = delivered.map_err(|_| damaged())?;
+            let delivered = delivered.map_err(|_| changed_cuts())?;
             if last.rule == self.rule {
                 cuts.extend(earlier.pop());
                 skipped = delivered as u64;
@@ -252,7 +252,7 @@ impl Groups {
             if !(cut.rule.is_valid() && cut.start < start && start < cut.end && cut.end <= end)
                 || cut.end < self.rows() && !(cut.end - cut.start).is_multiple_of(cut.rule.round)
             {
-                return Err(damaged());
+                return Err(changed_cuts());
             }
         }
         cuts.iter().try_for_each(|cut| require_room(cut.end - cut.start))
@@ -291,7 +291,7 @@ fn require_room(rows: u64) -> Result<()> {
     memory::require(rows.saturating_mul(BYTES_A_ROW), what, "make the batches smaller")
 }
 
-fn damaged() -> Error {
+pub(crate) fn changed_cuts() -> Error {
     Error::usage(
         "the saved state's cuts do not lead to its position, so it was changed after it was saved; \
          load it unchanged, or begin its epoch again with set_epoch",
