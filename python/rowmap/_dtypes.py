@@ -31,6 +31,17 @@ NUMPY: dict[str, np.dtype[Any]] = {
 }
 
 
+def as_fill(fill: Any, what: str) -> float:
+    """The value that pads a row, as the float that the native module takes."""
+    number = np.asarray(fill)
+    if number.ndim or number.dtype.kind not in "biuf":
+        hint = "; a tokenizer with no pad_token_id needs another id" if fill is None else ""
+        raise OptionError(f"{what} is one number, not {fill!r}{hint}")
+    if number.dtype.kind != "f" and float(number) != int(number):
+        raise OptionError(f"{what} would be rounded; give a number between -2^53 and 2^53")
+    return float(number)
+
+
 def dtype_name(dtype: Any) -> str:
     """The name of a NumPy or torch type. A string is rowmap's name (`u8`) or NumPy's (`uint8`)."""
     if isinstance(dtype, str):

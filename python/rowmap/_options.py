@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
-from ._dtypes import dtype_name
+from ._dtypes import as_fill, dtype_name
 from ._errors import OptionError, UsageError
 
 if TYPE_CHECKING:
@@ -164,7 +164,7 @@ def _size(value: Any) -> int | str:
 def _fill(columns: Any) -> list[tuple[str, float]]:
     if not isinstance(columns, Mapping):
         raise TypeError('give each column its filler, as in {"input_ids": 0, "labels": -100}')
-    return list(columns.items())
+    return [(name, as_fill(fill, f"that of {name!r}")) for name, fill in columns.items()]
 
 
 def _transforms(columns: Any) -> dict[str, list[Any]]:

@@ -33,8 +33,11 @@ def causal_lm_inputs(batch: Mapping[str, Any]) -> dict[str, Any]:
 
     Use it as `model(**causal_lm_inputs(batch)).loss`, on tensors from `packed` or from `windows`
     with boundaries. The labels are the batch's `labels`, not shifted, or else its `input_ids`.
-    Those of filler and of each segment's first token become -100, since the model would predict
-    them from the document before. The batch is not changed, and its other columns are left out.
+    Those of a row's filler and of each segment's first token become -100, since the model would
+    predict them from the document before. The batch is not changed, and its other columns are
+    left out.
+
+    Some models, such as BLOOM, mix documents all the same. docs/packing.md shows how to check one.
     """
     for name in "input_ids", "position_ids", "segment_ids":
         if not hasattr(batch.get(name), "masked_fill"):

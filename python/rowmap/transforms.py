@@ -15,7 +15,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._dtypes import dtype_name
+from ._dtypes import as_fill, dtype_name
 from ._errors import OptionError
 
 __all__ = [
@@ -182,16 +182,10 @@ class PadSequence(Transform):
         mask: str | None = None,
         mask_dtype: Any = "bool",
     ) -> None:
-        number = np.asarray(fill)
-        if number.ndim or number.dtype.kind not in "biuf":
-            hint = "; a tokenizer with no pad_token_id needs another id" if fill is None else ""
-            raise OptionError(f"PadSequence's fill is one number, not {fill!r}{hint}")
-        if number.dtype.kind != "f" and float(number) != int(number):
-            raise OptionError(f"PadSequence would round the fill {fill}; give one within ±2^53")
         sizes = dict(length=length, max_length=max_length, multiple_of=multiple_of)
         super().__init__(
             {
-                "fill": float(number),
+                "fill": as_fill(fill, "PadSequence's fill"),
                 **{name: np.asarray(it).tolist() for name, it in sizes.items() if it is not None},
                 "side": side,
                 "too_long": too_long,

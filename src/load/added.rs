@@ -64,6 +64,16 @@ impl Stored for AddedTable {
         self.added().table.row_sizes(column, &self.added().stored_rows(rows)?)
     }
 
+    fn slices<'a>(
+        &self,
+        column: usize,
+        rows: &[u64],
+        wanted: &[Range<usize>],
+        scratch: &'a Scratch,
+    ) -> Result<Vec<&'a [u8]>> {
+        self.added().table.slices(column, &self.added().stored_rows(rows)?, wanted, scratch)
+    }
+
     fn advise(&self, column: usize, mut rows: Range<u64>, advice: Advice<'_>) -> Result<()> {
         let (table, placement) = (&self.added().table, self.added().placement()?);
         let mut runs = Vec::new();

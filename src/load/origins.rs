@@ -12,7 +12,7 @@ use once_cell::race::OnceBox;
 
 use super::joined_tables::{JoinedTables, TablePart};
 pub(super) use super::row_map::RowMap;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::progress;
 use crate::table::{Advice, Locator, Scratch, Table};
 use crate::value::Cells;
@@ -78,14 +78,9 @@ pub(super) trait Stored: Send + Sync {
         wanted: &[Range<usize>],
         scratch: &'a Scratch,
     ) -> Result<Vec<&'a [u8]>> {
-        if let Some(table) = self.as_table() {
-            return table.slices(column, rows, wanted, scratch);
-        }
-        let cells = self.gather(&[column], rows, scratch)?.remove(0).values.into_iter().zip(wanted);
-        let slice = |(cell, wanted): (&'a [u8], &Range<usize>)| {
-            &cell[wanted.start.min(cell.len())..wanted.end.min(cell.len())]
-        };
-        Ok(cells.map(slice).collect())
+        let table =
+            self.as_table().ok_or_else(|| Error::usage("only stored rows can be packed"))?;
+        table.slices(column, rows, wanted, scratch)
     }
 
     /// Over how many rows' worth of a table the values of one row are scattered, if they are.

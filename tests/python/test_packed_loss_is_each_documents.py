@@ -99,6 +99,29 @@ def test_no_first_token_is_trained_on_from_the_document_before(model, ds):
     assert torch.equal(slopes[:, :-1].any(-1), next_is_own) and not slopes[:, -1].any()
 
 
+def test_the_trainer_reports_the_loss_of_the_documents(ds, tmp_path):
+    pytest.importorskip("accelerate")
+
+    class PackedLoader(rowmap.torch.Loader):
+        def __iter__(self):
+            return map(causal_lm_inputs, super().__iter__())
+
+    class Trainer(transformers.Trainer):
+        def get_train_dataloader(self):
+            return PackedLoader(ds.packed(48, FILL), 2, shuffle=True)
+
+        def get_eval_dataloader(self, view):
+            return PackedLoader(view, 100)
+
+    config = transformers.LlamaConfig(hidden_size=16, intermediate_size=32, **SIZES)
+    model = transformers.LlamaForCausalLM(config)
+    wanted = pytest.approx(one_by_one(model, cut(ds, ENDS)).item(), 1e-5)
+    options = dict(max_steps=1, gradient_accumulation_steps=2, use_cpu=True, report_to="none")
+    trainer = Trainer(model, transformers.TrainingArguments(tmp_path, **options))
+    assert trainer.evaluate(ds.packed(48, FILL))["eval_loss"] == wanted
+    assert trainer.train().training_loss == wanted
+
+
 def test_flash_attention_gets_the_lengths_that_transformers_would_find(ds):
     from transformers.modeling_flash_attention_utils import (
         FlashAttentionKwargs,

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import spec_reader as spec
+from cold import counting_read_bytes
 
 import rowmap
 from rowmap import transforms as T
@@ -122,6 +123,17 @@ def test_labels_that_were_added_to_some_rows_follow_their_tokens(cache):
     np.testing.assert_array_equal(windows["segment_ids"], stored["segment_ids"])
 
 
+def test_a_piece_of_an_added_column_is_read_without_the_rest_of_its_document(cache):
+    def label(batch):
+        return {"labels": batch["input_ids"]}
+
+    counting(cache, [3, 1 << 20, 5]).subset([1]).add_columns(label)
+    packed = rowmap.open(cache, access="pread").packed(64, {"labels": -100}, "split")
+    with counting_read_bytes() as counted:
+        assert packed[100]["labels"].tolist() == list(range(6403, 6467))
+    assert counted.bytes < 1 << 20
+
+
 def test_packed_rows_are_a_view_like_any_other(ds, documents, tmp_path):
     packed, wanted = ds.packed(64, FILL, "split"), expected(documents, 64, "split", FILL)
     twice = pickle.loads(pickle.dumps(rowmap.concat(packed, packed).subset([5, len(packed) + 2])))
@@ -190,11 +202,12 @@ def test_what_cannot_be_packed_is_refused(ds):
         (lambda: ds.packed(100, {"input_ids": -100}), "-100 does not fit u16"),
         (lambda: ds.packed(100, {"labels": 0.5}), "0.5 does not fit i64"),
         (lambda: ds.packed(100, {"labels": 2**53 + 1}), "between"),
+        (lambda: ds.packed(100, {"labels": None}), "'labels' is one number.*pad_token_id"),
         (lambda: ds.packed(100, {"missing": 0}), "no column is named"),
         (lambda: ds.packed(100, {"text": 0}), "a ragged column"),
         (lambda: ds.packed(100, FILL, "drop"), "too_long"),
         (lambda: ds.rename("labels", "position_ids").packed(100, {"position_ids": 0}), "its own"),
-        (lambda: packed.packed(200, FILL), "a ragged column"),
+        (lambda: packed.packed(200, FILL), "a ragged column.*join them with windows"),
         (lambda: packed.windows("labels", 2), "from packed rows"),
     ]:
         with pytest.raises(rowmap.Error, match=problem):

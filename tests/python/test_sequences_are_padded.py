@@ -162,6 +162,7 @@ def test_no_rows_and_empty_rows_have_no_length(cache):
         ({"double": T.PadSequence()}, "not a list of numbers"),
         ({"tokens": [T.PadSequence(), T.PadSequence()]}, "only one"),
         ({"tokens": [T.PadSequence(), T.Resize(4)]}, "Resize.*works on images"),
+        ({"boxes": [T.RandomGain(0.5), T.PadSequence()]}, "RandomGain.*works on images"),
         ({"tokens": T.PadSequence(length=0)}, "must be 1 to"),
         ({"tokens": T.PadSequence(multiple_of=2**40)}, "must be 1 to"),
         ({"boxes": T.PadSequence(length=2**30)}, "a row holds 1 to"),

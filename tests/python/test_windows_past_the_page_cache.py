@@ -103,12 +103,14 @@ def test_windows_stay_out_of_the_page_cache_unless_that_is_turned_off(caches, di
         pytest.skip("this file system has no direct reads")
     cache = caches["tensor"]
 
-    def left_in_memory(**options):
+    def left_in_memory(end_of_document=None, **options):
         def first_batch(_):
-            view = larger_than_memory(cache, **options)
-            batches = iter(view.loader(64, **{**BLOCKS, "window": 32}))
+            view, size = larger_than_memory(cache, **options), 64
+            if end_of_document is not None:
+                view, size = view.windows("data", WIDTH, end_of_document=end_of_document), 4096
+            batches = iter(view.loader(size, **{**BLOCKS, "window": 32}))
             batch = next(batches)
-            np.testing.assert_array_equal(batch["data"], DATA[batch["label"]])
+            np.testing.assert_array_equal(batch["data"], DATA[batch.indices % ROWS])
             before = disk_bytes(of="thread-self")
             stored = sum(len(path.read_bytes()) for path in cache.glob("shards/*"))
             shares.append(1 - (disk_bytes(of="thread-self") - before) / stored)
@@ -118,6 +120,7 @@ def test_windows_stay_out_of_the_page_cache_unless_that_is_turned_off(caches, di
         return shares[0]
 
     assert left_in_memory() < 0.08
+    assert left_in_memory(end_of_document=0) < 0.08
     assert left_in_memory(cache_size=0) > 0.15
     assert left_in_memory(access="pread") > 0.15
 

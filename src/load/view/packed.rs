@@ -11,7 +11,7 @@ use super::sequences::{Cut, Joiner, Sequences, element};
 use crate::error::{Error, Result, require};
 use crate::load::Dataset;
 use crate::schema::Kind;
-use crate::table::{Advice, Table};
+use crate::table::{Advice, Scratch, Table};
 
 /// A gather looks up the documents of about this many tokens at a time.
 const LOOKUP_TOKENS: u64 = 1 << 20;
@@ -77,7 +77,15 @@ impl Dataset {
         for (about, (name, value)) in documents.columns.iter().zip(fill) {
             if about.kind != Kind::Ragged {
                 let wanted = "a ragged column, with a list of tokens in each row";
-                return Err(Error::mismatch(format!("column {name:?}"), wanted, about));
+                let advice = match (about.kind, &about.shape[..]) {
+                    (Kind::Tensor, [_, ..]) => {
+                        "; if its rows were padded, store them without the padding, and otherwise \
+                         join them with windows and boundaries=True"
+                    }
+                    _ => "",
+                };
+                let found = format_args!("{about}{advice}");
+                return Err(Error::mismatch(format!("column {name:?}"), wanted, found));
             }
             fills.push(element("the fill", *value, about)?);
         }
@@ -131,7 +139,12 @@ impl Cut for PackedRows {
         Ok(())
     }
 
-    fn segments(&self, rows: &[u64], mut visit: impl FnMut(&[usize]) -> Result<()>) -> Result<()> {
+    fn segments(
+        &self,
+        rows: &[u64],
+        _: &Scratch,
+        mut visit: impl FnMut(&[usize]) -> Result<()>,
+    ) -> Result<()> {
         let mut ends = Vec::new();
         for (rows, documents, parts) in self.groups(rows) {
             let mut pieces = self.documents.lengths_of(0, &documents)?.into_iter().zip(parts);

@@ -29,8 +29,13 @@ pub(super) trait Cut: Send + Sync + 'static {
     fn tokens<'a>(&self, column: usize, rows: &[u64], joiner: &mut Joiner<'a, '_>) -> Result<()>;
 
     /// Calls `visit` for each of `rows`, in order, with the rising places at which its segments end.
-    /// What follows the last is filler.
-    fn segments(&self, rows: &[u64], visit: impl FnMut(&[usize]) -> Result<()>) -> Result<()>;
+    /// What follows the last is filler. Tokens are read through `scratch`, which may hold them.
+    fn segments(
+        &self,
+        rows: &[u64],
+        scratch: &Scratch,
+        visit: impl FnMut(&[usize]) -> Result<()>,
+    ) -> Result<()>;
 
     /// Takes advice on these rows.
     fn advise(&self, column: usize, rows: Range<u64>, advice: Advice<'_>) -> Result<()>;
@@ -185,7 +190,7 @@ impl<C: Cut> Stored for Ids<C> {
         scratch: &'a Scratch,
     ) -> Result<Vec<Cells<'a>>> {
         let mut all = Vec::from_iter(columns.iter().map(|_| Cells::default()));
-        self.cut.segments(rows, |ends| {
+        self.cut.segments(rows, scratch, |ends| {
             for (&column, cells) in columns.iter().zip(&mut all) {
                 let (size, mut start) = (IDS[column].1.size(), 0);
                 let row = scratch.room(self.length * size)?;

@@ -144,8 +144,13 @@ impl Cut for Windows {
         })
     }
 
-    fn segments(&self, rows: &[u64], mut visit: impl FnMut(&[usize]) -> Result<()>) -> Result<()> {
-        let (stream, scratch, mut ends) = (&self.streams[0], Scratch::default(), Vec::new());
+    fn segments(
+        &self,
+        rows: &[u64],
+        scratch: &Scratch,
+        mut visit: impl FnMut(&[usize]) -> Result<()>,
+    ) -> Result<()> {
+        let (stream, mut ends) = (&self.streams[0], Vec::new());
         for tokens in rows.iter().map(|&row| self.tokens_of(row)) {
             ends.clear();
             let mut end_at = |end: usize| {
@@ -155,7 +160,7 @@ impl Cut for Windows {
             };
             if let Some((dtype, last)) = &self.end_of_document {
                 let mut before = 0;
-                for run in stream.rest(tokens, &[], &scratch) {
+                for run in stream.rest(tokens, &[], scratch) {
                     let run = run?;
                     with_number!(*dtype, T => {
                         let last: T = bytemuck::pod_read_unaligned(last);

@@ -80,6 +80,10 @@ impl SequencePipeline {
         if later.iter().any(|step| matches!(step, Transform::PadSequence(_))) {
             return Err(refuse("a list may have only one"));
         }
+        // These draw or lay out pixels, which only the pipeline of images does.
+        if let Some(step) = transforms.iter().find(|step| step.role(0).needs_images()) {
+            return Err(step.cannot_apply(column, "it works on images"));
+        }
         let flattens = later.contains(&Transform::Flatten);
         later.retain(|step| *step != Transform::Flatten);
 
