@@ -105,10 +105,11 @@ def test_windows_stay_out_of_the_page_cache_unless_that_is_turned_off(caches, di
 
     def left_in_memory(end_of_document=None, **options):
         def first_batch(_):
-            view, size = larger_than_memory(cache, **options), 64
+            view, steps = larger_than_memory(cache, **options), dict(batch_size=64)
             if end_of_document is not None:
-                view, size = view.windows("data", WIDTH, end_of_document=end_of_document), 4096
-            batches = iter(view.loader(size, **{**BLOCKS, "window": 32}))
+                view = view.windows("data", WIDTH, end_of_document=end_of_document)
+                steps = dict(batch_size=256, threads=2, prefetch=4)
+            batches = iter(view.loader(**steps, **{**BLOCKS, "window": 32}))
             batch = next(batches)
             np.testing.assert_array_equal(batch["data"], DATA[batch.indices % ROWS])
             before = disk_bytes(of="thread-self")
