@@ -193,12 +193,11 @@ impl Current {
 
 /// A warning if a table has let go of a file whose rows the cache has, or has taken one back.
 fn changed_table_warning(files: &[SourceFile], matches: &[Option<Match<'_>>]) -> Option<String> {
-    let is_unlisted = |file: &SourceFile| file.standing == Standing::Unlisted;
     files.iter().zip(matches).find_map(|(file, found)| match (*found)? {
         Match::Held(old)
-            if old.tail(1) == file.tail(1) && is_unlisted(old) != is_unlisted(file) =>
+            if old.tail(1) == file.tail(1) && old.is_unlisted() != file.is_unlisted() =>
         {
-            let what = match is_unlisted(file) {
+            let what = match file.is_unlisted() {
                 true => "has left its table, but its rows stay in the cache",
                 false => "is in its table again, but its rows are not added",
             };

@@ -10,14 +10,14 @@ use arrow_select::filter::filter_record_batch;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::skipped::{MAX_RECORDED_SKIPS, SkippedRow};
+use super::skipped::SkippedRow;
 use crate::any_path;
 use crate::error::{Count, Error, Result};
 use crate::format::{Digest, Index, StoreKind};
 use crate::load::{self, Dataset};
 use crate::progress::Progress;
 use crate::schema::Column;
-use crate::source::{BATCH_BYTES, OnError, Recipe, Sink, Span};
+use crate::source::{BATCH_BYTES, MAX_RECORDED_SKIPS, OnError, Recipe, Sink, Span};
 use crate::storage::{Folder, TemporaryFolder};
 use crate::table::write::ShardWriter;
 use crate::value::arrow::batch_of;
@@ -217,7 +217,8 @@ impl<'a> Join<'a> {
         self.bad.binary_search(&row).err().map(|bad_before| row - bad_before as u64)
     }
 
-    /// These rows of the spool, of which the last is for the source's row before `next`.
+    /// These rows of the spool. A join by key asks for one at a time, that of the source's row
+    /// before `next`, so the coming ones are read with it.
     fn take(&mut self, rows: &[u64]) -> Result<RecordBatch> {
         let (&[row], [_, ..]) = (rows, self.table_rows) else {
             return self.labels.take(rows)?.into_arrow();

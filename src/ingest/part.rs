@@ -10,14 +10,14 @@ use serde::{Deserialize, Serialize};
 
 use super::classes::Renumbering;
 use super::labels::{Join, Labels, Origin};
-use super::skipped::{MAX_RECORDED_SKIPS, SkippedRow};
+use super::skipped::SkippedRow;
 use crate::any_path;
 use crate::error::{Error, Location, Result};
 use crate::format::sealed::{self, Sealed};
 use crate::format::{CacheFile, Digest, ShardEntry, StoreKind};
 use crate::progress::Progress;
 use crate::schema::Column;
-use crate::source::{OnError, Recipe, Sink, Span, classes};
+use crate::source::{MAX_RECORDED_SKIPS, OnError, Recipe, Sink, Span, classes};
 use crate::storage::Folder;
 use crate::storage::budget::jobs_within_descriptors;
 use crate::table::write::{Paging, ShardWriter};

@@ -5,9 +5,6 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, Location, Result};
 use crate::source::OnError;
 
-/// Every skipped row is counted, and the places of this many are kept.
-pub(super) const MAX_RECORDED_SKIPS: usize = 10_000;
-
 /// A row that `--on-error skip` left out.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]

@@ -14,7 +14,7 @@ use super::provenance::{Inputs, Provenance, Record};
 use crate::error::{Error, Result, printable};
 use crate::progress::{self, Progress};
 use crate::schema::Column;
-use crate::source::{self, IngestOptions, Listing, SourceFile, Standing};
+use crate::source::{self, IngestOptions, Listing, SourceFile};
 use crate::storage::{self, ArchiveScope, Folder};
 
 /// Whether a cache's sources are still as they were when it was written.
@@ -107,9 +107,8 @@ impl Provenance {
             }
         }
         progress::check()?;
-        let is_unlisted = |file: &SourceFile| file.standing == Standing::Unlisted;
         let has_changed = |file: &&SourceFile| {
-            latest.get(&*file.path).is_some_and(|old| is_unlisted(old) != is_unlisted(file))
+            latest.get(&*file.path).is_some_and(|old| old.is_unlisted() != file.is_unlisted())
         };
         if self.ingests.iter().all(|record| record.rules.is_some())
             && let Some(file) = found.iter().find(has_changed)

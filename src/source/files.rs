@@ -63,6 +63,11 @@ pub(crate) struct SourceFile {
 }
 
 impl SourceFile {
+    /// Whether its tool's own list of files lacks it.
+    pub(crate) fn is_unlisted(&self) -> bool {
+        self.standing == Standing::Unlisted
+    }
+
     pub(crate) fn stat(path: &Path) -> Result<Self> {
         Self::new(&storage::absolute(path)?, storage::stat(path)?, 0)
     }

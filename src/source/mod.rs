@@ -37,6 +37,7 @@ pub(crate) use input::{Input, Probe};
 pub use listing::IngestSource;
 pub(crate) use listing::Listing;
 pub(crate) use notes::{Standing, is_clutter};
+pub(crate) use options::MAX_RECORDED_SKIPS;
 pub use options::{IngestOptions, OnError, Quote, TextRow};
 pub(crate) use pinned::Pinned;
 pub(crate) use recognise::choose;

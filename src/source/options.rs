@@ -12,6 +12,9 @@ use crate::load::Dataset;
 use crate::progress::Progress;
 use crate::schema::{DType, Layout};
 
+/// Every skipped row is counted, and the places of this many are kept.
+pub(crate) const MAX_RECORDED_SKIPS: usize = 10_000;
+
 /// What ingest does with a row that it cannot read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

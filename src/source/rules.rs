@@ -68,7 +68,7 @@ impl OldIngest<'_> {
     /// The same for the files of `--labels`.
     pub(crate) fn wrong_label_files(&self) -> Option<String> {
         sift_again(self.label_files, self.options.labels.as_slice()).map_or_else(Some, |files| {
-            let file = files.iter().find(|file| file.standing == Standing::Unlisted)?;
+            let file = files.iter().find(|file| file.is_unlisted())?;
             Some(format!("took labels from {}, {UNLISTED}", file.path.display()))
         })
     }

@@ -57,7 +57,7 @@ pub(super) fn survey(
     if source.format == FormatId::Images {
         (annotations, held) = set_apart(&mut source, inputs)?;
     }
-    let had_boxes = like.columns.iter().any(|column| column.name.starts_with("box"));
+    let had_boxes = like.columns.iter().any(|it| matches!(&it.name[..], "boxes" | "box_labels"));
     if options.append
         && !like.columns.is_empty()
         && !had_boxes

@@ -13,12 +13,10 @@ use crate::any_path;
 use crate::error::{Count, Error, Location, Result};
 use crate::progress;
 use crate::source::text::preview;
-use crate::source::{OnError, SourceFile, paths};
+use crate::source::{MAX_RECORDED_SKIPS, OnError, SourceFile, paths};
 
 /// How many examples of each kind of fault a message gives.
 const EXAMPLES: usize = 3;
-/// As many places of rows that were left out as a cache records.
-const MAX_PLACES: usize = 10_000;
 /// How many of a key's last folders are looked for, before they are ignored.
 const TRIED_FOLDERS: usize = 8;
 
@@ -165,7 +163,7 @@ impl LeftOut {
 
     fn add(&mut self, at: Location, problem: String) {
         self.count += 1;
-        if self.rows.len() < MAX_PLACES {
+        if self.rows.len() < MAX_RECORDED_SKIPS {
             self.rows.push((at, problem));
         }
     }
@@ -237,7 +235,7 @@ impl Faults {
         }
         left_out.warnings.extend((self.kinds.len() > 1).then(|| format!("{at}: {clauses}")));
         left_out.count += self.left_out.count;
-        let room = MAX_PLACES - left_out.rows.len();
+        let room = MAX_RECORDED_SKIPS - left_out.rows.len();
         left_out.rows.extend(self.left_out.rows.into_iter().take(room));
         Ok(())
     }
