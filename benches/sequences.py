@@ -177,22 +177,26 @@ def mixture() -> None:
     named = {str(at): part for at, part in enumerate(parts)}
     # The weights differ, though little enough for an epoch to read most of the rows.
     weights = dict(zip(named, np.random.default_rng(0).uniform(1, 2, len(parts)), strict=True))
-    mixed, joined = rowmap.Mixture(named, weights), rowmap.concat(parts)
-    for threads in None, 1:
-        options: dict[str, Any] = dict(shuffle=True, threads=threads)
-        options["transforms"] = {"input_ids": [T.PadSequence(0)]}
-        ours, both, one = (it.loader(BATCH, **options) for it in (mixed, joined, whole))
-        contenders = {
-            "rowmap": lambda it=ours: drain(itertools.islice(it, ROWS // BATCH)),
-            "rowmap, their concat": lambda it=both: drain(it),
-            "one source": lambda it=one: drain(it),
-        }
-        title = (
-            "The same on 1 thread"
-            if threads
-            else "W10: padded batches from a mixture of 100 sources"
-        )
-        report(title, race(contenders), count=ROWS, target=0.8)
+    kinds: list[tuple[str, int, Any, Any]] = [
+        ("padded rows", BATCH, lambda it: it, {"input_ids": [T.PadSequence(0)]}),
+        ("windows of 1,024 tokens", BATCH, lambda it: it.windows("input_ids", 1024), None),
+        ("packed rows", 8, lambda it: it.packed(LONGEST, {"input_ids": 0}), None),
+    ]
+    for name, size, view, steps in kinds:
+        views, single = {at: view(part) for at, part in named.items()}, view(whole)
+        datasets = rowmap.Mixture(views, weights), rowmap.concat(views.values()), single
+        for threads in None, 1:
+            options: dict[str, Any] = dict(shuffle=True, threads=threads, transforms=steps)
+            ours, both, one = (it.loader(size, **options) for it in datasets)
+            count = len(one)
+            contenders = {
+                "rowmap": lambda it=ours, count=count: drain(itertools.islice(it, count)),
+                "rowmap, their concat": lambda it=both: drain(it),
+                "one source": lambda it=one: drain(it),
+            }
+            title = f"W10: batches of {size} {name} from a mixture of 100 sources"
+            title = "The same on 1 thread" if threads else title
+            report(title, race(contenders, rounds=5), count=len(single), target=0.8)
 
 
 def packed() -> None:

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use once_cell::race::OnceBox;
 
-use super::joined_tables::{JoinedTables, TablePart};
+use super::joined_tables::{Found, JoinedTables, Spacing, TablePart};
 pub(super) use super::row_map::RowMap;
 use crate::error::{Error, Result};
 use crate::progress;
@@ -43,6 +43,11 @@ pub(super) trait Stored: Send + Sync {
 
     /// The table, if these are its own rows.
     fn as_table(&self) -> Option<&Arc<Table>>;
+
+    /// The table, the column there and their spacing, if these are windows over consecutive rows.
+    fn as_windows(&self, _column: usize) -> Option<(&Arc<Table>, usize, Spacing)> {
+        None
+    }
 
     /// The table's rows for as many of the first of `rows` as are consecutive in it.
     fn run(&self, rows: Range<u64>) -> Option<(&Arc<Table>, Range<u64>)> {
@@ -154,30 +159,6 @@ pub(super) enum Rule {
     },
 }
 
-impl Origin {
-    /// The cells of `rows`, if this node can find them with no walk through its parents.
-    fn gather<'a>(
-        &self,
-        columns: &[(usize, usize)],
-        rows: &[u64],
-        scratch: &'a Scratch,
-    ) -> Result<Option<Vec<Cells<'a>>>> {
-        let columns = || Vec::from_iter(columns.iter().map(|column| column.1));
-        match &self.rule {
-            Rule::Stored(stored) => stored.gather(&columns(), rows, scratch).map(Some),
-            Rule::Joined { starts, tables, .. }
-                if JoinedTables::is_worth_it(self.parents.len(), rows.len()) =>
-            {
-                let parts =
-                    || self.parents.iter().map(Origins::as_table_part).collect::<Option<_>>();
-                let tables = tables.get_or_init(|| Box::new(parts().and_then(JoinedTables::new)));
-                tables.as_ref().map_or(Ok(None), |it| it.gather(starts, &columns(), rows, scratch))
-            }
-            _ => Ok(None),
-        }
-    }
-}
-
 impl Drop for Origin {
     fn drop(&mut self) {
         let mut orphans = std::mem::take(&mut self.parents);
@@ -207,6 +188,23 @@ struct Wanted<'r> {
     slots: Option<Rc<Vec<usize>>>,
 }
 
+impl Wanted<'_> {
+    /// The columns' numbers in the node.
+    fn numbers(&self) -> Vec<usize> {
+        self.columns.iter().map(|column| column.1).collect()
+    }
+
+    /// The cells of the rows at these places.
+    fn some(&self, places: &[usize]) -> Wanted<'static> {
+        let slot = |&at: &usize| self.slots.as_ref().map_or(at, |slots| slots[at]);
+        Wanted {
+            columns: self.columns.clone(),
+            rows: Cow::Owned(places.iter().map(|&at| self.rows[at]).collect()),
+            slots: Some(Rc::new(places.iter().map(slot).collect())),
+        }
+    }
+}
+
 impl Origins {
     pub(super) fn new(rule: Rule, parents: Vec<Self>, rows: u64, columns: usize) -> Self {
         let joins = parents.iter().map(Self::joins).max().unwrap_or(0);
@@ -230,7 +228,7 @@ impl Origins {
         self.columns.iter().all(|(origin, _)| Arc::ptr_eq(origin, first)).then_some(first)
     }
 
-    /// These rows as those of one table, if at most one renumbering lies between.
+    /// These rows as those of one table or its windows, if at most one renumbering lies between.
     fn as_table_part(&self) -> Option<TablePart> {
         let (mut origins, mut offset, mut map) = (self.clone(), 0, None);
         if let Origin { rule: Rule::Mapped { offset: by, map: through }, parents, .. } =
@@ -240,8 +238,20 @@ impl Origins {
             (offset, map) = (*by, through.clone());
         }
         let Rule::Stored(stored) = &origins.only()?.rule else { return None };
-        let columns = origins.columns.iter().map(|column| column.1).collect();
-        Some(TablePart { table: stored.as_table()?.clone(), columns, offset, map })
+        let (mut table, mut columns, mut windows) = (stored.as_table(), Vec::new(), Vec::new());
+        for &(_, column) in origins.columns.iter() {
+            if stored.as_table().is_some() {
+                columns.push(column);
+                continue;
+            }
+            let (theirs, column, spacing) = stored.as_windows(column)?;
+            if !Arc::ptr_eq(table.get_or_insert(theirs), theirs) {
+                return None;
+            }
+            columns.push(column);
+            windows.push(spacing);
+        }
+        Some(TablePart { table: table?.clone(), columns, windows, offset, map })
     }
 
     /// The cells of `rows` in each of `columns`.
@@ -252,10 +262,7 @@ impl Origins {
         scratch: &'a Scratch,
     ) -> Result<Vec<Cells<'a>>> {
         let mut all = Vec::from_iter(columns.iter().map(|_| Cells::default()));
-        self.walk(columns, rows, |origin, wanted| {
-            let Some(found) = origin.gather(&wanted.columns, &wanted.rows, scratch)? else {
-                return Ok(false);
-            };
+        let mut put = |wanted: &Wanted<'_>, found: Vec<Cells<'a>>| {
             for (&(place, _), cells) in wanted.columns.iter().zip(found) {
                 let all = &mut all[place];
                 let Some(slots) = &wanted.slots else {
@@ -266,7 +273,28 @@ impl Origins {
                 scatter(&mut all.indices, rows.len(), slots, cells.indices);
                 scatter(&mut all.nulls, rows.len(), slots, cells.nulls);
             }
-            Ok(true)
+        };
+        self.walk(columns, rows, |Origin { rule, parents, .. }, wanted| match rule {
+            Rule::Stored(stored) => {
+                put(wanted, stored.gather(&wanted.numbers(), &wanted.rows, scratch)?);
+                Ok(true)
+            }
+            Rule::Joined { starts, tables, .. }
+                if JoinedTables::is_worth_it(parents.len(), wanted.rows.len(), scratch) =>
+            {
+                let find = || Box::new(JoinedTables::new(parents.iter().map(Self::as_table_part)));
+                let Some(tables) = tables.get_or_init(find) else { return Ok(false) };
+                let Found { cells, slots, left } =
+                    tables.gather(starts, &wanted.numbers(), &wanted.rows, scratch)?;
+                if left.is_empty() {
+                    put(wanted, cells);
+                    return Ok(true);
+                }
+                put(&wanted.some(&slots), cells);
+                *wanted = wanted.some(&left);
+                Ok(false)
+            }
+            _ => Ok(false),
         })?;
         Ok(all)
     }
@@ -355,13 +383,13 @@ impl Origins {
         })
     }
 
-    /// Follows cells from node to node, until `ends_at` says that it has dealt with them. Columns of
-    /// one origin find their rows together.
+    /// Follows cells from node to node, until `ends_at` says that it has dealt with them. It may
+    /// also deal with some, and leave the others. Columns of one origin find their rows together.
     fn walk(
         &self,
         columns: &[usize],
         rows: &[u64],
-        mut ends_at: impl FnMut(&Origin, &Wanted<'_>) -> Result<bool>,
+        mut ends_at: impl FnMut(&Origin, &mut Wanted<'_>) -> Result<bool>,
     ) -> Result<()> {
         let columns = columns.iter().copied().enumerate().collect();
         let mut pending = vec![(self, Wanted { columns, rows: rows.into(), slots: None })];
@@ -371,11 +399,13 @@ impl Origins {
                 progress::check()?;
                 let origin @ Origin { rule, parents, .. } = &**origin_of(&group[0]);
                 let columns = group.iter().map(|it| (it.0, origins.columns[it.1].1)).collect();
-                let here = Wanted { columns, rows: Cow::Borrowed(&rows[..]), slots: slots.clone() };
-                if ends_at(origin, &here)? {
+                let mut here =
+                    Wanted { columns, rows: Cow::Borrowed(&rows[..]), slots: slots.clone() };
+                if ends_at(origin, &mut here)? {
                     continue;
                 }
-                let wanted = |rows, slots| Wanted { columns: here.columns.clone(), rows, slots };
+                let Wanted { columns, rows, slots } = here;
+                let wanted = |rows, slots| Wanted { columns: columns.clone(), rows, slots };
                 match rule {
                     Rule::Stored(_) => {}
                     Rule::Mapped { offset, map } => {
@@ -383,7 +413,7 @@ impl Origins {
                         if let Some(map) = map {
                             progress::in_chunks(&mut rows, |rows| map.apply(rows))?;
                         }
-                        pending.push((&parents[0], wanted(rows.into(), slots.clone())));
+                        pending.push((&parents[0], wanted(rows.into(), slots)));
                     }
                     Rule::Joined { starts, .. } => {
                         let shares = shares(starts, parents.len(), &rows, slots.as_deref());

@@ -139,7 +139,7 @@ impl Table {
     }
 
     /// The chunk that holds the first of these items, and as many of them as it holds.
-    fn first_chunk<'a>(
+    pub(super) fn first_chunk<'a>(
         &self,
         open: &'a OpenShards,
         column: usize,

@@ -9,6 +9,7 @@ use bytemuck::{bytes_of, cast_slice_mut};
 use crate::error::{Count, Error, Result};
 use crate::load::Dataset;
 use crate::load::identity::Identity;
+use crate::load::joined_tables::Spacing;
 use crate::load::origins::Stored;
 use crate::schema::{Column, DType, Kind, Schema};
 use crate::table::{Advice, Scratch, Table};
@@ -36,6 +37,11 @@ pub(super) trait Cut: Send + Sync + 'static {
         scratch: &Scratch,
         visit: impl FnMut(&[usize]) -> Result<()>,
     ) -> Result<()>;
+
+    /// As [`Stored::as_windows`].
+    fn as_windows(&self, _column: usize) -> Option<(&Arc<Table>, usize, Spacing)> {
+        None
+    }
 
     /// Takes advice on these rows.
     fn advise(&self, column: usize, rows: Range<u64>, advice: Advice<'_>) -> Result<()>;
@@ -160,6 +166,10 @@ impl<C: Cut> Stored for Tokens<C> {
 
     fn as_table(&self) -> Option<&Arc<Table>> {
         None
+    }
+
+    fn as_windows(&self, column: usize) -> Option<(&Arc<Table>, usize, Spacing)> {
+        self.cut.as_windows(column)
     }
 
     fn scattered_rows(&self) -> u64 {

@@ -8,6 +8,7 @@ use super::sequences::tokens_per_item;
 use crate::error::{Error, Result};
 use crate::format::MAX_ROWS;
 use crate::load::Dataset;
+use crate::load::joined_tables::Spacing;
 use crate::load::origins::Run;
 use crate::schema::Kind;
 use crate::table::{Advice, Locator, Scratch, Table};
@@ -88,6 +89,20 @@ impl TokenStream {
     /// The number of tokens.
     pub(super) fn len(&self) -> u64 {
         self.starts.total()
+    }
+
+    /// The table, its column and where such windows lie in that, if the stream is of one piece.
+    pub(super) fn spacing(
+        &self,
+        length: u64,
+        stride: u64,
+    ) -> Option<(&Arc<Table>, usize, Spacing)> {
+        let &[(source, first_item)] = &self.pieces[..] else { return None };
+        let StoredColumn { table, column, .. } = &self.sources[source];
+        let (shards, &Self { tokens_per_item, token_bytes, .. }) =
+            (table.item_locator(*column), self);
+        let spacing = Spacing { shards, first_item, tokens_per_item, token_bytes, length, stride };
+        Some((table, *column, spacing))
     }
 
     /// The source and items under the first of `tokens`, as far as one piece goes, and which bytes

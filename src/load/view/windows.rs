@@ -1,6 +1,7 @@
 //! A view of fixed-length windows over the tokens of some columns, each read as one stream.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytemuck::cast_slice;
 use derive_setters::Setters;
@@ -11,6 +12,7 @@ use super::sequences::{Cut, Joiner, Sequences, element, token_shape, tokens_per_
 use super::token_stream::TokenStream;
 use crate::error::{Error, Result, require};
 use crate::load::Dataset;
+use crate::load::joined_tables::Spacing;
 use crate::schema::{Column, DType, Kind, with_number};
 use crate::table::{Advice, Scratch, Table};
 
@@ -178,6 +180,10 @@ impl Cut for Windows {
             visit(&ends)?;
         }
         Ok(())
+    }
+
+    fn as_windows(&self, column: usize) -> Option<(&Arc<Table>, usize, Spacing)> {
+        self.streams[column].spacing(self.length, self.stride)
     }
 
     fn advise(&self, column: usize, rows: Range<u64>, advice: Advice<'_>) -> Result<()> {
