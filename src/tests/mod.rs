@@ -2,3 +2,4 @@
 
 mod every_storage;
 mod parquet_matches_aligned;
+mod unique_is_exact;

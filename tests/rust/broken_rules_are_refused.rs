@@ -301,10 +301,11 @@ fn every_rule() {
     assert!(failures.is_empty(), "{failures:#?}");
     println!("{} rules, {forgeries} forged caches, at most {most} bytes", rules.len());
 
-    // D8 and P6 are for damage_is_always_noticed.rs, P4 binds writers, and O is about order.
+    // D8 and P6 are for damage_is_always_noticed.rs, P4 and I6 to I8 bind writers, and O is about order.
     let spec = include_str!("../../format-spec.md").lines();
     let stated = spec.filter_map(|line| Some(line.strip_prefix("- **")?.split_once('.')?.0));
-    let stated = stated.filter(|rule| rule.starts_with(['S', 'I', 'C', 'D']) && *rule != "D8");
+    let stated = stated.filter(|rule| rule.starts_with(['S', 'I', 'C', 'D']));
+    let stated = stated.filter(|rule| !["D8", "I6", "I7", "I8"].contains(rule));
     rules.retain(|rule| !rule.starts_with('P'));
     assert_eq!(rules, BTreeSet::from_iter(stated));
 }
@@ -323,7 +324,7 @@ fn a_forgery_that_breaks_no_rule_is_read() {
 #[test]
 fn an_unknown_write_feature_stops_writers_alone() {
     let mut forgery = Forgery::new("arrow");
-    set("/features/write", ["tags"]).apply(&mut forgery);
+    set("/features/write", ["branches"]).apply(&mut forgery);
     assert!(errors(&forgery, &OpenOptions::default()).iter().all(Option::is_none));
     let (cache, source) = (forgery.path(), forge::golden().join("kinds-arrow"));
     let refusals = [
@@ -333,6 +334,6 @@ fn an_unknown_write_feature_stops_writers_alone() {
         rowmap::ingest([&source], cache, &IngestOptions::default().append(true)).err(),
     ];
     for refusal in refusals {
-        assert!(refusal.unwrap().to_string().contains("the feature tags"));
+        assert!(refusal.unwrap().to_string().contains("the feature branches"));
     }
 }

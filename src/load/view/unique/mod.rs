@@ -64,9 +64,19 @@ impl Dataset {
         columns: &[impl AsRef<str>],
         options: &UniqueOptions,
     ) -> Result<Vec<u64>> {
+        self.unique_rows_by(columns, options, RandomState::new)
+    }
+
+    /// The same, where `new_hasher` gives each round's hash.
+    pub(crate) fn unique_rows_by<H: BuildHasher + Sync>(
+        &self,
+        columns: &[impl AsRef<str>],
+        options: &UniqueOptions,
+        new_hasher: fn() -> H,
+    ) -> Result<Vec<u64>> {
         let ours = if columns.is_empty() { self.clone() } else { self.select(columns)? };
         let (keys, progress) = (Keys::new(ours, options.against.as_ref())?, &options.progress);
-        let job = || first_rows(&keys, RandomState::new, progress);
+        let job = || first_rows(&keys, new_hasher, progress);
         progress.scope(|| threads::install(options.threads, job))
     }
 }
@@ -137,41 +147,4 @@ fn round(
         progress.advance(verdicts.len() as u64)
     })?;
     Ok(verdicts)
-}
-
-#[cfg(test)]
-#[cfg(feature = "ingest")]
-mod tests {
-    use std::hash::{BuildHasherDefault, Hasher};
-
-    use super::*;
-    use crate::IngestOptions;
-
-    /// Gives every key one of two hashes.
-    #[derive(Default)]
-    struct Weak(u64);
-
-    impl Hasher for Weak {
-        fn write(&mut self, bytes: &[u8]) {
-            self.0 += bytes.iter().map(|&byte| u64::from(byte)).sum::<u64>();
-        }
-
-        fn finish(&self) -> u64 {
-            self.0 % 2
-        }
-    }
-
-    #[test]
-    fn a_hash_alone_drops_no_row() -> Result<()> {
-        let folder = tempfile::tempdir().unwrap();
-        let (csv, cache) = (folder.path().join("rows.csv"), folder.path().join("cache"));
-        let lines = String::from_iter((0..200).map(|row| format!("{}\n", row * 7 % 30)));
-        std::fs::write(&csv, format!("x\n{lines}")).unwrap();
-        let dataset = crate::ingest([csv], cache, &IngestOptions::default())?;
-        let keys = Keys::new(dataset.clone(), Some(&dataset.subset([35, 5, 9])?))?;
-        let job = || first_rows(&keys, BuildHasherDefault::<Weak>::default, &Progress::default());
-        let expected = Vec::from_iter((0..30).filter(|row| ![5, 9].contains(row)));
-        assert_eq!(threads::install(None, job)?, expected);
-        Ok(())
-    }
 }
