@@ -95,7 +95,7 @@ impl MapOutput {
 
 /// Makes a fault of a function's result say which rows that was for.
 pub(super) fn in_result(rows: &Range<u64>, error: Error) -> Error {
-    let result = format!("the function's result for {}", InputRows(rows));
+    let result = format!("the new values for {}", InputRows(rows));
     match error {
         Error::Mismatch { what, expected, actual } => {
             Error::mismatch(format!("{result}: {what}"), expected, actual)
@@ -164,7 +164,7 @@ impl Types {
             _ => "; every batch must give the same columns",
         };
         Error::mismatch(
-            format!("the function's columns for {}", InputRows(&later.input)),
+            format!("the columns for {}", InputRows(&later.input)),
             format!("{}, as for {}", first.listed(), InputRows(&first.input)),
             format!("{}{advice}", later.listed()),
         )
