@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from . import _native
+from ._column import Column
 from ._errors import MismatchError, UsageError, counted
 from ._pieces import Piece, column_piece, from_torch, is_sparse, members
 from ._values import Ragged, Sparse
@@ -81,7 +82,12 @@ class GivenColumn:
         """Converts the rows from `start` to `end`. `advice` follows the refusal of a type."""
         if self._is_dropped or str(getattr(self._values, "dtype", "")) == "Null":
             return Piece("null", rest=end - start)
-        values = _slice(self._values, start, end)
+        nulls = None if self._nulls is None else self._nulls[start:end]
+        if isinstance(self._values, Column):
+            batch = self._values._view[start:end]
+            values, nulls = batch[self._values.name], batch.nulls.get(self._values.name)
+        else:
+            values = _slice(self._values, start, end)
         if hasattr(values, "iloc"):
             is_plain = isinstance(values.dtype, np.dtype) and values.dtype != object
             values = values.to_numpy() if is_plain else values.to_numpy(object, na_value=None)
@@ -91,7 +97,7 @@ class GivenColumn:
             piece = column_piece(values)
         except ValueError as problem:
             raise UsageError(f"{self._name!r}: {problem}; {advice}") from None
-        return piece if self._nulls is None else piece._replace(nulls=self._nulls[start:end])
+        return piece if nulls is None else piece._replace(nulls=nulls)
 
 
 def _slice(values: Any, start: int, end: int) -> Any:
