@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::digest::Digest;
 use super::shard::{ShardEntry, StoreKind};
 use crate::schema::{Column, DType};
 
@@ -25,18 +24,16 @@ pub(crate) struct Group {
     /// How it was made. Reading never needs this, and only the writer knows its form.
     #[serde(default, skip_serializing_if = "serde_json::Value::is_null")]
     pub(crate) made: serde_json::Value,
-    /// Stays the same for as long as rows are only added to it.
-    pub(crate) id: Digest,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct PlacedShard {
     pub(crate) shard: ShardEntry,
     pub(crate) at: RowsOf,
 }
 
 /// Which of the cache's rows a shard's rows are.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum RowsOf {
     /// Consecutive ones from this row on.

@@ -163,7 +163,7 @@ fn mend_groups(
         let (lost, damage): (HashSet<_>, Vec<_>) =
             added.verify(&options.progress)?.into_iter().collect();
         done.shards_rebuilt += usize::from(group.null.as_ref().is_some_and(|it| lost.contains(it)));
-        let rows = group.discard(|shard| lost.contains(shard))?;
+        let rows = group.discard(|shard| lost.contains(shard));
         if rows > 0 {
             let names = group.live_columns().map(|(_, column)| format!("{:?}", column.name));
             let (rows, names) = (Count(rows, "row"), Vec::from_iter(names).join(", "));

@@ -98,12 +98,23 @@ impl Stored for AddedTable {
 /// The column of a cache that a view's column shows.
 #[derive(Clone)]
 pub(crate) struct SourceColumn {
-    #[cfg_attr(not(feature = "ingest"), expect(dead_code, reason = "only a writer needs it"))]
     pub(crate) version: Arc<Version>,
     /// Its name there.
     pub(crate) name: String,
     /// The number of its group, if it was added.
     pub(crate) group: Option<usize>,
+    /// False for an added column that is in the view only because the cache has it.
+    #[cfg_attr(not(feature = "ingest"), expect(dead_code, reason = "only a writer needs it"))]
+    pub(crate) is_selected: bool,
+}
+
+impl SourceColumn {
+    /// Whether it was added, and `version` does not have all its values under its name.
+    fn is_replaced_in(&self, version: &Version) -> bool {
+        let Some(ours) = self.group else { return false };
+        let ours = &self.version.index.amendments.groups[ours].shards;
+        !version.group_of(&self.name).is_some_and(|(theirs, _)| theirs.shards.starts_with(ours))
+    }
 }
 
 /// A column, its origin, and the mean size of its rows.
@@ -175,6 +186,7 @@ impl Dataset {
                         version: version.clone(),
                         name: columns[column].name.clone(),
                         group,
+                        is_selected: !self.columns.shared()[at].is_added,
                     }
                 }));
             });
@@ -202,8 +214,12 @@ impl Dataset {
         let (mut entries, mut places) = (Vec::new(), HashMap::new());
         for (at, source) in self.source_columns("a view's pickle")?.into_iter().enumerate() {
             let Some(theirs) = rows.columns.names().find(&source.name) else { continue };
-            let (ours, (mut column, origin, bytes)) =
-                (&self.columns.shared()[at], rows.entry(theirs));
+            let ours = &self.columns.shared()[at];
+            // A column that was renamed to make way for a new one keeps its values.
+            let is_kept = ours.bare.name != source.name
+                && whole.whole.as_ref().is_some_and(|version| source.is_replaced_in(version));
+            let (mut column, origin, bytes) =
+                if is_kept { self.entry(at) } else { rows.entry(theirs) };
             let renamed = Arc::make_mut(&mut column);
             (renamed.bare.name, renamed.is_added) = (ours.bare.name.clone(), ours.is_added);
             places.insert(ours.bare.name.clone(), entries.len());

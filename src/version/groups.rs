@@ -4,7 +4,7 @@ use arrow_buffer::{Buffer, MutableBuffer, NullBuffer};
 
 use super::row_numbers::RowNumbers;
 use crate::error::{Error, Result};
-use crate::format::{Digest, Group, PlacedShard, RowsOf, ShardEntry, StoreKind};
+use crate::format::{Group, PlacedShard, RowsOf, ShardEntry, StoreKind};
 use crate::schema::{Column, Kind};
 use crate::storage::Folder;
 use crate::table::write::ShardWriter;
@@ -66,23 +66,13 @@ impl Group {
         Ok(())
     }
 
-    /// Gives it an id that only a group with the same values in the same rows has.
-    pub(crate) fn identify(&mut self) -> Result<()> {
-        let content = serde_json::to_vec(&(&self.columns, &self.shards)).map_err(Error::usage)?;
-        self.id = Digest::of(&content);
-        Ok(())
-    }
-
     /// Forgets the shards that are lost, so that their rows are null and can be computed again.
     /// Returns how many rows those are.
-    pub(crate) fn discard(&mut self, is_lost: impl Fn(&ShardEntry) -> bool) -> Result<u64> {
+    pub(crate) fn discard(&mut self, is_lost: impl Fn(&ShardEntry) -> bool) -> u64 {
         let before = self.rows();
         self.shards.retain(|placed| !placed.entries().any(&is_lost));
         self.null.take_if(|null| is_lost(null));
-        if self.rows() < before {
-            self.identify()?;
-        }
-        Ok(before - self.rows())
+        before - self.rows()
     }
 
     /// Gives it a null row if it needs one in a cache of `rows` rows, and takes it away if not.

@@ -61,6 +61,11 @@ impl Version {
         self.index.amendments.groups.iter().zip(&self.added)
     }
 
+    /// The one of [`Self::groups`] from which it has the added column of this name.
+    pub(crate) fn group_of(&self, name: &str) -> Option<(&Group, &Added)> {
+        self.groups().find(|(group, _)| group.live_columns().any(|(_, it)| it.name == name))
+    }
+
     /// Fails if changing the cache needs a feature that this release lacks.
     #[cfg(feature = "ingest")]
     pub(crate) fn check_writable(&self) -> Result<()> {

@@ -89,6 +89,13 @@ def test_an_ingest_of_other_rows_is_refused_with_a_way_out(cache, source, rows, 
     assert len(rowmap.ingest(source, cache)) == len(rows)
 
 
+def test_a_refused_ingest_is_not_done_twice(cache, source, cli):
+    with pytest.raises(rowmap.Error, match="lose the added column"):
+        rowmap.ingest(write(source, [7]), cache)
+    cli("drop-columns", cache, "y")
+    assert "wrote 0 parts, and found 1 finished" in cli("ingest", source, "-o", cache).stderr
+
+
 def test_a_map_into_the_cache_is_refused_too(cache, tmp_path):
     other = rowmap.ingest({"x": np.arange(60)}, tmp_path / "other")
     with pytest.raises(rowmap.Error, match='lose the added column "y"'):

@@ -269,8 +269,84 @@ def test_a_script_of_several_columns_computes_only_what_follows_a_change(ds, cac
     assert script(3) == [True, True]
     assert script(3) == [False, False]
     numbers(cache, range(5), append=True)
-    old = spec_reader.read_index(cache)["groups"][1]["id"]
-    assert script(3) == [True, True] and spec_reader.read_index(cache)["groups"][1]["id"] == old
+    [old] = spec_reader.read_index(cache)["groups"][1]["shards"]
+    assert script(3) == [True, True]
+    assert spec_reader.read_index(cache)["groups"][1]["shards"][:-1] == [old]
+
+
+def copy_a(batch):
+    return {"b": batch["a"] + 0}
+
+
+def test_a_change_of_only_the_rows_that_were_filled_in_later_is_noticed(ds, cache):
+    for value in 1, 2:
+        with warnings.catch_warnings(record=True) as warned:
+            warnings.simplefilter("always")
+            ds.subset(range(100)).add_columns({"a": [0] * 100}, key=str(value))
+            ds.subset(range(100, ROWS)).add_columns({"a": [value] * 200}, key=str(value))
+            assert rowmap.open(cache).add_columns(copy_a, key="k")[-1]["b"] == value
+    assert 'its input "a" has changed' in str(warned[-1].message)
+
+
+def test_the_parts_of_a_split_fill_in_a_chain_in_any_order(ds, cache):
+    def script():
+        parts = rowmap.open(cache).split([0.5, 0.5])
+        parts = [it.add_columns({"a": it.source_rows}, key="k") for it in parts]
+        for part in reversed(parts):
+            part.add_columns(copy_a, key="k")
+        return files(cache)
+
+    assert script() == script()
+    assert column(rowmap.open(cache), "b") == list(range(ROWS))
+
+
+@pytest.mark.parametrize("is_computed", [False, True])
+@pytest.mark.parametrize("rows", [slice(None), [7, 3]], ids=str)
+def test_a_column_from_values_that_were_replaced_meanwhile_says_so(ds, rows, is_computed):
+    old = ds.add_columns({"a": [1] * ROWS}).subset(rows)
+    if is_computed:
+        old.add_columns(copy_a, key="k")
+    ds.add_columns({"a": [2] * ROWS})
+    with pytest.warns(UserWarning, match='"b" was computed from this dataset\'s "a".*again'):
+        mixed = old.add_columns(copy_a, key="k")
+    with pytest.warns(UserWarning, match='its input "a" has changed'):
+        assert set(column(mixed.add_columns(copy_a, key="k"), "b")) == {2}
+    old.add_columns({"c": [0] * len(old)})
+    old.select("x").add_columns(Double())
+
+
+def test_a_column_that_is_selected_by_name_counts_though_it_came_later(ds):
+    def total(batch):
+        return {"b": sum(batch.values())}
+
+    ds = ds.add_columns(total, key="k")
+    for value, reason in (1, "given other columns"), (2, 'its input "a" has changed'):
+        view = ds.add_columns({"a": [value] * ROWS}).select("x", "a")
+        with pytest.warns(UserWarning, match=reason):
+            view = view.add_columns(total, key="k")
+        assert view.select("x", "a", "b").add_columns(total, key="k")[5]["b"] == 5 + value
+
+
+def test_a_column_that_was_renamed_keeps_its_values_beside_the_new_ones(ds):
+    view = ds.add_columns({"y": [1] * ROWS}).rename("y", "old").add_columns({"y": [2] * ROWS})
+    view = view.add_columns(lambda batch: {"gain": batch["y"] - batch["old"]})
+    for same in view, pickle.loads(pickle.dumps(view)):
+        assert same[5] == {"x": 5, "old": 1, "y": 2, "gain": 1}
+
+
+def test_a_lazy_column_brings_its_nulls(ds, cache, tmp_path):
+    ds.subset([1]).add_columns({"y": [5], "ids": [[1, 2]]})
+    ds = rowmap.open(cache)
+    given = {"z": ds["y"], "list": ds["ids"]}
+    for copy in ds.add_columns(given), rowmap.ingest(given, tmp_path / "copy"):
+        assert column(copy, "z")[:3] == [None, 5, None]
+        assert copy[:3].nulls["list"].tolist() == [True, False, True]
+
+
+def test_a_function_is_not_given_its_own_columns(ds, cache):
+    ds.subset([1]).add_columns(Double(), key="k")
+    with pytest.raises(rowmap.UsageError, match="this view has no other"):
+        computed(rowmap.open(cache).select("y"))
 
 
 def test_workers_and_transforms_give_the_same_shards(tmp_path):
@@ -318,6 +394,7 @@ def test_one_rank_computes_and_the_others_wait(ds, cache, tmp_path):
         (lambda ds: ds.add_columns(lambda batch: {"y": batch["x"][1:]}), "300.*299"),
         (lambda ds: ds.add_columns(lambda batch: {}), "300.*0"),
         (lambda ds: ds.add_columns({}), "no column"),
+        (lambda ds: ds.add_columns({"y": [1, "a"] * 150}), '^the new values for .*row 1 of "y"'),
         (lambda ds: ds.add_columns(np.zeros(ROWS)), "or a dict of columns"),
         (lambda ds: ds.add_columns({"y": np.zeros(ROWS)}, workers=2), "is for a function"),
         (lambda ds: ds.add_columns(Double(), batch_size=0), "at least 1"),

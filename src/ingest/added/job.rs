@@ -4,11 +4,12 @@ use std::ops::Range;
 
 use serde_json::json;
 
+use super::inputs::{AddedInput, Given, outdated};
 use super::options::AddColumnsOptions;
 use super::recipe::Recipe;
 use super::request::{Outlook, Request};
-use crate::error::{Count, Error, Result};
-use crate::format::{Digest, Group};
+use crate::error::{Count, Error, Result, require};
+use crate::format::Group;
 use crate::ingest::map::{Beside, Computed, MapPlan, Settings};
 use crate::ingest::{MapOptions, MapOutput, MapPart};
 use crate::load::Dataset;
@@ -58,20 +59,23 @@ impl AddColumns {
     pub(super) fn plan_request(request: Request, options: &AddColumnsOptions) -> Result<Self> {
         let (Version { folder, options: reading, .. }, progress) =
             (&*request.opened, &options.progress);
-        let fresh = |version, names| {
-            let done =
-                WithColumns { cache: Dataset::from_version(version), names, warnings: Vec::new() };
+        let fresh = |version, group: &Group| {
+            let (names, recorded) = (names_of(group), Recipe::of_group(group));
+            let mut inputs = progress.run(|| request.given(&version))?;
+            inputs.retain(|input| recorded.as_ref().is_some_and(|it| it.has_input(input)));
+            let warnings = Vec::from_iter(outdated(&names[0], &inputs));
+            let done = WithColumns { cache: Dataset::from_version(version), names, warnings };
             Ok(Self(State::Fresh(done.into())))
         };
         // Fresh columns need no lock, and so the cache may be read-only.
         let current = Version::current(folder, reading)?;
         if let Some(group) = progress.run(|| request.outlook(&current))?.fresh() {
-            return fresh(current, names_of(group));
+            return fresh(current, group);
         }
         let amending = Amending::begin(folder, reading, progress)?;
         let outlook = progress.run(|| request.outlook(&amending.current))?;
         if let Some(group) = outlook.fresh() {
-            return fresh(amending.current, names_of(group));
+            return fresh(amending.current, group);
         }
         let plan = Self::parts_of(&request, &outlook, &amending, options);
         let plan = plan.map_err(|error| amending.lock.explain(error))?;
@@ -88,6 +92,11 @@ impl AddColumns {
         let own = outlook.group.as_ref().map(|(_, group)| names_of(group)).unwrap_or_default();
         let given = inputs.iter().filter(|(_, source)| !own.contains(&source.name));
         let given = Vec::from_iter(given.map(|(name, _)| name));
+        require(
+            !given.is_empty() || recipe.is_of_values(),
+            "a function is not given the columns that it computes, and this view has no other; \
+             select those that it needs",
+        )?;
         let input = match &outlook.in_view {
             rows if recipe.is_of_values() => view.range(0..rows.len())?.without_columns(),
             RowNumbers::Range(rows) => view.select(&given)?.range(rows.clone())?,
@@ -176,39 +185,31 @@ impl Planned {
         let Computed { columns, shards, types, .. } = self.plan.finish()?;
         let names = Vec::from_iter(columns.iter().map(|column| column.name.clone()));
         let (mut recipe, mut warnings) = (self.request.recipe.clone(), Vec::new());
-        recipe.types = types;
+        let mut inputs = self.request.given(&self.amending.current)?;
         let (number, mut group) = match self.outlook.extended() {
             Some((number, group)) => {
                 let recorded = Recipe::of_group(group);
-                recipe.retain_inputs(|name| recorded.as_ref().is_some_and(|it| it.has_input(name)));
+                inputs.retain(|input| recorded.as_ref().is_some_and(|it| it.has_input(input)));
                 groups.remove(*number);
                 (*number, self.widened(group.clone(), columns)?)
             }
             None => {
-                warnings = self.replacements(&names)?;
+                warnings = self.replacements(&names, &inputs)?;
                 let number = make_room(groups, &names);
-                // Or else two columns could each make the other stale for ever.
+                // A script's later columns were given this one, so each would make the other stale.
                 let later = Vec::from_iter(groups[number..].iter().flat_map(names_of));
-                recipe.retain_inputs(|name| !names.iter().chain(&later).any(|it| it == name));
-                let ((dropped, shards, null, made), id) = (Default::default(), Digest::of(&[]));
-                (
-                    number,
-                    Group {
-                        store: self.plan.settings.store,
-                        columns,
-                        dropped,
-                        shards,
-                        null,
-                        made,
-                        id,
-                    },
-                )
+                inputs.retain(|Given { source, .. }| {
+                    !names.contains(&source.name)
+                        && (source.is_selected || !later.contains(&source.name))
+                });
+                let (store, (dropped, shards, null, made)) =
+                    (self.plan.settings.store, Default::default());
+                (number, Group { store, columns, dropped, shards, null, made })
             }
         };
         group.place(&self.amending.lock.folder, shards, &self.outlook.in_cache)?;
-        if self.outlook.extended().is_none() {
-            group.identify()?;
-        }
+        warnings.extend(outdated(&names[0], &inputs));
+        (recipe.types, recipe.added) = (types, inputs.iter().map(AddedInput::of).collect());
         group.made = json!(recipe.key.is_some().then_some(recipe));
         groups.insert(number, group);
         Ok((names, warnings))
@@ -234,7 +235,7 @@ impl Planned {
     }
 
     /// What to say of the columns that new ones of these names take the place of.
-    fn replacements(&self, names: &[String]) -> Result<Vec<String>> {
+    fn replacements(&self, names: &[String], given: &[Given<'_>]) -> Result<Vec<String>> {
         let (request, mut warnings) = (&self.request, Vec::new());
         for (number, (group, added)) in self.amending.current.groups().enumerate() {
             let Some(name) = names_of(group).into_iter().find(|it| names.contains(it)) else {
@@ -242,8 +243,7 @@ impl Planned {
             };
             let is_said = self.outlook.group.as_ref().is_some_and(|it| it.0 == number);
             if let Some(recorded) = Recipe::of_group(group).filter(|_| !is_said)
-                && let Some(reason) =
-                    request.recipe.difference(&recorded, added, &request.inputs)?
+                && let Some(reason) = request.recipe.difference(&recorded, (group, added), given)?
             {
                 warnings.push(format!("{name:?} was replaced, since {reason}"));
             }

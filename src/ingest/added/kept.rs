@@ -43,7 +43,7 @@ pub(in crate::ingest) fn kept_groups(
     let ingested = Vec::from_iter(old.columns.iter().map(|it| &it.name[..]));
     match begins_with(&after, &before, &ingested) {
         Ok(true) => {}
-        Ok(false) => return Err(refuse(&added, "its rows are not the same as before")),
+        Ok(false) => return Err(refuse(&added, "its rows or columns are not the same as before")),
         Err(Error::Corrupt(_)) => {
             return Err(refuse(&added, "the earlier rows are damaged, and cannot be compared"));
         }

@@ -2,6 +2,7 @@
 
 mod add;
 mod drop;
+mod inputs;
 mod job;
 mod kept;
 mod options;

@@ -3,11 +3,11 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::inputs::{AddedInput, Given, Inputs};
 use super::options::AddColumnsOptions;
 use crate::error::Result;
 use crate::format::{Digest, Group};
 use crate::ingest::map::Types;
-use crate::load::SourceColumn;
 use crate::version::{Added, RowNumbers};
 
 /// What a group's `made` holds, if it has a key.
@@ -22,24 +22,11 @@ pub(super) struct Recipe {
     /// Of the names of the ingested columns that the function was given. Their values last as long
     /// as the group does.
     ingested: Digest,
-    added: Vec<AddedInput>,
+    /// The added columns among its inputs that count. The commit fills this in.
+    pub(super) added: Vec<AddedInput>,
     /// What the results showed of their types, with which those of further rows must merge.
     pub(super) types: Types,
 }
-
-/// An added column that a function was given.
-#[derive(Clone, Serialize, Deserialize)]
-struct AddedInput {
-    /// Its name in the batch, and in the cache.
-    name: String,
-    column: String,
-    /// Its group's id, and how many rows that had then.
-    id: Digest,
-    rows: u64,
-}
-
-/// A function's input: each column's name, and where it comes from.
-pub(super) type Inputs = Vec<(String, SourceColumn)>;
 
 fn digest(value: &impl Serialize) -> Digest {
     Digest::of(json!(value).to_string().as_bytes())
@@ -50,18 +37,13 @@ impl Recipe {
         let ingested = inputs.iter().filter(|(_, source)| source.group.is_none());
         let mut ingested = Vec::from_iter(ingested.map(|(name, source)| (name, &source.name)));
         ingested.sort_unstable();
-        let added = inputs.iter().filter_map(|(name, source)| {
-            let (group, added) = source.version.groups().nth(source.group?)?;
-            let (name, column) = (name.clone(), source.name.clone());
-            Some(AddedInput { name, column, id: group.id, rows: added.computed })
-        });
         Self {
             key: options.key.clone(),
             function: options.fingerprint.clone(),
             batch_size: Some(options.batch_size),
             transforms: digest(&options.transforms),
             ingested: digest(&ingested),
-            added: added.collect(),
+            added: Vec::new(),
             types: Types::default(),
         }
     }
@@ -91,14 +73,18 @@ impl Recipe {
         digest(&(&self.function, self.transforms, rows)).into()
     }
 
-    /// Why the values that `recorded` made, which are `ours`, are not what this would make of
-    /// `inputs`. Added columns that the function was not given then do not count.
+    /// Why the values that `recorded` made, which are those of `group`, are not what this would make.
+    /// An added column that the function was not given then counts only if it is selected by name.
     pub(super) fn difference(
         &self,
         recorded: &Self,
-        ours: &Added,
-        inputs: &Inputs,
+        (group, ours): (&Group, &Added),
+        given: &[Given<'_>],
     ) -> Result<Option<String>> {
+        let is_new = |it: &Given<'_>| {
+            let is_own = group.columns.iter().any(|own| own.name == it.source.name);
+            it.source.is_selected && !is_own && !recorded.has_input(it)
+        };
         let reason = match (&recorded.key, recorded.batch_size) {
             (Some(key), _) if recorded.key != self.key => {
                 format!("it was made with the key {key:?}")
@@ -110,10 +96,13 @@ impl Recipe {
                 format!("its batch_size was {size}")
             }
             _ if recorded.transforms != self.transforms => "its transforms have changed".into(),
-            _ if recorded.ingested != self.ingested => "the function is given other columns".into(),
+            _ if recorded.ingested != self.ingested || given.iter().any(is_new) => {
+                "the function is given other columns".into()
+            }
             _ => {
                 for input in &recorded.added {
-                    if !input.is_among(inputs, ours)? {
+                    let found = given.iter().find(|it| input.is(it));
+                    if !found.map_or(Ok(false), |it| input.is_unchanged(it, ours))? {
                         return Ok(Some(format!("its input {:?} has changed or gone", input.name)));
                     }
                 }
@@ -123,39 +112,7 @@ impl Recipe {
         Ok(Some(reason))
     }
 
-    /// Keeps as inputs only the added columns whose names in the cache `counts`.
-    pub(super) fn retain_inputs(&mut self, counts: impl Fn(&str) -> bool) {
-        self.added.retain(|input| counts(&input.column));
-    }
-
-    pub(super) fn has_input(&self, column: &str) -> bool {
-        self.added.iter().any(|input| input.column == column)
-    }
-}
-
-impl AddedInput {
-    /// Whether `inputs` have it, with the values that it had in each row that is computed in `ours`.
-    fn is_among(&self, inputs: &Inputs, ours: &Added) -> Result<bool> {
-        let source = inputs.iter().find(|it| it.0 == self.name && it.1.name == self.column);
-        let found = source.and_then(|(_, it)| it.version.groups().nth(it.group?));
-        let Some((_, theirs)) = found.filter(|(group, _)| group.id == self.id) else {
-            return Ok(false);
-        };
-        if theirs.computed <= self.rows {
-            return Ok(true);
-        }
-        // A row that it has gained since was null when the function saw it.
-        let (mut rows, theirs, ours) =
-            (0..theirs.cache_rows, theirs.placement()?, ours.placement()?);
-        while !rows.is_empty() {
-            let (first, count) = theirs.run(rows.clone());
-            let known = first.map_or(count, |first| self.rows.saturating_sub(first).min(count));
-            let gained = rows.start + known..rows.start + count;
-            if !gained.is_empty() && ours.run(gained) != (None, count - known) {
-                return Ok(false);
-            }
-            rows.start += count;
-        }
-        Ok(true)
+    pub(super) fn has_input(&self, given: &Given<'_>) -> bool {
+        self.added.iter().any(|input| input.is(given))
     }
 }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::recipe::{Inputs, Recipe};
+use super::inputs::{Given, Inputs};
+use super::recipe::Recipe;
 use crate::error::{Error, Result};
 use crate::format::{Group, ShardEntry};
 use crate::ingest::part::are_present;
@@ -61,14 +62,14 @@ impl Request {
 
     pub(super) fn outlook(&self, current: &Version) -> Result<Outlook> {
         same_rows(&self.opened, current)?;
-        let (mut group, mut stale) = (None, None);
+        let (mut group, mut stale, given) = (None, None, self.given(current)?);
         for (number, (found, added)) in current.groups().enumerate() {
             let is_ours =
                 |it: &Recipe| (&it.key, &it.function) == (&self.recipe.key, &self.recipe.function);
             let Some(recorded) = Recipe::of_group(found).filter(is_ours) else { continue };
             let dropped =
                 found.dropped.first().map(|name| format!("{name:?} was dropped from beside it"));
-            let reason = dropped.or(self.recipe.difference(&recorded, added, &self.inputs)?);
+            let reason = dropped.or(self.recipe.difference(&recorded, (found, added), &given)?);
             if reason.is_none() {
                 return self.extending(current, number);
             }
@@ -78,13 +79,36 @@ impl Request {
         Ok(Outlook { group, stale, in_view, in_cache: self.rows.clone() })
     }
 
+    /// The added columns among the function's inputs.
+    pub(super) fn given<'a>(&'a self, current: &'a Version) -> Result<Vec<Given<'a>>> {
+        let mut all = Vec::new();
+        for (name, source) in self.inputs.iter().filter(|_| !self.recipe.is_of_values()) {
+            let Some(own) = source.group.and_then(|at| source.version.groups().nth(at)) else {
+                continue;
+            };
+            let ((group, added), is_outdated) = match current.group_of(&source.name) {
+                Some(now) if self.has_same_values(own, now)? => (now, false),
+                now => (own, now.is_some() && *name == source.name),
+            };
+            all.push(Given { name, source, group, added, is_outdated });
+        }
+        Ok(all)
+    }
+
+    /// Whether a group has only gained rows, none of which are the view's.
+    fn has_same_values(&self, then: (&Group, &Added), now: (&Group, &Added)) -> Result<bool> {
+        let missing = |group| self.missing_from(group).map(|(rows, _)| rows.len());
+        Ok(now.0.shards.starts_with(&then.0.shards)
+            && (now.1.computed == then.1.computed || missing(now.1)? == missing(then.1)?))
+    }
+
     fn extending(&self, current: &Version, number: usize) -> Result<Outlook> {
         let (mut group, folder) =
             (current.index.amendments.groups[number].clone(), &current.folder);
         let store = group.store;
         let is_missing =
             |shard: &ShardEntry| !are_present(folder, store, std::slice::from_ref(shard));
-        let left = (group.discard(is_missing)? > 0).then(|| {
+        let left = (group.discard(is_missing) > 0).then(|| {
             Added::open(folder, &group, (current.identity, current.index.rows), &current.options)
         });
         let left = left.transpose()?;
