@@ -10,7 +10,7 @@ from typing import Any
 
 from ._errors import warn
 
-_waiting: dict[str, Callable[[], None]] = {}
+_waiting: dict[str, list[Callable[[], None]]] = {}
 
 
 def when_imported(package: str, call: Callable[[], None]) -> None:
@@ -18,7 +18,8 @@ def when_imported(package: str, call: Callable[[], None]) -> None:
     if sys.modules.get(package) is not None:
         _call(package, call)
         return
-    _waiting[package] = call
+    if call not in _waiting.setdefault(package, []):
+        _waiting[package].append(call)
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
 
@@ -64,7 +65,7 @@ class _Loader:
     def exec_module(self, module: ModuleType) -> None:
         module.__loader__ = self._spec.loader = self._loader
         self._loader.exec_module(module)
-        if call := _waiting.pop(self._spec.name, None):
+        for call in _waiting.pop(self._spec.name, []):
             _call(self._spec.name, call)
 
 

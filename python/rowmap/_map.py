@@ -79,11 +79,19 @@ class PartTask:
         count = row_count(columns) if columns else 0
 
         def piece(name: str) -> Piece:
-            if (passed := given.get(id(result[name]))) is not None:
-                stored = self.dataset._native.select([passed[0]]).slice(start, end)
-                if _is_same(result[name], stored[passed[0]]):
-                    return Piece("input", rest=passed[0])
-            return columns[name].piece(0, count, "convert it, or leave it out")
+            values, advice = result[name], "convert it, or leave it out"
+            if id(values) not in given or count != end - start:
+                return columns[name].piece(0, count, advice)
+            own = given[id(values)][0]
+            stored = self.dataset._native.select([own]).slice(start, end)
+            if _is_same(values, stored[own]):
+                return Piece("input", rest=own)
+            # A null must not depend on whether other rows of its batch were changed.
+            nulls = np.zeros(count, bool)
+            for row in np.flatnonzero(stored.nulls.get(own, nulls)):
+                nulls[row] = _is_same(values[row], stored[own][row])
+            changed = columns[name].piece(0, count, advice)
+            return changed._replace(nulls=nulls) if nulls.any() else changed
 
         return [(name, piece(name)) for name in columns]
 
@@ -99,18 +107,18 @@ def as_columns(result: Any) -> Mapping[Any, Any]:
 
 
 def _is_same(ours: Any, theirs: Any) -> bool:
-    """Whether the function has left a column of its batch as it is stored."""
+    """Whether the function has left a column of its batch, or a row of one, as it is stored."""
     if type(ours) is not type(theirs):
         return False
     if isinstance(ours, Ragged | Sparse):
         return all(_is_same(getattr(ours, it), getattr(theirs, it)) for it in ours.__slots__)
-    if isinstance(ours, np.ndarray):
+    if isinstance(ours, np.ndarray | np.generic):
         is_alike = (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
         return is_alike and ours.tobytes() == theirs.tobytes()
-    try:
+    if isinstance(ours, list) and set(map(type, ours)) <= {str, bytes, type(None)}:
         return bool(ours == theirs)
-    except ValueError:  # It has put an array into a list.
-        return False
+    # In nested rows, `==` would take 1 for 1.0 or True, and no NaN for another.
+    return repr(ours) == repr(theirs)
 
 
 def _add_note(error: Exception, note: str) -> None:
@@ -141,8 +149,7 @@ def on_processes(workers: int) -> Runner:
         pool = Pool(dataclasses.replace(task, is_worker=True), count)
         try:
             with contextlib.closing(pool), progress:
-                for part in pool.run(parts, progress.advance):
-                    plan.collect(part[0])
+                pool.run(parts, progress.advance, lambda part: plan.collect(part[0]))
         except WorkerDied as death:
             raise Error(
                 f"a worker {death.how} while it had {_native.input_rows(*death.item[1:])}; if "

@@ -24,6 +24,7 @@ import numpy as np
 
 from . import _native
 from ._errors import Error, UsageError
+from ._imports import when_imported
 
 #: It takes an item, and a function through which it may report its progress.
 Task = Callable[[Any, Callable[[int], None]], None]
@@ -33,6 +34,8 @@ _NOT_AFTER_FORK = ("jax", "polars", "tensorflow")
 #: A worker's own children may keep its pipe open, so its end is also looked for this often.
 _POLL_SECONDS = 0.2
 _SERVE = "import sys; sys.path[:] = sys.argv[3:]; from rowmap._workers import main; main()"
+#: The latest that `seed_globals` was given.
+_seed = 0
 
 
 class WorkerTraceback(Exception):
@@ -64,10 +67,16 @@ class Failure:
 
 def seed_globals(seed: int) -> None:
     """Seeds the generators that a user's function is likely to draw from. Only a worker may."""
+    global _seed
+    _seed = seed
     random.seed(seed)
     np.random.seed(seed % 2**32)
-    if (torch := sys.modules.get("torch")) is not None:
-        torch.manual_seed(seed)
+    # The function may be what imports it.
+    when_imported("torch", _seed_torch)
+
+
+def _seed_torch() -> None:
+    sys.modules["torch"].manual_seed(_seed)
 
 
 def _pickler() -> Any:
@@ -121,9 +130,8 @@ def _serve(pipe: Connection, parent: int, load: Callable[[], Task]) -> NoReturn:
     try:
         _native.exit_with_parent(parent)
         task = load()
-        if (torch := sys.modules.get("torch")) is not None:
-            # The workers share the cores, and OpenMP's threads do not survive a fork.
-            torch.set_num_threads(1)
+        # The workers share the cores, and OpenMP's threads do not survive a fork.
+        when_imported("torch", lambda: sys.modules["torch"].set_num_threads(1))
         while True:
             task(pipe.recv(), pipe.send)
             _flush()
@@ -232,8 +240,10 @@ class Pool:
             self.close()
             raise
 
-    def run(self, items: Sequence[Any], advance: Callable[[int], None]) -> Iterator[Any]:
-        """Gives each item once it is done. Raises what the task raises, or `WorkerDied`."""
+    def run(
+        self, items: Sequence[Any], advance: Callable[[int], None], done: Callable[[Any], None]
+    ) -> None:
+        """Hands each finished item to `done`. Raises what the task raises, or `WorkerDied`."""
         waiting, idle = list(reversed(items)), list(self._workers)
         busy: dict[_Worker, Any] = {}
         while waiting or busy:
@@ -257,7 +267,7 @@ class Pool:
                     advance(answer)
                 else:
                     idle.append(worker)
-                    yield busy.pop(worker)
+                    done(busy.pop(worker))
 
     def close(self) -> None:
         for worker in self._workers:

@@ -54,6 +54,32 @@ def test_only_an_unchanged_column_keeps_its_classes_and_nulls(tmp_path):
     assert (list(result["count"]), list(result["chat"])) == ([-1, 3], [["hi"], ["new"]])
 
 
+@pytest.mark.parametrize("batch_size", [1, 2, 4])
+def test_a_change_in_place_gives_the_same_at_any_batch_size(tmp_path, batch_size):
+    columns = {
+        "label": ["a", "b", "c", "c"],
+        "count": [200, None, 0, None],
+        "ids": [[9], None, [], None],
+        "turn": [[{"n": 1}]] * 4,
+        "score": [[{"p": np.float32("nan")}], [{"p": np.float32(1)}]] * 2,
+    }
+    source = rowmap.ingest(columns, tmp_path / "source", label="label")
+
+    def change(batch):
+        batch["label"][:] = np.array([1, 0, 2])[batch["label"]]
+        np.minimum(batch["count"], 100, out=batch["count"])
+        batch["ids"].values[:] = 7
+        for (turn,) in batch["turn"]:
+            turn["n"] = True
+        return batch
+
+    result = source.map(change, tmp_path / "result", batch_size=batch_size)
+    assert (list(result["label"]), result.classes) == ([1, 0, 2, 2], [])
+    assert list(result["count"]) == [100, None, 0, None]
+    assert rows_of(result["ids"]) == [[7], None, [], None]
+    assert (kind(result["turn"]), kind(result["score"])) == ("[{n: bool}]", kind(source["score"]))
+
+
 CASES = {
     "equal lists": ([[1, 2]] * 3, "ragged int64"),
     "empty lists first": ([[], [], [7]], "ragged int64"),

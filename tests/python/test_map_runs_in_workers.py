@@ -3,6 +3,7 @@
 Each case is a program of its own, since what it has imported decides how its workers start.
 """
 
+import importlib.util
 import os
 import pty
 import signal
@@ -93,6 +94,22 @@ def test_workers_draw_by_batch_and_the_caller_keeps_its_own_draws():
     assert np.array_equal(rowmap.open("cache0")["numpy"], np.random.RandomState(1).random(6))
 
 
+@pytest.mark.slow
+def test_torch_is_seeded_even_if_the_function_imports_it():
+    if not importlib.util.find_spec("torch"):
+        pytest.skip("torch is not installed")
+    text = """
+        def draw(batch):
+            import torch
+            return {"draw": torch.rand(1), "threads": [torch.get_num_threads()]}
+        for workers in 1, 2:
+            source.map(draw, f"cache{workers}", batch_size=30, workers=workers)
+    """
+    finish(start(text))
+    assert index("cache1") == index("cache2")
+    assert set(rowmap.open("cache2")["threads"]) == {1}
+
+
 @pytest.mark.parametrize(
     ("setup", "function", "advice"),
     [
@@ -133,6 +150,11 @@ def test_an_error_keeps_its_class_and_traceback_and_names_its_rows(setup):
     output = finish(start(text, setup))
     assert output.count("in fail") == 2 and output.count("rows 20 to 29") >= 2
     assert output.startswith("'missing'") and "Odd: not picklable" in output
+
+
+def test_even_stop_iteration_keeps_its_class():
+    output = finish(start("source.map(lambda _: next(iter([])), 'cache', workers=1)"), 1)
+    assert "\nStopIteration" in output and "RuntimeError" not in output
 
 
 @pytest.mark.parametrize(

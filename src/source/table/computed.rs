@@ -34,7 +34,7 @@ pub(crate) struct ComputedType {
     /// The unit of a date, a time or a duration.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) unit: Option<String>,
-    /// The input's column that the function passed through as this one.
+    /// The input's column that the function passed through as this one, in every batch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) passed: Option<String>,
 }
@@ -92,7 +92,8 @@ impl ComputedType {
                 ..ours.clone()
             },
         };
-        let passed = either(self.passed.as_slice(), other.passed.as_slice())?.first().cloned();
+        // Ids that changed in any batch may no longer stand for the input's classes.
+        let passed = self.passed.clone().filter(|_| self.passed == other.passed);
         let evidence = weak.evidence.max(Evidence::Values);
         Some(Self { column, evidence, unit: self.unit.clone(), passed })
     }
