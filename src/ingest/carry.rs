@@ -14,7 +14,7 @@ pub(super) fn replaced_index(lock: &Lock) -> Result<Option<Index>> {
         Some(index) => index.features.check_writable(path)?,
         None if has_amended_copy(&lock.folder)? => {
             let problem = "its index is damaged or missing, and lists added columns or tags that \
-                           an ingest would lose; run `rowmap repair` first, or remove the cache";
+                           would be lost; run `rowmap repair` first, or remove the cache";
             return Err(Error::cache(path, problem));
         }
         None => {}
@@ -23,14 +23,16 @@ pub(super) fn replaced_index(lock: &Lock) -> Result<Option<Index>> {
 }
 
 /// The amendments of a version with these `rows` that follows `replaced`. Fails if one would be lost.
+/// `verb` names the job in that error.
 pub(super) fn amendments(
     folder: &Folder,
     replaced: Option<Index>,
     rows: &Index,
+    verb: &str,
     warnings: &mut Vec<String>,
 ) -> Result<Amendments> {
     let Some(replaced) = replaced else { return Ok(Amendments::default()) };
-    let (groups, warning) = kept_groups(folder, &replaced, rows)?;
+    let (groups, warning) = kept_groups(folder, &replaced, rows, verb)?;
     warnings.extend(warning);
     let mut amendments = replaced.amendments;
     amendments.groups = groups;

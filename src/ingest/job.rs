@@ -300,8 +300,8 @@ impl Planned {
         progress.advance(0)?;
         let index = Index::new(self.plan.shared.store, columns, shards);
         let replaced = self.replaced.take();
-        let amendments =
-            progress.run(|| carry::amendments(folder, replaced, &index, &mut warnings))?;
+        let amendments = progress
+            .run(|| carry::amendments(folder, replaced, &index, "ingest", &mut warnings))?;
         let record = |identity| provenance.write(folder, identity, &index);
         let bytes = self.lock.commit(&index, amendments, record)?;
         let version = Version::open(folder, bytes, &OpenOptions::default())?;

@@ -174,9 +174,9 @@ def test_a_type_is_as_wide_as_the_present_rows_need(source, cache):
 
 
 @pytest.mark.parametrize("error", [ZeroDivisionError("no"), KeyboardInterrupt()])
-@pytest.mark.parametrize(("shard_size", "again"), [(None, 60), (10_000, 70)])
+@pytest.mark.parametrize(("shard_size", "again"), [(None, 60), (10_000, 70), (2_000, 80)])
 def test_a_stop_loses_one_shard_at_most(source, cache, error, shard_size, again):
-    """Rows 60 to 89 are one part, whose results fill three shards of 10 kB."""
+    """Rows 60 to 89 are one part, whose results fill three shards of 10 kB, or many of 2 kB."""
     with pytest.raises(type(error)) as raised:
         source.map(Copy(80, error), cache, shard_size=shard_size, **OPTIONS)
     assert raised.value is error and raised.traceback[-1].name == "__call__"
@@ -220,10 +220,20 @@ def test_the_result_is_a_cache_like_any_other(source, cache, cli):
     assert computed(source, cache, "it was not made by map") == ALL
 
 
+def test_a_refusal_to_lose_added_columns_loses_no_work(source, cache):
+    source.map(dict, cache, key="v0").add_columns({"y": np.arange(95)})
+    fewer = source.subset(range(1, 95))
+    with pytest.raises(rowmap.CacheError, match='this map would lose .*"y".*; map into another'):
+        computed(fewer, cache)
+    rowmap.open(cache).drop_columns("y")
+    assert computed(fewer, cache) == []
+    assert_as_a_clean_run(fewer, cache)
+
+
 def defined(tmp_path, text):
     """The `f` of a module with this text."""
     path = tmp_path / f"module{len(list(tmp_path.glob('module*')))}.py"
-    path.write_text(f"import functools\nimport numpy as np\n{text}\n")
+    path.write_text(f"import datetime, decimal, functools, re\nimport numpy as np\n{text}\n")
     names = {}
     exec(compile(path.read_text(), path, "exec"), names)
     return names["f"]
@@ -248,6 +258,13 @@ CLASS = "class C:\n    def __call__(self, b):\n        return {'a': b['a'] + %s}
         (SCALE + "f = functools.partial(g, by=%s)", "{'n': [1]}", "{'n': [2]}", False),
         (SCALE + "f = functools.partial(g, by=%s)", "np.ones(9999)", "np.ones(9998)", False),
         (SCALE + "f = functools.partial(g, by=%s)", "np.float32", "np.float16", False),
+        (SCALE + "f = functools.partial(g, by=np.array([%s], object))", "'a'", "'b'", False),
+        (SCALE + "f = functools.partial(g, by=decimal.Decimal(%s))", 1, 2, False),
+        (SCALE + "f = functools.partial(g, by=datetime.date(%s, 1, 1))", 2020, 2021, False),
+        (SCALE + "f = functools.partial(g, by=re.compile('a' * %s))", 300, 301, False),
+        (SCALE + "f = functools.partial(g, by=lambda n: n + %s)", 1, 2, False),
+        (SCALE + "f = functools.partial(g, by=functools.partial(max, %s))", 1, 2, False),
+        (SCALE + "by = [%s]\nf = functools.partial(g, by=by)\nby.append(f)", 1, 2, False),
         (SCALE + "f = functools.partial(g, by=%s)", "object()", "object()", True),
         ("%s\ndef f(b):\n    return b", "", "# It has moved.\n", True),
         ("f, workers = (lambda b: b), %s", 1, 2, True),

@@ -16,6 +16,7 @@ pub(in crate::ingest) fn kept_groups(
     folder: &Folder,
     old: &Index,
     new: &Index,
+    verb: &str,
 ) -> Result<(Vec<Group>, Option<String>)> {
     let mut groups = old.amendments.groups.clone();
     let added = Vec::from_iter(old.amendments.added_columns().map(|it| &it.name[..]));
@@ -26,7 +27,7 @@ pub(in crate::ingest) fn kept_groups(
     let refuse = |names: &[&str], problem: &str| {
         let count = Count(names.len(), "column");
         let problem = format!(
-            "this ingest would lose the added {} {}, since {problem}; ingest into another folder, \
+            "this {verb} would lose the added {} {}, since {problem}; {verb} into another folder, \
              or first drop {} with `rowmap drop-columns` or drop_columns",
             count.agree("column", "columns"),
             Vec::from_iter(names.iter().map(|name| format!("{name:?}"))).join(", "),

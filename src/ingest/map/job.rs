@@ -207,7 +207,7 @@ impl Planned {
         let mut warnings = Vec::new();
         let amendments = plan
             .progress
-            .run(|| carry::amendments(&lock.folder, replaced, &index, &mut warnings))?;
+            .run(|| carry::amendments(&lock.folder, replaced, &index, "map", &mut warnings))?;
         let record = |identity| provenance.write(&lock.folder, identity, &index);
         let bytes = lock.commit(&index, amendments, record)?;
         plan.remove_receipts();

@@ -92,10 +92,14 @@ impl MapPart {
                     writer.write(&batch)?;
                 }
                 (receipt.types, receipt.batches) = (types, receipt.batches + 1);
-                next = results.next().transpose()?;
+                // A full shard is recorded before the function has another chance to fail.
+                next = if bytes < settings.shard_size { results.next().transpose()? } else { None };
             }
             receipt.shards.extend(writer.finish()?);
             receipt.put(folder, self.key)?;
+            if next.is_none() {
+                next = results.next().transpose()?;
+            }
         }
         Ok(())
     }
