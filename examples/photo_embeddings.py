@@ -6,7 +6,7 @@ A second run embeds nothing, whatever its query.
 """
 
 import argparse
-from pathlib import Path
+import os
 
 import numpy as np
 import torch
@@ -16,8 +16,8 @@ import rowmap
 from rowmap import transforms as T
 
 parser = argparse.ArgumentParser()
-parser.add_argument("folder", type=Path)
-parser.add_argument("query", type=Path, help="one of the folder's photos")
+parser.add_argument("folder")
+parser.add_argument("query", help="one of the folder's photos")
 parser.add_argument("--similarity", type=float, default=0.5, help="the least cosine to keep")
 parser.add_argument("--model", default="facebook/dinov2-small", help="one trained as DINOv2 was")
 parser.add_argument("--cache", default="photos.rowmap")
@@ -42,13 +42,11 @@ photos = rowmap.ingest(args.folder, args.cache, keep="path")
 # rowmap sees an edit of `embed` or of the transforms, but not which model it uses: that is the key.
 photos = photos.add_columns(embed, key=args.model, batch_size=32, transforms={"data": to_input})
 
-found = photos.subset(photos["path"] == args.query.relative_to(args.folder).as_posix())
+found = photos.subset(photos["path"] == os.path.relpath(args.query, args.folder))
 if not len(found):
     parser.error(f"{args.query} is not one of the photos")
-query = found[0]["embedding"]
-similarity = np.concatenate(
-    [it["embedding"] @ query for it in photos.select("embedding").loader(4096)]
-)
+query, batches = found[0]["embedding"], photos.select("embedding").loader(4096)
+similarity = np.concatenate([batch["embedding"] @ query for batch in batches])
 alike = photos.subset(similarity >= args.similarity)  # a view, which has a loader like any dataset
 print(f"{len(alike)} of {len(photos)} photos are like {args.query}")
 for row, cosine in zip(alike.select("path"), similarity[alike.source_rows], strict=True):
