@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -203,3 +205,15 @@ def test_a_tag_keeps_the_columns_of_its_version(cache, source):
     assert rowmap.verify(cache).ok
     with pytest.raises(rowmap.Error, match="with no tag"):
         add(rowmap.open(cache, tag="two"))
+
+
+@pytest.mark.parametrize("store", ["arrow", "parquet"])
+def test_golden_caches_keep_their_added_columns_and_tags(store, tmp_path):
+    golden = Path(__file__).parents[1] / "golden/amended"
+    cache = shutil.copytree(golden / store, tmp_path / store)
+    versions = [rowmap.open(cache, tag=tag) for tag in [None, "plain", "range", "list"]]
+    _, plain, middle, listed = versions
+    assert dict(plain[8]) == {"n": 8} and list(middle[:]["half"]) == [1, 1.5, 2, 2.5]
+    assert list(listed[:]["n"]) == [7, 1, 4] and list(listed["word"]) == ["seven", "é", None]
+    assert [it.checksum() for it in versions] == (golden / "checksums.txt").read_text().split()
+    rowmap.verify(cache)
