@@ -51,6 +51,13 @@ class PartTask:
     is_worker: bool = False
 
     def __call__(self, part: Part, advance: Callable[[int], None]) -> None:
+        self.run([part], advance, lambda _: None)
+
+    def run(
+        self, parts: list[Part], advance: Callable[[int], None], finished: Callable[[str], None]
+    ) -> None:
+        """Runs parts in order, and gives each to `finished` once it is on disk."""
+
         def compute(start: int, end: int) -> list[tuple[str, Piece]]:
             batch = self.read(start, end)
             if self.is_worker:
@@ -64,7 +71,8 @@ class PartTask:
             advance(end - start)
             return pieces
 
-        _native.run_map_part(part[0], self.dataset._native, compute, plain_value)
+        texts = [part[0] for part in parts]
+        _native.run_map_parts(texts, self.dataset._native, compute, finished, plain_value)
 
     def read(self, start: int, end: int) -> Batch:
         """The batch of these rows, which the function may change."""
@@ -140,9 +148,7 @@ def on_processes(workers: int) -> Runner:
     def run_here(plan: Plan, parts: list[Part], task: PartTask) -> None:
         progress = plan.progress()
         with progress:
-            for part in parts:
-                task(part, progress.advance)
-                plan.collect(part[0])
+            task.run(parts, progress.advance, plan.collect)
 
     def run_in_workers(plan: Plan, parts: list[Part], task: PartTask) -> None:
         count, progress = min(operator.index(workers), len(parts)), plan.progress()

@@ -192,10 +192,11 @@ class Map:
     def close(self) -> None: ...
 
 def input_rows(start: int, end: int) -> str: ...
-def run_map_part(
-    part: str,
+def run_map_parts(
+    parts: list[str],
     input: Dataset,
     compute: Callable[[int, int], list[tuple[str, Any]]],
+    finished: Callable[[str], None],
     plain_value: Callable[[Any], Any],
 ) -> None: ...
 

@@ -69,7 +69,10 @@ def _csr_arrays(matrix: Any) -> list[Array]:
     data, indices = as_array(matrix.data), as_array(matrix.indices)
     if data.dtype not in _NUMERIC_DTYPES or not 0 < matrix.shape[-1] < 2**31:
         raise ValueError(f"no column holds sparse rows of {data.dtype}[{matrix.shape[-1]}]")
-    return [data, indices.astype(np.int32), matrix.indptr.astype(np.int64)]
+    narrow = indices.astype(np.int32, copy=False)
+    if narrow is not indices and (wrong := indices[narrow != indices]).size:
+        raise ValueError(f"the sparse index {wrong[0]} is not below the width {matrix.shape[-1]}")
+    return [data, np.ascontiguousarray(narrow), matrix.indptr.astype(np.int64)]
 
 
 def _time_piece(values: Array) -> Piece:

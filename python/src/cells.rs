@@ -14,6 +14,7 @@ use rowmap::{Cell, Error, Ragged, Rows, Sparse, Tensor};
 
 use crate::arrays::from_numpy;
 use crate::error::{Failure, Result};
+use crate::integer_lists::integer_lists;
 
 /// Arrow's files hold no more levels, and walking many more would overflow the stack.
 pub(crate) const MAX_NESTING: usize = 64;
@@ -116,21 +117,6 @@ fn number(value: &Bound<'_, PyAny>) -> Option<Cell> {
     }
 }
 
-/// A list of lists of integers, as a tokenizer gives, with no cell for each. `None` for any other.
-fn integer_lists(rows: &Bound<'_, PyAny>) -> Option<(Vec<i64>, Vec<i64>)> {
-    let (mut integers, mut offsets) = (Vec::new(), vec![0]);
-    for row in rows.cast_exact::<PyList>().ok()? {
-        let row = row.cast_exact::<PyList>().ok()?;
-        integers.try_reserve(row.len()).ok()?;
-        for item in row {
-            let Cell::Int(integer) = number(&item)? else { return None };
-            integers.push(integer);
-        }
-        offsets.push(integers.len() as i64);
-    }
-    (!integers.is_empty()).then_some((integers, offsets))
-}
-
 /// NumPy's NaT.
 const NOT_A_TIME: i64 = i64::MIN;
 
@@ -165,8 +151,8 @@ impl CellReader {
 
     /// One batch of a function's values for the column with this name.
     pub(crate) fn batch(&self, values: &Bound<'_, PyAny>, name: &str) -> Result<Rows<'static>> {
-        if let Some((integers, offsets)) = integer_lists(values) {
-            return Ok(Rows::from(Ragged::new(integers[..].into(), offsets)?).inferred());
+        if let Some(lists) = integer_lists(values) {
+            return Ok(Rows::from(Arc::new(lists) as ArrayRef).inferred());
         }
         let cells = values.try_iter()?.map(|value| self.value(&value?, name));
         Ok(Rows::cells(cells.collect::<Result<Vec<_>>>()?)?)

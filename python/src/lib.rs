@@ -13,6 +13,7 @@ mod error;
 mod export;
 mod get;
 mod ingest;
+mod integer_lists;
 mod integrity;
 mod loader;
 mod map;

@@ -121,18 +121,25 @@ pub(crate) fn call_python(
     })
 }
 
-/// Runs a part. `compute` is called on this thread, with the start and the end of each batch.
+/// Runs parts. On this thread, `compute` is called with the start and the end of each batch, and
+/// `finished` with each part.
 #[pyfunction]
-fn run_map_part(
-    part: &str,
+fn run_map_parts(
+    parts: Vec<String>,
     input: &Dataset,
     compute: Py<PyAny>,
+    finished: Py<PyAny>,
     plain_value: Bound<'_, PyAny>,
 ) -> Result<()> {
-    let (py, part) = (plain_value.py(), decode_part(part)?);
-    let cells = CellReader::new(plain_value, Vec::new())?;
+    let parts = parts.iter().map(|part| decode_part(part)).collect::<Result<Vec<_>>>()?;
+    let (py, cells) = (plain_value.py(), CellReader::new(plain_value, Vec::new())?);
     let mut call = |rows| call_python(&compute, &cells, &input.0, rows);
-    interruptible(py, || part.run_with(&mut call))
+    let mut finish = |part: &MapPart| {
+        let text = serde_json::to_string(part).map_err(Error::usage)?;
+        Python::attach(|py| finished.call1(py, (text,)).map(drop))
+            .map_err(|raised| Error::function(part.rows(), raised))
+    };
+    interruptible(py, || MapPart::run_all(&parts, &mut call, &mut finish))
 }
 
 /// These rows of a function's input, for a message.
@@ -144,5 +151,5 @@ fn input_rows(start: u64, end: u64) -> String {
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Map>()?;
     module.add_function(wrap_pyfunction!(input_rows, module)?)?;
-    module.add_function(wrap_pyfunction!(run_map_part, module)?)
+    module.add_function(wrap_pyfunction!(run_map_parts, module)?)
 }

@@ -186,6 +186,43 @@ def test_a_stop_loses_one_shard_at_most(source, cache, error, shard_size, again)
     assert_as_a_clean_run(source, cache, shard_size=shard_size)
 
 
+WIDE_MAP = """
+import os, resource, signal, sys, numpy as np, rowmap
+source, cache, stop = sys.argv[1:]
+def widen(batch):
+    print(batch.indices[0], flush=True)
+    if stop == "kill" and batch.indices[0] == 80:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return {"wide": np.full((1, 1000), batch.indices[0])}
+if stop == "full":
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+result = rowmap.open(source).map(widen, cache, key="v1", batch_size=1, shard_size=100_000)
+assert list(result[:]["wide"][:, 0]) == list(range(95))
+"""
+
+
+def wide_map(source, cache, stop):
+    """A map whose parts are smaller than a shard, and so are written while the function goes on."""
+    command = [sys.executable, "-c", WIDE_MAP, source.path, cache, stop]
+    done = subprocess.run(command, capture_output=True, text=True)
+    return [int(it) for it in done.stdout.split()], done
+
+
+def test_a_kill_loses_no_more_than_shard_size_of_finished_parts(source, cache):
+    assert wide_map(source, cache, "kill")[0] == list(range(81))
+    again, done = wide_map(source, cache, "")
+    assert done.returncode == 0, done.stderr
+    assert 8000 * sum(start < 80 for start in again) <= 100_000
+
+
+def test_a_part_that_cannot_be_written_stops_the_function(source, cache):
+    starts, done = wide_map(source, cache, "full")
+    assert "File too large" in done.stderr and len(starts) < 25
+    assert not list(cache.glob("meta/rowmap-tmp-*"))
+    again, done = wide_map(source, cache, "")
+    assert (done.returncode, again[0]) == (0, 6)
+
+
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="an exception has no notes")
 def test_a_failure_names_its_rows_and_leaves_the_earlier_result(source, cache):
     before = source.map(dict, cache).checksum()

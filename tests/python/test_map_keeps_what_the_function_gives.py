@@ -95,6 +95,8 @@ CASES = {
     "only nulls": ([None] * 3, "text"),
     "bools": ([True, None, False], "tensor bool"),
     "lists of bools": ([[], [True], [False, True]], "ragged bool"),
+    "the ends of i64": ([[-(2**63)], [-1], [0, 2**63 - 1]], "ragged int64"),
+    "past i64": ([[1], [], [2, 2**63]], "ragged uint64"),
     "pairs": ([[[0, 1]], [], [[1, 2], [2, 5]]], "[[i64]]"),
     "a null in a list": ([[1], [None], [None, 0]], "[i64]"),
     "turns": ([[], [{"a": "x"}], [{"a": "y", "b": 1}]], "[{a: text, b?: i64}]"),
@@ -225,6 +227,10 @@ def test_other_columns_are_an_error_that_names_both(numbers, cache, workers, lat
         ({"x": [object()]}, "no column holds <object"),
         ({"x": np.zeros(2, complex)}, "no column holds complex128; convert it"),
         ({"x": np.zeros((2, 0))}, "a row holds 1 to"),
+        (
+            {"x": rowmap.Sparse(np.ones(1), np.array([2**32]), np.arange(2), (1, 5))},
+            "the sparse index 4294967296 is not below the width 5",
+        ),
     ],
 )
 def test_a_result_that_is_no_columns_names_its_rows(numbers, cache, result, words):

@@ -7,7 +7,7 @@ use super::options::AddColumnsOptions;
 use super::recipe::Recipe;
 use super::request::Request;
 use crate::error::{Error, FunctionError, Result, require};
-use crate::ingest::map::MapOutput;
+use crate::ingest::map::{MapOutput, MapPart};
 use crate::ingest::writer::Rows;
 use crate::load::{Batch, Dataset, LoaderOptions};
 use crate::version::RowNumbers;
@@ -126,9 +126,7 @@ impl Dataset {
                 }
             };
             while let parts @ [_, ..] = &job.parts()?[..] {
-                parts
-                    .iter()
-                    .try_for_each(|part| part.run_with(compute).and_then(|()| job.collect(part)))?;
+                MapPart::run_all(parts, compute, &mut |part| job.collect(part))?;
             }
         }
         job.commit()

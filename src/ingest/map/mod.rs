@@ -10,6 +10,7 @@ mod output;
 mod part;
 mod plan;
 mod receipt;
+mod write_behind;
 
 pub use job::Map;
 pub use options::MapOptions;

@@ -61,6 +61,11 @@ impl MapOutput {
         Ok(output)
     }
 
+    /// The memory that it holds.
+    pub(super) fn bytes(&self) -> u64 {
+        self.arrays.iter().map(|(_, array)| array.get_buffer_memory_size() as u64).sum()
+    }
+
     /// Only its rows at these places.
     pub(crate) fn take(mut self, places: impl Iterator<Item = u64>) -> Result<Self> {
         let places = UInt64Array::from_iter_values(places);

@@ -17,6 +17,11 @@ use crate::load::{Batch, Dataset};
 use crate::storage::Folder;
 use crate::table::write::ShardWriter;
 
+/// Gives the result for the batch of these rows.
+pub(super) type Compute<'a> = dyn FnMut(Range<u64>) -> Result<MapOutput> + 'a;
+/// A batch's result, and its rows in the input.
+pub(super) type BatchResult = (MapOutput, Range<u64>);
+
 /// A share of a [`Map`](crate::Map) that any process can run, given the same version of rowmap, the
 /// input, the function, and the same path to the cache. Serde carries it there.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,16 +58,38 @@ impl MapPart {
     }
 
     /// [`run`](Self::run) for a caller that reads each batch itself, given its rows.
-    #[doc(hidden)]
-    pub fn run_with(&self, compute: &mut dyn FnMut(Range<u64>) -> Result<MapOutput>) -> Result<()> {
-        let (folder, settings) = (&Folder::new(&self.cache)?, &self.settings);
-        let mut receipt = Receipt::find(folder, self.key, settings.store).unwrap_or_default();
-        let left = batches(&self.rows, settings.batch_size).skip(receipt.batches as usize);
-        let mut results = left.map(|rows| {
+    pub(super) fn run_with(&self, compute: &mut Compute<'_>) -> Result<()> {
+        let receipt = self.receipt()?;
+        let results = self.results(receipt.batches, compute);
+        self.write(receipt, results)
+    }
+
+    /// What earlier runs have written.
+    pub(super) fn receipt(&self) -> Result<Receipt> {
+        let folder = Folder::new(&self.cache)?;
+        Ok(Receipt::find(&folder, self.key, self.settings.store).unwrap_or_default())
+    }
+
+    /// Computes the batches after the first `done`, each when it is asked for.
+    pub(super) fn results(
+        &self,
+        done: u64,
+        compute: &mut Compute<'_>,
+    ) -> impl Iterator<Item = Result<BatchResult>> {
+        batches(&self.rows, self.settings.batch_size).skip(done as usize).map(|rows| {
             let output = compute(rows.clone())?;
             self.beside.iter().try_for_each(|ingested| output.check_beside(&rows, ingested))?;
-            Ok::<_, Error>((output, rows))
-        });
+            Ok((output, rows))
+        })
+    }
+
+    /// Writes the results of the batches that `receipt` lacks.
+    pub(super) fn write(
+        &self,
+        mut receipt: Receipt,
+        mut results: impl Iterator<Item = Result<BatchResult>>,
+    ) -> Result<()> {
+        let (folder, settings) = (&Folder::new(&self.cache)?, &self.settings);
         let mut next = results.next().transpose()?;
         // A shard ends with a batch: the last that fits it, or the last before the types widen.
         while let Some((first, rows)) = &next {
