@@ -34,7 +34,7 @@ use crate::schema::{Column, Names};
 ///     println!("{:?}", batch?.source());
 /// }
 /// loader.set_weights(&[("web", 0.4), ("code", 0.6)])?;
-/// # rowmap::Result::Ok(())
+/// # Ok::<(), rowmap::Error>(())
 /// ```
 #[derive(Clone)]
 pub struct Mixture {
