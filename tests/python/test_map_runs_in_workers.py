@@ -205,6 +205,8 @@ def test_a_stopped_caller_leaves_no_worker_and_resumes(stop, workers, setup):
     caller = start(text, setup, start_new_session=True)
     try:
         wait_until(lambda: len(list(Path().glob("*.stalled"))) == max(workers, 1))
+        # With no workers, the finished parts are written while the function stalls.
+        wait_until(lambda: len(list(Path().glob("cache/meta/*.receipt"))) == 2)
         (os.killpg if stop == signal.SIGINT else os.kill)(caller.pid, stop)
         assert finish(caller, -stop).count("KeyboardInterrupt") == (stop == signal.SIGINT)
         stalled = [int(os.readlink(path)) for path in Path().glob("*.stalled")]
