@@ -47,7 +47,7 @@ def plain(batch):
         elif isinstance(values, rowmap.Ragged):
             rows = [row.tolist() for row in values]
         elif isinstance(values, np.ndarray):
-            rows = (values.reshape(len(values), -1) if values.ndim > 1 else values).tolist()
+            rows = [row.ravel().tolist() for row in values] if values.ndim > 1 else values.tolist()
         else:
             rows = list(values)
         nulls = batch.nulls.get(name, [False] * len(rows))
