@@ -9,14 +9,15 @@ or `(height, width)`. Those that move or recolour pixels come before any arithme
 from __future__ import annotations
 
 from collections.abc import Sequence
-from enum import Enum
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ._batch_steps import CutMix, MixUp
 from ._dtypes import as_fill, dtype_name
 from ._errors import OptionError
+from ._transform import Floats, ImageTransform, Ints, Name, NoArguments, Transform, flat_list
 
 __all__ = [
     "Cast",
@@ -25,11 +26,13 @@ __all__ = [
     "ChannelsLast",
     "Clamp",
     "ColorJitter",
+    "CutMix",
     "Decode",
     "FillNaN",
     "FitCrop",
     "Flatten",
     "HlsJitter",
+    "MixUp",
     "NegOneToOne",
     "Normalize",
     "OneHot",
@@ -51,45 +54,16 @@ __all__ = [
     "ZeroToOne",
 ]
 
-Ints = int | Sequence[int]
-Floats = float | Sequence[float]
-#: A name in any letter case, or a member of one of torchvision's enums.
-Name = str | Enum
-
-
-class Transform:
-    """One step in a column's list of transforms."""
-
-    def __init__(self, arguments: Any = None) -> None:
-        self._arguments = arguments
-
-    @property
-    def _spec(self) -> Any:
-        name = type(self).__name__
-        return name if self._arguments is None else {name: self._arguments}
-
-    def __repr__(self) -> str:
-        if isinstance(self._arguments, dict):
-            shown = ", ".join(f"{name}={value!r}" for name, value in self._arguments.items())
-        else:
-            shown = "" if self._arguments is None else repr(self._arguments)
-        return f"{type(self).__name__}({shown})"
-
-
-class _NoArguments(Transform):
-    def __init__(self) -> None:
-        super().__init__()
-
 
 def _numbers(values: ArrayLike) -> list[float]:
     return list(map(float, np.ravel(values)))
 
 
-class ZeroToOne(_NoArguments):
+class ZeroToOne(NoArguments):
     """`x / 255`."""
 
 
-class NegOneToOne(_NoArguments):
+class NegOneToOne(NoArguments):
     """`x / 127.5 - 1`, which takes 0 to -1 and 255 to 1."""
 
 
@@ -125,7 +99,7 @@ class FillNaN(Transform):
         super().__init__(float(value))
 
 
-class Flatten(_NoArguments):
+class Flatten(NoArguments):
     """Gives each row one axis."""
 
 
@@ -136,7 +110,7 @@ class OneHot(Transform):
         super().__init__(num_classes)
 
 
-class ToDense(_NoArguments):
+class ToDense(NoArguments):
     """Turns sparse rows into a tensor."""
 
 
@@ -196,33 +170,15 @@ class PadSequence(Transform):
         )
 
 
-class ChannelsFirst(_NoArguments):
+class ChannelsFirst(NoArguments):
     """Gives images as channels × height × width."""
 
 
-class ChannelsLast(_NoArguments):
+class ChannelsLast(NoArguments):
     """Gives images as height × width × channels."""
 
 
-class _ImageTransform(Transform):
-    def __init__(self, **arguments: Any) -> None:
-        super().__init__({name: _native_argument(name, value) for name, value in arguments.items()})
-
-
-def _native_argument(name: str, value: Any) -> Any:
-    """Converts an argument from any form that torchvision accepts to the native module's."""
-    if name in ("interpolation", "mode", "padding_mode"):
-        return str(getattr(value, "name", value)).lower().replace("_", "-")
-    if name == "size" and np.shape(value) == (1,):
-        value = value[0]
-    return np.asarray(value).tolist()
-
-
-def _flat_list(values: Any) -> list[Any]:
-    return [0] if values is None else list(np.ravel(values))
-
-
-class Decode(_ImageTransform):
+class Decode(ImageTransform):
     """Decodes image files to height × width × channels.
 
     Any other transform of a column of image files implies `Decode()`. On an image tensor it sets
@@ -237,7 +193,7 @@ class Decode(_ImageTransform):
         super().__init__(mode=mode, apply_exif_orientation=apply_exif_orientation)
 
 
-class Resize(_ImageTransform):
+class Resize(ImageTransform):
     """Resizes to `(height, width)`, or to a shorter side with the aspect ratio kept.
 
     Args:
@@ -259,14 +215,14 @@ class Resize(_ImageTransform):
         )
 
 
-class CenterCrop(_ImageTransform):
+class CenterCrop(ImageTransform):
     """Keeps the middle. An image that is too small is padded with zeros."""
 
     def __init__(self, size: Ints) -> None:
         super().__init__(size=size)
 
 
-class Pad(_ImageTransform):
+class Pad(ImageTransform):
     """Adds a border.
 
     Args:
@@ -277,11 +233,11 @@ class Pad(_ImageTransform):
 
     def __init__(self, padding: Ints, fill: Ints = 0, padding_mode: Name = "constant") -> None:
         super().__init__(
-            padding=_flat_list(padding), fill=_flat_list(fill), padding_mode=padding_mode
+            padding=flat_list(padding), fill=flat_list(fill), padding_mode=padding_mode
         )
 
 
-class RandomCrop(_ImageTransform):
+class RandomCrop(ImageTransform):
     """Pads as `Pad` does, and then crops anywhere.
 
     An image that is still too small is a bad row, unless `pad_if_needed` pads it further.
@@ -297,14 +253,14 @@ class RandomCrop(_ImageTransform):
     ) -> None:
         super().__init__(
             size=size,
-            padding=_flat_list(padding),
+            padding=flat_list(padding),
             pad_if_needed=pad_if_needed,
-            fill=_flat_list(fill),
+            fill=flat_list(fill),
             padding_mode=padding_mode,
         )
 
 
-class _CropByArea(_ImageTransform):
+class _CropByArea(ImageTransform):
     def __init__(
         self,
         size: Ints,
@@ -322,21 +278,21 @@ class RandomResizedCrop(_CropByArea):
     """Crops a share `scale` of the area, with width ÷ height in `ratio`, and resizes it."""
 
 
-class RandomHorizontalFlip(_ImageTransform):
+class RandomHorizontalFlip(ImageTransform):
     """Swaps left and right, with the chance `p`."""
 
     def __init__(self, p: float = 0.5) -> None:
         super().__init__(p=p)
 
 
-class RandomVerticalFlip(_ImageTransform):
+class RandomVerticalFlip(ImageTransform):
     """Swaps top and bottom, with the chance `p`."""
 
     def __init__(self, p: float = 0.5) -> None:
         super().__init__(p=p)
 
 
-class RandomAffine(_ImageTransform):
+class RandomAffine(ImageTransform):
     """Rotates, shifts, zooms and shears about the centre. The size stays.
 
     Args:
@@ -360,13 +316,13 @@ class RandomAffine(_ImageTransform):
             degrees=degrees,
             translate=(0, 0) if translate is None else translate,
             scale=(1, 1) if scale is None else scale,
-            shear=_flat_list(shear),
+            shear=flat_list(shear),
             interpolation=interpolation,
-            fill=_flat_list(fill),
+            fill=flat_list(fill),
         )
 
 
-class ColorJitter(_ImageTransform):
+class ColorJitter(ImageTransform):
     """Changes brightness, contrast, saturation and hue in a random order.
 
     Each is `(least, most)` or the most change either way: a factor around 1, or for `hue` turns
@@ -384,7 +340,7 @@ class ColorJitter(_ImageTransform):
         super().__init__(**{name: value for name, value in given.items() if value is not None})
 
 
-class FitCrop(_ImageTransform):
+class FitCrop(ImageTransform):
     """MXNet's plain crop, central or anywhere, which first enlarges an image that is too small."""
 
     def __init__(
@@ -403,7 +359,7 @@ class RandomAreaCrop(_CropByArea):
     """MXNet's random resized crop, whose ratio is uniform and inverted half of the time."""
 
 
-class RandomSquareCrop(_ImageTransform):
+class RandomSquareCrop(ImageTransform):
     """Crops a square with a side in the range `side`, anywhere or central, and resizes it."""
 
     def __init__(
@@ -423,7 +379,7 @@ class RandomSquareCrop(_ImageTransform):
         )
 
 
-class RandomWarp(_ImageTransform):
+class RandomWarp(ImageTransform):
     """MXNet's affine step: rotates, shears, stretches and zooms. The size follows the zoom.
 
     Args:
@@ -448,32 +404,32 @@ class RandomWarp(_ImageTransform):
         fill: Ints = 0,
     ) -> None:
         super().__init__(
-            angles=_flat_list(angles),
+            angles=flat_list(angles),
             shear=shear,
             scale=scale,
             ratio=ratio,
             min_size=min_size,
             max_size=max_size,
             interpolation=interpolation,
-            fill=_flat_list(fill),
+            fill=flat_list(fill),
         )
 
 
-class HlsJitter(_ImageTransform):
+class HlsJitter(ImageTransform):
     """Adds up to these amounts either way to hue (0–180), lightness and saturation (0–255)."""
 
     def __init__(self, hue: float = 0, lightness: float = 0, saturation: float = 0) -> None:
         super().__init__(hue=hue, lightness=lightness, saturation=saturation)
 
 
-class PcaNoise(_ImageTransform):
+class PcaNoise(ImageTransform):
     """AlexNet's lighting noise: adds one colour, drawn along ImageNet's principal components."""
 
     def __init__(self, std: float) -> None:
         super().__init__(std=std)
 
 
-class RandomGain(_ImageTransform):
+class RandomGain(ImageTransform):
     """`x * (1 ± contrast) ± illumination` on floats, drawn once for each image and not clamped."""
 
     def __init__(self, contrast: float = 0, illumination: float = 0) -> None:

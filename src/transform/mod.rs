@@ -1,6 +1,7 @@
 //! Transforms, which are compiled once for a column and run as each of its batches is made.
 
 mod arithmetic;
+pub(crate) mod batch;
 mod elements;
 mod image;
 mod normalize;
