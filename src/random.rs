@@ -15,6 +15,7 @@ pub(crate) enum Purpose {
     Groups = 8,
     Source = 9,
     Deal = 10,
+    Batch = 20,
 }
 
 /// SplitMix64's output function.
