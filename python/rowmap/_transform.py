@@ -45,7 +45,7 @@ class ImageTransform(Transform):
 
 def _native_argument(name: str, value: Any) -> Any:
     """Converts an argument from any form that torchvision accepts to the native module's."""
-    if name in ("interpolation", "mode", "padding_mode"):
+    if name in ("interpolation", "mode", "padding_mode", "policy"):
         return str(getattr(value, "name", value)).lower().replace("_", "-")
     if name == "size" and np.shape(value) == (1,):
         value = value[0]

@@ -19,6 +19,12 @@ use crate::error::Error;
 use crate::schema::{Column, DType, Layout};
 use image::Role;
 pub use image::{
+    AutoAugment, AutoAugmentPolicy, Compose, GaussianBlur, Grayscale, Letterbox, RandAugment,
+    RandomAdjustSharpness, RandomApply, RandomAutocontrast, RandomChoice, RandomEqualize,
+    RandomErasing, RandomGrayscale, RandomInvert, RandomPosterize, RandomRotation, RandomSolarize,
+    ScaleJitter, TrivialAugmentWide,
+};
+pub use image::{
     CenterCrop, ColorJitter, Decode, Extent, FitCrop, HlsJitter, Interpolation, Pad, PaddingMode,
     PcaNoise, RandomAffine, RandomAreaCrop, RandomCrop, RandomGain, RandomHorizontalFlip,
     RandomResizedCrop, RandomSquareCrop, RandomVerticalFlip, RandomWarp, Resize, Spread,
@@ -118,6 +124,44 @@ pub enum Transform {
     RandomGain(RandomGain),
     /// Pads rows of any length into one tensor.
     PadSequence(PadSequence),
+    /// Rotates.
+    RandomRotation(RandomRotation),
+    /// Fits into a size, and zooms at random.
+    ScaleJitter(ScaleJitter),
+    /// Fits into a size, and fills the rest.
+    Letterbox(Letterbox),
+    /// Makes every image grey.
+    Grayscale(Grayscale),
+    /// Makes some images grey.
+    RandomGrayscale(RandomGrayscale),
+    /// Inverts some images.
+    RandomInvert(RandomInvert),
+    /// Inverts the bright samples of some images.
+    RandomSolarize(RandomSolarize),
+    /// Clears the low bits of some images.
+    RandomPosterize(RandomPosterize),
+    /// Stretches the levels of some images.
+    RandomAutocontrast(RandomAutocontrast),
+    /// Flattens the histograms of some images.
+    RandomEqualize(RandomEqualize),
+    /// Sharpens or softens some images.
+    RandomAdjustSharpness(RandomAdjustSharpness),
+    /// Blurs.
+    GaussianBlur(GaussianBlur),
+    /// Applies a few random operations.
+    RandAugment(RandAugment),
+    /// Applies one random operation.
+    TrivialAugmentWide(TrivialAugmentWide),
+    /// Applies a pair of operations from a learned policy.
+    AutoAugment(AutoAugment),
+    /// Applies some steps, or none.
+    RandomApply(RandomApply),
+    /// Applies one of some steps.
+    RandomChoice(RandomChoice),
+    /// Stands for several transforms.
+    Compose(Compose),
+    /// Fills a random rectangle.
+    RandomErasing(RandomErasing),
 }
 
 /// Gives each struct of options its conversion, and each step on pixels its role.
@@ -130,6 +174,13 @@ macro_rules! register {
             fn step(&self) -> Option<Box<dyn image::Step>> {
                 match self {
                     $(Self::$step(step) => Some(Box::new(Clone::clone(step))),)*
+                    _ => None,
+                }
+            }
+
+            fn as_step(&self) -> Option<&dyn image::Step> {
+                match self {
+                    $(Self::$step(step) => Some(step),)*
                     _ => None,
                 }
             }
@@ -146,8 +197,12 @@ macro_rules! register {
 
 register! {
     steps: Resize, CenterCrop, RandomCrop, RandomResizedCrop, RandomVerticalFlip, Pad, RandomAffine,
-        ColorJitter, FitCrop, RandomAreaCrop, RandomSquareCrop, RandomWarp, HlsJitter, PcaNoise;
-    others: Decode, Normalize, RandomHorizontalFlip, RandomGain, PadSequence
+        ColorJitter, FitCrop, RandomAreaCrop, RandomSquareCrop, RandomWarp, HlsJitter, PcaNoise,
+        RandomHorizontalFlip, RandomRotation, ScaleJitter, Letterbox, Grayscale, RandomGrayscale,
+        RandomInvert, RandomSolarize, RandomPosterize, RandomAutocontrast, RandomEqualize,
+        RandomAdjustSharpness, GaussianBlur, RandAugment, TrivialAugmentWide, AutoAugment,
+        RandomApply, RandomChoice, Compose, RandomErasing;
+    others: Decode, Normalize, RandomGain, PadSequence
 }
 
 impl Transform {
@@ -157,6 +212,7 @@ impl Transform {
             Self::Decode(decode) => Role::Decode(decode),
             Self::RandomHorizontalFlip(flip) => Role::Mirror(*flip),
             Self::RandomGain(gain) => Role::Gain(*gain),
+            Self::RandomErasing(erasing) => Role::Erase(erasing),
             Self::ChannelsFirst => Role::Layout(Layout::Chw),
             Self::ChannelsLast => Role::Layout(Layout::Hwc),
             Self::Normalize(by) if by.mean.len().max(by.std.len()) > channels => Role::PerElement,
@@ -166,10 +222,12 @@ impl Transform {
         }
     }
 
+    /// For a message, which leaves out the options, since they may hold a whole mean image.
+    fn name(&self) -> String {
+        format!("{self:?}").chars().take_while(char::is_ascii_alphabetic).collect()
+    }
+
     fn cannot_apply(&self, column: &Column, problem: &str) -> Error {
-        // Only the name is shown, since the options may hold a whole mean image.
-        let name: String =
-            format!("{self:?}").chars().take_while(char::is_ascii_alphabetic).collect();
-        Error::usage(format!("cannot apply {name} to {:?}: {problem}", column.name))
+        Error::usage(format!("cannot apply {} to {:?}: {problem}", self.name(), column.name))
     }
 }

@@ -1,9 +1,9 @@
 //! A column's list of transforms, compiled once and run on each batch.
 
-use super::Transform;
 use super::elements::ElementPipeline;
 use super::image::{BatchWriter, ImagePipeline};
 use super::sequence::SequencePipeline;
+use super::{Compose, Transform};
 use crate::decode::Size;
 use crate::error::Result;
 use crate::random::Draws;
@@ -35,6 +35,7 @@ enum ImageSize {
 
 impl Pipeline {
     pub(crate) fn compile(column: &Column, transforms: &[Transform]) -> Result<Self> {
+        let transforms = &Compose::flatten(transforms)[..];
         for (at, transform) in transforms.iter().enumerate() {
             if let Transform::PadSequence(options) = transform {
                 return SequencePipeline::compile(column, transforms, at, options)
@@ -66,6 +67,10 @@ impl Pipeline {
                 (ElementPipeline::output_for_any_size(&pixels, &rest)?, ImageSize::FromRows(rest))
             }
         };
+        for (index, erasing) in &images.erasings {
+            let checked = erasing.check(images.channels(), output.dtype);
+            checked.map_err(|problem| transforms[*index].cannot_apply(column, &problem))?;
+        }
         Ok(Self { steps: Steps::Images(Box::new(images), size), output })
     }
 

@@ -9,7 +9,7 @@ use super::{Canvas, Interpolation, Spread, Step};
 use crate::decode::{MAX_PIXELS, Size};
 use crate::random::Stream;
 
-const ANY_ANGLE: [f64; 2] = [-1e9, 1e9];
+pub(super) const ANY_ANGLE: [f64; 2] = [-1e9, 1e9];
 
 /// Rotates, shifts, zooms and shears about the centre, as torchvision does. The size stays.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Setters)]

@@ -174,7 +174,12 @@ impl<'a> BatchWriter<'a> {
                 }
             }
         };
-        let mut canvas = Canvas::new(source, images.channels, &mut self.scratch);
+        let channels = match &source {
+            Source::File(_, color) => color.channels(),
+            Source::Tensor(view) => view.channels,
+            Source::Rendered(_) => images.channels,
+        };
+        let mut canvas = Canvas::new(source, channels, &mut self.scratch);
         for (index, step) in &images.steps {
             // A step may work on a far larger image than the file or the result.
             self.unchecked = self.unchecked.saturating_add(canvas.size().area());
@@ -191,7 +196,7 @@ impl<'a> BatchWriter<'a> {
         pixels: &mut [u8],
         row: &mut [u8],
     ) -> Result<(), WriteError> {
-        let (ImagePipeline { layout, channels, gain, deferred_flip, .. }, draws) =
+        let (ImagePipeline { layout, channels, gain, deferred_flip, erasings, .. }, draws) =
             (self.images, self.draws);
         let layout = layout.unwrap_or(Layout::Chw);
         let mut canvas = self.canvas(slot)?;
@@ -209,6 +214,10 @@ impl<'a> BatchWriter<'a> {
         if deferred_flip.is_some_and(|(index, flip)| flip.happens(&mut draws.stream(slot, index))) {
             let pixel = numbers.output().size() * if layout == Layout::Hwc { *channels } else { 1 };
             row.chunks_exact_mut(size.width * pixel).for_each(|line| mirror(line, pixel));
+        }
+        for (index, erasing) in erasings {
+            let form = (size, layout, numbers.output());
+            erasing.apply_to(row, form, &mut draws.stream(slot, *index))?;
         }
         Ok(())
     }

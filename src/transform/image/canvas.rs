@@ -204,6 +204,17 @@ impl<'a> Canvas<'a> {
         Ok(&mut self.scratch.rendered[..len])
     }
 
+    /// Gives the image this many channels, each equal to its first.
+    pub(super) fn repeat_first_plane(&mut self, channels: usize) -> Result<(), String> {
+        let (size, mut planes) = (self.size(), take(&mut self.scratch.spare));
+        let first = &self.planes()?[..size.area()];
+        let copies = image_buffer(&mut planes, size, channels)?.chunks_exact_mut(first.len());
+        copies.for_each(|copy| copy.copy_from_slice(first));
+        self.scratch.spare = replace(&mut self.scratch.rendered, planes);
+        self.channels = channels;
+        Ok(())
+    }
+
     /// Applies the pending steps, and makes the result the new source. It costs one pass over the
     /// image.
     fn render(&mut self) -> Result<(), String> {

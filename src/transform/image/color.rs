@@ -19,6 +19,14 @@ pub(super) enum ColorOp {
     Hls([f32; 3]),
     /// Added to red, green and blue.
     Shift([f32; 3]),
+    Grey,
+    Invert,
+    /// Inverts the samples from this one up.
+    Solarize(u8),
+    /// Keeps this many bits.
+    Posterize(u8),
+    Autocontrast,
+    Equalize,
 }
 
 impl ColorOp {
@@ -45,7 +53,31 @@ fn run<S: Simd>(_: S, op: ColorOp, planes: &mut [u8], area: usize) {
                 scale(plane, 1.0, shift);
             }
         }
+        ColorOp::Invert => each_sample(planes, |sample| !sample),
+        ColorOp::Solarize(from) => each_sample(planes, |it| if it < from { it } else { !it }),
+        ColorOp::Posterize(bits) => {
+            let kept = (0xff00u16 >> bits) as u8;
+            each_sample(planes, |sample| sample & kept);
+        }
+        ColorOp::Autocontrast => {
+            for plane in planes.chunks_exact_mut(area) {
+                let (least, most) =
+                    plane.iter().fold((255, 0), |(least, most), &it| (it.min(least), it.max(most)));
+                if least < most {
+                    let step = f32::from(most - least) * (1.0 / 255.0);
+                    each_sample(plane, |sample| {
+                        to_byte(f32::from(sample.wrapping_sub(least)) / step)
+                    });
+                }
+            }
+        }
+        ColorOp::Equalize => planes.chunks_exact_mut(area).for_each(equalize),
         _ if is_grey => {}
+        ColorOp::Grey => each_pixel(
+            planes,
+            #[inline(always)]
+            |rgb| [luma(rgb); 3],
+        ),
         ColorOp::Saturation(factor) => each_pixel(
             planes,
             #[inline(always)]
@@ -93,7 +125,7 @@ fn clamp(value: f32, most: f32) -> f32 {
 
 /// Clamps and rounds down. `as u8` would do the same, but one element at a time.
 #[inline(always)]
-fn to_byte(value: f32) -> u8 {
+pub(super) fn to_byte(value: f32) -> u8 {
     (clamp(value, 255.0).floor() + (1 << 23) as f32).to_bits() as u8
 }
 
@@ -101,6 +133,34 @@ fn to_byte(value: f32) -> u8 {
 fn scale(samples: &mut [u8], factor: f32, offset: f32) {
     for sample in samples {
         *sample = to_byte(f32::from(*sample) * factor + offset);
+    }
+}
+
+#[inline(always)]
+fn each_sample(samples: &mut [u8], op: impl Fn(u8) -> u8) {
+    for sample in samples {
+        *sample = op(*sample);
+    }
+}
+
+/// Gives each level its share of the darker samples, as Pillow does. The brightest do not count.
+fn equalize(plane: &mut [u8]) {
+    // Neighbours are often equal, and would wait for each other's count in one table.
+    let (mut tables, (fours, rest)) = ([[0u32; 256]; 4], plane.as_chunks::<4>());
+    for four in fours {
+        tables.iter_mut().zip(four).for_each(|(counts, &it)| counts[usize::from(it)] += 1);
+    }
+    rest.iter().for_each(|&it| tables[0][usize::from(it)] += 1);
+    let counts: [u32; 256] = std::array::from_fn(|level| tables.iter().map(|it| it[level]).sum());
+    let brightest = counts.iter().rfind(|&&count| count > 0).unwrap_or(&0);
+    let step = (plane.len() as u32 - brightest) / 255;
+    if step > 0 {
+        let mut darker = step / 2;
+        let levels = counts.map(|count| {
+            darker += count;
+            ((darker - count) / step).min(255) as u8
+        });
+        each_sample(plane, |sample| levels[usize::from(sample)]);
     }
 }
 
@@ -163,7 +223,8 @@ mod tests {
     fn every_vector_path_gives_the_same_colours() {
         use ColorOp::{Brightness, Contrast, Hls, Hue, Saturation, Shift};
         let (hls, shift) = (Hls([20.0, -9.0, 40.0]), Shift([3.5, -70.0, 0.0]));
-        for op in [Brightness(1.3), Contrast(0.6), Saturation(1.8), Hue(-0.3), hls, shift] {
+        let factors = [Brightness(1.3), Contrast(0.6), Saturation(1.8), Hue(-0.3)];
+        for op in factors.into_iter().chain([hls, shift, ColorOp::Grey, ColorOp::Autocontrast]) {
             for channels in [1, 3, 4] {
                 let expected = changed(op, channels);
                 cpu::at_every_level(|| assert_eq!(changed(op, channels), expected));

@@ -15,14 +15,14 @@ use crate::random::Stream;
 /// Beyond any useful amount, and far from overflow in single precision.
 const MAX_AMOUNT: f64 = 1e6;
 
-fn check_channels(channels: usize) -> Result<(), String> {
+pub(super) fn check_channels(channels: usize) -> Result<(), String> {
     match channels {
         1 | 3 | 4 => Ok(()),
         _ => Err(format!("it has {channels} channels, so it is not grey, RGB or RGBA")),
     }
 }
 
-fn recolor(canvas: &mut Canvas<'_>, op: ColorOp) -> Result<(), String> {
+pub(super) fn recolor(canvas: &mut Canvas<'_>, op: ColorOp) -> Result<(), String> {
     let channels = canvas.channels();
     canvas.planes().map(|planes| op.apply(planes, channels))
 }

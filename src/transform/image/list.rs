@@ -1,6 +1,6 @@
 //! A list of transforms, sorted into those that move pixels and those that work on numbers.
 
-use super::{Decode, RandomGain, RandomHorizontalFlip, Step};
+use super::{Decode, RandomErasing, RandomGain, RandomHorizontalFlip, Step};
 use crate::decode::{Color, Size};
 use crate::schema::{Column, DType, Kind, Layout};
 
@@ -18,6 +18,7 @@ pub(in crate::transform) enum Role<'a> {
     Mirror(RandomHorizontalFlip),
     Layout(Layout),
     Gain(RandomGain),
+    Erase(&'a RandomErasing),
     /// It treats all pixels alike, so flips and layouts may be moved in front of it.
     Numeric,
     /// It has a parameter for each element.
@@ -45,6 +46,7 @@ pub(in crate::transform) struct ImagePipeline {
     pub(super) input: Input,
     /// The colour mode to decode to. `None` keeps a tensor's channels.
     pub(super) color: Option<Color>,
+    /// The channels of the result.
     pub(super) channels: usize,
     /// Each step with its index in the list, which seeds its random draws.
     pub(super) steps: Vec<(usize, Box<dyn Step>)>,
@@ -52,6 +54,8 @@ pub(in crate::transform) struct ImagePipeline {
     /// A flip that follows `Flatten` or a `Normalize` by a mean image, and so cannot be moved
     /// before it. It runs last.
     pub(super) deferred_flip: Option<(usize, RandomHorizontalFlip)>,
+    /// Those that follow arithmetic. They run on its result, after any deferred flip.
+    pub(in crate::transform) erasings: Vec<(usize, RandomErasing)>,
     /// The size of the result, or `None` if it depends on the row.
     size: Option<Size>,
     /// `None` keeps a grey tensor's two axes.
@@ -93,6 +97,7 @@ impl ImagePipeline {
             steps: Vec::new(),
             gain: None,
             deferred_flip: None,
+            erasings: Vec::new(),
             size,
             layout: if files { Some(Layout::Hwc) } else { column.layout },
             has_numeric_step: false,
@@ -101,7 +106,11 @@ impl ImagePipeline {
     }
 
     pub(in crate::transform) fn add(&mut self, index: usize, role: Role<'_>) -> Result<(), String> {
+        let may_follow_erasing = matches!(role, Role::Erase(_) | Role::Layout(_) | Role::Flatten);
         match role {
+            _ if !(self.erasings.is_empty() || may_follow_erasing) => {
+                return Err("put it before RandomErasing".into());
+            }
             Role::Decode(_) if index > 0 => return Err("it must come first in the list".into()),
             Role::Decode(_) if self.channels > 4 => {
                 return Err(format!("it has {} channels, and Decode takes up to 4", self.channels));
@@ -131,6 +140,8 @@ impl ImagePipeline {
                 set_once(&mut self.gain, (index, gain))?;
                 self.has_numeric_step = true;
             }
+            Role::Erase(step) if self.has_numeric_step => self.erasings.push((index, step.clone())),
+            Role::Erase(step) => self.push(index, Box::new(step.clone()))?,
             Role::Unsupported => return Err("it holds images".into()),
             Role::Numeric => self.has_numeric_step = true,
             Role::PerElement if self.deferred_flip.is_some() => {
@@ -145,6 +156,10 @@ impl ImagePipeline {
 
     fn push(&mut self, index: usize, step: Box<dyn Step>) -> Result<(), String> {
         self.size = step.output_size(self.size, self.channels)?;
+        self.channels = step.output_channels(self.channels);
+        if self.channels > 1 {
+            self.layout.get_or_insert(Layout::Chw);
+        }
         self.steps.push((index, step));
         Ok(())
     }

@@ -12,6 +12,7 @@ mod list;
 mod options;
 mod pad;
 mod random_crop;
+mod recipes;
 mod resize;
 mod resized_crop;
 #[cfg(test)]
@@ -28,6 +29,7 @@ pub(super) use list::{ImagePipeline, Role};
 pub use options::{Extent, Interpolation, PaddingMode, Spread};
 pub use pad::Pad;
 pub use random_crop::RandomCrop;
+pub use recipes::*;
 pub use resize::Resize;
 pub use resized_crop::{RandomAreaCrop, RandomResizedCrop, RandomSquareCrop};
 
@@ -39,6 +41,11 @@ use canvas::Canvas;
 pub(super) trait Step: Send + Sync {
     /// Checks the options, and gives the size of the result if that is the same for every row.
     fn output_size(&self, size: Option<Size>, channels: usize) -> Result<Option<Size>, String>;
+
+    /// How many channels the result has.
+    fn output_channels(&self, channels: usize) -> usize {
+        channels
+    }
 
     /// Applies to one image. The order of the draws is fixed by format-spec.md.
     fn apply<'a>(&'a self, canvas: &mut Canvas<'a>, draws: &mut Stream) -> Result<(), String>;
