@@ -1,8 +1,10 @@
-//! A contact sheet: sampled images side by side, each above its label.
+//! A contact sheet: sampled images side by side, each above its label and under its mask and boxes.
 
 mod canvas;
+mod overlays;
 mod pictures;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use derive_setters::Setters;
@@ -10,12 +12,15 @@ use serde::Deserialize;
 
 use self::canvas::Canvas;
 use crate::error::{At, Error, Result};
-use crate::load::{Batch, Dataset};
+use crate::load::{Batch, Dataset, LoaderOptions};
 use crate::progress;
-use crate::schema::DType;
+use crate::schema::{Column, DType};
+use crate::transform::Transform;
 use crate::value::{Tensor, Value};
 
 const MAX_ROWS: u64 = 1024;
+/// The most images that are drawn of one row.
+const MAX_IMAGES: usize = 16;
 /// More numbers than this would not fit under a picture.
 const SHOWN_NUMBERS: usize = 10;
 
@@ -32,11 +37,28 @@ pub struct SheetOptions {
     /// The column to draw. By default the first that looks like images.
     #[setters(into)]
     pub column: Option<String>,
+    /// A loader's transforms, which draw as in [`Loader::take`](crate::Loader::take) under `seed`.
+    /// The sheet then shows what they give, and by default every column of images.
+    #[setters(skip)]
+    pub transforms: BTreeMap<String, Vec<Transform>>,
 }
 
 impl Default for SheetOptions {
     fn default() -> Self {
-        Self { n: 10, seed: 0, column: None }
+        Self { n: 10, seed: 0, column: None, transforms: BTreeMap::new() }
+    }
+}
+
+impl SheetOptions {
+    /// Sets one column's transforms.
+    #[must_use]
+    pub fn transform(
+        mut self,
+        column: &str,
+        transforms: impl IntoIterator<Item = Transform>,
+    ) -> Self {
+        self.transforms.insert(column.into(), transforms.into_iter().collect());
+        self
     }
 }
 
@@ -44,6 +66,7 @@ impl Dataset {
     /// Draws some rows' images with their labels and row numbers, and writes that as a PNG file.
     ///
     /// Images are image files, tensors of two or three axes, or flat rows whose length is a square.
+    /// Columns whose names have `mask` or `box` in them are drawn over the image.
     /// The file replaces any that had its name, unless that is one of the cache's sources
     /// or a part of any cache.
     pub fn contact_sheet(&self, png: impl AsRef<Path>, options: &SheetOptions) -> Result<()> {
@@ -52,19 +75,57 @@ impl Dataset {
             return Err(Error::usage(format!("a sheet shows 1 to {MAX_ROWS} rows, not {rows}")));
         }
         self.check_output(png.as_ref())?;
-        let column = pictures::column(self, options.column.as_deref())?;
-        let batch = self.sample(rows, options.seed)?;
-        let mut canvas = Canvas::new(batch.len());
-        let (picture, indices) = (pictures::of(&batch, column)?, batch.indices());
-        for (slot, &row) in indices.iter().enumerate() {
-            progress::check()?;
-            let drawn =
-                picture(slot).and_then(|it| it.map_or(Ok(()), |it| canvas.picture(slot, &it)));
-            drawn.map_err(|problem| Error::row(&column.name, row, problem))?;
-            canvas.caption(slot, &label(&batch, slot)?, &format!("row {row}"));
+        let SheetOptions { seed, column, transforms, .. } = options;
+        let batch = if transforms.is_empty() {
+            self.sample(rows, *seed)?
+        } else {
+            let mut options = LoaderOptions::default().seed(*seed).threads(1);
+            options.transforms.clone_from(transforms);
+            self.loader(&options)?.take(&self.sampled_rows(0..rows, *seed), 0)?
+        };
+        let columns = columns_of(&batch)?;
+        let overlays = overlays::find(&columns, transforms);
+        let is_overlay = |it: &Column| overlays.iter().any(|over| over.column.name == it.name);
+        let mut images = pictures::columns(&columns, column.as_deref(), is_overlay)?;
+        images.truncate(if transforms.is_empty() { 1 } else { MAX_IMAGES });
+
+        let (mut canvas, indices) = (Canvas::new(batch.len(), images.len()), batch.indices());
+        for (index, image) in images.iter().enumerate() {
+            let picture = pictures::of(&batch, image)?;
+            for (slot, &row) in indices.iter().enumerate() {
+                progress::check()?;
+                let tile = slot * images.len() + index;
+                let name =
+                    if images.len() > 1 { format!(", {}", image.name) } else { String::new() };
+                canvas.caption(tile, &label(&batch, slot)?, &format!("row {row}{name}"));
+                let bad_row = |problem| Error::row(&image.name, row, problem);
+                let Some(picture) = picture(slot).map_err(bad_row)? else { continue };
+                let frame = canvas.picture(tile, &picture).map_err(bad_row)?;
+                for overlay in overlays.iter().filter(|it| it.covers(&images, index)) {
+                    if overlay.is_mask {
+                        overlay.mask(&batch, slot)?.iter().for_each(|it| canvas.tint(&frame, it));
+                    } else {
+                        overlay
+                            .outlines(&batch, slot)?
+                            .iter()
+                            .for_each(|it| canvas.outline(&frame, it));
+                    }
+                }
+            }
         }
         std::fs::write(&png, canvas.into_png()?).at(png.as_ref())
     }
+}
+
+/// The batch's columns, with the shapes that only its rows decide.
+fn columns_of(batch: &Batch) -> Result<Vec<Column>> {
+    let mut columns = batch.columns().to_vec();
+    for column in &mut columns {
+        if let Value::Tensor(tensor) = batch.get(&column.name)? {
+            column.shape = tensor.shape()[1..].to_vec();
+        }
+    }
+    Ok(columns)
 }
 
 /// A row's label as text, which is empty if there is none.

@@ -85,3 +85,37 @@ def test_a_sheet_never_replaces_a_source(tmp_path):
     with pytest.raises(rowmap.UsageError, match="a source of this cache"):
         ds.contact_sheet(tmp_path / "in/a/0.png")
     assert (tmp_path / "in/a/0.png").read_bytes() == picture(0)
+
+
+def annotated(cache, as_files):
+    """One black image of 16 × 20, with ids in its left half and a box in its right half."""
+    ids = np.zeros((16, 20), np.uint8)
+    ids[2:6, 1:5], ids[8:12, 1:5] = 1, 2
+    images = {"data": np.zeros((16, 20, 3), np.uint8), "mask": ids}
+    images["data"][15, 0] = 255
+    row = {name: Image.fromarray(it) if as_files else it for name, it in images.items()}
+    boxes = rowmap.Ragged(np.array([[10, 4, 18, 12]], np.float32), np.array([0, 1]))
+    return rowmap.ingest({name: [it] for name, it in row.items()} | {"boxes": boxes}, cache), ids
+
+
+@pytest.mark.parametrize("as_files", [False, True])
+def test_masks_and_boxes_are_drawn_over_their_image(cache, tmp_path, as_files):
+    ds, ids = annotated(cache, as_files)
+    drawn = sheet(ds, tmp_path)[40:168, 8:168]
+    left = drawn[4:120:8, 4:80:8]
+    assert np.array_equal(left.any(2), ids[:15, :10] > 0) and (left[2, 1] != left[8, 1]).any()
+    down, across = np.nonzero(drawn[:, 80:].any(2))
+    assert (across.min(), down.min(), across.max(), down.max()) == (0, 32, 63, 95)
+    assert not drawn[33:95, 81:143].any()
+    assert not np.array_equal(sheet(ds, tmp_path, column="mask")[40:168, 8:168], drawn)
+
+
+def test_transforms_show_what_a_model_sees(from_arrays, tmp_path):
+    T = rowmap.transforms
+    ds, steps = from_arrays(NOISE, layout="hwc"), [T.RandomCrop(8), T.RandomHorizontalFlip()]
+    expected = ds.take([0], transforms={"data": steps}, seed=3)["data"][0]
+    drawn = tile(sheet(ds, tmp_path, seed=3, transforms={"data": steps}), 0, 8, 8)
+    assert np.array_equal(drawn, expected)
+    steps += [T.ChannelsFirst(), T.Normalize([120] * 3, [60] * 3)]
+    drawn = tile(sheet(ds, tmp_path, seed=3, transforms={"data": steps}), 0, 8, 8)
+    assert np.corrcoef(drawn.ravel(), expected.ravel())[0, 1] > 0.999

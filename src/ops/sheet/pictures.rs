@@ -2,7 +2,7 @@
 
 use crate::decode::{self, ImageFile, Pixels, Size, View};
 use crate::error::{Error, Result};
-use crate::load::{Batch, Dataset};
+use crate::load::Batch;
 use crate::schema::{Column, DType, Kind, Layout};
 use crate::value::Value;
 
@@ -10,7 +10,7 @@ use crate::value::Value;
 const MIN_FLAT_SIDE: usize = 8;
 
 /// The height, width and channels of a tensor's rows, and their layout.
-fn axes(column: &Column) -> Option<([usize; 3], Layout)> {
+pub(super) fn axes(column: &Column) -> Option<([usize; 3], Layout)> {
     let is_channels = |size| (1..=4).contains(&size);
     let layout = column.layout.or(match column.shape[..] {
         [a, _, c] if is_channels(a) != is_channels(c) => {
@@ -30,18 +30,33 @@ fn axes(column: &Column) -> Option<([usize; 3], Layout)> {
     (matches!(column.kind, Kind::Tensor | Kind::Sparse) && is_channels(found.0[2])).then_some(found)
 }
 
-/// The column of this name, or else the first of image files, or of image-like tensors, or of bytes.
-pub(super) fn column<'a>(dataset: &'a Dataset, name: Option<&str>) -> Result<&'a Column> {
-    let candidates = match name {
-        Some(name) => std::slice::from_ref(dataset.column(name)?),
-        None => dataset.columns(),
-    };
-    let tests: [fn(&Column) -> bool; 3] = [
-        |it| it.image || it.name == "data" && axes(it).is_some(),
-        |it| axes(it).is_some(),
-        |it| it.kind == Kind::Bytes,
+/// The column of this name. Or else the image files and tensors that are plainly images, or the
+/// first of image-like tensors, or of bytes. One that `is_overlay` is taken only if no other is.
+pub(super) fn columns<'a>(
+    all: &'a [Column],
+    name: Option<&str>,
+    is_overlay: impl Fn(&Column) -> bool,
+) -> Result<Vec<&'a Column>> {
+    let candidates =
+        Vec::from_iter(all.iter().filter(|it| name.is_none_or(|name| it.name == name)));
+    if let (Some(name), []) = (name, &candidates[..]) {
+        let known = all.iter().map(|it| it.name.clone()).collect();
+        return Err(Error::NoColumn { name: name.into(), known });
+    }
+    let tests: [&dyn Fn(&Column) -> bool; 5] = [
+        &|it| !is_overlay(it) && (it.image || it.name == "data" && axes(it).is_some()),
+        &|it| !is_overlay(it) && axes(it).is_some(),
+        &|it| it.image,
+        &|it| axes(it).is_some(),
+        &|it| it.kind == Kind::Bytes,
     ];
-    tests.iter().find_map(|test| candidates.iter().find(|it| test(it))).ok_or_else(|| {
+    let first = tests.iter().find_map(|test| candidates.iter().copied().find(|it| test(it)));
+    let with_others = |first: &'a Column| {
+        let is_image = |it: &Column| it.image || it.layout.is_some() && axes(it).is_some();
+        let others = candidates.iter().copied().filter(|it| it.name != first.name);
+        std::iter::once(first).chain(others.filter(|it| is_image(it) && !is_overlay(it))).collect()
+    };
+    first.map(with_others).ok_or_else(|| {
         let found = Vec::from_iter(candidates.iter().map(|it| format!("{:?} is {it}", it.name)));
         Error::usage(format!(
             "there are no images to draw: {}; if rows are images, ingest them with --shape and --layout",

@@ -22,7 +22,7 @@ pub(crate) struct Args {
     /// The same seed gives the same rows
     #[arg(long, default_value_t = SheetOptions::default().seed)]
     seed: u64,
-    /// Draw their images, with labels, into this file
+    /// Draw their images, with labels, masks and boxes, into this file
     #[arg(long, value_name = "SHEET")]
     png: Option<PathBuf>,
     /// The column to draw [default: the first that looks like images]
