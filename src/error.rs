@@ -109,6 +109,15 @@ pub enum Error {
         /// What it failed with.
         source: FunctionError,
     },
+    /// The function of [`Loader::apply`](crate::Loader::apply) failed.
+    #[error("the function failed on the batch of {}: {}", printable(rows), printable(source))]
+    #[non_exhaustive]
+    Apply {
+        /// The batch's rows, in words.
+        rows: String,
+        /// What it failed with.
+        source: FunctionError,
+    },
     /// The job was cancelled through its [`Progress`](crate::Progress).
     #[error("interrupted")]
     Interrupted,

@@ -78,6 +78,7 @@ pub use ingest::{
     AddColumnsOptions, Cell, DropColumnsOptions, Ingest, Ingested, Map, MapOptions, MapPart, Part,
     RepairOptions, Repaired, Rows, SkippedRow, Status, Writer, ingest, ingest_tag, repair,
 };
+pub use load::{Applied, PackOptions, TooLong, WindowOptions, cu_seqlens};
 pub use load::{
     Batch, BatchSampler, Batches, Dataset, Loader, LoaderOptions, LoaderState, OnBadRow, RowLists,
     Shuffle, Snapshot, UniqueOptions, concat, mix, open, zip,
@@ -85,7 +86,8 @@ pub use load::{
 pub use load::{
     Drawn, Mixture, MixtureBatches, MixtureLoader, MixtureOptions, MixtureState, SourceState,
 };
-pub use load::{PackOptions, TooLong, WindowOptions, cu_seqlens};
+#[doc(hidden)]
+pub use load::{Job, Runner, Task};
 #[doc(hidden)]
 pub use memory::require as require_memory;
 #[cfg(feature = "ingest")]

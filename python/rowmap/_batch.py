@@ -31,14 +31,17 @@ class Batch(dict[str, Any]):
         source: Only from a mixture: the number of each row's source, which `indices` count within.
         pad: How many of the last rows are filler, which a metric should leave out.
         nulls: For each column that can hold nulls, a mask that is true where a row is one.
+        rng: Only in a loader's `apply`: a NumPy generator, which the loader's seed, the epoch and
+            the batch's position decide.
     """
 
     # A batch that was rebuilt from a pytree's leaves has the mask `_filler` in place of `pad`.
-    __slots__ = ("__weakref__", "_filler", "indices", "nulls", "pad", "source")
+    __slots__ = ("__weakref__", "_filler", "indices", "nulls", "pad", "rng", "source")
     indices: Array
     source: Array
     pad: int
     nulls: dict[str, Array]
+    rng: np.random.Generator
     _filler: Any
 
     def __init__(self, columns: Any = None, /, **more: Any) -> None:
@@ -87,6 +90,8 @@ class Batch(dict[str, Any]):
     def _take_attributes(self, source: Batch) -> None:
         for name, value in attributes(source).items():
             setattr(self, name, dict(value) if name == "nulls" else value)
+        if (rng := getattr(source, "rng", None)) is not None:
+            self.rng = rng
 
     if not TYPE_CHECKING:
 
@@ -97,6 +102,11 @@ class Batch(dict[str, Any]):
                     return int(count)
                 except TypeError:  # JAX is tracing it.
                     return count
+            if name == "rng":
+                raise AttributeError(
+                    "only a batch that a loader gives to its `apply` has an `rng`; elsewhere, set "
+                    "batch.rng = numpy.random.default_rng(seed)"
+                )
             if name == "source" and "indices" in attributes(self):
                 raise AttributeError("only the batches of a rowmap.Mixture have a `source`")
             if name in ("filler", "indices", "nulls", "pad", "source"):

@@ -105,7 +105,8 @@ class Steps:
                 loader._skip_to(number)
                 batches = iter(loader)
             following, batch = number + 1, next(batches)
-            if isinstance(batch, Batch):  # A subclass may give anything.
+            # A subclass or `apply` may give anything.
+            if isinstance(batch, Batch) and hasattr(batch, "indices"):
                 step[:] = batch.indices.tolist()
             return batch
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from . import _native
 from ._added import add_columns
+from ._apply import AppliedBatches, BatchTask, take_options
 from ._arrow_stream import ArrowStream
 from ._batch import Batch
 from ._checksum import Checksum, dataset_checksum
@@ -176,15 +177,21 @@ class Dataset:
         return self._native.sample(n, seed)
 
     def contact_sheet(
-        self, png: Path, n: int | None = None, seed: int | None = None, column: str | None = None
+        self,
+        png: Path,
+        n: int | None = None,
+        seed: int | None = None,
+        column: str | None = None,
+        *,
+        transforms: Mapping[str, Transform | Sequence[Transform]] | None = None,
     ) -> None:
-        """Draws the images of `sample(n, seed)` with their labels, as a PNG file.
+        """Draws the images of `sample(n, seed)` with their labels, masks and boxes, as a PNG file.
 
-        `column` is by default the first that looks like images.
+        `column` is by default the first that looks like images. With a loader's `transforms` the
+        sheet shows what they give, with all the columns of images side by side.
         """
-        _native.contact_sheet(
-            self._native, png, native_options(dict(n=n, seed=seed, column=column))
-        )
+        options = dict(n=n, seed=seed, column=column, transforms=transforms)
+        _native.contact_sheet(self._native, png, native_options(options))
 
     def loader(self, batch_size: int = ONE_ROW, **options: Unpack[LoaderOptions]) -> Loader:
         """A loader over these rows.
@@ -207,7 +214,11 @@ class Dataset:
                 but `seed` and `epochs`. It is iterated each epoch, and its lists are this rank's
                 batches. Its `set_epoch`, or its `sampler`'s, is given each epoch.
             transforms: A list of transforms for each column that needs one.
-            on_error: `"pad"` turns a row that a transform cannot take into counted filler.
+            apply: A function that is given each batch, ahead of the loop. The loader yields what
+                it returns. Draws from `batch.rng` are the same in every run, and after a resume.
+            workers: Processes that make the batches and run `apply`, for code that holds the GIL.
+                The order and the state do not depend on it. With 0 all runs in this process.
+            on_error: `"pad"` turns a row that a transform or `apply` fails on into counted filler.
             threads, prefetch: Threads that make batches, and how many they make ahead.
         """
         return Loader(self, batch_size, **options)
@@ -476,6 +487,7 @@ class Loader:
         self.dataset = dataset
         self._options = with_batch_size(batch_size, options)
         keywords = native_options(self._options)
+        self._apply, self._workers = take_options(keywords)
         weights = keywords.pop("weights", None)
         source = keywords.pop("batch_sampler", None)
         self._sampler = None if source is None else Sampler(source, len(dataset))
@@ -484,6 +496,8 @@ class Loader:
             if weights.ndim != 1:
                 raise OptionError(f"weights: give one number a row, not the shape {weights.shape}")
         self._native = _native.Loader(dataset._native, keywords, weights, self._sampler)
+        self._remake = _remaker(Loader, dataset, self._options)
+        self._prefetch = keywords.get("prefetch")
         warn(self._native.warnings())
 
     def __len__(self) -> int:
@@ -502,9 +516,17 @@ class Loader:
         """A pass, which takes its epoch and position at its first `next`."""
         return self._batches()
 
-    def _batches(self) -> _native._Batches:
-        """A pass, with `fetch` and `deliver` for a subclass that works ahead."""
-        return self._native.__iter__()
+    def _batches(
+        self, convert: Callable[[Batch], Batch] | None = None
+    ) -> _native._Batches | AppliedBatches:
+        """A pass, with `fetch` and `deliver` for a subclass that works ahead.
+
+        Each batch goes through `convert` on its way to `apply`, if there is one.
+        """
+        if self._apply is None and not self._workers:
+            return self._native.__iter__()
+        task = BatchTask(self._native.runner(), self._remake, convert, self._apply)
+        return AppliedBatches(self._native, task, self._workers, self._prefetch)
 
     def rows_at(self, step: int, epoch: int | None = None) -> Array:
         """The `indices` of this rank's batch at a step of an epoch, by default the current one.
@@ -562,6 +584,17 @@ class Loader:
             return f"Loader(the batches of a batch_sampler, epoch {self.epoch})"
         size = self.batch_size or f"at most {self._options['max_tokens']} tokens"
         return f"Loader({counted(len(self), 'batch', 'es')} of {size}, epoch {self.epoch})"
+
+
+def _native_loader(kind: type[Loader], dataset: Any, options: dict[str, Any]) -> _native.Loader:
+    """A loader's native part, for a worker that is told each batch's rows."""
+    return kind(dataset, **options)._native
+
+
+def _remaker(kind: type[Loader], dataset: Any, options: dict[str, Any]) -> Callable[[], Any]:
+    """What makes that in another process. The sampler stays in this one."""
+    lists: Any = None if options.get("batch_sampler") is None else []
+    return partial(_native_loader, kind, dataset, options | {"batch_sampler": lists, "apply": None})
 
 
 def _row(batch: Batch, slot: int) -> dict[str, Any]:

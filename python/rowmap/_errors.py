@@ -115,3 +115,11 @@ def warn(messages: Iterable[str]) -> None:
             frame, level = frame.f_back, level + 1
         shown = "".join(it if it.isprintable() else ascii(it)[1:-1] for it in message)
         warnings.warn(shown, RowmapWarning, stacklevel=level)
+
+
+def add_note(error: Exception, note: str) -> None:
+    """Adds a line to what an error's traceback shows."""
+    if hasattr(error, "add_note"):
+        error.add_note(note)
+    else:  # Python 3.10 shows no notes.
+        warn([note])

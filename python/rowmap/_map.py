@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import hashlib
-import operator
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
@@ -14,12 +13,12 @@ import numpy as np
 from . import _native
 from ._batch import Batch
 from ._column_dict import GivenColumn, flatten, row_count
-from ._errors import Error, OptionError, UsageError, warn
+from ._errors import Error, OptionError, UsageError, add_note, warn
 from ._fingerprint import fingerprint
 from ._options import MapOptions, Path, native_options
 from ._pieces import Piece, members, plain_value
 from ._values import Ragged, Sparse
-from ._workers import Pool, WorkerDied, seed_globals
+from ._workers import Pool, WorkerDied, seed_globals, worker_count
 
 BatchFunction = Callable[[Batch], Any]
 #: A part as text, with the start and the end of its rows.
@@ -66,7 +65,7 @@ class PartTask:
             try:
                 pieces = self._pieces(batch, start, end)
             except Exception as error:
-                _add_note(error, f"The function was given {_native.input_rows(start, end)}.")
+                add_note(error, f"The function was given {_native.input_rows(start, end)}.")
                 raise
             advance(end - start)
             return pieces
@@ -129,21 +128,13 @@ def _is_same(ours: Any, theirs: Any) -> bool:
     return repr(ours) == repr(theirs)
 
 
-def _add_note(error: Exception, note: str) -> None:
-    if hasattr(error, "add_note"):
-        error.add_note(note)
-    else:  # Python 3.10 shows no notes.
-        warn([note])
-
-
 #: Runs and collects these parts of a plan.
 Runner = Callable[[Plan, list[Part], PartTask], None]
 
 
 def on_processes(workers: int) -> Runner:
     """The runner for this many worker processes, or for none."""
-    if isinstance(workers, bool) or not hasattr(workers, "__index__") or workers < 0:
-        raise OptionError(f"workers: give a number of processes, or 0 for none, not {workers!r}")
+    workers = worker_count(workers)
 
     def run_here(plan: Plan, parts: list[Part], task: PartTask) -> None:
         progress = plan.progress()
@@ -151,7 +142,7 @@ def on_processes(workers: int) -> Runner:
             task.run(parts, progress.advance, plan.collect)
 
     def run_in_workers(plan: Plan, parts: list[Part], task: PartTask) -> None:
-        count, progress = min(operator.index(workers), len(parts)), plan.progress()
+        count, progress = min(workers, len(parts)), plan.progress()
         pool = Pool(dataclasses.replace(task, is_worker=True), count)
         try:
             with contextlib.closing(pool), progress:

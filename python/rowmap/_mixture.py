@@ -8,7 +8,8 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _native
-from ._dataset import Dataset, Loader
+from ._apply import take_options
+from ._dataset import Dataset, Loader, _remaker
 from ._dtypes import Array
 from ._errors import MismatchError, OptionError, UsageError, warn
 from ._options import MixtureOptions, native_options
@@ -55,10 +56,10 @@ class Mixture:
 
         Args:
             batch_size: Rows in a batch, on each rank.
-            options: `seed`, `rank`, `world_size`, `transforms`, `on_error`, `threads` and
-                `prefetch`, as for `Dataset.loader`. `shuffle`, which is `True` by default,
-                `block_rows` and `window` give each source's own order. `weights` takes the place
-                of the mixture's.
+            options: `seed`, `rank`, `world_size`, `transforms`, `apply`, `workers`, `on_error`,
+                `threads` and `prefetch`, as for `Dataset.loader`. `shuffle`, which is `True` by
+                default, `block_rows` and `window` give each source's own order. `weights` takes
+                the place of the mixture's.
         """
         return MixtureLoader(self, batch_size, **options)
 
@@ -92,6 +93,7 @@ class MixtureLoader(Loader):
         self.dataset, self._sampler = mixture, None
         self._options = {"batch_size": batch_size, **options}
         keywords = native_options(self._options)
+        self._apply, self._workers = take_options(keywords)
         weights = keywords.pop("weights", None)
         if keywords.pop("epochs", None) is not None or "last" in keywords:
             raise OptionError(
@@ -106,6 +108,8 @@ class MixtureLoader(Loader):
         self._native = _native.MixtureLoader(mixture._native, keywords)
         if weights is not None:
             self._native.set_weights(_weight_pairs(weights))
+        self._remake = _remaker(MixtureLoader, mixture, self._options)
+        self._prefetch = keywords.get("prefetch")
         warn(self._native.warnings())
 
     @property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from ._dtypes import as_fill, dtype_name
@@ -89,6 +89,8 @@ class LoaderOptions(TypedDict, total=False):
     max_tokens: int | None
     batch_sampler: Iterable[Any] | None
     transforms: Mapping[str, Transform | Sequence[Transform]] | None
+    apply: Callable[[Any], Any] | None
+    workers: int
     on_error: Literal["fail", "pad"]
     threads: int | None
     prefetch: int | None
@@ -103,6 +105,8 @@ class MixtureOptions(TypedDict, total=False):
     window: int | None
     weights: Mapping[str, float] | None
     transforms: Mapping[str, Transform | Sequence[Transform]] | None
+    apply: Callable[[Any], Any] | None
+    workers: int
     on_error: Literal["fail", "pad"]
     threads: int | None
     prefetch: int | None

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from . import _native, _values
+from ._apply import AppliedBatches
 from ._batch import Batch, attributes
 from ._cast import Cast
 from ._dtypes import Array, as_array, bfloat16
@@ -195,26 +196,50 @@ def _other(values: Any, convert: Callable[[Array], torch.Tensor]) -> Any:
     return values
 
 
-class _DeviceCopy:
-    """The copy of one batch to a device. With a CUDA stream, it is asynchronous."""
+class _EachTensor(Cast):
+    """Calls a function on each tensor of a result. Other libraries' objects stay as they are."""
 
-    def __init__(self, batch: Batch, device: torch.device, stream: Any) -> None:
-        self._device = device
+    def __init__(self, function: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        super().__init__()
+        self._function = function
+
+    def move(self, tensor: Any) -> Any:
+        is_dense = type(tensor) is torch.Tensor and tensor.layout == torch.strided
+        return self._function(tensor) if is_dense and tensor.device.type == "cpu" else tensor
+
+    def __call__(self, values: Any) -> Any:
+        return self.move(values) if isinstance(values, torch.Tensor) else super().__call__(values)
+
+
+class _DeviceCopy:
+    """The copy of one batch to a device. With a CUDA stream, it is asynchronous.
+
+    If it `is_applied`, the batch is whatever a function returned.
+    """
+
+    def __init__(self, batch: Any, device: torch.device, stream: Any, is_applied: bool) -> None:
+        self._device, self._is_applied = device, is_applied
         self._copies: list[torch.Tensor] = []
         self._done = None
+
+        def moved(move: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+            if is_applied:
+                return _EachTensor(move)(batch)
+            return tensors(batch, lambda array: move(tensor(array)))
+
         if stream is None:
-            self._batch = tensors(batch, lambda array: tensor(array).to(device))
+            self._batch = moved(lambda it: it.to(device))
         else:
             with torch.cuda.stream(stream):
-                self._batch = tensors(batch, self._begin)
+                self._batch = moved(self._begin)
             self._done = stream.record_event()
 
-    def _begin(self, array: Array) -> torch.Tensor:
+    def _begin(self, values: torch.Tensor) -> torch.Tensor:
         # Torch's pinned allocator records the copy, and reuses the buffer only after it has ended.
-        self._copies.append(tensor(array).pin_memory().to(self._device, non_blocking=True))
+        self._copies.append(values.pin_memory().to(self._device, non_blocking=True))
         return self._copies[-1]
 
-    def finish(self) -> Batch:
+    def finish(self) -> Any:
         """The batch, which work on the caller's stream may now use."""
         if self._done is not None:
             stream = torch.cuda.current_stream(self._device)
@@ -222,16 +247,19 @@ class _DeviceCopy:
             for copy in self._copies:
                 # Otherwise its memory could go to a later copy while this stream still reads it.
                 copy.record_stream(stream)
-        return self._batch
+        # What knows best how to move itself does that now, on the caller's stream.
+        return Cast(self._device)(self._batch) if self._is_applied else self._batch
 
 
-def on_device(batches: _native._Batches, device: torch.device) -> Iterator[Batch]:
+def on_device(
+    batches: _native._Batches | AppliedBatches, device: torch.device, is_applied: bool = False
+) -> Iterator[Batch]:
     """The batches on a device. Each one's copy begins before the one before it is delivered."""
     stream = torch.cuda.Stream(device) if device.type == "cuda" else None
 
     def begin() -> _DeviceCopy | None:
         batch = batches.fetch()
-        return None if batch is None else _DeviceCopy(batch, device, stream)
+        return None if batch is None else _DeviceCopy(batch, device, stream, is_applied)
 
     pending = begin()
     while pending is not None:

@@ -7,27 +7,30 @@ would wait for the lock that the caller holds, and a daemon cannot start any.
 from __future__ import annotations
 
 import contextlib
-import importlib
+import dataclasses
 import multiprocessing
+import operator
 import os
 import pickle
 import random
 import signal
+import socket
 import subprocess
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import wait
 from typing import Any, NoReturn
 
 import numpy as np
 
 from . import _native
-from ._errors import Error, UsageError
+from ._channel import Channel, cloudpickle, unpickle
+from ._errors import Error, OptionError, UsageError, add_note
 from ._imports import when_imported
 
 #: It takes an item, and a function through which it may report its progress.
-Task = Callable[[Any, Callable[[int], None]], None]
+Task = Callable[[Any, Callable[[int], None]], Any]
 
 #: The threads of these do not survive a fork, and a child that uses them may hang.
 _NOT_AFTER_FORK = ("jax", "polars", "tensorflow")
@@ -42,6 +45,13 @@ class WorkerTraceback(Exception):
     """Where an error was raised in another process. It is that error's cause."""
 
 
+@dataclasses.dataclass
+class Done:
+    """What a task returned."""
+
+    value: Any
+
+
 class Failure:
     """An error on its way to another process, with its traceback."""
 
@@ -49,20 +59,55 @@ class Failure:
         self._text = "".join(traceback.format_exception(error))
         self._summary = "".join(traceback.format_exception_only(error)).strip()
         self._notes = getattr(error, "__notes__", None)
-        try:
-            self._pickled = _pickler().dumps(error)
-        except Exception:
-            self._pickled = b""
+        self._class = _identity(type(error))
+        self._pickled = _try_pickle(error)
+        self._contents = _try_pickle((error.args, vars(error))) or _try_pickle(((str(error),), {}))
 
     def raise_here(self) -> NoReturn:
-        """Raises the error, or an `Error` with its words if pickle cannot carry it."""
-        try:
-            error = pickle.loads(self._pickled)
-            if self._notes:
-                error.__notes__ = self._notes
-        except Exception:
+        """Raises the error, or an `Error` with its words if its class is unknown here."""
+        if (error := self._rebuilt()) is None:
             error = Error(self._summary)
+        if self._notes:
+            error.__notes__ = self._notes  # type: ignore[attr-defined,unused-ignore]
         raise error from WorkerTraceback(f"in a worker:\n{self._text}")
+
+    def _rebuilt(self) -> BaseException | None:
+        """Pickle fails on a class that is local, or whose arguments are not its `args`."""
+        classes: list[type[BaseException]] = [BaseException]
+        for known in classes:
+            classes += type.__subclasses__(known)
+        # A class that was there at the fork has the same address in both processes.
+        named = [it for it in classes if _identity(it)[:2] == self._class[:2]]
+        same = next((it for it in named if _identity(it) == self._class), None)
+        with contextlib.suppress(Exception):
+            error: BaseException = pickle.loads(self._pickled)
+            if same in (None, type(error)):
+                return error
+        with contextlib.suppress(Exception):
+            kind, (arguments, attributes) = same or named[-1], pickle.loads(self._contents)
+            error = kind.__new__(kind, *arguments)
+            error.args = arguments
+            vars(error).update(attributes)
+            return error
+        return None
+
+
+def _identity(kind: type) -> tuple[str, str, int]:
+    return kind.__module__, kind.__qualname__, id(kind)
+
+
+def _try_pickle(it: Any) -> bytes:
+    for pickler in pickle, _pickler():
+        with contextlib.suppress(Exception):
+            return bytes(pickler.dumps(it))
+    return b""
+
+
+def worker_count(workers: Any) -> int:
+    """The option `workers`, once it is checked."""
+    if isinstance(workers, bool) or not hasattr(workers, "__index__") or workers < 0:
+        raise OptionError(f"workers: give a number of processes, or 0 for none, not {workers!r}")
+    return operator.index(workers)
 
 
 def seed_globals(seed: int) -> None:
@@ -80,18 +125,19 @@ def _seed_torch() -> None:
 
 
 def _pickler() -> Any:
-    try:
-        return importlib.import_module("cloudpickle")
-    except ImportError:
-        return pickle
+    return cloudpickle() or pickle
 
 
-def _why_not_fork() -> str | None:
+def _why_not_fork(uses_cuda: bool) -> str | None:
     if sys.platform != "linux":
         return "this is not Linux"
     if (method := multiprocessing.get_start_method(allow_none=True)) not in (None, "fork"):
         return f"the start method is {method!r}"
-    if (torch := sys.modules.get("torch")) is not None and torch.cuda.is_initialized():
+    if (
+        uses_cuda
+        and (torch := sys.modules.get("torch")) is not None
+        and torch.cuda.is_initialized()
+    ):
         return "CUDA is in use"
     return next((f"{it} is imported" for it in _NOT_AFTER_FORK if it in sys.modules), None)
 
@@ -125,17 +171,15 @@ def _flush() -> None:
             stream.flush()
 
 
-def _serve(pipe: Connection, parent: int, load: Callable[[], Task]) -> NoReturn:
-    """Answers each item with progress, and then with `None` or a failure."""
+def _serve(pipe: Channel, parent: int, load: Callable[[], Task]) -> NoReturn:
+    """Answers each item with any progress, and then with `Done` or a `Failure`."""
     try:
         _native.exit_with_parent(parent)
         task = load()
         # The workers share the cores, and OpenMP's threads do not survive a fork.
         when_imported("torch", lambda: sys.modules["torch"].set_num_threads(1))
         while True:
-            task(pipe.recv(), pipe.send)
-            _flush()
-            pipe.send(None)
+            _answer(pipe, task, unpickle(pipe.receive()))
     except BaseException as error:
         _flush()
         pipe.send(Failure(error))
@@ -143,12 +187,26 @@ def _serve(pipe: Connection, parent: int, load: Callable[[], Task]) -> NoReturn:
         os._exit(1)
 
 
+def _answer(pipe: Channel, task: Task, item: Any) -> None:
+    try:
+        done = Done(task(item, pipe.send))
+        _flush()
+        try:
+            pipe.send(done)
+        except Exception as error:
+            add_note(error, "A worker could not send its result back, which must pickle.")
+            raise
+    except Exception as error:
+        _flush()
+        pipe.send(Failure(error))
+
+
 def main() -> NoReturn:
     """What a worker that is a new interpreter runs."""
-    pipe = Connection(int(sys.argv[1]))
+    pipe = Channel(socket.socket(fileno=int(sys.argv[1])))
 
     def load() -> Task:
-        pickled, way_out = pipe.recv()
+        pickled, way_out = unpickle(pipe.receive())
         try:
             task: Task = pickle.loads(pickled)
         except Error:
@@ -160,11 +218,12 @@ def main() -> NoReturn:
     _serve(pipe, int(sys.argv[2]), load)
 
 
-class _Worker:
+class Worker:
     """A forked process that has `task`, or else a new interpreter that waits to be sent one."""
 
     def __init__(self, task: Task | None) -> None:
-        self.pipe, theirs = multiprocessing.Pipe()
+        ours, theirs = socket.socketpair()
+        self.pipe = Channel(ours)
         self._status: int | None = None
         self._process, parent = None, os.getpid()
         with theirs:
@@ -179,12 +238,23 @@ class _Worker:
             _flush()
             self._pid = os.fork()
             if self._pid == 0:
-                _serve(theirs, parent, lambda: task)
+                _serve(Channel(theirs), parent, lambda: task)
 
     def send(self, message: Any) -> None:
         # If it has died, its answer says so.
-        with contextlib.suppress(ConnectionError):
-            self.pipe.send(message)
+        if self.pipe.fileno() >= 0:
+            with contextlib.suppress(ConnectionError):
+                self.pipe.send(message)
+
+    def receive(self, item: Any) -> Any:
+        """The answer of a worker that is `Pool.ready`, and has `item`. Raises `WorkerDied`."""
+        try:
+            if self.pipe.fileno() < 0 or not wait([self.pipe.fileno()], 0):
+                raise EOFError
+            received = self.pipe.receive()
+        except (EOFError, ConnectionError):
+            raise WorkerDied(item, self.close()) from None
+        return unpickle(received)
 
     def status(self, options: int = os.WNOHANG) -> int | None:
         """Its exit status, or minus the signal that ended it. `None` while it runs."""
@@ -222,9 +292,9 @@ class WorkerDied(Exception):
 class Pool:
     """Starts its workers at once, and kills them when it is closed."""
 
-    def __init__(self, task: Task, count: int) -> None:
-        self._workers: list[_Worker] = []
-        if why := _why_not_fork():
+    def __init__(self, task: Task, count: int, uses_cuda: bool = True) -> None:
+        self.workers: list[Worker] = []
+        if why := _why_not_fork(uses_cuda):
             try:
                 pickled = _pickler().dumps(task)
             except Exception as problem:
@@ -232,45 +302,44 @@ class Pool:
         try:
             with _ctrl_c_blocked():
                 for _ in range(count):
-                    self._workers.append(_Worker(None if why else task))
+                    self.workers.append(Worker(None if why else task))
             if why:
-                for worker in self._workers:
+                for worker in self.workers:
                     worker.send((pickled, _way_out(why)))
         except BaseException:
             self.close()
             raise
 
+    def ready(self, busy: Sequence[Worker]) -> list[Worker]:
+        """Those that have an answer or have ended. It waits a short while for one."""
+        if closed := [it for it in busy if it.pipe.fileno() < 0]:
+            return closed
+        readable = wait([it.pipe.fileno() for it in busy], _POLL_SECONDS)
+        return [it for it in busy if it.pipe.fileno() in readable or it.status() is not None]
+
     def run(
         self, items: Sequence[Any], advance: Callable[[int], None], done: Callable[[Any], None]
     ) -> None:
         """Hands each finished item to `done`. Raises what the task raises, or `WorkerDied`."""
-        waiting, idle = list(reversed(items)), list(self._workers)
-        busy: dict[_Worker, Any] = {}
+        waiting, idle = list(reversed(items)), list(self.workers)
+        busy: dict[Worker, Any] = {}
         while waiting or busy:
             while waiting and idle:
                 worker = idle.pop()
                 busy[worker] = waiting.pop()
                 worker.send(busy[worker])
-            ready = wait([worker.pipe for worker in busy], _POLL_SECONDS)
-            for worker, item in list(busy.items()):
-                if worker.pipe not in ready and worker.status() is None:
-                    continue
-                try:
-                    if not worker.pipe.poll():
-                        raise EOFError
-                    answer = worker.pipe.recv()
-                except (EOFError, OSError):
-                    raise WorkerDied(item, worker.close()) from None
+            for worker in self.ready(list(busy)):
+                answer = worker.receive(busy[worker])
                 if isinstance(answer, Failure):
                     answer.raise_here()
-                elif answer is not None:
+                elif not isinstance(answer, Done):
                     advance(answer)
                 else:
                     idle.append(worker)
                     done(busy.pop(worker))
 
     def close(self) -> None:
-        for worker in self._workers:
+        for worker in self.workers:
             worker.kill()
-        for worker in self._workers:
+        for worker in self.workers:
             worker.close()

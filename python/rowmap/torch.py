@@ -51,7 +51,8 @@ class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
         group: The ranks that share the rows, if not all do, as under model parallelism.
         options: Those of `Dataset.loader`. `rank` and `world_size` default to those of
             `torch.distributed` when the loader is used, and `threads` to this rank's share of the
-            machine's cores. `world_size=1` gives every row to this rank.
+            machine's cores. `world_size=1` gives every row to this rank. `apply` is given
+            tensors on the CPU, and those in its result are then moved to `device`.
 
     Attributes:
         device, rank, world_size, threads: What was given, or chosen when it was last used.
@@ -179,10 +180,11 @@ class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
         self._update_share()
         warn(self._share_warnings())
         device = self.device or (self._prepared.device if self._prepared else None)
+        made, is_applied = self._batches(tensors), self._apply is not None
         if device is None or device.type == "cpu":
-            batches: Iterator[Batch] = map(tensors, self._batches())
+            batches: Iterator[Batch] = made if is_applied else map(tensors, made)
         else:
-            batches = on_device(self._batches(), device)
+            batches = on_device(made, device, is_applied)
         worker = _ranks.iterating_worker()
         if worker and self._is_sampled and self._divides_among_workers():
             batches = itertools.islice(batches, worker.id, None, worker.num_workers)
@@ -261,6 +263,7 @@ class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
 
     def _sampled_by(self, batch_sampler: Any) -> Loader:
         kept = {"device", "on_error", "prefetch", "seed", "threads", "transforms"}
+        kept |= {"apply", "workers"}
         return self._copy(without=set(self._asked) - kept, batch_sampler=batch_sampler)
 
     def __getstate__(self) -> tuple[_dataset.Dataset, dict[str, Any], dict[str, Any]]:

@@ -1,11 +1,15 @@
 //! Tensors as NumPy arrays and back, with no copy.
 #![allow(unsafe_code)]
 
+use std::os::fd::RawFd;
 use std::ptr::null_mut;
 
+use memmap2::{MmapMut, MmapOptions};
+use numpy::ndarray::ArrayView1;
 use numpy::npyffi::{self, NpyTypes, npy_intp};
 use numpy::{
-    PY_ARRAY_API, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods,
+    PY_ARRAY_API, PyArray1, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray,
+    PyUntypedArrayMethods,
 };
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -96,4 +100,25 @@ pub(crate) fn from_numpy<'a>(array: &'a Bound<'_, PyUntypedArray>) -> Result<Ten
         },
     };
     Ok(Tensor::from_bytes(dtype, array.shape(), bytes)?)
+}
+
+/// Keeps a file's bytes mapped.
+#[pyclass(frozen, module = "rowmap._native")]
+struct Mapped(#[expect(dead_code, reason = "the array reads it")] MmapMut);
+
+/// A file's bytes as an array whose changes are private. Unlike Python's `mmap`, it keeps no
+/// descriptor, so a program may hold any number of them.
+#[pyfunction]
+fn map_file(py: Python<'_>, descriptor: RawFd) -> PyResult<Bound<'_, PyArray1<u8>>> {
+    // SAFETY: the file has no name, and the worker that wrote it does not touch it again.
+    let mut map = unsafe { MmapOptions::new().map_copy(descriptor) }?;
+    let (len, data) = (map.len(), map.as_mut_ptr());
+    let owner = Bound::new(py, Mapped(map))?.into_any();
+    // SAFETY: the bytes are writable, and stay in place as long as `owner`, the array's base.
+    // Rust never reads them again.
+    Ok(unsafe { PyArray1::borrow_from_array(&ArrayView1::from_shape_ptr(len, data), owner) })
+}
+
+pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(map_file, module)?)
 }

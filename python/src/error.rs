@@ -29,6 +29,9 @@ impl From<Error> for Failure {
                 Ok(raised) => Self::Python(*raised),
                 Err(source) => Self::Rowmap(Error::function(rows, source)),
             },
+            Error::Apply { source, .. } if source.is::<PyErr>() => {
+                Error::function(0..0, source).into()
+            }
             error => Self::Rowmap(error),
         }
     }

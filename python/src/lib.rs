@@ -1,6 +1,7 @@
 //! The native module behind the `rowmap` package. It converts arguments and results, and no more.
 
 mod added;
+mod apply;
 mod arrays;
 mod arrow_stream;
 mod batch;
@@ -43,6 +44,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(main, module)?)?;
     let parts = [
         added::register,
+        apply::register,
+        arrays::register,
         arrow_stream::register,
         batch::register,
         compat::register,

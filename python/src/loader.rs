@@ -5,6 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use rowmap::LoaderOptions;
 
+use crate::apply::{Runner, Tasks};
 use crate::batch::batch;
 use crate::call::{interruptible, options, to_python};
 use crate::dataset::Dataset;
@@ -43,6 +44,14 @@ impl Loader {
 
     fn __iter__(&self) -> Batches {
         Batches(self.0.iter())
+    }
+
+    fn tasks(&self, builds: bool) -> Tasks {
+        Tasks(self.0.tasks(builds))
+    }
+
+    fn runner(&self) -> Runner {
+        Runner(self.0.runner())
     }
 
     fn take<'py>(

@@ -4,6 +4,7 @@ use numpy::PyArray1;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
+use crate::apply::{Runner, Tasks};
 use crate::batch::batch;
 use crate::call::{interruptible, options, to_python};
 use crate::dataset::Dataset;
@@ -42,6 +43,14 @@ impl MixtureLoader {
 
     fn __iter__(&self) -> MixtureBatches {
         MixtureBatches(self.0.iter())
+    }
+
+    fn tasks(&self, builds: bool) -> Tasks {
+        Tasks(self.0.tasks(builds))
+    }
+
+    fn runner(&self) -> Runner {
+        Runner(self.0.runner())
     }
 
     fn rows_at<'py>(&self, py: Python<'py>, step: u64) -> Result<Bound<'py, PyArray1<i64>>> {

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use super::apply::{Applied, Runner, Task};
 use super::cursor::{Cursor, Place};
+use super::job::{Fetch, Maker};
 use super::pass::Pass;
 use super::plan::{BatchPlan, Step};
 use super::sampled_pass::{SampledPass, Sampling};
 use super::{Batch, Dataset, LoaderOptions, LoaderState};
-use crate::error::Result;
+use crate::error::{FunctionError, Result};
 use crate::schema::Column;
 
 /// Draws batches from a dataset, in an order that is a pure function of its options and the epoch.
@@ -133,22 +135,61 @@ impl Loader {
     /// It takes its epoch and position when its first batch is asked for. Until then the loader
     /// does not move.
     pub fn iter(&self) -> Batches {
+        Batches(self.lazy_pass(Maker::plain()))
+    }
+
+    /// A pass that yields what `function` makes of each batch, on the loader's threads and ahead
+    /// of the caller. Its second argument is a seed for its own draws, which the loader's seed, the
+    /// epoch and the batch's position decide.
+    ///
+    /// If it fails under [`OnBadRow::Pad`](crate::OnBadRow::Pad), it is given each row alone, and
+    /// then the batch with filler in place of the rows that it failed on.
+    ///
+    /// ```
+    /// # fn train(loader: &rowmap::Loader) -> rowmap::Result<()> {
+    /// let mix = rowmap::transform::MixUp::default().alpha(0.2).num_classes(1000);
+    /// for batch in loader.apply(move |batch, seed| Ok(mix.apply(batch, seed)?)) {
+    ///     assert_eq!(batch?.view::<f32>("label")?.ndim(), 2);
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn apply<T: Send + 'static>(
+        &self,
+        function: impl Fn(Batch, u64) -> Result<T, FunctionError> + Send + Sync + 'static,
+    ) -> Applied<T> {
+        Applied(Box::new(self.lazy_pass(self.runner().maker(function))))
+    }
+
+    /// A pass of tasks for [`Self::runner`], which have their batches if it `builds` them.
+    #[doc(hidden)]
+    pub fn tasks(&self, builds: bool) -> Applied<Task> {
+        Applied(Box::new(self.lazy_pass(Maker::tasks(builds))))
+    }
+
+    #[doc(hidden)]
+    pub fn runner(&self) -> Runner {
+        Runner(self.plan.clone())
+    }
+
+    fn lazy_pass<T>(&self, maker: Maker<T>) -> LazyPass<T> {
         let Self { plan, cursor, sampling } = self;
         let loader =
             Self { plan: plan.clone(), cursor: cursor.clone(), sampling: sampling.clone() };
-        Batches { loader, pass: None }
+        LazyPass { loader, maker, pass: None }
     }
 
     /// Moves to where a pass begins, and returns that pass.
-    fn begin(&self) -> AnyPass {
+    fn begin<T: Send + 'static>(&self, maker: &Maker<T>) -> AnyPass<T> {
         let picked = self.sampling.as_ref().and_then(|it| it.sampler.picked_epoch());
-        self.pass(self.cursor.set_epoch(picked.unwrap_or(self.epoch())))
+        self.pass(self.cursor.set_epoch(picked.unwrap_or(self.epoch())), maker.clone())
     }
 
-    fn pass(&self, start: Place) -> AnyPass {
-        match &self.sampling {
-            None => AnyPass::Ordered(Pass::new(&self.plan, start, self.cursor.resumed())),
-            Some(sampling) => AnyPass::Sampled(SampledPass::new(&self.plan, sampling, start)),
+    fn pass<T: Send + 'static>(&self, start: Place, maker: Maker<T>) -> AnyPass<T> {
+        let Self { plan, cursor, sampling } = self;
+        match sampling {
+            None => AnyPass::Ordered(Pass::new(plan, start, cursor.resumed(), maker)),
+            Some(sampling) => AnyPass::Sampled(SampledPass::new(plan, sampling, start, maker)),
         }
     }
 }
@@ -164,19 +205,22 @@ impl IntoIterator for &Loader {
 
 /// One pass of a [`Loader`]. It ends after an error, but for Ctrl-C in Python. In a forked child it
 /// carries on by itself.
-pub struct Batches {
+pub struct Batches(LazyPass<Batch>);
+
+struct LazyPass<T> {
     /// It shares its cursor with the loader that made this pass.
     loader: Loader,
+    maker: Maker<T>,
     /// `None` until a batch is asked for.
-    pass: Option<AnyPass>,
+    pass: Option<AnyPass<T>>,
 }
 
-enum AnyPass {
-    Ordered(Pass),
-    Sampled(SampledPass),
+enum AnyPass<T> {
+    Ordered(Pass<T>),
+    Sampled(SampledPass<T>),
 }
 
-impl AnyPass {
+impl AnyPass<Batch> {
     fn size_hint(&self) -> (usize, Option<usize>) {
         match self {
             Self::Ordered(pass) => pass.size_hint(),
@@ -185,23 +229,42 @@ impl AnyPass {
     }
 }
 
-impl Batches {
-    /// The next batch, which the loader's state does not count until [`Self::deliver`] is called.
-    /// This is for a caller that works ahead, such as by copying batches to a device.
-    pub fn fetch(&mut self) -> Option<Result<Batch>> {
-        match self.pass.get_or_insert_with(|| self.loader.begin()) {
+impl<T: Send + 'static> Fetch<T> for LazyPass<T> {
+    fn fetch(&mut self) -> Option<Result<T>> {
+        match self.pass.get_or_insert_with(|| self.loader.begin(&self.maker)) {
             AnyPass::Ordered(pass) => pass.fetch(&self.loader.cursor),
             AnyPass::Sampled(pass) => pass.fetch(&self.loader.cursor),
         }
     }
 
-    /// Moves the loader past every batch that has been fetched.
-    pub fn deliver(&mut self) {
+    fn undelivered(&self) -> usize {
+        match &self.pass {
+            Some(AnyPass::Ordered(pass)) => pass.undelivered(),
+            Some(AnyPass::Sampled(pass)) => pass.undelivered(),
+            None => 0,
+        }
+    }
+
+    fn deliver_all_but(&mut self, kept: usize) -> bool {
         match &mut self.pass {
-            Some(AnyPass::Ordered(pass)) => pass.deliver(&self.loader.cursor),
-            Some(AnyPass::Sampled(pass)) => pass.deliver(&self.loader.cursor),
+            Some(AnyPass::Ordered(pass)) => pass.deliver_all_but(kept, &self.loader.cursor),
+            Some(AnyPass::Sampled(pass)) => pass.deliver_all_but(kept, &self.loader.cursor),
             None => {}
         }
+        true
+    }
+}
+
+impl Batches {
+    /// The next batch, which the loader's state does not count until [`Self::deliver`] is called.
+    /// This is for a caller that works ahead, such as by copying batches to a device.
+    pub fn fetch(&mut self) -> Option<Result<Batch>> {
+        self.0.fetch()
+    }
+
+    /// Moves the loader past every batch that has been fetched.
+    pub fn deliver(&mut self) {
+        self.0.deliver_all_but(0);
     }
 }
 
@@ -209,15 +272,14 @@ impl Iterator for Batches {
     type Item = Result<Batch>;
 
     fn next(&mut self) -> Option<Result<Batch>> {
-        let batch = self.fetch();
-        self.deliver();
-        batch
+        self.0.fetch_and_deliver()
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        match &self.pass {
+        let LazyPass { loader, maker, pass } = &self.0;
+        match pass {
             Some(pass) => pass.size_hint(),
-            None => self.loader.pass(self.loader.cursor.start()).size_hint(),
+            None => loader.pass(loader.cursor.start(), maker.clone()).size_hint(),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod added;
 mod ahead;
+mod apply;
 mod batch;
 mod builder;
 mod cursor;
@@ -10,9 +11,11 @@ mod filler;
 mod footprint;
 mod grouping;
 mod identity;
+mod job;
 mod joined_tables;
 mod lengths;
 mod loader;
+mod mixing;
 mod mixture;
 mod options;
 mod origins;
@@ -32,8 +35,10 @@ mod warnings;
 
 #[cfg(feature = "ingest")]
 pub(crate) use added::SourceColumn;
+pub use apply::{Applied, Runner, Task};
 pub use batch::Batch;
 pub use dataset::{Dataset, Snapshot, open};
+pub use job::Job;
 pub use loader::{Batches, Loader};
 pub use mixture::{
     Drawn, Mixture, MixtureBatches, MixtureLoader, MixtureOptions, MixtureState, SourceState,

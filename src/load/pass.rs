@@ -1,10 +1,11 @@
 //! One pass over a loader's own order.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
-use super::Batch;
 use super::ahead::Ahead;
 use super::cursor::{Cursor, Place};
+use super::job::Maker;
 use super::plan::{BatchPlan, Step};
 use super::prefetch::Prefetcher;
 use crate::error::{Error, Result};
@@ -66,32 +67,47 @@ impl Schedule {
     }
 }
 
-pub(super) struct Pass {
+pub(super) struct Pass<T> {
     schedule: Schedule,
+    maker: Maker<T>,
     next: u64,
-    /// After the last batch that was fetched, until it is delivered.
-    reached: Option<Reached>,
+    /// After each batch that was fetched, until it is delivered.
+    reached: VecDeque<Reached>,
     jobs: u64,
     ended: bool,
-    running: Option<Ahead<Result<(Batch, Reached)>>>,
+    running: Option<Ahead<Result<(T, Reached)>>>,
 }
 
-impl Pass {
+impl<T: Send + 'static> Pass<T> {
     /// This starts no thread and reads nothing.
-    pub(super) fn new(plan: &Arc<BatchPlan>, start: Place, resumed: Option<Arc<Layout>>) -> Self {
+    pub(super) fn new(
+        plan: &Arc<BatchPlan>,
+        start: Place,
+        resumed: Option<Arc<Layout>>,
+        maker: Maker<T>,
+    ) -> Self {
         let later = plan.epochs_after(start.epoch).saturating_mul(plan.epoch_steps());
         let first_steps = plan.steps_from(start.position, resumed.as_deref());
         let steps = first_steps.saturating_add(later);
         let jobs = steps.saturating_sub(plan.worker).div_ceil(plan.workers);
         let schedule = Schedule { plan: plan.clone(), start, resumed, first_steps, steps };
-        Self { schedule, next: 0, reached: None, jobs, ended: false, running: None }
+        Self {
+            schedule,
+            maker,
+            next: 0,
+            reached: VecDeque::new(),
+            jobs,
+            ended: false,
+            running: None,
+        }
     }
 
-    fn start(&self) -> Result<Ahead<Result<(Batch, Reached)>>> {
+    fn start(&self) -> Result<Ahead<Result<(T, Reached)>>> {
         let (schedule, plan) = (self.schedule.clone(), &self.schedule.plan);
         // Laying out a grouped epoch can take long, and here Ctrl-C stops it.
         schedule.step(self.next)?;
-        let prefetcher = Prefetcher::new(plan);
+        let Maker { make, builds } = self.maker.clone();
+        let prefetcher = Prefetcher::new(plan, builds);
         // One thread sorts a pool, and the others wait for it. A forked child makes its own lock.
         let sorting = plan.groups().map(|_| Mutex::new(()));
         let make = move |job| {
@@ -99,16 +115,19 @@ impl Pass {
             let (step, reached) = schedule.step(job)?;
             drop(turn);
             let window = prefetcher.as_ref().and_then(|it| it.enter(&step));
-            let batch = schedule.plan.batch(&step, window.as_ref().and_then(|it| it.held()))?;
-            Ok((batch, reached))
+            let (plan, held) = (&schedule.plan, window.as_ref().and_then(|it| it.held()));
+            Ok((make(plan.job(&step)?, &|job| plan.build(job, held))?, reached))
         };
-        let (workers, depth) = plan.workers_and_depth(self.jobs - self.next, plan.usual_size());
+        let batches = if builds { self.jobs - self.next } else { 0 };
+        let (workers, depth) = plan.workers_and_depth(batches, plan.usual_size());
         Ok(Ahead::start(self.next..self.jobs, workers, depth, make))
     }
 
-    pub(super) fn fetch(&mut self, cursor: &Cursor) -> Option<Result<Batch>> {
+    pub(super) fn fetch(&mut self, cursor: &Cursor) -> Option<Result<T>> {
         if self.ended || self.jobs == 0 {
-            self.finish(cursor);
+            if self.reached.is_empty() {
+                self.finish(cursor);
+            }
             return None;
         }
         self.running.take_if(|ahead| ahead.is_in_forked_child());
@@ -118,7 +137,7 @@ impl Pass {
         };
         let batch = match made {
             Ok(made) => made.map(|(batch, reached)| {
-                self.reached = Some(reached);
+                self.reached.push_back(reached);
                 batch
             }),
             Err(Error::Interrupted) => {
@@ -145,8 +164,13 @@ impl Pass {
         cursor.set_others(None);
     }
 
-    pub(super) fn deliver(&mut self, cursor: &Cursor) {
-        if let Some(Reached { place, others, layout }) = self.reached.take() {
+    pub(super) fn undelivered(&self) -> usize {
+        self.reached.len()
+    }
+
+    pub(super) fn deliver_all_but(&mut self, kept: usize, cursor: &Cursor) {
+        let count = self.reached.len().saturating_sub(kept);
+        for Reached { place, others, layout } in self.reached.drain(..count) {
             layout.into_iter().for_each(|layout| cursor.reach(layout));
             cursor.advance(place);
             cursor.set_others(others);

@@ -1,12 +1,15 @@
 //! A loader's fixed part, which makes any batch of any epoch on any thread.
 
+use std::cell::LazyCell;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::apply::Builds;
 use super::builder::BatchBuilder;
 use super::cursor::Place;
 use super::filler::Filler;
 use super::grouping::Grouping;
+use super::job::Job;
 use super::view::Omit;
 use super::{Batch, Dataset, LoaderOptions, OnBadRow, Shuffle};
 use crate::error::{Count, Error, Result, require};
@@ -323,7 +326,7 @@ impl BatchPlan {
     }
 
     /// This rank's batch in a step.
-    pub(super) fn batch(&self, step: &Step, held: Option<&Arc<Held>>) -> Result<Batch> {
+    pub(super) fn job(&self, step: &Step) -> Result<Job> {
         let (count, seed, epoch) = (self.dataset.rows, self.seed, step.epoch);
         let is_padded = self.steps.last == Last::Pad && self.steps.batch_size > count;
         let remedy = match is_padded {
@@ -333,49 +336,39 @@ impl BatchPlan {
         };
         self.builder.require_room(self.size(step), remedy)?;
         let order = self.mode.order(count, seed, epoch);
-        let (ref positions, filler) = self.positions(step);
-        let real = positions.len() - filler;
+        let (positions, pad) = self.positions(step);
+        let real = positions.len() - pad;
         let mut rows = positions.clone();
         progress::in_chunks(&mut rows[real..], |filler| {
             filler.iter_mut().for_each(|position| *position %= count);
         })?;
         progress::in_chunks(&mut rows, |rows| order.apply(rows))?;
-        self.build(rows, filler, Draws { seed, epoch, positions }, held, |position| {
+        Ok(Job { seed, epoch, positions, rows, pad, weights: None })
+    }
+
+    /// The batch of a sampler's list, whose rows stand at the positions from `first` on.
+    pub(super) fn listed(&self, rows: &[u64], epoch: u64, first: u64) -> Result<Job> {
+        self.builder.require_room(rows.len() as u64, FEWER_ROWS)?;
+        self.dataset.check_rows(rows.iter().copied())?;
+        let positions = Vec::from_iter(first..first + rows.len() as u64);
+        Ok(Job { seed: self.seed, epoch, positions, rows: rows.into(), pad: 0, weights: None })
+    }
+
+    /// Filler for bad rows comes from the start of the epoch's order, or with a sampler, from the
+    /// dataset's first rows.
+    pub(super) fn build(&self, mut job: Job, held: Option<&Arc<Held>>) -> Result<Batch> {
+        let (count, pad) = (self.dataset.rows, job.pad);
+        let (rows, draws) = job.take_rows();
+        if self.on_error == OnBadRow::Fail {
+            return self.builder.exact(rows, pad, draws, held);
+        }
+        let order = LazyCell::new(|| self.mode.order(count, draws.seed, draws.epoch));
+        let filler_row = |position| {
             let mut row = [position % count];
             order.apply(&mut row);
             row[0]
-        })
-    }
-
-    /// The batch of a sampler's list, whose rows stand at the positions from `first` on. Its filler
-    /// is the dataset's first rows.
-    pub(super) fn listed(&self, rows: &[u64], epoch: u64, first: u64) -> Result<Batch> {
-        self.builder.require_room(rows.len() as u64, FEWER_ROWS)?;
-        self.dataset.check_rows(rows.iter().copied())?;
-        let positions = &Vec::from_iter(first..first + rows.len() as u64);
-        let draws = Draws { seed: self.seed, epoch, positions };
-        self.build(rows.into(), 0, draws, None, |position| position % self.dataset.rows)
-    }
-
-    fn build(
-        &self,
-        rows: Vec<u64>,
-        pad: usize,
-        draws: Draws<'_>,
-        held: Option<&Arc<Held>>,
-        filler_row: impl Fn(u64) -> u64,
-    ) -> Result<Batch> {
-        match self.on_error {
-            OnBadRow::Fail => self.builder.exact(rows, pad, draws, held),
-            OnBadRow::Pad => self.builder.padded(
-                rows,
-                pad,
-                draws,
-                held,
-                (&self.filler, filler_row),
-                self.has_budget(),
-            ),
-        }
+        };
+        self.builder.padded(rows, pad, draws, held, (&self.filler, filler_row), self.has_budget())
     }
 
     pub(super) fn take(&self, rows: &[u64], epoch: u64) -> Result<Batch> {
@@ -383,5 +376,23 @@ impl BatchPlan {
         self.dataset.check_rows(rows.iter().copied())?;
         let positions = &Vec::from_iter(0..rows.len() as u64);
         self.builder.exact(rows.into(), 0, Draws { seed: self.seed, epoch, positions }, None)
+    }
+}
+
+impl Builds for BatchPlan {
+    fn build_job(&self, job: Job) -> Result<Batch> {
+        self.build(job, None)
+    }
+
+    fn row_count(&self) -> u64 {
+        self.dataset.rows
+    }
+
+    fn pads(&self) -> bool {
+        self.on_error == OnBadRow::Pad
+    }
+
+    fn limits_tokens(&self) -> bool {
+        self.has_budget()
     }
 }

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::Batch;
 use super::ahead::Ahead;
 use super::cursor::{Cursor, Place};
+use super::job::Maker;
 use super::plan::BatchPlan;
 use super::sampler::{BatchSampler, RowLists};
 use crate::error::{Count, Error, Result, require};
@@ -108,22 +108,24 @@ impl Reader {
 }
 
 /// Threads that make batches, and the lists that none has taken yet, by their jobs' numbers.
-struct Workers {
-    ahead: Ahead<Result<Batch>>,
+struct Workers<T> {
+    ahead: Ahead<Result<T>>,
     waiting: Arc<Mutex<BTreeMap<u64, Arc<List>>>>,
     given: u64,
 }
 
-impl Workers {
+impl<T: Send + 'static> Workers<T> {
     /// `rows` is the most that a list is likely to have.
-    fn start(plan: &Arc<BatchPlan>, rows: usize) -> Self {
-        let (workers, depth) = plan.workers_and_depth(u64::MAX, rows as u64);
+    fn start(plan: &Arc<BatchPlan>, rows: usize, Maker { make, builds }: Maker<T>) -> Self {
+        let batches = if builds { u64::MAX } else { 0 };
+        let (workers, depth) = plan.workers_and_depth(batches, rows as u64);
         let waiting = Arc::new(Mutex::new(BTreeMap::<u64, Arc<List>>::new()));
         let (lists, own_plan) = (waiting.clone(), plan.clone());
         let make = move |job| {
             let list = lists.lock().unwrap_or_else(PoisonError::into_inner).remove(&job);
             let list = list.expect("a job is released after its list is given");
-            own_plan.listed(&list.rows, list.place.epoch, list.rows_before)
+            let job = own_plan.listed(&list.rows, list.place.epoch, list.rows_before)?;
+            make(job, &|job| own_plan.build(job, None))
         };
         Self { ahead: Ahead::start_held(workers, depth, make), waiting, given: 0 }
     }
@@ -138,21 +140,27 @@ impl Workers {
     }
 }
 
-pub(super) struct SampledPass {
+pub(super) struct SampledPass<T> {
     plan: Arc<BatchPlan>,
+    maker: Maker<T>,
     reader: Reader,
     /// The lists that have been read and not fetched. A forked child gives them to new workers.
     coming: VecDeque<Arc<List>>,
     /// Why no more lists will be read. An error is reported after the batches before it.
     end: Option<Result<()>>,
-    /// The place after the fetched batches, until they are delivered.
-    fetched: Option<Place>,
+    /// The place after each batch that was fetched, until it is delivered.
+    fetched: VecDeque<Place>,
     ended: bool,
-    workers: Option<Workers>,
+    workers: Option<Workers<T>>,
 }
 
-impl SampledPass {
-    pub(super) fn new(plan: &Arc<BatchPlan>, sampling: &Arc<Sampling>, start: Place) -> Self {
+impl<T: Send + 'static> SampledPass<T> {
+    pub(super) fn new(
+        plan: &Arc<BatchPlan>,
+        sampling: &Arc<Sampling>,
+        start: Place,
+        maker: Maker<T>,
+    ) -> Self {
         let reader = Reader {
             sampling: sampling.clone(),
             is_endless: plan.epochs.is_none(),
@@ -162,10 +170,10 @@ impl SampledPass {
             lists: None,
         };
         let (coming, end, fetched, workers) = Default::default();
-        Self { plan: plan.clone(), reader, coming, end, fetched, ended: false, workers }
+        Self { plan: plan.clone(), maker, reader, coming, end, fetched, ended: false, workers }
     }
 
-    pub(super) fn fetch(&mut self, cursor: &Cursor) -> Option<Result<Batch>> {
+    pub(super) fn fetch(&mut self, cursor: &Cursor) -> Option<Result<T>> {
         if self.ended {
             return None;
         }
@@ -193,7 +201,7 @@ impl SampledPass {
         }
         let workers = self.workers.get_or_insert_with(|| {
             let rows = self.coming.iter().map(|list| list.rows.len()).max();
-            let mut workers = Workers::start(&self.plan, rows.unwrap_or(0));
+            let mut workers = Workers::start(&self.plan, rows.unwrap_or(0), self.maker.clone());
             self.coming.iter().for_each(|list| workers.give(list));
             workers
         });
@@ -206,7 +214,8 @@ impl SampledPass {
         };
         self.coming.pop_front();
         if batch.is_ok() {
-            self.fetched = Some(self.coming.front().map_or(self.reader.place, |list| list.place));
+            self.fetched
+                .push_back(self.coming.front().map_or(self.reader.place, |list| list.place));
         }
         if batch.is_err() || (self.coming.is_empty() && matches!(self.end, Some(Ok(())))) {
             (self.ended, self.workers) = (true, None);
@@ -214,10 +223,13 @@ impl SampledPass {
         Some(batch)
     }
 
-    pub(super) fn deliver(&mut self, cursor: &Cursor) {
-        if let Some(place) = self.fetched.take() {
-            cursor.advance(place);
-        }
+    pub(super) fn undelivered(&self) -> usize {
+        self.fetched.len()
+    }
+
+    pub(super) fn deliver_all_but(&mut self, kept: usize, cursor: &Cursor) {
+        let count = self.fetched.len().saturating_sub(kept);
+        self.fetched.drain(..count).for_each(|place| cursor.advance(place));
     }
 
     pub(super) fn size_hint(&self) -> (usize, Option<usize>) {

@@ -17,6 +17,7 @@ pub(crate) use pipeline::Pipeline;
 pub use crate::decode::Color;
 use crate::error::Error;
 use crate::schema::{Column, DType, Layout};
+pub use batch::{CutMix, MixUp};
 use image::Role;
 pub use image::{
     AutoAugment, AutoAugmentPolicy, Compose, GaussianBlur, Grayscale, Letterbox, RandAugment,

@@ -141,7 +141,7 @@ def test_an_error_keeps_its_class_and_traceback_and_names_its_rows(setup):
             if batch.indices[0] == 20:
                 raise Odd("not ", "picklable") if is_odd else KeyError("missing")
             return batch
-        for is_odd, expected in (False, KeyError), (True, rowmap.Error):
+        for is_odd, expected in (False, KeyError), (True, Odd):
             try:
                 source.map(fail, "cache", batch_size=10, workers=2)
             except expected as error:

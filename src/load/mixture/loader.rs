@@ -5,13 +5,15 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use serde::Serialize;
 
+use super::pass::MixturePass;
 use super::place::Place;
 use super::plan::MixturePlan;
 use super::stage::Stage;
 use super::{Mixture, MixtureBatches, MixtureOptions, MixtureState, in_order};
-use crate::error::{Error, Result};
+use crate::error::{Error, FunctionError, Result};
 use crate::format::MAX_ROWS;
-use crate::load::Batch;
+use crate::load::job::Maker;
+use crate::load::{Applied, Batch, Runner, Task};
 use crate::schema::Column;
 
 /// Draws batches from a [`Mixture`] without end. Each source is used up before any of its rows
@@ -64,7 +66,7 @@ impl MixtureLoader {
 
     /// The weights that the next batch is drawn by, in the order of the sources.
     pub fn weights(&self) -> Vec<f64> {
-        self.place.load().stage().weights.clone()
+        self.place.load().stage().weights.to_vec()
     }
 
     /// Changes the weights from the next undelivered batch on. Each source needs one, and all
@@ -146,7 +148,31 @@ impl MixtureLoader {
 
     /// A pass, which has no end.
     pub fn iter(&self) -> MixtureBatches {
-        MixtureBatches::new(self.plan.clone(), self.place.clone())
+        MixtureBatches(self.pass(Maker::plain()))
+    }
+
+    /// A pass that yields what `function` makes of each batch, as
+    /// [`Loader::apply`](crate::Loader::apply) does.
+    pub fn apply<T: Send + 'static>(
+        &self,
+        function: impl Fn(Batch, u64) -> Result<T, FunctionError> + Send + Sync + 'static,
+    ) -> Applied<T> {
+        Applied(Box::new(self.pass(self.runner().maker(function))))
+    }
+
+    /// A pass of tasks for [`Self::runner`], which have their batches if it `builds` them.
+    #[doc(hidden)]
+    pub fn tasks(&self, builds: bool) -> Applied<Task> {
+        Applied(Box::new(self.pass(Maker::tasks(builds))))
+    }
+
+    #[doc(hidden)]
+    pub fn runner(&self) -> Runner {
+        Runner(self.plan.clone())
+    }
+
+    fn pass<T: Send + 'static>(&self, maker: Maker<T>) -> MixturePass<T> {
+        MixturePass::new(self.plan.clone(), self.place.clone(), maker)
     }
 }
 

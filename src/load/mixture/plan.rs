@@ -2,16 +2,20 @@
 
 use std::sync::Arc;
 
+use arc_swap::ArcSwapOption;
+
 use super::stage::Stage;
 use super::{Mixture, MixtureOptions};
 use crate::error::{Error, Result};
+use crate::load::apply::Builds;
 use crate::load::batch::Indices;
 use crate::load::footprint::Footprint;
+use crate::load::job::Job;
 use crate::load::plan::BatchPlan;
 use crate::load::prefetch::SourcePrefetchers;
 use crate::load::{Batch, LoaderOptions, OnBadRow, Shuffle};
 use crate::order::{BlockOrder, Dealer, Mode, Permutation, source_seed};
-use crate::random::{Draws, Purpose, Stream};
+use crate::random::{Purpose, Stream};
 use crate::table::Locator;
 use crate::{memory, progress};
 
@@ -29,6 +33,8 @@ pub(super) struct MixturePlan {
     /// For each source, what its shuffles of all epochs share. Empty in any other order.
     shuffles: Vec<(Permutation, Stream)>,
     on_error: OnBadRow,
+    /// For jobs that come without their pass: a stage with the weights of the last one.
+    last_stage: ArcSwapOption<Stage>,
 }
 
 impl MixturePlan {
@@ -76,6 +82,7 @@ impl MixturePlan {
             starts: Locator::new(mixture.sources().iter().map(|source| source.rows)),
             shuffles,
             on_error,
+            last_stage: ArcSwapOption::empty(),
         })
     }
 
@@ -160,34 +167,44 @@ impl MixturePlan {
     }
 
     /// That batch.
-    pub(super) fn batch(
+    pub(super) fn job(
         &self,
         stage: &Stage,
         start: u64,
         prefetchers: Option<&SourcePrefetchers>,
-    ) -> Result<Batch> {
-        let builder = &self.joined.builder;
-        builder.require_room(self.dealer.batch_size, LOWER_BATCH_SIZE)?;
-        let positions = &Vec::from_iter(self.dealer.positions(start));
-        let (mut sources, mut rows) = self.rows(stage, positions, prefetchers)?;
-        let joined_row = |source: u32, row| self.starts.range(source as usize).start + row;
-        rows.iter_mut().zip(&sources).for_each(|(row, &source)| *row = joined_row(source, *row));
+    ) -> Result<Job> {
+        self.joined.builder.require_room(self.dealer.batch_size, LOWER_BATCH_SIZE)?;
+        let positions = Vec::from_iter(self.dealer.positions(start));
+        let (sources, mut rows) = self.rows(stage, &positions, prefetchers)?;
+        rows.iter_mut().zip(sources).for_each(|(row, source)| *row = self.joined_row(source, *row));
+        let weights = Some(stage.weights.clone());
+        Ok(Job { seed: self.dealer.seed, epoch: 0, positions, rows, pad: 0, weights })
+    }
+
+    fn joined_row(&self, source: u32, row: u64) -> u64 {
+        self.starts.range(source as usize).start + row
+    }
+
+    /// Only the weights of `stage` matter.
+    pub(super) fn build(&self, stage: &Stage, mut job: Job) -> Result<Batch> {
+        let (builder, pad) = (&self.joined.builder, job.pad);
         let filler_row = |position| {
             let mut row = [position];
             let source = stage.shares.apply(&mut row);
             self.order(&source, &mut row);
-            joined_row(source[0], row[0])
+            self.joined_row(source[0], row[0])
         };
-        let draws = Draws { seed: self.dealer.seed, epoch: 0, positions };
+        let (rows, draws) = job.take_rows();
         let batch = match self.on_error {
-            OnBadRow::Fail => builder.exact(rows, 0, draws, None),
+            OnBadRow::Fail => builder.exact(rows, pad, draws, None),
             OnBadRow::Pad => {
-                builder.padded(rows, 0, draws, None, (&stage.filler, filler_row), false)
+                builder.padded(rows, pad, draws, None, (&stage.filler, filler_row), false)
             }
         };
         let mut batch = batch.map_err(|error| self.within_source(error))?;
         // Filler may have changed the rows.
         let mut rows = batch.indices().into_owned();
+        let mut sources = vec![0; rows.len()];
         for (row, source) in rows.iter_mut().zip(&mut sources) {
             let found = self.starts.find(*row);
             (*source, *row) = (found.0 as u32, found.1);
@@ -201,5 +218,29 @@ impl MixturePlan {
         let Error::Row { column, row, problem } = error else { return error };
         let (source, row) = self.starts.find(row);
         Error::row(column, row, format!("in source {:?}, {problem}", self.mixture.names[source]))
+    }
+}
+
+impl Builds for MixturePlan {
+    fn build_job(&self, job: Job) -> Result<Batch> {
+        let (names, weights) = (self.mixture.names(), job.weights.as_deref().unwrap_or_default());
+        let known = self.last_stage.load_full().filter(|stage| *stage.weights == *weights);
+        let stage = known
+            .unwrap_or_else(|| Stage::new(names, weights.into(), 0, &vec![0; names.len()]).into());
+        self.last_stage.store(Some(stage.clone()));
+        self.build(&stage, job)
+    }
+
+    fn row_count(&self) -> u64 {
+        self.joined.dataset.rows
+    }
+
+    fn pads(&self) -> bool {
+        self.on_error == OnBadRow::Pad
+    }
+
+    fn name_row(&self, row: u64) -> String {
+        let (source, row) = self.starts.find(row);
+        format!("{row} of {:?}", self.mixture.names[source])
     }
 }

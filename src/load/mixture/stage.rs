@@ -1,5 +1,7 @@
 //! A part of a mixture's stream in which the weights do not change.
 
+use std::sync::Arc;
+
 use crate::load::filler::Filler;
 use crate::order::Shares;
 
@@ -7,7 +9,7 @@ use crate::order::Shares;
 /// so a resume with the same weights goes on as an unbroken run does.
 pub(super) struct Stage {
     pub(super) start: u64,
-    pub(super) weights: Vec<f64>,
+    pub(super) weights: Arc<[f64]>,
     pub(super) shares: Shares,
     /// What each source has really given, less what these weights would have drawn. It wraps.
     offsets: Vec<u64>,
@@ -20,7 +22,13 @@ impl Stage {
     pub(super) fn new(names: &[String], weights: Vec<f64>, start: u64, drawn: &[u64]) -> Self {
         let shares = Shares::new(&weights, names);
         let offsets = drawn.iter().zip(shares.counts(start)).map(|(a, b)| a.wrapping_sub(b));
-        Self { start, weights, offsets: offsets.collect(), shares, filler: Filler::default() }
+        Self {
+            start,
+            weights: weights.into(),
+            offsets: offsets.collect(),
+            shares,
+            filler: Filler::default(),
+        }
     }
 
     /// How many rows each source has given before `position`.

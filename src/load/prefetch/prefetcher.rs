@@ -24,9 +24,10 @@ pub(in crate::load) struct Prefetcher {
 }
 
 impl Prefetcher {
-    /// `None` if the plan's order gains nothing from reading ahead.
-    pub(in crate::load) fn new(plan: &Arc<BatchPlan>) -> Option<Self> {
-        Self::within(plan, memory_limit, memory_to_spare)
+    /// `None` if the plan's order gains nothing from reading ahead. Unless it `may_hold` windows in
+    /// this process's memory, it reads them into the page cache.
+    pub(in crate::load) fn new(plan: &Arc<BatchPlan>, may_hold: bool) -> Option<Self> {
+        Self::within(plan, memory_limit, || if may_hold { memory_to_spare() } else { 0 })
     }
 
     /// Memory is slow to measure, so each figure is asked for only if it can matter.

@@ -63,7 +63,7 @@ fn epoch(shard: &Path, opening: OpenOptions, memory: Memory, ranks: u64) -> Resu
     for number in 0..plan.epoch_steps() {
         let step = plan.step_at(number, 0)?;
         let window = prefetcher.enter(&step).unwrap();
-        let batch = plan.batch(&step, window.held())?;
+        let batch = plan.build(plan.job(&step)?, window.held())?;
         let expected = Vec::from_iter(batch.indices().iter().flat_map(|&row| [row as u32; WIDTH]));
         assert!(batch.view::<u32>("data")?.as_slice() == Some(&expected), "step {number}");
     }
