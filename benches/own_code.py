@@ -73,14 +73,19 @@ def python_bound() -> None:
 
         return rowmap.torch.Loader(ds, BATCH, shuffle=True, apply=function, workers=workers)
 
-    theirs = DataLoader(
-        Batches(mapped(data), mapped(label)),
-        batch_size=None,
-        sampler=BatchSampler(RandomSampler(range(len(ds))), BATCH, False),
-        num_workers=CORES,
-        persistent_workers=True,
-    )
-    loaders = {"rowmap": ours(CORES), "DataLoader": theirs, "rowmap, no workers": ours(0)}
+    def theirs(persistent: bool) -> Any:
+        rows = Batches(mapped(data), mapped(label))
+        lists = BatchSampler(RandomSampler(range(len(ds))), BATCH, False)
+        options = dict(num_workers=CORES, persistent_workers=persistent)
+        return DataLoader(rows, batch_size=None, sampler=lists, **options)
+
+    # rowmap starts its workers for each epoch, as a `DataLoader` does by default.
+    loaders = {
+        "rowmap": ours(CORES),
+        "DataLoader": theirs(False),
+        "DataLoader, persistent": theirs(True),
+        "rowmap, no workers": ours(0),
+    }
     torch.set_num_threads(1)
     assert len({sum(int(ink.sum()) for *_, ink in loader) for loader in loaders.values()}) == 1
     seconds = race({name: lambda it=it: drain(it) for name, it in loaders.items()})
