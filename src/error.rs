@@ -60,6 +60,8 @@ pub enum Error {
         row: u64,
         /// What is wrong with it.
         problem: String,
+        /// What a [`Lambda`](crate::transform::Lambda) failed with, if one did.
+        source: Option<FunctionError>,
     },
     /// Two things that must agree do not.
     #[error("{}: expected {}, found {}", printable(what), printable(expected), printable(actual))]
@@ -157,7 +159,15 @@ impl Error {
 
     /// An [`Error::Row`], for metrics written outside this crate.
     pub fn row(column: impl Display, row: u64, problem: impl Display) -> Self {
-        Self::Row { column: column.to_string(), row, problem: problem.to_string() }
+        Self::Row { column: column.to_string(), row, problem: problem.to_string(), source: None }
+    }
+
+    /// Gives an [`Error::Row`] its source.
+    pub(crate) fn caused_by(mut self, cause: FunctionError) -> Self {
+        if let Self::Row { source, .. } = &mut self {
+            *source = Some(cause);
+        }
+        self
     }
 
     /// An [`Error::Mismatch`], for metrics written outside this crate.

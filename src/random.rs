@@ -15,6 +15,7 @@ pub(crate) enum Purpose {
     Groups = 8,
     Source = 9,
     Deal = 10,
+    View = 11,
     Batch = 20,
 }
 
@@ -73,6 +74,12 @@ impl Draws<'_> {
     /// The stream for the batch's row `slot`, and the transform at `index` in its list.
     pub(crate) fn stream(&self, slot: usize, index: usize) -> Stream {
         Stream::new(Purpose::Augment, &[self.seed, self.epoch, self.positions[slot], index as u64])
+    }
+
+    /// The draws of the view that has this name, which are those of another seed.
+    pub(crate) fn of_view(self, name: &str) -> Self {
+        let seeded = Stream::new(Purpose::View, &[self.seed]);
+        Self { seed: name.bytes().fold(seeded, |key, byte| key.keyed(byte.into())).next(), ..self }
     }
 }
 

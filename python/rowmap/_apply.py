@@ -20,7 +20,8 @@ from typing import Any
 
 import numpy as np
 
-from . import _native
+# Before a fork the latest hook runs first, and this module's calls may need a `Lambda` to end.
+from . import _lambda, _native  # noqa: F401
 from ._batch import Batch
 from ._errors import Error, OptionError, RowmapWarning, UsageError, add_note
 from ._workers import Failure, Pool, Worker, WorkerDied, seed_globals, worker_count

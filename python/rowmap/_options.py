@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from ._dtypes import as_fill, dtype_name
 from ._errors import OptionError, UsageError
+from ._transform import specs
 
 if TYPE_CHECKING:
     from .transforms import Transform
@@ -172,13 +173,11 @@ def _fill(columns: Any) -> list[tuple[str, float]]:
 
 
 def _transforms(columns: Any) -> dict[str, list[Any]]:
-    try:
-        return {name: [step._spec for step in _as_list(steps)] for name, steps in columns.items()}
-    except AttributeError:
+    if not hasattr(columns, "items"):
         raise TypeError(
-            'give each column a list from rowmap.transforms, such as {"data": [ZeroToOne()]}; '
-            "apply a function of your own to the batch"
-        ) from None
+            'give each column a list from rowmap.transforms, such as {"data": [ZeroToOne()]}'
+        )
+    return {name: specs(steps) for name, steps in columns.items()}
 
 
 _FLAGS = (

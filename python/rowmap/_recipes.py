@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ._errors import OptionError
-from ._transform import Floats, ImageTransform, Ints, Name, Transform, flat_list
+from ._transform import Floats, ImageTransform, Ints, Name, Transform, flat_list, specs
 
 
 def _pair(values: Floats) -> Any:
@@ -215,7 +215,7 @@ class _Container(Transform):
 
     @property
     def _spec(self) -> Any:
-        inner = [step._spec for step in self._arguments["transforms"]]
+        inner = specs(self._arguments["transforms"])
         return {type(self).__name__: {**self._arguments, "transforms": inner}}
 
 

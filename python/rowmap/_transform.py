@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
 from typing import Any
 
@@ -12,6 +12,16 @@ Ints = int | Sequence[int]
 Floats = float | Sequence[float]
 #: A name in any letter case, or a member of one of torchvision's enums.
 Name = str | Enum
+
+_USAGE = 'give each column a list from rowmap.transforms, such as {"data": [ZeroToOne()]}'
+#: What does the work of torchvision's steps that have no twin of the same name.
+_OTHER_NAMES = {
+    "ToTensor": "ChannelsFirst() and ZeroToOne()",
+    **dict.fromkeys(["ToImage", "PILToTensor"], "ChannelsFirst()"),
+    **dict.fromkeys(["ToDtype", "ConvertImageDtype"], "ZeroToOne() or Cast"),
+    **dict.fromkeys(["ClampBoundingBoxes", "SanitizeBoundingBoxes"], "Follow with boxes"),
+    "RGB": "Decode()",
+}
 
 
 class Transform:
@@ -46,10 +56,46 @@ class ImageTransform(Transform):
 def _native_argument(name: str, value: Any) -> Any:
     """Converts an argument from any form that torchvision accepts to the native module's."""
     if name in ("interpolation", "mode", "padding_mode", "policy"):
-        return str(getattr(value, "name", value)).lower().replace("_", "-")
+        return enum_name(value)
     if name == "size" and np.shape(value) == (1,):
         value = value[0]
     return np.asarray(value).tolist()
+
+
+def enum_name(value: Name) -> str:
+    return str(getattr(value, "name", value)).lower().replace("_", "-")
+
+
+def specs(steps: Any) -> list[Any]:
+    """One step or a list of them, as the native module takes it."""
+    is_list = isinstance(steps, Iterable) and not isinstance(steps, str)
+    return [_spec(step) for step in (steps if is_list else [steps])]
+
+
+def _spec(step: Any) -> Any:
+    if isinstance(step, Transform):
+        return step._spec
+    kind = step if isinstance(step, type) else type(step)
+    name, twins = kind.__name__, {it.__name__ for it in _subclasses(Transform)}
+    if name in ("MixUp", "CutMix"):
+        raise TypeError(f"{name} mixes whole batches, so give the loader apply=T.{name}(...)")
+    if issubclass(kind, Transform):
+        raise TypeError(f"give {name}(), and not the class; {_USAGE}")
+    if not kind.__module__.startswith("torchvision."):
+        raise TypeError(f"{_USAGE}; a function of your own goes in Lambda(function)")
+    if name in twins or name in _OTHER_NAMES:
+        twin = _OTHER_NAMES.get(name, name)
+        raise TypeError(f"this {name} is torchvision's; use {twin} from rowmap.transforms")
+    raise TypeError(
+        f"this {name} is torchvision's, and rowmap.transforms has no twin of it; put "
+        "ChannelsFirst() and then Lambda(lambda image: step(torch.from_numpy(image)))"
+    )
+
+
+def _subclasses(base: type) -> Iterator[type]:
+    for kind in base.__subclasses__():
+        yield kind
+        yield from _subclasses(kind)
 
 
 def flat_list(values: Any) -> list[Any]:

@@ -17,6 +17,8 @@ from numpy.typing import ArrayLike
 from ._batch_steps import CutMix, MixUp
 from ._dtypes import as_fill, dtype_name
 from ._errors import OptionError
+from ._follow import Follow, Views
+from ._lambda import Lambda
 from ._recipes import (
     AutoAugment,
     Compose,
@@ -54,9 +56,11 @@ __all__ = [
     "FillNaN",
     "FitCrop",
     "Flatten",
+    "Follow",
     "GaussianBlur",
     "Grayscale",
     "HlsJitter",
+    "Lambda",
     "Letterbox",
     "MixUp",
     "NegOneToOne",
@@ -91,6 +95,7 @@ __all__ = [
     "ToDense",
     "Transform",
     "TrivialAugmentWide",
+    "Views",
     "ZeroToOne",
 ]
 

@@ -8,6 +8,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use rowmap::Error;
 
+use crate::lambda::Raised;
+
 /// A failure on either side of the boundary, so that `?` takes both.
 pub(crate) enum Failure {
     Rowmap(Error),
@@ -117,5 +119,11 @@ fn exception(py: Python<'_>, error: &Error) -> PyResult<PyErr> {
         Error::Interrupted => return Ok(PyKeyboardInterrupt::new_err(())),
         _ => "Error",
     };
-    raise(py, class, error.to_string(), &details)
+    let exception = raise(py, class, error.to_string(), &details)?;
+    if let Error::Row { source: Some(source), .. } = error
+        && let Some(Raised { exception: Some(cause), .. }) = source.downcast_ref()
+    {
+        exception.set_cause(py, Some(cause.clone_ref(py)));
+    }
+    Ok(exception)
 }

@@ -16,6 +16,7 @@ mod get;
 mod ingest;
 mod integer_lists;
 mod integrity;
+mod lambda;
 mod loader;
 mod map;
 mod metrics;
@@ -55,6 +56,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
         get::register,
         ingest::register,
         integrity::register,
+        lambda::register,
         loader::register,
         map::register,
         metrics::register,

@@ -26,6 +26,7 @@ impl Loader {
         sampler: Option<Py<PyAny>>,
     ) -> Result<Self> {
         let mut options: LoaderOptions = options(keywords)?;
+        crate::lambda::bind(&mut options.transforms, keywords)?;
         if let Some(weights) = weights {
             let (weights, what) = (weights.as_array(), "the rows' weights");
             rowmap::require_memory(weights.len() as u64 * 16, what, "take a subset")?;

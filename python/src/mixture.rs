@@ -37,7 +37,8 @@ struct MixtureLoader(rowmap::MixtureLoader);
 impl MixtureLoader {
     #[new]
     fn new(mixture: &Mixture, keywords: &Bound<'_, PyDict>) -> Result<Self> {
-        let options = options(keywords)?;
+        let mut options: rowmap::MixtureOptions = options(keywords)?;
+        crate::lambda::bind(&mut options.transforms, keywords)?;
         Ok(Self(interruptible(keywords.py(), || mixture.0.loader(&options))?))
     }
 

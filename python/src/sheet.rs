@@ -12,7 +12,8 @@ use crate::error::Result;
 
 #[pyfunction]
 fn contact_sheet(dataset: &Dataset, png: PathBuf, keywords: &Bound<'_, PyDict>) -> Result<()> {
-    let options: SheetOptions = options(keywords)?;
+    let mut options: SheetOptions = options(keywords)?;
+    crate::lambda::bind(&mut options.transforms, keywords)?;
     interruptible(keywords.py(), || dataset.0.contact_sheet(png, &options))
 }
 

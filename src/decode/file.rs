@@ -229,7 +229,7 @@ impl Reorientation {
         part
     }
 
-    fn apply<const CHANNELS: usize>(self, from: View<'_>, to: &mut [u8]) {
+    pub(super) fn apply<const CHANNELS: usize>(self, from: View<'_>, to: &mut [u8]) {
         let (Size { width, height }, to) = (from.size, to.as_chunks_mut::<CHANNELS>().0);
         let (across, down) = if self.transpose { (height, 1) } else { (1, width) };
         for y in 0..height {

@@ -34,6 +34,30 @@ pub(crate) struct Axis {
     pub(crate) window: Range<usize>,
 }
 
+impl Axis {
+    /// The source of each pixel, for one of the two nearest filters.
+    pub(crate) fn nearest(&self) -> impl Iterator<Item = usize> {
+        // PyTorch's rounding, in single precision, decides which pixel a boundary takes.
+        let scale = (self.from as f64 / self.to as f64) as f32;
+        let offset = if self.filter == Filter::Nearest { 0.0 } else { 0.5 };
+        self.window
+            .clone()
+            .map(move |i| (((i as f32 + offset) * scale) as usize).min(self.from - 1))
+    }
+
+    /// For each pixel, the first source pixel that it reads, and the weights from there on.
+    pub(crate) fn weights(&self) -> Vec<(usize, Vec<f32>)> {
+        let mut taps = Taps::default();
+        taps.compute(self);
+        let share = |weight: &i16| f32::from(*weight) / f32::from(1i16 << PRECISION);
+        let pixels = taps.spans.iter().zip(taps.weights.chunks_exact(taps.stride));
+        let pixels = pixels.map(|(span, weights)| {
+            (taps.needed.start + span.start, weights[..span.len()].iter().map(share).collect())
+        });
+        pixels.collect()
+    }
+}
+
 /// The filter taps of every output pixel in an axis's window.
 #[derive(Default)]
 pub(super) struct Taps {
@@ -80,11 +104,7 @@ impl Taps {
         let scale = axis.from as f64 / axis.to as f64;
         let wide = scale.max(1.0);
         match axis.filter {
-            // PyTorch's rounding, in single precision, decides which pixel a boundary takes.
-            Filter::Nearest => self.nearest(axis, |i| (i as f32 * scale as f32) as usize),
-            Filter::NearestExact => {
-                self.nearest(axis, |i| ((i as f32 + 0.5) * scale as f32) as usize);
-            }
+            Filter::Nearest | Filter::NearestExact => self.nearest(axis),
             Filter::Area => self.convolve(axis, (scale + 1.0) / 2.0, 1.0, |x| {
                 (x + 0.5).min(scale / 2.0) - (x - 0.5).max(-scale / 2.0)
             }),
@@ -104,10 +124,9 @@ impl Taps {
         self.spans.iter_mut().for_each(|span| *span = span.start - first..span.end - first);
     }
 
-    fn nearest(&mut self, axis: &Axis, source: impl Fn(usize) -> usize) {
-        let sources = axis.window.clone().map(|i| source(i).min(axis.from - 1));
+    fn nearest(&mut self, axis: &Axis) {
         self.spans.clear();
-        self.spans.extend(sources.map(|source| source..source + 1));
+        self.spans.extend(axis.nearest().map(|source| source..source + 1));
         (self.weights, self.stride) = ([1 << PRECISION, 0].repeat(self.spans.len()), 2);
     }
 

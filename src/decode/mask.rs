@@ -21,8 +21,8 @@ pub(crate) fn mask(bytes: &[u8]) -> Result<Mask, String> {
     let (format, changed) = (formats::recognise(bytes), |pixels| Mask { pixels, is_plain: false });
     if let Some(copy) = format.and_then(|format| with_grey_palette(bytes, format)) {
         return pixels(&copy, Some(Color::Grey), false).map(changed);
-    } else if stored::recognises(bytes) && Stored::open(bytes)?.max_value != 255 {
-        return Err("a PGM or PPM mask needs a MAXVAL of 255; save it as PNG".into());
+    } else if stored::recognises(bytes) {
+        Stored::open(bytes)?.check_ids()?;
     } else if let Some(format @ (ImageFormat::Png | ImageFormat::Tiff)) = format
         && let Some(pixels) = catch_panic(|| wide_ids(bytes, format))?
     {
@@ -45,6 +45,10 @@ fn wide_ids(bytes: &[u8], format: ImageFormat) -> Result<Option<Pixels>, String>
     let kind = decoder.color_type();
     if kind.bytes_per_pixel() == kind.channel_count() {
         return Ok(None);
+    } else if kind.bytes_per_pixel() > 2 * kind.channel_count() {
+        return Err(
+            "a mask or depth map needs 8 or 16 bits a pixel; ingest floats as arrays".into()
+        );
     } else if kind.has_color() {
         return Err("a mask in colour needs 8 bits a channel; save it as a grey PNG of ids".into());
     }

@@ -8,10 +8,11 @@ mod filter;
 #[cfg(feature = "image")]
 mod formats;
 mod header;
+mod ids;
 #[cfg(feature = "image")]
 mod jpeg;
 mod lanes;
-#[cfg(feature = "ingest")]
+#[cfg(feature = "image")]
 mod mask;
 mod resample;
 mod stored;
@@ -24,6 +25,7 @@ pub(crate) use color::luma;
 pub(crate) use copy::{copy, in_layout};
 pub(crate) use file::{Buffers, ImageFile, Reorientation, check, is_image};
 pub(crate) use filter::{Axis, Filter, narrow_cubic, narrow_lanczos, triangle};
+pub(crate) use ids::{Ids, ids};
 #[cfg(feature = "ingest")]
 pub(crate) use jpeg::encode as encode_jpeg;
 #[cfg(fuzzing)]

@@ -24,7 +24,7 @@ pub(super) struct Stored<'a> {
     pub(super) size: Size,
     pub(super) channels: usize,
     /// The header's MAXVAL: the sample of full brightness. Above 255, samples have two bytes.
-    pub(super) max_value: usize,
+    max_value: usize,
     samples: &'a [u8],
 }
 
@@ -82,6 +82,12 @@ impl<'a> Stored<'a> {
         let size = Size { width, height }.checked()?;
         let len = size.area() * channels * if max_value > 255 { 2 } else { 1 };
         Ok(Self { size, channels, max_value, samples: tokens.0.get(..len).ok_or(TRUNCATED)? })
+    }
+
+    /// Fails if reading would scale the samples.
+    pub(super) fn check_ids(&self) -> Result<(), &'static str> {
+        let problem = "a PGM or PPM mask needs a MAXVAL of 255; save it as PNG";
+        if self.max_value == 255 { Ok(()) } else { Err(problem) }
     }
 
     /// Samples of 0 to 255 are read in place, and others are scaled into `buffer`.

@@ -11,47 +11,20 @@ use super::filler::Filler;
 use crate::error::{Count, Error, Result};
 use crate::memory;
 use crate::random::Draws;
-use crate::schema::{Kind, Schema, SharedColumn};
+use crate::schema::{Column, Kind, Schema, SharedColumn};
 use crate::table::{Held, Scratch};
-use crate::transform::{Pipeline, Transform};
-use crate::value::{BadRow, Buffer, Cells, Pool, Value};
-
-/// Each column's rows, and which of them are null.
-type Values = Vec<(Value, Vec<bool>)>;
-
-/// How one column of a batch is made.
-struct Output {
-    /// The dataset's column that it is made from.
-    source: usize,
-    pipeline: Pipeline,
-    pool: Pool,
-}
+use crate::transform::{self, Data, Graph, Made, Output, Rows, Transform, described};
+use crate::value::{BadRow, Buffer, Cells, Value};
 
 pub(super) struct BatchBuilder {
     dataset: Dataset,
     /// The dataset's columns after the transforms, and then the masks of those that are padded.
     pub(super) columns: Arc<Schema>,
-    outputs: Vec<Output>,
+    graph: Graph,
+    /// What is doubtful about the transforms.
+    pub(super) warnings: Vec<String>,
     /// The most rows for which there has been memory. Later batches reuse it.
     largest: AtomicU64,
-}
-
-impl Output {
-    /// Its value for the cells of `rows`, and which of them are null.
-    fn value(
-        &self,
-        cells: &Cells<'_>,
-        rows: &[u64],
-        draws: Draws<'_>,
-        bad: Option<&mut Vec<BadRow>>,
-    ) -> Result<(Value, Vec<bool>)> {
-        let column = self.pipeline.output();
-        let value = self.pipeline.run(cells, draws, &self.pool, bad)?;
-        let value = value.map_err(|bad| Error::row(&column.name, rows[bad.slot], bad.problem))?;
-        let mut nulls = if column.nullable { cells.nulls.clone() } else { Vec::new() };
-        nulls.resize(if column.nullable { rows.len() } else { 0 }, false);
-        Ok((value, nulls))
-    }
 }
 
 impl BatchBuilder {
@@ -61,44 +34,25 @@ impl BatchBuilder {
         transforms: &BTreeMap<String, Vec<Transform>>,
         batches: usize,
     ) -> Result<Self> {
-        transforms.keys().try_for_each(|name| dataset.columns.position(name).map(drop))?;
-        let (mut pipelines, mut masks) = (Vec::new(), Vec::new());
-        for (source, column) in dataset.columns.iter().enumerate() {
-            let steps = transforms.get(&column.name).map_or(&[][..], Vec::as_slice);
-            let pipeline = Pipeline::compile(column, steps)?;
-            if let Some(mask) = pipeline.mask()? {
-                let name = &mask.output().name;
-                if dataset.columns.names().find(name).is_some() {
-                    return Err(Error::usage(format!(
-                        "the mask of {:?} cannot be named {name:?}, since a column is; give it \
-                         another name, or leave that column out with select",
-                        column.name
-                    )));
-                }
-                masks.push((source, mask));
-            }
-            pipelines.push((source, pipeline));
-        }
-        let (mut outputs, mut columns) = (Vec::new(), Vec::new());
-        for (source, pipeline) in pipelines.into_iter().chain(masks) {
-            let column = &dataset.columns.shared()[source];
-            let [fields, classes] = pipeline.keeps_names();
-            columns.push(Arc::new(SharedColumn {
-                bare: pipeline.output().clone(),
+        let graph = Graph::compile(&dataset.columns, transforms, batches)?;
+        let columns = Schema::new(graph.outputs().iter().map(|output| {
+            let (column, [fields, classes]) =
+                (&dataset.columns.shared()[output.source], output.keeps_names);
+            Arc::new(SharedColumn {
+                bare: output.column.clone(),
                 fields: if fields { column.fields.clone() } else { Arc::default() },
                 classes: if classes { column.classes.clone() } else { Arc::default() },
                 is_added: column.is_added,
-            }));
-            // A column has up to two buffers.
-            outputs.push(Output { source, pipeline, pool: Pool::new(2 * batches) });
-        }
-        let (dataset, columns) = (dataset.clone(), Schema::new(columns));
-        let masks = &columns.names()[dataset.columns.len()..];
-        if let Some(at) = (1..masks.len()).find(|&at| masks[..at].contains(&masks[at])) {
-            let name = &masks[at];
-            return Err(Error::usage(format!("two masks are named {name:?}; ask for it once")));
-        }
-        Ok(Self { dataset, columns, outputs, largest: 0.into() })
+            })
+        }));
+        let warnings = transform::warnings(&dataset.columns, transforms);
+        Ok(Self { dataset: dataset.clone(), columns, graph, warnings, largest: 0.into() })
+    }
+
+    /// Each column of a batch, after the dataset's column that it is made from.
+    pub(super) fn sources(&self) -> impl Iterator<Item = (&Arc<SharedColumn>, &Column)> {
+        let outputs = self.graph.outputs().iter();
+        outputs.map(|output| (&self.dataset.columns.shared()[output.source], &output.column))
     }
 
     /// About how much memory making a batch of this many rows takes.
@@ -192,8 +146,17 @@ impl BatchBuilder {
         }
     }
 
-    fn batch(&self, values: Values, rows: Vec<u64>, pad: usize) -> Batch {
-        Batch { columns: self.columns.clone(), values, indices: Indices::List(rows), pad }
+    fn batch(&self, made: Vec<Made>, rows: Vec<u64>, pad: usize) -> Batch {
+        let (outputs, mut columns) = (self.graph.outputs(), self.columns.clone());
+        if outputs.iter().any(|output| !output.is_known) {
+            let each = columns.shared().iter().zip(outputs).zip(&made);
+            columns = Schema::new(each.map(|((column, output), made)| match output.is_known {
+                true => column.clone(),
+                false => Arc::new(SharedColumn::new(described(&output.column, &made.value))),
+            }));
+        }
+        let values = made.into_iter().map(|it| (it.value, it.nulls)).collect();
+        Batch { columns, values, indices: Indices::List(rows), pad }
     }
 
     /// With a list for them, bad rows are added to it, and their values mean nothing.
@@ -202,52 +165,69 @@ impl BatchBuilder {
         rows: &[u64],
         draws: Draws<'_>,
         held: Option<&Arc<Held>>,
-        mut bad: Option<&mut Vec<BadRow>>,
-    ) -> Result<Values> {
+        bad: Option<&mut Vec<BadRow>>,
+    ) -> Result<Vec<Made>> {
         let scratch = Scratch::over(held.cloned());
         let all: Vec<usize> = (0..self.dataset.columns.len()).collect();
-        let cells = self.dataset.gather(&all, rows, &scratch)?;
-        let outputs = self.outputs.iter();
-        outputs.map(|it| it.value(&cells[it.source], rows, draws, bad.as_deref_mut())).collect()
+        self.graph.run(&self.dataset.gather(&all, rows, &scratch)?, rows, draws, bad)
     }
 
     /// Joins the rows at some slots of each part, which are `rows`, unless their shapes differ.
-    fn splice(&self, parts: &[(&Values, &[usize])], rows: &[u64]) -> Result<Option<Values>> {
+    fn splice(&self, parts: &[(&[Made], &[usize])], rows: &[u64]) -> Result<Option<Vec<Made>>> {
         let mut spliced = Vec::new();
-        for (at, output @ Output { source, pipeline, pool }) in self.outputs.iter().enumerate() {
-            if pipeline.pads() {
+        for (at, output) in self.graph.outputs().iter().enumerate() {
+            let parts = Vec::from_iter(parts.iter().map(|(made, slots)| (&made[at], *slots)));
+            let nulls = parts.iter().flat_map(|(made, slots)| {
+                slots.iter().filter_map(|&slot| made.nulls.get(slot).copied())
+            });
+            let value = if self.graph.pads(at) {
                 // The rows that came and went may have changed the length.
-                let (scratch, draws) =
-                    (Scratch::default(), Draws { seed: 0, epoch: 0, positions: &[] });
-                let cells = self.dataset.gather(&[*source], rows, &scratch)?;
-                spliced.push(output.value(&cells[0], rows, draws, None)?);
-                continue;
-            }
-            let (mut column, mut is_shaped) = (self.columns[at].clone(), false);
-            let zeros;
-            let mut cells = Cells::default();
-            for (values, slots) in parts {
-                let (value, nulls) = &values[at];
-                let some = Cells { nulls: nulls.clone(), ..value.cells() }.select(slots);
-                if let Value::Tensor(tensor) = value {
-                    // Null images take the size of the others.
-                    let has_shape = some.nulls.iter().filter(|&&null| null).count() < slots.len();
-                    if !is_shaped {
-                        (column.shape, is_shaped) = (tensor.shape()[1..].to_vec(), has_shape);
-                    } else if has_shape && column.shape != tensor.shape()[1..] {
-                        return Ok(None);
+                let unpadded =
+                    parts.iter().map(|(made, slots)| Some((made.unpadded.as_deref()?, *slots)));
+                match unpadded.collect::<Option<Vec<_>>>() {
+                    Some(parts) => {
+                        self.graph.pad_again(at, &Data::Rows(Rows::joined(parts)), rows)?
+                    }
+                    None => {
+                        let scratch = Scratch::default();
+                        let cells = self.dataset.gather(&[output.source], rows, &scratch)?;
+                        self.graph.pad_again(at, &Data::Stored(&cells[0]), rows)?
                     }
                 }
-                cells.append(some);
-            }
-            if column.kind == Kind::Tensor && cells.nulls.contains(&true) {
-                zeros = Buffer::zeroed(column.item_bytes())?;
-                let rows = cells.values.iter_mut().zip(&cells.nulls);
-                rows.filter(|(_, null)| **null).for_each(|(cell, _)| *cell = &zeros);
-            }
-            let Ok(value) = cells.pack(&column, pool)?.into_value(&column) else { return Ok(None) };
-            spliced.push((value, cells.nulls));
+            } else {
+                let Some(value) = join(output, &parts)? else { return Ok(None) };
+                value
+            };
+            spliced.push(Made { value, nulls: nulls.collect(), unpadded: None });
         }
         Ok(Some(spliced))
     }
+}
+
+/// The rows at some slots of each part as one value, unless their types differ.
+fn join(output: &Output, parts: &[(&Made, &[usize])]) -> Result<Option<Value>> {
+    let each = parts.iter().map(|(Made { value, nulls, .. }, slots)| {
+        let cells = Cells { nulls: nulls.clone(), ..value.cells() }.select(slots);
+        let has_values = cells.nulls.iter().filter(|&&null| null).count() < slots.len();
+        (described(&output.column, value), cells, has_values)
+    });
+    let each = Vec::from_iter(each);
+    // Null images take the size of the others.
+    let Some((column, ..)) = each.iter().find(|part| part.2).or(each.last()) else {
+        return Ok(None);
+    };
+    let column = column.clone();
+    let is_blank = column.kind == Kind::Tensor && each.iter().any(|part| part.0 != column);
+    let zeros = Buffer::zeroed(if is_blank { column.item_bytes() } else { 0 })?;
+    let mut all = Cells::default();
+    for (own, mut cells, has_values) in each {
+        if own != column {
+            if has_values {
+                return Ok(None);
+            }
+            cells.values.fill(&zeros);
+        }
+        all.append(cells);
+    }
+    Ok(all.pack(&column, &output.pool)?.into_value(&column).ok())
 }

@@ -39,7 +39,8 @@ impl Dataset {
 impl BatchPlan {
     /// Each comes with its remedy.
     pub(super) fn warnings(&self) -> Vec<String> {
-        self.null_class_warning().into_iter().chain(self.order_warnings()).collect()
+        let transforms = self.builder.warnings.iter().cloned();
+        transforms.chain(self.null_class_warning()).chain(self.order_warnings()).collect()
     }
 
     fn null_class_warning(&self) -> Option<String> {
@@ -49,11 +50,11 @@ impl BatchPlan {
                 && stored.kind == Kind::Tensor
                 && (stored.name == "label" || !shared.classes.is_empty())
                 // OneHot, which changes the shape, gives a null no class.
-                && stored.shape == loaded.shape
+                && (&stored.name, &stored.shape) == (&loaded.name, &loaded.shape)
                 && self.balance.as_ref() != Some(&stored.name)
                 && self.dataset.has_nulls(&stored.name)
         };
-        let mut columns = self.dataset.columns.shared().iter().zip(self.builder.columns.iter());
+        let mut columns = self.builder.sources();
         let SharedColumn { bare: Column { name, .. }, classes, .. } =
             &**columns.find(passes_for_0)?.0;
         let class = classes.first().map_or(String::new(), |it| format!(", the id of {it:?}"));

@@ -1,23 +1,34 @@
 //! Transforms, which are compiled once for a column and run as each of its batches is made.
 
+mod advice;
 mod arithmetic;
 pub(crate) mod batch;
 mod elements;
+mod follow;
+mod graph;
 mod image;
+mod lambda;
 mod normalize;
 mod numbers;
 mod one_hot;
 mod pipeline;
+mod rows;
+mod run;
 mod sequence;
+mod views;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use pipeline::Pipeline;
+pub(crate) use advice::warnings;
+pub(crate) use graph::{Data, Graph, Made, Output};
+pub(crate) use pipeline::described;
+pub(crate) use rows::Rows;
 
 pub use crate::decode::Color;
 use crate::error::Error;
 use crate::schema::{Column, DType, Layout};
 pub use batch::{CutMix, MixUp};
+pub use follow::{BoxFormat, Follow};
 use image::Role;
 pub use image::{
     AutoAugment, AutoAugmentPolicy, Compose, GaussianBlur, Grayscale, Letterbox, RandAugment,
@@ -30,8 +41,11 @@ pub use image::{
     PcaNoise, RandomAffine, RandomAreaCrop, RandomCrop, RandomGain, RandomHorizontalFlip,
     RandomResizedCrop, RandomSquareCrop, RandomVerticalFlip, RandomWarp, Resize, Spread,
 };
+pub use lambda::{Lambda, RowFunction, RowResult};
 pub use normalize::Normalize;
+pub use rows::Row;
 pub use sequence::{Overflow, PadSequence, Side};
+pub use views::Views;
 
 /// One step in a column's list of transforms.
 ///
@@ -163,6 +177,12 @@ pub enum Transform {
     Compose(Compose),
     /// Fills a random rectangle.
     RandomErasing(RandomErasing),
+    /// Takes the geometry that another column's image drew.
+    Follow(Follow),
+    /// Replaces the column by several.
+    Views(Views),
+    /// Calls a function on each row.
+    Lambda(Lambda),
 }
 
 /// Gives each struct of options its conversion, and each step on pixels its role.
@@ -203,7 +223,7 @@ register! {
         RandomInvert, RandomSolarize, RandomPosterize, RandomAutocontrast, RandomEqualize,
         RandomAdjustSharpness, GaussianBlur, RandAugment, TrivialAugmentWide, AutoAugment,
         RandomApply, RandomChoice, Compose, RandomErasing;
-    others: Decode, Normalize, RandomGain, PadSequence
+    others: Decode, Normalize, RandomGain, PadSequence, Follow, Views, Lambda
 }
 
 impl Transform {
@@ -214,6 +234,8 @@ impl Transform {
             Self::RandomHorizontalFlip(flip) => Role::Mirror(*flip),
             Self::RandomGain(gain) => Role::Gain(*gain),
             Self::RandomErasing(erasing) => Role::Erase(erasing),
+            Self::Follow(follow) => Role::Follow(follow),
+            Self::Lambda(_) | Self::Views(_) => Role::Unsupported,
             Self::ChannelsFirst => Role::Layout(Layout::Chw),
             Self::ChannelsLast => Role::Layout(Layout::Hwc),
             Self::Normalize(by) if by.mean.len().max(by.std.len()) > channels => Role::PerElement,
@@ -229,6 +251,22 @@ impl Transform {
     }
 
     fn cannot_apply(&self, column: &Column, problem: &str) -> Error {
-        Error::usage(format!("cannot apply {} to {:?}: {problem}", self.name(), column.name))
+        self.cannot_apply_to(&column.name, problem)
+    }
+
+    fn cannot_apply_to(&self, column: &str, problem: &str) -> Error {
+        Error::usage(format!("cannot apply {} to {column:?}: {problem}", self.name()))
+    }
+
+    /// Every [`Lambda`] in it, in order, for a binding to give each its function.
+    #[doc(hidden)]
+    pub fn lambdas_mut(&mut self) -> Vec<&mut Lambda> {
+        let inner: Vec<&mut Self> = match self {
+            Self::Lambda(lambda) => return vec![lambda],
+            Self::Compose(compose) => compose.transforms.iter_mut().collect(),
+            Self::Views(Views { views }) => views.iter_mut().flat_map(|view| &mut view.1).collect(),
+            _ => Vec::new(),
+        };
+        inner.into_iter().flat_map(Self::lambdas_mut).collect()
     }
 }

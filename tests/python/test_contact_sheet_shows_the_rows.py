@@ -119,3 +119,16 @@ def test_transforms_show_what_a_model_sees(from_arrays, tmp_path):
     steps += [T.ChannelsFirst(), T.Normalize([120] * 3, [60] * 3)]
     drawn = tile(sheet(ds, tmp_path, seed=3, transforms={"data": steps}), 0, 8, 8)
     assert np.corrcoef(drawn.ravel(), expected.ravel())[0, 1] > 0.999
+
+
+def test_followers_are_drawn_over_the_view_that_they_follow(cache, tmp_path):
+    T = rowmap.transforms
+    ds = rowmap.ingest(annotated(cache, False)[0][:], tmp_path / "laid-out", layout="hwc")
+    flip, boxes = T.RandomHorizontalFlip(1), T.Follow("b", boxes="xyxy")
+    views = {
+        "data": T.Views(a=T.Decode(), b=[flip, T.Lambda(np.copy)]),
+        "mask": T.Views(ids=T.Follow("b")),
+        "boxes": T.Views(objects=boxes),
+    }
+    drawn, plain = sheet(ds, tmp_path, transforms=views)[40:168], sheet(ds, tmp_path)[40:168]
+    assert np.array_equal(drawn[:, 176:336], plain[:, 167:7:-1]) and not drawn[:100, 8:168].any()

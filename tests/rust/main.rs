@@ -12,6 +12,7 @@ mod fuzz_targets;
 use fuzz_targets::forge;
 
 mod a_cancelled_job_stops;
+mod a_closure_is_a_step;
 mod a_closure_runs_ahead;
 mod a_key_finds_its_file;
 mod a_map_takes_a_closure;

@@ -214,10 +214,13 @@ impl MixturePlan {
     }
 
     /// Makes an error that names a joined row name its source, and its number there.
-    fn within_source(&self, error: Error) -> Error {
-        let Error::Row { column, row, problem } = error else { return error };
-        let (source, row) = self.starts.find(row);
-        Error::row(column, row, format!("in source {:?}, {problem}", self.mixture.names[source]))
+    fn within_source(&self, mut error: Error) -> Error {
+        if let Error::Row { row, problem, .. } = &mut error {
+            let (source, within) = self.starts.find(*row);
+            *problem = format!("in source {:?}, {problem}", self.mixture.names[source]);
+            *row = within;
+        }
+        error
     }
 }
 

@@ -7,7 +7,7 @@ use crate::decode::{self, Pixels};
 use crate::error::{Error, Result};
 use crate::load::Batch;
 use crate::schema::{Column, DType, Kind, Layout};
-use crate::transform::Transform;
+use crate::transform::{BoxFormat, Compose, Follow, Transform};
 use crate::value::{Tensor, Value};
 
 /// Colours that are easy to tell apart. Ids take them in turn.
@@ -31,26 +31,24 @@ fn color(id: f64) -> [u8; 3] {
     if id < 0.0 || id == 255.0 { IGNORED } else { COLORS[id as usize % COLORS.len()] }
 }
 
-/// What a column's `Follow` step says, under the names of its options.
-#[derive(Default, serde::Deserialize)]
-#[serde(default)]
-struct Follows {
-    column: Option<String>,
-    boxes: Option<String>,
-    labels: Vec<String>,
-    interpolation: Option<String>,
-}
-
-fn follows(steps: &[Transform]) -> Option<Follows> {
-    let options = |step| Some(serde_json::to_value(step).ok()?.get_mut("Follow")?.take());
-    serde_json::from_value(steps.iter().find_map(options)?).ok()
+/// The `Follow` step of the batch's column that has this name, which may be a view.
+fn follow_of(name: &str, transforms: &BTreeMap<String, Vec<Transform>>) -> Option<Follow> {
+    fn find(name: &str, list: (&String, &Vec<Transform>)) -> Option<Follow> {
+        Compose::flatten(list.1).into_iter().find_map(|step| match step {
+            Transform::Follow(follow) if list.0 == name => Some(follow),
+            Transform::Views(it) => it.views.iter().find_map(|view| find(name, (&view.0, &view.1))),
+            _ => None,
+        })
+    }
+    transforms.iter().find_map(|list| find(name, list))
 }
 
 /// A column that is drawn over an image.
 pub(super) struct Overlay {
     pub(super) column: Column,
     pub(super) is_mask: bool,
-    follows: Follows,
+    /// With no such step, it has the defaults and names no column.
+    follows: Follow,
 }
 
 /// A box to draw: its left, top, right and bottom, in pixels of its image.
@@ -66,8 +64,9 @@ pub(super) fn find(
     transforms: &BTreeMap<String, Vec<Transform>>,
 ) -> Vec<Overlay> {
     let overlay = |column: &Column| {
-        let follows = transforms.get(&column.name).and_then(|steps| follows(steps));
-        let (follows, name) = (follows.unwrap_or_default(), column.name.to_lowercase());
+        let follows = follow_of(&column.name, transforms);
+        let (follows, name) =
+            (follows.unwrap_or_else(|| Follow::new("")), column.name.to_lowercase());
         let is_grid = column.kind == Kind::Tensor && column.shape.len() >= 2;
         let has_ids = is_grid && !column.dtype.is_float() && follows.interpolation.is_none();
         let is_boxes = (follows.boxes.is_some() || name.contains("box"))
@@ -76,7 +75,7 @@ pub(super) fn find(
         let is_mask = !is_boxes
             && (column.image || is_grid && pictures::axes(column).is_some())
             && (name.contains("mask")
-                || has_ids && column.shape.len() == 2 && follows.column.is_some());
+                || has_ids && column.shape.len() == 2 && !follows.column.is_empty());
         (is_boxes || is_mask).then(|| Overlay { column: column.clone(), is_mask, follows })
     };
     let mut overlays = Vec::from_iter(columns.iter().filter_map(overlay));
@@ -87,7 +86,7 @@ pub(super) fn find(
 impl Overlay {
     /// Whether it belongs over the image at `index`: the one that it follows, or else the first.
     pub(super) fn covers(&self, images: &[&Column], index: usize) -> bool {
-        let leader = images.iter().position(|it| Some(&it.name) == self.follows.column.as_ref());
+        let leader = images.iter().position(|it| it.name == self.follows.column);
         leader.unwrap_or(0) == index && images[index].name != self.column.name
     }
 
@@ -141,12 +140,8 @@ impl Overlay {
             (ids, classes) = (row_numbers(batch.get(name)?, slot)?, &column.classes);
         }
         let has_labels = ids.len() == boxes.len() / 4;
-        let outline = |(at, &[a, b, c, d]): (usize, &[f64; 4])| {
-            let edges = match self.follows.boxes.as_deref() {
-                Some("xywh") => [a, b, a + c, b + d],
-                Some("cxcywh") => [a - c / 2.0, b - d / 2.0, a + c / 2.0, b + d / 2.0],
-                _ => [a, b, c, d],
-            };
+        let outline = |(at, &numbers): (usize, &[f64; 4])| {
+            let edges = self.follows.boxes.unwrap_or(BoxFormat::Xyxy).corners(numbers);
             let id = has_labels.then(|| ids[at]);
             let class = id.filter(|&id| id >= 0.0).and_then(|id| classes.get(id as usize));
             let label = class.cloned().or(id.map(|id| id.to_string())).unwrap_or_default();

@@ -4,10 +4,14 @@
 //! crop, border, flips. Pixels are computed only when the image is written, or when a step does not
 //! fit that order. So a crop is never copied, and what it leaves out is neither decoded nor
 //! resized.
+//!
+//! Each geometric operation is also noted as a [`Move`], which is all that a follower needs.
 
 use std::mem::{replace, swap, take};
 use std::ops::Add;
 
+use super::PaddingMode;
+use super::geometry::{Geometry, Move};
 use super::warp::Warp;
 use crate::decode::{
     Axis, Buffers, Color, Filter, ImageFile, Rect, Resampler, Size, Target, View, copy,
@@ -30,6 +34,8 @@ pub(super) struct Scratch {
     /// The pixels of [`Source::Rendered`].
     rendered: Vec<u8>,
     spare: Vec<u8>,
+    /// What has been done to the latest image.
+    pub(super) geometry: Geometry,
 }
 
 pub(super) enum Source<'a> {
@@ -46,11 +52,11 @@ enum Resampling {
 
 /// Pixels of one colour around an image.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Border {
-    pub(super) left: usize,
-    pub(super) top: usize,
-    pub(super) right: usize,
-    pub(super) bottom: usize,
+pub(in crate::transform) struct Border {
+    pub(in crate::transform) left: usize,
+    pub(in crate::transform) top: usize,
+    pub(in crate::transform) right: usize,
+    pub(in crate::transform) bottom: usize,
 }
 
 impl Border {
@@ -100,6 +106,8 @@ impl<'a> Canvas<'a> {
             Source::Rendered(size) => *size,
         };
         let pending = Pending { window: size.into(), ..Pending::default() };
+        scratch.geometry.source = size;
+        scratch.geometry.moves.clear();
         Self { source, channels, pending, fill: &[0], scratch }
     }
 
@@ -111,16 +119,34 @@ impl<'a> Canvas<'a> {
         self.channels
     }
 
+    pub(super) fn geometry(&self) -> &Geometry {
+        &self.scratch.geometry
+    }
+
+    fn note(&mut self, it: Move) {
+        self.scratch.geometry.moves.push(it);
+    }
+
+    /// Says that the border which was just added is being filled from the image.
+    pub(super) fn note_padding_mode(&mut self, mode: PaddingMode) {
+        if let Some(Move::Pad(_, noted)) = self.scratch.geometry.moves.last_mut() {
+            *noted = mode;
+        }
+    }
+
     pub(super) fn mirror(&mut self) {
+        self.note(Move::Mirror);
         self.pending.mirrored ^= true;
     }
 
     pub(super) fn turn_upside_down(&mut self) {
+        self.note(Move::UpsideDown);
         self.pending.upside_down ^= true;
     }
 
     /// Keeps `rect`, which must lie inside the image.
     pub(super) fn crop(&mut self, rect: Rect) {
+        self.note(Move::Crop(rect));
         let Rect { left, top, size } = self.unflipped(rect);
         let Pending { window, border, .. } = &mut self.pending;
         // Splits `len` pixels from `start` along one axis. Returns how many are border before the
@@ -154,6 +180,7 @@ impl<'a> Canvas<'a> {
         if more == Border::default() {
             return Ok(());
         }
+        self.note(Move::Pad(more, PaddingMode::Constant));
         let Pending { border, resampling, .. } = &self.pending;
         let filled =
             *border != Border::default() || matches!(resampling, Some((_, Resampling::Warp(_))));
@@ -175,10 +202,12 @@ impl<'a> Canvas<'a> {
         if size == self.size() {
             return Ok(());
         }
+        self.note(Move::Resize(size, filter));
         self.resample(size, Resampling::Resize(size, filter))
     }
 
     pub(super) fn warp(&mut self, size: Size, warp: Warp, fill: &'a [u8]) -> Result<(), String> {
+        self.note(Move::Warp(size, warp));
         self.resample(size, Resampling::Warp(warp))?;
         self.fill = fill;
         Ok(())
@@ -191,6 +220,21 @@ impl<'a> Canvas<'a> {
         self.pending.resampling = Some((self.pending.window, how));
         self.pending.window = size.into();
         Ok(())
+    }
+
+    /// The image as it now stands, to be read. It may consume the source.
+    pub(super) fn view(&mut self) -> Result<View<'_>, String> {
+        if !self.pending.only_crops() {
+            self.render()?;
+        }
+        let (window, Scratch { decoded, rendered, .. }) = (self.pending.window, &mut *self.scratch);
+        Ok(match &mut self.source {
+            Source::File(file, color) => file.read(window, *color, decoded)?,
+            Source::Tensor(view) => view.crop(window),
+            Source::Rendered(size) => {
+                View::new(rendered, *size, self.channels, Layout::Chw).crop(window)
+            }
+        })
     }
 
     /// The image as it now stands, one channel after another, to be changed in place.

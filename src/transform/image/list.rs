@@ -1,8 +1,10 @@
 //! A list of transforms, sorted into those that move pixels and those that work on numbers.
 
-use super::{Decode, RandomErasing, RandomGain, RandomHorizontalFlip, Step};
+use super::{Decode, RandomErasing, RandomGain, RandomHorizontalFlip, Sampling, Step};
 use crate::decode::{Color, Size};
 use crate::schema::{Column, DType, Kind, Layout};
+use crate::transform::Follow;
+use crate::transform::pipeline::Context;
 
 /// What a row holds.
 #[derive(Clone, Copy)]
@@ -14,6 +16,8 @@ pub(super) enum Input {
 /// How a transform is handled in a list that is applied to images.
 pub(in crate::transform) enum Role<'a> {
     Decode(&'a Decode),
+    /// It comes before any step but `Decode`.
+    Follow(&'a Follow),
     Pixels(Box<dyn Step>),
     Mirror(RandomHorizontalFlip),
     Layout(Layout),
@@ -48,6 +52,9 @@ pub(in crate::transform) struct ImagePipeline {
     pub(super) color: Option<Color>,
     /// The channels of the result.
     pub(super) channels: usize,
+    pub(super) context: Context,
+    /// How it takes another column's geometry, and the colour of what that adds.
+    pub(super) follow: Option<(Sampling, [u8; 1])>,
     /// Each step with its index in the list, which seeds its random draws.
     pub(super) steps: Vec<(usize, Box<dyn Step>)>,
     pub(super) gain: Option<(usize, RandomGain)>,
@@ -65,10 +72,10 @@ pub(in crate::transform) struct ImagePipeline {
 }
 
 impl ImagePipeline {
-    pub(in crate::transform) fn new(column: &Column) -> Result<Self, String> {
+    pub(in crate::transform) fn new(column: &Column, context: Context) -> Result<Self, String> {
         let tensor = |height, width, channels, layout| {
             let size = Size { width, height };
-            (Input::Tensor { size, channels, layout }, Some(size), channels)
+            (Input::Tensor { size, channels, layout }, (size.area() > 0).then_some(size), channels)
         };
         let (input, size, channels) = match (column.kind, column.layout, &column.shape[..]) {
             (Kind::Bytes, ..) => (Input::Files { exif: true }, None, Color::Rgb.channels()),
@@ -94,6 +101,8 @@ impl ImagePipeline {
             input,
             color: files.then_some(Color::Rgb),
             channels,
+            context,
+            follow: None,
             steps: Vec::new(),
             gain: None,
             deferred_flip: None,
@@ -121,6 +130,15 @@ impl ImagePipeline {
                 }
                 (self.color, self.channels) = (Some(mode), mode.channels());
                 self.layout = Some(Layout::Hwc);
+            }
+            Role::Follow(follow) => {
+                let (sampling, fill) = (follow.sampling(), follow.fill as u8);
+                if f64::from(fill) != follow.fill {
+                    return Err(format!("a picture's fill must be 0 to 255, not {}", follow.fill));
+                }
+                self.size =
+                    self.context.leader.map(|it| sampling.size(it).checked()).transpose()?;
+                self.follow = Some((sampling, [fill]));
             }
             Role::Pixels(_) if self.has_numeric_step => {
                 return Err("it works on pixels, so put it before scaling, Cast and Flatten".into());
@@ -162,6 +180,11 @@ impl ImagePipeline {
         }
         self.steps.push((index, step));
         Ok(())
+    }
+
+    /// Whether its results are the pixels of its canvas.
+    pub(in crate::transform) fn gives_pixels(&self) -> bool {
+        !self.has_numeric_step
     }
 
     pub(in crate::transform) fn channels(&self) -> usize {

@@ -65,6 +65,7 @@ pub(super) fn pad<'a>(
     if mode == PaddingMode::Constant || border == Border::default() {
         return Ok(());
     }
+    canvas.note_padding_mode(mode);
     let Size { width, height } = canvas.size();
     let rows = border.top..border.top + inside.height;
     for plane in canvas.planes()?.chunks_exact_mut(width * height) {
@@ -80,7 +81,7 @@ pub(super) fn pad<'a>(
 
 /// Pairs the index of each padding pixel with that of the pixel it copies, in a line of `total`
 /// pixels where the image is `start..start + len`.
-fn padding_sources(
+pub(in crate::transform) fn padding_sources(
     mode: PaddingMode,
     start: usize,
     len: usize,

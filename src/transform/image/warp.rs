@@ -15,7 +15,8 @@ const PHASES: usize = 256;
 const FRACTION: u32 = 24;
 
 /// Where each pixel of the result comes from. Pixels' centres are at whole numbers.
-pub(super) struct Warp {
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::transform) struct Warp {
     /// The source's x and y, each from the result's x, y and 1.
     inverse: [[f64; 3]; 2],
     filter: Filter,
@@ -33,6 +34,38 @@ impl Warp {
         Self { inverse, filter }
     }
 
+    /// The same map for images that are `scale` times as large, with another filter.
+    pub(super) fn scaled(&self, scale: f64, filter: Filter) -> Self {
+        let scaled = |[a, b, c]: [f64; 3]| [a, b, scale * c + (scale - 1.0) * (1.0 - a - b) / 2.0];
+        Self { inverse: self.inverse.map(scaled), filter }
+    }
+
+    /// Where a point of the result lies in the source.
+    pub(in crate::transform) fn backward(&self, [x, y]: [f64; 2]) -> [f64; 2] {
+        self.inverse.map(|[a, b, c]| a * x + b * y + c)
+    }
+
+    /// Where a point of the source lies in the result.
+    pub(in crate::transform) fn forward(&self, [x, y]: [f64; 2]) -> [f64; 2] {
+        let [[a, b, left], [c, d, top]] = self.inverse;
+        let (x, y) = (x - left, y - top);
+        [d * x - b * y, a * y - c * x].map(|value| value / (a * d - b * c))
+    }
+
+    /// The x and y of the nearest source pixel, for each pixel along a row of the result. They are
+    /// rounded as [`Self::run`] rounds them, and a negative one wraps to a huge one.
+    pub(in crate::transform) fn nearest_in_row(
+        &self,
+        row: usize,
+    ) -> impl Iterator<Item = [usize; 2]> {
+        let lines = self.inverse.map(|[a, b, c]| [a, b * row as f64 + c + 0.5].map(fixed));
+        (0..).map(move |x| {
+            lines.map(|[step, start]| {
+                (start.wrapping_add(step.wrapping_mul(x)) >> FRACTION) as usize
+            })
+        })
+    }
+
     /// Writes the `window` of the result as planes. `from` must be interleaved, and whatever is
     /// outside it has the colour `fill`.
     pub(super) fn run(&self, from: View<'_>, window: Rect, fill: &[u8], to: &mut [u8]) {
@@ -45,6 +78,11 @@ impl Warp {
             _ => job.run::<2>(triangle),
         }
     }
+}
+
+#[inline(always)]
+fn fixed(value: f64) -> i64 {
+    (value * f64::from(1 << FRACTION)) as i64
 }
 
 struct WarpJob<'a> {
@@ -78,7 +116,6 @@ fn four_channels<S: Simd, const TAPS: usize>(
     let (planes, count) = (&mut job.to[first * area..], (from.channels - first).min(4));
     // The offset from a position to its first tap, plus half a phase for rounding.
     let lead = 1.0 - TAPS as f64 / 2.0 + if TAPS == 1 { 0.0 } else { 0.5 / PHASES as f64 };
-    let fixed = |value: f64| (value * f64::from(1 << FRACTION)) as i64;
     let phase = |at: i64| &weights[(at >> (FRACTION - PHASES.ilog2())) as usize % PHASES];
     let [step_x, step_y] = warp.inverse.map(|[step, _, _]| fixed(step));
     for row in 0..window.size.height {

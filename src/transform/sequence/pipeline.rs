@@ -140,7 +140,7 @@ impl SequencePipeline {
         Column { kind: Kind::Tensor, shape, ..self.item.clone() }
     }
 
-    /// Builds the batch's value, as [`Pipeline::run`](crate::transform::Pipeline::run) does.
+    /// Builds the batch's value, as [`Pipeline::run`](crate::transform::pipeline::Pipeline::run) does.
     pub(in crate::transform) fn run(
         &self,
         cells: &Cells<'_>,
