@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import wave
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -53,3 +54,62 @@ def test_images_resume_on_another_number_of_ranks(tmp_path):
     assert "step 22, epoch 5:" in (output := torchrun(2, *command, "--steps=22", cwd=tmp_path))
     assert "accuracy=1.0000 on 15 images" in output
     assert "step 26, epoch 6: accuracy=1.0" in torchrun(1, *command, "--steps=26", cwd=tmp_path)
+
+
+def scenes(count):
+    """Dark noise with a red and a green rectangle: the pixels, their ids, and each class's box."""
+    random = np.random.default_rng(0)
+    for number in range(count):
+        pixels = random.integers(0, 60, (32 + number % 5, 40, 3), np.uint8)
+        ids, boxes = np.zeros(pixels.shape[:2], np.uint8), []
+        for channel in range(2):
+            left, top = 20 * channel + random.integers(6), random.integers(16)
+            pixels[top : top + 14, left : left + 12, channel] = 230
+            ids[top : top + 14, left : left + 12] = 1 + channel
+            boxes.append(np.array([left + 6, top + 7, 12, 14]) / (ids.shape[::-1] * 2))
+        yield number, pixels, ids, boxes
+
+
+def save(path, pixels):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path)
+
+
+def test_segmentation(tmp_path):
+    for number, pixels, ids, _ in scenes(40):
+        save(tmp_path / f"images/{number}.png", pixels)
+        save(tmp_path / f"masks/{number}.png", ids)
+    arguments = "images", "masks", "--classes=3", "--size=32", "--epochs=6"
+    assert last("mean_iou", run(tmp_path, "segmentation.py", *arguments)) > 0.85
+
+
+def test_detection(tmp_path):
+    (tmp_path / "labels").mkdir()
+    for number, pixels, _, boxes in scenes(32):
+        save(tmp_path / f"images/{number}.png", pixels)
+        lines = (" ".join(map(str, [label, *box])) for label, box in enumerate(boxes))
+        (tmp_path / f"labels/{number}.txt").write_text("\n".join(lines))
+    assert last("iou", run(tmp_path, "detection.py", "images", "--size=32", "--epochs=10")) > 0.75
+
+
+def test_contrastive(tmp_path):
+    random = np.random.default_rng(0)
+    for number in range(32):
+        pixels = random.integers(0, 40, (20, 24, 3)) + random.integers(0, 216, 3)
+        save(tmp_path / f"photos/{number}.png", pixels.astype(np.uint8))
+    output = run(tmp_path, "contrastive.py", "photos", "--size=12", "--epochs=8")
+    # Chance is 1 in 16.
+    assert last("matched", output) > 0.5
+
+
+def test_audio_clips(tmp_path):
+    lines = ["path,label", "broken.wav,low"]
+    (tmp_path / "broken.wav").write_bytes(b"RIFF")
+    for number in range(39):
+        label, speed = [("low", 0.2), ("high", 1.5)][number % 2]
+        with wave.open(str(tmp_path / f"{number}.wav"), "wb") as clip:
+            clip.setparams((1, 2, 8000, 0, "NONE", ""))
+            clip.writeframes((np.sin(np.arange(100 + 9 * number) * speed) * 2e4).astype("<i2"))
+        lines.append(f"{number}.wav,{label}")
+    (tmp_path / "clips.csv").write_text("\n".join(lines))
+    assert last("accuracy", run(tmp_path, "audio_clips.py", "clips.csv", "--epochs=5")) > 0.95
