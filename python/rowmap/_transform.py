@@ -92,7 +92,7 @@ def _spec(step: Any) -> Any:
     )
 
 
-def _subclasses(base: type) -> Iterator[type]:
+def _subclasses(base: type[Transform]) -> Iterator[type[Transform]]:
     for kind in base.__subclasses__():
         yield kind
         yield from _subclasses(kind)

@@ -152,7 +152,12 @@ impl BatchBuilder {
             let each = columns.shared().iter().zip(outputs).zip(&made);
             columns = Schema::new(each.map(|((column, output), made)| match output.is_known {
                 true => column.clone(),
-                false => Arc::new(SharedColumn::new(described(&output.column, &made.value))),
+                false => {
+                    let mut column = described(&output.column, &made.value);
+                    column.layout = transform::likely_layout(&column.shape)
+                        .filter(|_| column.kind == Kind::Tensor);
+                    Arc::new(SharedColumn::new(column))
+                }
             }));
         }
         let values = made.into_iter().map(|it| (it.value, it.nulls)).collect();

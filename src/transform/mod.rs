@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use advice::warnings;
 pub(crate) use graph::{Data, Graph, Made, Output};
 pub(crate) use pipeline::described;
-pub(crate) use rows::Rows;
+pub(crate) use rows::{Rows, likely_layout};
 
 pub use crate::decode::Color;
 use crate::error::Error;

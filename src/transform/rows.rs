@@ -73,6 +73,15 @@ impl Row<'_> {
     }
 }
 
+/// The layout of an array of three axes, if just one end of its shape could be an image's channels.
+pub(crate) fn likely_layout(shape: &[usize]) -> Option<Layout> {
+    match *shape {
+        [..=MAX_CHANNELS, _, last] if last > MAX_CHANNELS => Some(Layout::Chw),
+        [first, _, ..=MAX_CHANNELS] if first > MAX_CHANNELS => Some(Layout::Hwc),
+        _ => None,
+    }
+}
+
 /// Which axes of a column's arrays may differ from row to row.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Form {
@@ -141,16 +150,11 @@ impl<'a> Rows<'a> {
 
     /// Sets the layout after a function, which may have swapped the axes that it was given.
     pub(super) fn infer_layout(&mut self) {
-        let shapes = self.rows.iter().flatten().map(|row| match row {
-            Row::Array(array) => array.shape(),
-            _ => &[],
-        });
-        let mut telling = shapes.filter_map(|shape| match *shape {
-            [..=MAX_CHANNELS, _, last] if last > MAX_CHANNELS => Some(Layout::Chw),
-            [first, _, ..=MAX_CHANNELS] if first > MAX_CHANNELS => Some(Layout::Hwc),
+        let telling = self.rows.iter().find_map(|row| match row {
+            Some(Row::Array(array)) => likely_layout(array.shape()),
             _ => None,
         });
-        self.layout = telling.next().or(self.layout).or(Some(Layout::Hwc));
+        self.layout = telling.or(self.layout).or(Some(Layout::Hwc));
     }
 
     fn layout_of(&self, shape: &[usize]) -> Option<Layout> {

@@ -362,8 +362,9 @@ def test_mistakes_name_the_way_out(ds, transforms, problem):
         ds.loader(transforms={"data": T.RandomCrop(8), **transforms})
 
 
-def test_a_function_that_resizes_cannot_be_followed(ds):
-    steps = [T.Decode(), T.Lambda(lambda it: it[1:]), T.RandomCrop(8)]
+@pytest.mark.parametrize(("mode", "last"), [(slice(3), []), (0, [T.RandomCrop(8)])])
+def test_a_function_that_resizes_cannot_be_followed(ds, mode, last):
+    steps = [T.Decode(), T.Lambda(lambda it: it[1:, :, mode]), *last]
     with pytest.raises(rowmap.RowError, match="cannot follow"):
         load(ds, data=steps, mask=T.Follow("data"))
 

@@ -7,7 +7,7 @@ use crate::schema::{Column, DType, Kind};
 use crate::transform::follow::{Kept, keep};
 use crate::transform::image::{Geometries, Geometry, Links};
 use crate::transform::pipeline::{Context, Pipeline};
-use crate::transform::rows::{Row, Rows};
+use crate::transform::rows::{Row, Rows, likely_layout};
 use crate::transform::run::Run;
 use crate::transform::{Follow, Lambda, Transform};
 use crate::value::Pool;
@@ -169,7 +169,11 @@ impl Chain {
         for stage in &self.stages {
             data = Data::Rows(match stage {
                 Stage::Native(native) => native.rows(&data, notes.links(leader), run)?,
-                Stage::Lambda(place, lambda) => call(lambda, *place, self.rows(data, run)?, run)?,
+                Stage::Lambda(place, lambda) => {
+                    let made = call(lambda, *place, self.rows(data, run)?, run)?;
+                    check_unmoved(&made, &notes.geometries, run)?;
+                    made
+                }
                 Stage::Keep(boxes) => keep(&self.rows(data, run)?, boxes, kept, run)?,
                 Stage::Follow(follow, output, pool) => {
                     let (given, moved) = (self.rows(data, run)?, output.as_ref());
@@ -233,4 +237,19 @@ fn call(
     }
     made.infer_layout();
     Ok(made)
+}
+
+/// Rejects each image that others follow and a function has resized. It may make other arrays.
+fn check_unmoved(made: &Rows<'_>, geometries: &Geometries, run: &mut Run<'_>) -> Result<()> {
+    for (slot, ((geometry, row), size)) in
+        geometries.iter().zip(&made.rows).zip(made.sizes()).enumerate()
+    {
+        if let (Some(geometry), Some(Row::Array(array))) = (geometry, row)
+            && likely_layout(array.shape()).is_some()
+            && let Err(problem) = geometry.expect_size(size)
+        {
+            run.reject(slot, problem)?;
+        }
+    }
+    Ok(())
 }

@@ -78,16 +78,21 @@ impl Geometry {
         self.moves.iter().fold(self.source, |size, it| it.size(size))
     }
 
+    /// Fails unless a function that came after these moves left the image's size as it was.
+    pub(in crate::transform) fn expect_size(&self, found: Size) -> Result<(), String> {
+        match self.size() {
+            size if size == found => Ok(()),
+            size => Err(format!(
+                "its Lambda made an image {size} into one {found}, which other columns cannot \
+                 follow; move pixels with built-in steps, or move all the columns in the loader's \
+                 apply"
+            )),
+        }
+    }
+
     /// Adds the moves of later steps on the same image.
     pub(super) fn extend(&mut self, later: &Self) -> Result<(), String> {
-        if self.size() != later.source {
-            return Err(format!(
-                "its Lambda made an image {} into one {}, which other columns cannot follow; move \
-                 pixels with native steps, or move all the columns in the loader's apply",
-                self.size(),
-                later.source
-            ));
-        }
+        self.expect_size(later.source)?;
         self.moves.extend(&later.moves);
         Ok(())
     }
