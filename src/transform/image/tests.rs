@@ -15,7 +15,7 @@ fn any_step(draws: &mut Stream) -> Box<dyn Step> {
     let (padding, mode) =
         ([(); 4].map(|()| pick(9)), [Edge, Reflect, Symmetric, Constant][pick(3)]);
     let interpolation = Interpolation::Random;
-    match pick(11) {
+    match pick(16) {
         0 => Box::new(Resize::new(size).interpolation(interpolation).antialias(pick(1) == 0)),
         1 => Box::new(CenterCrop::new(size)),
         2 => Box::new(RandomCrop::new(size).padding(padding).pad_if_needed(true).fill(fill)),
@@ -27,6 +27,11 @@ fn any_step(draws: &mut Stream) -> Box<dyn Step> {
         8 => Box::new(FitCrop::new(size).anywhere(true)),
         9 => Box::new(RandomAffine::new(40.0).interpolation(interpolation).fill(fill)),
         10 => Box::new(RandomWarp::default().angles([30.0]).scale([0.5, 1.5]).fill(fill)),
+        11 => Box::new(RandAugment::default().num_ops(1).magnitude(pick(30)).fill(fill)),
+        12 => Box::new(RandomRotation::new(90.0).expand(true).fill(fill)),
+        13 => Box::new(Letterbox::new(size).fill(fill)),
+        14 => Box::new(GaussianBlur::new(5)),
+        15 => Box::new(Grayscale::new(1 + 2 * pick(1))),
         _ => Box::new(HlsJitter::default().lightness(40.0)),
     }
 }
@@ -43,10 +48,10 @@ fn planes(view: View<'_>, steps: &[Box<dyn Step>], eager: bool, layout: Layout) 
             canvas.planes().unwrap();
         }
     }
-    let size = canvas.size();
-    let mut pixels = vec![77; size.area() * view.channels];
+    let (size, channels) = (canvas.size(), canvas.channels());
+    let mut pixels = vec![77; size.area() * channels];
     canvas.write(&mut pixels, layout).unwrap();
-    let (area, channels) = (size.area(), view.channels);
+    let area = size.area();
     match layout {
         Layout::Chw => pixels,
         Layout::Hwc => (0..pixels.len()).map(|i| pixels[i % area * channels + i / area]).collect(),
