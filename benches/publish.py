@@ -14,6 +14,7 @@ PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
 HEADINGS = {
     "loading": "Shuffled batches",
     "images": "Images",
+    "recipes": "Training recipes",
     "own_code": "Your own code",
     "sequences": "Sequences",
     "text": "CSV and LibSVM",
