@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from ._dtypes import as_fill, dtype_name
 from ._errors import OptionError, UsageError
+from ._transform import specs
 
 if TYPE_CHECKING:
     from .transforms import Transform
@@ -89,6 +90,8 @@ class LoaderOptions(TypedDict, total=False):
     max_tokens: int | None
     batch_sampler: Iterable[Any] | None
     transforms: Mapping[str, Transform | Sequence[Transform]] | None
+    apply: Callable[[Any], Any] | None
+    workers: int
     on_error: Literal["fail", "pad"]
     threads: int | None
     prefetch: int | None
@@ -103,6 +106,8 @@ class MixtureOptions(TypedDict, total=False):
     window: int | None
     weights: Mapping[str, float] | None
     transforms: Mapping[str, Transform | Sequence[Transform]] | None
+    apply: Callable[[Any], Any] | None
+    workers: int
     on_error: Literal["fail", "pad"]
     threads: int | None
     prefetch: int | None
@@ -168,13 +173,11 @@ def _fill(columns: Any) -> list[tuple[str, float]]:
 
 
 def _transforms(columns: Any) -> dict[str, list[Any]]:
-    try:
-        return {name: [step._spec for step in _as_list(steps)] for name, steps in columns.items()}
-    except AttributeError:
+    if not hasattr(columns, "items"):
         raise TypeError(
-            'give each column a list from rowmap.transforms, such as {"data": [ZeroToOne()]}; '
-            "apply a function of your own to the batch"
-        ) from None
+            'give each column a list from rowmap.transforms, such as {"data": [ZeroToOne()]}'
+        )
+    return {name: specs(steps) for name, steps in columns.items()}
 
 
 _FLAGS = (

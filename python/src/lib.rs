@@ -1,6 +1,7 @@
 //! The native module behind the `rowmap` package. It converts arguments and results, and no more.
 
 mod added;
+mod apply;
 mod arrays;
 mod arrow_stream;
 mod batch;
@@ -15,6 +16,7 @@ mod get;
 mod ingest;
 mod integer_lists;
 mod integrity;
+mod lambda;
 mod loader;
 mod map;
 mod metrics;
@@ -43,6 +45,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(main, module)?)?;
     let parts = [
         added::register,
+        apply::register,
+        arrays::register,
         arrow_stream::register,
         batch::register,
         compat::register,
@@ -52,6 +56,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
         get::register,
         ingest::register,
         integrity::register,
+        lambda::register,
         loader::register,
         map::register,
         metrics::register,

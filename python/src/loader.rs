@@ -5,6 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use rowmap::LoaderOptions;
 
+use crate::apply::{Runner, Tasks};
 use crate::batch::batch;
 use crate::call::{interruptible, options, to_python};
 use crate::dataset::Dataset;
@@ -25,6 +26,7 @@ impl Loader {
         sampler: Option<Py<PyAny>>,
     ) -> Result<Self> {
         let mut options: LoaderOptions = options(keywords)?;
+        crate::lambda::bind(&mut options.transforms, keywords)?;
         if let Some(weights) = weights {
             let (weights, what) = (weights.as_array(), "the rows' weights");
             rowmap::require_memory(weights.len() as u64 * 16, what, "take a subset")?;
@@ -43,6 +45,14 @@ impl Loader {
 
     fn __iter__(&self) -> Batches {
         Batches(self.0.iter())
+    }
+
+    fn tasks(&self, builds: bool) -> Tasks {
+        Tasks(self.0.tasks(builds))
+    }
+
+    fn runner(&self) -> Runner {
+        Runner(self.0.runner())
     }
 
     fn take<'py>(

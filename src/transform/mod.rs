@@ -1,29 +1,51 @@
 //! Transforms, which are compiled once for a column and run as each of its batches is made.
 
+mod advice;
 mod arithmetic;
+pub(crate) mod batch;
 mod elements;
+mod follow;
+mod graph;
 mod image;
+mod lambda;
 mod normalize;
 mod numbers;
 mod one_hot;
 mod pipeline;
+mod rows;
+mod run;
 mod sequence;
+mod views;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use pipeline::Pipeline;
+pub(crate) use advice::warnings;
+pub(crate) use graph::{Data, Graph, Made, Output};
+pub(crate) use pipeline::described;
+pub(crate) use rows::{Rows, likely_layout};
 
 pub use crate::decode::Color;
 use crate::error::Error;
 use crate::schema::{Column, DType, Layout};
+pub use batch::{CutMix, MixUp};
+pub use follow::{BoxFormat, Follow};
 use image::Role;
+pub use image::{
+    AutoAugment, AutoAugmentPolicy, Compose, GaussianBlur, Grayscale, Letterbox, RandAugment,
+    RandomAdjustSharpness, RandomApply, RandomAutocontrast, RandomChoice, RandomEqualize,
+    RandomErasing, RandomGrayscale, RandomInvert, RandomPosterize, RandomRotation, RandomSolarize,
+    ScaleJitter, TrivialAugmentWide,
+};
 pub use image::{
     CenterCrop, ColorJitter, Decode, Extent, FitCrop, HlsJitter, Interpolation, Pad, PaddingMode,
     PcaNoise, RandomAffine, RandomAreaCrop, RandomCrop, RandomGain, RandomHorizontalFlip,
     RandomResizedCrop, RandomSquareCrop, RandomVerticalFlip, RandomWarp, Resize, Spread,
 };
+pub use lambda::{Lambda, RowFunction, RowResult};
 pub use normalize::Normalize;
+pub use rows::Row;
 pub use sequence::{Overflow, PadSequence, Side};
+pub use views::Views;
 
 /// One step in a column's list of transforms.
 ///
@@ -117,6 +139,50 @@ pub enum Transform {
     RandomGain(RandomGain),
     /// Pads rows of any length into one tensor.
     PadSequence(PadSequence),
+    /// Rotates.
+    RandomRotation(RandomRotation),
+    /// Fits into a size, and zooms at random.
+    ScaleJitter(ScaleJitter),
+    /// Fits into a size, and fills the rest.
+    Letterbox(Letterbox),
+    /// Makes every image grey.
+    Grayscale(Grayscale),
+    /// Makes some images grey.
+    RandomGrayscale(RandomGrayscale),
+    /// Inverts some images.
+    RandomInvert(RandomInvert),
+    /// Inverts the bright samples of some images.
+    RandomSolarize(RandomSolarize),
+    /// Clears the low bits of some images.
+    RandomPosterize(RandomPosterize),
+    /// Stretches the levels of some images.
+    RandomAutocontrast(RandomAutocontrast),
+    /// Flattens the histograms of some images.
+    RandomEqualize(RandomEqualize),
+    /// Sharpens or softens some images.
+    RandomAdjustSharpness(RandomAdjustSharpness),
+    /// Blurs.
+    GaussianBlur(GaussianBlur),
+    /// Applies a few random operations.
+    RandAugment(RandAugment),
+    /// Applies one random operation.
+    TrivialAugmentWide(TrivialAugmentWide),
+    /// Applies a pair of operations from a learned policy.
+    AutoAugment(AutoAugment),
+    /// Applies some steps, or none.
+    RandomApply(RandomApply),
+    /// Applies one of some steps.
+    RandomChoice(RandomChoice),
+    /// Stands for several transforms.
+    Compose(Compose),
+    /// Fills a random rectangle.
+    RandomErasing(RandomErasing),
+    /// Takes the geometry that another column's image drew.
+    Follow(Follow),
+    /// Replaces the column by several.
+    Views(Views),
+    /// Calls a function on each row.
+    Lambda(Lambda),
 }
 
 /// Gives each struct of options its conversion, and each step on pixels its role.
@@ -129,6 +195,13 @@ macro_rules! register {
             fn step(&self) -> Option<Box<dyn image::Step>> {
                 match self {
                     $(Self::$step(step) => Some(Box::new(Clone::clone(step))),)*
+                    _ => None,
+                }
+            }
+
+            fn as_step(&self) -> Option<&dyn image::Step> {
+                match self {
+                    $(Self::$step(step) => Some(step),)*
                     _ => None,
                 }
             }
@@ -145,8 +218,12 @@ macro_rules! register {
 
 register! {
     steps: Resize, CenterCrop, RandomCrop, RandomResizedCrop, RandomVerticalFlip, Pad, RandomAffine,
-        ColorJitter, FitCrop, RandomAreaCrop, RandomSquareCrop, RandomWarp, HlsJitter, PcaNoise;
-    others: Decode, Normalize, RandomHorizontalFlip, RandomGain, PadSequence
+        ColorJitter, FitCrop, RandomAreaCrop, RandomSquareCrop, RandomWarp, HlsJitter, PcaNoise,
+        RandomHorizontalFlip, RandomRotation, ScaleJitter, Letterbox, Grayscale, RandomGrayscale,
+        RandomInvert, RandomSolarize, RandomPosterize, RandomAutocontrast, RandomEqualize,
+        RandomAdjustSharpness, GaussianBlur, RandAugment, TrivialAugmentWide, AutoAugment,
+        RandomApply, RandomChoice, Compose, RandomErasing;
+    others: Decode, Normalize, RandomGain, PadSequence, Follow, Views, Lambda
 }
 
 impl Transform {
@@ -156,6 +233,9 @@ impl Transform {
             Self::Decode(decode) => Role::Decode(decode),
             Self::RandomHorizontalFlip(flip) => Role::Mirror(*flip),
             Self::RandomGain(gain) => Role::Gain(*gain),
+            Self::RandomErasing(erasing) => Role::Erase(erasing),
+            Self::Follow(follow) => Role::Follow(follow),
+            Self::Lambda(_) | Self::Views(_) => Role::Unsupported,
             Self::ChannelsFirst => Role::Layout(Layout::Chw),
             Self::ChannelsLast => Role::Layout(Layout::Hwc),
             Self::Normalize(by) if by.mean.len().max(by.std.len()) > channels => Role::PerElement,
@@ -165,10 +245,28 @@ impl Transform {
         }
     }
 
+    /// For a message, which leaves out the options, since they may hold a whole mean image.
+    fn name(&self) -> String {
+        format!("{self:?}").chars().take_while(char::is_ascii_alphabetic).collect()
+    }
+
     fn cannot_apply(&self, column: &Column, problem: &str) -> Error {
-        // Only the name is shown, since the options may hold a whole mean image.
-        let name: String =
-            format!("{self:?}").chars().take_while(char::is_ascii_alphabetic).collect();
-        Error::usage(format!("cannot apply {name} to {:?}: {problem}", column.name))
+        self.cannot_apply_to(&column.name, problem)
+    }
+
+    fn cannot_apply_to(&self, column: &str, problem: &str) -> Error {
+        Error::usage(format!("cannot apply {} to {column:?}: {problem}", self.name()))
+    }
+
+    /// Every [`Lambda`] in it, in order, for a binding to give each its function.
+    #[doc(hidden)]
+    pub fn lambdas_mut(&mut self) -> Vec<&mut Lambda> {
+        let inner: Vec<&mut Self> = match self {
+            Self::Lambda(lambda) => return vec![lambda],
+            Self::Compose(compose) => compose.transforms.iter_mut().collect(),
+            Self::Views(Views { views }) => views.iter_mut().flat_map(|view| &mut view.1).collect(),
+            _ => Vec::new(),
+        };
+        inner.into_iter().flat_map(Self::lambdas_mut).collect()
     }
 }

@@ -1,8 +1,10 @@
 //! A list of transforms, sorted into those that move pixels and those that work on numbers.
 
-use super::{Decode, RandomGain, RandomHorizontalFlip, Step};
+use super::{Decode, RandomErasing, RandomGain, RandomHorizontalFlip, Sampling, Step};
 use crate::decode::{Color, Size};
 use crate::schema::{Column, DType, Kind, Layout};
+use crate::transform::Follow;
+use crate::transform::pipeline::Context;
 
 /// What a row holds.
 #[derive(Clone, Copy)]
@@ -14,10 +16,13 @@ pub(super) enum Input {
 /// How a transform is handled in a list that is applied to images.
 pub(in crate::transform) enum Role<'a> {
     Decode(&'a Decode),
+    /// It comes before any step but `Decode`.
+    Follow(&'a Follow),
     Pixels(Box<dyn Step>),
     Mirror(RandomHorizontalFlip),
     Layout(Layout),
     Gain(RandomGain),
+    Erase(&'a RandomErasing),
     /// It treats all pixels alike, so flips and layouts may be moved in front of it.
     Numeric,
     /// It has a parameter for each element.
@@ -45,13 +50,19 @@ pub(in crate::transform) struct ImagePipeline {
     pub(super) input: Input,
     /// The colour mode to decode to. `None` keeps a tensor's channels.
     pub(super) color: Option<Color>,
+    /// The channels of the result.
     pub(super) channels: usize,
+    pub(super) context: Context,
+    /// How it takes another column's geometry, and the colour of what that adds.
+    pub(super) follow: Option<(Sampling, [u8; 1])>,
     /// Each step with its index in the list, which seeds its random draws.
     pub(super) steps: Vec<(usize, Box<dyn Step>)>,
     pub(super) gain: Option<(usize, RandomGain)>,
     /// A flip that follows `Flatten` or a `Normalize` by a mean image, and so cannot be moved
     /// before it. It runs last.
     pub(super) deferred_flip: Option<(usize, RandomHorizontalFlip)>,
+    /// Those that follow arithmetic. They run on its result, after any deferred flip.
+    pub(in crate::transform) erasings: Vec<(usize, RandomErasing)>,
     /// The size of the result, or `None` if it depends on the row.
     size: Option<Size>,
     /// `None` keeps a grey tensor's two axes.
@@ -61,10 +72,10 @@ pub(in crate::transform) struct ImagePipeline {
 }
 
 impl ImagePipeline {
-    pub(in crate::transform) fn new(column: &Column) -> Result<Self, String> {
+    pub(in crate::transform) fn new(column: &Column, context: Context) -> Result<Self, String> {
         let tensor = |height, width, channels, layout| {
             let size = Size { width, height };
-            (Input::Tensor { size, channels, layout }, Some(size), channels)
+            (Input::Tensor { size, channels, layout }, (size.area() > 0).then_some(size), channels)
         };
         let (input, size, channels) = match (column.kind, column.layout, &column.shape[..]) {
             (Kind::Bytes, ..) => (Input::Files { exif: true }, None, Color::Rgb.channels()),
@@ -90,9 +101,12 @@ impl ImagePipeline {
             input,
             color: files.then_some(Color::Rgb),
             channels,
+            context,
+            follow: None,
             steps: Vec::new(),
             gain: None,
             deferred_flip: None,
+            erasings: Vec::new(),
             size,
             layout: if files { Some(Layout::Hwc) } else { column.layout },
             has_numeric_step: false,
@@ -101,7 +115,11 @@ impl ImagePipeline {
     }
 
     pub(in crate::transform) fn add(&mut self, index: usize, role: Role<'_>) -> Result<(), String> {
+        let may_follow_erasing = matches!(role, Role::Erase(_) | Role::Layout(_) | Role::Flatten);
         match role {
+            _ if !(self.erasings.is_empty() || may_follow_erasing) => {
+                return Err("put it before RandomErasing".into());
+            }
             Role::Decode(_) if index > 0 => return Err("it must come first in the list".into()),
             Role::Decode(_) if self.channels > 4 => {
                 return Err(format!("it has {} channels, and Decode takes up to 4", self.channels));
@@ -112,6 +130,15 @@ impl ImagePipeline {
                 }
                 (self.color, self.channels) = (Some(mode), mode.channels());
                 self.layout = Some(Layout::Hwc);
+            }
+            Role::Follow(follow) => {
+                let (sampling, fill) = (follow.sampling(), follow.fill as u8);
+                if f64::from(fill) != follow.fill {
+                    return Err(format!("a picture's fill must be 0 to 255, not {}", follow.fill));
+                }
+                self.size =
+                    self.context.leader.map(|it| sampling.size(it).checked()).transpose()?;
+                self.follow = Some((sampling, [fill]));
             }
             Role::Pixels(_) if self.has_numeric_step => {
                 return Err("it works on pixels, so put it before scaling, Cast and Flatten".into());
@@ -131,6 +158,8 @@ impl ImagePipeline {
                 set_once(&mut self.gain, (index, gain))?;
                 self.has_numeric_step = true;
             }
+            Role::Erase(step) if self.has_numeric_step => self.erasings.push((index, step.clone())),
+            Role::Erase(step) => self.push(index, Box::new(step.clone()))?,
             Role::Unsupported => return Err("it holds images".into()),
             Role::Numeric => self.has_numeric_step = true,
             Role::PerElement if self.deferred_flip.is_some() => {
@@ -145,8 +174,17 @@ impl ImagePipeline {
 
     fn push(&mut self, index: usize, step: Box<dyn Step>) -> Result<(), String> {
         self.size = step.output_size(self.size, self.channels)?;
+        self.channels = step.output_channels(self.channels);
+        if self.channels > 1 {
+            self.layout.get_or_insert(Layout::Chw);
+        }
         self.steps.push((index, step));
         Ok(())
+    }
+
+    /// Whether its results are the pixels of its canvas.
+    pub(in crate::transform) fn gives_pixels(&self) -> bool {
+        !self.has_numeric_step
     }
 
     pub(in crate::transform) fn channels(&self) -> usize {

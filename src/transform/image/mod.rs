@@ -7,11 +7,13 @@ mod center;
 mod color;
 mod decode;
 mod flip;
+mod geometry;
 mod jitter;
 mod list;
 mod options;
 mod pad;
 mod random_crop;
+mod recipes;
 mod resize;
 mod resized_crop;
 #[cfg(test)]
@@ -19,17 +21,21 @@ mod tests;
 mod warp;
 
 pub use affine::{RandomAffine, RandomWarp};
-pub(super) use batch::BatchWriter;
+pub(super) use batch::{BatchWriter, Links, ViewWriter};
 pub use center::{CenterCrop, FitCrop};
 pub use decode::Decode;
 pub use flip::{RandomHorizontalFlip, RandomVerticalFlip};
+pub(super) use geometry::{Geometries, Geometry, Move, Sampling, moves_at_random};
 pub use jitter::{ColorJitter, HlsJitter, PcaNoise, RandomGain};
 pub(super) use list::{ImagePipeline, Role};
 pub use options::{Extent, Interpolation, PaddingMode, Spread};
 pub use pad::Pad;
+pub(super) use pad::padding_sources;
 pub use random_crop::RandomCrop;
+pub use recipes::*;
 pub use resize::Resize;
 pub use resized_crop::{RandomAreaCrop, RandomResizedCrop, RandomSquareCrop};
+pub(super) use warp::Warp;
 
 use crate::decode::Size;
 use crate::random::Stream;
@@ -39,6 +45,11 @@ use canvas::Canvas;
 pub(super) trait Step: Send + Sync {
     /// Checks the options, and gives the size of the result if that is the same for every row.
     fn output_size(&self, size: Option<Size>, channels: usize) -> Result<Option<Size>, String>;
+
+    /// How many channels the result has.
+    fn output_channels(&self, channels: usize) -> usize {
+        channels
+    }
 
     /// Applies to one image. The order of the draws is fixed by format-spec.md.
     fn apply<'a>(&'a self, canvas: &mut Canvas<'a>, draws: &mut Stream) -> Result<(), String>;
