@@ -1,16 +1,20 @@
-"""W11: W3's photos through a supervised recipe and a contrastive one, beside torchvision v2."""
+"""W11: W3's photos through a supervised recipe, a contrastive one, and with masks."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from harness import CORES, made, main, report, warm
-from images import Contender, Photos, checked_race, contender
+from images import Contender, Photos, checked_race, contender, normalised
 from inputs import MEAN, PHOTOS, STD, write_photos
+from PIL import Image
 from torch.utils.data import DataLoader
+from torchvision import tv_tensors
+from torchvision.io import decode_jpeg, decode_png
 from torchvision.transforms import v2
 
 import rowmap
@@ -81,5 +85,52 @@ def contrastive() -> None:
     report(title, checked_race(contenders, 3), count=PHOTOS, unit="images", target=3)
 
 
+def write_masks(folder: Path) -> None:
+    """For each photograph, a PNG of 21 ids in a few smooth regions."""
+    photos = made("photos", write_photos)
+    for path in photos.glob("*/*.jpg"):
+        with Image.open(path) as photo:
+            coarse = photo.convert("L").resize((8, 6)).resize(photo.size, Image.BICUBIC)
+        (folder / path.parent.name).mkdir(parents=True, exist_ok=True)
+        ids = coarse.point(lambda level: level // 32 * 3 % 21)
+        ids.save(folder / path.relative_to(photos).with_suffix(".png"))
+
+
+class Masked(Photos):
+    def __init__(self, folder: Path, masks: Path) -> None:
+        super().__init__(folder)
+        paths = sorted(masks.glob("*/*.png"))
+        self.masks = [torch.from_numpy(np.fromfile(path, np.uint8)) for path in paths]
+
+    def __getitem__(self, index: int) -> Any:
+        mask = tv_tensors.Mask(decode_png(self.masks[index])[0])
+        return self.steps(decode_jpeg(self.files[index]), mask)
+
+
+def masks() -> None:
+    folder, ids = made("photos", write_photos), made("masks", write_masks)
+    cache = made("masked.rowmap", lambda path: rowmap.ingest(folder, path, masks=ids))
+    warm(cache)
+    steps = [T.RandomResizedCrop(224), T.RandomHorizontalFlip(), T.ChannelsFirst()]
+    transforms = {
+        "data": [*steps, T.Normalize(MEAN, STD)],
+        "mask": [T.Follow("data"), T.Cast("i64")],
+    }
+    loader = rowmap.open(cache).loader(64, shuffle=True, transforms=transforms)
+    theirs, targets = normalised(Masked(folder, ids)), torch.empty(64, 224, 224, dtype=torch.int64)
+    epochs = {
+        "rowmap": lambda: ((batch["data"], batch["mask"]) for batch in loader),
+        "torchvision": lambda: ((images, targets.copy_(masks)) for images, masks in theirs()),
+    }
+    mean_ids = [np.mean([np.asarray(it).mean() for _, it in epoch()]) for epoch in epochs.values()]
+    np.testing.assert_allclose(*mean_ids, rtol=0.05)
+    contenders = {
+        name: contender(lambda epoch=epoch: (images for images, _ in epoch()))
+        for name, epoch in epochs.items()
+    }
+    title = "W3 with a mask that follows"
+    report(title, checked_race(contenders, 7), count=PHOTOS, unit="images", target=2.5)
+
+
 if __name__ == "__main__":
-    main({"supervised": supervised, "contrastive": contrastive})
+    main({"supervised": supervised, "contrastive": contrastive, "masks": masks})
