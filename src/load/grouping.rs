@@ -4,7 +4,7 @@ use super::{Dataset, LoaderOptions};
 use crate::error::{Count, Error, Result, require};
 use crate::memory;
 use crate::order::{Budget, Groups, Last, Mode, Rule, Steps};
-use crate::transform::{PadSequence, Transform};
+use crate::transform::{Compose, PadSequence, Transform};
 
 /// Lengths are read this many at a time.
 const STEP: u64 = 1 << 18;
@@ -61,18 +61,29 @@ fn budget(options: &LoaderOptions, mode: &Mode) -> Result<Option<Budget>> {
         "weights and balance draw other rows in each epoch, so under max_tokens its steps could \
          not be counted; give batch_size instead, or repeat rows with subset or mix",
     )?;
-    let mut transforms = options.transforms.get(column).into_iter().flatten();
-    let pad = transforms.find_map(|transform| match transform {
-        Transform::PadSequence(pad) => Some(pad.clone()),
-        _ => None,
-    });
-    let pad: PadSequence = pad.unwrap_or_default();
-    Ok(Some(Budget {
+    let pads = paddings(options.transforms.get(column).map_or(&[], |it| it));
+    let budget = |pad: &PadSequence| Budget {
         max_tokens: max_tokens as u32,
         multiple_of: pad.multiple_of as u32,
         min_length: pad.length.map_or(1, |length| length as u32),
         max_length: pad.limit().map_or(u32::MAX, |length| length as u32),
-    }))
+    };
+    let first = budget(pads.first().unwrap_or(&PadSequence::default()));
+    require(
+        pads.iter().all(|pad| budget(pad) == first),
+        "max_tokens counts one padded length, so give the PadSequence of each view the same lengths",
+    )?;
+    Ok(Some(first))
+}
+
+/// Each `PadSequence` of a column's list, and of its views.
+fn paddings(steps: &[Transform]) -> Vec<PadSequence> {
+    let each = Compose::flatten(steps).into_iter().flat_map(|step| match step {
+        Transform::PadSequence(pad) => vec![pad],
+        Transform::Views(it) => it.views.iter().flat_map(|view| paddings(&view.1)).collect(),
+        _ => Vec::new(),
+    });
+    each.collect()
 }
 
 /// Fails, naming the longest row, if any is over the budget by itself.

@@ -350,3 +350,13 @@ def test_a_state_of_another_order_or_with_changed_cuts_is_refused(short):
         with pytest.raises(rowmap.UsageError, match="changed after it was saved"):
             loader.load_state_dict(state | change)
     assert loader.state_dict() == state
+
+
+def test_a_budget_counts_the_padding_in_a_compose_or_a_view(tmp_path):
+    ds = rowmap.ingest([{"ids": np.arange(1 + at % 5)} for at in range(40)], tmp_path / "cache")
+    pad, options = T.PadSequence(multiple_of=16), {"max_tokens": 32, "group_by_length": "ids"}
+    for steps in (T.Compose([pad]), T.Views(a=pad, b=T.Compose([pad]))):
+        batches = ds.loader(transforms={"ids": steps}, **options)
+        assert {it.shape for batch in batches for it in batch.values()} == {(2, 16)}
+    with pytest.raises(rowmap.UsageError, match="the same lengths"):
+        ds.loader(transforms={"ids": T.Views(a=pad, b=T.PadSequence())}, **options)
