@@ -15,22 +15,45 @@ pub(crate) fn warnings(
     let lists = Vec::from_iter(transforms.iter().map(|it| (it.0, Compose::flatten(it.1))));
     let follows = |steps: &[Transform]| steps.iter().any(|it| matches!(it, Transform::Follow(_)));
     let has_pixels = |steps: &[Transform]| steps.iter().any(|it| it.as_step().is_some());
-    let free = Vec::from_iter(lists.iter().filter(|list| has_pixels(&list.1) && !follows(&list.1)));
-    let mut pairs = (0..free.len()).flat_map(|b| (0..b).map(move |a| (a, b)));
-    let twins = pairs.find_map(|(a, b)| {
-        let ((first, ours), (second, theirs)) = (free[a], free[b]);
-        let step = displaced_twin(ours, theirs)?;
+    let mut free = Vec::new();
+    for &(column, ref steps) in &lists {
+        free.push(List { column, name: column, is_view: false, steps: steps.clone() });
+        if let Some(Transform::Views(last)) = steps.last() {
+            for (name, steps) in &last.views {
+                free.push(List { column, name, is_view: true, steps: Compose::flatten(steps) });
+            }
+        }
+    }
+    free.retain(|list| has_pixels(&list.steps) && !follows(&list.steps));
+    let pairs = (0..free.len()).flat_map(|b| (0..b).map(move |a| (a, b)));
+    let mut pairs = pairs.map(|(a, b)| (&free[a], &free[b])).filter(|(a, b)| a.column != b.column);
+    let twins = pairs.find_map(|(ours, theirs)| {
+        let has_view = ours.is_view || theirs.is_view;
+        let step = displaced_twin(&ours.steps, &theirs.steps, has_view)?;
+        let reason = match has_view {
+            true => "a view has draws of its own",
+            false => "at different places in their lists",
+        };
         Some(format!(
-            "{first:?} and {second:?} both have {step}, but at different places in their lists, so \
-             they draw apart; if one belongs to the other's image, give it Follow and the other's \
-             name in place of its geometric steps"
+            "{:?} and {:?} both have {step}, but {reason}, so they draw apart; if one belongs to \
+             the other's image, give it Follow and the other's name in place of its geometric steps",
+            ours.name, theirs.name
         ))
     });
     twins.into_iter().chain(forgotten_labels(columns, &lists)).collect()
 }
 
-/// The name of a random geometric step that both lists have, but at different places.
-fn displaced_twin(ours: &[Transform], theirs: &[Transform]) -> Option<String> {
+/// A column's own list, or that of one of its views.
+struct List<'a> {
+    column: &'a str,
+    name: &'a str,
+    is_view: bool,
+    steps: Vec<Transform>,
+}
+
+/// The name of a random geometric step that both lists have, at different places unless one is
+/// a view's.
+fn displaced_twin(ours: &[Transform], theirs: &[Transform], has_view: bool) -> Option<String> {
     let displaced = ours.iter().find(|step| {
         let places = |steps: &[Transform], tries: bool| {
             let is_twin = |it: &Transform| {
@@ -42,7 +65,7 @@ fn displaced_twin(ours: &[Transform], theirs: &[Transform]) -> Option<String> {
         // Trials take time, so they are left until all else fits.
         [false, true].into_iter().all(|tries| {
             let (ours, theirs) = (places(ours, tries), places(theirs, tries));
-            !ours.is_empty() && !theirs.is_empty() && ours != theirs
+            !ours.is_empty() && !theirs.is_empty() && (has_view || ours != theirs)
         })
     });
     displaced.map(Transform::name)

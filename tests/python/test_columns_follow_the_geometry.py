@@ -362,11 +362,45 @@ def test_mistakes_name_the_way_out(ds, transforms, problem):
         ds.loader(transforms={"data": T.RandomCrop(8), **transforms})
 
 
-@pytest.mark.parametrize(("mode", "last"), [(slice(3), []), (0, [T.RandomCrop(8)])])
+@pytest.mark.parametrize(("mode", "last"), [(slice(3), []), (0, []), (0, [T.RandomCrop(8)])])
 def test_a_function_that_resizes_cannot_be_followed(ds, mode, last):
     steps = [T.Decode(), T.Lambda(lambda it: it[1:, :, mode]), *last]
     with pytest.raises(rowmap.RowError, match="cannot follow"):
         load(ds, data=steps, mask=T.Follow("data"))
+
+
+def test_nor_can_one_that_resizes_a_tensor_before_any_step(tmp_path):
+    row = {"data": noise(20, 30, 3), "boxes": np.float32([[1, 2, 9, 8]])}
+    ds = rowmap.ingest([row], tmp_path / "cache", layout="hwc")
+
+    def boxes(function):
+        steps = [T.Lambda(function), T.RandomHorizontalFlip(1)]
+        return ds.take([0], transforms={"data": steps, "boxes": T.Follow("data", boxes="xyxy")})
+
+    assert boxes(lambda it: it.transpose(2, 0, 1))["boxes"][0].tolist() == [[21, 2, 29, 8]]
+    with pytest.raises(rowmap.RowError, match="cannot follow"):
+        boxes(lambda it: it[::2, ::2])
+
+
+def test_keypoints_match_torchvision_but_for_a_pixel_in_a_flip(tmp_path):
+    v2 = pytest.importorskip("torchvision.transforms.v2")
+    from torchvision import tv_tensors
+
+    row = {"data": noise(40, 56, 3), "points": np.float32([[16, 12], [33, 30]])}
+    ds = rowmap.ingest([row], tmp_path / "cache", layout="hwc")
+    for name, arguments, shift in [
+        ("Resize", [(20, 84)], 0),
+        ("CenterCrop", [30], 0),
+        ("Pad", [3], 0),
+        ("RandomRotation", [(30, 30)], 0),
+        ("RandomAffine", [(20, 20), None, (1.2, 1.2), (10, 10)], 0),
+        ("RandomHorizontalFlip", [1], [1, 0]),
+        ("RandomVerticalFlip", [1], [0, 1]),
+    ]:
+        steps = {"data": getattr(T, name)(*arguments), "points": T.Follow("data", keypoints=True)}
+        points = tv_tensors.KeyPoints(row["points"].copy(), canvas_size=(40, 56))
+        theirs = getattr(v2, name)(*arguments)(points).numpy() + shift
+        assert np.allclose(ds.take([0], transforms=steps)["points"][0], theirs, atol=0.01), name
 
 
 def test_twin_steps_that_draw_apart_get_a_warning(ds):
@@ -374,8 +408,12 @@ def test_twin_steps_that_draw_apart_get_a_warning(ds):
     for step in (crop, T.RandomHorizontalFlip(), T.RandomCrop(22), T.RandomRotation(9)):
         with pytest.warns(rowmap.RowmapWarning, match=f"both have {type(step).__name__}.*Follow"):
             ds.loader(transforms={"data": [jitter, step], "mask": [step]})
+    for mask in (crop, T.Views(mask_a=crop)):
+        with pytest.warns(rowmap.RowmapWarning, match="a view has draws of its own"):
+            ds.loader(transforms={"data": T.Views(a=crop), "mask": mask})
     with warnings.catch_warnings():
         warnings.simplefilter("error")
+        ds.loader(transforms={"data": [crop, T.Views(a=crop, b=[jitter, crop])]})
         ds.loader(transforms={"data": [crop, jitter], "mask": [crop]})
         for step in (jitter, T.CenterCrop(8), T.Resize(8)):
             ds.loader(transforms={"data": [T.Decode(), step], "copy": [step]})

@@ -98,6 +98,7 @@ def test_any_column_has_views(tmp_path):
         ({"data": T.Views()}, "a list for each new column"),
         ({"data": T.Views(id=STEPS)}, 'cannot be named "id"'),
         ({"data": [T.Views(a=[]), T.ZeroToOne()]}, "must end"),
+        ({"data": [T.ZeroToOne(), T.Views(a=T.RandomErasing())]}, "arithmetic in each view"),
         ({"data": T.Views(a=T.Views(b=[]))}, "must end"),
         ({"data": T.Views(a=STEPS), "mask": T.Follow("data")}, "name one of them"),
         ({"data": STEPS, "mask": [T.Follow("data"), T.Views(a=[])]}, "in each view's list"),

@@ -170,7 +170,9 @@ impl Chain {
             data = Data::Rows(match stage {
                 Stage::Native(native) => native.rows(&data, notes.links(leader), run)?,
                 Stage::Lambda(place, lambda) => {
-                    let made = call(lambda, *place, self.rows(data, run)?, run)?;
+                    let given = self.rows(data, run)?;
+                    note_sizes(&given, &mut notes.geometries);
+                    let made = call(lambda, *place, given, run)?;
                     check_unmoved(&made, &notes.geometries, run)?;
                     made
                 }
@@ -239,13 +241,26 @@ fn call(
     Ok(made)
 }
 
+/// Begins the geometry of each image that others follow, if no step on pixels has yet.
+fn note_sizes(given: &Rows<'_>, geometries: &mut Geometries) {
+    for ((geometry, row), source) in geometries.iter_mut().zip(&given.rows).zip(given.sizes()) {
+        if let Some(Row::Array(array)) = row
+            && given.layout.is_some()
+            && likely_layout(array.shape()) == given.layout
+        {
+            geometry.get_or_insert_with(|| Geometry { source, ..Geometry::default() });
+        }
+    }
+}
+
 /// Rejects each image that others follow and a function has resized. It may make other arrays.
 fn check_unmoved(made: &Rows<'_>, geometries: &Geometries, run: &mut Run<'_>) -> Result<()> {
     for (slot, ((geometry, row), size)) in
         geometries.iter().zip(&made.rows).zip(made.sizes()).enumerate()
     {
         if let (Some(geometry), Some(Row::Array(array))) = (geometry, row)
-            && likely_layout(array.shape()).is_some()
+            && (likely_layout(array.shape()).is_some()
+                || (array.dtype(), array.shape().len()) == (DType::U8, 2))
             && let Err(problem) = geometry.expect_size(size)
         {
             run.reject(slot, problem)?;

@@ -162,6 +162,13 @@ fn split(
             if chain.tail.output().is_some_and(|it| it.kind == Kind::Sparse) {
                 return refuse("its rows are sparse; put ToDense first, or no step");
             }
+            let is_scaled = |it: &Column| it.kind == Kind::Tensor && it.dtype != DType::U8;
+            if chain.tail.output().is_some_and(is_scaled) && views.iter().any(needs_pixels) {
+                return refuse(
+                    "a view has steps on pixels, which take u8; put the arithmetic in each view's \
+                     list, and not before them",
+                );
+            }
             views.iter_mut().for_each(|view| view.trunk = Some(trunks.len()));
             trunks.push(Trunk { name: column.name.clone(), source, chain });
         }
@@ -176,6 +183,12 @@ fn split(
         }
     }
     Ok((trunks, lists))
+}
+
+/// Whether a view's first built-in steps treat what it is given as images.
+fn needs_pixels(view: &List) -> bool {
+    let is_fused = |it: &&Transform| !matches!(it, Transform::Lambda(_) | Transform::Follow(_));
+    view.steps.iter().take_while(is_fused).any(|step| step.role(0).needs_images())
 }
 
 /// How all of several views begin by decoding a column of files, if they agree.

@@ -11,7 +11,12 @@ use crate::transform::image::{Canvas, Step};
 
 fn inner(transform: &Transform) -> Result<&dyn Step, String> {
     transform.as_step().ok_or_else(|| {
-        format!("it can hold only steps that move or recolour pixels, not {}", transform.name())
+        let remedy = match transform {
+            Transform::Lambda(_) => "; with random=True, that can draw its own chance",
+            _ => "",
+        };
+        let name = transform.name();
+        format!("it can hold only steps that move or recolour pixels, not {name}{remedy}")
     })
 }
 
