@@ -13,7 +13,6 @@ import functools
 import itertools
 import os
 import threading
-import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -23,7 +22,7 @@ import numpy as np
 # Before a fork the latest hook runs first, and this module's calls may need a `Lambda` to end.
 from . import _lambda, _native  # noqa: F401
 from ._batch import Batch
-from ._errors import Error, OptionError, RowmapWarning, UsageError, add_note
+from ._errors import Error, OptionError, UsageError, add_note
 from ._workers import Failure, Pool, Worker, WorkerDied, seed_globals, worker_count
 
 #: How many results the thread, or each worker, has ready or in hand, unless `prefetch` says.
@@ -70,9 +69,7 @@ class BatchTask:
 
     def run(self, task: _native.Task, seed: Callable[[int], None] | None = None) -> Any:
         if self.runner is None:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", RowmapWarning)
-                self.runner = self.remake().runner()
+            self.runner = self.remake().runner()
         runner, function, key = self.runner, self.function, task.key()
         if function is None:
             return runner.run(task, None)

@@ -37,6 +37,7 @@ from ._recipe import Recipe
 from ._report import Report
 from ._sampler import Sampler
 from ._stats import Stats, StatsOptions, column_stats
+from ._transform import refuse_if_blind_to_arrays
 from ._verify import verify_cache
 
 if TYPE_CHECKING:
@@ -496,7 +497,7 @@ class Loader:
             if weights.ndim != 1:
                 raise OptionError(f"weights: give one number a row, not the shape {weights.shape}")
         self._native = _native.Loader(dataset._native, keywords, weights, self._sampler)
-        self._remake = _remaker(Loader, dataset, self._options)
+        self._remake = partial(_native_loader, dataset, keywords, weights, source is not None)
         self._prefetch = keywords.get("prefetch")
         warn(self._native.warnings())
 
@@ -525,6 +526,8 @@ class Loader:
         """
         if self._apply is None and not self._workers:
             return self._native.__iter__()
+        if convert is None:
+            refuse_if_blind_to_arrays(self._apply, "apply", "rowmap.torch.Loader gives it tensors")
         task = BatchTask(self._native.runner(), self._remake, convert, self._apply)
         return AppliedBatches(self._native, task, self._workers, self._prefetch)
 
@@ -586,15 +589,15 @@ class Loader:
         return f"Loader({counted(len(self), 'batch', 'es')} of {size}, epoch {self.epoch})"
 
 
-def _native_loader(kind: type[Loader], dataset: Any, options: dict[str, Any]) -> _native.Loader:
-    """A loader's native part, for a worker that is told each batch's rows."""
-    return kind(dataset, **options)._native
+def _native_loader(
+    dataset: Dataset, keywords: dict[str, Any], weights: Array | None, is_sampled: bool
+) -> _native.Loader:
+    """A loader's native part, for a worker that is told each batch's rows.
 
-
-def _remaker(kind: type[Loader], dataset: Any, options: dict[str, Any]) -> Callable[[], Any]:
-    """What makes that in another process. The sampler stays in this one."""
-    lists: Any = None if options.get("batch_sampler") is None else []
-    return partial(_native_loader, kind, dataset, options | {"batch_sampler": lists, "apply": None})
+    It is made from the native options, since the caller may have changed its own lists by now.
+    """
+    sampler = Sampler([], len(dataset)) if is_sampled else None
+    return _native.Loader(dataset._native, keywords, weights, sampler)
 
 
 def _row(batch: Batch, slot: int) -> dict[str, Any]:

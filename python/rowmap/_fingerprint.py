@@ -10,6 +10,7 @@ import hashlib
 import inspect
 import linecache
 import numbers
+import operator
 import os
 import pathlib
 import re
@@ -24,7 +25,9 @@ from ._dtypes import as_array
 _MAX_DEPTH = 16
 _PLAIN = (types.NoneType, numbers.Number, str, bytes, bytearray, range, slice)
 _TIMES = (datetime.date, datetime.time, datetime.timedelta)
-_NAMED = type | types.FunctionType | types.BuiltinFunctionType | np.ufunc
+_BUILT_IN = types.BuiltinFunctionType | types.MethodDescriptorType | types.WrapperDescriptorType
+_NAMED = type | types.FunctionType | _BUILT_IN | np.ufunc
+_GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
 
 
 def fingerprint(function: Any) -> str:
@@ -100,6 +103,8 @@ def _value(value: Any, depth: int) -> Any:
     if isinstance(value, _TIMES):
         # The `repr` of a time zone may hold its address.
         return type(value).__name__, str(value)
+    if isinstance(value, _GETTERS):
+        return each(value.__reduce__())
     if isinstance(value, re.Pattern):
         return value.pattern, value.flags
     if isinstance(value, pathlib.PurePath):

@@ -14,7 +14,7 @@ from . import _native
 from ._dtypes import as_array, bfloat16
 from ._errors import OptionError
 from ._fingerprint import fingerprint
-from ._transform import Transform
+from ._transform import AS_LAMBDA, Transform, refuse_if_blind_to_arrays
 
 atexit.register(_native.end_lambda_calls)
 os.register_at_fork(
@@ -43,6 +43,7 @@ class Lambda(Transform):
     ) -> None:
         if not callable(function):
             raise OptionError(f"Lambda takes a function, not {type(function).__name__}")
+        refuse_if_blind_to_arrays(function, "Lambda", AS_LAMBDA)
         super().__init__({"function": function, "random": bool(random), "ragged": bool(ragged)})
 
     @property

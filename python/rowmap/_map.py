@@ -58,10 +58,14 @@ class PartTask:
         """Runs parts in order, and gives each to `finished` once it is on disk."""
 
         def compute(start: int, end: int) -> list[tuple[str, Piece]]:
+            digest = hashlib.sha256(ascii((self.key, start)).encode()).digest()
+            seed = int.from_bytes(digest[:7], "little")
+            if self.is_worker:
+                # For a `Lambda` among the transforms, whose draws differ from the function's.
+                seed_globals(seed ^ 1)
             batch = self.read(start, end)
             if self.is_worker:
-                digest = hashlib.sha256(ascii((self.key, start)).encode()).digest()
-                seed_globals(int.from_bytes(digest[:7], "little"))
+                seed_globals(seed)
             try:
                 pieces = self._pieces(batch, start, end)
             except Exception as error:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from numbers import Real
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _native
 from ._apply import take_options
-from ._dataset import Dataset, Loader, _remaker
+from ._dataset import Dataset, Loader
 from ._dtypes import Array
 from ._errors import MismatchError, OptionError, UsageError, warn
 from ._options import MixtureOptions, native_options
@@ -108,7 +109,7 @@ class MixtureLoader(Loader):
         self._native = _native.MixtureLoader(mixture._native, keywords)
         if weights is not None:
             self._native.set_weights(_weight_pairs(weights))
-        self._remake = _remaker(MixtureLoader, mixture, self._options)
+        self._remake = partial(_native_loader, mixture, keywords)
         self._prefetch = keywords.get("prefetch")
         warn(self._native.warnings())
 
@@ -177,6 +178,11 @@ class MixtureLoader(Loader):
     def __repr__(self) -> str:
         rows = self._native.state()["position"]
         return f"MixtureLoader(batches of {self.batch_size} without end, position {rows})"
+
+
+def _native_loader(mixture: Mixture, keywords: dict[str, Any]) -> _native.MixtureLoader:
+    """A loader's native part, for a worker that is told each batch's rows and weights."""
+    return _native.MixtureLoader(mixture._native, keywords)
 
 
 def _weight_pairs(weights: Mapping[str, float]) -> list[tuple[str, float]]:

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ._errors import OptionError
+
 Ints = int | Sequence[int]
 Floats = float | Sequence[float]
 #: A name in any letter case, or a member of one of torchvision's enums.
@@ -22,6 +24,9 @@ _OTHER_NAMES = {
     **dict.fromkeys(["ClampBoundingBoxes", "SanitizeBoundingBoxes"], "Follow with boxes"),
     "RGB": "Decode()",
 }
+AS_LAMBDA = "put ChannelsFirst() and then Lambda(lambda image: step(torch.from_numpy(image)))"
+#: The steps of torchvision v2 that work on NumPy arrays.
+_TAKE_ARRAYS = ("Lambda", "ToImage", "ToPILImage", "ToTensor")
 
 
 class Transform:
@@ -87,9 +92,22 @@ def _spec(step: Any) -> Any:
         twin = _OTHER_NAMES.get(name, name)
         raise TypeError(f"this {name} is torchvision's; use {twin} from rowmap.transforms")
     raise TypeError(
-        f"this {name} is torchvision's, and rowmap.transforms has no twin of it; put "
-        "ChannelsFirst() and then Lambda(lambda image: step(torch.from_numpy(image)))"
+        f"this {name} is torchvision's, and rowmap.transforms has no twin of it; {AS_LAMBDA}"
     )
+
+
+def refuse_if_blind_to_arrays(function: Any, place: str, way_out: str) -> None:
+    """Most steps of torchvision v2 return a NumPy array as it is, with no error."""
+    while type(function).__module__.startswith("torchvision."):
+        kind = type(function)
+        if kind.__name__ == "Compose" and function.transforms:
+            function = function.transforms[0]
+        elif ".v2." in kind.__module__ and kind.__name__ not in _TAKE_ARRAYS:
+            raise OptionError(
+                f"{place}: torchvision's {kind.__name__} does not work on NumPy arrays; {way_out}"
+            )
+        else:
+            return
 
 
 def _subclasses(base: type[Transform]) -> Iterator[type[Transform]]:

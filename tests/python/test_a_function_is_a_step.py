@@ -1,5 +1,7 @@
 """`Lambda` runs a user's function anywhere in a column's list."""
 
+import multiprocessing
+import operator
 import pickle
 import subprocess
 import sys
@@ -140,6 +142,22 @@ def test_workers_give_the_same_batches(ds):
     assert "in samples" in "".join(traceback.format_exception(raised.value))
 
 
+@pytest.mark.parametrize("kind", ["plain", "sampled", "mixed"])
+def test_new_interpreters_get_the_lists_as_they_were(ds, kind):
+    ids, steps = ds.select("id"), [T.Lambda(np.negative)]
+    source = rowmap.Mixture({"a": ids}, {"a": 1}) if kind == "mixed" else ids
+    options = {"batch_sampler": [[3, 1]]} if kind == "sampled" else {"batch_size": 2}
+    loader = source.loader(transforms={"id": steps}, workers=1, **options)
+    steps.clear()
+    before = multiprocessing.get_start_method(allow_none=True)
+    multiprocessing.set_start_method("spawn", force=True)
+    try:
+        batch = next(iter(loader))
+    finally:
+        multiprocessing.set_start_method(before, force=True)
+    assert np.array_equal(batch["id"], -batch.indices)
+
+
 def test_a_mixture_runs_it_too(ds):
     clips = ds.select("clip")
     mixture = rowmap.Mixture({"a": clips.subset([2]), "b": clips.subset([3, 7])}, {"a": 1, "b": 1})
@@ -164,6 +182,25 @@ def test_another_function_makes_added_columns_stale(tmp_path):
     assert added(lambda x: x + 1) == [1, 2, 3]
     with pytest.warns(rowmap.RowmapWarning, match="transforms have changed"):
         assert added(lambda x: x + 2) == [2, 3, 4]
+    methods = (
+        np.generic.conj,
+        np.generic.item,
+        *(operator.methodcaller("clip", 0, n) for n in (1, 2)),
+    )
+    for function in methods:
+        with pytest.warns(rowmap.RowmapWarning, match="transforms have changed"):
+            added(function)
+    assert added(operator.methodcaller("clip", 0, 2)) == [0, 1, 2]
+
+
+def test_the_workers_that_add_columns_seed_it(tmp_path):
+    ds = rowmap.ingest({"x": np.arange(16)}, tmp_path / "cache")
+    options = {"batch_size": 2, "transforms": {"x": T.Lambda(lambda _: np.random.rand())}}
+    one, two = (
+        ds.add_columns(lambda it: {"y": it["x"]}, workers=it, **options)["y"][:].tolist()
+        for it in (1, 2)
+    )
+    assert one == two and len(set(two)) == 16
 
 
 @pytest.mark.parametrize(
@@ -197,6 +234,18 @@ def test_a_step_of_torchvision_gets_its_twins_name(ds):
     ]:
         with pytest.raises(rowmap.OptionError, match=advice):
             take(ds, "data", step)
+
+
+def test_a_step_of_torchvision_is_not_left_to_ignore_arrays(ds):
+    v2 = pytest.importorskip("torchvision.transforms.v2")
+    invert, crop = v2.RandomInvert(1), [T.CenterCrop(8), T.ChannelsFirst()]
+    for step in (invert, v2.Compose([invert])):
+        with pytest.raises(rowmap.OptionError, match=r"RandomInvert.*from_numpy"):
+            T.Lambda(step)
+        with pytest.raises(rowmap.OptionError, match=r"rowmap\.torch"):
+            next(iter(ds.loader(2, transforms={"data": crop}, apply=step)))
+    inverted = take(ds, "data", crop[0], T.Lambda(v2.Compose([v2.ToImage(), invert])))
+    assert np.array_equal(inverted, 255 - take(ds, "data", *crop))
 
 
 LEAVES_MID_CALL = """
