@@ -497,7 +497,9 @@ class Loader:
             if weights.ndim != 1:
                 raise OptionError(f"weights: give one number a row, not the shape {weights.shape}")
         self._native = _native.Loader(dataset._native, keywords, weights, self._sampler)
-        self._remake = partial(_native_loader, dataset, keywords, weights, source is not None)
+        self._remake: Callable[[], Any] = partial(
+            _native_loader, dataset, keywords, weights, source is not None
+        )
         self._prefetch = keywords.get("prefetch")
         warn(self._native.warnings())
 
