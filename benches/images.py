@@ -43,10 +43,12 @@ def ffcv(workload: str, source: Path, mode: str) -> Contender:
     return lambda: ffcv_client.ask("time", workload, file), ffcv_client.ask("mean", workload, file)
 
 
-def checked_race(contenders: dict[str, Contender], rounds: int) -> dict[str, list[float]]:
+def checked_race(
+    contenders: dict[str, Contender], rounds: int, within: float = 0.05
+) -> dict[str, list[float]]:
     """Each draws crops of its own, so only their means over an epoch can agree."""
     for name, (_, means) in contenders.items():
-        np.testing.assert_allclose(means, contenders["rowmap"][1], atol=0.05, err_msg=name)
+        np.testing.assert_allclose(means, contenders["rowmap"][1], atol=within, err_msg=name)
     return race({name: epoch for name, (epoch, _) in contenders.items()}, rounds)
 
 

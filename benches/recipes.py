@@ -82,7 +82,8 @@ def contrastive() -> None:
         "torchvision": torchvision(lambda image: [theirs(image), theirs(image)]),
     }
     title = "W11b: two views of crop, flip, colour jitter, grey, blur, solarise, normalise"
-    report(title, checked_race(contenders, 3), count=PHOTOS, unit="images", target=3)
+    # The draws of brightness and solarising alone move an epoch's mean by about 0.02.
+    report(title, checked_race(contenders, 3, 0.12), count=PHOTOS, unit="images", target=3)
 
 
 def write_masks(folder: Path) -> None:
