@@ -31,6 +31,7 @@ impl Dataset {
 
     /// The version of the cache that [`Self::source_rows`] count in. It fails where that does, and
     /// keeps no list of rows. Errors name the `job`.
+    #[cfg(feature = "ingest")]
     pub(crate) fn source_version(&self, job: &str) -> Result<Arc<Version>> {
         self.whole.clone().map_or_else(|| self.trace(0..self.rows, job, |_| ()), Ok)
     }

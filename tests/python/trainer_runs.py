@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 import rowmap
 
-os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 #: No number of ranks or batch size in these tests divides it.
 ROWS = 61
 

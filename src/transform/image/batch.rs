@@ -327,12 +327,10 @@ impl<'a> BatchWriter<'a> {
         row: &mut [u8],
     ) -> Result<(), WriteError> {
         let layout = self.images.layout.unwrap_or(Layout::Chw);
-        let mut canvas = self.canvas(slot, given)?;
-        if canvas.size() != size {
-            return Err(WriteError::OtherSize(canvas.size()));
+        match &mut self.canvas(slot, given)? {
+            canvas if canvas.size() != size => return Err(WriteError::OtherSize(canvas.size())),
+            canvas => canvas.write(if numbers.is_identity() { row } else { pixels }, layout)?,
         }
-        canvas.write(if numbers.is_identity() { row } else { pixels }, layout)?;
-        drop(canvas);
         Ok(self.finish(slot, size, numbers, pixels, row)?)
     }
 
