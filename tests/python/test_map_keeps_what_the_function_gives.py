@@ -96,7 +96,7 @@ CASES = {
     "bools": ([True, None, False], "tensor bool"),
     "lists of bools": ([[], [True], [False, True]], "ragged bool"),
     "the ends of i64": ([[-(2**63)], [-1], [0, 2**63 - 1]], "ragged int64"),
-    "past i64": ([[1], [], [2, 2**63]], "ragged uint64"),
+    "past i64": ([[1], [], [2**63 + 1]], "ragged uint64"),
     "pairs": ([[[0, 1]], [], [[1, 2], [2, 5]]], "[[i64]]"),
     "a null in a list": ([[1], [None], [None, 0]], "[i64]"),
     "turns": ([[], [{"a": "x"}], [{"a": "y", "b": 1}]], "[{a: text, b?: i64}]"),
