@@ -16,9 +16,11 @@ def run(io, kind, parameters, epochs):
     KEPT.append(iterator)
     provided = iterator.provide_data + iterator.provide_label
     seen = []
-    for _ in range(epochs):
+    for epoch in range(epochs):
+        # A reset starts to read ahead, and may raise what a further epoch would.
+        if epoch:
+            iterator.reset()
         seen.append([(b.data[0].asnumpy(), b.label[0].asnumpy(), b.pad) for b in iterator])
-        iterator.reset()
     return [(name, tuple(shape)) for name, shape in provided], seen
 
 

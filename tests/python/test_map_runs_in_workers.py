@@ -6,6 +6,7 @@ Each case is a program of its own, since what it has imported decides how its wo
 import importlib.util
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -251,11 +252,12 @@ def test_a_terminal_shows_the_progress(workers):
     os.set_blocking(screen, False)
     with open(screen, "rb") as reader, open(terminal, "wb"):
         try:
-            wait_until(lambda: shown.extend(reader.read() or b"") or b"50%" in shown)
+            wait_until(
+                lambda: shown.extend(reader.read() or b"") or re.search(b"mapping[^%]* 50%", shown)
+            )
         finally:
             Path("go").touch()
         finish(program)
-    assert b"mapping" in shown
 
 
 @pytest.mark.slow

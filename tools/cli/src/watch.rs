@@ -41,8 +41,8 @@ pub fn watch<T: Send>(
                     Some(_) => style("{msg} {wide_bar} {percent}% {elapsed}"),
                     None => style("{msg} {spinner} {elapsed}"),
                 });
-                bar.set_position((progress.fraction().unwrap_or(0.0) * STEPS as f64) as u64);
                 bar.set_message(progress.stage());
+                bar.set_position((progress.fraction().unwrap_or(0.0) * STEPS as f64) as u64);
             }
         }
         bar.iter().for_each(ProgressBar::finish_and_clear);
