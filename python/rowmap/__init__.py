@@ -11,7 +11,7 @@ from ._arrow_stream import ArrowStream
 from ._batch import Batch
 from ._checksum import Checksum
 from ._column import Column
-from ._dataset import Dataset, Loader, concat, mix, open, zip
+from ._dataset import Dataset, concat, mix, open, zip
 from ._dtypes import bfloat16
 from ._errors import (
     CacheError,
@@ -32,6 +32,7 @@ from ._eval import eval
 from ._get import get
 from ._ingest import ingest
 from ._integrity import checksum, diff, gc, repair, verify
+from ._loader import Loader
 from ._mixture import Drawn, Mixture, MixtureLoader
 from ._native import __version__
 from ._report import Report

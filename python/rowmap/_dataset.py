@@ -1,7 +1,4 @@
-"""Datasets and their views, with the loaders that they make.
-
-A `Loader` hands out the `Dataset` that made it, so the two share one module.
-"""
+"""Datasets and their views."""
 
 from __future__ import annotations
 
@@ -15,13 +12,13 @@ import numpy as np
 
 from . import _native
 from ._added import add_columns
-from ._apply import AppliedBatches, BatchTask, take_options
 from ._arrow_stream import ArrowStream
 from ._batch import Batch
 from ._checksum import Checksum, dataset_checksum
 from ._column import Column
 from ._dtypes import Array, as_array, as_row_numbers
 from ._errors import OptionError, OutOfRangeError, UsageError, counted, warn
+from ._loader import Loader
 from ._map import BatchFunction, map_dataset, on_processes
 from ._options import (
     ONE_ROW,
@@ -31,13 +28,10 @@ from ._options import (
     Path,
     Shuffle,
     native_options,
-    with_batch_size,
 )
 from ._recipe import Recipe
 from ._report import Report
-from ._sampler import Sampler
 from ._stats import Stats, StatsOptions, column_stats
-from ._transform import refuse_if_blind_to_arrays
 from ._verify import verify_cache
 from ._view_options import Names, sort_keys, view_options
 
@@ -539,134 +533,6 @@ class Dataset:
         """Draws batches for a short while, and says how fast they came."""
         options = dict(batch_size=batch_size, shuffle=shuffle, threads=threads, seconds=seconds)
         return Report(*self._native.bench(native_options(options)))
-
-
-class Loader:
-    """Draws batches in an order that is a pure function of its options and the epoch.
-
-    Delivering an epoch's last batch moves it to the next epoch. A pass that is left early does
-    not, and the next pass starts that epoch again. `Dataset.loader` makes one.
-
-    Attributes:
-        dataset: The dataset or view that it draws from.
-    """
-
-    def __init__(self, dataset: Dataset, batch_size: int = ONE_ROW, **options: Any) -> None:
-        self.dataset = dataset
-        self._options = with_batch_size(batch_size, options)
-        keywords = native_options(self._options)
-        self._apply, self._workers = take_options(keywords)
-        weights = keywords.pop("weights", None)
-        source = keywords.pop("batch_sampler", None)
-        self._sampler = None if source is None else Sampler(source, len(dataset))
-        if weights is not None:
-            weights = as_array(weights).astype(np.float64, copy=False)
-            if weights.ndim != 1:
-                raise OptionError(f"weights: give one number a row, not the shape {weights.shape}")
-        self._native = _native.Loader(dataset._native, keywords, weights, self._sampler)
-        self._remake: Callable[[], Any] = partial(
-            _native_loader, dataset, keywords, weights, source is not None
-        )
-        self._prefetch = keywords.get("prefetch")
-        warn(self._native.warnings())
-
-    def __len__(self) -> int:
-        """The number of batches in a full epoch on this rank."""
-        if (count := self._length()) is None:
-            raise OptionError("this loader has no len(), since its batch_sampler has none")
-        return count
-
-    def _length(self) -> int | None:
-        return len(self._native) if self._sampler is None else self._sampler.count()
-
-    def __bool__(self) -> bool:
-        return len(self) > 0 if self._sampler is None else self._sampler.count() != 0
-
-    def __iter__(self) -> Iterator[Batch]:
-        """A pass, which takes its epoch and position at its first `next`."""
-        return self._batches()
-
-    def _batches(
-        self, convert: Callable[[Batch], Batch] | None = None
-    ) -> _native._Batches | AppliedBatches:
-        """A pass, with `fetch` and `deliver` for a subclass that works ahead.
-
-        Each batch goes through `convert` on its way to `apply`, if there is one.
-        """
-        if self._apply is None and not self._workers:
-            return self._native.__iter__()
-        if convert is None:
-            refuse_if_blind_to_arrays(self._apply, "apply", "rowmap.torch.Loader gives it tensors")
-        task = BatchTask(self._native.runner(), self._remake, convert, self._apply)
-        return AppliedBatches(self._native, task, self._workers, self._prefetch)
-
-    def rows_at(self, step: int, epoch: int | None = None) -> Array:
-        """The `indices` of this rank's batch at a step of an epoch, by default the current one.
-
-        This reads nothing, and the loader does not move. Steps count from the epoch's start at
-        this loader's batch size and ranks, wherever it was resumed. A row that `on_error="pad"`
-        would replace is still listed.
-        """
-        epoch = self.epoch if epoch is None else epoch
-        if step < 0 or epoch < 0:
-            raise UsageError(f"step {step} of epoch {epoch} is out of range: both count from 0")
-        return self._native.rows_at(step, epoch)
-
-    @property
-    def batch_size(self) -> int | None:
-        """The rows in a full batch, or `None` with a `batch_sampler` or `max_tokens`."""
-        return self._native.batch_size() or None
-
-    @property
-    def epoch(self) -> int:
-        """The epoch in progress, or the one that the next pass begins."""
-        return self._native.epoch()
-
-    def set_epoch(self, epoch: int) -> None:
-        """Picks the next pass's epoch. A position that was restored in that same epoch is kept."""
-        self._native.set_epoch(epoch)
-        if self._sampler is not None:
-            self._sampler.set_epoch(epoch)
-
-    def state_dict(self) -> dict[str, Any]:
-        """The place after the last delivered batch: small, JSON-safe, and alike on all ranks."""
-        return self._native.state()
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Resumes at a saved place, with any batch size and number of ranks.
-
-        With a `batch_sampler`, the next pass skips as many lists as had been delivered.
-        """
-        self._native.load_state(dict(state))
-        if self._sampler is not None:
-            self._sampler.resume(state["epoch"], state["position"])
-
-    def __getstate__(self) -> tuple[Dataset, dict[str, Any], dict[str, Any]]:
-        if self._sampler is not None:
-            self._sampler.check_picklable()
-        return self.dataset, self._options, self.state_dict()
-
-    def __setstate__(self, saved: tuple[Dataset, dict[str, Any], dict[str, Any]]) -> None:
-        dataset, options, state = saved
-        Loader.__init__(self, dataset, **options)
-        self.load_state_dict(state)
-
-    def __repr__(self) -> str:
-        if self._sampler is not None:
-            return f"Loader(the batches of a batch_sampler, epoch {self.epoch})"
-        size = self.batch_size or f"at most {self._options['max_tokens']} tokens"
-        return f"Loader({counted(len(self), 'batch', 'es')} of {size}, epoch {self.epoch})"
-
-
-def _native_loader(
-    dataset: Dataset, keywords: dict[str, Any], weights: Array | None, is_sampled: bool
-) -> _native.Loader:
-    """A loader's native part, for a worker that is told each batch's rows.
-
-    It is made from the native options, since the caller may have changed its own lists by now.
-    """
-    sampler = Sampler([], len(dataset)) if is_sampled else None
-    return _native.Loader(dataset._native, keywords, weights, sampler)
 
 
 def _row(batch: Batch, slot: int) -> dict[str, Any]:

@@ -19,9 +19,10 @@ from keras.src.trainers.data_adapters import data_adapter_utils
 from keras.src.trainers.data_adapters.generator_data_adapter import GeneratorDataAdapter
 
 from ._batch import Batch
-from ._dataset import Dataset, Loader
+from ._dataset import Dataset
 from ._dtypes import Array, as_array, as_ml_dtype
 from ._errors import OptionError, UsageError
+from ._loader import Loader
 from ._mixture import MixtureLoader
 from ._values import Ragged, Sparse
 

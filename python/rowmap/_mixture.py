@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _native
 from ._apply import take_options
-from ._dataset import Dataset, Loader
+from ._dataset import Dataset
 from ._dtypes import Array
 from ._errors import MismatchError, OptionError, UsageError, warn
+from ._loader import Loader
 from ._options import MixtureOptions, native_options
 
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ class MixtureLoader(Loader):
         dataset: The mixture that it draws from.
     """
 
-    dataset: Mixture  # type: ignore[assignment]
+    dataset: Mixture
     _native: _native.MixtureLoader  # type: ignore[assignment]
 
     def __init__(self, mixture: Mixture, batch_size: int = 1, **options: Any) -> None:

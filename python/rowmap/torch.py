@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import torch
 import torch.distributed as distributed
 
-from . import _dataset, _device, _lightning, _mixture, _ranks
+from . import _dataset, _device, _lightning, _loader, _mixture, _ranks
 from ._accelerate import AccelerateHooks
 from ._batch import Batch
 from ._data_loader import DataLoaderParts, Sampler
@@ -37,7 +37,7 @@ __all__ = ["Dataset", "Loader", "MixtureLoader", "Ragged", "causal_lm_inputs", "
 _Metrics = TypeVar("_Metrics")
 
 
-class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
+class Loader(_loader.Loader, AccelerateHooks, DataLoaderParts):
     """A `rowmap.Loader` whose batches hold tensors, over the same memory.
 
     Ragged columns come as `Ragged`, sparse ones as CSR tensors, and text and bytes as lists.
@@ -74,7 +74,7 @@ class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
                 raise UsageError(f"for a mixture, derive {name} from rowmap.torch.MixtureLoader")
             self.__class__ = MixtureLoader
         self.device = None if device is None else torch.device(device)
-        self.dataset, self.sampler = dataset, Sampler(self)  # type: ignore[assignment]
+        self.dataset, self.sampler = dataset, Sampler(self)
         asked = with_batch_size(batch_size, options)
         self._given: dict[str, Any] = {
             name: value
@@ -282,7 +282,7 @@ class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
         kept |= {"apply", "workers"}
         return self._copy(without=set(self._asked) - kept, batch_sampler=batch_sampler)
 
-    def __getstate__(self) -> tuple[_dataset.Dataset, dict[str, Any], dict[str, Any]]:
+    def __getstate__(self) -> tuple[Any, dict[str, Any], dict[str, Any]]:
         dataset, options, state = super().__getstate__()
         if multiprocessing.context.get_spawning_popen() is not None:
             # A spawned `DataLoader` worker has no process group in which to find the ranks.
@@ -290,7 +290,7 @@ class Loader(_dataset.Loader, AccelerateHooks, DataLoaderParts):
             options = options | {"_parent": (self._found, self._was_given_epoch)}
         return dataset, options, state
 
-    def __setstate__(self, saved: tuple[_dataset.Dataset, dict[str, Any], dict[str, Any]]) -> None:
+    def __setstate__(self, saved: tuple[Any, dict[str, Any], dict[str, Any]]) -> None:
         dataset, options, state = saved
         options = dict(options)
         parent = options.pop("_parent", None)
