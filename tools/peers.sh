@@ -22,3 +22,11 @@ install_mxnet() {
   own_environment mxnet 'mxnet==1.9.1' 'numpy<1.24' 'opencv-python-headless<4.10'
   export ROWMAP_MXNET_PYTHON=$PWD/target/mxnet/bin/python
 }
+
+# Installs the servers that the tests of object stores start. It needs micromamba and npm.
+install_object_stores() {
+  [ -x target/minio/bin/minio ] ||
+    micromamba create --quiet --yes --prefix "$PWD/target/minio" --override-channels -c conda-forge minio-server
+  [ -x target/azurite/node_modules/.bin/azurite-blob ] ||
+    npm install --silent --no-audit --no-fund --ignore-scripts --prefix target/azurite azurite@3.35.0
+}

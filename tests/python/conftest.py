@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import os
 import signal
@@ -7,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from object_stores import Azurite, Minio, NotInstalled, guarded_environment
+from proxy import Proxy
 
 import rowmap
 
@@ -62,6 +65,78 @@ def pytest_sessionfinish(session):
         if not reason.endswith(CANNOT_BE_INSTALLED):
             terminal.write(f"\n{report.nodeid} must run. {reason}", red=True)
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_real_cloud(tmp_path_factory):
+    """No test has the user's keys or local copies, or can reach a cloud's endpoints."""
+    with guarded_environment():
+        folder = tmp_path_factory.mktemp("local-copies")
+        os.environ["ROWMAP_LOCAL"] = str(folder / "shared")
+        yield (folder / str(number) for number in itertools.count())
+
+
+@pytest.fixture(autouse=True)
+def local_copies(no_real_cloud):
+    """The test's own ROWMAP_LOCAL, which does not exist yet."""
+    folder = next(no_real_cloud)
+    # Not the `monkeypatch` fixture, whose `undo` a test may call.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ROWMAP_LOCAL", str(folder))
+        yield folder
+
+
+def serving(kind, tmp_path_factory):
+    try:
+        server = kind(tmp_path_factory.mktemp(kind.program))
+    except NotInstalled as error:
+        pytest.skip(str(error))
+    with server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    yield from serving(Minio, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def azurite(tmp_path_factory):
+    yield from serving(Azurite, tmp_path_factory)
+
+
+@contextlib.contextmanager
+def proxied(server, monkeypatch):
+    with Proxy(server.port) as proxy:
+        for name, value in server.environment(proxy.endpoint).items():
+            monkeypatch.setenv(name, value)
+        yield proxy
+
+
+@pytest.fixture
+def proxy(minio, monkeypatch):
+    """A new proxy in front of MinIO, to which the environment sends every s3:// URL."""
+    with proxied(minio, monkeypatch) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def azure_proxy(azurite, monkeypatch):
+    """The same for Azurite, and az://."""
+    with proxied(azurite, monkeypatch) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def bucket(minio, proxy):
+    """An empty bucket, which rowmap reaches through `proxy`."""
+    return minio.bucket()
+
+
+@pytest.fixture
+def container(azurite, azure_proxy):
+    """An empty container, which rowmap reaches through `azure_proxy`."""
+    return azurite.bucket()
 
 
 @pytest.fixture(scope="session")
