@@ -17,6 +17,8 @@ pub(crate) enum Purpose {
     Deal = 10,
     View = 11,
     GroupSplit = 12,
+    StickyDeal = 13,
+    StickyEpoch = 14,
     Batch = 20,
 }
 

@@ -204,7 +204,8 @@ class Dataset:
         Args:
             batch_size: Rows in a batch, on each rank.
             shuffle: `False`, `True` for the whole dataset, or `"block"` for data larger than
-                memory (with `block_rows` and `window`).
+                memory (with `block_rows` and `window`). `"sticky"` is a block order in which each
+                rank keeps its rows from epoch to epoch.
             seed: Keys the order and every random transform. Give all ranks the same one.
             last: `"keep"` a short last batch, `"drop"` it, or `"pad"` it with counted filler.
                 `"exact"` uses no filler, for evaluation: ranks may differ by a row and a step.

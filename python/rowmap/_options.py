@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 Path = str | os.PathLike[str]
 Fields = str | int | Sequence[str | int]
-Shuffle = bool | Literal["block"]
+Shuffle = bool | Literal["block", "sticky"]
 
 
 class OpenOptions(TypedDict, total=False):

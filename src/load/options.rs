@@ -24,6 +24,9 @@ pub enum Shuffle {
     Whole,
     /// A new permutation that reads one window of blocks at a time, for data larger than memory.
     Block,
+    /// Block order in which each rank keeps its rows from epoch to epoch, for data that a machine
+    /// must fetch. That needs a `world_size` that divides `window`.
+    Sticky,
 }
 
 crate::schema::named_by_serde!(Shuffle);
@@ -68,9 +71,10 @@ pub struct LoaderOptions {
     /// How many epochs one pass streams; `None` streams without end. 1 by default.
     #[setters(strip_option = false, into)]
     pub epochs: Option<u64>,
-    /// Rows in a block, for [`Shuffle::Block`]. The default is about 1 MiB of rows.
+    /// Rows in a block, for [`Shuffle::Block`] and [`Shuffle::Sticky`]. The default is about 1 MiB
+    /// of rows.
     pub block_rows: Option<u64>,
-    /// Blocks that are drawn from at once, for [`Shuffle::Block`]. 384 by default.
+    /// Blocks that are drawn from at once, in those orders. 384 by default.
     pub window: Option<u64>,
     /// One weight a row. Each position then draws a row with replacement.
     pub weights: Option<Vec<f64>>,

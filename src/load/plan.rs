@@ -96,10 +96,11 @@ pub(super) fn balanced(dataset: &Dataset, column: &str, omit: Omit) -> Result<We
 
 fn mode(dataset: &Dataset, options: &LoaderOptions) -> Result<Mode> {
     let LoaderOptions { shuffle, block_rows, window, weights, balance, .. } = options;
-    let blocks = *shuffle == Shuffle::Block;
+    let is_sticky = *shuffle == Shuffle::Sticky;
+    let blocks = is_sticky || *shuffle == Shuffle::Block;
     require(
         blocks || (block_rows.is_none() && window.is_none()),
-        "block_rows and window need shuffle=\"block\"",
+        "block_rows and window need shuffle=\"block\" or \"sticky\"",
     )?;
     let weights = match (weights, balance) {
         (Some(_), Some(_)) => return Err(Error::usage("give weights or balance, not both")),
@@ -123,7 +124,7 @@ fn mode(dataset: &Dataset, options: &LoaderOptions) -> Result<Mode> {
                 [block_rows, window].iter().all(|size| (1..=MAX_ROWS).contains(size)),
                 "block_rows and window must be 1 to 2^53",
             )?;
-            return Ok(Mode::Block(Blocks { block_rows, window }));
+            return Ok(Mode::Block(Blocks { block_rows, window, is_sticky }));
         }
         (None, None) => {
             return Ok(if *shuffle == Shuffle::Off { Mode::Sequential } else { Mode::Shuffled });
@@ -131,7 +132,7 @@ fn mode(dataset: &Dataset, options: &LoaderOptions) -> Result<Mode> {
     };
     require(
         !blocks,
-        "weights and balance draw from the whole dataset, so they cannot use block order",
+        "weights and balance draw from the whole dataset, so they cannot use block order, sticky or not",
     )?;
     Ok(Mode::Weighted(Arc::new(weights)))
 }

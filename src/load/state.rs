@@ -42,8 +42,9 @@ pub(super) fn order_name(plan: &BatchPlan) -> String {
         _ if plan.is_sampled => "batch_sampler".into(),
         Mode::Sequential => "sequential".into(),
         Mode::Shuffled => "shuffled".into(),
-        Mode::Block(Blocks { block_rows, window }) => {
-            format!("block_rows={block_rows} window={window}")
+        Mode::Block(Blocks { block_rows, window, is_sticky }) => {
+            let kind = if *is_sticky { "sticky " } else { "" };
+            format!("{kind}block_rows={block_rows} window={window}")
         }
         Mode::Weighted(weights) => weighted_order(weights),
     }

@@ -13,10 +13,20 @@ use crate::order::{BlockOrder, Mode};
 use crate::schema::{Column, Kind, SharedColumn};
 
 const MIN_BLOCKS_PER_RANK: u64 = 8;
+/// In a sticky order a row moves only among its hand's positions.
+const MIN_STICKY_HAND_ROWS: u64 = 8;
 /// A pool of fewer steps leaves much padding.
 const MIN_POOL_STEPS: u64 = 16;
 /// A longer view is taken to have kept some of its column's nulls.
 const MAX_SEARCHED_ROWS: u64 = 1 << 26;
+
+/// The warning for a sticky order whose ranks cannot keep their rows, for this reason.
+pub(super) fn not_sticky(reason: &str) -> String {
+    format!(
+        "{reason}, so no rank keeps its rows under shuffle=\"sticky\" and each reads every block; \
+         use shuffle=\"block\", or give each rank a subset of its own and world_size=1"
+    )
+}
 
 impl Dataset {
     /// Whether a nullable column has a null in these rows. A view may have left them all out.
@@ -75,13 +85,25 @@ impl BatchPlan {
                 (self.dataset.footprint(rows, 1), remedy)
             }
             Mode::Block(blocks) => {
-                let (window, widest) = BlockOrder::new(rows, blocks, 0, 0).widest_window();
-                let is_divided = window.is_multiple_of(ranks) && self.grouping.is_none();
-                let divisor = if is_divided { ranks } else { 1 };
+                let order = BlockOrder::new(rows, blocks, 0, 0);
+                let (window, widest) = order.widest_window();
+                let divisor = if self.grouping.is_none() { order.shares(ranks) } else { 1 };
                 // With fewer blocks than the window, no choice of window would help.
                 let first_step = if window < blocks.window { "lower block_rows and " } else { "" };
                 let enough = MIN_BLOCKS_PER_RANK * ranks;
+                let is_static =
+                    blocks.is_sticky && rows > 1 && rows / window < MIN_STICKY_HAND_ROWS;
+                if is_static {
+                    warnings.push(format!(
+                        "with {rows} rows and a window of {window}, a sticky order changes little or \
+                         not at all between epochs; lower window, or use shuffle=True",
+                        window = Count(window, "block")
+                    ));
+                }
                 if let Some(groups) = self.groups() {
+                    if blocks.is_sticky && ranks > 1 {
+                        warnings.push(not_sticky("group_by_length sorts rows across the ranks"));
+                    }
                     let steps = window * blocks.block_rows / groups.step_rows;
                     if steps < MIN_POOL_STEPS && widest < rows {
                         warnings.push(format!(
@@ -90,12 +112,16 @@ impl BatchPlan {
                             Count(steps, "step")
                         ));
                     }
-                } else if blocks.block_rows == 1 {
-                    // Every row is a block, so this is a whole-dataset shuffle.
+                } else if is_static || blocks.block_rows == 1 && !blocks.is_sticky {
+                    // Another order has been advised, or this is a whole-dataset shuffle.
                 } else if divisor != ranks {
+                    let readers = match divisor {
+                        1 => "every rank reads every block".into(),
+                        _ => format!("{} ranks read each block", ranks / divisor),
+                    };
                     warnings.push(format!(
-                        "{ranks} ranks do not divide the window of {window}, so every rank \
-                         reads every block; {first_step}make window a multiple of {ranks}",
+                        "{ranks} ranks do not divide the window of {window}, so {readers}; \
+                         {first_step}make window a multiple of {ranks}",
                         window = Count(window, "block")
                     ));
                 } else if window < enough {

@@ -2,14 +2,17 @@
 
 use std::ops::Range;
 
-use super::Permutation;
+use super::sticky::Sticky;
+use super::{Permutation, wrapping_mod};
 use crate::random::{Purpose, Stream};
 
-/// The parameters of a block order. Both are at least 1.
+/// The parameters of a block order. Both numbers are at least 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Blocks {
     pub(crate) block_rows: u64,
     pub(crate) window: u64,
+    /// Whether each hand keeps its rows from epoch to epoch.
+    pub(crate) is_sticky: bool,
 }
 
 /// One epoch's block order.
@@ -17,17 +20,23 @@ pub(crate) struct Blocks {
 /// The terms are format-spec.md's. The shuffled blocks, concatenated with the leftover rows last,
 /// form a *line*. Each window splits its range of the line into equal *hands*, and assigns
 /// positions to them round-robin. A hand is a block, except in the last window, whose longer hands
-/// include all that remains.
+/// include all that remains. A sticky order has the same windows and turns, but another line.
 pub(crate) struct BlockOrder {
     rows: u64,
     block_rows: u64,
     hands: u64,
     windows: u64,
-    /// The row at which the first block begins.
-    rotation: u64,
-    shuffled: Permutation,
+    line: Line,
     seed: u64,
     epoch: u64,
+}
+
+/// Which row lies at each place of the line.
+enum Line {
+    /// A window's hands lie end to end, and the first block begins at the row `rotation`.
+    Shuffled { blocks: Permutation, rotation: u64 },
+    /// The hands are interleaved, as their positions are.
+    Sticky(Box<Sticky>),
 }
 
 struct Window {
@@ -38,33 +47,25 @@ struct Window {
     shifts: Stream,
 }
 
-/// `sum % len` for a sum below twice `len`, without a division.
-fn wrapping_mod(sum: u64, len: u64) -> u64 {
-    sum.min(sum.wrapping_sub(len))
-}
-
 impl BlockOrder {
     /// `rows` is at least 1.
     pub(crate) fn new(
         rows: u64,
-        Blocks { block_rows, window }: Blocks,
+        Blocks { block_rows, window, is_sticky }: Blocks,
         seed: u64,
         epoch: u64,
     ) -> Self {
         let blocks = rows / block_rows;
-        let rotation = Stream::new(Purpose::Rotation, &[seed, epoch]).below(rows);
-        let shuffled = Permutation::new(blocks, Stream::new(Purpose::Blocks, &[seed, epoch]));
         let hands = window.min(blocks).max(1);
-        Self {
-            rows,
-            block_rows,
-            hands,
-            windows: (blocks / hands).max(1),
-            rotation,
-            shuffled,
-            seed,
-            epoch,
-        }
+        let line = if is_sticky {
+            Line::Sticky(Box::new(Sticky::new(rows, hands, block_rows, seed, epoch)))
+        } else {
+            Line::Shuffled {
+                blocks: Permutation::new(blocks, Stream::new(Purpose::Blocks, &[seed, epoch])),
+                rotation: Stream::new(Purpose::Rotation, &[seed, epoch]).below(rows),
+            }
+        };
+        Self { rows, block_rows, hands, windows: (blocks / hands).max(1), line, seed, epoch }
     }
 
     pub(crate) fn windows(&self) -> u64 {
@@ -75,6 +76,16 @@ impl BlockOrder {
     /// largest.
     pub(crate) fn widest_window(&self) -> (u64, u64) {
         (self.hands, self.rows - self.positions(self.windows - 1).start)
+    }
+
+    /// Into how many sets the hands fall, of which each rank draws from one: those whose numbers
+    /// equal its own modulo this. It is `world_size` if that divides the hands.
+    pub(crate) fn shares(&self, world_size: u64) -> u64 {
+        let (mut divisor, mut rest) = (self.hands, world_size);
+        while rest > 0 {
+            (divisor, rest) = (rest, divisor % rest);
+        }
+        divisor
     }
 
     /// The number of the window that holds `position`.
@@ -99,6 +110,7 @@ impl BlockOrder {
     pub(crate) fn apply(&self, positions: &mut [u64]) {
         let mut window = self.window(0);
         let mut last_turn = None;
+        let is_interleaved = matches!(self.line, Line::Sticky(_));
         for at in positions.iter_mut() {
             if !window.range.contains(at) {
                 (window, last_turn) = (self.window(self.window_at(*at)), None);
@@ -111,14 +123,23 @@ impl BlockOrder {
                     _ => last_turn.insert((turn, window.turns.get(turn))).1,
                 };
                 let shift = window.shifts.skip(hand).below(window.hand_rows);
-                let first = window.range.start + hand * window.hand_rows;
-                *at = first + wrapping_mod(drawn + shift, window.hand_rows);
+                let turn = wrapping_mod(drawn + shift, window.hand_rows);
+                *at = window.range.start
+                    + if is_interleaved {
+                        turn * self.hands + hand
+                    } else {
+                        hand * window.hand_rows + turn
+                    };
             }
         }
         self.line_to_rows(positions);
     }
 
     fn line_to_rows(&self, positions: &mut [u64]) {
+        let (shuffled, rotation) = match &self.line {
+            Line::Shuffled { blocks, rotation } => (blocks, rotation),
+            Line::Sticky(sticky) => return sticky.apply(positions),
+        };
         let whole = self.rows / self.block_rows;
         let mut blocks = Vec::with_capacity(positions.len());
         let leftovers = whole * self.block_rows;
@@ -126,19 +147,22 @@ impl BlockOrder {
             blocks.push(*at / self.block_rows);
             *at %= self.block_rows;
         }
-        self.shuffled.apply(&mut blocks);
+        shuffled.apply(&mut blocks);
         for (at, block) in positions.iter_mut().filter(|at| **at < leftovers).zip(blocks) {
             *at += block * self.block_rows;
         }
-        positions.iter_mut().for_each(|row| *row = wrapping_mod(*row + self.rotation, self.rows));
+        positions.iter_mut().for_each(|row| *row = wrapping_mod(*row + rotation, self.rows));
     }
 
     /// The runs of rows that one rank draws from in a window.
     pub(crate) fn runs(&self, number: u64, rank: u64, world_size: u64) -> Vec<Range<u64>> {
         let Window { range, hand_rows, .. } = self.window(number);
-        let shared = !self.hands.is_multiple_of(world_size);
+        let shares = self.shares(world_size);
+        let own = (rank % shares..self.hands).step_by(shares as usize);
+        if let Line::Sticky(sticky) = &self.line {
+            return sticky.runs(own, &range);
+        }
         let start_of = |hand| range.start + hand * hand_rows;
-        let own = (0..self.hands).filter(|hand| shared || hand % world_size == rank);
         let own = own.map(|hand| start_of(hand)..start_of(hand + 1));
         let mut runs = Vec::new();
         // The few rows that fill no hand are read by all ranks.
@@ -162,6 +186,11 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::order::STICKY_RUN;
+
+    fn sticky(rows: u64, block_rows: u64, window: u64, seed: u64, epoch: u64) -> BlockOrder {
+        BlockOrder::new(rows, Blocks { block_rows, window, is_sticky: true }, seed, epoch)
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig {
@@ -176,9 +205,10 @@ mod tests {
             block_rows in 1..40u64,
             window in 1..25u64,
             ranks in 1..7u64,
+            is_sticky: bool,
             seed: u64,
         ) {
-            let order = BlockOrder::new(rows, Blocks { block_rows, window }, seed, 3);
+            let order = BlockOrder::new(rows, Blocks { block_rows, window, is_sticky }, seed, 3);
             let mut drawn = Vec::from_iter(0..rows);
             order.apply(&mut drawn);
             let (hands, _) = order.widest_window();
@@ -192,11 +222,42 @@ mod tests {
                     prop_assert!(runs.iter().any(|run| run.contains(&row)));
                 }
                 let read: u64 = runs.concat().iter().map(|run| run.end - run.start).sum();
-                let share = if hands.is_multiple_of(ranks) { rows / ranks + hands } else { rows };
-                prop_assert!(read <= share);
+                prop_assert!(read <= rows.min(rows / order.shares(ranks) + hands));
             }
             drawn.sort_unstable();
             prop_assert!(drawn.into_iter().eq(0..rows));
+        }
+
+        #[test]
+        fn a_sticky_hand_keeps_its_rows_and_reads_a_run_at_a_time(
+            rows in 1..1500u64,
+            block_rows in 1..6u64,
+            window in 1..9u64,
+            seed: u64,
+        ) {
+            let orders = [0, 1].map(|epoch| sticky(rows, block_rows, window, seed, epoch));
+            let (hands, _) = orders[0].widest_window();
+            for hand in 0..hands {
+                let [first, second] = orders.each_ref().map(|order| {
+                    let windows = Vec::from_iter(0..order.windows());
+                    let groups = windows.chunks(STICKY_RUN as usize).map(|windows| {
+                        let runs = windows.iter().flat_map(|&it| order.runs(it, hand, hands));
+                        let mut rows = Vec::from_iter(runs.flatten());
+                        rows.sort_unstable();
+                        rows
+                    });
+                    Vec::from_iter(groups)
+                });
+                // Only the short run, and the run that is parted for it, break a group.
+                let gaps = |rows: &Vec<u64>| rows.windows(2).filter(|it| it[0] + 1 != it[1]).count();
+                prop_assert!(first.iter().map(gaps).sum::<usize>() <= 4);
+                prop_assert!(first.iter().filter(|rows| gaps(rows) > 0).count() <= 2);
+                let [mut first, mut second] = [first.concat(), second.concat()];
+                first.sort_unstable();
+                second.sort_unstable();
+                prop_assert_eq!(first.len() as u64, (rows - hand).div_ceil(hands));
+                prop_assert_eq!(first, second);
+            }
         }
     }
 }

@@ -5,6 +5,7 @@ mod groups;
 mod permutation;
 mod shares;
 mod steps;
+mod sticky;
 mod weights;
 
 use std::sync::Arc;
@@ -15,9 +16,15 @@ pub(crate) use permutation::Permutation;
 pub(crate) use shares::{Dealer, MAX_SOURCES, Shares, source_seed};
 pub use steps::Last;
 pub(crate) use steps::{Runs, Steps};
+pub(crate) use sticky::STICKY_RUN;
 pub(crate) use weights::Weights;
 
 use crate::random::{Purpose, Stream};
+
+/// `sum % len` for a sum below twice `len`, without a division.
+fn wrapping_mod(sum: u64, len: u64) -> u64 {
+    sum.min(sum.wrapping_sub(len))
+}
 
 /// How an epoch's rows are ordered.
 #[derive(Clone)]

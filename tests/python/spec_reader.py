@@ -339,23 +339,60 @@ def weighted(n, p, seed, epoch, weights):
     return next((row for row in range(n) if total[row] > target), last)
 
 
-def block(n, p, seed, epoch, block_rows, window):
+def in_window(n, p, seed, epoch, block_rows, window):
+    """What O4 and O4a share. `moved` is None for a position that fills no turn."""
     blocks = n // block_rows
     hands = max(1, min(window, blocks))
     windows = max(1, blocks // hands)
     w = min(p // block_rows // hands, windows - 1)
     start = w * hands * block_rows
     size = ((n if w == windows - 1 else start + hands * block_rows) - start) // hands
-    (turn, hand), at = divmod(p - start, hands), p
+    (turn, hand), moved = divmod(p - start, hands), None
     if turn < size:
         shifts = Stream(3, seed, epoch, w, 1)
         shift = [shifts.below(size) for _ in range(hand + 1)][-1]
         drawn = permutation(size, Stream(3, seed, epoch, w, 0))(turn)
-        at = start + hand * size + (drawn + shift) % size
+        moved = (drawn + shift) % size
+    return hands, hand, start, size, moved
+
+
+def block(n, p, seed, epoch, block_rows, window):
+    _, hand, start, size, moved = in_window(n, p, seed, epoch, block_rows, window)
+    blocks, at = n // block_rows, p if moved is None else start + hand * size + moved
     if at < blocks * block_rows:
         moved = permutation(blocks, Stream(2, seed, epoch))(at // block_rows)
         at = moved * block_rows + at % block_rows
     return (at + Stream(4, seed, epoch).below(n)) % n
+
+
+def sticky(n, p, seed, epoch, block_rows, window):
+    hands, hand, start, _, moved = in_window(n, p, seed, epoch, block_rows, window)
+    t = p // hands if moved is None else start // hands + moved
+
+    def nth(count, below, *key):
+        stream = Stream(*key)
+        return [stream.below(below) for _ in range(count + 1)][-1]
+
+    edges = [k * n // hands for k in range(hands + 1)]
+    rows = n // hands + (hand < n % hands)
+    alike = [k for k in range(hands) if edges[k + 1] - edges[k] == rows]
+    kind, number = (0, hand) if hand < n % hands else (1, hand - n % hands)
+    home = alike[permutation(len(alike), Stream(13, seed, kind))(number)]
+
+    run = 8 * block_rows
+    full = n // hands // run
+    short = rows - full * run
+    shift = nth(hand, full + 1, 14, seed, epoch, 1)
+
+    def slot(group):
+        return (permutation(full + 1, Stream(14, seed, epoch, 0))(group) + shift) % (full + 1)
+
+    j, i = slot(t // run), t % run
+    if j == full and i >= short:
+        j = slot(full)
+    stripe = home if j == full else (home + nth(j, hands, 13, seed, 2)) % hands
+    length = short if j == full else run
+    return edges[stripe] + j * run + (i + nth(hand, length, 14, seed, epoch, 2)) % length
 
 
 def batches(last, n, world_size, batch_size, start, rank):

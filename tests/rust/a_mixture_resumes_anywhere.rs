@@ -28,7 +28,7 @@ proptest! {
     #[test]
     fn the_ranks_share_one_stream_in_which_each_source_is_used_up(
         sources in prop::collection::vec((1..40u64, 0.01..1f64), 1..6),
-        shuffle in select(&[Shuffle::Off, Shuffle::Whole, Shuffle::Block][..]),
+        shuffle in select(&[Shuffle::Off, Shuffle::Whole, Shuffle::Block, Shuffle::Sticky][..]),
         runs in prop::collection::vec((1..5u64, 1..6usize, 1..5usize), 1..4),
         seed: u64,
     ) {

@@ -39,10 +39,10 @@ fn run(loaders: &[Loader], steps: usize) -> Vec<i32> {
 }
 
 fn orders() -> impl Strategy<Value = LoaderOptions> {
-    let shuffles = select(&[Shuffle::Off, Shuffle::Whole, Shuffle::Block][..]);
+    let shuffles = select(&[Shuffle::Off, Shuffle::Whole, Shuffle::Block, Shuffle::Sticky][..]);
     (shuffles, any::<u64>(), 1..40u64, 1..9u64).prop_map(|(shuffle, seed, block_rows, window)| {
         let options = LoaderOptions::default().shuffle(shuffle).seed(seed);
-        if shuffle == Shuffle::Block {
+        if matches!(shuffle, Shuffle::Block | Shuffle::Sticky) {
             options.block_rows(block_rows).window(window)
         } else {
             options

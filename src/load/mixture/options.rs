@@ -27,9 +27,9 @@ pub struct MixtureOptions {
     pub rank: u64,
     /// How many processes share the stream.
     pub world_size: u64,
-    /// Rows in a block of each source, for [`Shuffle::Block`].
+    /// Rows in a block of each source, for [`Shuffle::Block`] and [`Shuffle::Sticky`].
     pub block_rows: Option<u64>,
-    /// Blocks of each source that are drawn from at once, for [`Shuffle::Block`].
+    /// Blocks of each source that are drawn from at once, in those orders.
     pub window: Option<u64>,
     /// Each column's transforms, in the order in which they apply.
     #[setters(skip)]

@@ -13,6 +13,7 @@ use crate::load::footprint::Footprint;
 use crate::load::job::Job;
 use crate::load::plan::BatchPlan;
 use crate::load::prefetch::SourcePrefetchers;
+use crate::load::warnings::not_sticky;
 use crate::load::{Batch, LoaderOptions, OnBadRow, Shuffle};
 use crate::order::{BlockOrder, Dealer, Mode, Permutation, source_seed};
 use crate::random::{Purpose, Stream};
@@ -99,6 +100,10 @@ impl MixturePlan {
             }
         }
         let mut warnings = self.joined.warnings();
+        let is_sticky = |it: &Arc<BatchPlan>| matches!(it.mode, Mode::Block(it) if it.is_sticky);
+        if self.dealer.world_size > 1 && self.sources.iter().any(is_sticky) {
+            warnings.push(not_sticky("a mixture deals each source's rows to all ranks"));
+        }
         warnings.extend(self.joined.memory_warning(windows, "lower block_rows or window"));
         warnings
     }

@@ -25,7 +25,7 @@ const ROWS: u64 = 4096;
 const WIDTH: usize = 256;
 const ROW_BYTES: usize = WIDTH * size_of::<u32>();
 const ALL_BYTES: usize = ROWS as usize * ROW_BYTES;
-const BLOCKS: Blocks = Blocks { block_rows: 128, window: 8 };
+const BLOCKS: Blocks = Blocks { block_rows: 128, window: 8, is_sticky: false };
 /// A read is widened to whole checksum blocks, and so by less than this.
 const WIDENING: usize = 2 * 4096;
 /// The rows do not fit in the first, and do in the second.

@@ -18,6 +18,7 @@ pub(super) fn measure(plan: &BatchPlan) -> Option<(Blocks, Workload)> {
         Mode::Block(blocks) => blocks,
         Mode::Sequential => Blocks {
             window: SEQUENTIAL_BLOCKS,
+            is_sticky: false,
             block_rows: (SEQUENTIAL_BLOCK_BYTES / row_bytes).ceil() as u64,
         },
         Mode::Shuffled | Mode::Weighted(_) => return None,
