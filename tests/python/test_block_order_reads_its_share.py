@@ -21,14 +21,15 @@ def drawn(loader, steps=None):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_any_view_resumes_on_any_ranks_with_each_row_once(from_arrays, seed):
+@pytest.mark.parametrize("shuffle", ["block", "sticky"])
+def test_any_view_resumes_on_any_ranks_with_each_row_once(from_arrays, shuffle, seed):
     warnings.simplefilter("ignore", rowmap.RowmapWarning)
     rng = np.random.default_rng(seed)
     ds = from_arrays(np.arange(rng.choice([1, 2, 97, 1000, 5003])), shard_size=2048)
     view = [ds, ds.split([0.8, 0.2])[0], rowmap.concat(ds, ds.subset(slice(None, None, -3)))][
         seed % 3
     ]
-    order = {"shuffle": "block", "seed": seed}
+    order = {"shuffle": shuffle, "seed": seed}
     if seed % 4:
         order |= {"block_rows": int(rng.integers(1, 60)), "window": int(rng.integers(1, 30))}
     alone = drawn(view.loader(64, **order))
@@ -58,7 +59,8 @@ def test_sorted_rows_are_mixed_in_every_batch_and_anew_each_epoch(from_arrays):
 def test_a_window_that_suits_the_ranks_badly_is_warned_of(from_arrays):
     ds = from_arrays(np.arange(60_000))
     for ranks, options, problem in [
-        (5, {}, "make window a multiple of 5"),
+        (5, {}, "every rank reads every block; make window a multiple of 5"),
+        (40, {}, "5 ranks read each block; make window a multiple of 40"),
         (4, {"window": 16}, "only 4 of the blocks at a time.*make window at least 32"),
         (4, {"block_rows": 9000}, "lower block_rows and make window a multiple of 4"),
     ]:
@@ -101,6 +103,13 @@ def test_a_rank_reads_little_more_than_its_share(caches, kind, ranks, access):
         list(ds.loader(250, rank=ranks - 1, world_size=ranks, **BLOCKS))
 
     assert 0.95 < read_cold(caches[kind], epoch, access=access) / (ROWS * ROW_BYTES / ranks) < 1.2
+
+
+def test_a_sticky_rank_reads_its_share_once_in_several_epochs(caches):
+    def epochs(ds):
+        list(ds.loader(250, rank=7, world_size=8, epochs=3, **BLOCKS | {"shuffle": "sticky"}))
+
+    assert 0.95 < read_cold(caches["tensor"], epochs) / (ROWS * ROW_BYTES / 8) < 1.1
 
 
 def test_a_rank_reads_only_the_row_groups_of_its_blocks(caches):

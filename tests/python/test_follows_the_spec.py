@@ -24,7 +24,7 @@ def counting(from_arrays, n):
 
 
 def drawn(ds, order, count, epoch=0, **options):
-    shuffle = {"shuffled": True, "block": "block", "weighted": False}[order]
+    shuffle = {"shuffled": True, "weighted": False}.get(order, order)
     loader = ds.loader(count, shuffle=shuffle, **options)
     loader.set_epoch(epoch)
     return next(iter(loader)).indices.tolist()
@@ -79,14 +79,16 @@ def test_both_readers_give_the_test_vectors(from_arrays, order, n, parameters, r
 
 
 @pytest.mark.parametrize("n", [1, 2, 17, 256, 257, 1001])
-@pytest.mark.filterwarnings("ignore:each rank draws")
+@pytest.mark.filterwarnings("ignore:each rank draws", "ignore:.*changes little")
 def test_whole_epochs_agree(from_arrays, n):
     ds, keys = counting(from_arrays, n), {"seed": 2**64 - 1, "epoch": 3}
     weights = {"weights": [(row + 1) % 3 for row in range(n)]}
     blocks = [{"block_rows": b, "window": w} for b, w in [(1, 1), (7, 4), (16, 384), (2000, 3)]]
-    for order, given in [("shuffled", {}), ("weighted", weights), *(("block", b) for b in blocks)]:
-        theirs = [getattr(spec, order)(n, p, **keys, **given) for p in range(n)]
-        assert drawn(ds, order, n, **keys, **given) == theirs
+    in_blocks = [(order, given) for order in ("block", "sticky") for given in blocks]
+    for order, given in [("shuffled", {}), ("weighted", weights), *in_blocks]:
+        step = 1 + n // 100 if order == "sticky" else 1
+        theirs = [getattr(spec, order)(n, p, **keys, **given) for p in range(0, n, step)]
+        assert drawn(ds, order, n, **keys, **given)[::step] == theirs
 
 
 def test_stratified_splits_agree(from_arrays):
