@@ -51,6 +51,22 @@ plugins:
 
 nav:
   - Home: index.md
+  - Recipes:
+      - recipes/README.md
+      - Image classification: recipes/image-classification.md
+      - recipes/segmentation.md
+      - recipes/detection.md
+      - recipes/chat-fine-tuning.md
+      - recipes/pretraining.md
+      - recipes/click-log.md
+      - recipes/time-series.md
+      - recipes/lightning.md
+      - recipes/hugging-face-trainer.md
+      - recipes/jax.md
+      - Coming from:
+          - Hugging Face datasets: from-datasets.md
+          - A torch DataLoader: from-dataloader.md
+          - MXNet: mxnet.md
   - Ingest:
       - sources.md
       - sources-text.md
@@ -87,7 +103,6 @@ nav:
       - frameworks.md
       - gpu.md
       - metrics.md
-      - mxnet.md
   - Operate:
       - scaling.md
       - integrity.md

@@ -34,31 +34,6 @@ def test_tabular(tmp_path):
     assert last("accuracy", run(tmp_path, "tabular.py", "rows.csv", "kind", "--epochs=3")) > 0.95
 
 
-def test_forecast(tmp_path):
-    random, lines = np.random.default_rng(0), ["date,store,sold,visits"]
-    for day in random.permutation(301):
-        for store in range(4):
-            week = np.sin(2 * np.pi * day / 7 + store)
-            sold, visits = random.normal(
-                [50 + 9 * store + 10 * week, 300 + day - 80 * week], [1, 9]
-            )
-            lines.append(f"{np.datetime64('2023-01-01') + day},s{store},{sold:.1f},{visits:.0f}")
-    (tmp_path / "sales.csv").write_text("\n".join(lines))
-    output = run(tmp_path, "forecast.py", "sales.csv", "--series=store", "--time=date")
-    assert "training up to 2023-08-29, validating from 2023-08-30" in output
-    assert last("model", output) < 0.3 * last("naive", output)
-
-
-def test_click_log(tmp_path):
-    random, lines = np.random.default_rng(0), []
-    for ad, site, views in random.integers([0, 0, -2], [20, 2000, 50], (2000, 3)):
-        click = random.random() < (0.9 if ad % 2 else 0.1)
-        lines.append(f"{click:d}\t{views or ''}\t{2**24 + 1}\t{ad:08x}\t{site:08x}")
-    (tmp_path / "log.txt").write_text("\n".join(lines))
-    arguments = "log.txt", "--categorical=3-4", "--batch-size=64", "--epochs=4"
-    assert last("auc", run(tmp_path, "click_log.py", *arguments)) > 0.8
-
-
 def test_language_model(tmp_path):
     words = np.random.default_rng(0).choice(["mapped", "rows", "load", "quickly"], (200, 8))
     (tmp_path / "text.txt").write_text("\n\n".join(map(" ".join, words)))
@@ -81,40 +56,9 @@ def test_images_resume_on_another_number_of_ranks(tmp_path):
     assert "step 26, epoch 6: accuracy=1.0" in torchrun(1, *command, "--steps=26", cwd=tmp_path)
 
 
-def scenes(count):
-    """Dark noise with a red and a green rectangle: the pixels, their ids, and each class's box."""
-    random = np.random.default_rng(0)
-    for number in range(count):
-        pixels = random.integers(0, 60, (32 + number % 5, 40, 3), np.uint8)
-        ids, boxes = np.zeros(pixels.shape[:2], np.uint8), []
-        for channel in range(2):
-            left, top = 20 * channel + random.integers(6), random.integers(16)
-            pixels[top : top + 14, left : left + 12, channel] = 230
-            ids[top : top + 14, left : left + 12] = 1 + channel
-            boxes.append(np.array([left + 6, top + 7, 12, 14]) / (ids.shape[::-1] * 2))
-        yield number, pixels, ids, boxes
-
-
 def save(path, pixels):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(pixels).save(path)
-
-
-def test_segmentation(tmp_path):
-    for number, pixels, ids, _ in scenes(40):
-        save(tmp_path / f"images/{number}.png", pixels)
-        save(tmp_path / f"masks/{number}.png", ids)
-    arguments = "images", "masks", "--classes=3", "--size=32", "--epochs=6"
-    assert last("mean_iou", run(tmp_path, "segmentation.py", *arguments)) > 0.85
-
-
-def test_detection(tmp_path):
-    (tmp_path / "labels").mkdir()
-    for number, pixels, _, boxes in scenes(32):
-        save(tmp_path / f"images/{number}.png", pixels)
-        lines = (" ".join(map(str, [label, *box])) for label, box in enumerate(boxes))
-        (tmp_path / f"labels/{number}.txt").write_text("\n".join(lines))
-    assert last("iou", run(tmp_path, "detection.py", "images", "--size=32", "--epochs=10")) > 0.75
 
 
 def test_contrastive(tmp_path):

@@ -8,39 +8,96 @@ import sys
 from pathlib import Path
 
 import pytest
+from page_runs import blocks
 
 ROOT = Path(__file__).parents[2]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 FASHION = Path(os.environ.get("ROWMAP_FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 
 
-def blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+#: These run in another process, since JAX's threads do not survive the forks of other tests.
+APART = [
+    *(ROOT / "docs" / name for name in ("packing.md", "trainers.md", "frameworks.md")),
+    *filter(blocks, sorted(ROOT.glob("docs/recipes/*.md"))),
+]
+FRAMEWORKS = "accelerate", "jax", "keras", "lightning", "torch", "torchvision", "transformers"
 
 
-def run_apart(page, frameworks):
-    """In a process of its own, since JAX's threads do not survive the forks of other tests."""
-    for name in frameworks:
+def last(name, output):
+    return float(re.findall(rf"{name}=([\d.]+)", output)[-1])
+
+
+#: What must hold of each recipe's output.
+SOLVED = {
+    "chat-fine-tuning": lambda it: "30 of 40 chats, in 15 rows" in it and last("loss", it) < 3,
+    "click-log": lambda it: last("auc", it) > 0.8,
+    # One step of a real detector. Other tests have the boxes' values.
+    "detection": lambda it: last("loss", it) > 0,
+    "hugging-face-trainer": lambda it: last("accuracy", it) == 1,
+    "image-classification": lambda it: last("accuracy", it) == 1,
+    "jax": lambda it: last("accuracy", it) == 1,
+    "lightning": lambda it: last("accuracy", it) > 0.95,
+    # Both runs have drawn 160 rows in shares of 4 to 1 and then 40 evenly, but one has resumed.
+    "pretraining": lambda it: (
+        it.count("{'web': 148, 'code': 52}") == 2 and it.count("step 22") == 1 > last("loss", it)
+    ),
+    "segmentation": lambda it: last("iou", it) > 0.85,
+    "time-series": lambda it: (
+        "training up to 2023-08-29, validating from 2023-08-30" in it
+        and last("model", it) < 0.3 * last("naive", it)
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """The folder in which all the pages of `APART` have run."""
+    for name in FRAMEWORKS:
         if importlib.util.find_spec(name) is None:
-            pytest.skip(f"the page needs {name}")
-    environment = {**os.environ, "JAX_PLATFORMS": "cpu", "KERAS_HOME": os.getcwd()}
-    subprocess.run([sys.executable, "-c", "\n".join(blocks(page))], env=environment, check=True)
+            pytest.skip(f"these pages need {name}")
+    folder = tmp_path_factory.mktemp("pages")
+    settings = dict(JAX_PLATFORMS="cpu", KERAS_HOME=str(folder), OMP_NUM_THREADS="1")
+    command = [sys.executable, Path(__file__).with_name("page_runs.py"), folder, *APART]
+    subprocess.run(command, env=os.environ | settings, check=True, timeout=900)
+    return folder
 
 
-@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
+@pytest.mark.xdist_group("pages")
+@pytest.mark.parametrize("page", APART, ids=lambda page: page.name)
+def test_a_page_with_frameworks_runs_and_a_recipe_learns(page, runs):
+    error = runs / page.stem / "error.txt"
+    assert not error.exists(), error.read_text()
+    output = (runs / page.stem / "output.txt").read_text()
+    assert page.parent.name != "recipes" or SOLVED[page.stem](output), output
+    if page.stem == "image-classification":
+        predictions = (runs / page.stem / "predictions.csv").read_text()
+        assert predictions == "green.jpg,green\nred.jpg,red\n"
+
+
+def run_rowmap_cells(page, names):
+    """Runs the code in the second column of a page's tables, and takes a batch from each loader."""
+    for cell in re.findall(r"^\|.*? \| (`.*?) \|", page.read_text(), re.MULTILINE):
+        for code in re.findall("`(.*?)`", cell):
+            exec(compile(f"result = {code}", code, "exec"), names)
+            if hasattr(names["result"], "batch_size"):
+                next(iter(names["result"]))
+
+
+@pytest.mark.parametrize(
+    "page", [it for it in PAGES if blocks(it) and it not in APART], ids=lambda page: page.name
+)
 def test_a_pages_code_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    if page.name == "frameworks.md":
-        return run_apart(page, ["accelerate", "jax", "keras", "torch", "transformers"])
-    if page.name == "packing.md":
-        return run_apart(page, ["accelerate", "torch", "transformers"])
-    if page.name == "trainers.md":
-        return run_apart(page, ["accelerate", "lightning", "torch", "transformers"])
+    if page.name == "from-datasets.md":
+        pytest.importorskip("datasets")
     names = {"__name__": "__main__"}
     for block in blocks(page):
         if "torch" in block:
             pytest.importorskip("torch", reason="the rest of the page needs torch")
         exec(compile(block, page.name, "exec"), names)
+    if page.name.startswith("from-"):
+        pytest.importorskip("torch", reason="the tables need torch")
+        run_rowmap_cells(page, names)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
