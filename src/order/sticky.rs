@@ -14,8 +14,9 @@ pub(crate) const STICKY_RUN: u64 = 8;
 /// Maps each hand's turns to its rows in one epoch.
 ///
 /// The terms are format-spec.md's. The rows are cut into as many *stripes* as there are hands, and
-/// each stripe into `full_runs` runs and a short one. A run's *slot* is its number in its stripe.
-/// The seed gives each hand one run of each slot.
+/// each stripe into `full_runs` runs and a short one. Those are its *slots*, and the seed gives each
+/// hand one run of each slot. All hands are in the same slot at once, so a window draws from every
+/// stripe. A run outlasts a block, so an uneven mix would cost more accuracy than in block order.
 pub(super) struct Sticky {
     rows: u64,
     hands: u64,
@@ -28,8 +29,8 @@ pub(super) struct Sticky {
     /// They deal the long stripes to the long hands, and the others to the others.
     deals: [Permutation; 2],
     stripe_shifts: Stream,
+    first_slots: Stream,
     slots: Permutation,
-    slot_shifts: Stream,
     row_shifts: Stream,
 }
 
@@ -60,9 +61,9 @@ impl Sticky {
                 Permutation::new(hands - long_hands, kept(1)),
             ],
             stripe_shifts: kept(2),
+            first_slots: kept(3),
             slots: Permutation::new(full_runs + 1, anew(0)),
-            slot_shifts: anew(1),
-            row_shifts: anew(2),
+            row_shifts: anew(1),
         }
     }
 
@@ -88,21 +89,19 @@ impl Sticky {
     /// A function from a hand, its home stripe and a turn of the epoch to the consecutive rows that
     /// the hand takes from that turn on.
     fn locator(&self) -> impl FnMut(u64, u64, u64) -> Range<u64> {
-        let &Self { rows, hands, run_rows, full_runs, .. } = self;
+        let &Self { hands, run_rows, full_runs, .. } = self;
         // A short permutation is slow, so none is asked what is known.
-        let draw = move |group| if full_runs == 0 { 0 } else { self.slots.get(group) };
-        let (mut latest, last_drawn) = (None, LazyCell::new(move || draw(full_runs)));
+        let slot_of = move |group| if full_runs == 0 { 0 } else { self.slots.get(group) };
+        let (mut latest, last_slot) = (None, LazyCell::new(move || slot_of(full_runs)));
         move |hand, home, turn| {
             let (group, within) = (turn / run_rows, turn % run_rows);
-            let drawn = match latest {
-                Some((latest, drawn)) if latest == group => drawn,
-                _ => latest.insert((group, draw(group))).1,
+            let mut slot = match latest {
+                Some((latest, slot)) if latest == group => slot,
+                _ => latest.insert((group, slot_of(group))).1,
             };
-            let shift = self.slot_shifts.skip(hand).below(full_runs + 1);
             let short_rows = self.short_rows + u64::from(hand < self.long_hands);
-            let mut slot = wrapping_mod(drawn + shift, full_runs + 1);
             if slot == full_runs && within >= short_rows {
-                slot = wrapping_mod(*last_drawn + shift, full_runs + 1);
+                slot = *last_slot;
             }
             let (len, stripe) = if slot == full_runs {
                 (short_rows, home)
@@ -111,8 +110,19 @@ impl Sticky {
                 (run_rows, wrapping_mod(home + shift, hands))
             };
             let offset = wrapping_mod(within + self.row_shifts.skip(hand).below(len), len);
-            let row = scaled(stripe, rows, hands) + slot * run_rows + offset;
+            let row = self.first_row(stripe, slot) + offset;
             row..row + len - offset.max(within)
+        }
+    }
+
+    /// Where a run begins. Each stripe starts with a slot of its own, so that rows whose pattern
+    /// repeats with the stripes, such as sorted files of one size, do not give a window one phase.
+    fn first_row(&self, stripe: u64, slot: u64) -> u64 {
+        let edge = |stripe| scaled(stripe, self.rows, self.hands);
+        let first = self.first_slots.skip(stripe).below(self.full_runs + 1);
+        match slot.checked_sub(first) {
+            Some(before) => edge(stripe) + before * self.run_rows,
+            None => edge(stripe + 1) - (first - slot) * self.run_rows,
         }
     }
 

@@ -382,17 +382,15 @@ def sticky(n, p, seed, epoch, block_rows, window):
     run = 8 * block_rows
     full = n // hands // run
     short = rows - full * run
-    shift = nth(hand, full + 1, 14, seed, epoch, 1)
-
-    def slot(group):
-        return (permutation(full + 1, Stream(14, seed, epoch, 0))(group) + shift) % (full + 1)
-
+    slot = permutation(full + 1, Stream(14, seed, epoch, 0))
     j, i = slot(t // run), t % run
     if j == full and i >= short:
         j = slot(full)
     stripe = home if j == full else (home + nth(j, hands, 13, seed, 2)) % hands
     length = short if j == full else run
-    return edges[stripe] + j * run + (i + nth(hand, length, 14, seed, epoch, 2)) % length
+    first = nth(stripe, full + 1, 13, seed, 3)
+    begin = edges[stripe + (j < first)] + (j - first) * run
+    return begin + (i + nth(hand, length, 14, seed, epoch, 1)) % length
 
 
 def batches(last, n, world_size, batch_size, start, rank):

@@ -45,7 +45,12 @@ def test_every_window_draws_from_all_over_sorted_rows(from_arrays, windows):
     rows = windows * 384 * 2 + 100
     loader = from_arrays(np.arange(rows)).loader(384, shuffle="sticky", block_rows=2, last="drop")
     tenths = [np.bincount(it.indices * 10 // rows, minlength=10) for it in loader]
-    assert 15 < np.min(tenths) <= np.max(tenths) < 65
+    assert 33 <= np.min(tenths) <= np.max(tenths) <= 44
+
+
+def test_sorted_files_of_one_size_do_not_line_up(from_arrays):
+    loader = from_arrays(np.arange(384 * 80)).loader(384, shuffle="sticky", block_rows=1)
+    assert min(len(set(it.indices % 80 // 8)) for it in loader) == 10
 
 
 def test_eight_windows_of_a_hand_are_consecutive_rows(from_arrays):
