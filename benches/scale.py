@@ -21,7 +21,6 @@ from typing import Any
 
 import numpy as np
 from harness import (
-    FASHION,
     bytes_in,
     drain,
     evict,
@@ -175,41 +174,11 @@ def ranks() -> None:
         figure(title, most * world_size, 1.2)
 
 
-def quality(seeds: int = 3, epochs: int = 3) -> None:
-    import torch
-
-    def fashion(name: str) -> rowmap.Dataset:
-        images, labels = (
-            FASHION / f"{name}-{it}-ubyte.gz" for it in ("images-idx3", "labels-idx1")
-        )
-        return rowmap.open(
-            made(f"fashion-{name}", lambda to: rowmap.ingest(images, to, labels=labels))
-        )
-
-    torch.set_num_threads(1)
-    train, test = fashion("train"), fashion("t10k")
-    train = train.subset(np.argsort(train["label"], kind="stable"))
-    scale: Any = {"data": [rowmap.transforms.ZeroToOne(), rowmap.transforms.Flatten()]}
-    held = next(iter(test.loader(len(test), transforms=scale)))
-
-    def accuracy(shuffle: Any, seed: int) -> float:
-        torch.manual_seed(seed)
-        nn = torch.nn
-        model = nn.Sequential(nn.Linear(784, 128), nn.ReLU(), nn.Linear(128, 10))
-        loader = train.loader(128, shuffle=shuffle, seed=seed, epochs=epochs, transforms=scale)
-        optimiser = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
-        schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, epochs * len(loader))
-        for batch in loader:
-            optimiser.zero_grad()
-            data, label = (torch.from_numpy(batch[name]) for name in ("data", "label"))
-            torch.autograd.backward(nn.functional.cross_entropy(model(data), label.long()))
-            optimiser.step()
-            schedule.step()
-        guesses = model(torch.from_numpy(held["data"])).argmax(1).numpy()
-        return 100 * float(np.mean(guesses == held["label"]))
+def quality(seeds: int = 3) -> None:
+    from training import accuracy
 
     means = {
-        shuffle: statistics.mean(accuracy(shuffle, seed) for seed in range(seeds))
+        shuffle: statistics.mean(accuracy(shuffle=shuffle, seed=seed) for seed in range(seeds))
         for shuffle in (True, "block", False)
     }
     detail = ", ".join(f"{mean:.2f}% with shuffle={it!r}" for it, mean in means.items())

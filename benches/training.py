@@ -1,15 +1,17 @@
-"""What views and tensors cost beside the plain loader, and token windows beside NumPy."""
+"""What views and tensors cost beside the plain loader, token windows beside NumPy, and what the
+sticky order costs in accuracy."""
 
 from __future__ import annotations
 
 import functools
+import statistics
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from harness import drain, made, main, race, report, warm
+from harness import FASHION, drain, figure, made, main, race, report, warm
 from inputs import fashion, floats, mapped
 
 import rowmap
@@ -121,12 +123,74 @@ def windows(size: int, dtype: str, target: float | None) -> None:
     )
 
 
+@functools.cache
+def by_class(name: str) -> tuple[rowmap.Dataset, torch.Tensor, torch.Tensor]:
+    """A part of Fashion-MNIST sorted by class, with its pixels and labels."""
+    images, labels = (FASHION / f"{name}-{it}-ubyte.gz" for it in ("images-idx3", "labels-idx1"))
+    ds = rowmap.open(made(f"fashion-{name}", lambda to: rowmap.ingest(images, to, labels=labels)))
+    ds = ds.subset(np.argsort(ds["label"], kind="stable"))
+    rows = ds[:]
+    return ds, torch.tensor(rows["data"]).flatten(1) / 255, torch.tensor(rows["label"]).long()
+
+
+def accuracy(seed: int, ranks: int = 1, epochs: int = 3, **order: Any) -> float:
+    """The percentage of the test set that a small network gets right after training in this order.
+
+    Each step joins the ranks' batches into one of 128. Without batch norm, that is what DDP does.
+    """
+    torch.set_num_threads(1)
+    torch.manual_seed(seed)
+    (train, data, label), nn = by_class("train"), torch.nn
+    loaders = [
+        train.loader(128 // ranks, seed=seed, rank=rank, world_size=ranks, **order)
+        for rank in range(ranks)
+    ]
+    model, steps = (
+        nn.Sequential(nn.Linear(784, 128), nn.ReLU(), nn.Linear(128, 10)),
+        len(loaders[0]),
+    )
+    optimiser = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, epochs * steps)
+    for epoch, step in np.ndindex(epochs, steps):
+        rows = np.concatenate([it.rows_at(step=step, epoch=epoch) for it in loaders])
+        optimiser.zero_grad()
+        torch.autograd.backward(nn.functional.cross_entropy(model(data[rows]), label[rows]))
+        optimiser.step()
+        schedule.step()
+    _, data, label = by_class("t10k")
+    return 100 * float((model(data).argmax(1) == label).double().mean())
+
+
+def sticky(seeds: int = 6) -> None:
+    def runs(**order: Any) -> list[float]:
+        return [accuracy(seed, ranks=8, **order) for seed in range(seeds)]
+
+    whole = runs(shuffle=True)
+    settings: dict[str, dict[str, int]] = {
+        "by default (4 windows of 384 blocks)": {},
+        "in 29 windows of 64 blocks": {"block_rows": 32, "window": 64},
+    }
+    for name, blocks in settings.items():
+        found = {True: whole, **{it: runs(shuffle=it, **blocks) for it in ("block", "sticky")}}
+        detail = ", ".join(
+            f"{statistics.mean(each):.2f}% ± {statistics.stdev(each):.2f} with shuffle={it!r}"
+            for it, each in found.items()
+        )
+        figure(
+            f"Points of accuracy that 8 sticky ranks lose on Fashion-MNIST sorted by class, {name}",
+            statistics.mean(whole) - statistics.mean(found["sticky"]),
+            0.5,
+            f"{detail}; the mean and standard deviation of {seeds} seeds",
+        )
+
+
 SECTIONS: dict[str, Callable[[], None]] = {
     "w1": lambda: overheads("W1", fashion()[2], 256, 41),
     "w2": lambda: overheads("W2", floats()[2], 1024, 11),
     "dataloader": dataloader,
     "windows": lambda: windows(32, "uint16", 2),
     "windows-i64": lambda: windows(32, "int64", 2),
+    "sticky": sticky,
 }
 
 if __name__ == "__main__":
