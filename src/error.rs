@@ -137,6 +137,14 @@ impl Error {
         Self::Function { rows, source: source.into() }
     }
 
+    /// An [`Error::Io`], unless a wait within the read or write was interrupted.
+    pub(crate) fn io(path: &Path, source: io::Error) -> Self {
+        match source.get_ref().and_then(|inner| inner.downcast_ref()) {
+            Some(Self::Interrupted) => Self::Interrupted,
+            _ => Self::Io { path: path.into(), source },
+        }
+    }
+
     pub(crate) fn cache(path: &Path, problem: impl Display) -> Self {
         Self::Cache { path: path.into(), problem: problem.to_string() }
     }
@@ -327,6 +335,6 @@ pub(crate) trait At<T> {
 
 impl<T> At<T> for io::Result<T> {
     fn at(self, path: &Path) -> Result<T> {
-        self.map_err(|source| Error::Io { path: path.into(), source })
+        self.map_err(|source| Error::io(path, source))
     }
 }

@@ -115,6 +115,7 @@ pub use schema::{Column, DType, Element, Kind, Layout, Member, NestedType, TimeU
 pub use schema::{Names, SharedColumn};
 #[cfg(feature = "ingest")]
 pub use source::{IngestOptions, IngestSource, OnError, Quote, TextRow};
+pub use storage::{StorageOptions, StorageScope, is_url};
 pub use table::{Access, OpenOptions};
 #[doc(hidden)]
 pub use value::nested::{Container, NestedBuilder, RawItem};

@@ -62,7 +62,7 @@ impl Progress {
         self.scope(|| job().or_else(|error| check().and(Err(error))))
     }
 
-    fn is_cancelled(&self) -> bool {
+    pub(crate) fn is_cancelled(&self) -> bool {
         self.0.cancelled.load(Relaxed)
     }
 

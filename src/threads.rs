@@ -1,7 +1,9 @@
 //! Threads and shared state that survive `fork`.
 
 use std::num::NonZeroUsize;
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError, mpsc};
+use std::time::Duration;
 
 use once_cell::race::OnceBox;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -65,6 +67,68 @@ pub(crate) fn count(threads: Option<usize>) -> Result<usize> {
     }
 }
 
+/// The default [`count`] when it was first asked for. Finding it reads several files.
+pub(crate) fn cores() -> usize {
+    static CORES: once_cell::race::OnceNonZeroUsize = once_cell::race::OnceNonZeroUsize::new();
+    CORES.get_or_init(|| std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN)).get()
+}
+
+/// Does a job for each item, on many threads if the jobs turn out to wait, as for a network. The
+/// first failure stops the rest.
+pub(crate) fn overlap<T: Sync>(items: &[T], job: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
+    const THREADS: usize = 32;
+    /// A job that takes longer is waiting.
+    const QUICK: Duration = Duration::from_millis(1);
+    const POLL: Duration = Duration::from_millis(50);
+    if items.len() <= 1 {
+        return items.iter().try_for_each(job);
+    }
+    let (stop, next, scopes) =
+        (progress::Progress::default(), AtomicUsize::new(0), progress::scopes());
+    let work = || {
+        let mut rest = std::iter::from_fn(|| items.get(next.fetch_add(1, Relaxed)));
+        stop.scope(|| rest.try_for_each(|item| progress::check().and_then(|()| job(item))))
+    };
+    std::thread::scope(|scope| {
+        let (sender, results) = mpsc::channel();
+        let start = || {
+            let (sender, scopes, work) = (sender.clone(), &scopes, &work);
+            let run = move || {
+                progress::set_scopes(scopes);
+                drop(sender.send(work()));
+            };
+            std::thread::Builder::new()
+                .name("rowmap-waiting".into())
+                .spawn_scoped(scope, run)
+                .is_ok()
+        };
+        if !start() {
+            return work();
+        }
+        let mut taken = usize::MAX;
+        while next.load(Relaxed) < items.len() {
+            if let Ok(result) = results.recv_timeout(QUICK) {
+                return result;
+            } else if std::mem::replace(&mut taken, next.load(Relaxed)) == taken {
+                (1..affordable(THREADS).min(items.len())).all(|_| start());
+                break;
+            }
+        }
+        drop(sender);
+        let outcome = loop {
+            match results.recv_timeout(POLL) {
+                Err(mpsc::RecvTimeoutError::Disconnected) => return Ok(()),
+                result => match result.unwrap_or_else(|_| progress::check()) {
+                    Ok(()) => {}
+                    failure => break failure,
+                },
+            }
+        };
+        stop.cancel();
+        outcome
+    })
+}
+
 /// [`install`] for a job that `progress` cancels wherever it is, even within a read of a source.
 #[cfg(feature = "ingest")]
 pub(crate) fn install_for<T: Send>(
@@ -105,7 +169,7 @@ fn pool(threads: usize) -> Result<ThreadPool> {
             Err(_) => threads /= 2,
         }
         // The threads that did start take a moment to end.
-        std::thread::sleep(std::time::Duration::from_millis(10));
+        std::thread::sleep(Duration::from_millis(10));
     }
 }
 

@@ -72,14 +72,19 @@ class Dataset:
         return repr(self._native)
 
     def __fspath__(self) -> str:
-        if self.path is None:
+        if not is_whole(self):
             raise UsageError("a view has no folder of its own; export or ingest it first")
-        return str(self.path)
+        return self.url or str(self.path)
 
     @property
     def path(self) -> pathlib.Path | None:
-        """The cache's folder, unless this is a view."""
+        """The cache's folder, unless this is a view or the cache has a `url`."""
         return self._native.path()
+
+    @property
+    def url(self) -> str | None:
+        """The cache's URL, unless this is a view or the cache is local."""
+        return self._native.url()
 
     @property
     def columns(self) -> dict[str, Column]:
@@ -550,7 +555,7 @@ def _reopen(snapshot: dict[str, Any]) -> Dataset:
 
 def _on_version(view: Dataset, cache: Dataset, added: list[str]) -> Dataset:
     """The view on another version of its cache, with the columns that are `added` there."""
-    if view.path is not None:
+    if is_whole(view):
         return cache
     native = _native.on_version(view._native, cache._native, added)
     return Dataset(native, _on_version, view, cache, added)
@@ -581,8 +586,13 @@ def _flatten_datasets(datasets: tuple[Dataset | Iterable[Dataset], ...]) -> list
     return [each for it in datasets for each in ([it] if isinstance(it, Dataset) else it)]
 
 
+def is_whole(dataset: Dataset) -> bool:
+    """Whether it is a cache, and no view of one."""
+    return (dataset.path or dataset.url) is not None
+
+
 def open(cache: Path, **options: Unpack[OpenOptions]) -> Dataset:
-    """Opens a cache. This reads its index and no shard.
+    """Opens a cache, in a folder or at a URL. This reads its index and no shard.
 
     Args:
         tag: Open the rows that this tag names, instead of the current version.
@@ -593,7 +603,14 @@ def open(cache: Path, **options: Unpack[OpenOptions]) -> Dataset:
         cache_size: The most bytes of rows to keep in the process's own memory: a Parquet store's
             decoded row groups, a loader's windows of a cache that is larger than memory, or its
             copy of many scalar columns. Open caches share it for row groups: together they keep
-            no more than the largest of their sizes.
+            no more than the largest of their sizes. It also bounds the fetched bytes that `local`
+            has no room for.
+        local: For a URL, the folder in which a machine's processes keep what they fetch. The
+            default is `ROWMAP_LOCAL`, or else `~/.cache/rowmap/local`.
+        local_size: The most bytes in that folder; 0 keeps nothing on disk. The default is
+            `ROWMAP_LOCAL_SIZE`, or else half of what the folder holds and its disk has free.
+        storage_options: For a URL, how to reach its store, such as `{"endpoint_url": ...}`. What
+            they leave out comes from the environment. Keys among them are never pickled.
     """
     return Dataset(_native.Dataset.open(cache, native_options(options)))
 

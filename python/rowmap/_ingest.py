@@ -6,7 +6,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from . import _native, _program
-from ._dataset import Dataset
+from ._dataset import Dataset, is_whole
 from ._errors import warn
 from ._options import IngestOptions, Path, native_options, native_source
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def source_paths(source: Any) -> list[Any] | None:
     """The paths and open caches that a source stands for, or `None` if it holds rows itself."""
     listed = list(source) if isinstance(source, list | tuple) else [source]
-    is_view = isinstance(source, Dataset) and source.path is None
+    is_view = isinstance(source, Dataset) and not is_whole(source)
     all_paths = all(isinstance(path, str | os.PathLike) for path in listed)
     return [native_source(it) for it in listed] if all_paths and not is_view else None
 

@@ -23,6 +23,9 @@ class OpenOptions(TypedDict, total=False):
     verify: bool
     access: Literal["mmap", "pread"]
     cache_size: int | str
+    local: Path | None
+    local_size: int | str | None
+    storage_options: Mapping[str, Any] | None
     expect: str | None
     tag: str | None
 
@@ -213,6 +216,8 @@ _CONVERTERS: dict[str, Any] = {
     "label_shape": _shape,
     "labels": native_source,
     "like": native_source,
+    "local": os.fsdecode,
+    "local_size": _size,
     "masks": os.fsdecode,
     "na": lambda value: [str(text) for text in _as_list(value)],
     "on": str,

@@ -43,7 +43,7 @@ impl Dataset {
     fn open(py: Python<'_>, cache: PathBuf, keywords: &Bound<'_, PyDict>) -> Result<Self> {
         let options: OpenOptions = options(keywords)?;
         if options.expect.is_none() {
-            return Ok(Self(py.detach(|| options.open(cache))?));
+            return interruptible(py, || options.open(cache)).map(Self);
         }
         let hashing = ChecksumOptions::default();
         Ok(Self(run_with_progress(py, &hashing.progress, || options.open_with(cache, &hashing))?))
@@ -86,6 +86,10 @@ impl Dataset {
 
     fn path(&self) -> Option<&Path> {
         self.0.path()
+    }
+
+    fn url(&self) -> Option<&str> {
+        self.0.url()
     }
 
     fn snapshot<'py>(&self, py: Python<'py>) -> Result<Object<'py>> {

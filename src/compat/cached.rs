@@ -104,12 +104,7 @@ pub(super) struct Caches {
 
 impl Caches {
     pub(super) fn new(named: Option<&Path>, progress: &Progress) -> Result<Self> {
-        let user_cache = || {
-            let named =
-                std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
-            Some(named.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("rowmap"))
-        };
-        let folder = named.map(Into::into).or_else(user_cache);
+        let folder = named.map(Into::into).or_else(crate::storage::user_folder);
         let folder =
             folder.ok_or_else(|| Error::usage("there is no home folder, so give cache_dir"))?;
         Ok(Self { folder, progress: progress.clone(), warnings: Vec::new() })

@@ -5,13 +5,18 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 /// The first 128 bits of a BLAKE3 digest. As a file name, it cannot leave its folder.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub(crate) struct Digest(u128);
 
 impl Digest {
     pub(crate) fn of(bytes: &[u8]) -> Self {
         blake3::hash(bytes).into()
+    }
+
+    #[cfg(feature = "remote")]
+    pub(crate) fn number(self) -> u128 {
+        self.0
     }
 }
 

@@ -19,7 +19,7 @@ use crate::order::Permutation;
 use crate::progress;
 use crate::random::{Purpose, Stream};
 use crate::schema::{Column, Kind, Schema, SharedColumn};
-use crate::storage::{Folder, Trail};
+use crate::storage::{StorageOptions, Trail, is_url};
 use crate::table::{Advice, OpenOptions, Scratch, Table};
 use crate::value::{BadRow, Cells, Packed, Pool, Value, spans};
 use crate::version::Version;
@@ -52,8 +52,15 @@ pub struct Snapshot {
 
 impl Snapshot {
     /// Opens that version. Its shards last until `gc` removes them.
-    pub fn open(self) -> Result<Dataset> {
-        let folder = Folder::new(&self.path)?.anchored(self.trail);
+    pub fn open(mut self) -> Result<Dataset> {
+        // Serialising it drops any keys, which this process may have in a scope of its own.
+        let public = |options: &StorageOptions| serde_json::to_value(options).ok();
+        if let Some(own) = StorageOptions::in_scope(&self.path)
+            && self.options.storage_options.as_ref().is_none_or(|it| public(it) == public(&own))
+        {
+            self.options.storage_options = Some(own);
+        }
+        let folder = self.options.folder(&self.path)?.anchored(self.trail);
         let version = Version::open(&folder, self.index.into_bytes(), &self.options)?;
         Dataset::from_tag(version, self.tag.as_ref())
     }
@@ -78,7 +85,7 @@ pub struct Dataset {
 impl Dataset {
     /// The version that a cache has now, whatever its checksum.
     pub(crate) fn current(cache: &Path, options: &OpenOptions) -> Result<Self> {
-        Version::current(&Folder::new(cache)?, options).map(Self::from_version)
+        Version::current(&options.folder(cache)?, options).map(Self::from_version)
     }
 
     pub(crate) fn from_version(version: Version) -> Self {
@@ -150,8 +157,19 @@ impl Dataset {
         self.columns.names().find("label").map_or(&[], |at| &self.columns.shared()[at].classes)
     }
 
-    /// The cache's folder, unless this is a view.
+    /// The cache's folder, unless this is a view or the cache has a [URL](Self::url).
     pub fn path(&self) -> Option<&Path> {
+        self.location().filter(|path| !is_url(path))
+    }
+
+    /// The cache's URL, unless this is a view or the cache is local.
+    pub fn url(&self) -> Option<&str> {
+        self.location().filter(|path| is_url(path))?.to_str()
+    }
+
+    /// Whichever of the two it has.
+    #[doc(hidden)]
+    pub fn location(&self) -> Option<&Path> {
         self.whole.as_ref().map(|version| version.folder.path())
     }
 
@@ -166,7 +184,7 @@ impl Dataset {
         self.opened("a snapshot").ok().map(|(version, tag)| Snapshot {
             path: version.folder.path().into(),
             index: String::from_utf8_lossy(&version.index_bytes).into(),
-            options: version.options.clone(),
+            options: version.portable_options(),
             trail: version.folder.trail(),
             tag: tag.cloned(),
         })

@@ -7,7 +7,7 @@ use super::ahead::Ahead;
 use super::cursor::{Cursor, Place};
 use super::job::Maker;
 use super::plan::{BatchPlan, Step};
-use super::prefetch::Prefetcher;
+use super::prefetch::{Fetcher, Prefetcher};
 use crate::error::{Error, Result};
 use crate::order::Layout;
 use crate::progress;
@@ -105,7 +105,7 @@ impl<T: Send + 'static> Pass<T> {
     fn start(&self) -> Result<Ahead<Result<(T, Reached)>>> {
         let (schedule, plan) = (self.schedule.clone(), &self.schedule.plan);
         // Laying out a grouped epoch can take long, and here Ctrl-C stops it.
-        schedule.step(self.next)?;
+        let fetcher = Fetcher::new(plan, schedule.step(self.next)?.0.entry(), 1.0);
         let Maker { make, builds } = self.maker.clone();
         let prefetcher = Prefetcher::new(plan, builds);
         // One thread sorts a pool, and the others wait for it. A forked child makes its own lock.
@@ -115,7 +115,10 @@ impl<T: Send + 'static> Pass<T> {
             let turn = sorting.as_ref().map(Mutex::lock);
             let (step, reached) = schedule.step(job)?;
             drop(turn);
-            let window = prefetcher.as_ref().and_then(|it| it.enter(&step));
+            let fetched = fetcher.as_ref().map(|it| it.enter(step.entry(), job == first));
+            let alone = fetched.transpose()?.flatten();
+            let window =
+                prefetcher.as_ref().filter(|_| alone.is_none()).and_then(|it| it.enter(&step));
             let (plan, held) = (&schedule.plan, window.as_ref().and_then(|it| it.held()));
             let drawn = plan.job(&step)?;
             let rows = drawn.rows.len();

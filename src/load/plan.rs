@@ -71,6 +71,13 @@ pub(super) struct Step {
     pub(super) group: Option<(Arc<Layout>, Arc<Pool>)>,
 }
 
+impl Step {
+    /// Its epoch, and the position at which it begins, or its pool does.
+    pub(super) fn entry(&self) -> (u64, u64) {
+        (self.epoch, self.group.as_ref().map_or(self.span.start, |(_, pool)| pool.start()))
+    }
+}
+
 /// A weight for each row, such that every class of `column` has the same total.
 pub(super) fn balanced(dataset: &Dataset, column: &str, omit: Omit) -> Result<Weights> {
     let what = format_args!("balancing {} rows", dataset.rows);

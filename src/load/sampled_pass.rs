@@ -8,6 +8,7 @@ use super::ahead::Ahead;
 use super::cursor::{Cursor, Place};
 use super::job::Maker;
 use super::plan::BatchPlan;
+use super::prefetch::Fetcher;
 use super::sampler::{BatchSampler, RowLists};
 use crate::error::{Count, Error, Result, require};
 use crate::progress;
@@ -121,7 +122,9 @@ impl<T: Send + 'static> Workers<T> {
         let helpers = plan.helpers(batches, rows as u64);
         let waiting = Arc::new(Mutex::new(BTreeMap::<u64, Arc<List>>::new()));
         let (lists, own_plan) = (waiting.clone(), plan.clone());
+        let fetcher = Fetcher::new(plan, (0, 0), 1.0);
         let make = move |job| {
+            let _alone = fetcher.as_ref().map(|it| it.enter((0, 0), job == 0)).transpose()?;
             let list = lists.lock().unwrap_or_else(PoisonError::into_inner).remove(&job);
             let list = list.expect("a job is released after its list is given");
             let job = own_plan.listed(&list.rows, list.place.epoch, list.rows_before)?;

@@ -50,7 +50,11 @@ impl BatchPlan {
     /// Each comes with its remedy.
     pub(super) fn warnings(&self) -> Vec<String> {
         let transforms = self.builder.warnings.iter().cloned();
-        transforms.chain(self.null_class_warning()).chain(self.order_warnings()).collect()
+        transforms
+            .chain(self.null_class_warning())
+            .chain(self.order_warnings())
+            .chain(super::prefetch::remote_warning(self))
+            .collect()
     }
 
     fn null_class_warning(&self) -> Option<String> {

@@ -5,7 +5,6 @@ use std::path::Path;
 use super::ChecksumOptions;
 use crate::error::{Error, Result};
 use crate::load::Dataset;
-use crate::storage::Folder;
 use crate::table::OpenOptions;
 use crate::version::Version;
 
@@ -19,7 +18,7 @@ impl OpenOptions {
     /// The same, with the threads and the progress handle for a checksum that must be computed.
     pub fn open_with(&self, cache: impl AsRef<Path>, hashing: &ChecksumOptions) -> Result<Dataset> {
         let expected = self.expect.as_deref().map(parse).transpose()?;
-        let folder = Folder::new(cache.as_ref())?;
+        let folder = self.folder(cache.as_ref())?;
         let dataset = match &self.tag {
             Some(name) => Dataset::by_tag(&folder, name, self)?,
             None => Dataset::from_version(Version::current(&folder, self)?),

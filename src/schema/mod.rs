@@ -48,7 +48,6 @@ pub(crate) fn byte_size<'de, D: serde::Deserializer<'de>>(from: D) -> Result<u64
 }
 
 /// Like [`byte_size`], for an option that may be absent.
-#[cfg(feature = "ingest")]
 pub(crate) fn optional_byte_size<'de, D: serde::Deserializer<'de>>(
     from: D,
 ) -> Result<Option<u64>, D::Error> {

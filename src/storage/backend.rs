@@ -8,7 +8,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::options::StorageOptions;
 use crate::error::Result;
+use crate::format::Digest;
 #[cfg(feature = "ingest")]
 use crate::progress::Progress;
 
@@ -27,6 +29,26 @@ pub(crate) trait Storage: Send + Sync {
     fn read(&self, path: &Path, limit: u64) -> Result<Vec<u8>>;
 
     fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Arc<dyn File>>;
+
+    /// Opens a file whose bytes never change, so that a copy of them can be kept and used again.
+    fn open_content(&self, path: &Path, _: Content, mode: OpenMode) -> io::Result<Arc<dyn File>> {
+        self.open(path, mode)
+    }
+
+    /// Whether its files are far away: each read is slow, and may give wrong bytes only once.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
+    /// Those that were in scope when it was made.
+    fn options(&self) -> Option<&StorageOptions> {
+        None
+    }
+
+    /// How much of its files can be kept on this machine, if they are remote.
+    fn room(&self) -> Result<Option<Room>> {
+        Ok(None)
+    }
 
     /// Takes hold of a folder, or of the one that `trail` led to. `None` if there is no such
     /// folder, or nothing in this storage moves.
@@ -104,6 +126,23 @@ pub(crate) trait Storage: Send + Sync {
     fn grace_period(&self) -> std::time::Duration;
 }
 
+/// What an index knows of a file that it names.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "remote"), expect(dead_code))]
+pub(crate) struct Content {
+    pub(crate) digest: Digest,
+    pub(crate) len: Option<u64>,
+}
+
+/// The bytes in which a remote storage's files can be kept.
+#[derive(Clone, Copy)]
+pub(crate) struct Room {
+    /// In the local copy: in all, and beyond what it holds.
+    pub(crate) disk: u64,
+    pub(crate) free_disk: u64,
+    pub(crate) memory: u64,
+}
+
 /// The one other path that a storage may use for the lock whose file is at `path`.
 #[cfg(feature = "ingest")]
 pub(crate) fn lease_of(path: &Path) -> PathBuf {
@@ -111,6 +150,10 @@ pub(crate) fn lease_of(path: &Path) -> PathBuf {
     lease.push(".lease");
     lease.into()
 }
+
+/// The guard of a storage that has no locks.
+#[cfg(feature = "ingest")]
+impl Guard for () {}
 
 /// Holds a lock until it is dropped.
 #[cfg(feature = "ingest")]
@@ -193,16 +236,16 @@ pub(crate) enum OpenMode {
     /// Anywhere and for a long time, by copies.
     Unmapped,
     /// Mostly in order, and it is closed soon.
-    #[cfg(feature = "ingest")]
     Stream,
 }
 
-/// A whole file as memory, aligned for any element.
-#[derive(Clone)]
-pub(crate) struct Mapping {
-    pub(crate) bytes: Arc<Bytes>,
-    /// Whether a range holds the file's bytes only after [`File::fetch`], as in a sparse local copy.
-    pub(crate) is_lazy: bool,
+/// How soon remote bytes are needed. The most urgent is the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Urgency {
+    Now,
+    Soon,
+    /// Not at all, if the job that asked for them is cancelled first.
+    Later,
 }
 
 /// What a file is told of some of its bytes. It may take no notice.
@@ -212,6 +255,8 @@ pub(crate) enum Hint {
     ReadAsync,
     /// The same, but it may wait in order to read whole huge pages, which are faster to use.
     ReadHugePages,
+    /// Start to bring them to this machine, if they are remote.
+    Fetch(Urgency),
     /// They need not stay in memory.
     Evict,
 }
@@ -220,19 +265,27 @@ pub(crate) enum Hint {
 pub(crate) trait File: Send + Sync {
     fn len(&self) -> u64;
 
-    /// Callers keep this, so that a warm read makes no call through the trait.
-    fn mapping(&self) -> Option<Mapping>;
+    /// The whole file as memory, aligned for any element. Callers keep this, so that a warm read
+    /// makes no call through the trait. In a remote file it is *lazy*: a range holds the file's
+    /// bytes only once [`Self::fetch`] has said so.
+    fn mapping(&self) -> Option<Bytes>;
 
-    /// Makes these bytes of a lazy mapping the file's.
-    fn fetch(&self, _: Range<usize>) -> io::Result<()> {
-        Ok(())
+    /// Waits for remote bytes, and says whether they are in the local copy. If so they stay as they
+    /// are; if not, only [`Self::read_at`] gives them, and each read may give others.
+    fn fetch(&self, _: Range<usize>) -> io::Result<bool> {
+        Ok(true)
     }
 
-    /// Drops any copy of these bytes, which failed their checksum. Says whether there was one,
-    /// and so whether reading them again may give others.
-    fn discard(&self, _: Range<usize>) -> bool {
-        false
+    /// Reads remote bytes afresh, past any copy, and keeps nothing.
+    fn refetch(&self, _: Range<usize>) -> io::Result<Vec<u8>> {
+        Err(io::ErrorKind::Unsupported.into())
     }
+
+    /// Corrects any copy of remote bytes. Others may be reading it, so they must be verified.
+    fn correct(&self, _offset: usize, _verified: &[u8]) {}
+
+    /// Gives up the copy of a remote file, so that opening it again fetches it again.
+    fn discard(&self) {}
 
     /// Copies bytes, and says how many: 0 at the file's end, and perhaps fewer than there is room for.
     fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<usize>;

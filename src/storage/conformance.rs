@@ -2,12 +2,15 @@
 
 use std::io::{ErrorKind, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::backend::{Durability, FileKind, Hint, OpenMode, Storage};
+use super::backend::{Content, Durability, File, FileKind, Hint, OpenMode, Storage};
+use super::options::LocalOptions;
 use super::os::{self, DIRECT_ALIGNMENT};
 use super::reader::Reader;
-use super::resolve::at;
+use super::resolve::keeping;
 use crate::error::{Error, Result};
+use crate::format::Digest;
 use crate::progress::Progress;
 
 const MODES: [OpenMode; 3] = [OpenMode::Mapped, OpenMode::Unmapped, OpenMode::Stream];
@@ -29,6 +32,12 @@ impl Place<'_> {
 
     fn read(&self, path: &Path) -> Vec<u8> {
         self.storage.read(path, u64::MAX).unwrap()
+    }
+
+    /// Puts a file, and opens it as a shard is opened.
+    fn open(&self, name: &str, bytes: &[u8], mode: OpenMode) -> Arc<dyn File> {
+        let content = Content { digest: Digest::of(bytes), len: None };
+        self.storage.open_content(&self.put(name, bytes), content, mode).unwrap()
     }
 
     fn name(&self, path: &Path) -> String {
@@ -84,9 +93,8 @@ fn a_missing_path_is_not_found(&Place { storage, root, .. }: &Place<'_>) {
 
 fn ranges_read_alike_in_every_mode(place: &Place<'_>) {
     let (bytes, mut copy) = (content(20_000), [0; 5000]);
-    let path = place.put("file", &bytes);
     for mode in MODES {
-        let file = place.storage.open(&path, mode).unwrap();
+        let file = place.open("file", &bytes, mode);
         assert_eq!((file.len(), file.mapping().is_some()), (20_000, mode == OpenMode::Mapped));
         for hint in [Hint::ReadAsync, Hint::ReadHugePages, Hint::Evict] {
             file.hint(100..20_000, hint);
@@ -103,27 +111,27 @@ fn ranges_read_alike_in_every_mode(place: &Place<'_>) {
 
 fn a_mapping_holds_what_was_fetched_and_outlives_its_file(place: &Place<'_>) {
     let (bytes, range) = (content(20_000), 4090..9090);
-    let path = place.put("file", &bytes);
-    let file = place.storage.open(&path, OpenMode::Mapped).unwrap();
+    let file = place.open("file", &bytes, OpenMode::Mapped);
     let mapping = file.mapping().unwrap();
-    assert_eq!((mapping.bytes.len(), mapping.bytes.as_ptr().addr() % 64), (20_000, 0));
-    assert!(mapping.is_lazy || mapping.bytes[..] == bytes);
-    assert_eq!(file.discard(range.clone()), mapping.is_lazy);
-    file.fetch(range.clone()).unwrap();
-    assert_eq!(mapping.bytes[range.clone()], bytes[range.clone()]);
+    assert_eq!((mapping.len(), mapping.as_ptr().addr() % 64), (20_000, 0));
+    assert!(place.storage.is_remote() || mapping[..] == bytes);
+    assert!(file.fetch(range.clone()).unwrap());
+    assert_eq!(mapping[range.clone()], bytes[range.clone()]);
     assert_eq!(file.is_resident(range.start), Some(true));
+    if place.storage.is_remote() {
+        assert_eq!(file.refetch(range.clone()).unwrap(), bytes[range.clone()]);
+    }
 
     drop(file);
-    place.put("file", b"other");
-    place.storage.remove(&path).unwrap();
-    assert_eq!(mapping.bytes[range.clone()], bytes[range]);
-    let empty = place.storage.open(&place.put("empty", b""), OpenMode::Mapped).unwrap();
+    place.storage.remove(&place.put("file", b"other")).unwrap();
+    assert_eq!(mapping[range.clone()], bytes[range]);
+    let empty = place.open("empty", b"", OpenMode::Mapped);
     assert_eq!((empty.len(), empty.mapping().is_some()), (0, false));
 }
 
 fn a_direct_read_gives_the_same_bytes(place: &Place<'_>) {
     let (bytes, mut room) = (content(10_000), os::direct_memory(4 * DIRECT_ALIGNMENT).unwrap());
-    let file = place.storage.open(&place.put("file", &bytes), OpenMode::Mapped).unwrap();
+    let file = place.open("file", &bytes, OpenMode::Mapped);
     match file.read_direct(&mut room, DIRECT_ALIGNMENT as u64) {
         Ok(len) => assert_eq!(room[..len], bytes[DIRECT_ALIGNMENT..]),
         // Some file systems have no direct reads, and the system says so.
@@ -272,9 +280,9 @@ fn an_anchor_follows_its_folder(place: &Place<'_>) {
 /// Makes a module of tests for one storage. `root` turns a temporary local folder into an empty
 /// folder of that storage.
 macro_rules! conforms {
-    ($storage:ident, root: $root:expr, has_locks: $has_locks:expr) => {
+    (#[$mark:meta] $storage:ident, root: $root:expr, has_locks: $has_locks:expr) => {
         conforms!(
-            $storage, $root, $has_locks;
+            $mark, $storage, $root, $has_locks;
             a_file_reads_back_whole,
             a_missing_path_is_not_found,
             ranges_read_alike_in_every_mode,
@@ -292,22 +300,40 @@ macro_rules! conforms {
             an_anchor_follows_its_folder
         );
     };
-    ($storage:ident, $root:expr, $has_locks:expr; $($promise:ident),*) => {
+    ($mark:meta, $storage:ident, $root:expr, $has_locks:expr; $($promise:ident),*) => {
         mod $storage {
             use super::*;
             $(
                 #[test]
+                #[$mark]
                 fn $promise() {
                     let folder = tempfile::tempdir().unwrap();
                     let root: fn(&Path) -> PathBuf = $root;
                     let root = &root(folder.path());
-                    super::$promise(&Place { storage: &*at(root).unwrap(), root, has_locks: $has_locks });
+                    let local = Some(folder.path().join("local"));
+                    let local = LocalOptions { folder: local, ..LocalOptions::default() };
+                    let storage = &*keeping(root, &local).unwrap();
+                    super::$promise(&Place { storage, root, has_locks: $has_locks });
                 }
             )*
         }
     };
 }
 
-conforms!(local, root: Path::to_owned, has_locks: true);
-conforms!(memory, root: |it| format!("memory://test{}", it.display()).into(), has_locks: true);
-conforms!(remote, root: |it| format!("remote://test{}", it.display()).into(), has_locks: false);
+conforms!(#[cfg(test)] local, root: Path::to_owned, has_locks: true);
+conforms!(#[cfg(test)] memory, root: |it| format!("memory://test{}", it.display()).into(), has_locks: true);
+conforms!(#[cfg(test)] remote, root: |it| format!("remote://test{}", it.display()).into(), has_locks: false);
+conforms!(
+    #[ignore = "it needs the servers of tools/with-stores"]
+    s3, root: |it| in_bucket("ROWMAP_TEST_S3", it), has_locks: false
+);
+conforms!(
+    #[ignore = "it needs the servers of tools/with-stores"]
+    azure, root: |it| in_bucket("ROWMAP_TEST_AZURE", it), has_locks: false
+);
+
+/// A new folder in the bucket that a variable names.
+fn in_bucket(variable: &str, temporary: &Path) -> PathBuf {
+    let bucket = std::env::var(variable).expect("run this under tools/with-stores");
+    Path::new(&bucket).join(temporary.file_name().unwrap())
+}

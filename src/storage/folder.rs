@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use super::backend::{Anchor, File, FileKind, OpenMode, Stat, Storage, Trail};
+use super::backend::{Anchor, Content, File, FileKind, OpenMode, Room, Stat, Storage, Trail};
 #[cfg(feature = "ingest")]
 use super::backend::{Durability, NewFile};
 #[cfg(feature = "ingest")]
 use super::fork::Maker;
-use super::resolve::at;
+use super::options::{LocalOptions, StorageOptions};
+use super::resolve::keeping;
 use crate::error::{Error, Result};
 use crate::format::sealed::{self, Sealed};
 use crate::format::{CacheFile, Digest, MAX_INDEX_BYTES};
@@ -29,8 +30,27 @@ pub(crate) struct Folder {
 impl Folder {
     /// The path is made absolute, since shards are opened long after the working folder may change.
     pub(crate) fn new(path: &Path) -> Result<Self> {
-        let storage = at(path)?;
+        Self::keeping(path, &LocalOptions::default())
+    }
+
+    /// The same, with a say in where what is fetched from a URL is kept.
+    pub(crate) fn keeping(path: &Path, local: &LocalOptions) -> Result<Self> {
+        let storage = keeping(path, local)?;
         Ok(Self { root: storage.absolute(path)?, storage, anchor: None })
+    }
+
+    /// See [`Storage::is_remote`].
+    pub(crate) fn is_remote(&self) -> bool {
+        self.storage.is_remote()
+    }
+
+    pub(crate) fn storage_options(&self) -> Option<StorageOptions> {
+        self.storage.options().cloned()
+    }
+
+    /// See [`Storage::room`].
+    pub(crate) fn room(&self) -> Result<Option<Room>> {
+        self.storage.room()
     }
 
     /// The folder that its path means now, or that `trail` led to, whatever becomes of the path.
@@ -76,10 +96,15 @@ impl Folder {
     }
 
     /// Opens a shard or a sidecar.
-    pub(crate) fn open(&self, file: CacheFile, mode: OpenMode) -> io::Result<Arc<dyn File>> {
+    pub(crate) fn open(
+        &self,
+        file: CacheFile,
+        content: Content,
+        mode: OpenMode,
+    ) -> io::Result<Arc<dyn File>> {
         match self.anchor.clone() {
             Some(anchor) => anchor.open(&file.path(Path::new("")), mode),
-            None => self.storage.open(&self.path_of(file), mode),
+            None => self.storage.open_content(&self.path_of(file), content, mode),
         }
     }
 
@@ -105,6 +130,7 @@ impl Folder {
     pub(crate) fn read_index(&self) -> Result<Vec<u8>> {
         let problem = match self.index_file() {
             Ok(Some(bytes)) => return Ok(bytes),
+            Err(error) if self.is_remote() => return Err(error),
             _ if self.is_file() => {
                 "this is a file, and a cache is a folder; make one with `rowmap ingest`"
             }

@@ -92,6 +92,12 @@ mod private {
         pub(in crate::storage) fn is_current(&self) -> bool {
             self.0 == std::process::id()
         }
+
+        /// A forked child flushes its copy of a buffer as it ends, which must not reach the file.
+        pub(in crate::storage) fn check_writer(&self) -> std::io::Result<()> {
+            let refusal = "only the process that began an ingest can write to it";
+            self.is_current().then_some(()).ok_or_else(|| std::io::Error::other(refusal))
+        }
     }
 
     /// It is locked only while forks are postponed.

@@ -12,27 +12,33 @@ mod conformance;
 mod folder;
 #[cfg(feature = "parquet")]
 mod fork;
+#[cfg(feature = "get")]
+pub(crate) mod http;
 #[cfg(feature = "ingest")]
 mod links;
 mod local;
 #[cfg(test)]
 #[cfg(feature = "ingest")]
 pub(crate) mod memory;
+mod options;
 mod os;
 #[cfg(feature = "ingest")]
 mod reader;
+#[cfg(feature = "remote")]
+mod remote;
 mod resolve;
 #[cfg(feature = "ingest")]
 mod spliced;
+mod url;
 
 #[cfg(feature = "ingest")]
 pub(crate) use archive::{
     ArchiveKind, ArchiveScope, SavedIndex, archive_kind, archive_warning, exists, is_zip,
     list_by_name, outer_file, stat, tar,
 };
+pub(crate) use backend::{Content, File, Hint, OpenMode, Room, Trail, Urgency};
 #[cfg(feature = "ingest")]
 pub(crate) use backend::{Durability, FileKind, Guard, NewFile, Stat, lease_of};
-pub(crate) use backend::{File, Hint, OpenMode, Trail};
 #[cfg(feature = "ingest")]
 pub(crate) use compression::{Compression, Decoder};
 pub(crate) use folder::Folder;
@@ -40,6 +46,10 @@ pub(crate) use folder::Folder;
 pub(crate) use folder::TemporaryFolder;
 #[cfg(feature = "ingest")]
 pub(crate) use links::{is_link, real_path};
+#[cfg(feature = "ingest")]
+pub(crate) use local::user_folder;
+pub(crate) use options::LocalOptions;
+pub use options::{StorageOptions, StorageScope};
 pub(crate) use os::{DIRECT_ALIGNMENT, HUGE_PAGE, huge_pages, is_disk_fault};
 #[cfg(feature = "ingest")]
 pub(crate) use os::{start_writeback, sync_file};
@@ -49,3 +59,4 @@ pub(crate) use reader::{Reader, unreadable};
 pub(crate) use resolve::{absolute, at};
 #[cfg(feature = "ingest")]
 pub(crate) use spliced::Splices;
+pub use url::is_url;

@@ -1,6 +1,9 @@
 //! Every call that differs between operating systems, and the only ones that are unsafe.
 #![allow(unsafe_code)]
 
+#[cfg(feature = "remote")]
+pub(super) mod sparse;
+
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -19,8 +22,8 @@ pub(super) enum PageAdvice {
 pub(super) fn map(file: &File) -> io::Result<Mmap> {
     // SAFETY: rowmap never changes a shard or a sidecar in place; it only renames and unlinks,
     // which leave a mapping intact. That nothing else writes to them is an assumption that
-    // format-spec.md states and no mapping can enforce. A lazy copy is written to, but only in
-    // blocks that nothing has read through the map.
+    // format-spec.md states and no mapping can enforce. A local copy is written to, but its
+    // data only in blocks that nothing has verified, or with the bytes that they hold.
     unsafe { Mmap::map(file) }
 }
 

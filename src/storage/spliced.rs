@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::backend::{File, Hint, Mapping};
+use super::backend::{File, Hint};
 use super::reader::Reader;
 
 /// The runs that a file leaves out, in order.
@@ -68,7 +68,7 @@ impl File for Spliced {
         self.stored.size() + self.splices.bytes()
     }
 
-    fn mapping(&self) -> Option<Mapping> {
+    fn mapping(&self) -> Option<Bytes> {
         None
     }
 

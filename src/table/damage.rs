@@ -98,7 +98,11 @@ impl Shard {
     /// Fails if the sidecar's CRCs are themselves damaged.
     pub(super) fn verify_crc_table(&self) -> Result<()> {
         let table = self.bytes.crc_offset..self.bytes.crc_offset + self.head.blocks() * CRC_BYTES;
-        if blake3::hash(&self.bytes.sidecar.share(table)?) == self.head.table_digest {
+        let (sidecar, is_right) =
+            (&self.bytes.sidecar, |it: &[u8]| blake3::hash(it) == self.head.table_digest);
+        if is_right(&sidecar.share(table.clone())?)
+            || (sidecar.is_remote && is_right(&sidecar.refetch(table)?))
+        {
             return Ok(());
         }
         Err(Error::corrupt(

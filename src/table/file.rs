@@ -9,15 +9,15 @@ use bytes::Bytes;
 
 use crate::error::{At, Count, Error, Result};
 use crate::format::CacheFile;
-use crate::storage::{self, File, Folder, Hint, OpenMode};
+use crate::storage::{self, Content, File, Folder, Hint, OpenMode};
 use crate::value::Buffer;
 
 pub(super) struct StoredFile {
     pub(super) path: PathBuf,
     pub(super) len: usize,
     mapping: Option<Arc<Bytes>>,
-    /// Whether mapped bytes must be fetched before they are read.
-    pub(super) is_lazy: bool,
+    /// Whether bytes must be fetched before they are read, and may come wrong once.
+    pub(super) is_remote: bool,
     pub(super) handle: Arc<dyn File>,
 }
 
@@ -32,21 +32,25 @@ fn read_error(path: &Path, error: io::Error) -> Error {
         _ if storage::is_disk_fault(&error) => {
             Error::corrupt(path, format!("the disk cannot read it: {error}"))
         }
-        _ => Error::Io { path: path.into(), source: error },
+        ErrorKind::InvalidData => Error::corrupt(path, error.to_string()),
+        _ => Error::io(path, error),
     }
 }
 
 impl StoredFile {
-    pub(super) fn open(folder: &Folder, file: CacheFile, mode: OpenMode) -> Result<Self> {
+    pub(super) fn open(
+        folder: &Folder,
+        file: CacheFile,
+        content: Content,
+        mode: OpenMode,
+    ) -> Result<Self> {
         let path = folder.path_of(file);
-        let handle = match folder.open(file, mode) {
+        let handle = match folder.open(file, content, mode) {
             Err(error) if error.kind() == ErrorKind::NotFound => Err(read_error(&path, error)),
             handle => handle.at(&path),
         }?;
-        let mapping = handle.mapping();
-        let is_lazy = mapping.as_ref().is_some_and(|mapping| mapping.is_lazy);
-        let (len, mapping) = (handle.len() as usize, mapping.map(|mapping| mapping.bytes));
-        Ok(Self { path, len, mapping, is_lazy, handle })
+        let (len, mapping) = (handle.len() as usize, handle.mapping().map(Arc::new));
+        Ok(Self { path, len, mapping, is_remote: folder.is_remote(), handle })
     }
 
     /// Fails unless the file is `len` bytes long, so that no read of a map can pass its end.
@@ -66,27 +70,35 @@ impl StoredFile {
         self.mapping.as_ref().map(|mapping| &mapping[..])
     }
 
+    /// Waits for these bytes, and says whether they are on this machine to stay.
     #[inline]
-    fn fetch(&self, range: &Range<usize>) -> Result<()> {
-        if self.is_lazy && !range.is_empty() {
-            self.handle.fetch(range.clone()).map_err(|error| read_error(&self.path, error))?;
+    pub(super) fn fetch(&self, range: &Range<usize>) -> Result<bool> {
+        if !self.is_remote || range.is_empty() {
+            return Ok(true);
         }
-        Ok(())
+        self.handle.fetch(range.clone()).map_err(|error| read_error(&self.path, error))
+    }
+
+    /// Remote bytes as the store has them now.
+    pub(super) fn refetch(&self, range: Range<usize>) -> Result<Vec<u8>> {
+        self.handle.refetch(range).map_err(|error| read_error(&self.path, error))
     }
 
     /// Bytes that lie inside the file, in place if it is mapped.
     #[inline]
     pub(super) fn read(&self, range: Range<usize>) -> Result<Buffer<'_>> {
         match self.mapped() {
-            Some(mapped) => self.fetch(&range).map(|()| Buffer::Borrowed(&mapped[range])),
-            None => self.share(range),
+            Some(mapped) if self.fetch(&range)? => Ok(Buffer::Borrowed(&mapped[range])),
+            _ => self.share(range),
         }
     }
 
     /// The same, but they keep the map alive by themselves.
     pub(super) fn share(&self, range: Range<usize>) -> Result<Buffer<'static>> {
-        if let Some(mapping) = &self.mapping {
-            return self.fetch(&range).map(|()| Buffer::Shared(mapping.clone(), range));
+        if let Some(mapping) = &self.mapping
+            && self.fetch(&range)?
+        {
+            return Ok(Buffer::Shared(mapping.clone(), range));
         }
         let mut copy = Buffer::zeroed(range.len())?;
         self.copy(range.start, copy.to_mut())?;

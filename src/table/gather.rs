@@ -31,6 +31,7 @@ impl Table {
         {
             return Ok(cells);
         }
+        self.open_together(open, rows.iter().map(|&row| shards.rows.find(row).0))?;
         let mut places = Vec::with_capacity(rows.len());
         for &row in rows {
             places.push(shards.place(open, row)?);

@@ -3,6 +3,7 @@
 //! Nothing above this module sees a map, or asks which kind of chunks a table has.
 
 mod advice;
+mod ahead;
 mod aligned;
 mod chunks;
 mod damage;

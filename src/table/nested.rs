@@ -60,15 +60,13 @@ impl<'a> Place<'a> {
         rows: Range<usize>,
         advice: Advice<'_>,
     ) -> Result<()> {
-        // The offsets are read next. Unless they are asked for, a page fault reads far around them.
-        let first = if matches!(advice, Advice::Populate) { advice } else { Advice::Prefetch };
         let mut inner: Vec<Range<usize>> = Vec::new();
         for (at, node) in self.tree(column).nodes.iter().enumerate() {
             let (array, mut span) =
                 (self.array(column, at), node.parent.map_or(&rows, |it| &inner[it]).clone());
             let [validity, offsets, mut values] = array.locate(node, &span);
             if !offsets.is_empty() {
-                self.advise(column, Part::Values, offsets.clone(), first);
+                self.advise(column, Part::Values, offsets.clone(), advice.for_offsets())?;
                 let size = node.offset_bytes();
                 let read = |start: usize| {
                     let offsets = self.share(column, Part::Values, start..start + size)?;
@@ -87,7 +85,7 @@ impl<'a> Place<'a> {
                 values = array.locate_strings(&span);
             }
             for bytes in [validity, offsets, values] {
-                self.advise(column, Part::Values, bytes, advice);
+                self.advise(column, Part::Values, bytes, advice)?;
             }
             inner.push(span);
         }

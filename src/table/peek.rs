@@ -14,6 +14,7 @@ use crate::value::{Cells, INDEX_BYTES};
 impl Table {
     fn places<'a>(&self, rows: &[u64], scratch: &'a Scratch) -> Result<Vec<Place<'a>>> {
         let open = scratch.keep(self.shards.open(|| rows.is_sorted()));
+        self.open_together(open, rows.iter().map(|&row| self.shards.rows.find(row).0))?;
         rows.iter().map(|&row| self.shards.place(open, row)).collect()
     }
 

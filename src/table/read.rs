@@ -8,7 +8,7 @@ use super::held::Lane;
 use super::shard::Place;
 use crate::error::Result;
 use crate::format::sidecar::Part;
-use crate::storage::{HUGE_PAGE, Hint};
+use crate::storage::{HUGE_PAGE, Hint, Urgency};
 use crate::value::Buffer;
 
 impl Place<'_> {
@@ -16,12 +16,23 @@ impl Place<'_> {
         Lane { table: Arc::as_ptr(&self.shard.index).addr(), column, part }
     }
 
-    /// Verifies the blocks under these bytes of the file, and prefetches `next` meanwhile.
-    pub(super) fn verify(&self, column: usize, bytes: &Range<usize>, next: &[u8]) -> Result<()> {
-        match self.shard.bytes.verify(bytes, next)? {
-            Some(block) => Err(self.damaged_block(column, block)),
-            None => Ok(()),
-        }
+    /// Verifies the blocks under these bytes of the file, and prefetches `next` meanwhile. Returns
+    /// a copy of remote bytes that cannot be read in place.
+    pub(super) fn verify(
+        &self,
+        column: usize,
+        bytes: &Range<usize>,
+        next: &[u8],
+    ) -> Result<Option<Buffer<'static>>> {
+        let shard = &self.shard.bytes;
+        let verified = match shard.verify(bytes, next)? {
+            Some(block) => Err(block),
+            None if shard.file.is_remote && !shard.is_verified(bytes) => {
+                shard.copy(bytes)?.map(Some)
+            }
+            None => Ok(None),
+        };
+        verified.map_err(|block| self.damaged_block(column, block))
     }
 
     /// Verified bytes from one of the chunk's buffers, shared with the map if there is one.
@@ -32,24 +43,32 @@ impl Place<'_> {
         range: Range<usize>,
     ) -> Result<Buffer<'static>> {
         let bytes = self.in_file(column, part, range);
-        self.verify(column, &bytes, &[])?;
-        self.shard.bytes.file.share(bytes)
+        self.verify(column, &bytes, &[])?.map_or_else(|| self.shard.bytes.file.share(bytes), Ok)
     }
 
-    /// Takes advice on `range` of one of the chunk's buffers, if it has that buffer.
+    /// Takes advice on `range` of one of the chunk's buffers, if it has that buffer. Only a wait
+    /// for remote bytes can fail.
     pub(super) fn advise(
         &self,
         column: usize,
         part: Part,
         range: Range<usize>,
         advice: Advice<'_>,
-    ) {
+    ) -> Result<()> {
         if range.is_empty() || self.extents(column).parts[part as usize].is_empty() {
-            return;
+            return Ok(());
         }
         let (shard, bytes) = (&self.shard.bytes, self.in_file(column, part, range));
         let (file, blocks) = (&shard.file, shard.blocks(&bytes));
         match advice {
+            Advice::Fetch(_) if !file.is_remote => {}
+            Advice::Fetch(Urgency::Now) => _ = file.fetch(&shard.byte_range(blocks))?,
+            Advice::Fetch(urgency) => file.hint(shard.byte_range(blocks), Hint::Fetch(urgency)),
+            // The pages around remote rows may hold columns that are not wanted.
+            Advice::Populate if file.is_remote => {
+                file.hint(shard.byte_range(blocks), Hint::ReadHugePages);
+                drop(shard.verify(&bytes, &[]));
+            }
             // The cores have nothing else to do until the first window has been read, and the huge
             // pages around that window hold much of the rest.
             Advice::Populate if file.mapped().is_some() => {
@@ -73,6 +92,7 @@ impl Place<'_> {
                 file.hint(shard.byte_range(blocks.start + 1..blocks.end - 1), Hint::Evict)
             }
         }
+        Ok(())
     }
 
     /// The items between two offsets, if they rise and stay within the chunk.

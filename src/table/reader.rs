@@ -23,6 +23,7 @@ pub(crate) struct Table {
     /// The size in memory of each column, and of them all.
     pub(crate) column_bytes: Vec<f64>,
     pub(crate) decoded_bytes: u64,
+    pub(crate) is_remote: bool,
 }
 
 impl Table {
@@ -51,7 +52,14 @@ impl Table {
             }
         };
         let shards = Shards::new(folder.clone(), index.clone(), options);
-        Ok(Self { shards, chunks, version, column_bytes, decoded_bytes })
+        Ok(Self {
+            shards,
+            chunks,
+            version,
+            column_bytes,
+            decoded_bytes,
+            is_remote: folder.is_remote(),
+        })
     }
 
     pub(crate) fn index(&self) -> &Index {

@@ -42,6 +42,10 @@ impl Table {
     /// which of them are null.
     pub(crate) fn borrow(&self, column: usize, rows: Range<u64>) -> Result<(Packed, Vec<bool>)> {
         let about = &self.index().columns[column];
+        if self.is_remote && rows.end - rows.start > 1 {
+            let open = self.shards.open(|| true);
+            self.scan_ahead(self.shards.place(&open, rows.start)?, rows.end, column, &Part::ALL);
+        }
         if about.kind == Kind::Nested {
             let scratch = Scratch::default();
             let cells = self.gather(&[column], &Vec::from_iter(rows), &scratch)?.remove(0);
@@ -88,6 +92,9 @@ impl Table {
         self.with_place(rows.start, |place| {
             let rows = rows.start..rows.end.min(place.chunk_rows().end);
             let share = self.chunks.buffers(place, column, rows != place.chunk_rows())?;
+            let is_decoded = !self.index().store.is_read_in_place();
+            let parts = if is_decoded { &Part::ALL[..] } else { &[Part::Offsets] };
+            self.scan_ahead(place, rows.end, column, parts);
             let first = place.row as usize;
             let entries = first..first + (rows.end - rows.start) as usize + 1;
             for ends in share(Part::Offsets, scaled(&entries, OFFSET_BYTES))?.cast().windows(2) {
@@ -173,6 +180,7 @@ impl Table {
         scratch: &'a Scratch,
     ) -> Result<Vec<&'a [u8]>> {
         let open = scratch.keep(self.shards.open(|| false));
+        self.open_together(open, runs.iter().map(|items| shards.find(items.start).0))?;
         let found = runs.iter().map(|items| self.first_chunk(open, column, shards, items));
         let (places, items): (Vec<_>, Vec<_>) = found.collect::<Result<_>>()?;
         let size = self.index().columns[column].item_bytes();

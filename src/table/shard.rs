@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use super::file::StoredFile;
 use super::locator::Locator;
-use super::options::{Access, OpenOptions};
 use super::verified::VerifiedFile;
 use crate::error::{Error, Result};
 use crate::format::sidecar::{CRC_BYTES, Extents, FIXED_BYTES, Head, Part};
 use crate::format::{CacheFile, Index, ShardEntry};
-use crate::storage::{Folder, Hint, OpenMode};
+use crate::storage::{Content, Folder, Hint, OpenMode};
+
+/// A remote sidecar is damaged only if it is still wrong when it has been fetched this often more.
+const REFETCHES: usize = 2;
 
 pub(super) struct Shard {
     pub(super) index: Arc<Index>,
@@ -35,34 +37,30 @@ impl Shard {
         folder: &Folder,
         index: &Arc<Index>,
         entry: &ShardEntry,
-        options: &OpenOptions,
+        mode: OpenMode,
+        verify: bool,
     ) -> Result<Self> {
-        let mode = match options.access {
-            Access::Mmap => OpenMode::Mapped,
-            Access::Pread => OpenMode::Unmapped,
-        };
-        let file = StoredFile::open(folder, CacheFile::Shard(entry.name, index.store), mode)?;
+        let content = Content { digest: entry.name, len: Some(entry.bytes) };
+        let file =
+            StoredFile::open(folder, CacheFile::Shard(entry.name, index.store), content, mode)?;
         file.expect_len(entry.bytes)?;
-        let sidecar = StoredFile::open(folder, CacheFile::Sidecar(entry.sidecar), mode)?;
-        let damaged = |problem: &str| Error::corrupt(&sidecar.path, problem);
-
-        // Without the hints, a page fault would read far around the head.
-        let (mut fixed, present) = ([0; FIXED_BYTES], FIXED_BYTES.min(sidecar.len));
-        sidecar.hint(0..present, Hint::ReadAsync);
-        fixed[..present].copy_from_slice(&sidecar.read(0..present)?);
-        let len = Head::len_from(&fixed, sidecar.len, &index.columns)
-            .filter(|&len| len <= sidecar.len)
-            .ok_or_else(|| damaged("it is shorter than its head"))?;
-        if len > 4096 {
-            sidecar.hint(0..len, Hint::ReadAsync);
-        }
-        let head = Head::parse(&sidecar.read(0..len)?, entry, &index.columns, index.store)
-            .map_err(|problem| damaged(&problem))?;
-        sidecar.expect_len((len + head.blocks() * CRC_BYTES) as u64)?;
+        let content = Content { digest: entry.sidecar, len: None };
+        let mut refetches = 0..if folder.is_remote() { REFETCHES } else { 0 };
+        let (sidecar, head) = loop {
+            let sidecar =
+                StoredFile::open(folder, CacheFile::Sidecar(entry.sidecar), content, mode)?;
+            match read_head(&sidecar, index, entry) {
+                Err(error @ Error::Corrupt(_)) => {
+                    sidecar.handle.discard();
+                    refetches.next().ok_or(error)?;
+                }
+                head => break (sidecar, head?),
+            }
+        };
 
         let chunks = Locator::new(head.chunks.iter().map(|chunk| chunk.rows));
         // A decoder must never be given damaged bytes.
-        let verify = options.verify || !index.store.is_read_in_place();
+        let verify = verify || !index.store.is_read_in_place();
         let bytes = VerifiedFile::new(file, sidecar, &head, verify);
         Ok(Self { index: index.clone(), head, chunks, bytes })
     }
@@ -73,6 +71,25 @@ impl Shard {
         let (chunk, row) = self.chunks.find(row);
         Place { shard: self, base, chunk: chunk as u32, row: row as u32 }
     }
+}
+
+fn read_head(sidecar: &StoredFile, index: &Index, entry: &ShardEntry) -> Result<Head> {
+    let damaged = |problem: &str| Error::corrupt(&sidecar.path, problem);
+
+    // Without the hints, a page fault would read far around the head.
+    let (mut fixed, present) = ([0; FIXED_BYTES], FIXED_BYTES.min(sidecar.len));
+    sidecar.hint(0..present, Hint::ReadAsync);
+    fixed[..present].copy_from_slice(&sidecar.read(0..present)?);
+    let len = Head::len_from(&fixed, sidecar.len, &index.columns)
+        .filter(|&len| len <= sidecar.len)
+        .ok_or_else(|| damaged("it is shorter than its head"))?;
+    if len > 4096 {
+        sidecar.hint(0..len, Hint::ReadAsync);
+    }
+    let head = Head::parse(&sidecar.read(0..len)?, entry, &index.columns, index.store)
+        .map_err(|problem| damaged(&problem))?;
+    sidecar.expect_len((len + head.blocks() * CRC_BYTES) as u64)?;
+    Ok(head)
 }
 
 impl<'a> Place<'a> {

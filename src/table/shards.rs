@@ -10,12 +10,12 @@ use once_cell::race::OnceBox;
 use rayon::prelude::*;
 
 use super::locator::Locator;
-use super::options::OpenOptions;
+use super::options::{Access, OpenOptions};
 use super::shard::{Place, Shard};
 use crate::error::{Damage, Error, Result};
 use crate::format::Index;
 use crate::progress::Progress;
-use crate::storage::Folder;
+use crate::storage::{Folder, OpenMode};
 
 /// When a reader that moves through the shards has opened this many, it closes them all.
 const MAX_OPEN_SHARDS: usize = 8192;
@@ -95,7 +95,7 @@ impl Shards {
             Some(shard) => Ok(shard),
             None => slot.get_or_try_init(|| {
                 open.opened.fetch_add(1, Relaxed);
-                self.open_shard(number).map(Box::new)
+                self.open_shard(number, self.mode()).map(Box::new)
             }),
         }
     }
@@ -104,10 +104,17 @@ impl Shards {
         open.slots[self.slots[number] as usize].get()
     }
 
+    fn mode(&self) -> OpenMode {
+        match self.options.access {
+            Access::Mmap => OpenMode::Mapped,
+            Access::Pread => OpenMode::Unmapped,
+        }
+    }
+
     #[cold]
-    fn open_shard(&self, number: usize) -> Result<Shard> {
-        let shard =
-            Shard::open(&self.folder, &self.index, &self.index.shards[number], &self.options);
+    fn open_shard(&self, number: usize, mode: OpenMode) -> Result<Shard> {
+        let entry = &self.index.shards[number];
+        let shard = Shard::open(&self.folder, &self.index, entry, mode, self.options.verify);
         shard.map_err(|error| self.with_rows(error, number))
     }
 
@@ -122,7 +129,9 @@ impl Shards {
     pub(super) fn verify(&self, number: usize, progress: &Progress) -> Result<Vec<Damage>> {
         let rows = self.rows.range(number);
         let verify = || {
-            let shard = self.open_shard(number)?;
+            // It is the store's bytes that matter, and not a copy of them.
+            let mode = if self.folder.is_remote() { OpenMode::Stream } else { self.mode() };
+            let shard = self.open_shard(number, mode)?;
             shard.verify_crc_table()?;
             let found = shard.strides().collect::<Vec<_>>().into_par_iter().map(|blocks| {
                 progress.advance(shard.bytes.byte_range(blocks.clone()).len() as u64)?;

@@ -1,6 +1,7 @@
 //! A shard's bytes, each block of which is verified the first time that it is read.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{
     AtomicU64,
     Ordering::{Acquire, Release},
@@ -11,9 +12,12 @@ use crate::cpu::{crc32, prefetch};
 use crate::error::Result;
 use crate::format::sidecar::{CRC_BYTES, Head, Part};
 use crate::storage::Hint;
+use crate::value::Buffer;
 
 /// Without a map, blocks are read and verified in runs of about this size.
 const RUN_BYTES: usize = 1 << 20;
+/// A remote block is damaged only if it is still wrong when it has been fetched this often more.
+const REFETCHES: usize = 3;
 
 pub(super) struct VerifiedFile {
     pub(super) file: StoredFile,
@@ -34,7 +38,7 @@ pub(super) struct VerifiedFile {
 impl VerifiedFile {
     pub(super) fn new(file: StoredFile, sidecar: StoredFile, head: &Head, verify: bool) -> Self {
         // Verifying a block is what fetches it into a lazy map.
-        let words = if verify || file.is_lazy { head.blocks().div_ceil(64) } else { 0 };
+        let words = if verify || file.is_remote { head.blocks().div_ceil(64) } else { 0 };
         let crc_offset = sidecar.len - head.blocks() * CRC_BYTES;
         let verified = (0..words).map(|_| AtomicU64::new(0)).collect();
         let (chunks, columns) = (head.chunks.len(), head.chunks[0].columns.len());
@@ -121,7 +125,15 @@ impl VerifiedFile {
 
     /// Verifies the blocks under these bytes, and returns the first that is damaged. `next` is the
     /// block that the caller will verify after them, if it knows; it is prefetched meanwhile.
+    ///
+    /// Remote blocks that the local copy has no room for stay unverified. See [`Self::copy`].
     pub(super) fn verify(&self, bytes: &Range<usize>, next: &[u8]) -> Result<Option<usize>> {
+        if self.file.is_remote
+            && !self.is_verified(bytes)
+            && !self.file.fetch(&self.byte_range(self.blocks(bytes)))?
+        {
+            return Ok(None);
+        }
         let Range { start: mut block, end } = self.blocks(bytes);
         while block < end {
             if self.is_block_verified(block) {
@@ -145,30 +157,61 @@ impl VerifiedFile {
         Ok(None)
     }
 
+    /// A verified copy of remote bytes, or the first block under them that is damaged. Each read
+    /// of them may come anew from the network, so it is the copy that is checked.
+    pub(super) fn copy(&self, bytes: &Range<usize>) -> Result<Result<Buffer<'static>, usize>> {
+        let blocks = self.blocks(bytes);
+        let whole = self.byte_range(blocks.clone());
+        let mut copy = Buffer::zeroed(whole.len())?;
+        self.file.copy(whole.start, copy.to_mut())?;
+        let mut first = blocks.start;
+        let at = |block: usize| (block << self.shift).min(whole.end) - whole.start;
+        while let Some(block) = self.compare(first..blocks.end, &copy[at(first)..], &[])? {
+            let Some(right) = self.refetch(block)? else { return Ok(Err(block)) };
+            first = blocks.end.min(block + right.len().div_ceil(1 << self.shift));
+            copy.to_mut()[at(block)..at(first)].copy_from_slice(&right[..at(first) - at(block)]);
+        }
+        let within = bytes.start - whole.start..bytes.end - whole.start;
+        Ok(Ok(Buffer::Shared(Arc::new(copy), within)))
+    }
+
     /// Compares blocks with their CRCs, whether or not they were verified before.
     pub(super) fn first_damaged(
         &self,
         mut blocks: Range<usize>,
         next: &[u8],
     ) -> Result<Option<usize>> {
-        let mut retried = None;
+        let mut refetched = None;
         loop {
             let bytes = self.file.read(self.byte_range(blocks.clone()))?;
             match self.compare(blocks.clone(), &bytes, next)? {
-                Some(block) if retried != Some(block) && self.discard(block) => {
-                    (retried, blocks.start) = (Some(block), block);
+                Some(block) if refetched != Some(block) && self.refetch(block)?.is_some() => {
+                    (refetched, blocks.start) = (Some(block), block);
                 }
                 damaged => return Ok(damaged),
             }
         }
     }
 
-    /// Drops the storage's copies of a block and its CRC, and says whether it had either.
+    /// Fetches a remote block and its CRC again, and returns it if they now agree. So it does with
+    /// those that follow, since a power cut spoils many, and corrects the storage's copies of them.
     #[cold]
-    fn discard(&self, block: usize) -> bool {
-        let block = block..block + 1;
-        self.sidecar.handle.discard(self.crcs(&block))
-            | self.file.handle.discard(self.byte_range(block))
+    fn refetch(&self, block: usize) -> Result<Option<Vec<u8>>> {
+        let (size, all) = (1 << self.shift, self.blocks(&(0..self.file.len)).end);
+        let mut blocks = block..all.min(block + (RUN_BYTES >> self.shift).max(1));
+        for _ in (0..REFETCHES).filter(|_| self.file.is_remote) {
+            let mut bytes = self.file.refetch(self.byte_range(blocks.clone()))?;
+            let crcs = self.sidecar.refetch(self.crcs(&blocks))?;
+            let good = first_mismatch(bytes.chunks(size), &crcs, &[]).unwrap_or(blocks.len());
+            if good > 0 {
+                bytes.truncate(good * size);
+                self.file.handle.correct(block << self.shift, &bytes);
+                self.sidecar.handle.correct(self.crcs(&blocks).start, &crcs[..good * CRC_BYTES]);
+                return Ok(Some(bytes));
+            }
+            blocks.end = block + 1;
+        }
+        Ok(None)
     }
 
     /// Whether a copy of these blocks may be used. The same blocks of the map stay unverified.
@@ -185,10 +228,13 @@ impl VerifiedFile {
 
     /// The first of `blocks` whose CRC is not that of its part of `bytes`.
     fn compare(&self, blocks: Range<usize>, bytes: &[u8], next: &[u8]) -> Result<Option<usize>> {
-        let (crcs, each) = (self.sidecar.read(self.crcs(&blocks))?, bytes.chunks(1 << self.shift));
-        let mut all = each.clone().zip(each.skip(1).chain([next])).zip(crcs.as_chunks().0);
-        let at =
-            all.position(|((block, next), &crc)| crc32(block, next) != u32::from_le_bytes(crc));
-        Ok(at.map(|at| blocks.start + at))
+        let crcs = self.sidecar.read(self.crcs(&blocks))?;
+        Ok(first_mismatch(bytes.chunks(1 << self.shift), &crcs, next).map(|at| blocks.start + at))
     }
+}
+
+#[inline(always)]
+fn first_mismatch(blocks: std::slice::Chunks<'_, u8>, crcs: &[u8], next: &[u8]) -> Option<usize> {
+    let mut all = blocks.clone().zip(blocks.skip(1).chain([next])).zip(crcs.as_chunks().0);
+    all.position(|((block, next), &crc)| crc32(block, next) != u32::from_le_bytes(crc))
 }

@@ -57,6 +57,14 @@ impl Version {
         })
     }
 
+    /// Its options as another process needs them, which has its own working folder and scopes.
+    pub(crate) fn portable_options(&self) -> OpenOptions {
+        let mut options = self.options.clone();
+        options.storage_options = self.folder.storage_options();
+        options.local = options.local.map(|it| std::path::absolute(&it).unwrap_or(it));
+        options
+    }
+
     /// What the index says of each group of added columns, and that group opened.
     pub(crate) fn groups(&self) -> impl Iterator<Item = (&Group, &Added)> {
         self.index.amendments.groups.iter().zip(&self.added)

@@ -53,7 +53,7 @@ impl Request {
         let opened = view.source_version(JOB)?;
         let names = view.column_names().iter().cloned();
         let inputs = Inputs::from_iter(names.zip(view.source_columns(JOB)?));
-        let rows = match view.path() {
+        let rows = match view.location() {
             Some(_) => RowNumbers::Range(0..view.len()),
             None => distinct(view.source_rows()?, opened.index.rows)?,
         };

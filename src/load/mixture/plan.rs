@@ -148,6 +148,7 @@ impl MixturePlan {
         prefetchers: Option<&SourcePrefetchers>,
     ) -> Result<(Vec<u32>, Vec<u64>)> {
         let (mut sources, mut rows) = (Vec::with_capacity(positions.len()), positions.to_vec());
+        let mut entered = Ok(());
         progress::in_chunks(&mut rows, |counts| {
             let theirs = stage.apply(counts);
             if let Some(prefetchers) = prefetchers {
@@ -156,13 +157,15 @@ impl MixturePlan {
                 firsts.dedup_by_key(|(source, _)| *source);
                 for (source, count) in firsts {
                     let (epoch, position) = self.place_in(source, count);
-                    prefetchers.enter(source as usize, epoch, position);
+                    if entered.is_ok() {
+                        entered = prefetchers.enter(source as usize, epoch, position);
+                    }
                 }
             }
             self.order(&theirs, counts);
             sources.extend(theirs);
         })?;
-        Ok((sources, rows))
+        entered.map(|()| (sources, rows))
     }
 
     /// The sources and the rows of this rank's batch in the step that begins at `start`.

@@ -53,8 +53,8 @@ impl Prefetcher {
     /// All of it has been asked for by then: rows that were fetched one by one meanwhile would
     /// break its large reads into small ones.
     pub(in crate::load) fn enter(&self, step: &Step) -> Option<Arc<Window>> {
-        let position = step.group.as_ref().map_or(step.span.start, |(_, pool)| pool.start());
-        let id = WindowId { epoch: step.epoch, number: self.order.window_at(position) };
+        let (epoch, position) = step.entry();
+        let id = WindowId { epoch, number: self.order.window_at(position) };
         let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
         let is_new = current.as_ref().is_none_or(|window| window.id < id);
         let mut finished = None;

@@ -1,19 +1,18 @@
 //! Blocking HTTP requests that a [`Progress`] can cancel while they wait.
 
 use std::error::Error as _;
+use std::io;
 use std::pin::pin;
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
-use std::{env, io};
+use std::time::Duration;
 
 use bytes::Bytes;
-use reqwest::header::{CONTENT_RANGE, RANGE, RETRY_AFTER};
+use reqwest::header::{CONTENT_RANGE, RANGE};
 use reqwest::{Client, Response, StatusCode, Url};
-use rustls::{ClientConfig, RootCertStore};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::error::Error;
 use crate::progress::Progress;
+use crate::storage::http;
 
 /// How often a wait looks for a cancellation.
 const POLL: Duration = Duration::from_millis(50);
@@ -47,10 +46,7 @@ impl From<reqwest::Error> for Failure {
         let cause = std::iter::successors(error.source(), |it| (*it).source()).last();
         let why = cause.map_or_else(|| error.to_string(), ToString::to_string);
         if why.contains("certificate") {
-            Self::Permanent(format!(
-                "{why}; to trust a server that the system's certificates do not cover, set \
-                 SSL_CERT_FILE to a PEM file of its authority"
-            ))
+            Self::Permanent(format!("{why}; {}", http::CERTIFICATE_ADVICE))
         } else if error.is_builder() || error.is_redirect() {
             Self::Permanent(why)
         } else {
@@ -79,7 +75,7 @@ pub(super) struct Reply {
     response: Response,
 }
 
-/// A connection to one host. Proxies and trusted roots are the environment's.
+/// A connection to one host.
 ///
 /// It blocks on a runtime of its own, so it must not be used on a thread that runs another.
 pub(super) struct Session<'a> {
@@ -92,20 +88,7 @@ pub(super) struct Session<'a> {
 impl<'a> Session<'a> {
     /// `timeout` is for a connection, and for the next bytes.
     pub(super) fn new(url: &Url, timeout: Duration, progress: &'a Progress) -> io::Result<Self> {
-        let mut client = Client::builder()
-            .tls_backend_preconfigured(tls_config().map_err(io::Error::other)?)
-            .https_only(url.scheme() == "https")
-            .user_agent(concat!("rowmap/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(timeout)
-            .read_timeout(timeout);
-        // A proxy would resolve a loopback address to itself, and not to this machine.
-        let is_loopback = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
-        // reqwest's own `*` matches names, but no numeric address.
-        let exempt = env::var("NO_PROXY").or_else(|_| env::var("no_proxy"));
-        if is_loopback || exempt.is_ok_and(|it| it.trim() == "*") {
-            client = client.no_proxy();
-        }
-        let client = client.build().map_err(io::Error::other)?;
+        let client = http::client(url.scheme(), url.host_str().unwrap_or(""), timeout, timeout)?;
         let runtime = Some(Builder::new_current_thread().enable_all().build()?);
         Ok(Self { client, runtime, progress })
     }
@@ -131,7 +114,7 @@ impl<'a> Session<'a> {
             }
             _ if status.is_success() => 0,
             _ if status.is_server_error() || matches!(status.as_u16(), 408 | 429) => {
-                let retry_after = header(RETRY_AFTER).and_then(parse_retry_after);
+                let retry_after = http::retry_after(response.headers());
                 return Err(Failure::Transient { why, retry_after });
             }
             _ => return Err(Failure::Permanent(why)),
@@ -169,30 +152,4 @@ impl Drop for Session<'_> {
             runtime.shutdown_background();
         }
     }
-}
-
-/// TLS with the system's roots. reqwest's own would need a provider set for the whole process, and
-/// on macOS would ignore `SSL_CERT_FILE`.
-fn tls_config() -> Result<ClientConfig, rustls::Error> {
-    #[allow(deprecated, reason = "ring builds quickly, and the files are public and checked")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let builder =
-        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    let are_chosen = ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(|it| env::var_os(it).is_some());
-    // Many container images have no roots.
-    if roots.is_empty() && !are_chosen {
-        roots.extend(webpki_roots::TLS_SERVER_ROOTS.iter().cloned());
-    }
-    Ok(builder.with_root_certificates(roots).with_no_client_auth())
-}
-
-/// The header gives seconds, or a date.
-fn parse_retry_after(value: &str) -> Option<Duration> {
-    value
-        .parse()
-        .map(Duration::from_secs)
-        .ok()
-        .or_else(|| httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok())
 }

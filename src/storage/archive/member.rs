@@ -9,7 +9,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::seekable::{BLOCK_BYTES, Seekable};
-use crate::storage::backend::{File, Hint, Mapping};
+use crate::storage::backend::{File, Hint};
 use crate::storage::reader::Reader;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -88,7 +88,7 @@ impl File for Slice {
         self.len
     }
 
-    fn mapping(&self) -> Option<Mapping> {
+    fn mapping(&self) -> Option<Bytes> {
         None
     }
 

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use memmap2::Mmap;
 
 use super::anchor::LocalAnchor;
-use crate::storage::backend::{File, Hint, Mapping, OpenMode};
+use crate::storage::backend::{File, Hint, OpenMode};
 use crate::storage::budget::{FILES, Kept, MapPermit, with_free_descriptor};
 use crate::storage::os::{self, Caching, HUGE_PAGE, PageAdvice};
 
@@ -43,7 +43,6 @@ impl Address {
 }
 
 enum Descriptor {
-    #[cfg(feature = "ingest")]
     Own(fs::File),
     /// Without one, the file is opened again for each call that needs it.
     Pooled(Option<Kept>),
@@ -60,6 +59,10 @@ pub(super) struct LocalFile {
 impl LocalFile {
     pub(super) fn open(address: Address, mode: OpenMode) -> io::Result<Self> {
         let file = with_free_descriptor(|| address.open(Caching::Cached))?;
+        Self::new(file, address, mode)
+    }
+
+    pub(super) fn new(file: fs::File, address: Address, mode: OpenMode) -> io::Result<Self> {
         let about = file.metadata()?;
         let is_mapped = mode == OpenMode::Mapped && about.len() > 0;
         let permit = is_mapped.then(|| MapPermit::take(about.len())).flatten();
@@ -67,7 +70,6 @@ impl LocalFile {
         let map = permit.and_then(|permit| Some(Map(Arc::new((os::map(&file).ok()?, permit)))));
         let shows_residence = map.is_some() && os::shows_residence(&about);
         let descriptor = match mode {
-            #[cfg(feature = "ingest")]
             OpenMode::Stream => Descriptor::Own(file),
             _ => Descriptor::Pooled(map.is_none().then(|| FILES.keep(file)).flatten()),
         };
@@ -76,7 +78,6 @@ impl LocalFile {
 
     fn with_descriptor<T>(&self, mut action: impl FnMut(&fs::File) -> T) -> io::Result<T> {
         let done = match &self.descriptor {
-            #[cfg(feature = "ingest")]
             Descriptor::Own(file) => Some(action(file)),
             Descriptor::Pooled(kept) => kept.as_ref().and_then(|kept| kept.with(&mut action)),
         };
@@ -133,8 +134,8 @@ impl File for LocalFile {
         self.len as u64
     }
 
-    fn mapping(&self) -> Option<Mapping> {
-        Some(Mapping { bytes: Bytes::from_owner(self.map.clone()?).into(), is_lazy: false })
+    fn mapping(&self) -> Option<Bytes> {
+        self.map.clone().map(Bytes::from_owner)
     }
 
     fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
@@ -156,6 +157,7 @@ impl File for LocalFile {
         match hint {
             Hint::ReadAsync => self.read_async(range),
             Hint::ReadHugePages => self.read_huge_pages(range),
+            Hint::Fetch(_) => {}
             Hint::Evict => self.advise([range].into_iter(), PageAdvice::NotNeeded),
         }
     }

@@ -27,6 +27,21 @@ use crate::progress::Progress;
 
 pub(super) struct Local;
 
+/// The folder in which rowmap keeps what it can make again, if the user has a home.
+#[cfg(feature = "ingest")]
+pub(crate) fn user_folder() -> Option<PathBuf> {
+    let named = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
+    Some(named.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("rowmap"))
+}
+
+/// Maps a file that is already open, if the process can spare a mapping. A `flock` on it then lasts
+/// as long as that.
+#[cfg(feature = "remote")]
+pub(super) fn map_open_file(file: fs::File, path: &Path) -> io::Result<Box<dyn File>> {
+    let address = file::Address { anchor: None, path: path.into() };
+    Ok(Box::new(file::LocalFile::new(file, address, OpenMode::Mapped)?))
+}
+
 impl Storage for Local {
     fn absolute(&self, path: &Path) -> Result<PathBuf> {
         std::path::absolute(path).at(path)

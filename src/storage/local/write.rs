@@ -32,10 +32,7 @@ impl TemporaryFile {
 
 impl Write for TemporaryFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        // A forked child flushes its copy of a buffer as it ends.
-        if !self.maker.is_current() {
-            return Err(io::Error::other("only the process that began an ingest can write to it"));
-        }
+        self.maker.check_writer()?;
         if self.durability == Durability::Durable && bytes.len() >= HUGE_PAGE {
             os::preallocate(self.file.as_file(), self.len..self.len + bytes.len() as u64);
         }

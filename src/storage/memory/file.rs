@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use bytes::Bytes;
 
-use crate::storage::backend::{File, FileKind, Hint, Mapping, Stat};
+use crate::storage::backend::{File, FileKind, Hint, Stat};
 use crate::storage::os;
 use crate::value::Buffer;
 
@@ -94,7 +94,7 @@ impl Object {
 
 pub(super) struct OpenObject {
     object: Arc<Object>,
-    mapping: Option<Mapping>,
+    mapping: Option<Bytes>,
     /// The sparse file under a lazy map, and which of its pages are present.
     local_copy: Option<(fs::File, Mutex<Vec<bool>>)>,
 }
@@ -109,7 +109,7 @@ impl OpenObject {
             bytes = Bytes::from_owner(os::map(&sparse)?);
             local_copy = Some((sparse, Mutex::new(vec![false; bytes.len().div_ceil(PAGE)])));
         }
-        let mapping = is_mapped.then(|| Mapping { bytes: bytes.into(), is_lazy });
+        let mapping = is_mapped.then_some(bytes);
         Ok(Self { object, mapping, local_copy })
     }
 }
@@ -123,12 +123,12 @@ impl File for OpenObject {
         self.object.bytes.len() as u64
     }
 
-    fn mapping(&self) -> Option<Mapping> {
+    fn mapping(&self) -> Option<Bytes> {
         self.mapping.clone()
     }
 
-    fn fetch(&self, range: Range<usize>) -> io::Result<()> {
-        let Some((sparse, present)) = &self.local_copy else { return Ok(()) };
+    fn fetch(&self, range: Range<usize>) -> io::Result<bool> {
+        let Some((sparse, present)) = &self.local_copy else { return Ok(true) };
         let mut present = present.lock().unwrap();
         for page in pages(range) {
             if !std::mem::replace(&mut present[page], true) {
@@ -139,13 +139,18 @@ impl File for OpenObject {
                 self.object.log(Event::Fetch(range));
             }
         }
-        Ok(())
+        Ok(true)
     }
 
-    fn discard(&self, range: Range<usize>) -> bool {
-        let Some((_, present)) = &self.local_copy else { return false };
-        present.lock().unwrap()[pages(range)].fill(false);
-        true
+    fn refetch(&self, range: Range<usize>) -> io::Result<Vec<u8>> {
+        self.object.log(Event::Read(range.clone()));
+        Ok(self.object.bytes[range].to_vec())
+    }
+
+    fn correct(&self, offset: usize, verified: &[u8]) {
+        if let Some((sparse, _)) = &self.local_copy {
+            sparse.write_all_at(verified, offset as u64).unwrap();
+        }
     }
 
     fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<usize> {

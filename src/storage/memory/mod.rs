@@ -102,6 +102,10 @@ impl Storage for InMemory {
         Ok(Arc::new(OpenObject::new(object, mode == OpenMode::Mapped, self.is_remote)?))
     }
 
+    fn is_remote(&self) -> bool {
+        self.is_remote
+    }
+
     fn list(&self, folder: &Path) -> Result<Vec<(PathBuf, FileKind)>> {
         self.stat(folder)?;
         let child = |(path, _): &(PathBuf, _)| {
@@ -173,7 +177,6 @@ static LOCKED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 struct Locked(PathBuf);
 
 impl Guard for Locked {}
-impl Guard for () {}
 
 impl Drop for Locked {
     fn drop(&mut self) {

@@ -19,11 +19,12 @@ pub(super) fn read<'a>(
     column: usize,
 ) -> Option<Option<&'a [u8]>> {
     let (about, row, shard) = (&place.shard.index.columns[column], place.row as usize, place.shard);
-    let mapped = shard.bytes.file.mapped().filter(|_| !shard.bytes.file.is_lazy)?;
+    let mapped = shard.bytes.file.mapped()?;
     let bytes = |part, range: Range<usize>| {
         let range = Some(place.in_file(column, part, range)).filter(|it| it.len() <= MAX_BYTES)?;
         let is_verified = shard.bytes.is_verified(&range);
-        let is_good = streaks.is_cell_warm((column, part), &shard.bytes.file, &range, !is_verified)
+        let is_good = (is_verified || !shard.bytes.file.is_remote)
+            && streaks.is_cell_warm((column, part), &shard.bytes.file, &range, !is_verified)
             && (is_verified || matches!(shard.bytes.verify(&range, &[]), Ok(None)));
         is_good.then(|| &mapped[range])
     };

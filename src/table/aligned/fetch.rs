@@ -114,21 +114,26 @@ fn verify_pending<'a>(
     cells: &mut [&'a [u8]],
     scratch: &'a Scratch,
 ) -> Result<()> {
-    // A lazy map lacks exactly the blocks that are not verified, so all are asked for together.
+    // Any block that is not verified may still be remote, so all are asked for together.
     for (slot, bytes) in pending {
         let shard = &places[*slot].shard.bytes;
-        if shard.file.is_lazy {
+        if shard.file.is_remote {
             shard.file.hint(shard.byte_range(shard.blocks(bytes)), Hint::ReadAsync);
         }
     }
     for (at, (slot, bytes)) in pending.iter().enumerate() {
         let next = pending.get(at + 1);
         let next = next.and_then(|(slot, bytes)| places[*slot].shard.bytes.first_unverified(bytes));
-        places[*slot].verify(column, bytes, next.unwrap_or_default())?;
+        let copy = places[*slot].verify(column, bytes, next.unwrap_or_default())?;
         let file = &places[*slot].shard.bytes.file;
-        cells[*slot] = match file.mapped() {
-            Some(mapped) => &mapped[bytes.clone()],
-            None => {
+        cells[*slot] = match (copy, file.mapped()) {
+            (Some(copy), _) => {
+                let room = scratch.room(bytes.len())?;
+                room.copy_from_slice(&copy);
+                room
+            }
+            (None, Some(mapped)) => &mapped[bytes.clone()],
+            (None, None) => {
                 let room = scratch.room(bytes.len())?;
                 file.copy(bytes.start, room).map(|()| room)?
             }

@@ -70,16 +70,13 @@ impl Chunks for Aligned {
             return place.advise_nested(column, rows, advice);
         }
         let offsets = || scaled(&(rows.start..rows.end + 1), OFFSET_BYTES);
-        // The offsets are read next. Unless they are asked for, a page fault reads far around them.
-        let first = if matches!(advice, Advice::Populate) { advice } else { Advice::Prefetch };
-        place.advise(column, Part::Offsets, offsets(), first);
+        place.advise(column, Part::Offsets, offsets(), advice.for_offsets())?;
         let items = self.items_before(place, column, rows.start)?
             ..self.items_before(place, column, rows.end)?;
-        place.advise(column, Part::Validity, rows.start / 8..rows.end.div_ceil(8), advice);
-        place.advise(column, Part::Offsets, offsets(), advice);
+        place.advise(column, Part::Validity, rows.start / 8..rows.end.div_ceil(8), advice)?;
+        place.advise(column, Part::Offsets, offsets(), advice)?;
         self.advise_items(place, column, items.clone(), advice)?;
-        place.advise(column, Part::Indices, scaled(&items, INDEX_BYTES), advice);
-        Ok(())
+        place.advise(column, Part::Indices, scaled(&items, INDEX_BYTES), advice)
     }
 
     fn advise_items(
@@ -90,8 +87,7 @@ impl Chunks for Aligned {
         advice: Advice<'_>,
     ) -> Result<()> {
         let size = place.shard.index.columns[column].item_bytes();
-        place.advise(column, Part::Values, scaled(&items, size), advice);
-        Ok(())
+        place.advise(column, Part::Values, scaled(&items, size), advice)
     }
 
     fn is_warm(&self, place: Place<'_>, column: usize) -> bool {

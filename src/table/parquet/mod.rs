@@ -40,10 +40,10 @@ impl Place<'_> {
     }
 
     /// Takes advice on the compressed bytes of this chunk of a column.
-    fn advise_pages(&self, column: usize, advice: Advice<'_>) {
-        for part in [Part::Indices, Part::Values] {
-            self.advise(column, part, 0..self.extents(column).parts[part as usize].len(), advice);
-        }
+    fn advise_pages(&self, column: usize, advice: Advice<'_>) -> Result<()> {
+        [Part::Indices, Part::Values].into_iter().try_for_each(|part| {
+            self.advise(column, part, 0..self.extents(column).parts[part as usize].len(), advice)
+        })
     }
 }
 
@@ -69,7 +69,7 @@ impl Parquet {
     fn advise_group(&self, place: Place<'_>, column: usize, advice: Advice<'_>) -> Result<()> {
         let key = place.key(column);
         match advice {
-            Advice::Prefetch | Advice::Populate | Advice::Hold(_) => {
+            Advice::Fetch(_) | Advice::Prefetch | Advice::Populate | Advice::Hold(_) => {
                 if self.groups.get(key).is_some() {
                     return Ok(());
                 }
@@ -85,8 +85,7 @@ impl Parquet {
             }
             Advice::DropDecoded | Advice::Evict => self.groups.remove(key),
         }
-        place.advise_pages(column, advice);
-        Ok(())
+        place.advise_pages(column, advice)
     }
 }
 
@@ -178,7 +177,7 @@ fn decode_all<'s>(
 ) -> Result<Vec<&'s Decoded>> {
     let missing = || places.iter().zip(slots).filter(|(_, slot)| !slot.is_claimed());
     if missing().count() > 1 {
-        missing().for_each(|(place, _)| place.advise_pages(column, Advice::Prefetch));
+        missing().try_for_each(|(place, _)| place.advise_pages(column, Advice::Prefetch))?;
     }
     // Threads that need the same groups share the work, and wait only when none is left.
     for (place, slot) in missing().filter(|(_, slot)| slot.claim()) {
