@@ -20,6 +20,8 @@ theme:
     - { media: "(prefers-color-scheme: light)", scheme: default, primary: teal }
     - { media: "(prefers-color-scheme: dark)", scheme: slate, primary: teal }
 
+extra_css: [site.css]
+
 markdown_extensions:
   - tables
   - pymdownx.highlight
@@ -41,7 +43,7 @@ plugins:
             docstring_options: { warnings: false, warn_unknown_params: false }
             docstring_section_style: list
             filters: ["!^_"]
-            inherited_members: false
+            line_length: 90
             merge_init_into_class: true
             separate_signature: true
             show_if_no_docstring: true
@@ -52,7 +54,7 @@ plugins:
 nav:
   - Home: index.md
   - Recipes:
-      - recipes/README.md
+      - Overview: recipes/README.md
       - Image classification: recipes/image-classification.md
       - recipes/segmentation.md
       - recipes/detection.md
