@@ -19,6 +19,10 @@ CODE_OR_LINK = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 
+LIST_ITEM = re.compile(r"^(?P<marker>- |\d\. ).*\n(?:(?: .*)?\n)*", re.MULTILINE)
+#: A search lists these after the pages that a user more likely wants.
+BACKGROUND = {"ARCHITECTURE.md", "benchmarks.md", "format-spec.md"}
+
 log = logging.getLogger("mkdocs.hooks")
 
 
@@ -50,8 +54,15 @@ def on_files(files, config):
             files.append(File.generated(config, site_path(name), content=content, inclusion=hidden))
 
 
+def indent_by_four(item):
+    """A git host aligns a list item's later lines with its text. Python-Markdown wants 4 spaces."""
+    return item[0].replace("\n ", "\n " + " " * (4 - len(item["marker"])))
+
+
 def on_page_markdown(markdown, page, **_):
     here = page.file.src_uri
+    if here in BACKGROUND:
+        page.meta["search"] = {"boost": 0.2}
 
     def rewrite(found):
         if found["path"] is None:
@@ -66,4 +77,4 @@ def on_page_markdown(markdown, page, **_):
         link = posixpath.relpath(target, posixpath.dirname(here) or ".")
         return f"[{found['text']}]({link}{found['anchor'] or ''})"
 
-    return CODE_OR_LINK.sub(rewrite, markdown)
+    return LIST_ITEM.sub(indent_by_four, CODE_OR_LINK.sub(rewrite, markdown))
