@@ -29,6 +29,7 @@ HEADINGS = {
     "metrics": "Metrics",
     "integrity": "Checks",
     "scale": "Cold and large data",
+    "buckets": "From a bucket",
     "growth": "Ten times the size",
     "training": "Views and PyTorch",
     "gpu": "Into a GPU",
