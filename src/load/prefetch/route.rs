@@ -96,7 +96,7 @@ impl Route {
             }
             _ if plan.is_sampled => return None,
             Some((blocks, work)) => {
-                let sharers = if work.window_blocks.is_multiple_of(sharers) { sharers } else { 1 };
+                let sharers = BlockOrder::new(dataset.rows, blocks, plan.seed, 0).shares(sharers);
                 let bytes = (work.window.mapped + work.window.decoded) * stored / sharers as f64;
                 (Way::Windows(blocks), bytes)
             }
