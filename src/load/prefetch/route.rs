@@ -67,7 +67,7 @@ fn epoch_and_room(plan: &BatchPlan, (room, stored): (Room, f64)) -> (f64, f64) {
 /// What to say of an order that will be slow because its rows are remote.
 pub(in crate::load) fn remote_warning(plan: &BatchPlan) -> Option<String> {
     let (epoch, room) = epoch_and_room(plan, remote_room(plan)?);
-    (plan.mode.is_scattered() && epoch > room).then(|| {
+    ((plan.mode.is_scattered() || plan.is_sampled) && epoch > room).then(|| {
         format!(
             "this order draws from {} of remote rows at once, but only {} can be kept here, so \
              the others take a request each in every epoch; use shuffle=\"sticky\", or raise \
