@@ -78,6 +78,22 @@ impl BatchPlan {
         ))
     }
 
+    /// What to say if a sticky order has too few rows to move about.
+    pub(super) fn static_order_warning(&self) -> Option<String> {
+        let (rows, &Mode::Block(blocks)) = (self.dataset.rows, &self.mode) else { return None };
+        if !blocks.is_sticky || rows < 2 {
+            return None;
+        }
+        let (window, _) = BlockOrder::new(rows, blocks, 0, 0).widest_window();
+        (rows / window < MIN_STICKY_HAND_ROWS).then(|| {
+            format!(
+                "with {rows} rows and a window of {window}, a sticky order changes little or not \
+                 at all between epochs; lower window, or use shuffle=True",
+                window = Count(window, "block")
+            )
+        })
+    }
+
     fn order_warnings(&self) -> Vec<String> {
         let (mut warnings, rows, ranks) = (Vec::new(), self.dataset.rows, self.steps.world_size);
         let (needs, remedy) = match self.mode {
@@ -95,15 +111,8 @@ impl BatchPlan {
                 // With fewer blocks than the window, no choice of window would help.
                 let first_step = if window < blocks.window { "lower block_rows and " } else { "" };
                 let enough = MIN_BLOCKS_PER_RANK * ranks;
-                let is_static =
-                    blocks.is_sticky && rows > 1 && rows / window < MIN_STICKY_HAND_ROWS;
-                if is_static {
-                    warnings.push(format!(
-                        "with {rows} rows and a window of {window}, a sticky order changes little or \
-                         not at all between epochs; lower window, or use shuffle=True",
-                        window = Count(window, "block")
-                    ));
-                }
+                warnings.extend(self.static_order_warning());
+                let is_static = !warnings.is_empty();
                 if let Some(groups) = self.groups() {
                     if blocks.is_sticky && ranks > 1 {
                         warnings.push(not_sticky("group_by_length sorts rows across the ranks"));

@@ -31,7 +31,8 @@ def drawn(ds, order, count, epoch=0, **options):
 
 
 def test_the_spec_has_vectors_for_every_order():
-    assert {order for order, *_ in VECTORS} == {"shuffled", "block", "weighted", "split", "mix"}
+    orders = {"shuffled", "block", "sticky", "weighted", "split", "mix"}
+    assert {order for order, *_ in VECTORS} == orders
     assert {last for last, *_ in STEPS} == {"keep", "drop", "pad", "exact"}
 
 

@@ -82,6 +82,7 @@ def test_what_undoes_it_is_warned_of(cache):
     for make, problem in [
         (lambda: ds.loader(2, world_size=2, **grouped), "group_by_length.*no rank keeps"),
         (lambda: mixture.loader(2, world_size=2, **STICKY), "mixture.*no rank keeps"),
+        (lambda: mixture.loader(2, shuffle="sticky", window=1000), "changes little"),
         (lambda: ds.subset(slice(500)).loader(2, shuffle="sticky"), "changes little"),
         (lambda: ds.loader(2, shuffle="sticky", block_rows=1, world_size=5), "every rank reads"),
     ]:

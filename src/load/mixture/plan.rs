@@ -104,6 +104,7 @@ impl MixturePlan {
         if self.dealer.world_size > 1 && self.sources.iter().any(is_sticky) {
             warnings.push(not_sticky("a mixture deals each source's rows to all ranks"));
         }
+        warnings.extend(self.sources.iter().find_map(|source| source.static_order_warning()));
         warnings.extend(self.joined.memory_warning(windows, "lower block_rows or window"));
         warnings
     }

@@ -14,7 +14,7 @@ pub(crate) struct Args {
     /// Rows in a batch
     #[arg(long, default_value_t = BenchOptions::default().batch_size)]
     batch_size: usize,
-    /// off, whole or block
+    /// off, whole, block or sticky
     #[arg(long, default_value_t = BenchOptions::default().shuffle)]
     shuffle: Shuffle,
     /// Threads that make batches [default: one a core]
