@@ -8,10 +8,12 @@ use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyList, PyString, PyTuple};
 use pythonize::{depythonize, pythonize};
 use rowmap::Progress;
+use rowmap_cli::{BAR_DELAY, TerminalBar, supervise};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::{Result, bad_option};
+use crate::notebook::NotebookBar;
 
 /// No option needs half as many levels, and reading thousands would overflow the stack.
 const MAX_NESTING: usize = 16;
@@ -96,15 +98,24 @@ pub(crate) fn run_with_progress<T: Send>(
     progress: &Progress,
     job: impl FnOnce() -> rowmap::Result<T> + Send,
 ) -> Result<T> {
-    let mut signal = None;
+    let (mut signal, mut notebook) = (None, NotebookBar::open(py)?);
     let result = py.detach(|| {
-        rowmap_cli::watch(progress, job, || {
-            if let Err(raised) = Python::attach(|py| py.check_signals()) {
+        let mut terminal = TerminalBar::default();
+        supervise(progress, job, |elapsed| {
+            let checked = Python::attach(|py| {
+                py.check_signals()?;
+                notebook.as_mut().map_or(Ok(()), |bar| bar.draw(py, progress, elapsed))
+            });
+            if let Err(raised) = checked {
                 signal = Some(raised);
                 progress.cancel();
             }
+            if notebook.is_none() && elapsed > BAR_DELAY {
+                terminal.draw(progress);
+            }
         })
     });
+    notebook.map_or(Ok(()), |bar| bar.clear(py))?;
     signal.map_or(Ok(()), Err)?;
     Ok(result?)
 }

@@ -23,6 +23,7 @@ mod map;
 mod metrics;
 mod mixture;
 mod nested;
+mod notebook;
 mod program;
 mod row;
 mod sampler;

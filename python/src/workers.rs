@@ -3,46 +3,56 @@
 use std::io::IsTerminal;
 use std::sync::mpsc::{Sender, channel};
 use std::thread::{Builder, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
 
 use crate::error::Result;
+use crate::notebook::NotebookBar;
 
-/// A job's progress. Within `with`, it is drawn if stderr is a terminal.
+/// A job's progress. Within `with`, it is drawn in a notebook, or if stderr is a terminal.
 #[pyclass(module = "rowmap._native")]
 pub(crate) struct Progress {
     handle: rowmap::Progress,
     /// The thread that draws ends when the sender is dropped.
     bar: Option<(Sender<()>, JoinHandle<()>)>,
+    /// It is drawn as the job advances, so no other thread needs the GIL. With the job's start.
+    notebook: Option<(NotebookBar, Instant)>,
 }
 
 impl Progress {
     pub(crate) fn new(handle: rowmap::Progress) -> Self {
-        Self { handle, bar: None }
+        Self { handle, bar: None, notebook: None }
     }
 }
 
 #[pymethods]
 impl Progress {
-    fn advance(&self, units: u64) -> Result<()> {
-        Ok(self.handle.advance(units)?)
+    fn advance(&mut self, py: Python<'_>, units: u64) -> Result<()> {
+        self.handle.advance(units)?;
+        if let Some((bar, start)) = &mut self.notebook {
+            bar.draw(py, &self.handle, start.elapsed())?;
+        }
+        Ok(())
     }
 
-    fn __enter__(&mut self) {
-        if std::io::stderr().is_terminal() {
+    fn __enter__(&mut self, py: Python<'_>) -> PyResult<()> {
+        self.notebook = NotebookBar::open(py)?.map(|bar| (bar, Instant::now()));
+        if self.notebook.is_none() && std::io::stderr().is_terminal() {
             let ((stop, stopped), handle) = (channel(), self.handle.clone());
             let draw = move || rowmap_cli::watch(&handle, move || _ = stopped.recv(), || {});
             self.bar = Builder::new().spawn(draw).ok().map(|thread| (stop, thread));
         }
+        Ok(())
     }
 
     #[pyo3(signature = (*_exception))]
-    fn __exit__(&mut self, _exception: &Bound<'_, PyAny>) {
+    fn __exit__(&mut self, py: Python<'_>, _exception: &Bound<'_, PyAny>) -> PyResult<()> {
         if let Some((stop, thread)) = self.bar.take() {
             drop(stop);
             let _ = thread.join();
         }
+        self.notebook.take().map_or(Ok(()), |(bar, _)| bar.clear(py))
     }
 }
 

@@ -29,7 +29,7 @@ use clap::Parser;
 use output::Failure;
 use signals::run_job;
 #[doc(hidden)]
-pub use watch::watch;
+pub use watch::{BAR_DELAY, TerminalBar, supervise, watch};
 
 /// A memory-mapped columnar dataset cache for machine learning.
 #[derive(Parser)]
