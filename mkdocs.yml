@@ -91,6 +91,7 @@ nav:
       - querying.md
       - stats.md
       - contact-sheets.md
+      - notebooks.md
   - Load:
       - loading.md
       - augmentation.md

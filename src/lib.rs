@@ -100,8 +100,8 @@ pub use ops::{
 pub use ops::{ArrowOptions, ArrowStream};
 pub use ops::{
     Bench, BenchOptions, Checksum, ChecksumOptions, ClassCount, EvalInput, EvalOptions,
-    FlaggedRows, Quantile, Stats, StatsOptions, Verification, VerifyOptions, eval, eval_with,
-    verify,
+    FlaggedRows, Histogram, Quantile, Stats, StatsOptions, Verification, VerifyOptions, eval,
+    eval_with, verify,
 };
 pub use ops::{ColumnChange, ColumnDiff, Diff, DiffOptions, DifferingRows, diff};
 #[cfg(feature = "get")]

@@ -37,7 +37,7 @@ from ._mixture import Drawn, Mixture, MixtureLoader
 from ._native import __version__
 from ._report import Report
 from ._segments import cu_seqlens
-from ._stats import ClassCount, FlaggedRows, Stats
+from ._stats import ClassCount, FlaggedRows, Histogram, Stats
 from ._tags import delete_tag, tags
 from ._values import Ragged, Sparse
 
@@ -54,6 +54,7 @@ __all__ = [
     "Error",
     "FileError",
     "FlaggedRows",
+    "Histogram",
     "Loader",
     "MismatchError",
     "Mixture",

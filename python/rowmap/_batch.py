@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from ._describe import describe_batch
 from ._dtypes import Array
 
 _Batch = TypeVar("_Batch", bound="Batch")
@@ -73,6 +74,9 @@ class Batch(dict[str, Any]):
         return same
 
     __copy__ = copy
+
+    def __repr__(self) -> str:
+        return describe_batch(self, attributes(self))
 
     def keys(self) -> Any:
         return _Keys(self)

@@ -19,8 +19,9 @@ from ._compare import (
     is_operand,
     value_operand,
 )
+from ._describe import some_of
 from ._dtypes import NUMPY, Array
-from ._errors import UsageError, warn
+from ._errors import UsageError, counted, warn
 
 
 class _Rows(Protocol):
@@ -237,7 +238,15 @@ class Column:
     def __repr__(self) -> str:
         element = "" if self.kind in ("text", "bytes") else f" of {self.dtype}"
         element = f" {self.nested_type}" if self.kind == "nested" else element
-        return f"Column({self.name!r}, {self.kind}{element}, shape {self.shape})"
+        parts = [repr(self.name), f"{self.kind}{element}", f"shape {self.shape}"]
+        if self.image or self.layout:
+            parts.append("image files" if self.image else f"{self.layout} images")
+        if self.nullable:
+            parts.append("may be null")
+        for names, noun in (self.fields, ("field",)), (self.classes, ("class", "es")):
+            if names:
+                parts.append(f"{counted(len(names), *noun)}: {some_of(names, len(names), 5)}")
+        return f"Column({', '.join(parts)})"
 
 
 def _mask(comparison: Comparison, left: Any, right: Any) -> Array:

@@ -31,7 +31,7 @@ from ._options import (
 )
 from ._recipe import Recipe
 from ._report import Report
-from ._stats import Stats, StatsOptions, column_stats
+from ._stats import Stats, StatsByColumn, StatsOptions, column_stats
 from ._verify import verify_cache
 from ._view_options import Names, sort_keys, view_options
 
@@ -70,6 +70,9 @@ class Dataset:
 
     def __repr__(self) -> str:
         return repr(self._native)
+
+    def _repr_html_(self) -> str:
+        return self._native.to_html()
 
     def __fspath__(self) -> str:
         if not is_whole(self):
@@ -512,10 +515,11 @@ class Dataset:
                 number, or any id that has a class name.
             quantiles: Levels from 0 to 1, such as `[0.01, 0.5, 0.99]`. They are exact, and take
                 further passes over the column.
+            bins: Also count each channel's values into a histogram, in a further pass.
             threads: One a core by default. The result does not depend on it.
         """
         if column is None:
-            return {name: self.stats(name, **options) for name in self._native.names()}
+            return StatsByColumn({it: self.stats(it, **options) for it in self._native.names()})
         return column_stats(self._native, column, native_options(options))
 
     def verify(

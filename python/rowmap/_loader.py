@@ -11,6 +11,7 @@ import numpy as np
 from . import _native
 from ._apply import AppliedBatches, BatchTask, take_options
 from ._batch import Batch
+from ._describe import describe_options
 from ._dtypes import Array, as_array
 from ._errors import OptionError, UsageError, counted, warn
 from ._options import ONE_ROW, native_options, with_batch_size
@@ -137,10 +138,20 @@ class Loader:
         self.load_state_dict(state)
 
     def __repr__(self) -> str:
+        return f"Loader({', '.join(self._phrases(self._options))})"
+
+    def _phrases(self, options: Mapping[str, Any]) -> list[str]:
+        """What `repr` says of a loader with these options."""
         if self._sampler is not None:
-            return f"Loader(the batches of a batch_sampler, epoch {self.epoch})"
-        size = self.batch_size or f"at most {self._options['max_tokens']} tokens"
-        return f"Loader({counted(len(self), 'batch', 'es')} of {size}, epoch {self.epoch})"
+            batches = "the batches of a batch_sampler"
+        else:
+            size = self.batch_size or f"at most {options['max_tokens']} tokens"
+            batches = f"{counted(len(self._native), 'batch', 'es')} of {size}"
+        place = f"epoch {self.epoch}"
+        if position := self._native.state()["position"]:
+            place += f" at position {position}"
+        rows = counted(len(self.dataset), "row")
+        return [f"{batches} from {rows}", *describe_options(options), place]
 
 
 def _native_loader(

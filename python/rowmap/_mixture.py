@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from . import _native
 from ._apply import take_options
 from ._dataset import Dataset
+from ._describe import describe_options
 from ._dtypes import Array
 from ._errors import MismatchError, OptionError, UsageError, warn
 from ._loader import Loader
@@ -18,6 +19,8 @@ from ._options import MixtureOptions, native_options
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+_SHOWN_SOURCES = 8
 
 
 class Drawn(NamedTuple):
@@ -177,8 +180,23 @@ class MixtureLoader(Loader):
         self.load_state_dict(state)
 
     def __repr__(self) -> str:
-        rows = self._native.state()["position"]
-        return f"MixtureLoader(batches of {self.batch_size} without end, position {rows})"
+        return f"MixtureLoader({', '.join(self._phrases(self._options))})"
+
+    def _phrases(self, options: Mapping[str, Any]) -> list[str]:
+        weights, drawn = self.weights, self.drawn
+        total = sum(weights.values())
+        sources = [
+            f"{weights[name] / total:.1%} {name!r} at epoch {drawn[name].epochs:.2f}"
+            for name in list(weights)[:_SHOWN_SOURCES]
+        ]
+        if len(weights) > _SHOWN_SOURCES:
+            sources.append(f"{len(weights) - _SHOWN_SOURCES} more")
+        return [
+            f"batches of {self.batch_size} without end",
+            *sources,
+            *describe_options({"shuffle": True, **options, "weights": None}),
+            f"position {self._native.state()['position']}",
+        ]
 
 
 def _native_loader(mixture: Mixture, keywords: dict[str, Any]) -> _native.MixtureLoader:

@@ -6,7 +6,7 @@ from typing import Any
 
 
 class Report(dict[str, Any]):
-    """What the command's `--json` prints, by key or as attributes. `str` gives its text."""
+    """What the command's `--json` prints, by key or as attributes. It prints as its text."""
 
     def __init__(self, fields: dict[str, Any], text: str) -> None:
         super().__init__(fields)
@@ -18,5 +18,5 @@ class Report(dict[str, Any]):
         except KeyError:
             raise AttributeError(name) from None
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return self._text

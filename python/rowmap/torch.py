@@ -181,10 +181,10 @@ class Loader(_loader.Loader, AccelerateHooks, DataLoaderParts):
         return self._length() != 0
 
     def __repr__(self) -> str:
-        """Printing a loader does not count as asking for its length."""
-        told = self._told_length
-        text, self._told_length = super().__repr__(), told
-        return text
+        """It has the ranks that were last found. Printing does not ask for its length."""
+        ranks = {"rank": self.rank, "world_size": self.world_size, "device": self._target()}
+        kind = "MixtureLoader" if isinstance(self, MixtureLoader) else "Loader"
+        return f"rowmap.torch.{kind}({', '.join(self._phrases(self._given | ranks))})"
 
     def __iter__(self) -> Iterator[Batch]:
         """A pass, which takes its epoch, position and ranks at its first `next`."""

@@ -84,6 +84,10 @@ impl Dataset {
         format!("{:?}", self.0)
     }
 
+    fn to_html(&self, py: Python<'_>) -> Result<String> {
+        interruptible(py, || self.0.to_html())
+    }
+
     fn path(&self) -> Option<&Path> {
         self.0.path()
     }

@@ -8,17 +8,18 @@ use crate::call::{Report, options, report, run_with_progress};
 use crate::dataset::Dataset;
 use crate::error::Result;
 
+/// Returns the report and its HTML.
 #[pyfunction]
 fn stats<'py>(
     py: Python<'py>,
     dataset: &Dataset,
     column: &str,
     keywords: &Bound<'py, PyDict>,
-) -> Result<Report<'py>> {
+) -> Result<(Report<'py>, String)> {
     let options: StatsOptions = options(keywords)?;
     let stats =
         run_with_progress(py, &options.progress, || dataset.0.stats_with(column, &options))?;
-    report(py, &stats)
+    Ok((report(py, &stats)?, stats.to_html()))
 }
 
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

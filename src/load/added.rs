@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::Dataset;
 use super::origins::{ADVICE_GAP_BYTES, Origin, Origins, Rule, Stored};
 use crate::error::{Error, Result};
-use crate::schema::{Schema, SharedColumn};
+use crate::schema::{Column, Schema, SharedColumn};
 use crate::table::{Advice, Scratch, Table};
 use crate::value::Cells;
 use crate::version::{Added, Version};
@@ -72,6 +72,17 @@ impl Stored for AddedTable {
         scratch: &'a Scratch,
     ) -> Result<Vec<&'a [u8]>> {
         self.added().table.slices(column, &self.added().stored_rows(rows)?, wanted, scratch)
+    }
+
+    fn prefixes<'a>(
+        &self,
+        column: usize,
+        _: &Column,
+        rows: &[u64],
+        elements: usize,
+        scratch: &'a Scratch,
+    ) -> Result<(Cells<'a>, Vec<usize>)> {
+        self.added().table.prefixes(column, &self.added().stored_rows(rows)?, elements, scratch)
     }
 
     fn advise(&self, column: usize, mut rows: Range<u64>, advice: Advice<'_>) -> Result<()> {

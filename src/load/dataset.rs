@@ -1,6 +1,5 @@
 //! A dataset: the rows of a cache, or a view of other datasets.
 
-use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -478,12 +477,4 @@ pub(super) fn batch_bytes<'a>(
     let row_bytes = 2 * size_of::<u64>() + columns.enumerate().map(bytes).sum::<usize>();
     let lookups = (rows as f64 * LOOKUP_BYTES).min(GATHER_BYTES) as u64;
     rows.saturating_mul(row_bytes as u64).saturating_add(lookups)
-}
-
-impl fmt::Debug for Dataset {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Dataset({}", Count(self.rows, "row"))?;
-        self.columns.iter().try_for_each(|column| write!(f, ", {:?}: {column}", column.name))?;
-        write!(f, ")")
-    }
 }

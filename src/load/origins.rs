@@ -14,8 +14,9 @@ use super::joined_tables::{Found, JoinedTables, Spacing, TablePart};
 pub(super) use super::row_map::RowMap;
 use crate::error::{Error, Result};
 use crate::progress;
+use crate::schema::{Column, Kind};
 use crate::table::{Advice, Locator, Scratch, Table};
-use crate::value::Cells;
+use crate::value::{Cells, INDEX_BYTES};
 use crate::version::Version;
 
 /// Rows that lie closer than this many bytes are advised as one range.
@@ -86,6 +87,29 @@ pub(super) trait Stored: Send + Sync {
         let table =
             self.as_table().ok_or_else(|| Error::usage("only stored rows can be packed"))?;
         table.slices(column, rows, wanted, scratch)
+    }
+
+    /// As [`Table::prefixes`], for the column that `about` describes.
+    fn prefixes<'a>(
+        &self,
+        column: usize,
+        about: &Column,
+        rows: &[u64],
+        elements: usize,
+        scratch: &'a Scratch,
+    ) -> Result<(Cells<'a>, Vec<usize>)> {
+        if let Some(table) = self.as_table() {
+            return table.prefixes(column, rows, elements, scratch);
+        }
+        let mut cells = self.gather(&[column], rows, scratch)?.remove(0);
+        let items = cells.values.iter().map(|cell| cell.len() / about.item_bytes()).collect();
+        if about.kind != Kind::Nested {
+            let cut =
+                |cell: &mut &'a [u8], size: usize| *cell = &cell[..cell.len().min(elements * size)];
+            cells.values.iter_mut().for_each(|cell| cut(cell, about.dtype.size()));
+            cells.indices.iter_mut().for_each(|cell| cut(cell, INDEX_BYTES));
+        }
+        Ok((cells, items))
     }
 
     /// Over how many rows' worth of a table the values of one row are scattered, if they are.
@@ -348,6 +372,32 @@ impl Origins {
             Ok(())
         })?;
         Ok(all)
+    }
+
+    /// As [`Table::prefixes`], for the column that `about` describes.
+    pub(super) fn prefixes<'a>(
+        &self,
+        column: usize,
+        about: &Column,
+        rows: &[u64],
+        elements: usize,
+        scratch: &'a Scratch,
+    ) -> Result<(Cells<'a>, Vec<usize>)> {
+        let (mut all, mut items) = (Cells::default(), Vec::new());
+        self.resolve(&[column], rows, |stored, wanted| {
+            let found =
+                stored.prefixes(wanted.columns[0].1, about, &wanted.rows, elements, scratch)?;
+            let Some(slots) = &wanted.slots else {
+                (all, items) = found;
+                return Ok(());
+            };
+            scatter(&mut all.values, rows.len(), slots, found.0.values);
+            scatter(&mut all.indices, rows.len(), slots, found.0.indices);
+            scatter(&mut all.nulls, rows.len(), slots, found.0.nulls);
+            scatter(&mut items, rows.len(), slots, found.1);
+            Ok(())
+        })?;
+        Ok((all, items))
     }
 
     /// Calls `visit` with each place that stores some of these cells, and for each of their rows

@@ -7,6 +7,8 @@ mod export;
 #[cfg(feature = "get")]
 mod get;
 #[cfg(feature = "ingest")]
+mod html;
+#[cfg(feature = "ingest")]
 mod info;
 #[cfg(feature = "ingest")]
 mod output;
@@ -40,7 +42,7 @@ pub use get::{GetOptions, Splits, get};
 pub use info::{AddedInfo, Info, IngestInfo};
 #[cfg(feature = "ingest")]
 pub use sheet::SheetOptions;
-pub use stats::{ClassCount, FlaggedRows, Quantile, Stats, StatsOptions};
+pub use stats::{ClassCount, FlaggedRows, Histogram, Quantile, Stats, StatsOptions};
 #[cfg(feature = "ingest")]
 pub use tags::{TagInfo, TagOptions, Tags, delete_tag, tags};
 pub use verify::{Verification, VerifyOptions, verify};

@@ -7,8 +7,8 @@ use crate::table::Scratch;
 use crate::value::{BadRow, Pool, Value};
 
 impl Dataset {
-    /// The first `elements` of each of these rows in column number `column` of a cache or a tag, and
-    /// how many items each row has unless it is null. Tensors and lists come as flat lists.
+    /// The first `elements` of each of these rows in column number `column`, and how
+    /// many items each row has unless it is null. Tensors and lists come as flat lists.
     #[doc(hidden)]
     pub fn preview(
         &self,
@@ -16,26 +16,9 @@ impl Dataset {
         rows: &[u64],
         elements: usize,
     ) -> Result<(Value, Vec<Option<usize>>)> {
-        self.check_rows(rows.iter().copied())?;
-        if let Some((_, whole)) = self.as_tag() {
-            return whole.preview(
-                column,
-                &self.subset(rows.iter().copied())?.source_rows()?,
-                elements,
-            );
-        }
-        let (version, scratch) = (self.whole_cache("a preview")?, Scratch::default());
-        let mut added = version
-            .groups()
-            .flat_map(|(group, added)| group.live_columns().map(move |(at, _)| (added, at)));
-        let (mut cells, lengths) =
-            match column.checked_sub(version.index.columns.len()).and_then(|at| added.nth(at)) {
-                Some((added, at)) => {
-                    added.table.prefixes(at, &added.stored_rows(rows)?, elements, &scratch)?
-                }
-                None => version.table.prefixes(column, rows, elements, &scratch)?,
-            };
-        let about = &self.columns()[column];
+        let scratch = Scratch::default();
+        let (mut cells, lengths) = self.prefixes(column, rows, elements, &scratch)?;
+        let about = &self.shared_column(&self.column_names()[column])?.bare;
         let flat = match about.kind {
             Kind::Tensor | Kind::Ragged => {
                 &Column { kind: Kind::Ragged, ..Column::tensor(&about.name, about.dtype, &[]) }

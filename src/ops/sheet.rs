@@ -3,6 +3,7 @@
 mod canvas;
 mod overlays;
 mod pictures;
+mod thumbnails;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -11,6 +12,7 @@ use derive_setters::Setters;
 use serde::Deserialize;
 
 use self::canvas::Canvas;
+pub(super) use self::thumbnails::{Thumbnail, Thumbnails};
 use crate::error::{At, Error, Result};
 use crate::load::{Batch, Dataset, LoaderOptions};
 use crate::progress;

@@ -66,7 +66,6 @@ impl Table {
         &self.shards.index
     }
 
-    #[cfg(feature = "ingest")]
     pub(crate) fn folder(&self) -> &Folder {
         &self.shards.folder
     }

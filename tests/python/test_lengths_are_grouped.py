@@ -186,7 +186,7 @@ def test_the_same_loader_resumes_at_any_step_with_the_same_batches(short, size):
 def test_a_peek_and_set_epoch_keep_a_restored_place(short):
     loader, resumed = (on_ranks(short[0], shuffle=True, max_tokens=it)[0] for it in (20, 40))
     whole = indices(loader)
-    assert repr(loader) == f"Loader({len(whole)} batches of at most 20 tokens, epoch 1)"
+    assert repr(loader).startswith(f"Loader({len(whole)} batches of at most 20 tokens from")
     loader.set_epoch(0)
     assert indices(loader, 3) == whole[:3]
     assert indices(pickle.loads(pickle.dumps(loader))) == whole[3:]

@@ -132,9 +132,17 @@ fn in_order(names: &Names, weights: &[(impl AsRef<str>, f64)]) -> Result<Vec<f64
 
 impl fmt::Debug for Mixture {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Mixture({}", Count(self.names.len(), "source"))?;
-        let mut columns = self.joined.columns.iter();
-        columns.try_for_each(|column| write!(f, ", {:?}: {column}", column.name))?;
+        const SHOWN_SOURCES: usize = 8;
+        let (count, all) = (self.names.len(), self.weights.iter().sum::<f64>());
+        write!(f, "Mixture({}", Count(count, "source"))?;
+        for at in 0..count.min(SHOWN_SOURCES) {
+            let (percent, rows) =
+                (self.weights[at] / all * 100.0, Count(self.sources[at].len(), "row"));
+            let before = if at == 0 { " (" } else { ", " };
+            write!(f, "{before}{percent:.1}% {:?} of {rows}", self.names[at])?;
+        }
+        write!(f, "{})", if count > SHOWN_SOURCES { ", ..." } else { "" })?;
+        self.joined.write_columns(f)?;
         write!(f, ")")
     }
 }

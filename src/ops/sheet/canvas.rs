@@ -3,7 +3,8 @@
 use std::io::Cursor;
 
 use font8x8::{BASIC_FONTS, GREEK_FONTS, HIRAGANA_FONTS, LATIN_FONTS, UnicodeFonts};
-use image::{ImageFormat, Rgb, RgbImage};
+use image::codecs::png::{CompressionType, FilterType, PngEncoder};
+use image::{ExtendedColorType, ImageEncoder, ImageFormat, Rgb, RgbImage};
 
 use super::overlays::Outline;
 use crate::decode::Pixels;
@@ -167,9 +168,25 @@ impl Canvas {
         }
     }
 
+    /// What has been drawn in a frame, as RGB.
+    pub(super) fn cut_out(&mut self, frame: &Frame) -> Pixels {
+        let &Frame { tile, corner: [left, top], size: [width, height], .. } = frame;
+        let pixel = |at: usize| *self.pixel(tile, left + at % width, top + at / width);
+        Pixels { width, height, channels: 3, data: (0..width * height).flat_map(pixel).collect() }
+    }
+
     pub(super) fn into_png(self) -> Result<Vec<u8>> {
         let mut file = Cursor::new(Vec::new());
         self.image.write_to(&mut file, ImageFormat::Png).map_err(Error::usage)?;
         Ok(file.into_inner())
     }
+}
+
+/// A small RGB picture as a well compressed PNG file.
+pub(super) fn png(pixels: &Pixels) -> Result<Vec<u8>, String> {
+    let (mut file, [width, height]) = (Vec::new(), [pixels.width as u32, pixels.height as u32]);
+    PngEncoder::new_with_quality(&mut file, CompressionType::Default, FilterType::Up)
+        .write_image(&pixels.data, width, height, ExtendedColorType::Rgb8)
+        .map_err(|problem| problem.to_string())?;
+    Ok(file)
 }

@@ -26,6 +26,8 @@ const COLORS: [[u8; 3]; 11] = [
 ];
 /// The colour of 255 and of negative ids, which a loss usually ignores.
 const IGNORED: [u8; 3] = [255; 3];
+/// The column of the boxes' classes, unless a step names another.
+pub(super) const BOX_LABELS: &str = "box_labels";
 
 fn color(id: f64) -> [u8; 3] {
     if id < 0.0 || id == 255.0 { IGNORED } else { COLORS[id as usize % COLORS.len()] }
@@ -134,7 +136,7 @@ impl Overlay {
     /// A row's boxes, each with the colour and the name of its class if there are labels.
     pub(super) fn outlines(&self, batch: &Batch, slot: usize) -> Result<Vec<Outline>> {
         let boxes = row_numbers(batch.get(&self.column.name)?, slot)?;
-        let name = self.follows.labels.first().map_or("box_labels", String::as_str);
+        let name = self.follows.labels.first().map_or(BOX_LABELS, String::as_str);
         let (mut ids, mut classes) = (Vec::new(), &[][..]);
         if let Some(column) = batch.columns().iter().find(|it| it.name == name) {
             (ids, classes) = (row_numbers(batch.get(name)?, slot)?, &column.classes);

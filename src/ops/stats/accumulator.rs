@@ -303,6 +303,7 @@ impl<'a> StatsAccumulator<'a> {
             mean: summary(2),
             std: summary(3),
             quantiles: Vec::new(),
+            histograms: Vec::new(),
             class_counts: classes.into_iter().map(class).collect(),
             null_rows: self.null,
             blank_rows: self.blank,

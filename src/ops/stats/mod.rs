@@ -1,7 +1,9 @@
-//! A column's statistics: its channels' ranges, moments and quantiles, its class counts, and its
-//! flagged rows.
+//! A column's statistics: its channels' ranges, moments, quantiles and histograms, its class
+//! counts, and its flagged rows.
 
 mod accumulator;
+mod histograms;
+mod passes;
 mod quantiles;
 mod show;
 
@@ -9,7 +11,9 @@ use derive_setters::Setters;
 use serde::{Deserialize, Serialize};
 
 use self::accumulator::{StatsAccumulator, StatsSpec};
-use self::quantiles::Source;
+use self::passes::Source;
+#[cfg(feature = "ingest")]
+pub(super) use self::show::{ChannelLine, number};
 use crate::error::Result;
 use crate::load::Dataset;
 use crate::metric::{Moments, reduce_in_order};
@@ -30,6 +34,9 @@ pub struct StatsOptions {
     /// The quantiles to find, each from 0 to 1; none by default. They are exact, and take up to six
     /// more passes over the column, or more if it has hundreds of channels.
     pub quantiles: Vec<f64>,
+    /// The number of bins in each channel's histogram; by default there is none. It takes one more
+    /// pass over the column, or two if that has infinities.
+    pub bins: Option<usize>,
     /// One a core by default. The result does not depend on it.
     pub threads: Option<usize>,
     /// A handle through which to watch or cancel.
@@ -68,6 +75,9 @@ pub struct Stats {
     pub std: Vec<f64>,
     /// Those that [`StatsOptions::quantiles`] asked for, in that order.
     pub quantiles: Vec<Quantile>,
+    /// One for each channel if [`StatsOptions::bins`] is given, and otherwise none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub histograms: Vec<Histogram>,
     /// The rows of each class, by rising id; empty unless the column holds class ids.
     pub class_counts: Vec<ClassCount>,
     /// Rows that are null.
@@ -91,6 +101,16 @@ pub struct Quantile {
     pub q: f64,
     /// Interpolated linearly between the two nearest values, as NumPy does; NaN if there is none.
     pub values: Vec<f64>,
+}
+
+/// One channel's finite values in bins of equal width, as NumPy's `histogram` counts them.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Histogram {
+    /// One more than there are bins, from the least value to the greatest.
+    pub edges: Vec<f64>,
+    /// A bin holds the values from its edge to below the next. The last also holds the greatest.
+    pub counts: Vec<u64>,
 }
 
 /// How often a class occurs.
@@ -132,6 +152,7 @@ impl Dataset {
     /// [`Self::stats`] with options.
     pub fn stats_with(&self, column: &str, options: &StatsOptions) -> Result<Stats> {
         quantiles::check_levels(&options.quantiles)?;
+        histograms::check_bins(options.bins)?;
         let view = self.select(&[column])?;
         let spec = StatsSpec::new(&view.columns()[0], options.range)?;
         let segments = view.segments(SEGMENT_BYTES as u64)?;
@@ -155,10 +176,14 @@ impl Dataset {
             let all = reduce_in_order(segments.len().div_ceil(per_part).max(1), part, merge)?;
             let zeros = all.unstored_zeros(self.len());
             let mut stats = all.finish(self.len(), &zeros);
+            let (channels, progress) = (spec.channels, &options.progress);
+            let source =
+                Source { view: &view, segments: &segments, channels, zeros: &zeros, progress };
             if !options.quantiles.is_empty() {
-                let channels = spec.channels;
-                let source = Source { view: &view, segments: &segments, channels, zeros: &zeros };
-                stats.quantiles = quantiles::find(&source, &stats, options)?;
+                stats.quantiles = quantiles::find(&source, &stats, &options.quantiles)?;
+            }
+            if let Some(bins) = options.bins {
+                stats.histograms = histograms::find(&source, &stats, bins)?;
             }
             Ok(stats)
         })

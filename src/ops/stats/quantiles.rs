@@ -4,15 +4,11 @@
 //! in each window into bins, and the bin that holds the rank becomes its window, until that is one
 //! value. The counts are integers, so neither threads nor shards show in the result.
 
-use std::ops::Range;
-
-use super::{Quantile, Stats, StatsOptions};
+use super::passes::{Binning, Source};
+use super::{Quantile, Stats};
 use crate::error::{Error, Result};
-use crate::load::{Batch, Dataset};
-use crate::metric::{f64_of_key, key_of_f64, reduce_in_order};
-use crate::ops::present_runs;
-use crate::schema::{Channels, Column, with_number};
-use crate::value::{Number, Value};
+use crate::metric::{f64_of_key, key_of_f64};
+use crate::schema::{Channels, Column};
 use crate::{memory, progress};
 
 /// A pass has about this many bins, which its windows share.
@@ -22,8 +18,6 @@ const MIN_WINDOW_BINS: usize = 1 << 4;
 const MAX_WINDOW_BINS: usize = 1 << 12;
 /// Further windows wait for a later pass.
 const MAX_WINDOWS: usize = 1 << 17;
-/// Each thread has its own bins, and fewer threads are used than would exceed this.
-const ALL_BINS_BYTES: usize = 256 << 20;
 const WHAT: &str = "quantiles";
 const REMEDY: &str = "ask for fewer";
 
@@ -102,7 +96,6 @@ impl Bin {
 /// The windows of one pass, in order. Those of a channel do not overlap.
 struct Pass {
     keys: Keys,
-    channels: Channels,
     windows: Vec<Window>,
     /// Where each channel's windows start, and where the last end.
     starts: Vec<usize>,
@@ -122,11 +115,7 @@ impl Pass {
         let bits = BINS.checked_div(windows.len())?.clamp(MIN_WINDOW_BINS, MAX_WINDOW_BINS).ilog2();
         let start = |channel| windows.partition_point(|window: &Window| window.channel < channel);
         let starts = (0..=channels.count).map(start).collect();
-        Some(Self { keys, channels, windows, starts, bits })
-    }
-
-    fn bins(&self) -> usize {
-        self.windows.len() << self.bits
+        Some(Self { keys, windows, starts, bits })
     }
 
     /// The number of the window that holds `key`. The keys of NaNs and infinities are in none.
@@ -136,96 +125,6 @@ impl Pass {
         let windows = &self.windows[first..self.starts[channel + 1]];
         let at = windows.partition_point(|window| window.high < key);
         windows.get(at).filter(|window| window.low <= key).map(|_| first + at)
-    }
-
-    #[inline(always)]
-    fn add(&self, bins: &mut [Bin], channel: usize, value: f64, count: u64) {
-        let key = self.keys.key(value);
-        if let Some(at) = self.window_of(channel, key) {
-            let Window { low, high, .. } = self.windows[at];
-            let shift = (u64::BITS - (high - low).leading_zeros()).saturating_sub(self.bits);
-            let bin = (at << self.bits) + ((key - low) >> shift) as usize;
-            bins[bin].merge(Bin { count, low: key, high: key });
-        }
-    }
-
-    fn add_rows<T: Number>(&self, bins: &mut [Bin], values: &[T]) -> Result<()> {
-        let Channels { count, run } = self.channels;
-        let (mut channel, mut left) = (0, run);
-        for block in values.chunks(1 << 16) {
-            progress::check()?;
-            for value in block {
-                self.add(bins, channel, value.to_f64(), 1);
-                left -= 1;
-                if left == 0 {
-                    (channel, left) = (if channel + 1 == count { 0 } else { channel + 1 }, run);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn add_batch(&self, bins: &mut [Bin], batch: &Batch, column: &Column) -> Result<()> {
-        let (value, size) = (batch.get(&column.name)?, column.item_elements());
-        for slots in present_runs(batch.len(), batch.nulls(&column.name)?) {
-            match value {
-                Value::Tensor(tensor) => with_number!(column.dtype, T => {
-                    self.add_rows(bins, &tensor.buffer.cast::<T>()[slots.start * size..slots.end * size])?;
-                }),
-                Value::Ragged(ragged) => with_number!(column.dtype, T => {
-                    let start = |slot: usize| ragged.offsets[slot] as usize * size;
-                    let values = ragged.values.buffer.cast::<T>();
-                    self.add_rows(bins, &values[start(slots.start)..start(slots.end)])?;
-                }),
-                Value::Sparse(sparse) => with_number!(column.dtype, T => {
-                    let entries = sparse.indptr[slots.start] as usize..sparse.indptr[slots.end] as usize;
-                    let indices = &sparse.indices.buffer.cast::<u32>()[entries.clone()];
-                    for (&index, value) in indices.iter().zip(&sparse.data.buffer.cast::<T>()[entries]) {
-                        let channel = (self.channels.count - 1).min(index as usize);
-                        self.add(bins, channel, value.to_f64(), 1);
-                    }
-                }),
-                #[cfg(feature = "image")]
-                Value::Bytes(blobs) => {
-                    use crate::decode::{Color, pixels};
-                    for bytes in slots.filter_map(|slot| blobs.get(slot)) {
-                        if let Ok(image) = pixels(bytes, Some(Color::Rgb), false) {
-                            self.add_rows::<u8>(bins, &image.data)?;
-                        }
-                    }
-                }
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-
-    /// Reads the whole column, on the current pool.
-    fn count(&self, source: &Source<'_>, options: &StatsOptions) -> Result<Vec<Bin>> {
-        let Source { view, segments, zeros, .. } = *source;
-        let affordable = ALL_BINS_BYTES / (self.bins() * size_of::<Bin>());
-        let parts = rayon::current_num_threads().min(segments.len()).min(affordable).max(1);
-        options.progress.begin("finding quantiles", view.len());
-        let part = |at: usize| {
-            let mut bins = memory::list(self.bins() as u64, WHAT, REMEDY)?;
-            bins.resize(self.bins(), Bin::EMPTY);
-            for segment in segments.iter().skip(at).step_by(parts) {
-                for rows in view.pieces(segment.clone())? {
-                    self.add_batch(&mut bins, &view.slice(rows)?, &view.columns()[0])?;
-                }
-                options.progress.advance(segment.end - segment.start)?;
-            }
-            Ok(bins)
-        };
-        let merge = |ours: &mut Vec<Bin>, theirs: &Vec<Bin>| {
-            ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| ours.merge(*theirs));
-            Ok(())
-        };
-        let mut bins = reduce_in_order(parts, part, merge)?;
-        for (channel, &count) in zeros.iter().enumerate().filter(|(_, count)| **count > 0) {
-            self.add(&mut bins, channel, 0.0, count);
-        }
-        Ok(bins)
     }
 
     /// Narrows a search to the bin that holds its rank, if its window was counted.
@@ -244,15 +143,34 @@ impl Pass {
     }
 }
 
-/// The column to read.
-#[derive(Clone, Copy)]
-pub(super) struct Source<'a> {
-    /// A view of that column alone.
-    pub(super) view: &'a Dataset,
-    pub(super) segments: &'a [Range<u64>],
-    pub(super) channels: Channels,
-    /// For a sparse column, how many zeros of each channel are not stored.
-    pub(super) zeros: &'a [u64],
+impl Binning for Pass {
+    type Bin = Bin;
+    const STAGE: &'static str = "finding quantiles";
+
+    fn bins(&self) -> usize {
+        self.windows.len() << self.bits
+    }
+
+    fn empty(&self) -> Result<Vec<Bin>> {
+        let mut bins = memory::list(self.bins() as u64, WHAT, REMEDY)?;
+        bins.resize(self.bins(), Bin::EMPTY);
+        Ok(bins)
+    }
+
+    #[inline(always)]
+    fn add(&self, bins: &mut [Bin], channel: usize, value: f64, count: u64) {
+        let key = self.keys.key(value);
+        if let Some(at) = self.window_of(channel, key) {
+            let Window { low, high, .. } = self.windows[at];
+            let shift = (u64::BITS - (high - low).leading_zeros()).saturating_sub(self.bits);
+            let bin = (at << self.bits) + ((key - low) >> shift) as usize;
+            bins[bin].merge(Bin { count, low: key, high: key });
+        }
+    }
+
+    fn merge(ours: &mut Bin, theirs: Bin) {
+        ours.merge(theirs);
+    }
 }
 
 /// The two ranks among `count` values that a quantile lies between, and how far past the first.
@@ -269,13 +187,9 @@ fn interpolate(low: f64, high: f64, share: f64) -> f64 {
     }
 }
 
-/// The quantiles that `options` ask for, on the current pool. `stats` gives the counts and ranges.
-pub(super) fn find(
-    source: &Source<'_>,
-    stats: &Stats,
-    options: &StatsOptions,
-) -> Result<Vec<Quantile>> {
-    let (levels, channels) = (&options.quantiles, source.channels);
+/// The quantiles at these levels, on the current pool. `stats` gives the counts and ranges.
+pub(super) fn find(source: &Source<'_>, stats: &Stats, levels: &[f64]) -> Result<Vec<Quantile>> {
+    let channels = source.channels;
     let keys = Keys::for_column(&source.view.columns()[0]);
     let most = (2 * levels.len() as u64).saturating_mul(channels.count as u64);
     let mut searches = memory::list(most, WHAT, REMEDY)?;
@@ -289,7 +203,7 @@ pub(super) fn find(
         searches.extend(ranks.into_iter().map(|rank| Search { rank, window, below: 0 }));
     }
     while let Some(pass) = Pass::next(&searches, keys, channels) {
-        let bins = pass.count(source, options)?;
+        let bins = source.count(&pass)?;
         searches.iter_mut().try_for_each(|search| pass.narrow(&bins, search))?;
     }
     let value = |channel: usize, rank: u64| {

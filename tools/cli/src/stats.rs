@@ -22,6 +22,9 @@ pub(crate) struct Args {
     #[arg(long, value_name = "Q,...", value_delimiter = ',', num_args = 0..=1)]
     #[arg(default_missing_values = ["0.01", "0.25", "0.5", "0.75", "0.99"])]
     quantiles: Vec<f64>,
+    /// Also count each channel's values into a histogram of this many bins, in a further pass
+    #[arg(long, value_name = "N")]
+    bins: Option<usize>,
     /// How many threads to use [default: one a core]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
@@ -51,7 +54,7 @@ pub(crate) fn run(args: Args) -> Result {
     }
     let mut options = StatsOptions::default();
     (options.range, options.threads) = (args.range, args.threads);
-    options.quantiles = args.quantiles;
+    (options.quantiles, options.bins) = (args.quantiles, args.bins);
     let each = dataset.columns().iter().map(|column| dataset.stats_with(&column.name, &options));
     let all: Vec<_> = crate::run_job(&options.progress, || each.collect::<rowmap::Result<_>>())?;
     if args.style.json {
