@@ -13,6 +13,7 @@ import pyarrow as pa
 import pytest
 import scipy.sparse
 from PIL import Image
+from proxy import refuse
 
 import rowmap
 
@@ -178,6 +179,20 @@ def test_a_lost_shard_is_a_note(cache):
     ds = rowmap.open(cache)
     assert Page(ds).column() == ["unreadable"] * 2 and shard.name in Page(ds).text
     assert "2 rows" in repr(ds) and "'x'" in repr(ds["x"])
+
+
+def test_a_cache_in_a_bucket_shows_its_url_and_is_asked_once_if_it_refuses(
+    cache, bucket, proxy, tmp_path
+):
+    rowmap.ingest({"x": [1, 2], "y": [3, 4]}, cache)
+    url = bucket.upload(cache)
+    ds = rowmap.open(url, local=tmp_path / "local")
+    proxy.inject(refuse(403, "AccessDenied"))
+    proxy.clear()
+    assert repr(ds).startswith(f"Dataset(2 rows in {url}, ") and not proxy.asked()
+    assert Page(ds).rows[1][1:] == ["unreadable"] * 2 and len(proxy.asked()) <= 2
+    proxy.release()
+    assert Page(ds).column(1) == ["3", "4"] and url in Page(ds).text
 
 
 @pytest.mark.filterwarnings("ignore:there is only one class")
