@@ -62,6 +62,7 @@ nav:
       - recipes/pretraining.md
       - recipes/click-log.md
       - recipes/time-series.md
+      - recipes/bucket.md
       - recipes/lightning.md
       - recipes/hugging-face-trainer.md
       - recipes/jax.md

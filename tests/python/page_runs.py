@@ -162,13 +162,21 @@ def jax():
     return {}
 
 
-def run(page):
+def bucket():
+    """The test has made the cache, and gives its URL."""
+    from torch import nn
+
+    model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 2))
+    return dict(SIZE=8, EPOCHS=2, RATE=0.1, model=model)
+
+
+def run(page, **values):
     import torch
 
     torch.manual_seed(0)
-    code, values = "\n".join(blocks(page)), {}
+    code = "\n".join(blocks(page))
     if page.parent.name == "recipes":
-        values = globals()[page.stem.replace("-", "_")]()
+        values |= globals()[page.stem.replace("-", "_")]()
     for name in values:
         code, count = re.subn(rf"^{name} = .*", "", code, flags=re.MULTILINE)
         assert count == 1, name

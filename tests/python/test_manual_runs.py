@@ -7,18 +7,20 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
-from page_runs import blocks
+from page_runs import blocks, run, save
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 FASHION = Path(os.environ.get("ROWMAP_FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 
 
+BUCKET_RECIPE = ROOT / "docs/recipes/bucket.md"
 #: These run in another process, since JAX's threads do not survive the forks of other tests.
 APART = [
     *(ROOT / "docs" / name for name in ("packing.md", "trainers.md", "frameworks.md")),
-    *filter(blocks, sorted(ROOT.glob("docs/recipes/*.md"))),
+    *(it for it in PAGES if it.parent.name == "recipes" and blocks(it) and it != BUCKET_RECIPE),
 ]
 FRAMEWORKS = "accelerate", "jax", "keras", "lightning", "torch", "torchvision", "transformers"
 
@@ -74,6 +76,21 @@ def test_a_page_with_frameworks_runs_and_a_recipe_learns(page, runs):
         assert predictions == "green.jpg,green\nred.jpg,red\n"
 
 
+def test_the_bucket_recipe_learns(bucket, cli, tmp_path, monkeypatch, capsys):
+    pytest.importorskip("torchvision")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "photos").mkdir()
+    for number in range(200):
+        pixels = np.full((20, 24, 3), number % 100, np.uint8)
+        pixels[..., number % 2] += 150
+        save(f"photos/{['red', 'green'][number % 2]}/{number}.png", pixels)
+    (command,) = re.findall(r"```sh\nrowmap (.*)", BUCKET_RECIPE.read_text())
+    cli(*command.replace("s3://my-bucket", bucket.url).split())
+    run(BUCKET_RECIPE, URL=f"{bucket.url}/photos")
+    assert last("accuracy", capsys.readouterr().out) > 0.95
+    assert any((tmp_path / "local-copy").iterdir())
+
+
 def run_rowmap_cells(page, names):
     """Runs the code in the second column of a page's tables, and takes a batch from each loader."""
     for cell in re.findall(r"^\|.*? \| (`.*?) \|", page.read_text(), re.MULTILINE):
@@ -84,7 +101,9 @@ def run_rowmap_cells(page, names):
 
 
 @pytest.mark.parametrize(
-    "page", [it for it in PAGES if blocks(it) and it not in APART], ids=lambda page: page.name
+    "page",
+    [it for it in PAGES if blocks(it) and it not in [*APART, BUCKET_RECIPE]],
+    ids=lambda page: page.name,
 )
 def test_a_pages_code_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
