@@ -84,17 +84,24 @@ nav:
       - Downloads: downloads.md
       - updating.md
   - Prepare:
+      - reading.md
+      - views.md
       - splits.md
       - curating.md
       - tags.md
       - deriving.md
       - added-columns.md
       - querying.md
+      - export.md
       - stats.md
       - contact-sheets.md
       - notebooks.md
   - Load:
       - loading.md
+      - samplers.md
+      - transforms.md
+      - image-transforms.md
+      - image-files.md
       - augmentation.md
       - masks-and-views.md
       - your-own-code.md
@@ -103,12 +110,19 @@ nav:
       - mixtures.md
       - series.md
   - Train:
-      - Trainers: trainers.md
+      - pytorch.md
+      - trainers.md
       - frameworks.md
       - gpu.md
       - metrics.md
   - Operate:
       - scaling.md
+      - object-stores.md
+      - object-stores-writing.md
+      - parquet-store.md
+      - file-systems.md
+      - ray.md
+      - performance.md
       - integrity.md
       - diff.md
       - stopping.md
