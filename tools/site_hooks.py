@@ -30,7 +30,7 @@ def site_path(path):
     """Where the site has this file of the repository, if it has it."""
     if path == "README.md":
         return "index.md"
-    if path.startswith("examples/"):
+    if path.startswith("examples/") and Path(path).suffix in LANGUAGES:
         return f"{path}.md"
     if path.startswith("docs/") or ("/" not in path and path.endswith(".md")):
         return path.removeprefix("docs/")
