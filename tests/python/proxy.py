@@ -38,6 +38,8 @@ class Reply:
     cut: int | None = None
     #: What then becomes of the connection: "keep", "close", "reset" or "stall".
     then: str = "keep"
+    #: Seconds before each quarter of the body.
+    pause: float = 0.0
 
 
 @dataclasses.dataclass
@@ -254,7 +256,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
             for name, value in reply.headers.items():
                 self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(body)
+            piece = math.ceil(len(body) / (4 if reply.pause else 1))
+            for start in range(0, len(body), piece or 1):
+                time.sleep(reply.pause)
+                self.wfile.write(body[start : start + piece])
         if reply.then == "stall":
             released.wait()
         elif reply.then == "reset":

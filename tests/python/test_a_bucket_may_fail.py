@@ -1,0 +1,333 @@
+"""Each fault of a store or a network ends in the right rows, or in an error that names the URL."""
+
+import contextlib
+import dataclasses
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from proxy import flip_bits, half_body, ignore_range, refuse, reset, stall
+from remote_caches import (
+    IMPATIENT,
+    INDEX,
+    SHARD,
+    SIDECAR,
+    Uploaded,
+    assert_same,
+    assert_same_batches,
+    assert_same_epoch,
+    fails_naming,
+    forked,
+    run_forked,
+    uploaded,
+)
+
+import rowmap
+
+pytestmark = pytest.mark.usefixtures("proxy")
+
+
+def less_than_asked(request):
+    """A whole reply by its own length, which is not the range's."""
+    reply = request.forward()
+    body = reply.body[: len(reply.body) // 2]
+    headers = reply.headers | {"content-length": str(len(body))}
+    return dataclasses.replace(reply, headers=headers, body=body)
+
+
+FAULTS = {
+    "429": refuse(429, "TooManyRequests"),
+    "500": refuse(500),
+    "503": refuse(503, "SlowDown"),
+    "reset": reset,
+    "short body": half_body("close"),
+    "reset in the body": half_body("reset"),
+    "less than asked": less_than_asked,
+    "flipped bits": flip_bits,
+    "stall": stall,
+    "stall in the body": half_body("stall"),
+}
+FILES = {"index": INDEX, "sidecar": SIDECAR, "shard": SHARD}
+
+
+@pytest.fixture
+def small(minio):
+    return uploaded(minio, "small")
+
+
+@pytest.fixture
+def own(small, bucket):
+    """A cache that the test may change."""
+    return Uploaded(bucket.upload(small.local.path), small.local)
+
+
+def timeout_for(fault):
+    return {"timeout": 0.3} if "stall" in fault else {}
+
+
+@pytest.mark.parametrize("local_size", ["1GiB", 0])
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_passing_fault_changes_no_row(small, proxy, fault, local_size):
+    rules = [proxy.inject(FAULTS[fault], key, times=1) for key in FILES.values()]
+    ds = small.open(local_size=local_size, storage_options=timeout_for(fault))
+    assert_same_epoch(ds, small.local, shuffle=True)
+    assert all(rule.hits == 1 for rule in rules)
+    assert proxy.sent() < 2.2 * small.size
+
+
+@pytest.mark.parametrize("file", FILES)
+@pytest.mark.parametrize("fault", ["503", "reset", "less than asked", "flipped bits", "stall"])
+def test_a_lasting_fault_is_an_error_and_is_not_remembered(small, proxy, fault, file):
+    options = {"storage_options": IMPATIENT | timeout_for(fault)}
+    ds = None
+    proxy.inject(FAULTS[fault], FILES[file])
+    with fails_naming(small.url, "503" * (fault == "503")):
+        ds = small.open(**options)
+        ds.take([300])
+    assert len(proxy.requests) < 30
+    proxy.release()
+    assert_same_epoch(small.open(**options) if ds is None else ds, small.local)
+
+
+@pytest.mark.parametrize("options", [{}, {"verify": False}, {"access": "pread"}, {"local_size": 0}])
+@pytest.mark.parametrize("recipe", ["small", "small parquet"])
+def test_flipped_bits_never_reach_a_batch(minio, proxy, recipe, options):
+    cache = uploaded(minio, recipe)
+    rule = proxy.inject(flip_bits, SHARD)
+    with fails_naming(cache.url, kind=rowmap.CorruptError):
+        next(iter(cache.open(**options).loader(64, shuffle="block")))
+    rule.times = 1
+    assert_same_epoch(cache.open(**options), cache.local)
+
+
+def test_a_flipped_checksum_is_fetched_again(small, proxy):
+    def flip_a_checksum(request):
+        reply = request.forward()
+        return dataclasses.replace(reply, body=reply.body[:-40] + bytes(4) + reply.body[-36:])
+
+    proxy.inject(flip_a_checksum, SIDECAR, times=1)
+    assert_same_epoch(small.open(local_size=0), small.local)
+    proxy.inject(flip_a_checksum, SIDECAR, times=1)
+    assert_same_epoch(small.open(), small.local)
+
+
+@pytest.mark.parametrize("shuffle", [False, True, "block"])
+def test_a_loader_fails_and_never_pads_and_then_goes_on(small, proxy, shuffle):
+    ds = small.open(storage_options=IMPATIENT)
+    loader = ds.loader(16, shuffle=shuffle, on_error="pad", threads=2)
+    proxy.inject(refuse(500), SHARD)
+    with fails_naming(small.url, "500", rowmap.FileError):
+        next(iter(loader))
+    proxy.release()
+    assert_same_batches(loader, small.local.loader(16, shuffle=shuffle))
+
+
+def test_a_store_that_is_down_is_not_called_damaged(small, proxy):
+    ds = small.open(storage_options=IMPATIENT)
+    proxy.inject(refuse(503), SHARD)
+    with fails_naming(small.url, "503", rowmap.FileError):
+        ds.verify()
+
+
+def test_verify_reads_the_store_and_not_the_local_copy(own, bucket):
+    ds = own.open()
+    ds[:]
+    key = bucket.keys("cache/shards/")[0]
+    content = bucket.get(key)
+    bucket.put(key, content[:9000] + bytes(8) + content[9008:])
+    with pytest.raises(rowmap.CorruptError):
+        ds.verify()
+
+
+def test_a_server_that_is_not_there_is_named(small):
+    nowhere = os.environ["AWS_METADATA_ENDPOINT"]
+    with fails_naming(small.url, "(?i)connect", rowmap.FileError):
+        small.open(storage_options=IMPATIENT | {"endpoint": nowhere})
+
+
+def test_latency_is_hidden_by_requests_at_once(minio, proxy):
+    cache = uploaded(minio, "medium")
+    proxy.delay = 0.05
+    assert_same_epoch(cache.open(), cache.local, shuffle=True, threads=1)
+    assert 4 <= proxy.most_at_once <= 128
+
+
+def test_a_slow_body_outlasts_the_timeout_while_bytes_come(small, proxy):
+    def trickle(request):
+        return dataclasses.replace(request.forward(), pause=0.3)
+
+    proxy.inject(trickle, SHARD, times=1)
+    ds = small.open(storage_options={"timeout": 1, "retry_timeout": 0})
+    assert (ds["data"][0] == small.local["data"][0]).all() and len(proxy.asked(SHARD)) == 1
+
+
+def test_retry_after_is_obeyed(small, proxy):
+    arrivals = []
+    proxy.inject(None, INDEX, when=lambda _: arrivals.append(time.monotonic()))
+    proxy.inject(refuse(429, retry_after=1), INDEX, times=1)
+    small.open()
+    # No load on the machine can shorten a wait.
+    assert len(arrivals) == 2 and arrivals[1] - arrivals[0] >= 1
+
+
+@pytest.mark.parametrize("status", [400, 403])
+def test_a_refusal_is_not_retried_for_long(small, proxy, status):
+    proxy.inject(refuse(status, "AccessDenied"))
+    with fails_naming(small.url, str(status), rowmap.FileError):
+        small.open()
+    assert len(proxy.requests) <= 3
+
+
+@pytest.mark.parametrize("scheme", ["s3", "http"])
+def test_a_server_that_ignores_ranges_is_refused(own, minio, bucket, proxy, scheme):
+    minio.make_public(bucket.name)
+    url = own.url if scheme == "s3" else f"{proxy.endpoint}/{bucket.name}/cache"
+    proxy.inject(ignore_range, when=lambda request: request.range)
+    with fails_naming(url, "(?i)range"):
+        rowmap.open(url).take([300])
+    assert len(proxy.requests) < 12
+
+
+@pytest.mark.parametrize("local_size", ["1GiB", 0])
+@pytest.mark.parametrize("change", ["other bytes", "shorter", "empty", "vanishes"])
+@pytest.mark.parametrize("folder", ["shards", "meta"])
+def test_an_object_that_changes_is_damage(own, bucket, folder, change, local_size):
+    ds = own.open(local_size=local_size)
+    assert (ds["data"][0] == own.local["data"][0]).all()
+    for key in bucket.keys(f"cache/{folder}/"):
+        content = bucket.get(key)
+        if change == "vanishes":
+            bucket.delete(key)
+        else:
+            changed = {"other bytes": content[::-1], "shorter": content[:100], "empty": b""}
+            bucket.put(key, changed[change])
+    with fails_naming(own.url, kind=rowmap.CorruptError):
+        ds[:]
+    bucket.upload(own.local.path)
+    assert_same(ds[:], own.local[:])
+
+
+@pytest.mark.parametrize("local_size", ["1GiB", 0])
+def test_a_fork_in_mid_flight_leaves_both_sides_working(minio, proxy, local_size):
+    cache = uploaded(minio, "medium")
+    ds = cache.open(local_size=local_size)
+    later = lambda _: len(proxy.asked(SHARD)) > 1  # noqa: E731
+    ds.take([0])
+    batches, expected = iter(ds.loader(1, threads=2)), iter(cache.local.loader(1))
+    stalled = proxy.inject(half_body("stall"), SHARD, when=later)
+    assert_same(next(batches), next(expected))
+    proxy.wait_for(lambda: stalled.hits)
+    with forked(lambda: assert_same_epoch(ds, cache.local, shuffle=True)):
+        proxy.release()
+        assert_same_batches(batches, expected)
+
+
+def test_a_child_outlives_a_parent_that_was_fetching(minio, proxy):
+    """A lock that the child inherited must not keep the parent's claims alive."""
+    cache = uploaded(minio, "medium")
+    program = f"""
+import os, sys, threading, rowmap
+ds = rowmap.open({cache.url!r})
+threading.Thread(target=lambda: ds[:], daemon=True).start()
+input()
+if os.fork():
+    os._exit(0)
+print(ds.checksum(), flush=True)
+os._exit(0)
+"""
+    stalled = proxy.inject(half_body("stall"), SHARD)
+    with running("-c", program, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as job:
+        proxy.wait_for(lambda: stalled.hits)
+        stalled.times = 0
+        assert job.communicate("\n", 120)[0].strip() == str(cache.local.checksum())
+
+
+@contextlib.contextmanager
+def running(*arguments, **options):
+    with subprocess.Popen([sys.executable, *map(str, arguments)], **options) as job:
+        try:
+            yield job
+        finally:
+            job.kill()
+
+
+FOREVER = {"timeout": 3600, "retry_timeout": 3600}
+WAITS = {
+    "open": (INDEX, stall, "cache.open(storage_options=FOREVER)"),
+    "a pause before a retry": (SHARD, refuse(503, retry_after=3000), "ds.take([5])"),
+    "a sidecar": (SIDECAR, stall, "ds[5]"),
+    "a row": (SHARD, half_body("stall"), "ds[5]"),
+    "a cell": (SHARD, stall, "ds['data'][5]"),
+    "a preview": (SHARD, stall, "repr(ds.head())"),
+    "a loader on one thread": (SHARD, stall, "list(ds.loader(8, shuffle=True, threads=1))"),
+    "a loader on three": (SHARD, stall, "list(ds.loader(8, shuffle=True, threads=3))"),
+    "a window": (SHARD, stall, "list(ds.loader(8, shuffle='block', block_rows=32, threads=3))"),
+    "a window's sidecars": (SIDECAR, stall, "list(ds.loader(8, threads=3))"),
+    "a checksum": (SHARD, stall, "ds.select('data').checksum()"),
+    "verify": (SHARD, stall, "ds.verify()"),
+}
+
+
+@pytest.mark.parametrize("local_size", ["1GiB", 0])
+@pytest.mark.parametrize("wait", WAITS)
+def test_ctrl_c_stops_a_wait(small, proxy, wait, local_size):
+    key, fault, call = WAITS[wait]
+
+    def job():
+        names = {"cache": small, "FOREVER": FOREVER}
+        if key != INDEX:
+            names["ds"] = small.open(local_size=local_size, storage_options=FOREVER)
+        with pytest.raises(KeyboardInterrupt):
+            eval(call, names)
+
+    rule = proxy.inject(fault, key)
+    with forked(job) as [child]:
+        proxy.wait_for(lambda: rule.hits)
+        os.kill(child.pid, signal.SIGINT)
+
+
+def test_ctrl_c_stops_a_wait_for_another_process(small, proxy):
+    def job():
+        ds = small.open(storage_options=FOREVER)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            ds[5]
+
+    stalled = proxy.inject(stall, SHARD)
+    with forked(lambda: small.open(storage_options=FOREVER)[5]):
+        proxy.wait_for(lambda: stalled.hits)
+        run_forked(job)
+        proxy.release()
+
+
+@pytest.mark.parametrize(("command", "key"), [("info", INDEX), ("head", SHARD), ("verify", SHARD)])
+def test_ctrl_c_stops_a_command(small, proxy, command, key):
+    stalled = proxy.inject(stall, key)
+    with running("-m", "rowmap", command, small.url, stderr=subprocess.PIPE) as job:
+        proxy.wait_for(lambda: stalled.hits)
+        job.send_signal(signal.SIGINT)
+        assert (job.wait(120), job.stderr.read()) == (-signal.SIGINT, b"")
+    assert stalled.hits == len({(it.key, it.range) for it in proxy.asked(key)})
+
+
+def test_a_program_ends_while_a_fetch_is_stalled(minio, proxy):
+    cache = uploaded(minio, "medium")
+    program = f"""
+import rowmap
+ds = rowmap.open({cache.url!r}, storage_options={FOREVER})
+ds[0]
+input()
+batches = iter(ds.loader(1, threads=3))
+next(batches)
+input()
+"""
+    with running("-c", program, stdin=subprocess.PIPE, bufsize=0) as job:
+        stalled = proxy.inject(stall, SHARD, when=lambda it: it.key != proxy.asked(SHARD)[0].key)
+        job.stdin.write(b"\n")
+        proxy.wait_for(lambda: stalled.hits)
+        job.stdin.write(b"\n")
+        assert job.wait(120) == 0
