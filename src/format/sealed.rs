@@ -40,13 +40,17 @@ pub(crate) fn seal(kind: Sealed, body: &impl serde::Serialize) -> Result<Vec<u8>
     Ok(format!("{text}{}\n", blake3::hash(text.as_bytes())).into_bytes())
 }
 
+/// The lines before the digest, if they match it.
+pub(crate) fn checked(bytes: &[u8]) -> Option<&[u8]> {
+    let (text, digest) = bytes.split_at(bytes.len().saturating_sub(DIGEST_LINE));
+    (digest == format!("{}\n", blake3::hash(text)).as_bytes()).then_some(text)
+}
+
 /// Checks the digest and the version, and parses the JSON. `path` is for messages.
 pub(crate) fn unseal<T: DeserializeOwned>(kind: Sealed, bytes: &[u8], path: &Path) -> Result<T> {
     let kind = kind.name();
-    let (text, digest) = bytes.split_at(bytes.len().saturating_sub(DIGEST_LINE));
-    if digest != format!("{}\n", blake3::hash(text)).as_bytes() {
-        return Err(Error::corrupt(path, "it does not match its checksum"));
-    }
+    let text =
+        checked(bytes).ok_or_else(|| Error::corrupt(path, "it does not match its checksum"))?;
     let (version, json) = str::from_utf8(text)
         .ok()
         .and_then(|text| text.strip_prefix(&format!("rowmap {kind} "))?.split_once('\n'))

@@ -27,6 +27,10 @@ pub(crate) struct Folder {
     anchor: Option<Arc<dyn Anchor>>,
 }
 
+fn is_sealed(bytes: &[u8]) -> bool {
+    sealed::checked(bytes).is_some()
+}
+
 impl Folder {
     /// The path is made absolute, since shards are opened long after the working folder may change.
     pub(crate) fn new(path: &Path) -> Result<Self> {
@@ -116,9 +120,27 @@ impl Folder {
         }
     }
 
+    /// The same, but a remote file that is not intact is read again, since it may have been
+    /// damaged on its way. The caller judges what comes last.
+    fn read_intact(
+        &self,
+        file: CacheFile,
+        limit: u64,
+        is_intact: impl Fn(&[u8]) -> bool,
+    ) -> Result<Option<Vec<u8>>> {
+        const REFETCHES: usize = 2;
+        for _ in (0..REFETCHES).filter(|_| self.is_remote()) {
+            let bytes = self.read(file, limit)?;
+            if bytes.as_deref().is_none_or(&is_intact) {
+                return Ok(bytes);
+            }
+        }
+        self.read(file, limit)
+    }
+
     /// The bytes of the index's file, whatever they are, if there is one.
     pub(crate) fn index_file(&self) -> Result<Option<Vec<u8>>> {
-        match self.read(CacheFile::Index, MAX_INDEX_BYTES) {
+        match self.read_intact(CacheFile::Index, MAX_INDEX_BYTES, is_sealed) {
             Err(Error::Io { path, source }) if source.kind() == ErrorKind::FileTooLarge => {
                 Err(Error::corrupt(&path, "it is larger than the limit of 1 GiB"))
             }
@@ -151,7 +173,7 @@ impl Folder {
         digest: Digest,
         limit: u64,
     ) -> Result<Vec<u8>> {
-        let problem = match self.read(file, limit) {
+        let problem = match self.read_intact(file, limit, |bytes| Digest::of(bytes) == digest) {
             Ok(Some(bytes)) if Digest::of(&bytes) == digest => return Ok(bytes),
             Ok(None) => "it is missing",
             Ok(Some(_)) => "it does not match its name",
@@ -169,7 +191,7 @@ impl Folder {
         kind: Sealed,
         file: CacheFile,
     ) -> Result<Option<T>> {
-        let bytes = self.read(file, u64::MAX)?;
+        let bytes = self.read_intact(file, u64::MAX, is_sealed)?;
         bytes.map(|bytes| sealed::unseal(kind, &bytes, &self.path_of(file))).transpose()
     }
 }
