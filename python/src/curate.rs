@@ -53,7 +53,7 @@ fn tag(dataset: &Dataset, name: &str, keywords: &Bound<'_, PyDict>) -> Result<Ve
 
 #[pyfunction]
 fn tags(py: Python<'_>, cache: PathBuf) -> Result<Vec<Report<'_>>> {
-    py.detach(|| rowmap::tags(cache))?.tags.iter().map(|tag| report(py, tag)).collect()
+    interruptible(py, || rowmap::tags(cache))?.tags.iter().map(|tag| report(py, tag)).collect()
 }
 
 /// Returns the warnings.

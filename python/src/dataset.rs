@@ -51,7 +51,8 @@ impl Dataset {
 
     #[staticmethod]
     fn reopen(snapshot: &Bound<'_, PyDict>) -> Result<Self> {
-        Ok(Self(options::<Snapshot>(snapshot)?.open()?))
+        let (py, snapshot) = (snapshot.py(), options::<Snapshot>(snapshot)?);
+        interruptible(py, || snapshot.open()).map(Self)
     }
 
     #[staticmethod]
@@ -162,8 +163,8 @@ impl Dataset {
         batch(py, interruptible(py, || self.0.sample(count, seed))?, true)
     }
 
-    fn segment_end(&self, start: u64, max_bytes: u64) -> Result<u64> {
-        Ok(self.0.segment_end(start, max_bytes)?)
+    fn segment_end(&self, py: Python<'_>, start: u64, max_bytes: u64) -> Result<u64> {
+        interruptible(py, || self.0.segment_end(start, max_bytes))
     }
 
     fn segments(&self, py: Python<'_>, max_bytes: u64) -> Result<Vec<(u64, u64)>> {

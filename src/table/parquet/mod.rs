@@ -19,6 +19,7 @@ use crate::error::Result;
 use crate::format::Index;
 use crate::format::sidecar::Part;
 use crate::schema::Kind;
+use crate::storage::Urgency;
 use crate::storage::budget::{Cache, Key};
 use crate::value::{Buffer, for_each_prefetched};
 
@@ -44,6 +45,15 @@ impl Place<'_> {
         [Part::Indices, Part::Values].into_iter().try_for_each(|part| {
             self.advise(column, part, 0..self.extents(column).parts[part as usize].len(), advice)
         })
+    }
+
+    /// This chunk of a column, from its slot. Remote bytes are waited for first, since a wait for
+    /// the thread that fills the slot cannot be interrupted.
+    fn decode_once<'s>(&self, column: usize, slot: &'s Slot) -> Result<&'s Decoded> {
+        if self.shard.bytes.file.is_remote && !slot.is_filled() {
+            self.advise_pages(column, Advice::Fetch(Urgency::Now))?;
+        }
+        slot.fill(|| self.decode(column))
     }
 }
 
@@ -77,7 +87,7 @@ impl Parquet {
             Advice::VerifyAhead => {
                 let slot = self.groups.insert_if_room(key, place.decoded_bytes(column));
                 let slot = slot.filter(|slot| slot.claim());
-                return slot.map_or(Ok(()), |slot| slot.fill(|| place.decode(column)).map(drop));
+                return slot.map_or(Ok(()), |slot| place.decode_once(column, &slot).map(drop));
             }
             // A table that fits is worth keeping for the next epoch, unless others need the room.
             Advice::DropDecoded | Advice::Evict if self.table_bytes <= self.groups.bound() => {
@@ -132,7 +142,7 @@ impl Chunks for Parquet {
             false => self.groups.get(place.key(column)).unwrap_or_default(),
             true => self.slots(column, &[&place]).remove(0),
         };
-        let decoded = slot.fill(|| place.decode(column))?.clone();
+        let decoded = place.decode_once(column, &slot)?.clone();
         Ok(Box::new(move |part, range| {
             let bytes: bytes::Bytes = decoded[part as usize].clone().into();
             Ok(Buffer::Shared(Arc::new(bytes), range))
@@ -181,7 +191,7 @@ fn decode_all<'s>(
     }
     // Threads that need the same groups share the work, and wait only when none is left.
     for (place, slot) in missing().filter(|(_, slot)| slot.claim()) {
-        slot.fill(|| place.decode(column))?;
+        place.decode_once(column, slot)?;
     }
-    places.iter().zip(slots).map(|(place, slot)| slot.fill(|| place.decode(column))).collect()
+    places.iter().zip(slots).map(|(place, slot)| place.decode_once(column, slot)).collect()
 }

@@ -23,6 +23,10 @@ impl Slot {
         self.claimed.load(Relaxed)
     }
 
+    pub(super) fn is_filled(&self) -> bool {
+        self.decoded.get().is_some()
+    }
+
     /// Its buffers, after decoding them or waiting for the thread that does.
     pub(super) fn fill(&self, decode: impl FnOnce() -> Result<Decoded>) -> Result<&Decoded> {
         self.decoded.get_or_try_init(|| {
