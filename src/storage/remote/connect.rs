@@ -50,11 +50,11 @@ pub(super) async fn connect(
         retry_timeout: settings.retry_timeout,
     };
     let mut connector = Connector { timeout: settings.timeout, throttle, bearer: None };
-    let url = settings.root.to_string();
+    let (url, root) = (settings.root.to_string(), settings.root.name.clone());
     // The clouds' builders have the same methods, and no trait.
     macro_rules! build {
         ($builder:expr, $config:expr, $anonymous:expr, $where_keys_are:expr) => {{
-            let config = $config;
+            let config = well_formed($config, &root)?;
             let is_anonymous = config.get(&$anonymous).is_some_and(|it| is_true(it));
             let builder = $builder.with_url(url).with_retry(retry).with_http_connector(connector);
             let builder = config.into_iter().fold(builder, |it, (key, to)| it.with_config(key, to));
@@ -76,7 +76,7 @@ pub(super) async fn connect(
             )
         }
         Scheme::Google => {
-            let [mut config, given] = parse::<Google>(&settings, &[])?;
+            let [mut config, given] = parse::<Google>(&settings);
             config.extend(given);
             let variable = "set GOOGLE_APPLICATION_CREDENTIALS";
             (
@@ -85,11 +85,10 @@ pub(super) async fn connect(
             )
         }
         Scheme::Azure => {
-            let (config, variable) = (azure_config(&settings)?, "set AZURE_STORAGE_ACCOUNT_KEY");
+            let (config, variable) = (azure_config(&settings), "set AZURE_STORAGE_ACCOUNT_KEY");
             (build!(MicrosoftAzureBuilder::new(), config, Azure::SkipSignature, variable), None)
         }
         Scheme::Http | Scheme::Https => {
-            // A call's options may be meant for a bucket that it names too.
             connector.bearer = settings.option("bearer_token").map(Into::into);
             let builder = HttpBuilder::new().with_url(url).with_retry(retry);
             let store = builder.with_http_connector(connector).build();
@@ -100,6 +99,47 @@ pub(super) async fn connect(
 
 fn invalid(problem: String) -> io::Error {
     io::Error::new(ErrorKind::InvalidInput, problem)
+}
+
+/// Settings without the white space around them, which a key that was read from a file often has.
+/// It refuses those on which `object_store` would panic, or which that would quote in an error.
+fn well_formed<K: AsRef<str>>(
+    mut config: HashMap<K, String>,
+    bucket: &str,
+) -> io::Result<HashMap<K, String>> {
+    const ADDRESSES: [&str; 7] = [
+        "aws_endpoint",
+        "base_url",
+        "endpoint_url_s3",
+        "endpoint_url_sts",
+        "metadata_endpoint",
+        "msi_endpoint",
+        "storage_endpoint",
+    ];
+    const IN_HEADERS: [&str; 4] = ["account_name", "key_id", "region", "token"];
+    let is_address = |text: &str| {
+        reqwest::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
+            && text.parse::<http::Uri>().is_ok_and(|uri| uri.scheme().is_some())
+    };
+    if !bucket.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._@$".contains(&byte)) {
+        return Err(invalid("no bucket can have that name".into()));
+    }
+    for (key, value) in &mut config {
+        *value = value.trim().into();
+        let name = key.as_ref();
+        let is_among = |ends: &[&str]| ends.iter().any(|end| name.ends_with(end));
+        let problem = if is_among(&ADDRESSES) && !is_address(value) {
+            "must be an address that begins with https:// or http://"
+        } else if is_among(&IN_HEADERS) && !value.bytes().all(|byte| byte.is_ascii_graphic()) {
+            "has a space, a line end or a character that is not ASCII"
+        } else if name.ends_with("service_account_key") && !value.starts_with('{') {
+            "must be the text of a JSON object"
+        } else {
+            continue;
+        };
+        return Err(invalid(format!("the setting {name} {problem}")));
+    }
+    Ok(config)
 }
 
 const WHERE_AWS_KEYS_ARE: &str = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE";
@@ -121,38 +161,32 @@ async fn require_keys<T>(
     keys.map(drop).map_err(|error| no_keys(describe(&error), where_keys_are))
 }
 
-/// The environment's settings, and the given ones but for those named in `own`.
-fn parse<K: FromStr + Eq + Hash>(
-    settings: &Settings,
-    own: &[&str],
-) -> io::Result<[HashMap<K, String>; 2]> {
+/// The environment's settings and the given ones, as far as they are the client's.
+fn parse<K: FromStr + Eq + Hash>(settings: &Settings) -> [HashMap<K, String>; 2] {
     let parse = |(name, value): &(String, String)| Some((name.parse().ok()?, value.clone()));
-    let given = settings.options.iter().filter(|pair| !own.contains(&&*pair.0)).map(|pair| {
-        parse(pair).ok_or_else(|| invalid(format!("it has no storage option {:?}", pair.0)))
-    });
-    Ok([settings.environment.iter().filter_map(parse).collect(), given.collect::<Result<_, _>>()?])
+    [&settings.environment, &settings.options].map(|it| it.iter().filter_map(parse).collect())
 }
 
-fn azure_config(settings: &Settings) -> io::Result<HashMap<Azure, String>> {
+fn azure_config(settings: &Settings) -> HashMap<Azure, String> {
     let parts = |text: Option<&str>| {
         let parts = text.unwrap_or("").split(';').filter_map(|part| part.split_once('='));
         Vec::from_iter(parts.filter_map(|(name, value)| {
             Some((AZURE_PARTS.iter().find(|part| part.0 == name)?.1, value.to_owned()))
         }))
     };
-    let [variables, given] = parse(settings, &["connection_string"])?;
+    let [variables, given] = parse(settings);
     let mut config =
         HashMap::from_iter(parts(settings.variable("azure_storage_connection_string")));
     config.extend(variables);
     config.extend(parts(settings.option("connection_string")));
     config.extend(given);
-    Ok(config)
+    config
 }
 
 /// In AWS's own order: the options, a profile that they name, the variables, any other profile, and
 /// last what `object_store` finds on a cloud's machine.
 fn aws_config(settings: &Settings) -> io::Result<(HashMap<Aws, String>, Option<SystemTime>)> {
-    let [mut config, given] = parse(settings, &["profile", "aws_profile"])?;
+    let [mut config, given] = parse(settings);
     let names_profile = settings.option("profile").or(settings.option("aws_profile")).is_some();
     if names_profile || given.contains_key(&Aws::AccessKeyId) {
         config.retain(|key, _| !AWS_KEYS.contains(key));

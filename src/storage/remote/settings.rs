@@ -3,6 +3,9 @@
 use std::time::Duration;
 
 use object_store::ClientConfigKey;
+use object_store::aws::AmazonS3ConfigKey;
+use object_store::azure::AzureConfigKey;
+use object_store::gcp::GoogleConfigKey;
 
 use crate::error::{Error, Result};
 use crate::storage::options::{StorageOptions, is_secret};
@@ -25,6 +28,19 @@ const ALIASES: [(&str, &str); 8] = [
 
 fn renamed(name: &str) -> String {
     ALIASES.iter().find(|alias| alias.0 == name).map_or(name, |alias| alias.1).into()
+}
+
+/// Whether a cloud's client has this option, or rowmap reads it for that client.
+fn is_known(scheme: Scheme, name: &str) -> bool {
+    match scheme {
+        Scheme::S3 => {
+            name.parse::<AmazonS3ConfigKey>().is_ok() || matches!(name, "profile" | "aws_profile")
+        }
+        Scheme::Google => name.parse::<GoogleConfigKey>().is_ok(),
+        Scheme::Azure => name.parse::<AzureConfigKey>().is_ok() || name == "connection_string",
+        // A call's options may be meant for a bucket that it names too.
+        Scheme::Http | Scheme::Https => true,
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -84,6 +100,7 @@ impl Settings {
                          certificates by SSL_CERT_FILE",
                     ));
                 }
+                _ if !is_known(root.scheme, &name) => return Err(refuse("is unknown")),
                 _ => settings.options.push((name, value.clone())),
             }
         }
