@@ -25,12 +25,31 @@ class Uploaded:
     #: The cache that was uploaded.
     local: rowmap.Dataset
 
+    def __post_init__(self):
+        self.rows = self.local[:]
+
     @property
     def size(self):
         return sum(file.stat().st_size for file in self.local.path.glob("shards/*"))
 
     def open(self, **options):
-        return rowmap.open(self.url, **options)
+        # Without any, it would have those of an earlier test's dataset that is not yet collected.
+        return rowmap.open(self.url, **{"storage_options": {}} | options)
+
+    def assert_right(self, batches):
+        """For a cache of `noise`. This is quicker than making the folder's batches too."""
+        for batch in batches:
+            for name, values in batch.items():
+                assert np.array_equal(values, self.rows[name][batch.indices])
+
+    def assert_epoch(self, ds, batch_size=64, **options):
+        """An epoch of `ds`, which is this cache or some of its columns, has each row once."""
+        batches = list(ds.loader(batch_size, **options))
+        self.assert_right(batches)
+        assert sorted(row for it in batches for row in it.indices) == list(range(len(self.local)))
+
+    def assert_readable(self, **options):
+        self.assert_epoch(self.open(**options))
 
 
 def noise(folder, rows, width, seed=0, **options):
@@ -52,16 +71,16 @@ def kinds(folder, store):
     return rowmap.ingest(columns, folder, label="label", store=store, shard_size="32KiB")
 
 
+SMALL = functools.partial(noise, rows=512, width=KIB, shard_size="256KiB")
 RECIPES = {
     "arrow": functools.partial(kinds, store="arrow"),
     "parquet": functools.partial(kinds, store="parquet"),
-    # 640 KiB, 40 MiB and 10 MiB.
-    "small": functools.partial(noise, rows=512, width=KIB, shard_size="256KiB"),
-    "small parquet": functools.partial(
-        noise, rows=512, width=KIB, shard_size="256KiB", store="parquet"
-    ),
-    "large": functools.partial(noise, rows=2048, width=16 * KIB, shard_size="8MiB"),
-    "medium": functools.partial(noise, rows=2048, width=4 * KIB, shard_size="1MiB"),
+    # They have 640 KiB, 5 MiB, 20 MiB and 100 MiB.
+    "small": SMALL,
+    "small parquet": functools.partial(SMALL, store="parquet"),
+    "medium": functools.partial(noise, rows=256, width=16 * KIB, shard_size="512KiB"),
+    "large": functools.partial(noise, rows=1024, width=16 * KIB, shard_size="4MiB"),
+    "huge": functools.partial(noise, rows=1280, width=64 * KIB, shard_size="8MiB"),
 }
 
 
@@ -93,7 +112,7 @@ def assert_same_epoch(remote, local, batch_size=64, **options):
 def fails_naming(url, pattern="", kind=rowmap.Error):
     with pytest.raises(kind, match=pattern or None) as caught:
         yield caught
-    assert url in str(caught.value)
+    assert url in str(caught.value), caught.value
 
 
 def files_in(folder):

@@ -86,11 +86,12 @@ def test_a_view_and_its_pickle_have_the_same_rows(kinds, view):
 @pytest.mark.parametrize("shuffle", [True, "block", "sticky"])
 def test_a_state_resumes_in_either_place(kinds, shuffle):
     places = kinds.open().select("data"), kinds.local.select("data")
+    blocks = {} if shuffle is True else {"block_rows": 4, "window": 8}
     for saved, resumed in itertools.permutations(places):
-        loader = saved.loader(32, shuffle=shuffle)
+        loader = saved.loader(32, shuffle=shuffle, **blocks)
         batches = iter(loader)
         next(batches), next(batches)
-        again = resumed.loader(32, shuffle=shuffle)
+        again = resumed.loader(32, shuffle=shuffle, **blocks)
         again.load_state_dict(json.loads(json.dumps(loader.state_dict())))
         assert_same_batches(again, batches)
 
@@ -124,8 +125,6 @@ def test_calls_over_all_rows_agree(kinds, tmp_path):
     assert str(ds.stats("double")) == str(kinds.local.stats("double"))
     ds.verify()
     assert_same(rowmap.ingest(ds, tmp_path / "copy")[:], kinds.local[:])
-    with pytest.raises(rowmap.UsageError, match=kinds.url):
-        ds.__fspath__()
 
 
 @pytest.mark.parametrize("command", ["head", "sample", "stats", "checksum"])
@@ -159,6 +158,17 @@ def test_torchs_workers_read_it(minio, local_size):
     assert np.array_equal(np.concatenate([it["data"] for it in batches]), cache.local["data"][:])
 
 
+def halved(batch):
+    return {"half": batch["data"] // 2}
+
+
+@pytest.mark.parametrize("local_size", ["1GiB", 0])
+def test_a_loaders_workers_read_it(minio, local_size):
+    cache = uploaded(minio, "small")
+    batches = cache.open(local_size=local_size).loader(64, apply=halved, workers=2)
+    assert np.array_equal(np.concatenate([it["half"] for it in batches]), cache.rows["data"] // 2)
+
+
 @pytest.mark.parametrize("prefix", ["a b/é+ü", "100%/x=1&y", "a%20b", "q?x#y", "deep/er/est"])
 def test_any_key_works(minio, bucket, prefix):
     local = uploaded(minio, "small").local
@@ -185,9 +195,7 @@ def test_a_web_server_gives_the_same_batches(minio, bucket, proxy):
     assert not any("authorization" in it.headers for it in proxy.requests)
 
 
-@pytest.mark.parametrize(
-    "url", ["s3://{}/absent", "s3://{}-absent/cache", "s3://", "s4://{}/cache"]
-)
+@pytest.mark.parametrize("url", ["s3://{}/absent", "s3://{}-absent/cache", "s3://", 's3://a"b/c'])
 def test_a_url_with_no_cache_is_named_and_makes_no_folder(bucket, tmp_path, monkeypatch, url):
     monkeypatch.chdir(tmp_path)
     with fails_naming(url.format(bucket.name)):

@@ -1,7 +1,7 @@
 """Counts of requests and bytes, and the local copy that keeps them low."""
 
-import contextlib
 import functools
+import itertools
 import multiprocessing
 import os
 import resource
@@ -35,7 +35,10 @@ import rowmap
 #: Blocks of 1 MiB in the large cache's widest column.
 BLOCKS = {"block_rows": 64, "window": 8}
 
-pytestmark = pytest.mark.usefixtures("proxy")
+pytestmark = [
+    pytest.mark.usefixtures("proxy"),
+    pytest.mark.filterwarnings("ignore:.*(sticky order changes little|shuffles poorly)"),
+]
 
 
 @pytest.fixture
@@ -46,10 +49,6 @@ def large(minio):
 @pytest.fixture
 def medium(minio):
     return uploaded(minio, "medium")
-
-
-def read_all(cache, **options):
-    assert_same_epoch(cache.open(**options), cache.local)
 
 
 def test_opening_is_one_request_and_a_row_two_more(large, proxy):
@@ -66,7 +65,7 @@ def test_a_first_batch_does_not_wait_for_the_rest(large, proxy, shuffle, resumed
     """Whatever is asked for in large pieces stalls, unless the batch has a row in them."""
     local = large.local.loader(4, shuffle=shuffle)
     batches = iter(local)
-    for _ in range(300 * resumed):
+    for _ in range(30 * resumed):
         next(batches)
     loader = large.open().loader(4, shuffle=shuffle, threads=1)
     loader.load_state_dict(local.state_dict())
@@ -86,11 +85,11 @@ def test_a_first_batch_does_not_wait_for_the_rest(large, proxy, shuffle, resumed
 @pytest.mark.parametrize("shuffle", [False, True, "block", "sticky"])
 def test_an_epoch_fetches_each_byte_once_in_large_pieces(large, proxy, shuffle):
     ds = large.open()
-    assert_same_epoch(ds, large.local, 8, shuffle=shuffle)
+    large.assert_epoch(ds, 8, shuffle=shuffle)
     assert large.size * 0.99 < proxy.sent(SHARD) <= large.size * 1.1
-    assert len(proxy.requests) < len(ds) / 8
+    assert len(proxy.requests) < len(ds) / 4
     proxy.clear()
-    assert_same_epoch(ds, large.local, shuffle=shuffle, seed=1)
+    large.assert_epoch(ds, shuffle=shuffle, seed=1)
     assert not proxy.requests
 
 
@@ -98,32 +97,32 @@ def test_an_epoch_fetches_each_byte_once_in_large_pieces(large, proxy, shuffle):
 @pytest.mark.parametrize("shuffle", [False, True, "block"])
 def test_only_the_selected_columns_are_fetched(large, proxy, shuffle, local_size):
     ds = large.open(local_size=local_size)
-    assert_same_epoch(ds.select("other"), large.local.select("other"), shuffle=shuffle)
+    large.assert_epoch(ds.select("other"), shuffle=shuffle)
     assert proxy.sent(SHARD) <= large.size / 5 * 1.25
 
 
 def test_only_the_selected_columns_of_parquet_are_fetched(bucket, proxy, cache):
-    local = noise(cache, 256, 16 * KIB, store="parquet").select("other")
+    local = noise(cache, 64, 4 * KIB, store="parquet").select("other")
     assert_same_epoch(rowmap.open(bucket.upload(cache)).select("other"), local)
-    assert proxy.sent(SHARD) <= 1.5 * MIB
+    assert proxy.sent(SHARD) <= 96 * KIB
 
 
 @pytest.mark.parametrize("rank", [0, 3])
 def test_a_sticky_rank_fetches_its_share_once(large, proxy, rank):
     order = {"shuffle": "sticky", "rank": rank, "world_size": 4, **BLOCKS}
-    remote, local = (ds.select("data").loader(8, **order) for ds in (large.open(), large.local))
+    remote = large.open().select("data").loader(8, **order)
     share = len(large.local) * 16 * KIB / 4
-    assert_same_batches(remote, local)
-    assert proxy.sent() <= 1.1 * share
+    large.assert_right(remote)
+    assert share <= proxy.sent() <= 1.1 * share
     proxy.clear()
-    assert_same_batches(remote, local)
+    large.assert_right(remote)
     assert remote.epoch == 2 and proxy.sent() < 0.02 * share
 
 
 def test_the_next_run_fetches_only_the_index(medium, proxy):
-    run_forked(lambda: read_all(medium))
+    run_forked(medium.assert_readable)
     proxy.clear()
-    read_all(medium)
+    medium.assert_readable()
     assert proxy.requests == proxy.asked(INDEX)
 
 
@@ -133,7 +132,7 @@ def test_processes_that_share_a_folder_fetch_each_byte_about_once(large, proxy):
 
     def job():
         together.wait()
-        read_all(large)
+        large.assert_readable()
 
     run_forked(job, job, job)
     assert proxy.sent(SHARD) <= 1.1 * large.size
@@ -143,13 +142,13 @@ def test_the_folder_and_its_size_come_from_options_or_the_environment(
     medium, tmp_path, local_copies, monkeypatch
 ):
     monkeypatch.setenv("ROWMAP_LOCAL_SIZE", "0")
-    read_all(medium)
+    medium.assert_readable()
     assert not local_copies.exists()
-    read_all(medium, local=tmp_path / "mine", local_size="1GiB")
+    medium.assert_readable(local=tmp_path / "mine", local_size="1GiB")
     assert disk_usage(tmp_path / "mine") >= medium.size and not local_copies.exists()
-    monkeypatch.setenv("ROWMAP_LOCAL_SIZE", "4MiB")
-    read_all(medium)
-    assert MIB < disk_usage(local_copies) <= 4 * MIB
+    monkeypatch.setenv("ROWMAP_LOCAL_SIZE", "2MiB")
+    medium.assert_readable()
+    assert MIB < disk_usage(local_copies) <= 2 * MIB
 
 
 def test_several_processes_keep_to_the_size(large, proxy, local_copies):
@@ -157,63 +156,76 @@ def test_several_processes_keep_to_the_size(large, proxy, local_copies):
     proxy.inject(None, when=lambda _: usage.append(disk_usage(local_copies)))
 
     def job(shuffle):
-        assert_same_epoch(large.open(local_size="20MiB"), large.local, shuffle=shuffle)
+        large.assert_epoch(large.open(local_size="10MiB"), shuffle=shuffle)
 
     run_forked(*(functools.partial(job, shuffle) for shuffle in [False, True, "block"]))
-    assert 8 * MIB < max(*usage, disk_usage(local_copies)) <= 20 * MIB
+    assert 4 * MIB < max(*usage, disk_usage(local_copies)) <= 10 * MIB
 
 
 def test_a_folder_with_room_for_half_spares_about_half(large, proxy):
-    run_forked(lambda: read_all(large, local_size="25MiB"))
+    run_forked(lambda: large.assert_readable(local_size="12MiB"))
     proxy.clear()
-    read_all(large, local_size="25MiB")
+    large.assert_readable(local_size="12MiB")
     assert proxy.sent(SHARD) <= 0.65 * large.size
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("local_size", "kept"), [(0, 64 * MIB), ("20MiB", 84 * MIB)])
+def test_rows_that_fit_nowhere_are_fetched_once_an_epoch(minio, proxy, local_size, kept):
+    huge = uploaded(minio, "huge")
+    ds = huge.open(local_size=local_size, cache_size="64MiB")
+    for seed, least in enumerate([huge.size * 0.99, huge.size - kept]):
+        proxy.clear()
+        huge.assert_epoch(ds, 8, shuffle="block", block_rows=16, window=8, seed=seed)
+        assert least <= proxy.sent(SHARD) <= 1.1 * huge.size and len(proxy.requests) < 400
+    with pytest.warns(rowmap.RowmapWarning, match="sticky"):
+        huge.assert_right(itertools.islice(ds.loader(8, shuffle=True), 20))
 
 
 def test_eviction_takes_closed_files_and_spares_open_ones(minio, medium, proxy, local_copies):
     small, large = uploaded(minio, "small"), uploaded(minio, "large")
-    run_forked(lambda: read_all(medium, local_size="12MiB"))
-    kept = small.open(local_size="12MiB")
+    run_forked(lambda: medium.assert_readable(local_size="6MiB"))
+    kept = small.open(local_size="6MiB")
     kept[:]
-    run_forked(lambda: read_all(large, local_size="12MiB"))
-    assert disk_usage(local_copies) <= 12 * MIB
+    run_forked(lambda: large.assert_readable(local_size="6MiB"))
+    assert disk_usage(local_copies) <= 6 * MIB
     proxy.clear()
     assert_same(kept[:], small.local[:])
-    read_all(small, local_size="12MiB")
+    small.assert_readable(local_size="6MiB")
     assert not proxy.asked(SHARD)
-    read_all(medium, local_size="12MiB")
+    medium.assert_readable(local_size="6MiB")
     assert proxy.sent(SHARD) > medium.size / 2
 
 
 def test_eviction_leaves_other_files_alone(medium, tmp_path):
     (tmp_path / "thesis.arrow").write_bytes(b"x" * 4 * MIB)
-    read_all(medium, local=tmp_path, local_size="2MiB")
+    medium.assert_readable(local=tmp_path, local_size="2MiB")
     assert (tmp_path / "thesis.arrow").stat().st_size == 4 * MIB
 
 
 def test_a_killed_process_leaves_nothing_in_the_way(medium, proxy):
     arrived = lambda _: len(proxy.asked(SHARD)) > 3  # noqa: E731
     stalled = proxy.inject(half_body("stall"), SHARD, when=arrived)
-    with forked(lambda: read_all(medium)) as [child]:
+    with forked(medium.assert_readable) as [child]:
         proxy.wait_for(lambda: stalled.hits)
         stalled.times = 0
         # This one may be waiting for the bytes that the first has claimed.
-        with forked(lambda: read_all(medium)):
+        with forked(medium.assert_readable):
             proxy.wait_for(lambda: len(proxy.asked(INDEX)) == 2)
             child.kill()
             child.join()
     proxy.clear()
-    read_all(medium)
+    medium.assert_readable()
     assert not proxy.asked(SHARD)
 
 
 def test_a_stopped_process_does_not_hold_up_the_others(medium, proxy):
     stalled = proxy.inject(half_body("stall"), SHARD)
-    with forked(lambda: read_all(medium)) as [child]:
+    with forked(medium.assert_readable) as [child]:
         proxy.wait_for(lambda: stalled.hits)
         os.kill(child.pid, signal.SIGSTOP)
         stalled.times = 0
-        run_forked(lambda: read_all(medium, storage_options={"timeout": 1}))
+        run_forked(lambda: medium.assert_readable(storage_options={"timeout": 1}))
         child.kill()
         child.join()
 
@@ -241,10 +253,10 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_local_copy_is_fetched_again(minio, proxy, local_copies, damage, options):
     cache = uploaded(minio, "small")
-    run_forked(lambda: read_all(cache))
+    run_forked(cache.assert_readable)
     for file in files_in(local_copies):
         DAMAGE[damage](file)
-    run_forked(lambda: read_all(cache, **options))
+    run_forked(lambda: cache.assert_readable(**options))
     assert len(proxy.requests) < 60
 
 
@@ -253,20 +265,19 @@ def test_the_folder_may_be_deleted_during_a_run(medium, local_copies):
     assert_same(next(batches), next(expected))
     shutil.rmtree(local_copies, ignore_errors=True)
     assert_same_batches(batches, expected)
-    read_all(medium)
+    medium.assert_readable()
 
 
-def test_a_folder_that_cannot_be_made_streams_or_is_named(medium, tmp_path):
+def test_a_folder_that_cannot_be_made_is_named(medium, tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(rowmap.Error, match="file/copies"):
-        read_all(medium, local=tmp_path / "file/copies")
+        medium.assert_readable(local=tmp_path / "file/copies")
 
 
 def test_a_limit_on_the_size_of_files_streams_through_memory(medium):
     def job():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100 * KIB, 100 * KIB))
-        with contextlib.suppress(OSError):
-            read_all(medium)
+        medium.assert_readable()
 
     run_forked(job)
 
@@ -280,7 +291,7 @@ def test_a_full_disk_streams_through_memory(medium, tmp_path, room):
     program = f"""
 import rowmap
 ds = rowmap.open({medium.url!r}, local={str(tmp_path)!r}, local_size="1GiB")
-assert sum(len(batch["row"]) for batch in ds.loader(64, shuffle="block", epochs=2)) == 4096
+assert sum(len(batch["row"]) for batch in ds.loader(64, shuffle="block", epochs=2)) == 512
 print(ds.checksum())
 """
     command = [*unshare, *mount, sys.executable, "-c", program]

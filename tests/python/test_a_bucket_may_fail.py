@@ -3,9 +3,11 @@
 import contextlib
 import dataclasses
 import os
+import pickle
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
@@ -18,9 +20,9 @@ from remote_caches import (
     Uploaded,
     assert_same,
     assert_same_batches,
-    assert_same_epoch,
     fails_naming,
     forked,
+    noise,
     run_forked,
     uploaded,
 )
@@ -73,7 +75,7 @@ def timeout_for(fault):
 def test_a_passing_fault_changes_no_row(small, proxy, fault, local_size):
     rules = [proxy.inject(FAULTS[fault], key, times=1) for key in FILES.values()]
     ds = small.open(local_size=local_size, storage_options=timeout_for(fault))
-    assert_same_epoch(ds, small.local, shuffle=True)
+    small.assert_epoch(ds, shuffle=True)
     assert all(rule.hits == 1 for rule in rules)
     assert proxy.sent() < 2.2 * small.size
 
@@ -89,7 +91,7 @@ def test_a_lasting_fault_is_an_error_and_is_not_remembered(small, proxy, fault, 
         ds.take([300])
     assert len(proxy.requests) < 30
     proxy.release()
-    assert_same_epoch(small.open(**options) if ds is None else ds, small.local)
+    small.assert_epoch(small.open(**options) if ds is None else ds)
 
 
 @pytest.mark.parametrize("options", [{}, {"verify": False}, {"access": "pread"}, {"local_size": 0}])
@@ -100,7 +102,7 @@ def test_flipped_bits_never_reach_a_batch(minio, proxy, recipe, options):
     with fails_naming(cache.url, kind=rowmap.CorruptError):
         next(iter(cache.open(**options).loader(64, shuffle="block")))
     rule.times = 1
-    assert_same_epoch(cache.open(**options), cache.local)
+    cache.assert_readable(**options)
 
 
 def test_a_flipped_checksum_is_fetched_again(small, proxy):
@@ -109,9 +111,9 @@ def test_a_flipped_checksum_is_fetched_again(small, proxy):
         return dataclasses.replace(reply, body=reply.body[:-40] + bytes(4) + reply.body[-36:])
 
     proxy.inject(flip_a_checksum, SIDECAR, times=1)
-    assert_same_epoch(small.open(local_size=0), small.local)
+    small.assert_readable(local_size=0)
     proxy.inject(flip_a_checksum, SIDECAR, times=1)
-    assert_same_epoch(small.open(), small.local)
+    small.assert_readable()
 
 
 @pytest.mark.parametrize("shuffle", [False, True, "block"])
@@ -151,7 +153,7 @@ def test_a_server_that_is_not_there_is_named(small):
 def test_latency_is_hidden_by_requests_at_once(minio, proxy):
     cache = uploaded(minio, "medium")
     proxy.delay = 0.05
-    assert_same_epoch(cache.open(), cache.local, shuffle=True, threads=1)
+    cache.assert_epoch(cache.open(), shuffle=True, threads=1)
     assert 4 <= proxy.most_at_once <= 128
 
 
@@ -187,7 +189,7 @@ def test_a_server_that_ignores_ranges_is_refused(own, minio, bucket, proxy, sche
     url = own.url if scheme == "s3" else f"{proxy.endpoint}/{bucket.name}/cache"
     proxy.inject(ignore_range, when=lambda request: request.range)
     with fails_naming(url, "(?i)range"):
-        rowmap.open(url).take([300])
+        rowmap.open(url, storage_options={"anon": True}).take([300])
     assert len(proxy.requests) < 12
 
 
@@ -216,11 +218,11 @@ def test_a_fork_in_mid_flight_leaves_both_sides_working(minio, proxy, local_size
     ds = cache.open(local_size=local_size)
     later = lambda _: len(proxy.asked(SHARD)) > 1  # noqa: E731
     ds.take([0])
-    batches, expected = iter(ds.loader(1, threads=2)), iter(cache.local.loader(1))
+    batches, expected = iter(ds.loader(4, threads=2)), iter(cache.local.loader(4))
     stalled = proxy.inject(half_body("stall"), SHARD, when=later)
     assert_same(next(batches), next(expected))
     proxy.wait_for(lambda: stalled.hits)
-    with forked(lambda: assert_same_epoch(ds, cache.local, shuffle=True)):
+    with forked(lambda: cache.assert_epoch(ds, shuffle=True)):
         proxy.release()
         assert_same_batches(batches, expected)
 
@@ -256,7 +258,8 @@ def running(*arguments, **options):
 
 FOREVER = {"timeout": 3600, "retry_timeout": 3600}
 WAITS = {
-    "open": (INDEX, stall, "cache.open(storage_options=FOREVER)"),
+    "open": (INDEX, stall, "rowmap.open(ds.url)"),
+    "tags": (INDEX, stall, "rowmap.tags(ds.url)"),
     "a pause before a retry": (SHARD, refuse(503, retry_after=3000), "ds.take([5])"),
     "a sidecar": (SIDECAR, stall, "ds[5]"),
     "a row": (SHARD, half_body("stall"), "ds[5]"),
@@ -266,27 +269,50 @@ WAITS = {
     "a loader on three": (SHARD, stall, "list(ds.loader(8, shuffle=True, threads=3))"),
     "a window": (SHARD, stall, "list(ds.loader(8, shuffle='block', block_rows=32, threads=3))"),
     "a window's sidecars": (SIDECAR, stall, "list(ds.loader(8, threads=3))"),
+    "an iteration": (SIDECAR, stall, "list(ds.select('text'))"),
     "a checksum": (SHARD, stall, "ds.select('data').checksum()"),
     "verify": (SHARD, stall, "ds.verify()"),
 }
 
 
-@pytest.mark.parametrize("local_size", ["1GiB", 0])
-@pytest.mark.parametrize("wait", WAITS)
-def test_ctrl_c_stops_a_wait(small, proxy, wait, local_size):
-    key, fault, call = WAITS[wait]
-
+def assert_ctrl_c_stops(call, proxy, rule):
     def job():
-        names = {"cache": small, "FOREVER": FOREVER}
-        if key != INDEX:
-            names["ds"] = small.open(local_size=local_size, storage_options=FOREVER)
         with pytest.raises(KeyboardInterrupt):
-            eval(call, names)
+            call()
 
-    rule = proxy.inject(fault, key)
     with forked(job) as [child]:
         proxy.wait_for(lambda: rule.hits)
         os.kill(child.pid, signal.SIGINT)
+
+
+@pytest.mark.parametrize("wait", WAITS)
+def test_ctrl_c_stops_a_wait(minio, proxy, wait):
+    key, fault, call = WAITS[wait]
+    cache = uploaded(minio, "arrow" if "text" in call else "small")
+    names = {"ds": cache.open(storage_options=FOREVER), "rowmap": rowmap}
+    assert_ctrl_c_stops(lambda: eval(call, names), proxy, proxy.inject(fault, key))
+
+
+def test_ctrl_c_stops_a_wait_for_the_thread_that_decodes(minio, proxy):
+    ds = uploaded(minio, "small parquet").open(storage_options=FOREVER)
+
+    def read_second():
+        threading.Thread(target=lambda: ds.take([5]), daemon=True).start()
+        os.read(asked, 1)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            ds.take([5])
+
+    asked, tell = os.pipe()
+    proxy.inject(stall, SHARD, when=lambda _: os.write(tell, b"!"))
+    run_forked(read_second)
+
+
+def test_ctrl_c_stops_the_loading_of_a_tags_pickle(bucket, proxy, cache):
+    noise(cache, 9, 8).subset([4, 2, 7]).tag("some")
+    pickled = pickle.dumps(rowmap.open(bucket.upload(cache), tag="some", storage_options=FOREVER))
+    assert_ctrl_c_stops(lambda: pickle.loads(pickled), proxy, proxy.inject(stall))
 
 
 def test_ctrl_c_stops_a_wait_for_another_process(small, proxy):

@@ -5,6 +5,7 @@ import os
 import pickle
 import shlex
 import signal
+import time
 from datetime import datetime, timedelta, timezone
 
 import pytest
@@ -14,7 +15,6 @@ from remote_caches import (
     IMPATIENT,
     SHARD,
     assert_same,
-    assert_same_epoch,
     fails_naming,
     files_in,
     forked,
@@ -64,7 +64,7 @@ def issue_keys(minio, profiles, tmp_path):
     return issue
 
 
-def assert_readable(cache, **options):
+def assert_opens(cache, **options):
     assert_same(cache.open(storage_options=options).take([5]), cache.local.take([5]))
 
 
@@ -82,7 +82,31 @@ def test_options_come_before_the_environment(small, proxy, monkeypatch, names):
     for name in "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3":
         monkeypatch.setenv(name, os.environ["AWS_METADATA_ENDPOINT"])
     options = dict(zip(names, [ACCESS_KEY, SECRET_KEY, proxy.endpoint], strict=True))
-    assert_readable(small, **options, **IMPATIENT)
+    assert_opens(small, **options, **IMPATIENT)
+
+
+def test_a_line_end_after_a_setting_is_dropped(small, proxy):
+    settings = {"key": ACCESS_KEY, "secret": SECRET_KEY, "endpoint": proxy.endpoint}
+    assert_opens(small, **{name: f"{value}\n" for name, value in settings.items()})
+
+
+@pytest.mark.parametrize(
+    ("scheme", "name", "value"),
+    [
+        ("s3", "endpoint", "127.0.0.1:99999"),
+        ("s3", "endpoint", "http://127.0.0.1:99999"),
+        ("s3", "access_key_id", "hushé"),
+        ("s3", "token", "hush\nhush"),
+        ("s3", "region", "us\neast"),
+        ("gs", "bearer_token", "hush\nhush"),
+        ("gs", "service_account_key", json.dumps(json.dumps({"private_key": "hush"}))),
+        ("az", "account_name", "a\nb"),
+    ],
+)
+def test_a_malformed_setting_is_named_and_not_quoted(scheme, name, value):
+    with fails_naming(f"{scheme}://bucket/cache", f"setting .*{name}") as caught:
+        rowmap.open(f"{scheme}://bucket/cache", storage_options={name: value, **IMPATIENT})
+    assert "hush" not in str(caught.value)
 
 
 def test_one_datasets_keys_do_not_serve_another(small):
@@ -111,9 +135,9 @@ def test_a_profile_gives_keys_and_an_endpoint(small, proxy, profiles, monkeypatc
     )
     with fails_naming(small.url, "403"):
         small.open()
-    assert_readable(small, profile="lab")
+    assert_opens(small, profile="lab")
     monkeypatch.setenv("AWS_PROFILE", "lab")
-    assert_readable(small)
+    assert_opens(small)
 
 
 def test_a_profile_that_is_not_there_is_named(small, profiles):
@@ -124,15 +148,16 @@ def test_a_profile_that_is_not_there_is_named(small, profiles):
 
 def test_a_process_is_asked_once_for_keys_that_last(small, proxy, issue_keys):
     keys = issue_keys(3600)
-    assert_same_epoch(small.open(), small.local, shuffle=True)
+    small.assert_epoch(small.open(), shuffle=True)
     assert {it.access_key for it in proxy.requests} == {keys["AccessKeyId"]}
     assert issue_keys.calls() == 1
 
 
 def test_keys_are_renewed_before_they_expire(small, proxy, issue_keys):
-    issue_keys(0)
+    issue_keys(4)
     ds = small.open()
     keys = issue_keys(3600)
+    time.sleep(2)
     proxy.clear()
     assert_same(ds[:], small.local[:])
     assert {it.access_key for it in proxy.requests} == {keys["AccessKeyId"]}
@@ -146,7 +171,7 @@ def test_keys_are_renewed_after_a_refusal(small, proxy, issue_keys, status):
     with fails_naming(small.url, "Expired"):
         ds[:]
     issue_keys(3600)
-    assert_same_epoch(ds, small.local, shuffle=True)
+    small.assert_epoch(ds, shuffle=True)
     assert rule.hits and issue_keys.calls() < 12
 
 
@@ -170,7 +195,7 @@ def test_keys_that_are_replaced_in_the_file_are_read_again(small, minio, proxy, 
 def test_a_process_that_fails_is_named_and_not_quoted(small, profiles, tmp_path, command):
     (tmp_path / "cut").write_text('{"Version": 1, "SecretAccessKey": "hush", "Acc')
     profiles(f"[default]\ncredential_process = {command.format(tmp_path / 'cut')}\n")
-    with fails_naming(small.url, "credential_process") as caught:
+    with fails_naming(small.url, "its keys from a program") as caught:
         small.open()
     assert "hush" not in str(caught.value)
 
