@@ -26,6 +26,8 @@ const TURN: Range<u64> = 0..1;
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 /// Whatever its limit, the folder leaves the disk this much, or a twentieth if that is less.
 const SPARED_BYTES: u64 = 1 << 30;
+/// Room within the limit for the ledger, and for the blocks that a file system takes for itself.
+const OVERHEAD: u64 = 64 << 10;
 /// The least pause between two counts. One that takes long is followed by a longer one.
 const RECOUNT_PAUSE: Duration = Duration::from_secs(1);
 
@@ -142,8 +144,9 @@ impl Turn<'_> {
     pub(super) fn reserve(&self, file: &File, ranges: &[Range<usize>]) -> io::Result<()> {
         let Disk { ledger, limit, .. } = self.disk;
         let bytes = ranges.iter().map(|range| range.len() as u64).sum::<u64>();
-        let fits = |count: &u64| count.saturating_add(bytes) <= *limit && bytes <= ledger.free();
-        let count = ledger.count().filter(fits).or_else(|| self.make_room(bytes).filter(fits));
+        let room = bytes + OVERHEAD;
+        let fits = |count: &u64| count.saturating_add(room) <= *limit && bytes <= ledger.free();
+        let count = ledger.count().filter(fits).or_else(|| self.make_room(room).filter(fits));
         let count = count.ok_or(ErrorKind::StorageFull)?;
         self.record(count + bytes)?;
         let before = file.metadata()?.blocks();
