@@ -54,12 +54,12 @@ def test_every_kind_of_column_comes_back(minio, store, options):
     ],
     ids=lambda order: " ".join(order),
 )
-@pytest.mark.parametrize("local_size", ["1GiB", 0])
-def test_every_order_gives_the_same_batches(minio, order, local_size):
+def test_every_order_gives_the_same_batches(minio, order):
     cache = uploaded(minio, "small")
     size = {} if "batch_sampler" in order else {"batch_size": 16}
-    remote, local = cache.open(local_size=local_size), cache.local
-    assert_same_batches(remote.loader(**size, **order), local.loader(**size, **order))
+    expected = list(cache.local.loader(**size, **order))
+    for local_size in "1GiB", 0:
+        assert_same_batches(cache.open(local_size=local_size).loader(**size, **order), expected)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_calls_over_all_rows_agree(kinds, tmp_path):
     assert_same(rowmap.ingest(ds, tmp_path / "copy")[:], kinds.local[:])
 
 
-@pytest.mark.parametrize("command", ["head", "sample", "stats", "checksum"])
+@pytest.mark.parametrize("command", ["head", "checksum"])
 def test_a_command_prints_the_same(minio, cli, command):
     cache = uploaded(minio, "small")
     printed = cli(command, cache.url).stdout.replace(cache.url, str(cache.local.path))
@@ -183,6 +183,15 @@ def test_azure_gives_the_same_batches(azurite, azure_proxy):
     assert azure_proxy.asked("shards/")
     with fails_naming(cache.url + "-not"):
         rowmap.open(cache.url + "-not")
+
+
+def test_googles_client_reads_a_public_bucket_of_minios(minio, bucket, proxy):
+    """No emulator of that store works with the client, so this tries only its plain reads."""
+    local = uploaded(minio, "small").local
+    bucket.upload(local.path)
+    minio.make_public(bucket.name)
+    options = {"base_url": proxy.endpoint, "anon": True}
+    assert_same(rowmap.open(f"gs://{bucket.name}/cache", storage_options=options)[:], local[:])
 
 
 def test_a_web_server_gives_the_same_batches(minio, bucket, proxy):

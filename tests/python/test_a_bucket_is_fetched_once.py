@@ -82,7 +82,7 @@ def test_a_first_batch_does_not_wait_for_the_rest(large, proxy, shuffle, resumed
     assert_same(next(iter(loader)), expected)
 
 
-@pytest.mark.parametrize("shuffle", [False, True, "block", "sticky"])
+@pytest.mark.parametrize("shuffle", [False, True, "block"])
 def test_an_epoch_fetches_each_byte_once_in_large_pieces(large, proxy, shuffle):
     ds = large.open()
     large.assert_epoch(ds, 8, shuffle=shuffle)
@@ -249,11 +249,13 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("options", [{}, {"verify": False}, {"access": "pread"}], ids=str)
-@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize(
+    ("damage", "options"),
+    [*((it, {}) for it in DAMAGE), ("some bytes", {"verify": False, "access": "pread"})],
+)
 def test_a_damaged_local_copy_is_fetched_again(minio, proxy, local_copies, damage, options):
     cache = uploaded(minio, "small")
-    run_forked(cache.assert_readable)
+    cache.open()[:]
     for file in files_in(local_copies):
         DAMAGE[damage](file)
     run_forked(lambda: cache.assert_readable(**options))

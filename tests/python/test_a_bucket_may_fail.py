@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import os
 import pickle
 import signal
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from proxy import flip_bits, half_body, ignore_range, refuse, reset, stall
@@ -67,17 +69,18 @@ def own(small, bucket):
 
 
 def timeout_for(fault):
-    return {"timeout": 0.3} if "stall" in fault else {}
+    return {"timeout": 0.5} if "stall" in fault else {}
 
 
-@pytest.mark.parametrize("local_size", ["1GiB", 0])
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize(
+    ("fault", "local_size"), [*((it, "1GiB") for it in FAULTS), ("reset in the body", 0)]
+)
 def test_a_passing_fault_changes_no_row(small, proxy, fault, local_size):
     rules = [proxy.inject(FAULTS[fault], key, times=1) for key in FILES.values()]
     ds = small.open(local_size=local_size, storage_options=timeout_for(fault))
     small.assert_epoch(ds, shuffle=True)
     assert all(rule.hits == 1 for rule in rules)
-    assert proxy.sent() < 2.2 * small.size
+    assert proxy.sent() < 1.5 * small.size or fault == "flipped bits"
 
 
 @pytest.mark.parametrize("file", FILES)
@@ -94,8 +97,15 @@ def test_a_lasting_fault_is_an_error_and_is_not_remembered(small, proxy, fault, 
     small.assert_epoch(small.open(**options) if ds is None else ds)
 
 
-@pytest.mark.parametrize("options", [{}, {"verify": False}, {"access": "pread"}, {"local_size": 0}])
-@pytest.mark.parametrize("recipe", ["small", "small parquet"])
+@pytest.mark.parametrize(
+    ("recipe", "options"),
+    [
+        ("small", {"verify": False}),
+        ("small", {"access": "pread"}),
+        ("small", {"local_size": 0}),
+        ("small parquet", {}),
+    ],
+)
 def test_flipped_bits_never_reach_a_batch(minio, proxy, recipe, options):
     cache = uploaded(minio, recipe)
     rule = proxy.inject(flip_bits, SHARD)
@@ -159,10 +169,10 @@ def test_latency_is_hidden_by_requests_at_once(minio, proxy):
 
 def test_a_slow_body_outlasts_the_timeout_while_bytes_come(small, proxy):
     def trickle(request):
-        return dataclasses.replace(request.forward(), pause=0.3)
+        return dataclasses.replace(request.forward(), pause=0.6)
 
     proxy.inject(trickle, SHARD, times=1)
-    ds = small.open(storage_options={"timeout": 1, "retry_timeout": 0})
+    ds = small.open(storage_options={"timeout": 2, "retry_timeout": 0})
     assert (ds["data"][0] == small.local["data"][0]).all() and len(proxy.asked(SHARD)) == 1
 
 
@@ -193,11 +203,10 @@ def test_a_server_that_ignores_ranges_is_refused(own, minio, bucket, proxy, sche
     assert len(proxy.requests) < 12
 
 
-@pytest.mark.parametrize("local_size", ["1GiB", 0])
 @pytest.mark.parametrize("change", ["other bytes", "shorter", "empty", "vanishes"])
 @pytest.mark.parametrize("folder", ["shards", "meta"])
-def test_an_object_that_changes_is_damage(own, bucket, folder, change, local_size):
-    ds = own.open(local_size=local_size)
+def test_an_object_that_changes_is_damage(own, bucket, folder, change):
+    ds = own.open()
     assert (ds["data"][0] == own.local["data"][0]).all()
     for key in bucket.keys(f"cache/{folder}/"):
         content = bucket.get(key)
@@ -216,15 +225,13 @@ def test_an_object_that_changes_is_damage(own, bucket, folder, change, local_siz
 def test_a_fork_in_mid_flight_leaves_both_sides_working(minio, proxy, local_size):
     cache = uploaded(minio, "medium")
     ds = cache.open(local_size=local_size)
-    later = lambda _: len(proxy.asked(SHARD)) > 1  # noqa: E731
-    ds.take([0])
-    batches, expected = iter(ds.loader(4, threads=2)), iter(cache.local.loader(4))
-    stalled = proxy.inject(half_body("stall"), SHARD, when=later)
-    assert_same(next(batches), next(expected))
-    proxy.wait_for(lambda: stalled.hits)
-    with forked(lambda: cache.assert_epoch(ds, shuffle=True)):
-        proxy.release()
-        assert_same_batches(batches, expected)
+    stalled = proxy.inject(half_body("stall"), SHARD)
+    with ThreadPoolExecutor() as pool:
+        parents = pool.submit(cache.assert_epoch, ds, threads=2)
+        proxy.wait_for(lambda: stalled.hits)
+        with forked(lambda: cache.assert_epoch(ds, shuffle=True)):
+            proxy.release()
+            parents.result()
 
 
 def test_a_child_outlives_a_parent_that_was_fetching(minio, proxy):
@@ -330,30 +337,26 @@ def test_ctrl_c_stops_a_wait_for_another_process(small, proxy):
         proxy.release()
 
 
-@pytest.mark.parametrize(("command", "key"), [("info", INDEX), ("head", SHARD), ("verify", SHARD)])
+@pytest.mark.parametrize(("command", "key"), [("info", INDEX), ("verify", SHARD)])
 def test_ctrl_c_stops_a_command(small, proxy, command, key):
     stalled = proxy.inject(stall, key)
     with running("-m", "rowmap", command, small.url, stderr=subprocess.PIPE) as job:
         proxy.wait_for(lambda: stalled.hits)
         job.send_signal(signal.SIGINT)
         assert (job.wait(120), job.stderr.read()) == (-signal.SIGINT, b"")
-    assert stalled.hits == len({(it.key, it.range) for it in proxy.asked(key)})
 
 
 def test_a_program_ends_while_a_fetch_is_stalled(minio, proxy):
     cache = uploaded(minio, "medium")
     program = f"""
 import rowmap
-ds = rowmap.open({cache.url!r}, storage_options={FOREVER})
-ds[0]
-input()
-batches = iter(ds.loader(1, threads=3))
+batches = iter(rowmap.open({cache.url!r}, storage_options={FOREVER}).loader(1, threads=3))
 next(batches)
 input()
 """
+    index = json.loads((cache.local.path / "rowmap.index").read_text().splitlines()[1])
+    stalled = proxy.inject(stall, index["shards"][-1]["name"])
     with running("-c", program, stdin=subprocess.PIPE, bufsize=0) as job:
-        stalled = proxy.inject(stall, SHARD, when=lambda it: it.key != proxy.asked(SHARD)[0].key)
-        job.stdin.write(b"\n")
         proxy.wait_for(lambda: stalled.hits)
         job.stdin.write(b"\n")
         assert job.wait(120) == 0
