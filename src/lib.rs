@@ -126,7 +126,7 @@ pub use value::{Blobs, Ragged, Sparse, Tensor, Text, Value};
 pub use version::RowNumbers;
 pub use version::Vocabulary;
 #[cfg(feature = "ingest")]
-pub use version::{Freed, GcOptions, gc};
+pub use version::{Copied, CopyOptions, Freed, GcOptions, copy, gc};
 
 // The crates whose types are in the API. Through these paths their versions always match.
 #[cfg(feature = "arrow")]

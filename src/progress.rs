@@ -62,6 +62,12 @@ impl Progress {
         self.scope(|| job().or_else(|error| check().and(Err(error))))
     }
 
+    /// Whether the two are handles on one job.
+    #[cfg(feature = "remote")]
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub(crate) fn is_cancelled(&self) -> bool {
         self.0.cancelled.load(Relaxed)
     }

@@ -129,6 +129,22 @@ pub(crate) fn overlap<T: Sync>(items: &[T], job: impl Fn(&T) -> Result<()> + Syn
     })
 }
 
+/// [`overlap`] for jobs with results, which keep the order of the items.
+#[cfg(feature = "ingest")]
+pub(crate) fn overlap_map<T: Sync, R: Send>(
+    items: &[T],
+    job: impl Fn(&T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    let slots = Vec::from_iter(items.iter().map(|item| (item, Mutex::new(None))));
+    overlap(&slots, |(item, slot)| {
+        let result = job(item)?;
+        *slot.lock().unwrap_or_else(PoisonError::into_inner) = Some(result);
+        Ok(())
+    })?;
+    // Only a panic leaves a slot empty, and `overlap` has passed that on.
+    Ok(slots.into_iter().filter_map(|(_, slot)| slot.into_inner().ok()?).collect())
+}
+
 /// [`install`] for a job that `progress` cancels wherever it is, even within a read of a source.
 #[cfg(feature = "ingest")]
 pub(crate) fn install_for<T: Send>(

@@ -31,7 +31,7 @@ from ._errors import (
 from ._eval import eval
 from ._get import get
 from ._ingest import ingest
-from ._integrity import checksum, diff, gc, repair, verify
+from ._integrity import checksum, copy, diff, gc, repair, verify
 from ._loader import Loader
 from ._mixture import Drawn, Mixture, MixtureLoader
 from ._native import __version__
@@ -75,6 +75,7 @@ __all__ = [
     "bfloat16",
     "checksum",
     "concat",
+    "copy",
     "cu_seqlens",
     "delete_tag",
     "diff",

@@ -411,14 +411,14 @@ class Dataset:
         Args:
             function: It takes a batch and returns a dict of columns, with any number of rows. They
                 are the whole result.
-            cache: The result's folder.
+            cache: The result's folder or URL.
             workers: The number of processes that run it. With 0 it runs in this one.
             key: Any text that stands for what the function depends on besides its own source, such
                 as a tokenizer. While the key, the source, the input and the options are as
                 recorded, the cache is fresh and this returns at once. A call that was stopped
                 resumes. With no key, every call computes again.
             batch_size: The rows in a batch: 1,024 by default.
-            store, shard_size: As for `ingest`.
+            store, shard_size, storage_options: As for `ingest`.
         """
         return Dataset(map_dataset(self, function, cache, options, on_processes(workers)))
 

@@ -34,7 +34,8 @@ class OptionError(UsageError, TypeError):
 class FileError(Error, OSError):
     """The operating system refused a read or a write."""
 
-    path: Path
+    #: A URL is text.
+    path: Path | str
 
     def __reduce__(self) -> tuple[type[FileError], tuple[object, ...], dict[str, object]]:
         # `errno` is a slot of OSError, which pickles it only when it is an argument.
@@ -48,7 +49,8 @@ class NotFoundError(FileError, FileNotFoundError):
 class SourceError(Error, ValueError):
     """A source cannot be read as it stands. Lines count from 1, and records from 0."""
 
-    path: Path
+    #: A URL is text.
+    path: Path | str
     line: int | None
     record: int | None
     field: str | None
@@ -61,7 +63,8 @@ class CorruptError(Error):
     """
 
     report: Report | None = None
-    path: Path
+    #: A URL is text.
+    path: Path | str
     column: str | None
     rows: range | None
 
@@ -69,7 +72,8 @@ class CorruptError(Error):
 class CacheError(Error):
     """A folder is no cache, or not one that this version or this call can use."""
 
-    path: Path
+    #: A URL is text.
+    path: Path | str
 
 
 class RowError(Error, ValueError):

@@ -7,18 +7,27 @@ from typing import Any
 
 from ._dataset import Dataset, open
 from ._metric import Metric
+from ._storage import StorageOptions, StorageScope
 
 
-def eval(metric: Metric, predictions: Any, labels: Any = None, *, pad: int = 0) -> Any:
+def eval(
+    metric: Metric,
+    predictions: Any,
+    labels: Any = None,
+    *,
+    pad: int = 0,
+    storage_options: StorageOptions | None = None,
+) -> Any:
     """Updates a metric with whole columns, in place, and returns what it then computes.
 
     Args:
         metric: Any metric, or a collection of them.
-        predictions, labels: Each is a cache's folder, a dataset, or what `Metric.update` takes.
-            Of several columns, `data` is the predictions and `label` the labels.
+        predictions, labels: Each is a cache's folder or URL, a dataset, or what `Metric.update`
+            takes. Of several columns, `data` is the predictions and `label` the labels.
         pad: How many of the last rows to leave out.
     """
-    metric.update(_open_if_path(predictions), _open_if_path(labels), pad=pad)
+    with StorageScope(storage_options, predictions, labels):
+        metric.update(_open_if_path(predictions), _open_if_path(labels), pad=pad)
     return metric.compute()
 
 

@@ -9,6 +9,7 @@ from . import _native, _program
 from ._dataset import Dataset, is_whole
 from ._errors import warn
 from ._options import IngestOptions, Path, native_options, native_source
+from ._storage import ingest_scope
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -36,15 +37,18 @@ def ingest(source: Any, cache: Path, **options: Unpack[IngestOptions]) -> Datase
             of dicts, one a row; a Hugging Face dataset; or anything with the Arrow stream
             interface. An open dataset gives the rows of its own version, as it does for `labels`
             and `like`.
-        cache: The cache's folder.
+        cache: The cache's folder or URL.
         options: The flags of `rowmap ingest`, such as `label="species"` or `on_error="skip"`.
             Rows from a program also take `key`, any text that stands for them. While the cache has
             that key and these options, it is fresh, and `source` is not touched.
+            `storage_options` apply to every URL of the call, as they do for `open`.
     """
     is_keyed = options.get("key") is not None and not _names_files(source)
-    if not is_keyed and (files := source_paths(source)) is not None:
-        native, warnings = _native.Ingest(files, cache, native_options(options)).commit()
-    else:
-        native, warnings = _program.ingest(source, cache, native_options(options))
+    files, rest = None if is_keyed else source_paths(source), dict(options)
+    with ingest_scope(rest, cache, *(files or ())):
+        if files is not None:
+            native, warnings = _native.Ingest(files, cache, native_options(rest)).commit()
+        else:
+            native, warnings = _program.ingest(source, cache, native_options(rest))
     warn(warnings)
     return Dataset(native)

@@ -1,7 +1,8 @@
-"""Checking, mending and tidying a cache."""
+"""Checking, mending, copying and tidying a cache."""
 
 from __future__ import annotations
 
+from datetime import timedelta
 from typing import Literal
 
 from . import _native
@@ -10,10 +11,11 @@ from ._dataset import Dataset
 from ._errors import warn
 from ._options import Path, native_options
 from ._report import Report
+from ._storage import StorageOptions, StorageScope
 from ._verify import verify_cache
 
 # Pickles written by release 1 name `Checksum` in this module.
-__all__ = ["Checksum", "checksum", "diff", "gc", "repair", "verify"]
+__all__ = ["Checksum", "checksum", "copy", "diff", "gc", "repair", "verify"]
 
 
 def verify(
@@ -22,6 +24,7 @@ def verify(
     threads: int | None = None,
     access: Literal["mmap", "pread"] | None = None,
     tag: str | None = None,
+    storage_options: StorageOptions | None = None,
 ) -> Report:
     """Checks every byte of a cache and its tags, or of one `tag`.
 
@@ -31,10 +34,17 @@ def verify(
         CorruptError: For the first damage. Its `report.damage` lists all of it.
     """
     target = cache._native if hasattr(cache, "_native") else cache
-    return verify_cache(target, native_options(dict(threads=threads, access=access, tag=tag)))
+    with StorageScope(storage_options, cache):
+        return verify_cache(target, native_options(dict(threads=threads, access=access, tag=tag)))
 
 
-def repair(cache: Path, *, threads: int | None = None, discard: bool = False) -> Report:
+def repair(
+    cache: Path,
+    *,
+    threads: int | None = None,
+    discard: bool = False,
+    storage_options: StorageOptions | None = None,
+) -> Report:
     """Rebuilds a cache's damaged or missing shards from their sources, unless those have changed.
 
     A dataset that has already read a damaged shard must be opened again.
@@ -43,24 +53,66 @@ def repair(cache: Path, *, threads: int | None = None, discard: bool = False) ->
         discard: Make null the rows of added columns whose shards are damaged, which no source can
             rebuild. `add_columns` then computes only those.
     """
-    report = Report(*_native.repair(cache, native_options(dict(threads=threads, discard=discard))))
+    options = native_options(dict(threads=threads, discard=discard))
+    with StorageScope(storage_options, cache):
+        report = Report(*_native.repair(cache, options))
     warn(report.warnings)
     return report
 
 
-def gc(cache: Path, *, dry_run: bool = False) -> Report:
+def copy(
+    source: Path,
+    destination: Path,
+    *,
+    replace: bool = False,
+    threads: int | None = None,
+    storage_options: StorageOptions | None = None,
+) -> Report:
+    """Copies a cache's current version and its tags, from a folder or a URL to another.
+
+    Each file is checked as it passes. A call that was stopped goes on from the files that it
+    finished.
+
+    Args:
+        replace: Replace any other version that the destination holds, unless that would lose a tag.
+        threads: How many shards to copy at once: 4 by default.
+    """
+    options = native_options(dict(replace=replace, threads=threads))
+    with StorageScope(storage_options, source, destination):
+        report = Report(*_native.copy(source, destination, options))
+    warn(report.warnings)
+    return report
+
+
+def gc(
+    cache: Path,
+    *,
+    dry_run: bool = False,
+    grace: float | str | timedelta | None = None,
+    storage_options: StorageOptions | None = None,
+) -> Report:
     """Removes a cache's earlier versions that have no tag, and what unfinished ingests left.
 
     A dataset that is still on an earlier version loses the shards that it has not yet read.
+
+    Args:
+        grace: For a URL, spare what a reader or a writer may have used within this time: seconds,
+            or text such as `"12h"`. It is 3 days by default.
     """
-    report = Report(*_native.gc(cache, native_options(dict(dry_run=dry_run))))
+    with StorageScope(storage_options, cache):
+        report = Report(*_native.gc(cache, native_options(dict(dry_run=dry_run, grace=grace))))
     warn(report.warnings)
     return report
 
 
-def checksum(cache: Path | Dataset, *, threads: int | None = None) -> Checksum:
+def checksum(
+    cache: Path | Dataset,
+    *,
+    threads: int | None = None,
+    storage_options: StorageOptions | None = None,
+) -> Checksum:
     """A digest of the rows of a cache or a view, which does not depend on how they are stored."""
-    return dataset_checksum(_opened(cache), native_options(dict(threads=threads)))
+    return dataset_checksum(_opened(cache, storage_options), native_options(dict(threads=threads)))
 
 
 def diff(
@@ -69,6 +121,7 @@ def diff(
     *,
     max_ranges: int | None = None,
     threads: int | None = None,
+    storage_options: StorageOptions | None = None,
 ) -> Report:
     """Which columns and rows of two caches or views differ. The report's `equal` says if none do.
 
@@ -78,8 +131,9 @@ def diff(
         max_ranges: The most ranges of rows to list, overall and for each column; 10 by default.
     """
     options = native_options(dict(max_ranges=max_ranges, threads=threads))
-    return Report(*_native.diff(_opened(a), _opened(b), options))
+    return Report(*_native.diff(_opened(a, storage_options), _opened(b, storage_options), options))
 
 
-def _opened(cache: Path | Dataset) -> _native.Dataset:
-    return cache._native if isinstance(cache, Dataset) else _native.Dataset.open(cache, {})
+def _opened(cache: Path | Dataset, storage_options: StorageOptions | None) -> _native.Dataset:
+    with StorageScope(storage_options, cache):
+        return cache._native if isinstance(cache, Dataset) else _native.Dataset.open(cache, {})

@@ -17,6 +17,7 @@ from ._errors import Error, OptionError, UsageError, add_note, warn
 from ._fingerprint import fingerprint
 from ._options import MapOptions, Path, native_options
 from ._pieces import Piece, members, plain_value
+from ._storage import StorageScope
 from ._values import Ragged, Sparse
 from ._workers import Pool, WorkerDied, seed_globals, worker_count
 
@@ -48,6 +49,8 @@ class PartTask:
     key: str | None
     #: Whether the process is a worker, whose global generators may be seeded for each batch.
     is_worker: bool = False
+    #: It takes the result's storage options to another process.
+    storage: StorageScope | None = None
 
     def __call__(self, part: Part, advance: Callable[[int], None]) -> None:
         self.run([part], advance, lambda _: None)
@@ -173,7 +176,8 @@ def function_options(function: BatchFunction, options: Mapping[str, Any]) -> dic
     if unknown := options.keys() - MapOptions.__optional_keys__:
         known = ", ".join(sorted(MapOptions.__optional_keys__))
         raise OptionError(f"{min(unknown)}: there is no such option; there are {known}")
-    return {**native_options(options), "fingerprint": fingerprint(function)}
+    rest = {name: value for name, value in options.items() if name != "storage_options"}
+    return {**native_options(rest), "fingerprint": fingerprint(function)}
 
 
 def map_dataset(
@@ -181,10 +185,13 @@ def map_dataset(
 ) -> _native.Dataset:
     """Makes the cache of a function's results, unless it is fresh."""
     keywords = function_options(function, options)
-    with contextlib.closing(_native.Map(dataset._native, cache, keywords)) as plan:
+    with (
+        StorageScope(options.get("storage_options"), cache) as storage,
+        contextlib.closing(_native.Map(dataset._native, cache, keywords)) as plan,
+    ):
         if reason := plan.stale():
             warn([f"{cache} is stale, since {reason}"])
-        run_parts(plan, PartTask(dataset, function, options.get("key")), runner)
+        run_parts(plan, PartTask(dataset, function, options.get("key"), storage=storage), runner)
         native, warnings = plan.commit()
     warn(warnings)
     return native

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from ._dtypes import as_fill, dtype_name
@@ -72,6 +73,7 @@ class IngestOptions(TypedDict, total=False):
     append: bool
     key: str | None
     threads: int | None
+    storage_options: Mapping[str, Any] | None
 
 
 class MapOptions(TypedDict, total=False):
@@ -79,6 +81,7 @@ class MapOptions(TypedDict, total=False):
     batch_size: int | None
     store: Literal["arrow", "parquet"] | None
     shard_size: int | str | None
+    storage_options: Mapping[str, Any] | None
 
 
 class LoaderOptions(TypedDict, total=False):
@@ -193,6 +196,7 @@ _FLAGS = (
     "dry_run",
     "keep_f16",
     "pack",
+    "replace",
     "unpack",
     "sort_indices",
     "transpose",
@@ -210,6 +214,7 @@ _CONVERTERS: dict[str, Any] = {
     "exif": _yes_or_no,
     "files": str,
     "fill": _fill,
+    "grace": lambda time: time.total_seconds() if isinstance(time, timedelta) else time,
     "header": _yes_or_no,
     "keep": _fields,
     "label": str,

@@ -6,13 +6,16 @@ from . import _native
 from ._errors import warn
 from ._options import Path
 from ._report import Report
+from ._storage import StorageOptions, StorageScope
 
 
-def tags(cache: Path) -> dict[str, Report]:
+def tags(cache: Path, *, storage_options: StorageOptions | None = None) -> dict[str, Report]:
     """A cache's tags by name, each with its `rows`, `selection`, `version` and `current`."""
-    return {fields["name"]: Report(fields, text) for fields, text in _native.tags(cache)}
+    with StorageScope(storage_options, cache):
+        return {fields["name"]: Report(fields, text) for fields, text in _native.tags(cache)}
 
 
-def delete_tag(cache: Path, name: str) -> None:
+def delete_tag(cache: Path, name: str, *, storage_options: StorageOptions | None = None) -> None:
     """Deletes a tag. `gc` then frees what only it kept."""
-    warn(_native.delete_tag(cache, name))
+    with StorageScope(storage_options, cache):
+        warn(_native.delete_tag(cache, name))

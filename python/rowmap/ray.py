@@ -1,6 +1,7 @@
 """Ingest and map on a Ray cluster, and caches as Ray Data datasets.
 
-Every node must see the sources and the cache at the same paths, and have the same rowmap.
+Every node must see the sources and the cache at the same paths, and have the same rowmap. For a
+URL, a task is sent the `storage_options` that are no secret, and takes keys from its environment.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from ._errors import Error, MismatchError, UsageError, counted, warn
 from ._ingest import source_paths
 from ._map import BatchFunction, Part, PartTask, Plan, map_dataset
 from ._options import IngestOptions, MapOptions, Path, native_options
+from ._storage import StorageOptions, StorageScope, ingest_scope
 from ._workers import Failure
 
 if TYPE_CHECKING:
@@ -44,15 +46,19 @@ def ingest(
 
     Args:
         source: A file, folder, pattern or cache, or a list of them.
-        cache: The cache's folder.
+        cache: The cache's folder or URL.
         remote_args: Options for each task, such as `max_retries`, `memory` or `resources`.
         options: Those of `rowmap.ingest`.
     """
     if (files := source_paths(source)) is None:
         raise UsageError("Ray's workers read from files; give rows in memory to rowmap.ingest")
-    with contextlib.closing(_native.Ingest(files, cache, native_options(options))) as plan:
+    rest = dict(options)
+    with (
+        ingest_scope(rest, cache, *files) as storage,
+        contextlib.closing(_native.Ingest(files, cache, native_options(rest))) as plan,
+    ):
         if parts := plan.parts():
-            _run_all(parts, {"name": "rowmap.ingest", **(remote_args or {})})
+            _run_all(parts, storage, {"name": "rowmap.ingest", **(remote_args or {})})
             if unseen := len(plan.parts()):
                 problem = f"{counted(unseen, 'part')} that workers wrote cannot be seen from here"
                 warn([f"{problem}, so they are written again; is {cache} a shared folder?"])
@@ -61,7 +67,7 @@ def ingest(
     return Dataset(native)
 
 
-def _run_all(parts: list[str], remote_args: dict[str, Any]) -> None:
+def _run_all(parts: list[str], storage: StorageScope, remote_args: dict[str, Any]) -> None:
     task = ray.remote(_run).options(**remote_args)
     pending: deque[Any] = deque()
 
@@ -74,7 +80,7 @@ def _run_all(parts: list[str], remote_args: dict[str, Any]) -> None:
 
     try:
         for part in parts:
-            pending.append(task.remote(part, _native.__version__))
+            pending.append(task.remote(part, _native.__version__, storage))
             if len(pending) >= _MAX_PENDING:
                 finish_oldest()
         while pending:
@@ -84,11 +90,12 @@ def _run_all(parts: list[str], remote_args: dict[str, Any]) -> None:
             ray.cancel(unfinished)
 
 
-def _run(part: str, version: str) -> Error | None:
+def _run(part: str, version: str, storage: StorageScope) -> Error | None:
     """Returns rowmap's errors, since Ray would wrap a raised one in its own and a traceback."""
     try:
         _check_version(version)
-        _native.run_part(part)
+        with storage:
+            _native.run_part(part)
     except Error as error:
         return error
     return None
@@ -118,7 +125,7 @@ def map(
     Args:
         dataset: A dataset, a view, or a cache's folder.
         function: It takes a batch and returns a dict of columns.
-        cache: The result's folder.
+        cache: The result's folder or URL.
         remote_args: Options for each task, such as `num_gpus`, `max_retries` or `memory`.
         options: Those of `Dataset.map`, but for `workers`.
     """
@@ -143,8 +150,13 @@ def map(
             for unfinished in pending:
                 ray.cancel(unfinished)
 
-    rows = dataset if isinstance(dataset, Dataset) else _dataset.open(dataset)
+    rows = _opened(dataset, options.get("storage_options"))
     return Dataset(map_dataset(rows, function, cache, options, run))
+
+
+def _opened(dataset: Dataset | Path, storage_options: StorageOptions | None) -> Dataset:
+    with StorageScope(storage_options, dataset):
+        return dataset if isinstance(dataset, Dataset) else _dataset.open(dataset)
 
 
 def _run_map_part(task: PartTask, part: Part, version: str) -> Failure | None:
@@ -166,7 +178,9 @@ def _raise_failure(done: Any, rows: str) -> None:
         failure.raise_here()
 
 
-def read(dataset: Dataset | Path, **options: Any) -> ray.data.Dataset:
+def read(
+    dataset: Dataset | Path, *, storage_options: StorageOptions | None = None, **options: Any
+) -> ray.data.Dataset:
     """A cache, or any view of one, as a Ray Data dataset. Workers read it from the shared folder.
 
     Tensors keep their shapes, bf16 becomes float32, ragged rows become lists, and sparse rows
@@ -179,5 +193,5 @@ def read(dataset: Dataset | Path, **options: Any) -> ray.data.Dataset:
     # Ray Data takes seconds to import, which the workers of an ingest should not pay.
     from ._ray_data import RowmapDatasource
 
-    rows = dataset if isinstance(dataset, Dataset) else _dataset.open(dataset)
+    rows = _opened(dataset, storage_options)
     return ray.data.read_datasource(RowmapDatasource(rows), **options)

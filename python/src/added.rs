@@ -66,12 +66,14 @@ impl AddColumns {
         Progress::new(self.1.clone())
     }
 
-    fn parts(&self) -> Result<Parts> {
-        encode_parts(self.open()?.parts()?)
+    fn parts(&self, py: Python<'_>) -> Result<Parts> {
+        let plan = self.open()?;
+        encode_parts(interruptible(py, || plan.parts())?)
     }
 
-    fn collect(&self, part: &str) -> Result<()> {
-        Ok(self.open()?.collect(&decode_part(part)?)?)
+    fn collect(&self, py: Python<'_>, part: &str) -> Result<()> {
+        let (plan, part) = (self.open()?, decode_part(part)?);
+        interruptible(py, || plan.collect(&part))
     }
 
     fn commit(&mut self, py: Python<'_>) -> Result<Done> {

@@ -2,7 +2,9 @@
 
 use std::fmt::Display;
 use std::io::ErrorKind;
+use std::path::Path;
 
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -73,6 +75,14 @@ fn raise(
     ))
 }
 
+/// A URL stays text, since `pathlib` would drop one of its slashes.
+fn place<'py>(py: Python<'py>, path: &Path) -> PyResult<Bound<'py, PyAny>> {
+    match rowmap::is_url(path) {
+        true => path.as_os_str().into_bound_py_any(py),
+        false => path.into_bound_py_any(py),
+    }
+}
+
 fn exception(py: Python<'_>, error: &Error) -> PyResult<PyErr> {
     let details = PyDict::new(py);
     macro_rules! with {
@@ -86,7 +96,7 @@ fn exception(py: Python<'_>, error: &Error) -> PyResult<PyErr> {
             let missing = source.kind() == ErrorKind::NotFound;
             with!(
                 if missing { "NotFoundError" } else { "FileError" },
-                path = path,
+                path = place(py, path)?,
                 errno = source.raw_os_error().or_else(|| {
                     let cause = std::error::Error::source(source)?;
                     cause.downcast_ref::<std::io::Error>()?.raw_os_error()
@@ -96,7 +106,7 @@ fn exception(py: Python<'_>, error: &Error) -> PyResult<PyErr> {
         Error::Source { at, .. } => {
             with!(
                 "SourceError",
-                path = &at.path,
+                path = place(py, &at.path)?,
                 line = at.line,
                 record = at.record,
                 field = &at.field
@@ -106,9 +116,14 @@ fn exception(py: Python<'_>, error: &Error) -> PyResult<PyErr> {
             let range = py.import("builtins")?.getattr("range")?;
             let rows =
                 damage.rows.as_ref().map(|rows| range.call1((rows.start, rows.end))).transpose()?;
-            with!("CorruptError", path = &damage.path, column = &damage.column, rows = rows)
+            with!(
+                "CorruptError",
+                path = place(py, &damage.path)?,
+                column = &damage.column,
+                rows = rows
+            )
         }
-        Error::Cache { path, .. } => with!("CacheError", path = path),
+        Error::Cache { path, .. } => with!("CacheError", path = place(py, path)?),
         Error::Row { column, row, .. } => with!("RowError", column = column, row = row),
         Error::Mismatch { what, expected, actual, .. } => {
             with!("MismatchError", what = what, expected = expected, actual = actual)

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use rowmap::{Error, IngestOptions, IngestSource, Part, Progress};
 
-use crate::call::{options, run_with_progress};
+use crate::call::{interruptible, options, run_with_progress};
 use crate::dataset::Dataset;
 use crate::error::Result;
 
@@ -59,9 +59,10 @@ impl Ingest {
     }
 
     /// The unfinished parts, each as text for `run_part`.
-    fn parts(&self) -> Result<Vec<String>> {
-        let parts = self.0.iter().flat_map(rowmap::Ingest::parts);
-        Ok(parts
+    fn parts(&self, py: Python<'_>) -> Result<Vec<String>> {
+        let parts = || Ok(Vec::from_iter(self.0.iter().flat_map(rowmap::Ingest::parts)));
+        Ok(interruptible(py, parts)?
+            .into_iter()
             .map(|part| serde_json::to_string(&part))
             .collect::<serde_json::Result<_>>()
             .map_err(Error::usage)?)
@@ -75,8 +76,8 @@ impl Ingest {
     }
 
     /// Gives up the cache's lock without committing.
-    fn close(&mut self) {
-        self.0 = None;
+    fn close(&mut self, py: Python<'_>) {
+        py.detach(|| self.0 = None);
     }
 }
 

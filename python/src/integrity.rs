@@ -1,10 +1,10 @@
-//! Verify, repair, checksum, diff and gc.
+//! Verify, repair, checksum, diff, copy and gc.
 
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use rowmap::{ChecksumOptions, DiffOptions, GcOptions, RepairOptions, VerifyOptions};
+use rowmap::{ChecksumOptions, CopyOptions, DiffOptions, GcOptions, RepairOptions, VerifyOptions};
 
 use crate::call::{Report, options, report, run_with_progress, to_python};
 use crate::dataset::Dataset;
@@ -41,6 +41,12 @@ fn gc<'py>(cache: PathBuf, keywords: &Bound<'py, PyDict>) -> Result<Report<'py>>
 }
 
 #[pyfunction]
+fn copy<'py>(source: PathBuf, to: PathBuf, keywords: &Bound<'py, PyDict>) -> Result<Report<'py>> {
+    let (py, options) = (keywords.py(), options::<CopyOptions>(keywords)?);
+    report(py, &run_with_progress(py, &options.progress, || rowmap::copy(source, to, &options))?)
+}
+
+#[pyfunction]
 fn checksum<'py>(dataset: &Dataset, keywords: &Bound<'py, PyDict>) -> Result<Bound<'py, PyAny>> {
     let (py, options) = (keywords.py(), options::<ChecksumOptions>(keywords)?);
     to_python(py, &run_with_progress(py, &options.progress, || dataset.0.checksum(&options))?)
@@ -55,6 +61,7 @@ fn diff<'py>(a: &Dataset, b: &Dataset, keywords: &Bound<'py, PyDict>) -> Result<
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(verify, module)?)?;
     module.add_function(wrap_pyfunction!(repair, module)?)?;
+    module.add_function(wrap_pyfunction!(copy, module)?)?;
     module.add_function(wrap_pyfunction!(gc, module)?)?;
     module.add_function(wrap_pyfunction!(diff, module)?)?;
     module.add_function(wrap_pyfunction!(checksum, module)?)

@@ -31,6 +31,7 @@ mod sequences;
 mod sheet;
 mod splits;
 mod stats;
+mod storage;
 mod vocabulary;
 mod workers;
 
@@ -73,6 +74,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
         sheet::register,
         splits::register,
         stats::register,
+        storage::register,
         vocabulary::register,
         workers::register,
     ];

@@ -133,8 +133,9 @@ impl Writer {
     }
 
     /// The kind of each column of the cache that `like` or `append` names.
-    fn earlier_kinds(&mut self) -> Result<HashMap<String, String>> {
-        let columns = self.open()?.earlier_columns()?;
+    fn earlier_kinds(&mut self, py: Python<'_>) -> Result<HashMap<String, String>> {
+        let writer = self.open()?;
+        let columns = interruptible(py, move || rowmap::Writer::earlier_columns(writer))?;
         Ok(columns.into_iter().map(|column| (column.name, column.kind.to_string())).collect())
     }
 

@@ -55,7 +55,8 @@ pub(super) fn compare(recorded: &SourceFile, now: &SourceFile) -> Content {
 
 /// The device and inode that its path leads to now.
 pub(super) fn inode(file: &SourceFile) -> Option<(u64, u64)> {
-    storage::stat(&file.path).ok()?.inode
+    let is_local = !storage::is_url(&file.path);
+    is_local.then(|| storage::stat(&file.path).ok()?.inode)?
 }
 
 /// Takes the digests of the smallest files, as far as [`DIGESTED_BYTES`] go. A file that cannot be
@@ -65,6 +66,8 @@ pub(super) fn add_digests<'a>(
     progress: &Progress,
 ) -> Result<()> {
     let (mut files, mut bytes) = (Vec::from_iter(files), 0u64);
+    // An ETag says as much as a digest. An index is also compared with that of an open dataset.
+    files.retain(|file| !file.is_known_by_tag() || file.cache().is_some());
     files.sort_by_key(|file| file.size);
     files.retain(|file| {
         bytes = bytes.saturating_add(file.size).saturating_add(OPEN_COST_BYTES);

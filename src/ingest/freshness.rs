@@ -69,7 +69,7 @@ impl Current {
             return stale(&format!("it was made with another --{name}"));
         } else if ours.like != inputs.like {
             return stale("it was made with another --like");
-        } else if !part::are_present(&self.version.folder, index.store, &index.shards) {
+        } else if !part::are_all_present(&self.version.folder, index)? {
             return stale("a shard is missing or has the wrong length");
         } else if !VocabularyFile::all(&index.columns).all(|it| it.is_in(&self.version.folder)) {
             return stale("a vocabulary is missing or has the wrong length");
@@ -247,7 +247,12 @@ pub(super) fn companions(
     let of_labels = labels_format.map(|format| of(format, &inputs.label_files, &only_labels));
     let (ours, theirs) =
         (of(format, &inputs.files, options)?, of_labels.transpose()?.unwrap_or_default());
-    let joined = source::join::referenced(format, &inputs.files, &inputs.label_files, options)?;
+    // It looks for files side by side, on threads that must be this job's.
+    let find = || source::join::referenced(format, &inputs.files, &inputs.label_files, options);
+    let joined = match options.files {
+        Some(_) => crate::threads::install(options.threads, find)?,
+        None => find()?,
+    };
     // A survey adds a list's images last.
     Ok(if format == FormatId::Lst { [theirs, joined, ours] } else { [ours, theirs, joined] }
         .concat())

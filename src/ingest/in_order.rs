@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use crate::error::Result;
 use crate::storage::budget::jobs_within_descriptors;
-use crate::threads;
+use crate::{progress, threads};
 
 /// A running part has open a source, a file that this names, a shard, and one more briefly. The
 /// part before it may still be syncing a file.
@@ -81,7 +81,13 @@ fn spawn<'scope, T: Send + 'scope, F: FnOnce() -> T + Send + 'scope>(
     // The job follows its thread, since a thread that fails to start drops what it was given.
     let (sender, receiver) = channel::<F>();
     let builder = thread::Builder::new().name("rowmap-sync".into());
-    match builder.spawn_scoped(scope, move || receiver.recv().ok().map(|job| job())) {
+    let scopes = progress::scopes();
+    let run = move || {
+        // An upload may stall, and must then be cancelled with the rest.
+        progress::set_scopes(&scopes);
+        receiver.recv().ok().map(|job| job())
+    };
+    match builder.spawn_scoped(scope, run) {
         Ok(thread) => sender.send(job).map(|()| thread).map_err(|unsent| unsent.0),
         Err(_) => Err(job),
     }

@@ -12,20 +12,6 @@ use crate::source::{self, IngestOptions, IngestSource, Like, Listing, Pinned};
 use crate::storage::{self, ArchiveScope, Folder};
 use crate::threads;
 
-/// Fails if a cache at this place would lie among the files of another.
-pub(super) fn check_destination(cache: &Folder) -> Result<()> {
-    match Folder::owner_of(&storage::real_path(cache.path())) {
-        Some(owner) => {
-            let problem = format!(
-                "this is a part of the cache {}; choose another name",
-                owner.path().display()
-            );
-            Err(Error::cache(cache.path(), problem))
-        }
-        None => Ok(()),
-    }
-}
-
 /// The result of [`list`].
 pub(super) struct Listed {
     pub(super) inputs: Inputs,

@@ -22,10 +22,10 @@ use crate::format::{CacheFile, Digest, Index};
 use crate::load::Dataset;
 use crate::schema::{Column, Kind};
 use crate::source::{FormatId, IngestOptions, IngestSource, MAX_RECORDED_SKIPS, SourceFile};
-use crate::storage::{ArchiveScope, Folder};
+use crate::storage::{ArchiveScope, Folder, JobScope};
 use crate::table::OpenOptions;
 use crate::threads;
-use crate::version::{Lock, Version};
+use crate::version::{Lock, Version, check_destination};
 
 /// Turns source files into a cache, and opens it.
 ///
@@ -61,6 +61,8 @@ pub struct Ingested {
 pub struct Ingest {
     state: State,
     warnings: Vec<String>,
+    /// That in which the sources were listed, unless the commit is in it anyway.
+    scope: Option<JobScope>,
 }
 
 // A public type keeps its auto traits, and the `dyn Storage` inside this one lacks these two.
@@ -113,6 +115,13 @@ impl Ingest {
             ));
         }
         let (folder, options) = (Folder::new(cache.as_ref())?, &options.with_absolute_paths()?);
+        let scope = JobScope::new(folder.path());
+        let plan =
+            scope.run(|| options.progress.scope(|| Self::plan_in(sources, folder, options)))?;
+        Ok(Self { scope: Some(scope), ..plan })
+    }
+
+    fn plan_in(sources: &[IngestSource], folder: Folder, options: &IngestOptions) -> Result<Self> {
         let listed = inputs::list(sources, &folder, options)?;
         // A fresh cache needs no lock, and so may be read-only.
         let mut new_inputs = listed.inputs.clone();
@@ -127,7 +136,7 @@ impl Ingest {
         };
         // A source that is not recognised should leave no folder behind.
         Source::new(&new_inputs.files, options)?;
-        inputs::check_destination(&folder)?;
+        check_destination(&folder)?;
         wait_for_clock_tick(
             new_inputs.files.iter().chain(&new_inputs.label_files),
             &options.progress,
@@ -156,7 +165,7 @@ impl Ingest {
     }
 
     pub(super) fn fresh(version: Version, warnings: Vec<String>) -> Self {
-        Self { state: State::Fresh(Box::new(version)), warnings }
+        Self { state: State::Fresh(Box::new(version)), warnings, scope: None }
     }
 
     /// Plans an ingest of the folder that a program's rows were written to, which is not recorded.
@@ -232,7 +241,7 @@ impl Ingest {
             archives,
             lock,
         };
-        Ok(Self { state: State::Planned(Box::new(planned)), warnings })
+        Ok(Self { state: State::Planned(Box::new(planned)), warnings, scope: None })
     }
 
     /// The parts that are not finished. Running them before the commit is optional. Those that
@@ -241,8 +250,11 @@ impl Ingest {
         let State::Planned(planned) = &self.state else { return Vec::new() };
         let is_portable =
             |part: &&Part| !part.task.spans.iter().any(|it| it.file.is_replaced_index());
-        let parts = planned.plan.parts.iter().filter(is_portable);
-        parts.filter(|part| planned.receipt(part).is_none()).cloned().collect()
+        // If the receipts cannot be read, no part is known to be finished.
+        let found = planned.lock.folder.job(|| planned.receipts()).unwrap_or_default();
+        let parts = planned.plan.parts.iter().enumerate();
+        let parts = parts.filter(|(at, _)| found.get(*at).is_none_or(Option::is_none));
+        parts.map(|(_, part)| part).filter(is_portable).cloned().collect()
     }
 
     /// Runs any parts that are not finished, and makes the result the cache's current version.
@@ -250,7 +262,13 @@ impl Ingest {
         match self.state {
             State::Planned(mut planned) => {
                 let (folder, stale) = (planned.lock.folder.clone(), planned.stale.take());
-                planned.commit(self.warnings).map_err(|it| with_reason(it, &folder, stale.as_ref()))
+                let progress = planned.options.progress.clone();
+                let commit = || progress.scope(|| planned.commit(self.warnings));
+                let done = match &self.scope {
+                    Some(scope) => scope.run(commit),
+                    None => commit(),
+                };
+                done.map_err(|it| with_reason(it, &folder, stale.as_ref()))
             }
             State::Fresh(version) => {
                 let dataset = Dataset::from_version(*version);
@@ -267,10 +285,14 @@ impl Ingest {
 }
 
 impl Planned {
-    fn receipt(&self, part: &Part) -> Option<Receipt> {
-        let (folder, key) = (&self.lock.folder, part.task.key);
-        let receipt = Receipt::find(folder, key).or_else(|| self.earlier.get(&key).cloned());
-        receipt.filter(|receipt| part::are_present(folder, part.shared.store, &receipt.shards))
+    /// That of each part which is finished.
+    fn receipts(&self) -> Result<Vec<Option<Receipt>>> {
+        let (folder, earlier) = (&self.lock.folder.listed()?, &self.earlier);
+        folder.each(&self.plan.parts, |Part { task, shared, .. }| {
+            let receipt =
+                Receipt::find(folder, task.key).or_else(|| earlier.get(&task.key).cloned());
+            Ok(receipt.filter(|receipt| part::are_present(folder, shared.store, &receipt.shards)))
+        })
     }
 
     fn commit(mut self, mut warnings: Vec<String>) -> Result<Ingested> {
@@ -278,7 +300,7 @@ impl Planned {
         let mut provenance: Provenance = provenance.unwrap_or_default();
         let (folder, progress, parts) =
             (&self.lock.folder, &self.options.progress, &self.plan.parts);
-        let found = Vec::from_iter(parts.iter().map(|part| self.receipt(part)));
+        let found = self.receipts()?;
         let unfinished = Vec::from_iter(
             parts.iter().zip(&found).filter(|(_, found)| found.is_none()).map(|(part, _)| part),
         );
@@ -313,10 +335,8 @@ impl Planned {
         let bytes = self.lock.commit(&index, amendments, record)?;
         let version = Version::open(folder, bytes, &OpenOptions::default())?;
         warnings.extend(self.lock.warning());
-        for part in parts {
-            // The provenance now says the same. One that stays is only clutter, which `gc` removes.
-            let _ = folder.remove(CacheFile::Receipt(part.task.key));
-        }
+        // The provenance now says the same.
+        folder.tidy(parts.iter().map(|part| CacheFile::Receipt(part.task.key)));
         let tagged = version.index.amendments.tags.iter().map(|tag| tag.identity);
         let kept = Vec::from_iter(tagged.chain([version.identity]));
         if let Some(earlier) = superseded.filter(|earlier| !kept.contains(earlier)) {

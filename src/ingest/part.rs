@@ -1,6 +1,7 @@
 //! A part of an ingest: some spans that become shards by themselves, on any thread or machine.
 
 use std::path::PathBuf;
+use std::slice;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
@@ -14,11 +15,11 @@ use super::skipped::SkippedRow;
 use crate::any_path;
 use crate::error::{Error, Location, Result};
 use crate::format::sealed::{self, Sealed};
-use crate::format::{CacheFile, Digest, ShardEntry, StoreKind};
+use crate::format::{CacheFile, Digest, Index, ShardEntry, StoreKind};
 use crate::progress::Progress;
 use crate::schema::Column;
 use crate::source::{MAX_RECORDED_SKIPS, OnError, Recipe, Sink, Span, classes};
-use crate::storage::Folder;
+use crate::storage::{self, Folder};
 use crate::table::write::{Paging, ShardWriter};
 use crate::threads;
 
@@ -90,6 +91,14 @@ pub(super) fn are_present(folder: &Folder, store: StoreKind, shards: &[ShardEntr
     })
 }
 
+/// [`are_present`] for all the shards of a cache, which may be thousands.
+pub(super) fn are_all_present(folder: &Folder, index: &Index) -> Result<bool> {
+    let folder = &folder.listed()?;
+    let is_present =
+        |shard: &ShardEntry| Ok(are_present(folder, index.store, slice::from_ref(shard)));
+    Ok(!folder.each(&index.shards, is_present)?.contains(&false))
+}
+
 /// A share of an [`Ingest`](crate::Ingest) that any process can run, given the same version of
 /// rowmap and the same paths to the sources and the cache. Serde carries it there.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -107,7 +116,8 @@ impl Part {
     /// Writes its shards on one thread, and leaves a receipt for the commit. It may be run twice.
     pub fn run(&self) -> Result<()> {
         let progress = &Progress::default();
-        threads::install_for(progress, Some(1), || self.write(progress, &|| false)?().map(drop))
+        let write = || self.write(progress, &|| false)?().map(drop);
+        Folder::new(&self.cache)?.job(|| threads::install_for(progress, Some(1), write))
     }
 
     pub(super) fn bytes(&self) -> u64 {
@@ -145,6 +155,8 @@ impl Part {
             span_bytes: 0,
             counted: 0,
         };
+        let files = self.task.spans.iter().flat_map(|it| [Some(&it.file), it.paired.as_deref()]);
+        storage::will_read(files.flatten().map(|file| &*file.path));
         for span in &self.task.spans {
             (sink.span_bytes, sink.counted) = (span.bytes, 0);
             sink.renumbering.iter_mut().for_each(|(.., at)| *at = span.file.at());

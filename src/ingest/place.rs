@@ -56,7 +56,7 @@ impl Place {
             return None;
         }
         let real = self.real(path);
-        let mut folders = self.cache.ancestors().zip(now.cache.ancestors());
+        let mut folders = storage::ancestors(&self.cache).zip(storage::ancestors(&now.cache));
         let moved = folders.find_map(|(old, new)| Some(join(new, real.strip_prefix(old).ok()?)));
         moved.filter(|moved| *moved != real)
     }

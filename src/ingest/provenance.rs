@@ -146,8 +146,10 @@ impl Provenance {
     pub(crate) fn has_read(&self, target: &Stat, cache: &Folder) -> bool {
         let (here, id) = (Place::new(cache, std::iter::empty()), FileId::of(target));
         let is_target = |path: &PathBuf| {
-            let stat = storage::stat(storage::outer_file(path));
-            target.inode.is_some() && stat.is_ok_and(|it| it.inode == target.inode)
+            let stat = || storage::stat(storage::outer_file(path));
+            target.inode.is_some()
+                && !storage::is_url(path)
+                && stat().is_ok_and(|it| it.inode == target.inode)
         };
         self.ingests.iter().any(|record| {
             record.files().any(|file| {

@@ -88,7 +88,12 @@ impl fmt::Display for Repaired {
 /// What only tags keep is mended last, so a tag that is beyond repair fails the call but does not
 /// hold up the current version.
 pub fn repair(cache: impl AsRef<Path>, options: &RepairOptions) -> Result<Repaired> {
-    let (folder, progress) = (Folder::new(cache.as_ref())?, &options.progress);
+    let folder = Folder::new(cache.as_ref())?;
+    folder.job(|| repair_folder(folder.clone(), options))
+}
+
+fn repair_folder(folder: Folder, options: &RepairOptions) -> Result<Repaired> {
+    let progress = &options.progress;
     if !folder.is_cache() {
         // Fail now with the reason: taking the lock would turn the folder into a cache.
         folder.read_index()?;

@@ -47,6 +47,10 @@ impl Provenance {
     /// Looks at the recorded paths or, if the files there are gone, at where they would be after
     /// moving with the cache.
     pub(crate) fn status(&self, cache: &Folder, columns: &[Column]) -> Result<Status> {
+        cache.job(|| self.find_status(cache, columns))
+    }
+
+    fn find_status(&self, cache: &Folder, columns: &[Column]) -> Result<Status> {
         let saved = self.archives.clone();
         let _archives = ArchiveScope::new(|| saved);
         let records =

@@ -17,7 +17,7 @@ pub fn ingest_tag(
     options: &IngestOptions,
 ) -> Result<Ingested> {
     let rows = OpenOptions::default().tag(tag).open(source)?;
-    if rows.path().is_some() {
+    if rows.location().is_some() {
         return Ingest::plan_sources(&[IngestSource::Dataset(rows)], cache, options)?.commit();
     }
     // The key goes by the rows and not by the name, which may move.

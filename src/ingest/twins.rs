@@ -38,7 +38,9 @@ impl Twins {
             let is_found = || {
                 let path = record.place.as_ref().map(|place| place.find(&old.path, here));
                 let found = storage::stat(path.as_ref().unwrap_or(&old.path));
+                let is_same_url = path.as_ref().unwrap_or(&old.path) == &new.path;
                 found.ok().and_then(|stat| stat.inode) == inode(new)
+                    && (is_same_url || !storage::is_url(&new.path))
             };
             self.outdate_record =
                 self.outdate_record || old.modified != new.modified || !is_found();

@@ -31,7 +31,7 @@ use crate::schema::Column;
 use crate::source::table::{self, PROGRAM};
 use crate::source::{BATCH_BYTES, FormatId, IngestOptions, OnError, join};
 use crate::storage::Folder;
-use crate::version::Lock;
+use crate::version::{Lock, check_destination};
 
 /// Makes a cache from rows that a program has.
 ///
@@ -105,13 +105,15 @@ impl Writer {
         let root = options.root.clone().or(options.files.as_ref().map(|_| ".".into()));
         let options = IngestOptions { root, ..options.clone() }.with_absolute_paths()?;
         let cache = Folder::new(cache.as_ref())?;
-        super::inputs::check_destination(&cache)?;
         let options = options.format(FormatId::Arrow.name());
-        let target = match key::look_up(&cache, &options)? {
-            Lookup::Fresh(ingest) => Target::Fresh(ingest),
-            Lookup::Write(stale) => Target::lock(&cache, &options)
-                .map_err(|error| with_reason(error, &cache, stale.as_ref()))?,
-        };
+        let target = cache.job(|| {
+            check_destination(&cache)?;
+            match key::look_up(&cache, &options)? {
+                Lookup::Fresh(ingest) => Ok(Target::Fresh(ingest)),
+                Lookup::Write(stale) => Target::lock(&cache, &options)
+                    .map_err(|error| with_reason(error, &cache, stale.as_ref())),
+            }
+        })?;
         options.progress.begin("taking rows", 0);
         let earlier = target.earlier_columns(&options)?;
         let (held, metadata) = (RowBuilder::new(&options, &earlier), Metadata::new());

@@ -15,6 +15,11 @@ impl Dataset {
         let refuse = |what: String| {
             Err(Error::usage(format!("{} is {what}; choose another name", path.display())))
         };
+        if storage::is_url(path) {
+            let problem =
+                "this output must be a file on this machine, not a URL; upload it afterwards";
+            return Err(Error::usage(problem));
+        }
         let of_cache =
             |cache: &Folder| refuse(format!("a part of the cache {}", cache.path().display()));
         let absolute = storage::absolute(path)?;
@@ -33,9 +38,12 @@ impl Dataset {
             }
         });
         for (cache, version) in versions {
-            let files = cache.named_files().unwrap_or_default().into_iter();
-            let mut files = files.chain([CacheFile::Index]).filter_map(|it| cache.stat(it));
-            if target.inode.is_some() && files.any(|file| file.inode == target.inode) {
+            let is_its_file = || {
+                let files = cache.named_files().unwrap_or_default().into_iter();
+                let mut files = files.chain([CacheFile::Index]).filter_map(|it| cache.stat(it));
+                files.any(|file| file.inode == target.inode)
+            };
+            if target.inode.is_some() && !cache.is_remote() && is_its_file() {
                 return of_cache(&cache);
             }
             let provenance = Provenance::read(&cache, version).ok().flatten();

@@ -218,10 +218,11 @@ impl NewTag {
                 }
             },
         }
+        let listed = folder.listed()?;
         let is_lost = |file| {
-            matches!(file, CacheFile::Shard(..) | CacheFile::Sidecar(_)) && !folder.has(file)
+            matches!(file, CacheFile::Shard(..) | CacheFile::Sidecar(_)) && !listed.has(file)
         };
-        if version.files().any(is_lost) {
+        if folder.job(|| Ok(version.files().any(is_lost)))? {
             let problem = match amending.current.untagged_digest() == version.untagged_digest() {
                 true => "some of its shards are missing; run `rowmap repair` first",
                 false => {

@@ -28,7 +28,15 @@ pub(super) fn is_folder(file: &SourceFile, format: Option<FormatId>) -> bool {
     // file, or decompress a tar as far as a member.
     let is_plain_member =
         || !is_packed(name.as_ref()) && storage::outer_file(&file.path) != file.path;
+    // Nor should it cost a request for each remote file whose extension says what it is.
+    let is_plain_object = || {
+        let name = Path::new(&name);
+        file.is_known_by_tag() && name.extension().is_some() && !is_packed(name)
+    };
+    let is_remote_tar = || file.is_known_by_tag() && name.ends_with(".tar");
     if file.is_irregular
+        || is_plain_object()
+        || (is_remote_tar() && !is_other_than(FormatId::WebDataset))
         || has_image_name(&name)
         || is_plain_member()
         || !(is_other_than(FormatId::WebDataset) || storage::is_zip(&file.path))

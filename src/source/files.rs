@@ -82,6 +82,10 @@ impl SourceFile {
             return Err(Location::file(path).error(problem));
         }
         let (Stat { size, modified, changed, crc, .. }, id) = (stat, FileId::of(&stat));
+        // An object is known by its ETag, so one that is put again with the same bytes is unchanged.
+        // A tar's member keeps its own time, which has a fraction.
+        let is_object = storage::is_url(path) && changed.0 == 0 && modified.1 == 0;
+        let modified = if is_object { changed } else { modified };
         let file =
             Self { path: path.into(), size, modified, changed, depth, id, crc, ..Self::default() };
         Ok(match file.untagged_index() {
@@ -134,6 +138,11 @@ impl SourceFile {
         let current = current.filter(|file| file.hash().is_ok_and(|it| it == digest));
         let file = current.unwrap_or(Self { path, size: size as u64, ..Self::default() });
         Self { digest: Some(digest), pinned: Some(pinned.clone()), ..file }
+    }
+
+    /// Whether it lies in an object store, and has its ETag in place of times.
+    pub(crate) fn is_known_by_tag(&self) -> bool {
+        self.modified == self.changed && self.changed.0 == 0 && storage::is_url(&self.path)
     }
 
     /// Whether it is an open dataset's earlier index, which no other process can find.

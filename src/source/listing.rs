@@ -146,6 +146,7 @@ impl<'a> Listing<'a> {
     /// files, since each often lies beside what was unpacked from it, unless there is nothing else.
     fn add_folder(&mut self, path: &Path, stat: Stat) -> Result<()> {
         let start = self.files.len();
+        storage::will_walk(path)?;
         self.walk(storage::list_by_name(path)?, stat, 1)?;
         let mut data = self.files[start..].iter().filter(|file| !is_note(file)).peekable();
         let is_archive = |file| archives::is_folder(file, self.format);

@@ -75,7 +75,8 @@ fn split_of(file: &SourceFile, parts: &[Cow<'_, str>]) -> Option<String> {
     let named = match shard_prefix(&name) {
         // A saved `DatasetDict` has a folder for each split.
         Some("data") => file.path.parent().and_then(|folder| {
-            let is_split = storage::exists(&folder.with_file_name("dataset_dict.json"));
+            let is_split =
+                storage::exists(&storage::ancestors(folder).nth(1)?.join("dataset_dict.json"));
             Some(folder.file_name().filter(|_| is_split)?.to_string_lossy().to_lowercase())
         }),
         prefix => prefix.map(Into::into),

@@ -36,6 +36,10 @@ pub(super) fn expand(source: &Path, progress: &Progress) -> Result<Vec<Expanded>
             paths.push(Expanded::Named(path));
             continue;
         };
+        if ["http:", "https:"].iter().any(|scheme| folder.starts_with(scheme)) {
+            let problem = "a web server lists no files; name each, or use braces such as {00..15}";
+            return Err(wrong(&problem));
+        }
         let mut parts = Vec::from_iter(rest.split('/').filter(|part| !part.is_empty()));
         parts.dedup_by(|part, before| *part == "**" && *before == "**");
         let parts = parts.into_iter().map(Pattern::new).collect::<Result<Vec<_>, _>>();
@@ -51,7 +55,9 @@ pub(super) fn expand(source: &Path, progress: &Progress) -> Result<Vec<Expanded>
 /// The longest start of `path` that exists, and the rest, if that has any of these `marks`.
 fn split<'a>(path: &'a Path, marks: &[char]) -> Option<(&'a Path, String)> {
     path.to_string_lossy().find(marks)?;
-    let folder = path.ancestors().find(|start| storage::exists(start))?;
+    // The folders of a URL need not exist, or be open to its reader.
+    let is_plain_url = |start: &Path| storage::is_url(start) && !to_text(start).contains(marks);
+    let folder = path.ancestors().find(|start| is_plain_url(start) || storage::exists(start))?;
     let rest = to_text(path.strip_prefix(folder).ok()?);
     rest.contains(marks).then_some((folder, rest))
 }
@@ -87,6 +93,9 @@ impl Search<'_> {
         let is_recursive = first.as_str() == "**";
         if stat.kind != FileKind::Folder && storage::archive_kind(folder).is_none() {
             return Ok(());
+        }
+        if is_recursive {
+            storage::will_walk(folder)?;
         }
         let above = self.ancestors.len();
         self.ancestors.extend(stat.inode.filter(|_| is_recursive));

@@ -46,7 +46,9 @@ fn is_index(file: &SourceFile) -> bool {
 fn recognise(files: &[SourceFile]) -> Result<FormatId> {
     let mut votes: Vec<(FormatId, &SourceFile)> = Vec::new();
     let mut refusal = None;
-    for file in sample(files) {
+    let sample = sample(files);
+    crate::storage::will_read(sample.iter().map(|file| &*file.path));
+    for file in sample {
         // Tokens can look like anything, so their index speaks for them.
         let index = file.name().ends_with(".bin").then(|| file.path.with_extension("idx"));
         let index = index.and_then(|path| files.iter().find(|file| file.path == path));

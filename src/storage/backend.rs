@@ -25,6 +25,11 @@ pub(crate) trait Storage: Send + Sync {
     /// Describes a file or folder, following links.
     fn stat(&self, path: &Path) -> Result<Stat>;
 
+    /// The same for what can only be a file, which may save looking for a folder.
+    fn stat_file(&self, path: &Path) -> Result<Stat> {
+        self.stat(path)
+    }
+
     /// All of a file. One of more than `limit` bytes is an error of the kind `FileTooLarge`.
     fn read(&self, path: &Path, limit: u64) -> Result<Vec<u8>>;
 
@@ -70,6 +75,20 @@ pub(crate) trait Storage: Send + Sync {
         Ok(entries)
     }
 
+    /// Every file at any depth below a folder, in any order.
+    #[cfg(feature = "ingest")]
+    fn list_files(&self, folder: &Path) -> Result<Vec<(PathBuf, Stat)>> {
+        let mut files = Vec::new();
+        for (path, kind) in self.list(folder)? {
+            match kind {
+                FileKind::File => files.push((path.clone(), self.stat(&path)?)),
+                FileKind::Folder => files.extend(self.list_files(&path)?),
+                FileKind::Other => {}
+            }
+        }
+        Ok(files)
+    }
+
     /// Makes sure that a folder and its parents exist, if this storage has folders.
     #[cfg(feature = "ingest")]
     fn create_folder(&self, folder: &Path) -> Result<()>;
@@ -105,6 +124,17 @@ pub(crate) trait Storage: Send + Sync {
     /// Removes a file, or a folder with all that it holds.
     #[cfg(feature = "ingest")]
     fn remove(&self, path: &Path) -> Result<()>;
+
+    /// Removes those of these files that are there.
+    #[cfg(feature = "ingest")]
+    fn remove_files(&self, paths: &[PathBuf]) -> Result<()> {
+        paths.iter().try_for_each(|path| match self.remove(path) {
+            Err(crate::Error::Io { source, .. }) if source.kind() == io::ErrorKind::NotFound => {
+                Ok(())
+            }
+            removed => removed,
+        })
+    }
 
     /// Makes the changes to a folder's entries outlast a crash, and says whether this storage can.
     #[cfg(feature = "ingest")]

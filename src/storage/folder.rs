@@ -1,5 +1,6 @@
 //! A cache's folder in some storage, and its files by what they are.
 
+use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -25,6 +26,8 @@ pub(crate) struct Folder {
     root: PathBuf,
     /// With one, files are read from wherever the folder has gone. They are named by `root` still.
     anchor: Option<Arc<dyn Anchor>>,
+    /// With one, it says which of the files that are named by a digest exist.
+    listing: Option<Arc<HashMap<CacheFile, Stat>>>,
 }
 
 fn is_sealed(bytes: &[u8]) -> bool {
@@ -40,7 +43,7 @@ impl Folder {
     /// The same, with a say in where what is fetched from a URL is kept.
     pub(crate) fn keeping(path: &Path, local: &LocalOptions) -> Result<Self> {
         let storage = keeping(path, local)?;
-        Ok(Self { root: storage.absolute(path)?, storage, anchor: None })
+        Ok(Self { root: storage.absolute(path)?, storage, anchor: None, listing: None })
     }
 
     /// See [`Storage::is_remote`].
@@ -70,7 +73,7 @@ impl Folder {
     /// The same folder under the path that it has now.
     pub(crate) fn located(&self) -> Self {
         let root = self.anchor.as_ref().map_or_else(|| self.root.clone(), |it| it.location());
-        Self { storage: self.storage.clone(), root, anchor: None }
+        Self { storage: self.storage.clone(), root, anchor: None, listing: None }
     }
 
     /// The path that it was given by.
@@ -82,9 +85,19 @@ impl Folder {
         file.path(&self.root)
     }
 
-    /// `None` if the file is not there, or cannot be reached.
+    /// What its listing says of a file, if it has one that would show it.
+    fn in_listing(&self, file: CacheFile) -> Option<Option<Stat>> {
+        let is_named = !matches!(file, CacheFile::Index | CacheFile::Lock);
+        self.listing.as_ref().filter(|_| is_named).map(|listing| listing.get(&file).copied())
+    }
+
+    /// `None` if the file is not there, or cannot be reached. A caller that acts on that runs as a
+    /// `job`, which then fails if a store did not answer.
     pub(crate) fn stat(&self, file: CacheFile) -> Option<Stat> {
-        let stat = |folder: &Self| self.storage.stat(&folder.path_of(file)).ok();
+        if let Some(listed) = self.in_listing(file) {
+            return listed;
+        }
+        let stat = |folder: &Self| self.storage.stat_file(&folder.path_of(file)).ok();
         // A name that is a digest means the same in any folder, which saves finding this one.
         let at_root = (file != CacheFile::Index || self.anchor.is_none()).then(|| stat(self));
         at_root.flatten().or_else(|| self.anchor.as_ref().and_then(|_| stat(&self.located())))
@@ -96,7 +109,7 @@ impl Folder {
 
     /// Whether its path names a file instead.
     pub(crate) fn is_file(&self) -> bool {
-        self.storage.stat(&self.root).is_ok_and(|stat| stat.kind == FileKind::File)
+        self.storage.stat_file(&self.root).is_ok_and(|stat| stat.kind == FileKind::File)
     }
 
     /// Opens a shard or a sidecar.
@@ -112,7 +125,11 @@ impl Folder {
         }
     }
 
-    fn read(&self, file: CacheFile, limit: u64) -> Result<Option<Vec<u8>>> {
+    /// All of a file of at most `limit` bytes, unchecked, if it is there.
+    pub(crate) fn read(&self, file: CacheFile, limit: u64) -> Result<Option<Vec<u8>>> {
+        if self.in_listing(file) == Some(None) {
+            return Ok(None);
+        }
         match self.storage.read(&self.located().path_of(file), limit) {
             Err(Error::Io { source, .. }) if source.kind() == ErrorKind::NotFound => Ok(None),
             Err(Error::Io { source, .. }) => Err(Error::Io { path: self.path_of(file), source }),
@@ -202,6 +219,48 @@ impl Folder {
         &*self.storage
     }
 
+    /// Runs work on this cache in a [`JobScope`](super::JobScope) of its own.
+    pub(crate) fn job<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        super::JobScope::new(&self.root).run(work)
+    }
+
+    /// The same folder, for a caller that will look for many files. A bucket is listed once, if it
+    /// may be, so the result knows no file that comes later.
+    pub(crate) fn listed(&self) -> Result<Self> {
+        let files = match self.is_remote().then(|| self.stored_files()) {
+            Some(Err(Error::Io { source, .. }))
+                if matches!(
+                    source.kind(),
+                    ErrorKind::PermissionDenied | ErrorKind::Unsupported
+                ) =>
+            {
+                None
+            }
+            files => files.transpose()?,
+        };
+        let named = |(path, stat): (PathBuf, _)| Some((CacheFile::parse(&self.root, &path)?, stat));
+        let listing = files.map(|files| Arc::new(files.into_iter().filter_map(named).collect()));
+        Ok(Self { listing, ..self.clone() })
+    }
+
+    /// Every file in its subfolders.
+    pub(crate) fn stored_files(&self) -> Result<Vec<(PathBuf, Stat)>> {
+        let files = |folder: PathBuf| none_if_missing(self.storage.list_files(&folder));
+        Ok([files(self.shards())?, files(self.meta())?].concat())
+    }
+
+    /// Does a job on its files for each item: side by side, if that means waiting for a store.
+    pub(crate) fn each<T: Sync, R: Send>(
+        &self,
+        items: &[T],
+        job: impl Fn(&T) -> Result<R> + Sync,
+    ) -> Result<Vec<R>> {
+        match self.is_remote() {
+            true => crate::threads::overlap_map(items, job),
+            false => items.iter().map(job).collect(),
+        }
+    }
+
     pub(crate) fn shards(&self) -> PathBuf {
         self.root.join(SHARDS)
     }
@@ -236,7 +295,7 @@ impl Folder {
 
     /// Whether `path` leads to this same folder, through any link or mount.
     pub(crate) fn is_at(&self, path: &Path) -> bool {
-        let inode = |path| super::stat(path).ok()?.inode;
+        let inode = |path: &Path| (!super::is_url(path)).then(|| super::stat(path).ok()?.inode)?;
         path == self.root || inode(path).is_some_and(|theirs| inode(&self.root) == Some(theirs))
     }
 
@@ -284,12 +343,34 @@ impl Folder {
         self.storage.remove(&self.path_of(file))
     }
 
+    /// Removes those of these files that it can. What stays is clutter, which `gc` removes.
+    pub(crate) fn tidy(&self, files: impl Iterator<Item = CacheFile>) {
+        let paths = Vec::from_iter(files.map(|file| self.path_of(file)));
+        match self.is_remote() {
+            true => drop(self.storage.remove_files(&paths)),
+            false => paths.iter().for_each(|path| drop(self.storage.remove(path))),
+        }
+    }
+
+    /// A temporary folder for this process alone. That of a remote cache is on this machine.
+    pub(crate) fn scratch_folder(&self) -> Result<TemporaryFolder> {
+        use crate::error::At;
+        if !self.is_remote() {
+            return self.temporary_folder();
+        }
+        let mut builder = tempfile::Builder::new();
+        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+        let made = builder.prefix(TEMPORARY).permissions(private).tempdir();
+        let root = made.at(&std::env::temp_dir())?.keep();
+        Ok(TemporaryFolder(Self::new(&root)?, Maker::current()))
+    }
+
     /// A new folder inside this one, which is removed when it is dropped, or by the next writer.
     pub(crate) fn temporary_folder(&self) -> Result<TemporaryFolder> {
         let root = self.meta().join(format!("{TEMPORARY}{:016x}", crate::random::unique()));
         self.storage.create_folder(&root)?;
         Ok(TemporaryFolder(
-            Self { storage: self.storage.clone(), root, anchor: None },
+            Self { storage: self.storage.clone(), root, anchor: None, listing: None },
             Maker::current(),
         ))
     }

@@ -2,16 +2,21 @@
 
 use std::path::{Path, PathBuf};
 
+use super::url::is_url;
+
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
 
 pub(crate) fn is_link(path: &Path) -> bool {
-    path.is_symlink()
+    !is_url(path) && path.is_symlink()
 }
 
 /// Where an absolute path leads, with no link or `..` left. Its end need not exist.
 pub(crate) fn real_path(path: &Path) -> PathBuf {
     let mut path = path.to_owned();
+    if is_url(&path) {
+        return path;
+    }
     for _ in 0..MAX_LINKS {
         if let Ok(real) = path.canonicalize() {
             return real;

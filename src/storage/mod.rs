@@ -20,6 +20,8 @@ mod local;
 #[cfg(test)]
 #[cfg(feature = "ingest")]
 pub(crate) mod memory;
+#[cfg(all(feature = "ingest", not(feature = "remote")))]
+mod no_remote;
 mod options;
 mod os;
 #[cfg(feature = "ingest")]
@@ -48,6 +50,8 @@ pub(crate) use folder::TemporaryFolder;
 pub(crate) use links::{is_link, real_path};
 #[cfg(feature = "ingest")]
 pub(crate) use local::user_folder;
+#[cfg(all(feature = "ingest", not(feature = "remote")))]
+pub(crate) use no_remote::{JobScope, will_read, will_walk};
 pub(crate) use options::LocalOptions;
 pub use options::{StorageOptions, StorageScope};
 pub(crate) use os::{DIRECT_ALIGNMENT, HUGE_PAGE, huge_pages, is_disk_fault};
@@ -55,8 +59,12 @@ pub(crate) use os::{DIRECT_ALIGNMENT, HUGE_PAGE, huge_pages, is_disk_fault};
 pub(crate) use os::{start_writeback, sync_file};
 #[cfg(feature = "ingest")]
 pub(crate) use reader::{Reader, unreadable};
+#[cfg(feature = "remote")]
+pub(crate) use remote::{JobScope, will_read, will_walk};
 #[cfg(feature = "ingest")]
 pub(crate) use resolve::{absolute, at};
 #[cfg(feature = "ingest")]
 pub(crate) use spliced::Splices;
+#[cfg(feature = "ingest")]
+pub(crate) use url::ancestors;
 pub use url::is_url;

@@ -57,6 +57,14 @@ pub fn is_url(path: impl AsRef<Path>) -> bool {
         || ((rest == b":" || rest.starts_with(b":/")) && is_known())
 }
 
+/// A path and the folders above it. Those of a URL end with its bucket or host, since a name that
+/// was joined to its scheme would be taken for another.
+#[cfg(feature = "ingest")]
+pub(crate) fn ancestors(path: &Path) -> impl Iterator<Item = &Path> {
+    let is_local = !is_url(path);
+    path.ancestors().take_while(move |it| is_local || it.iter().nth(1).is_some())
+}
+
 impl Url {
     /// `None` for a local path. No error shows more of a URL than its scheme, for it may hold a key.
     pub(super) fn parse(path: &Path) -> Result<Option<Self>> {

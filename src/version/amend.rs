@@ -34,7 +34,8 @@ impl Amending {
     /// Commits the same rows with these amendments. Returns that version, and any warning.
     pub(crate) fn commit(self, amendments: Amendments) -> Result<(Version, Option<String>)> {
         let Version { folder, index, identity, options, .. } = &self.current;
-        let bytes = self.lock.commit_as(Index { amendments, ..Index::clone(index) }, *identity)?;
+        let index = Index { amendments, ..Index::clone(index) };
+        let bytes = folder.job(|| self.lock.commit_as(index, *identity))?;
         Ok((Version::open(folder, bytes, options)?, self.lock.warning()))
     }
 }

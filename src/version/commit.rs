@@ -1,16 +1,32 @@
 //! The writers' lock, and the commit of a new version. New files come first, and the index last.
 
+use std::collections::HashSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use serde_json::json;
 
+use super::open::shard_files;
 use crate::error::{Error, Result};
 use crate::format::sealed::{self, Sealed};
 use crate::format::{Amendments, CacheFile, Digest, Index};
-use crate::progress::Progress;
+use crate::progress::{self, Progress};
 use crate::storage::{self, Folder, Guard};
+
+/// Fails if a cache at this place would lie among the files of another.
+pub(crate) fn check_destination(cache: &Folder) -> Result<()> {
+    match Folder::owner_of(&storage::real_path(cache.path())) {
+        Some(owner) => {
+            let problem = format!(
+                "this is a part of the cache {}; choose another name",
+                owner.path().display()
+            );
+            Err(Error::cache(cache.path(), problem))
+        }
+        None => Ok(()),
+    }
+}
 
 /// The right to change a cache, until it is dropped or its process ends.
 pub(crate) struct Lock {
@@ -25,6 +41,10 @@ pub(crate) struct Lock {
 impl Lock {
     /// Makes the folder a cache if it is new or empty, and waits for any other writer.
     pub(crate) fn acquire(folder: &Folder, progress: &Progress) -> Result<Self> {
+        folder.job(|| Self::take(folder, progress))
+    }
+
+    fn take(folder: &Folder, progress: &Progress) -> Result<Self> {
         let (storage, root) = (folder.storage(), folder.path());
         if folder.is_file() {
             let problem = "this is a file, and a cache is a folder; choose another name";
@@ -40,7 +60,7 @@ impl Lock {
             return Err(Error::cache(root, problem));
         }
         let guard = storage.lock(&path, "waiting for another writer", progress)?;
-        if !storage::exists(&folder.meta()) {
+        if !folder.is_remote() && !storage::exists(&folder.meta()) {
             // Without its lock file, what a power cut leaves would not be recognised as a cache.
             storage.sync(root)?;
         }
@@ -113,22 +133,43 @@ impl Lock {
         }
         let index = index.with_features();
         index.check().map_err(|problem| Error::cache(self.folder.path(), problem))?;
-        let bytes = index.sealed_as(identity)?;
-        if Digest::of(&bytes) != identity {
+        let bytes = index.clone().sealed_as(identity)?;
+        self.commit_file(&index, &bytes, identity).map(|()| bytes)
+    }
+
+    /// The same, for an index whose file has these `bytes`.
+    pub(super) fn commit_file(&self, index: &Index, bytes: &[u8], identity: Digest) -> Result<()> {
+        if self.folder.is_remote() {
+            self.folder.job(|| self.check_new_shards(index))?;
+        }
+        if Digest::of(bytes) != identity {
             // The record of the sources grows with their number, so it stays under the identity.
-            let copy = json!({"ingests": [], "index": String::from_utf8_lossy(&bytes)});
-            let file = CacheFile::Provenance(Digest::of(&bytes));
+            let copy = json!({"ingests": [], "index": String::from_utf8_lossy(bytes)});
+            let file = CacheFile::Provenance(Digest::of(bytes));
             let put = self.folder.put(file, &sealed::seal(Sealed::Provenance, &copy)?);
             put.map_err(|error| self.explain(error))?;
         }
-        self.replace_index(&bytes)?;
+        self.replace_index(bytes)?;
         // Among amended versions only the current one keeps a copy, so `repair` knows which it is.
         if let Some(base) = self.base.as_deref().filter(|&base| base != bytes)
             && matches!(self.index(), Ok(Some(Index { identity: Some(_), .. })))
         {
             let _ = self.remove(&self.folder.path_of(CacheFile::Provenance(Digest::of(base))));
         }
-        Ok(bytes)
+        Ok(())
+    }
+
+    /// Fails if a shard that the base lacks has gone. No lock keeps `gc` from a remote writer's files.
+    fn check_new_shards(&self, index: &Index) -> Result<()> {
+        let old = HashSet::<_>::from_iter(self.index()?.iter().flat_map(shard_files));
+        let new = Vec::from_iter(shard_files(index).filter(|file| !old.contains(file)));
+        let folder = if new.is_empty() { self.folder.clone() } else { self.folder.listed()? };
+        if folder.each(&new, |&file| Ok(folder.has(file)))?.contains(&false) {
+            let problem = "some of its new shards were removed meanwhile, as by `rowmap gc` with a \
+                           short grace period; run the command again";
+            return Err(Error::cache(folder.path(), problem));
+        }
+        Ok(())
     }
 
     fn seal(&self, index: &Index) -> Result<Vec<u8>> {
@@ -139,11 +180,17 @@ impl Lock {
     /// Syncs, and replaces the index's file, unless another writer has taken the lock or replaced
     /// that file meanwhile. The second can happen only where the storage has no locks.
     pub(crate) fn replace_index(&self, bytes: &[u8]) -> Result<()> {
+        // A job whose store has failed it may have taken a file for missing.
+        if self.folder.is_remote() {
+            progress::check()?;
+        }
         self.sync()?;
         let (folder, path) = (&self.folder, self.folder.path_of(CacheFile::Index));
         let staging = self.guard.fence().map_or_else(|| folder.meta(), Path::to_owned);
         let swapped = folder.storage().swap(&staging, &path, self.base.as_deref(), bytes);
-        if swapped.map_err(|error| self.explain(error))? {
+        // Another writer may have done the very same work.
+        let is_same = || folder.index_file().is_ok_and(|it| it.as_deref() == Some(bytes));
+        if swapped.map_err(|error| self.explain(error))? || is_same() {
             return Ok(());
         }
         let problem = "its index was changed by another program meanwhile; run the command again";

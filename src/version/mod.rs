@@ -7,6 +7,8 @@ mod checksum_record;
 #[cfg(feature = "ingest")]
 mod commit;
 #[cfg(feature = "ingest")]
+mod copy;
+#[cfg(feature = "ingest")]
 mod gc;
 #[cfg(feature = "ingest")]
 mod groups;
@@ -20,7 +22,9 @@ pub(crate) use added::Added;
 #[cfg(feature = "ingest")]
 pub(crate) use amend::Amending;
 #[cfg(feature = "ingest")]
-pub(crate) use commit::Lock;
+pub(crate) use commit::{Lock, check_destination};
+#[cfg(feature = "ingest")]
+pub use copy::{Copied, CopyOptions, copy};
 #[cfg(feature = "ingest")]
 pub use gc::{Freed, GcOptions, gc};
 #[cfg(feature = "ingest")]

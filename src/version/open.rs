@@ -84,17 +84,20 @@ impl Version {
     /// The files that it may have, besides the index. `gc` keeps these, and those of its tags.
     #[cfg(feature = "ingest")]
     pub(crate) fn files(&self) -> impl Iterator<Item = CacheFile> {
-        let of_shards = self.index.shards.iter().flat_map(|shard| shard.files(self.index.store));
-        let of_groups = self.index.amendments.groups.iter();
-        let of_groups =
-            of_groups.flat_map(|it| it.entries().flat_map(|shard| shard.files(it.store)));
         let records = [self.identity, self.digest].map(CacheFile::Provenance);
-        of_shards
-            .chain(of_groups)
+        shard_files(&self.index)
             .chain(super::VocabularyFile::all(self.index.all_columns()).map(|it| it.file()))
             .chain(records)
             .chain([CacheFile::Checksum(self.untagged_digest())])
     }
+}
+
+/// The shards that an index names, with those of its added columns, and their sidecars.
+#[cfg(feature = "ingest")]
+pub(super) fn shard_files(index: &Index) -> impl Iterator<Item = CacheFile> {
+    let of_groups = index.amendments.groups.iter();
+    let of_groups = of_groups.flat_map(|it| it.entries().flat_map(|shard| shard.files(it.store)));
+    index.shards.iter().flat_map(|shard| shard.files(index.store)).chain(of_groups)
 }
 
 fn parse(folder: &Folder, index_bytes: &[u8]) -> Result<(Index, Digest)> {

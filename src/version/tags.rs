@@ -166,7 +166,7 @@ impl Version {
     }
 
     /// An index for each of its tables.
-    fn tables(&self) -> impl Iterator<Item = Index> {
+    pub(super) fn tables(&self) -> impl Iterator<Item = Index> {
         let Index { store, rows, columns, shards, amendments, .. } = &*self.index;
         let added = amendments
             .groups

@@ -7,11 +7,13 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 import ray
+from object_stores import ACCESS_KEY, SECRET_KEY
 
 import rowmap
 
@@ -162,6 +164,24 @@ def test_a_map_writes_the_shards_of_a_local_one(source, tmp_path):
     assert not fault.exists()
     local = view.map(double, tmp_path / "local", **options)
     assert len(files(local.path)) > 4 and files(tmp_path / "cache") == files(local.path)
+
+
+def test_workers_read_and_write_a_bucket_with_their_own_keys(source, minio, tmp_path):
+    bucket = minio.bucket()
+    for path in source[0], source[1]["labels"]:
+        bucket.put(f"raw/{path.name}", path.read_bytes())
+    given = {"endpoint_url": minio.endpoint, "key": ACCESS_KEY, "secret": SECRET_KEY}
+    options = {"storage_options": given, **OPTIONS}
+    data, labels = f"{bucket.url}/raw/data.npy", f"{bucket.url}/raw/label.npy"
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", rowmap.RowmapWarning)
+        ds = rowmap.ray.ingest(data, f"{bucket.url}/cache", labels=labels, **options)
+    assert_same_as_local(source, bucket.download("cache", tmp_path / "cache"))
+    out = minio.bucket()
+    same = rowmap.ray.map(
+        ds, lambda batch: dict(batch), f"{out.url}/same", batch_size=2000, storage_options=given
+    )
+    assert same.checksum() == ds.checksum()
 
 
 def drive_and_stall(address, folder):

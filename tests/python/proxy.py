@@ -244,7 +244,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         try:
             time.sleep(proxy.delay)
             reply = answer(request)
-            body = reply.body[: reply.cut]
+            body = b"" if request.method == "HEAD" else reply.body[: reply.cut]
             # Before the client can have the reply, so that it finds the record complete.
             request.status, request.sent, request.body = reply.status, len(body), b""
         finally:

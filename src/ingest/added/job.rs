@@ -57,6 +57,10 @@ impl AddColumns {
     }
 
     pub(super) fn plan_request(request: Request, options: &AddColumnsOptions) -> Result<Self> {
+        request.opened.folder.clone().job(|| Self::plan_in_job(request, options))
+    }
+
+    fn plan_in_job(request: Request, options: &AddColumnsOptions) -> Result<Self> {
         let (Version { folder, options: reading, .. }, progress) =
             (&*request.opened, &options.progress);
         let fresh = |version, group: &Group| {
@@ -169,7 +173,8 @@ impl AddColumns {
         };
         let (mut amendments, progress) =
             (planned.amending.current.index.amendments.clone(), &planned.plan.progress);
-        let added = progress.run(|| planned.add_to(&mut amendments.groups));
+        let folder = &planned.amending.lock.folder;
+        let added = folder.job(|| progress.run(|| planned.add_to(&mut amendments.groups)));
         let (names, mut warnings) = added.map_err(|error| planned.amending.lock.explain(error))?;
         progress.advance(0)?;
         let (version, warning) = planned.amending.commit(amendments)?;

@@ -105,9 +105,9 @@ impl Request {
     fn extending(&self, current: &Version, number: usize) -> Result<Outlook> {
         let (mut group, folder) =
             (current.index.amendments.groups[number].clone(), &current.folder);
-        let store = group.store;
+        let (store, listed) = (group.store, &folder.listed()?);
         let is_missing =
-            |shard: &ShardEntry| !are_present(folder, store, std::slice::from_ref(shard));
+            |shard: &ShardEntry| !are_present(listed, store, std::slice::from_ref(shard));
         let left = (group.discard(is_missing) > 0).then(|| {
             Added::open(folder, &group, (current.identity, current.index.rows), &current.options)
         });

@@ -12,14 +12,14 @@ use crate::format::Index;
 use crate::ingest::current::Current;
 use crate::ingest::freshness::Stale;
 use crate::ingest::outlook::{is_unwritable, with_reason};
-use crate::ingest::part::are_present;
+use crate::ingest::part::are_all_present;
 use crate::ingest::provenance::{Derivation, Inputs, Provenance, Record};
-use crate::ingest::{Ingest, Ingested, Rows, carry, inputs};
+use crate::ingest::{Ingest, Ingested, Rows, carry};
 use crate::load::{Batch, Dataset};
 use crate::source::{Choices, Rules};
 use crate::storage::Folder;
 use crate::table::OpenOptions;
-use crate::version::{Lock, Version};
+use crate::version::{Lock, Version, check_destination};
 
 impl Dataset {
     /// Runs a function over the batches of these rows, makes a cache of its results, and opens that.
@@ -84,14 +84,18 @@ struct Planned {
 impl Map {
     /// Unless the cache is fresh, waits for any other writer, and reads the input to cut it into parts.
     pub fn plan(input: &Dataset, cache: impl AsRef<Path>, options: &MapOptions) -> Result<Self> {
-        let (folder, settings) = (Folder::new(cache.as_ref())?, Settings::new(options)?);
-        let derivation = Derivation { settings, input: input.content() };
+        let folder = Folder::new(cache.as_ref())?;
+        folder.job(|| Self::plan_in(input, folder.clone(), options))
+    }
+
+    fn plan_in(input: &Dataset, folder: Folder, options: &MapOptions) -> Result<Self> {
+        let derivation = Derivation { settings: Settings::new(options)?, input: input.content() };
         // A fresh cache needs no lock, and so may be read-only.
         let (current, stale) = match look_up(&folder, &derivation)? {
             (Some(current), None) => return Ok(Self(State::Fresh(current.version.into()))),
             other => other,
         };
-        inputs::check_destination(&folder)?;
+        check_destination(&folder)?;
         let mut is_input = false;
         input.tables(&mut |table| is_input |= folder.is_at(table.folder().located().path()));
         if is_input {
@@ -171,7 +175,7 @@ impl Map {
     pub fn commit(self) -> Result<Ingested> {
         match self.0 {
             State::Fresh(version) => Ingest::fresh(*version, Vec::new()).commit(),
-            State::Planned(planned) => planned.commit(),
+            State::Planned(planned) => planned.lock.folder.clone().job(|| planned.commit()),
         }
     }
 }
@@ -234,14 +238,15 @@ fn look_up(folder: &Folder, wanted: &Derivation) -> Result<(Option<Current>, Opt
             let appended = Count(index.rows.saturating_sub(rows), "row");
             Some(format!("it has {appended} from an append, which the result will lack"))
         }
-        Some((recorded, _)) => wanted.settings.difference(&recorded.settings).or_else(|| {
-            if recorded.input != wanted.input {
+        Some((recorded, _)) => match wanted.settings.difference(&recorded.settings) {
+            None if recorded.input != wanted.input => {
                 Some("the input's rows or columns have changed".into())
-            } else {
-                let is_whole = are_present(folder, index.store, &index.shards);
-                (!is_whole).then(|| "a shard is missing or has the wrong length".into())
             }
-        }),
+            None if !are_all_present(folder, index)? => {
+                Some("a shard is missing or has the wrong length".into())
+            }
+            difference => difference,
+        },
     };
     Ok((Some(current), stale))
 }

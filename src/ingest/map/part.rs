@@ -67,7 +67,7 @@ impl MapPart {
     /// What earlier runs have written.
     pub(super) fn receipt(&self) -> Result<Receipt> {
         let folder = Folder::new(&self.cache)?;
-        Ok(Receipt::find(&folder, self.key, self.settings.store).unwrap_or_default())
+        folder.job(|| Ok(Receipt::find(&folder, self.key, self.settings.store).unwrap_or_default()))
     }
 
     /// Computes the batches after the first `done`, each when it is asked for.

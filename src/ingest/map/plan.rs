@@ -68,6 +68,11 @@ pub(crate) struct Computed {
     pub(crate) types: Types,
 }
 
+fn finished_receipt(folder: &Folder, part: &MapPart) -> Option<Receipt> {
+    let receipt = Receipt::find(folder, part.key, part.settings.store);
+    receipt.filter(|receipt| receipt.batches == part.batch_count())
+}
+
 impl MapPlan {
     /// Reads the input once to cut and key its parts, and finds those that are finished: in the
     /// folder, or in the `earlier` [`Computed::work`].
@@ -103,16 +108,15 @@ impl MapPlan {
             Self { folder, input, settings, parts, earlier: none, finished, threads, progress };
 
         let earlier: Vec<(Digest, Receipt)> = serde_json::from_str(earlier).unwrap_or_default();
-        let mut earlier = HashMap::<_, _>::from_iter(earlier);
-        for part in &plan.parts {
+        let (earlier, listed) = (HashMap::<_, _>::from_iter(earlier), &plan.folder.listed()?);
+        let found = listed.each(&plan.parts, |part| {
             plan.progress.advance(0)?;
-            let is_there =
-                |it: &Receipt| are_present(&plan.folder, part.settings.store, &it.shards);
-            if let Some(receipt) = earlier.remove(&part.key).filter(is_there) {
-                plan.add(part, receipt)?;
-            } else if let Some(receipt) = plan.finished_receipt(part) {
-                plan.add(part, receipt)?;
-            }
+            let is_there = |it: &&Receipt| are_present(listed, part.settings.store, &it.shards);
+            let recorded = earlier.get(&part.key).filter(is_there).cloned();
+            Ok(recorded.or_else(|| finished_receipt(listed, part)))
+        })?;
+        for (part, receipt) in plan.parts.iter().zip(found) {
+            receipt.map_or(Ok(()), |receipt| plan.add(part, receipt))?;
         }
         Ok(plan)
     }
@@ -147,11 +151,6 @@ impl MapPlan {
 
     fn finished(&self) -> MutexGuard<'_, Finished> {
         self.finished.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn finished_receipt(&self, part: &MapPart) -> Option<Receipt> {
-        let receipt = Receipt::find(&self.folder, part.key, self.settings.store);
-        receipt.filter(|receipt| receipt.batches == part.batch_count())
     }
 
     fn add(&self, part: &MapPart, receipt: Receipt) -> Result<()> {
@@ -192,7 +191,8 @@ impl MapPlan {
 
     /// Takes the receipt of a part that has been run. Fails if its columns are unlike the others'.
     pub(crate) fn collect(&self, part: &MapPart) -> Result<()> {
-        let receipt = self.finished_receipt(part).ok_or_else(|| {
+        let receipt = self.folder.job(|| Ok(finished_receipt(&self.folder, part)))?;
+        let receipt = receipt.ok_or_else(|| {
             let problem = format!(
                 "what was written for {} cannot be seen from here; every worker must share this folder",
                 InputRows(&part.rows)
@@ -266,7 +266,7 @@ impl MapPlan {
 
     /// Removes the parts' receipts, once a commit has recorded them. `gc` removes any that stay.
     pub(crate) fn remove_receipts(&self) {
-        self.parts.iter().for_each(|part| _ = self.folder.remove(CacheFile::Receipt(part.key)));
+        self.folder.tidy(self.parts.iter().map(|part| CacheFile::Receipt(part.key)));
     }
 }
 

@@ -45,6 +45,9 @@ pub(super) fn survey(
     like: &Like,
 ) -> Result<Surveyed> {
     let mut source = Source::new(&inputs.files, options)?;
+    // A survey of images opens none.
+    let surveyed = source.files.iter().filter(|_| source.format != FormatId::Images);
+    crate::storage::will_read(surveyed.chain(&inputs.label_files).map(|file| &*file.path));
     if options.files.is_some() {
         return files::survey(cache, source, like);
     } else if let Some(field) = like.choices.get("files").filter(|_| source.format == FormatId::Csv)

@@ -1,4 +1,4 @@
-//! The Arrow streams, in a cache's temporary folder, that a program's rows wait in.
+//! The Arrow streams, in a temporary folder, that a program's rows wait in.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -69,14 +69,16 @@ pub(super) fn program() -> Location {
 
 impl Spool {
     pub(super) fn new(lock: Lock) -> Result<Self> {
-        let folder = lock.folder.temporary_folder()?;
+        let folder = lock.folder.scratch_folder()?;
         let (stream, left_out, fields, revisions) = Default::default();
         Ok(Self { stream, files: 0, left_out, fields, revisions, has_shadows: false, folder, lock })
     }
 
     /// The columns of the cache that is appended to, or else those of `--like`.
     pub(super) fn earlier_columns(&self, options: &IngestOptions) -> Result<Vec<Column>> {
-        let base = options.append.then(|| Current::before(&self.lock.folder, true)).transpose()?;
+        let cache = &self.lock.folder;
+        let base =
+            options.append.then(|| cache.job(|| Current::before(cache, true))).transpose()?;
         let like = match (base.flatten(), &options.like) {
             (Some(base), _) => base.like(),
             (None, Some(path)) => like_cache(path, options.pinned_like.as_ref())?,
@@ -186,9 +188,9 @@ impl Spool {
             self.rewrite(&file_path(&self.folder, number), &options.progress)?;
         }
         let Self { folder, lock, left_out, .. } = self;
-        let ingested =
-            Ingest::plan_spooled(lock, folder.path(), |it| left_out.put_back(it), options)
-                .and_then(Ingest::commit);
+        let ingested = lock.folder.clone().job(|| {
+            Ingest::plan_spooled(lock, folder.path(), |it| left_out.put_back(it), options)?.commit()
+        });
         // The user has never seen the spool's paths, so errors name the program instead.
         ingested.map_err(|error| match error {
             Error::Source { mut at, problem } => {

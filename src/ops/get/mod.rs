@@ -62,6 +62,11 @@ pub fn get(name: &str, folder: impl AsRef<Path>, options: &GetOptions) -> Result
         let names = KNOWN.map(|known| known.name).join(", ");
         Error::usage(format!("there is no dataset {name:?} to get; there are {names}"))
     })?;
+    if storage::is_url(&folder) {
+        let problem =
+            "get needs a folder on this machine, not a URL; `rowmap copy` uploads a cache";
+        return Err(Error::usage(problem));
+    }
     let mirror = options.mirror.as_deref();
     if let Some(mirror) =
         mirror.filter(|it| !it.starts_with("https://") && !it.starts_with("http://"))

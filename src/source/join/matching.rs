@@ -94,7 +94,7 @@ fn means_another(key: &str, file: &SourceFile) -> bool {
     let differs = |it: SourceFile| it.size != file.size || it.hash().ok() != file.hash().ok();
     let is_another = |path: PathBuf| SourceFile::stat(&path).is_ok_and(differs);
     let starts = || folders.rmatch_indices('/').map(|(slash, _)| slash + 1).chain([0]);
-    let mut above = file.path.ancestors().skip(1);
+    let mut above = crate::storage::ancestors(&file.path).skip(1);
     paths::last_split(folders).zip(own).is_some_and(|(theirs, own)| theirs != own)
         || above.any(|folder| {
             starts().take(TRIED_FOLDERS).any(|start| is_another(folder.join(&key[start..])))

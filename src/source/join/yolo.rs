@@ -19,6 +19,7 @@ use crate::source::image::{Object, Objects, each_line, has_image_name};
 use crate::source::text::preview;
 use crate::source::text::records::Text;
 use crate::source::{IngestOptions, Like, SourceFile, paths};
+use crate::storage;
 
 /// How many label files are looked at to recognise a layout.
 const PROBED_FILES: usize = 32;
@@ -47,12 +48,14 @@ pub(crate) struct Yolo {
 
 /// `path` with `to` in place of its last component `from`, in any letter case.
 fn swapped(path: &Path, from: &str, to: &str) -> Option<PathBuf> {
-    let mut parts = Vec::from_iter(path.iter());
+    // A URL's scheme and bucket stay as they are.
+    let top = storage::ancestors(path).last()?;
+    let mut parts = Vec::from_iter(path.strip_prefix(top).ok()?.iter());
     let at = parts.iter().rposition(|part| part.eq_ignore_ascii_case(from))?;
     let is_capital = parts[at].as_encoded_bytes()[0].is_ascii_uppercase();
     let to = if is_capital { to[..1].to_uppercase() + &to[1..] } else { to.into() };
     parts[at] = to.as_ref();
-    Some(parts.into_iter().collect())
+    Some(top.join(PathBuf::from_iter(parts)))
 }
 
 fn stem(path: &Path) -> String {
@@ -261,6 +264,7 @@ impl Yolo {
             })?;
             Ok(Some(objects))
         };
+        storage::will_read(self.labels.iter().map(|file| &*file.path));
         let mut objects = Vec::new();
         for found in pairs.par_iter().map(read).collect::<Vec<Result<_>>>() {
             objects.push(match found {
@@ -315,7 +319,7 @@ fn name_files(label: &SourceFile, listed: &[SourceFile]) -> Vec<SourceFile> {
     let is_note =
         |it: &&SourceFile| is_yaml(it) || !(is_label_name(it) || has_image_name(&it.name()));
     let notes = HashMap::<_, _>::from_iter(listed.iter().filter(is_note).map(|it| (&it.path, it)));
-    let folders = || label.path.ancestors().skip(1);
+    let folders = || storage::ancestors(&label.path).skip(1);
     let is_labels =
         |folder: &Path| folder.file_name().is_some_and(|it| it.eq_ignore_ascii_case("labels"));
     // Roboflow has `train/labels`, and others `labels/train`.

@@ -152,7 +152,7 @@ impl Tool {
         let (mut tables, mut table_at) = (Vec::<Found>::new(), HashMap::new());
         for at in covered {
             progress::check()?;
-            for folder in files[at].path.ancestors().skip(1) {
+            for folder in storage::ancestors(&files[at].path).skip(1) {
                 let table = *table_at.entry(folder).or_insert_with(|| {
                     tables.push(((self.read)(folder, files).transpose()?, Vec::new()));
                     Some(tables.len() - 1)

@@ -13,6 +13,7 @@ use crate::progress;
 use crate::storage::backend::{FileKind, OpenMode, Stat};
 use crate::storage::reader::Reader;
 use crate::storage::resolve::at;
+use crate::storage::url::{ancestors, is_url};
 use crate::threads::PerProcess;
 
 /// A file's members, `None` if it is no archive, or why it cannot be read as one.
@@ -101,7 +102,9 @@ fn archive(path: &Path, stat: Stat) -> Result<Option<Arc<Archive>>> {
 
 /// The nearest of `path` and its parents that its storage has, if that is a file.
 fn stored_file(path: &Path) -> Option<(&Path, Stat)> {
-    let stored = path.ancestors().find_map(|it| Some((it, at(it).ok()?.stat(it).ok()?)));
+    // Each look costs requests, and no bucket or host is a file.
+    let mut starts = ancestors(path).filter(|it| !is_url(it) || it.iter().nth(2).is_some());
+    let stored = starts.find_map(|it| Some((it, at(it).ok()?.stat(it).ok()?)));
     stored.filter(|(_, stat)| stat.kind == FileKind::File)
 }
 
@@ -135,8 +138,10 @@ fn or_member<T>(
     stored: Result<T>,
     of_member: impl FnOnce(&Archive, &[u8]) -> Result<Option<T>>,
 ) -> Result<T> {
+    // Keys that may not list a bucket are refused what it lacks.
     let is_missing = matches!(&stored, Err(Error::Io { source, .. })
-        if matches!(source.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory));
+        if matches!(source.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+            || (source.kind() == ErrorKind::PermissionDenied && is_url(path)));
     let Some((archive, name)) = is_missing.then(|| find(path)).transpose()?.flatten() else {
         return stored;
     };

@@ -2,21 +2,26 @@
 //!
 //! A `bucket` has a client, which `connect` makes and whose requests pass through `transport`. An open
 //! `file` asks the `queue` for the ranges of its `object`, which keeps them in a `local_copy` as far as
-//! the `ledger` allows, and otherwise `in_memory`.
+//! the `ledger` allows, and otherwise `in_memory`. What `look_up` finds is `known` to a `job`, which
+//! reads each `source` as it was then.
 
 mod bucket;
 mod connect;
 mod failure;
 mod file;
 mod in_memory;
+mod job;
+mod known;
 mod ledger;
 mod local_copy;
+mod look_up;
 mod object;
 mod open;
 mod profile;
 mod queue;
 mod runtime;
 mod settings;
+mod source;
 mod transport;
 mod upload;
 
@@ -28,14 +33,17 @@ use std::time::Duration;
 use bytes::Bytes;
 use bytesize::ByteSize;
 use futures_util::{StreamExt, TryStreamExt};
+use object_store::ObjectStoreExt;
 use object_store::path::Path as Key;
-use object_store::{ObjectMeta, ObjectStoreExt};
 use once_cell::race::OnceBox;
 
-use self::bucket::{Bucket, Revision};
+use self::bucket::Bucket;
 use self::connect::Store;
 use self::failure::missing;
 use self::file::RemoteFile;
+use self::job::Job;
+pub(crate) use self::job::{JobScope, will_read, will_walk};
+use self::known::Found;
 use self::ledger::Disk;
 use self::runtime::wait;
 use self::settings::Settings;
@@ -45,7 +53,6 @@ use super::backend::{
 use super::options::{LocalOptions, StorageOptions, StorageScope};
 use super::url::Url;
 use crate::error::{At, Error, Result};
-use crate::format::{CacheFile, Digest};
 use crate::progress::Progress;
 
 /// Readers pin nothing, so `gc` spares a version for this long after the next one.
@@ -53,8 +60,6 @@ const GRACE_PERIOD: Duration = Duration::from_secs(3 * 24 * 3600);
 /// The fetched bytes that the process keeps in memory, by default and at least.
 const DEFAULT_MEMORY: u64 = 512 << 20;
 const LEAST_MEMORY: u64 = 64 << 20;
-/// A folder's time is that of the newest of its first files, which one request lists.
-const LISTED_FILES: usize = 1000;
 
 pub(super) struct Remote {
     bucket: &'static Bucket,
@@ -71,20 +76,6 @@ fn key_of(path: &Path) -> io::Result<Key> {
     let key =
         if url.root.scheme.is_web() { Key::from_url_path(url.key) } else { Key::parse(url.key) };
     key.map_err(|_| invalid("an object's name must be UTF-8 with no control character".into()))
-}
-
-fn file_stat(about: &ObjectMeta) -> Stat {
-    let tag = Digest::of(Revision::of(about).tag.unwrap_or_default().as_bytes()).number();
-    Stat {
-        kind: FileKind::File,
-        size: about.size,
-        // Only a listing has fractions of a second.
-        modified: (about.last_modified.timestamp(), 0),
-        changed: (0, (tag >> 65) as i64),
-        inode: None,
-        created: None,
-        crc: None,
-    }
 }
 
 impl Remote {
@@ -112,20 +103,26 @@ impl Remote {
         wait(async move { bucket.call(|store| requests(store, key.clone())).await }).at(path)
     }
 
-    /// `None` if there is no such object.
-    fn head(&self, path: &Path) -> Result<Option<ObjectMeta>> {
-        if key_of(path).at(path)?.as_ref().is_empty() {
-            return Ok(None);
-        }
-        match self.call(path, |store, key| async move { store.head(&key).await }) {
-            Err(Error::Io { source, .. }) if source.kind() == ErrorKind::NotFound => Ok(None),
-            found => found.map(Some),
-        }
+    /// Removes objects, a thousand or so by each request. One that has gone is no error.
+    fn remove_keys(&self, path: &Path, keys: Vec<Key>) -> Result<()> {
+        self.call(path, move |store, _| {
+            let keys = futures_util::stream::iter(keys.clone().into_iter().map(Ok));
+            let removed = store.delete_stream(keys.boxed()).map(|removed| match removed {
+                Err(object_store::Error::NotFound { .. }) => Ok(()),
+                removed => removed.map(drop),
+            });
+            removed.try_collect::<()>()
+        })
     }
 
-    /// The first `most` of the objects at any depth in a folder.
-    fn objects_in(&self, folder: &Path, most: usize) -> Result<Vec<ObjectMeta>> {
-        self.call(folder, move |store, key| store.list(Some(&key)).take(most).try_collect())
+    /// An object as it is now.
+    fn open_current(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+        let shared = open::current(self.bucket, key_of(path)?, self.memory());
+        let shared = shared.inspect_err(|error| {
+            let job = Job::current().filter(|_| error.kind() != ErrorKind::NotFound);
+            job.iter().for_each(|job| job.fail(path, error));
+        })?;
+        Ok(Arc::new(RemoteFile::new(shared, OpenMode::Stream)))
     }
 
     fn require_bucket(&self, path: &Path, doing: &str) -> Result<()> {
@@ -177,35 +174,36 @@ impl Storage for Remote {
     }
 
     fn stat(&self, path: &Path) -> Result<Stat> {
-        let folder = |newest| Stat { kind: FileKind::Folder, size: 0, ..file_stat(newest) };
-        if self.is_web() {
-            // A web server lists nothing, so its only folders are caches. It may have a page for one.
-            let index =
-                (path.extension().is_none()).then(|| self.head(&CacheFile::Index.path(path)));
-            return match index {
-                Some(Ok(Some(index))) => Ok(folder(&index)),
-                _ => self.head(path)?.as_ref().map(file_stat).ok_or_else(missing).at(path),
-            };
-        }
-        if let Some(object) = self.head(path)? {
-            return Ok(file_stat(&object));
-        }
-        let inside = self.objects_in(path, LISTED_FILES)?;
-        inside.iter().max_by_key(|it| it.last_modified).map(folder).ok_or_else(missing).at(path)
+        self.look_up(&self.absolute(path)?, Self::describe)?.stat().at(path)
+    }
+
+    fn stat_file(&self, path: &Path) -> Result<Stat> {
+        self.look_up(&self.absolute(path)?, Self::head)?.stat().at(path)
     }
 
     fn read(&self, path: &Path, limit: u64) -> Result<Vec<u8>> {
-        let bytes = self.call(path, move |store, key| async move {
+        let bytes = self.ask(path, move |store, key| async move {
             let reply = store.get(&key).await?;
             let fits = reply.meta.size <= limit && crate::memory::has_room(reply.meta.size);
             if fits { reply.bytes().await.map(Some) } else { Ok(None) }
         })?;
+        self.note_readable(path);
         bytes.map(Vec::from).ok_or(ErrorKind::FileTooLarge.into()).at(path)
     }
 
     fn open(&self, path: &Path, _: OpenMode) -> io::Result<Arc<dyn File>> {
-        let shared = open::current(self.bucket, key_of(path)?, self.memory())?;
-        Ok(Arc::new(RemoteFile::new(shared, OpenMode::Stream)))
+        let plain = |error| match error {
+            Error::Io { source, .. } => source,
+            other => io::Error::other(other),
+        };
+        let path = &self.absolute(path).map_err(plain)?;
+        let Some(job) = Job::remembering(path).filter(|_| !look_up::is_mutable(path)) else {
+            return self.open_current(path);
+        };
+        match self.look_up(path, Self::head).map_err(plain)? {
+            Found::File(revision, _) => self.open_source(&job, path, revision),
+            other => other.stat().and(Err(missing())),
+        }
     }
 
     /// A stream is of what the store holds now, and leaves the local copy alone.
@@ -216,7 +214,7 @@ impl Storage for Remote {
         mode: OpenMode,
     ) -> io::Result<Arc<dyn File>> {
         if mode == OpenMode::Stream {
-            return self.open(path, mode);
+            return self.open_current(path);
         }
         let disk = self.disk().map_err(io::Error::other)?;
         let shared = open::content(self.bucket, key_of(path)?, content, disk, self.memory())?;
@@ -237,17 +235,19 @@ impl Storage for Remote {
     }
 
     fn list(&self, folder: &Path) -> Result<Vec<(PathBuf, FileKind)>> {
-        self.require_bucket(folder, "list files")?;
-        let list = |store: Store, key| async move { store.list_with_delimiter(Some(&key)).await };
-        let (found, own) = (self.call(folder, list)?, key_of(folder).at(folder)?);
-        if found.objects.is_empty() && found.common_prefixes.is_empty() {
+        let entries = self.entries(&self.absolute(folder)?)?;
+        if entries.is_empty() {
             return Err(missing()).at(folder);
         }
-        // Some tools put an empty object under a folder's own name.
-        let files = found.objects.into_iter().map(|it| (it.location, FileKind::File));
-        let folders = found.common_prefixes.into_iter().map(|key| (key, FileKind::Folder));
-        let entries = files.filter(|(key, _)| *key != own).chain(folders);
-        Ok(entries.filter_map(|(key, kind)| Some((folder.join(key.filename()?), kind))).collect())
+        let entry = |(name, found): (String, Found)| match found {
+            Found::File(..) => (folder.join(name), FileKind::File),
+            _ => (folder.join(name), FileKind::Folder),
+        };
+        Ok(entries.into_iter().map(entry).collect())
+    }
+
+    fn list_files(&self, folder: &Path) -> Result<Vec<(PathBuf, Stat)>> {
+        self.files_in(folder)
     }
 
     fn create_folder(&self, folder: &Path) -> Result<()> {
@@ -277,26 +277,30 @@ impl Storage for Remote {
 
     fn remove(&self, path: &Path) -> Result<()> {
         self.require_bucket(path, "write")?;
-        let objects = match self.head(path)? {
-            Some(object) => vec![object],
-            None => self.objects_in(path, usize::MAX)?,
-        };
-        objects.first().ok_or_else(missing).at(path)?;
-        self.call(path, move |store, _| {
-            let keys = Vec::from_iter(objects.iter().map(|object| Ok(object.location.clone())));
-            let removed = store.delete_stream(futures_util::stream::iter(keys).boxed());
-            removed.map_ok(drop).try_collect::<()>()
-        })
+        // Tidying up may fail, and that is no failure of the caller's job.
+        let keys = JobScope::new(path).run(|| match self.head(path)? {
+            Found::Missing => {
+                Ok(self.objects_in(path, usize::MAX)?.into_iter().map(|it| it.location).collect())
+            }
+            _ => Ok(vec![key_of(path).at(path)?]),
+        })?;
+        keys.first().ok_or_else(missing).at(path)?;
+        self.remove_keys(path, keys)
+    }
+
+    fn remove_files(&self, paths: &[PathBuf]) -> Result<()> {
+        let Some(first) = paths.first() else { return Ok(()) };
+        self.require_bucket(first, "write")?;
+        self.remove_keys(first, paths.iter().map(|it| key_of(it).at(it)).collect::<Result<_>>()?)
     }
 
     fn sync(&self, _: &Path) -> Result<bool> {
         Ok(true)
     }
 
+    /// It excludes nobody. The file's time tells `gc` when the last writer began.
     fn lock(&self, path: &Path, _: &'static str, _: &Progress) -> Result<Box<dyn Guard>> {
-        if self.head(path)?.is_none() {
-            self.put(path, path, &[])?;
-        }
+        self.put(path, path, &[])?;
         Ok(Box::new(()))
     }
 

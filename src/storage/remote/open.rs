@@ -41,6 +41,17 @@ pub(super) fn current(bucket: &'static Bucket, key: Key, memory: u64) -> io::Res
     Ok(share(Object { id, bucket, key, revision, local: None, memory }, start))
 }
 
+/// An object as it was when it was listed. That takes no request.
+pub(super) fn listed(
+    bucket: &'static Bucket,
+    key: Key,
+    revision: Revision,
+    memory: u64,
+) -> Arc<Shared> {
+    let id = Digest::of(&crate::random::unique().to_le_bytes());
+    share(Object { id, bucket, key, revision, local: None, memory }, Bytes::new())
+}
+
 /// An object that never changes. It takes no request if its length is known, or it has a local copy.
 pub(super) fn content(
     bucket: &'static Bucket,

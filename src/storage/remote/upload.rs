@@ -27,6 +27,8 @@ use crate::storage::os;
 const PART_BYTES: u64 = 8 << 20;
 const MAX_PARTS: u64 = 10_000;
 const PARTS_AT_ONCE: usize = 8;
+/// How often bytes are sent to a server that says they were damaged on the way.
+const SENDS: usize = 3;
 /// The metadata by which a writer knows its own index.
 const WRITER: Attribute = Attribute::Metadata(std::borrow::Cow::Borrowed("rowmapwriter"));
 
@@ -69,8 +71,26 @@ impl NewFile for Upload {
 
     fn publish(self: Box<Self>, path: &Path) -> Result<()> {
         let (Self { bucket, spool, len, .. }, key) = (*self, super::key_of(path).at(path)?);
-        wait(async move { bucket.call(|store| send(store, &key, &spool, len)).await }).at(path)
+        wait(async move { until_intact(bucket, |store| send(store, &key, &spool, len)).await })
+            .at(path)
     }
+}
+
+/// [`Bucket::call`] for requests with bodies, whose digests S3 checks.
+async fn until_intact<T, F>(bucket: &Bucket, requests: impl Fn(Store) -> F) -> io::Result<T>
+where
+    F: Future<Output = object_store::Result<T>>,
+{
+    let is_damage = |error: &io::Error| {
+        ["BadDigest", "Mismatch"].iter().any(|code| error.to_string().ends_with(code))
+    };
+    for _ in 1..SENDS {
+        match bucket.call(&requests).await {
+            Err(error) if is_damage(&error) => {}
+            sent => return sent,
+        }
+    }
+    bucket.call(&requests).await
 }
 
 /// Tells the server to forget its parts, unless it has been taken out.
@@ -132,13 +152,21 @@ pub(super) async fn swap(
     let put = |store: Store| async move {
         store.put_opts(key, bytes.clone().into(), options.clone()).await
     };
-    let Err(error) = bucket.call(put).await else { return Ok(true) };
+    let Err(error) = until_intact(bucket, put).await else { return Ok(true) };
 
     // The put may have succeeded and its reply been lost. A second try is then refused.
     let head = || GetOptions { head: true, ..GetOptions::default() };
     let now = bucket.call(|store| async move { store.get_opts(key, head()).await }).await;
-    if now.is_ok_and(|it| it.attributes.get(&WRITER).is_some_and(|it| it.as_ref() == writer)) {
-        return Ok(true);
+    match now {
+        Ok(now) if now.attributes.get(&WRITER).is_some_and(|it| it.as_ref() == writer) => Ok(true),
+        Err(unknown) if unknown.kind() != ErrorKind::NotFound => {
+            let problem = format!(
+                "{unknown}; it is not known whether the commit took place, so look with `rowmap \
+                 info` before you append the same rows again"
+            );
+            Err(io::Error::other(problem))
+        }
+        _ if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+        _ => Err(error),
     }
-    if error.kind() == ErrorKind::AlreadyExists { Ok(false) } else { Err(error) }
 }

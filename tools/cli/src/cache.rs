@@ -9,7 +9,7 @@ use crate::output::Result;
 /// A cache's folder, and the `--tag` flag.
 #[derive(clap::Args)]
 pub(crate) struct Cache {
-    /// The cache's folder
+    /// The cache's folder or URL
     pub(crate) cache: PathBuf,
     /// Read the rows that this tag names [default: the current version]
     #[arg(long, value_name = "NAME")]

@@ -14,6 +14,6 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> Result {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut crate::Command::command(), "rowmap", &mut script);
+    clap_complete::generate(args.shell, &mut crate::Cli::command(), "rowmap", &mut script);
     output::print(String::from_utf8_lossy(&script))
 }

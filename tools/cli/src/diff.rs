@@ -15,7 +15,7 @@ use crate::rows;
                         Examples:\n  rowmap diff monday.rowmap tuesday.rowmap\n  \
                         rowmap diff train.rowmap --a-tag v1")]
 pub(crate) struct Args {
-    /// One cache's folder
+    /// One cache's folder or URL
     a: PathBuf,
     /// The other's [default: the same, if one side has a tag of its own]
     #[arg(required_unless_present_any = ["a_tag", "b_tag"])]

@@ -10,7 +10,7 @@ use crate::output::{Result, Style};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  rowmap drop-columns photos.rowmap embedding")]
 pub(crate) struct Args {
-    /// The cache's folder
+    /// The cache's folder or URL
     cache: PathBuf,
     /// The names of added columns
     #[arg(required = true, value_name = "COLUMN")]

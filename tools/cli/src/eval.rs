@@ -164,6 +164,14 @@ impl Args {
 /// Opens `CACHE[:COLUMN]`, where either part may hold colons of its own.
 fn open(side: &Path, tag: Option<&String>) -> Result<Dataset> {
     let open = |cache: PathBuf| Cache { cache, tag: tag.cloned() }.open();
+    if let Some(url) = side.to_str().filter(|it| rowmap::is_url(it)) {
+        // The column begins at the first colon of the last part, unless a slash ends the URL.
+        let name = url.rfind('/').map_or(url.len(), |at| at + 1);
+        return match url[name..].split_once(':') {
+            Some((own, column)) => Ok(open(url[..name + own.len()].into())?.select(&[column])?),
+            None => open(side.into()),
+        };
+    }
     let pieces = Vec::from_iter(side.as_os_str().split(":"));
     let join = |pieces: &[&OsStr]| pieces.join(OsStr::new(":"));
     let colons = if side.exists() { 0..0 } else { 1..pieces.len() };

@@ -25,10 +25,10 @@ const CACHE: &str = "The cache";
   rowmap ingest day_0.tsv --label 0 --categorical 14-39 --pack-categorical cat -o clicks.rowmap
   rowmap ingest photos/ -o photos.rowmap")]
 pub(crate) struct Args {
-    /// Files, folders, zips, patterns, or another cache
+    /// Files, folders, zips, patterns, or another cache, by path or URL
     #[arg(required = true, value_name = "SOURCE")]
     sources: Vec<PathBuf>,
-    /// The cache's folder
+    /// The cache's folder or URL
     #[arg(short, long, value_name = "CACHE")]
     output: PathBuf,
     /// Read the rows that this tag names, where the source is one cache [default: its current version]

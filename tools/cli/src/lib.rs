@@ -4,6 +4,7 @@ mod bench;
 mod cache;
 mod checksum;
 mod completions;
+mod copy;
 mod diff;
 mod drop_columns;
 mod eval;
@@ -19,6 +20,7 @@ mod rows;
 mod sample;
 mod signals;
 mod stats;
+mod storage;
 mod tags;
 mod verify;
 mod watch;
@@ -34,7 +36,18 @@ pub use watch::{BAR_DELAY, TerminalBar, supervise, watch};
 /// A memory-mapped columnar dataset cache for machine learning.
 #[derive(Parser)]
 #[command(name = "rowmap", bin_name = "rowmap", version, max_term_width = 100)]
-#[command(after_help = "Exit status: 0 on success, 1 on bad data, 2 on bad usage.")]
+#[command(after_help = "A cache or a source may be a URL: s3://, gs://, az:// or, for reading, \
+                        http(s)://.\n\n\
+                        Exit status: 0 on success, 1 on bad data, 2 on bad usage.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// A setting for the URLs, such as anon=true; repeatable [default: from the environment]
+    #[arg(long, global = true, value_name = "NAME=VALUE", display_order = 900)]
+    storage_option: Vec<String>,
+}
+
+#[derive(clap::Subcommand)]
 enum Command {
     Ingest(Box<ingest::Args>),
     Info(info::Args),
@@ -47,6 +60,7 @@ enum Command {
     Checksum(checksum::Args),
     Tags(tags::Args),
     Diff(diff::Args),
+    Copy(copy::Args),
     Gc(gc::Args),
     DropColumns(drop_columns::Args),
     Export(export::Args),
@@ -57,12 +71,17 @@ enum Command {
 
 /// Runs the command with these arguments, the first of which is its name. Returns the exit status.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let command = match Command::try_parse_from(arguments) {
-        Ok(command) => command,
+    let arguments = Vec::from_iter(arguments);
+    let Cli { command, storage_option } = match Cli::try_parse_from(&arguments) {
+        Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
             return error.exit_code() as u8;
         }
+    };
+    let _scopes = match storage::scope(&storage_option, &arguments) {
+        Ok(scopes) => scopes,
+        Err(failure) => return failure.report(),
     };
     let result = match command {
         Command::Ingest(args) => ingest::run(*args),
@@ -76,6 +95,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Checksum(args) => checksum::run(args),
         Command::Tags(args) => tags::run(args),
         Command::Diff(args) => diff::run(args),
+        Command::Copy(args) => copy::run(args),
         Command::Gc(args) => gc::run(args),
         Command::DropColumns(args) => drop_columns::run(args),
         Command::Export(args) => export::run(args),

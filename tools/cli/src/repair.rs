@@ -10,7 +10,7 @@ use crate::output::{self, Result, Style};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  rowmap repair train.rowmap")]
 pub(crate) struct Args {
-    /// The cache's folder
+    /// The cache's folder or URL
     cache: PathBuf,
     /// Make null the rows of added columns whose shards are damaged, which no source can rebuild
     #[arg(long)]

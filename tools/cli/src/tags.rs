@@ -14,7 +14,7 @@ use crate::output::{self, Result, Style};
   rowmap head train.rowmap --tag v1
   rowmap tags train.rowmap --delete v1 && rowmap gc train.rowmap")]
 pub(crate) struct Args {
-    /// The cache's folder
+    /// The cache's folder or URL
     cache: PathBuf,
     /// Give this name to the current version
     #[arg(long, value_name = "NAME")]
