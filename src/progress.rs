@@ -158,7 +158,7 @@ fn poll() -> bool {
 }
 
 /// Calls a function when it is dropped, also in a panic.
-struct OnDrop<F: FnMut()>(F);
+pub(crate) struct OnDrop<F: FnMut()>(pub(crate) F);
 
 impl<F: FnMut()> Drop for OnDrop<F> {
     fn drop(&mut self) {

@@ -54,11 +54,11 @@ impl Snapshot {
     pub fn open(mut self) -> Result<Dataset> {
         // Serialising it drops any keys, which this process may have in a scope of its own.
         let public = |options: &StorageOptions| serde_json::to_value(options).ok();
-        if let Some(own) = StorageOptions::in_scope(&self.path)
-            && self.options.storage_options.as_ref().is_none_or(|it| public(it) == public(&own))
-        {
-            self.options.storage_options = Some(own);
-        }
+        let own = StorageOptions::in_scope(&self.path);
+        self.options.storage_options = match self.options.storage_options {
+            Some(saved) => Some(own.filter(|own| public(own) == public(&saved)).unwrap_or(saved)),
+            None => StorageOptions::for_opening(&self.path),
+        };
         let folder = self.options.folder(&self.path)?.anchored(self.trail);
         let version = Version::open(&folder, self.index.into_bytes(), &self.options)?;
         Dataset::from_tag(version, self.tag.as_ref())

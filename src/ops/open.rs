@@ -5,6 +5,7 @@ use std::path::Path;
 use super::ChecksumOptions;
 use crate::error::{Error, Result};
 use crate::load::Dataset;
+use crate::storage::StorageOptions;
 use crate::table::OpenOptions;
 use crate::version::Version;
 
@@ -18,7 +19,10 @@ impl OpenOptions {
     /// The same, with the threads and the progress handle for a checksum that must be computed.
     pub fn open_with(&self, cache: impl AsRef<Path>, hashing: &ChecksumOptions) -> Result<Dataset> {
         let expected = self.expect.as_deref().map(parse).transpose()?;
-        let folder = self.folder(cache.as_ref())?;
+        let mut own = self.clone();
+        own.storage_options =
+            own.storage_options.or_else(|| StorageOptions::for_opening(cache.as_ref()));
+        let folder = own.folder(cache.as_ref())?;
         let dataset = match &self.tag {
             Some(name) => Dataset::by_tag(&folder, name, self)?,
             None => Dataset::from_version(Version::current(&folder, self)?),

@@ -13,7 +13,7 @@ use super::url::Url;
 use crate::error::Result;
 
 /// Options whose names end like these hold no secret. Any other may.
-const PUBLIC: [&str; 22] = [
+const PUBLIC: [&str; 23] = [
     "account",
     "account_name",
     "allow_http",
@@ -30,6 +30,7 @@ const PUBLIC: [&str; 22] = [
     "region",
     "region_name",
     "request_payer",
+    "requester_pays",
     "s3_express",
     "skip_signature",
     "timeout",
@@ -58,24 +59,33 @@ impl StorageOptions {
     }
 
     /// Makes the process use these options for the buckets of these URLs, until the result is
-    /// dropped, and with it every dataset that was opened there meanwhile. Local paths are passed over.
+    /// dropped. A dataset that is opened meanwhile keeps them. Local paths are passed over.
     ///
     /// Where several scopes have one bucket, the last whose URL leads to a file applies to it, or
     /// else the last of all.
     pub fn scope(&self, urls: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<StorageScope> {
         let urls = urls.into_iter().filter_map(|url| Url::parse(url.as_ref()).transpose());
-        let given = Arc::new(Given { urls: urls.collect::<Result<_>>()?, options: self.clone() });
+        let (urls, maker) = (urls.collect::<Result<_>>()?, Arc::new(()));
+        let given = Arc::new(Given { urls, options: self.clone(), maker: Arc::downgrade(&maker) });
         SCOPES.rcu(|scopes| {
             let live = scopes.iter().flat_map(|it| it.iter()).filter(|it| it.strong_count() > 0);
             Some(Arc::new(Vec::from_iter(live.cloned().chain([Arc::downgrade(&given)]))))
         });
-        Ok(StorageScope(given))
+        Ok(StorageScope { given, _maker: Some(maker) })
     }
 
     /// Those of the scope that applies to this path, if one does.
     #[doc(hidden)]
     pub fn in_scope(path: impl AsRef<Path>) -> Option<Self> {
         Some(StorageScope::of(&Url::parse(path.as_ref()).ok()??)?.options().clone())
+    }
+
+    /// Those for opening a dataset at this path, if any are in scope. Options that only another
+    /// dataset has kept there do not count, since when that is dropped may be a matter of chance.
+    pub(crate) fn for_opening(path: &Path) -> Option<Self> {
+        let url = Url::parse(path).ok()??;
+        let made = StorageScope::best(&url, |given| given.maker.strong_count() > 0);
+        StorageScope::of(&url).map(|_| made.map(|it| it.options().clone()).unwrap_or_default())
     }
 
     fn public(&self) -> impl Iterator<Item = (&String, &String)> {
@@ -119,6 +129,8 @@ impl<'de> Deserialize<'de> for StorageOptions {
 struct Given {
     urls: Vec<Url>,
     options: StorageOptions,
+    /// It is alive while whoever made the scope holds it.
+    maker: Weak<()>,
 }
 
 /// The oldest comes first. It takes no lock, so a forked child keeps it.
@@ -127,21 +139,29 @@ static SCOPES: ArcSwapOption<Vec<Weak<Given>>> = ArcSwapOption::const_empty();
 /// Keeps [`StorageOptions`] in force. See [`StorageOptions::scope`].
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct StorageScope(Arc<Given>);
+pub struct StorageScope {
+    given: Arc<Given>,
+    _maker: Option<Arc<()>>,
+}
 
 impl StorageScope {
     pub(super) fn of(url: &Url) -> Option<Self> {
+        Self::best(url, |_| true)
+    }
+
+    fn best(url: &Url, counts: impl Fn(&Given) -> bool) -> Option<Self> {
         let scopes = SCOPES.load_full()?;
         let fit = |given: &Given| {
             let in_bucket = given.urls.iter().filter(|it| it.root == url.root);
             in_bucket.map(|it| Path::new(&url.key).starts_with(&it.key)).max()
         };
-        let fitting = scopes.iter().filter_map(Weak::upgrade).filter(|it| fit(it).is_some());
-        fitting.max_by_key(|it| fit(it)).map(Self)
+        let fitting =
+            scopes.iter().filter_map(Weak::upgrade).filter(|it| counts(it) && fit(it).is_some());
+        fitting.max_by_key(|it| fit(it)).map(|given| Self { given, _maker: None })
     }
 
     pub(super) fn options(&self) -> &StorageOptions {
-        &self.0.options
+        &self.given.options
     }
 }
 

@@ -1,23 +1,85 @@
 //! What a remote table does so that its requests overlap, where no loader has asked for its rows.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::advice::Advice;
+use super::chunks::scaled;
 use super::reader::Table;
 use super::shard::Place;
 use super::shards::OpenShards;
 use crate::error::Result;
+use crate::format::OFFSET_BYTES;
 use crate::format::sidecar::Part;
-use crate::storage::{Room, Urgency};
+use crate::schema::Kind;
+use crate::storage::{Hint, Room, Urgency};
 use crate::threads;
 
 /// A scan asks for its columns in this much of the following shards.
 const SCANNED_AHEAD: u64 = 128 << 20;
+/// It opens this many shards at a time.
+const OPENED_AHEAD: usize = 32;
 
 impl Table {
     /// How much of it can be kept on this machine, if it is remote.
     pub(crate) fn room(&self) -> Option<Room> {
         self.shards.folder.room().ok()?
+    }
+
+    /// What keeps the shards that are open now from closing, if any remote one can.
+    pub(crate) fn keep_open(&self) -> Option<Arc<dyn Send + Sync>> {
+        (self.is_remote && !self.keeps_shards_open()).then(|| self.shards.open(|| false) as _)
+    }
+
+    /// Opens the shards from a row's on, if it is the first closed one after an open one.
+    pub(super) fn open_following(&self, row: u64) {
+        if !self.is_remote {
+            return;
+        }
+        let (open, (number, _)) = (self.shards.open(|| true), self.shards.rows.find(row));
+        let is_open = |number| self.shards.get_if_open(&open, number).is_some();
+        if number > 0 && is_open(number - 1) && !is_open(number) {
+            // A shard that cannot be opened is reported when its rows are read.
+            let _ =
+                self.open_together(&open, (number..self.index().shards.len()).take(OPENED_AHEAD));
+        }
+    }
+
+    /// Asks for all of a gather's columns at once, as far as their bytes can be found without others.
+    pub(super) fn ask_for_cells(&self, columns: &[usize], places: &[Place<'_>]) {
+        let first_bytes = |place: &Place<'_>, column: usize| {
+            let (about, row) = (&self.index().columns[column], place.row as usize);
+            let parts = &place.extents(column).parts;
+            let (part, range) = match about.kind {
+                _ if !self.index().store.is_read_in_place() => {
+                    return [Part::Values, Part::Indices].map(|part| parts[part as usize].clone());
+                }
+                Kind::Tensor => (Part::Values, scaled(&(row..row + 1), about.item_bytes())),
+                Kind::Nested => return [0..0, 0..0],
+                _ => (Part::Offsets, scaled(&(row..row + 2), OFFSET_BYTES)),
+            };
+            let bit = row / 8..row / 8 + usize::from(place.has_nulls(column));
+            [place.in_file(column, part, range), place.in_file(column, Part::Validity, bit)]
+        };
+        for &column in columns {
+            let unverified = |place: &Place<'_>| {
+                first_bytes(place, column)
+                    .map(|it| Some(it).filter(|it| !place.shard.bytes.is_verified(it)))
+            };
+            // Where these two have been read before, most others have.
+            let mut ends = places.first().into_iter().chain(places.last());
+            if ends.any(|place| unverified(place)[0].is_some()) {
+                for place in places {
+                    let shard = &place.shard.bytes;
+                    for bytes in unverified(place).into_iter().flatten() {
+                        shard.file.hint(
+                            shard.byte_range(shard.blocks(&bytes)),
+                            Hint::Fetch(Urgency::Now),
+                        );
+                    }
+                }
+            }
+        }
     }
 
     /// Opens these shards side by side, since each waits for its sidecar.

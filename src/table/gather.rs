@@ -36,6 +36,9 @@ impl Table {
         for &row in rows {
             places.push(shards.place(open, row)?);
         }
+        if self.is_remote && scratch.held.is_none() {
+            self.ask_for_cells(columns, &places);
+        }
         columns.iter().map(|&column| self.cells(column, &places, scratch)).collect()
     }
 

@@ -98,8 +98,8 @@ impl Holder {
         bytes: &Range<usize>,
     ) -> bool {
         let is_cached = |at| shard.file.is_resident(at) == Some(true);
-        if bytes.len() < MIN_PIECE_BYTES
-            || shard.file.mapped().is_none()
+        let has_better_way = bytes.len() < MIN_PIECE_BYTES || shard.file.mapped().is_none();
+        if (has_better_way && !shard.file.is_remote)
             || [bytes.start, bytes.start.midpoint(bytes.end)].into_iter().all(is_cached)
         {
             return false;

@@ -77,9 +77,9 @@ impl Place<'_> {
                 file.hint(pages.clone(), Hint::ReadHugePages);
                 drop(shard.verify(&pages, &[]));
             }
-            // Offsets are not held, since finding the values reads them through the map anyway.
+            // Local offsets are not held, since finding the values reads them through the map anyway.
             Advice::Hold(holder)
-                if matches!(part, Part::Values | Part::Indices)
+                if (file.is_remote || matches!(part, Part::Values | Part::Indices))
                     && holder.read(self.lane(column, part), self.base, shard, &bytes) => {}
             Advice::Prefetch | Advice::Populate | Advice::Hold(_) => {
                 file.hint(shard.byte_range(blocks), Hint::ReadHugePages)

@@ -23,6 +23,7 @@ impl Table {
 
     /// The end of the chunk that holds `row`. Rows up to there can be borrowed together.
     pub(crate) fn chunk_end(&self, row: u64) -> Result<u64> {
+        self.open_following(row);
         self.with_place(row, |place| Ok(place.chunk_rows().end))
     }
 

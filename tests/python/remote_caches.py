@@ -33,8 +33,7 @@ class Uploaded:
         return sum(file.stat().st_size for file in self.local.path.glob("shards/*"))
 
     def open(self, **options):
-        # Without any, it would have those of an earlier test's dataset that is not yet collected.
-        return rowmap.open(self.url, **{"storage_options": {}} | options)
+        return rowmap.open(self.url, **options)
 
     def assert_right(self, batches):
         """For a cache of `noise`. This is quicker than making the folder's batches too."""

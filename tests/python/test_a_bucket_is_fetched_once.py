@@ -9,8 +9,10 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 
 import isolation
+import numpy as np
 import pytest
 from proxy import half_body
 from remote_caches import (
@@ -299,3 +301,31 @@ print(ds.checksum())
     command = [*unshare, *mount, sys.executable, "-c", program]
     printed = subprocess.check_output(command, text=True, timeout=120)
     assert printed.strip() == str(medium.local.checksum())
+
+
+def test_a_rows_columns_are_asked_for_together(bucket, proxy, tmp_path):
+    """No column's request is answered until all three have come."""
+    columns = {name: np.full((8, 16 * KIB), at, np.uint8) for at, name in enumerate("abc")}
+    url = bucket.upload(rowmap.ingest(columns, tmp_path / "cache").path)
+    together = threading.Barrier(3, timeout=60)
+
+    def wait_for_the_others(request):
+        together.wait()
+        return request.forward()
+
+    proxy.inject(wait_for_the_others, key=SHARD)
+    row = rowmap.open(url, storage_options={"timeout": 120, "retry_timeout": 0})[0]
+    assert [it[0] for it in row.values()] == [0, 1, 2] and len(proxy.asked(SHARD)) == 3
+
+
+def test_a_mixture_whose_source_ends_in_every_batch_goes_on(large, minio):
+    caches = large, uploaded(minio, "small")
+
+    def batches(first, second):
+        sources = {"many": first.select("row"), "few": second.select("row").subset(slice(0, 10))}
+        loader = rowmap.Mixture(sources, [1, 1]).loader(32, shuffle="block", threads=4)
+        return [it["row"].tolist() for it in itertools.islice(loader, 10)]
+
+    expected = batches(*(it.local for it in caches))
+    for _ in range(5):
+        assert batches(*(it.open() for it in caches)) == expected

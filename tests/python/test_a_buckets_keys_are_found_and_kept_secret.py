@@ -266,3 +266,19 @@ def test_a_pickle_keeps_the_endpoint_and_finds_keys_where_it_is_loaded(small, pr
     pickled = pickle.dumps(small.open(storage_options=options | IMPATIENT))
     monkeypatch.setenv("AWS_ENDPOINT_URL", os.environ["AWS_METADATA_ENDPOINT"])
     assert_same(pickle.loads(pickled)[:], small.local[:])
+
+
+def test_a_dataset_does_not_borrow_anothers_options(small, proxy, monkeypatch):
+    first = small.open(storage_options={"endpoint_url": proxy.endpoint})
+    monkeypatch.setenv("AWS_ENDPOINT_URL", os.environ["AWS_METADATA_ENDPOINT"])
+    with fails_naming(small.url, "cannot be reached"):
+        small.open()
+    assert_same(first[:], small.local[:])
+
+
+def test_a_given_azure_key_outranks_the_environments(azurite, azure_proxy):
+    cache = uploaded(azurite, "small")
+    with fails_naming(cache.url):
+        cache.open(storage_options={"sas_token": "sv=2023-11-03&sig=wrong", **IMPATIENT})
+    assert all("sig=wrong" in it.query for it in azure_proxy.requests)
+    assert not any("authorization" in it.headers for it in azure_proxy.requests)

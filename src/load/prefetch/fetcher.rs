@@ -1,8 +1,9 @@
 //! Bringing a remote dataset's rows to this machine ahead of a pass, along its route.
 //!
-//! A thread asks for the legs in *stages*: one leg, one, two, four, and then a sticky run's worth. So
+//! A thread asks for the legs in *stages*: one leg, three, four, and then a sticky run's worth. So
 //! the first batches wait for little, and later requests are large.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -10,7 +11,7 @@ use std::time::Duration;
 use super::route::{Route, Way};
 use crate::error::{Error, Result};
 use crate::load::plan::BatchPlan;
-use crate::progress::{self, Progress};
+use crate::progress::{self, OnDrop, Progress};
 use crate::storage::Urgency;
 use crate::table::Advice;
 use crate::threads;
@@ -40,6 +41,8 @@ struct State {
     /// The first leg that has not been asked for, and the first that is not known to have arrived.
     asked: u64,
     arrived: u64,
+    /// Whether the last stage failed. The pass then waits for no other, and meets the error itself.
+    is_failing: bool,
 }
 
 /// Held while the first batch fetches its own rows. The route's requests wait for it to be dropped.
@@ -61,7 +64,7 @@ impl Fetcher {
     ) -> Option<Self> {
         let route = Route::new(plan, share)?;
         let first = route.leg_at(position);
-        let state = State { has_started: false, reached: first, asked: first, arrived: first };
+        let state = State { reached: first, asked: first, arrived: first, ..State::default() };
         let (changed, job) = Default::default();
         Some(Self(Arc::new(Shared { route, first_epoch, state: state.into(), changed, job })))
     }
@@ -70,9 +73,8 @@ impl Fetcher {
         if !std::mem::replace(&mut self.0.state().has_started, true) {
             let shared = self.0.clone();
             let ask = move || {
-                // The batch that needs the rows meets any error again.
+                let _end = OnDrop(|| shared.update(|state| state.asked = u64::MAX));
                 let _ = shared.job.scope(|| shared.ask_ahead());
-                shared.update(|state| state.asked = u64::MAX);
             };
             let has_thread =
                 std::thread::Builder::new().name("rowmap-fetch".into()).spawn(ask).is_ok();
@@ -93,9 +95,12 @@ impl Fetcher {
             return Ok(Some(FirstBatch(self)));
         }
         if let Way::Sweep(_) = route.way {
-            return shared.wait_until(|state| state.asked >= route.reach).map(|()| None);
+            return shared.wait_until_asked(route.reach).map(|()| None);
         }
-        let epochs = epoch.wrapping_sub(shared.first_epoch);
+        // In a mixture, a later batch may have come to a source first, and to its next epoch.
+        let Ok(epochs) = u64::try_from(epoch.wrapping_sub(shared.first_epoch) as i64) else {
+            return Ok(None);
+        };
         let leg = epochs.saturating_mul(route.legs).saturating_add(route.leg_at(position));
         if leg < shared.state().arrived {
             return Ok(None);
@@ -103,12 +108,12 @@ impl Fetcher {
         shared.update(|state| state.reached = state.reached.max(leg));
         // A batch may end in the next leg, and a window's reading ahead goes into it. Either would
         // break its stage into small requests.
-        shared.wait_until(|state| state.asked > leg.saturating_add(1))?;
+        shared.wait_until_asked(leg.saturating_add(2))?;
         // Scattered rows come in stored order, so a batch waits for its own alone.
         if !route.plan.mode.is_scattered() {
             shared.wait_for(leg)?;
         }
-        shared.update(|state| state.arrived = state.arrived.max(leg + 1));
+        shared.update(|state| state.arrived = state.arrived.max(leg.saturating_add(1)));
         Ok(None)
     }
 }
@@ -141,10 +146,15 @@ impl Shared {
         }
     }
 
+    fn wait_until_asked(&self, legs: u64) -> Result<()> {
+        self.wait_until(|state| state.asked >= legs || state.is_failing)
+    }
+
     /// The rows of some legs, which lie in one epoch.
     fn runs(&self, legs: Range<u64>) -> Vec<Range<u64>> {
         let (epochs, first) = (legs.start / self.route.legs, legs.start % self.route.legs);
-        self.route.runs(self.first_epoch.wrapping_add(epochs), first..first + legs.end - legs.start)
+        self.route
+            .runs(self.first_epoch.wrapping_add(epochs), first..first + (legs.end - legs.start))
     }
 
     fn fetch(&self, rows: &Range<u64>, columns: &[usize], urgency: Urgency) -> Result<()> {
@@ -162,9 +172,8 @@ impl Shared {
         let (runs, Route { narrow_columns, wide_columns, .. }) =
             (self.runs(leg..leg + 1), &self.route);
         let columns = [&narrow_columns[..], wide_columns].concat();
-        [Urgency::Soon, Urgency::Now].into_iter().try_for_each(|urgency| {
-            runs.iter().try_for_each(|rows| self.fetch(rows, &columns, urgency))
-        })
+        threads::overlap(&runs, |rows| self.fetch(rows, &columns, Urgency::Soon))?;
+        runs.iter().try_for_each(|rows| self.fetch(rows, &columns, Urgency::Now))
     }
 
     /// Finding a run's bytes may wait for a sidecar, and then for offsets.
@@ -182,25 +191,45 @@ impl Shared {
         let end = later_epochs.saturating_add(1).saturating_mul(*legs);
         let first = self.state().asked;
         let (mut next, mut next_narrow) = (first, first);
+        // A table of many shards closes them now and then, which would drop their requests.
+        let mut kept_open = VecDeque::new();
+        let mut keep_open = |until: u64, passed: u64| {
+            plan.dataset.tables(&mut |table| kept_open.push_back((until, table.keep_open())));
+            kept_open.retain(|(until, _)| *until > passed);
+        };
         while next < end {
-            if !is_sweep {
+            let passed = if is_sweep {
+                next.saturating_sub(*reach)
+            } else {
                 self.wait_until(|state| next <= state.reached.saturating_add(*reach))?;
-                next = next.max(self.state().reached.min(end - 1));
-            } else if let Some(earlier) = next.checked_sub(*reach) {
-                self.wait_for(earlier)?;
-            }
+                self.state().reached.min(end - 1)
+            };
+            next = next.max(passed);
             // A stage lies in one epoch, and in one group of sticky runs.
             let until = |count: u64| next + (count - next % legs % count).min(legs - next % legs);
-            if next >= next_narrow {
-                next_narrow = until(NARROW_LEGS);
-                self.ask_for(next..next_narrow, narrow_columns)?;
-            }
-            let ramp = if is_sweep { 1 } else { (next - first).max(1) };
-            let stage = next..until(*reach).min(next + ramp);
-            self.ask_for(stage.clone(), wide_columns)?;
+            let ramp = if is_sweep { 1 } else { (next - first).saturating_mul(3).max(1) };
+            let stage = next..until(*reach).min(next.saturating_add(ramp));
+            let narrow = (next >= next_narrow).then(|| next..until(NARROW_LEGS));
+            next_narrow = narrow.as_ref().map_or(next_narrow, |legs| legs.end);
+
+            keep_open(stage.end, passed);
+            let asked = (|| {
+                if is_sweep && next >= *reach {
+                    self.wait_for(passed)?;
+                }
+                narrow.into_iter().try_for_each(|legs| self.ask_for(legs, narrow_columns))?;
+                self.ask_for(stage.clone(), wide_columns)
+            })();
+            keep_open(stage.end, passed);
+            progress::check()?;
             next = stage.end;
-            self.update(|state| state.asked = next);
+            self.update(|state| (state.asked, state.is_failing) = (next, asked.is_err()));
         }
-        Ok(())
+        // Their last requests may not have begun.
+        self.update(|state| state.asked = u64::MAX);
+        match kept_open.iter().all(|(_, kept)| kept.is_none()) {
+            true => Ok(()),
+            false => self.wait_until(|_| false),
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
+use super::route::is_streamed;
 use super::strategy::{Fill, Finish, Memory, Strategy, choose};
 use super::window::{Window, WindowId};
 use super::workload::measure;
@@ -36,13 +37,16 @@ impl Prefetcher {
         limit: impl FnOnce() -> u64,
         spare: impl FnOnce() -> u64,
     ) -> Option<Self> {
-        let (blocks, workload) = measure(plan)?;
+        let (blocks, mut workload) = measure(plan)?;
+        let order = BlockOrder::new(plan.dataset.rows, blocks, plan.seed, 0);
+        let is_dealt = !workload.is_sequential && !workload.is_grouped;
+        workload.is_streamed =
+            is_streamed(plan, if is_dealt { order.shares(workload.ranks) } else { 1 });
         let limit = limit();
         let mut strategy = choose(&workload, &Memory { limit, spare: 0 })?;
-        if strategy.finish == Finish::Evict {
+        if strategy.finish == Finish::Evict || workload.is_streamed {
             strategy = choose(&workload, &Memory { limit, spare: spare() })?;
         }
-        let order = BlockOrder::new(plan.dataset.rows, blocks, plan.seed, 0);
         let (pool, current) = Default::default();
         Some(Self { plan: plan.clone(), strategy, blocks, order, pool, current })
     }

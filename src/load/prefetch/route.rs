@@ -64,6 +64,14 @@ fn epoch_and_room(plan: &BatchPlan, (room, stored): (Room, f64)) -> (f64, f64) {
     ((epoch.mapped + epoch.decoded) * stored, room.disk.max(room.memory) as f64)
 }
 
+/// Whether a machine's ranks may read more remote bytes than its local copy can hold, if the rows
+/// are dealt into this many shares.
+pub(super) fn is_streamed(plan: &BatchPlan, shares: u64) -> bool {
+    const RANKS_A_MACHINE: u64 = 8;
+    let machines = shares.div_ceil(RANKS_A_MACHINE) as f64;
+    remote_room(plan).is_some_and(|it| epoch_and_room(plan, it).0 / machines > it.0.disk as f64)
+}
+
 /// What to say of an order that will be slow because its rows are remote.
 pub(in crate::load) fn remote_warning(plan: &BatchPlan) -> Option<String> {
     let (epoch, room) = epoch_and_room(plan, remote_room(plan)?);
@@ -129,7 +137,9 @@ impl Route {
             left -= dataset.column_bytes[column];
             narrow_columns.push(column);
         }
-        if !matches!(way, Way::Windows(_)) {
+        // Many legs of a table that closes its shards could open more than a process can map.
+        let closes_shards = dataset.sum_over_tables(|it| (!it.keeps_shards_open()).into()) > 0.0;
+        if closes_shards || !matches!(way, Way::Windows(_)) {
             wide_columns.append(&mut narrow_columns);
         }
         let fetches_rows_first = leg_bytes > ROWS_FIRST * plan.usual_size() as f64 * fetched_alone;

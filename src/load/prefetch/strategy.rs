@@ -39,6 +39,9 @@ pub(super) struct Workload {
     pub(super) table_bytes: f64,
     /// The most that those tables let a pass hold itself.
     pub(super) max_held: f64,
+    /// Whether remote rows will find no room on disk. Unless they are held, each is then copied
+    /// and verified by itself.
+    pub(super) is_streamed: bool,
 }
 
 /// The most memory that the process may use, and how much more it can take now, in bytes.
@@ -101,14 +104,14 @@ pub(super) fn choose(work: &Workload, memory: &Memory) -> Option<Strategy> {
         false => Finish::Evict,
     };
     let (fill, room) = match room_to_hold(work, memory, bytes_a_row) {
-        Some(room) if finish == Finish::Evict => (Fill::Hold, room),
+        Some(room) if finish == Finish::Evict || work.is_streamed => (Fill::Hold, room),
         _ if fits && reads_everything => (Fill::Populate, usable),
         _ => (Fill::Prefetch, usable),
     };
     Some(Strategy {
         fill,
         finish,
-        max_rows: if fits { u64::MAX } else { (room / bytes_a_row) as u64 },
+        max_rows: if fits && fill != Fill::Hold { u64::MAX } else { (room / bytes_a_row) as u64 },
         readers: if fill == Fill::Prefetch { 1 } else { BLOCKING_READERS },
         // Held rows are verified as they are read.
         verify_ahead: work.threads > 1 && fill != Fill::Hold,
@@ -154,6 +157,7 @@ mod tests {
             epoch: mapped(mib),
             table_bytes: mib as f64 * MIB,
             max_held: 2048.0 * MIB,
+            is_streamed: false,
         }
     }
 
@@ -187,6 +191,7 @@ mod tests {
             ("large and shared", ranks(3, large), 5000, Some((Prefetch, Keep, 6000 * ROWS, 1, true))),
             ("large, in stored order, shared", ranks(4, sequential(large)), 5000, Some((Prefetch, Keep, 6000 * ROWS, 1, true))),
             ("large, grouped, shared", Workload { is_grouped: true, ..ranks(4, large) }, 5000, Some((Prefetch, Keep, 6000 * ROWS, 1, true))),
+            ("streamed", Workload { is_streamed: true, ..small }, 5000, Some((Hold, Keep, 2048 * ROWS, 4, false))),
             ("Parquet fits", parquet(3000), 5000, Some((Populate, DropDecoded, ALL, 4, true))),
             ("Parquet counts twice", parquet(3001), 5000, Some((Prefetch, Evict, 3000 * ROWS, 1, true))),
             ("a scattered view in stored order", sequential(Workload { window: mapped(3201), ..large }), 5000, None),

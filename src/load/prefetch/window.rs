@@ -1,10 +1,11 @@
 //! The rows that one rank draws from in one window, which several threads read ahead together.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, RwLock};
 
 use super::strategy::{Fill, Finish, Strategy};
+use crate::error::Error;
 use crate::load::Dataset;
 use crate::table::{Advice, Held, Holder, SlabPool};
 
@@ -28,6 +29,8 @@ pub(in crate::load) struct Window {
     pub(super) rows: u64,
     /// Whether it was already in memory, so that there is nothing to do.
     pub(super) is_warm: bool,
+    /// Whether the storage has failed it. A server's every failure is slow, so it asks for no more.
+    has_failed: AtomicBool,
     /// How many of the runs have been taken to be filled, and to be verified.
     filled: AtomicUsize,
     verified: AtomicUsize,
@@ -51,7 +54,9 @@ impl Window {
             let row = rows.start.midpoint(rows.end);
             (0..dataset.columns.len()).all(|column| {
                 let run = dataset.run(column, row..row + 1);
-                run.is_some_and(|run| run.table.is_warm(run.column, run.rows.start).unwrap_or(true))
+                let is_warm = run.map(|run| run.table.is_warm(run.column, run.rows.start));
+                is_warm
+                    .is_some_and(|it| it.unwrap_or_else(|error| matches!(error, Error::Corrupt(_))))
             })
         };
         let is_warm = runs.iter().step_by(runs.len().div_ceil(WARM_SAMPLES).max(1)).all(is_warm);
@@ -63,6 +68,7 @@ impl Window {
             rows: runs.iter().map(|rows| rows.end - rows.start).sum(),
             runs,
             is_warm,
+            has_failed: false.into(),
             filled,
             verified,
             filling,
@@ -78,9 +84,12 @@ impl Window {
     }
 
     fn advise(&self, rows: &Range<u64>, advice: Advice<'_>) {
-        for column in 0..self.dataset.columns.len() {
-            // A damaged shard is reported when its rows are read.
-            let _ = self.dataset.advise(column, rows.clone(), advice);
+        for column in (0..self.dataset.columns.len()).take_while(|_| !self.has_failed.load(Relaxed))
+        {
+            // Any error is reported when its rows are read.
+            if let Err(Error::Io { .. }) = self.dataset.advise(column, rows.clone(), advice) {
+                self.has_failed.store(true, Relaxed);
+            }
         }
     }
 

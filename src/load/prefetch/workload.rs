@@ -56,6 +56,7 @@ pub(super) fn measure(plan: &BatchPlan) -> Option<(Blocks, Workload)> {
         epoch: dataset.footprint(dataset.rows, 1),
         table_bytes,
         max_held: max_held as f64,
+        is_streamed: false,
     };
     Some((blocks, workload))
 }

@@ -21,6 +21,7 @@ use crate::storage::url::Scheme;
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 const AWS_KEYS: [Aws; 3] = [Aws::AccessKeyId, Aws::SecretAccessKey, Aws::Token];
+const AZURE_KEYS: [Azure; 3] = [Azure::AccessKey, Azure::SasKey, Azure::Token];
 /// The parts of an Azure connection string.
 const AZURE_PARTS: [(&str, Azure); 4] = [
     ("AccountKey", Azure::AccessKey),
@@ -167,24 +168,38 @@ fn parse<K: FromStr + Eq + Hash>(settings: &Settings) -> [HashMap<K, String>; 2]
     [&settings.environment, &settings.options].map(|it| it.iter().filter_map(parse).collect())
 }
 
+fn connection_string(text: Option<&str>) -> HashMap<Azure, String> {
+    let parts = text.unwrap_or("").split(';').filter_map(|part| part.split_once('='));
+    let parts = HashMap::<_, _>::from_iter(parts);
+    let suffixed = parts.get("AccountName").zip(parts.get("EndpointSuffix"));
+    let endpoint =
+        suffixed.map(|(name, suffix)| (Azure::Endpoint, format!("https://{name}.blob.{suffix}")));
+    let named =
+        AZURE_PARTS.iter().filter_map(|(name, key)| Some((*key, (*parts.get(name)?).into())));
+    endpoint.into_iter().chain(named).collect()
+}
+
+/// A key in the options replaces all of the environment's, and so does another account, with its
+/// endpoint too. So no account's key is sent to another's host.
 fn azure_config(settings: &Settings) -> HashMap<Azure, String> {
-    let parts = |text: Option<&str>| {
-        let parts = text.unwrap_or("").split(';').filter_map(|part| part.split_once('='));
-        Vec::from_iter(parts.filter_map(|(name, value)| {
-            Some((AZURE_PARTS.iter().find(|part| part.0 == name)?.1, value.to_owned()))
-        }))
-    };
-    let [variables, given] = parse(settings);
-    let mut config =
-        HashMap::from_iter(parts(settings.variable("azure_storage_connection_string")));
+    let [variables, options] = parse(settings);
+    let mut config = connection_string(settings.variable("azure_storage_connection_string"));
+    let mut given = connection_string(settings.option("connection_string"));
     config.extend(variables);
-    config.extend(parts(settings.option("connection_string")));
+    given.extend(options);
+    let names = [&config, &given].map(|it| it.get(&Azure::AccountName));
+    if matches!(names, [Some(usual), Some(named)] if usual != named) {
+        config.retain(|key, _| !AZURE_KEYS.contains(key) && *key != Azure::Endpoint);
+    }
+    if AZURE_KEYS.iter().chain([&Azure::ClientSecret]).any(|key| given.contains_key(key)) {
+        config.retain(|key, _| !AZURE_KEYS.contains(key));
+    }
     config.extend(given);
     config
 }
 
-/// In AWS's own order: the options, a profile that they name, the variables, any other profile, and
-/// last what `object_store` finds on a cloud's machine.
+/// In AWS's own order: the options, a profile that they name, the variables, a web identity, any other
+/// profile, and last what `object_store` finds on a cloud's machine.
 fn aws_config(settings: &Settings) -> io::Result<(HashMap<Aws, String>, Option<SystemTime>)> {
     let [mut config, given] = parse(settings);
     let names_profile = settings.option("profile").or(settings.option("aws_profile")).is_some();
@@ -208,7 +223,9 @@ fn aws_config(settings: &Settings) -> io::Result<(HashMap<Aws, String>, Option<S
     }
 
     let is_anonymous = config.get(&Aws::SkipSignature).is_some_and(|it| is_true(it));
-    if is_anonymous || config.contains_key(&Aws::AccessKeyId) {
+    let has_identity =
+        [Aws::WebIdentityTokenFile, Aws::RoleArn].iter().all(|it| config.contains_key(it));
+    if is_anonymous || config.contains_key(&Aws::AccessKeyId) || (has_identity && !names_profile) {
         return Ok((config, None));
     }
     if let Some(keys) = profile.keys()? {
@@ -219,10 +236,14 @@ fn aws_config(settings: &Settings) -> io::Result<(HashMap<Aws, String>, Option<S
         return Ok((config, expires));
     }
     let has = |key| config.contains_key(&key);
-    let has_role = (has(Aws::WebIdentityTokenFile) && has(Aws::RoleArn))
+    let has_role = has_identity
         || has(Aws::ContainerCredentialsRelativeUri)
         || (has(Aws::ContainerCredentialsFullUri) && has(Aws::ContainerAuthorizationTokenFile));
-    // `object_store` would ask the metadata service all the same.
+    // In both cases `object_store` would ask the instance's metadata service.
+    if !has_role && has(Aws::ContainerCredentialsFullUri) {
+        let why = "AWS_CONTAINER_CREDENTIALS_FULL_URI needs AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE";
+        return Err(no_keys(why, WHERE_AWS_KEYS_ARE));
+    }
     if !has_role && settings.variable("aws_ec2_metadata_disabled").is_some_and(is_true) {
         return Err(no_keys("AWS_EC2_METADATA_DISABLED is set", WHERE_AWS_KEYS_ARE));
     }

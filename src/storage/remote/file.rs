@@ -132,13 +132,12 @@ impl File for RemoteFile {
         Ok(found.len())
     }
 
-    /// Only the local copy is read so.
     fn read_direct(&self, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
         let start = offset.min(self.len()) as usize;
         let range = start..(self.len() as usize).min(start + bytes.len());
         match self.object().local.as_ref().filter(|local| local.has(&range)) {
             Some(local) => Ok(local.file.read_direct(bytes, offset)?.min(range.len())),
-            None => Err(io::Error::from_raw_os_error(libc::EINVAL)),
+            None => self.read_exact_at(&mut bytes[..range.len()], offset).map(|()| range.len()),
         }
     }
 

@@ -107,6 +107,11 @@ impl Disk {
         self.ledger.folder.join(format!("{name}.{EXTENSION}"))
     }
 
+    /// The most that it can hold, which the disk may keep below its limit.
+    pub(super) fn capacity(&self) -> u64 {
+        self.limit.min(self.ledger.count().unwrap_or(0).saturating_add(self.ledger.free()))
+    }
+
     /// How many more bytes it can take without evicting.
     pub(super) fn free(&self) -> u64 {
         self.limit.saturating_sub(self.ledger.count().unwrap_or(0)).min(self.ledger.free())
@@ -177,7 +182,7 @@ impl Turn<'_> {
         }));
         files.sort_unstable();
         let (mut count, mut free) = (files.iter().map(|file| file.1).sum::<u64>(), ledger.free());
-        let wanted = bytes + limit / 16;
+        let wanted = bytes + (count + free).min(*limit) / 16;
         for (_, size, path) in files.iter().take_while(|(used, ..)| used < since) {
             if count.saturating_add(wanted) <= *limit && wanted <= free {
                 break;

@@ -230,7 +230,7 @@ impl Storage for Remote {
     }
 
     fn room(&self) -> Result<Option<Room>> {
-        let (disk, free_disk) = self.disk()?.map_or((0, 0), |disk| (disk.limit, disk.free()));
+        let (disk, free_disk) = self.disk()?.map_or((0, 0), |disk| (disk.capacity(), disk.free()));
         Ok(Some(Room { disk, free_disk, memory: self.memory() }))
     }
 

@@ -17,8 +17,8 @@ use crate::threads::PerProcess;
 /// A longer range is cut into requests of about this size, which run side by side.
 const REQUEST_BYTES: usize = 8 << 20;
 /// A request takes in its waiting neighbours up to this size. One that is needed now also takes in
-/// others that are, across a gap.
-const JOINED_BYTES: usize = 2 << 20;
+/// others that are, across a gap. S3 takes about as long to send this as to begin.
+const JOINED_BYTES: usize = 3 << 20;
 const JOINED_GAP: usize = 64 << 10;
 /// Fetching this much again costs less than another request.
 const BRIDGED_BYTES: usize = 128 << 10;

@@ -37,6 +37,8 @@ pub(super) struct Throttle {
     most: usize,
     /// In successes.
     allowance: AtomicUsize,
+    /// It outlasts a client, and a forked child inherits it.
+    has_answered: AtomicBool,
 }
 
 impl Throttle {
@@ -44,7 +46,7 @@ impl Throttle {
 
     pub(super) fn new(max_requests: usize) -> Self {
         let most = max_requests * Self::SUCCESSES_A_REQUEST;
-        Self { most, allowance: most.into() }
+        Self { most, allowance: most.into(), has_answered: false.into() }
     }
 
     /// At least 2.
@@ -76,15 +78,9 @@ impl HttpConnector for Connector {
         // It is short for a metadata service, which most machines lack.
         let asked = options.get_config_value(&ClientConfigKey::ConnectTimeout);
         let connect_timeout = asked.and_then(|it| parse_seconds(&it)).unwrap_or(self.timeout);
-        let (clients, has_answered, failures) = Default::default();
+        let (clients, failures) = Default::default();
         let connector = self.clone();
-        Ok(HttpClient::new(Transport {
-            connector,
-            connect_timeout,
-            clients,
-            has_answered,
-            failures,
-        }))
+        Ok(HttpClient::new(Transport { connector, connect_timeout, clients, failures }))
     }
 }
 
@@ -94,7 +90,6 @@ struct Transport {
     connect_timeout: Duration,
     /// By scheme, by host, and by whether the request is long.
     clients: Mutex<HashMap<(String, String, bool), reqwest::Client>>,
-    has_answered: AtomicBool,
     failures: AtomicUsize,
 }
 
@@ -147,10 +142,10 @@ impl Transport {
         }
         let reply = self.client(&request).map_err(final_error)?.call(request).await;
         match &reply {
-            Ok(_) => self.has_answered.store(true, Relaxed),
+            Ok(_) => self.connector.throttle.has_answered.store(true, Relaxed),
             Err(error)
                 if matches!(error.kind(), HttpErrorKind::Connect | HttpErrorKind::Timeout)
-                    && !self.has_answered.load(Relaxed)
+                    && !self.connector.throttle.has_answered.load(Relaxed)
                     && self.failures.fetch_add(1, Relaxed) + 1 >= FIRST_TRIES =>
             {
                 return Err(final_error(Failure::Unreachable(innermost(error))));

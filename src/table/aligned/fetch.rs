@@ -6,7 +6,7 @@ use super::cold::Streaks;
 use crate::cpu::prefetch_line;
 use crate::error::Result;
 use crate::format::sidecar::Part;
-use crate::storage::Hint;
+use crate::storage::{Hint, Urgency};
 use crate::table::chunks::{Ranges, Wanted};
 use crate::table::held::Held;
 use crate::table::scratch::Scratch;
@@ -118,7 +118,7 @@ fn verify_pending<'a>(
     for (slot, bytes) in pending {
         let shard = &places[*slot].shard.bytes;
         if shard.file.is_remote {
-            shard.file.hint(shard.byte_range(shard.blocks(bytes)), Hint::ReadAsync);
+            shard.file.hint(shard.byte_range(shard.blocks(bytes)), Hint::Fetch(Urgency::Now));
         }
     }
     for (at, (slot, bytes)) in pending.iter().enumerate() {
