@@ -21,8 +21,10 @@ pub(super) struct Job {
     known: Mutex<Known>,
 }
 
-fn jobs() -> MutexGuard<'static, Vec<(Progress, Weak<Job>)>> {
-    static JOBS: PerProcess<Mutex<Vec<(Progress, Weak<Job>)>>> = PerProcess::new();
+type Jobs = Vec<(Progress, Weak<Job>)>;
+
+fn jobs() -> MutexGuard<'static, Jobs> {
+    static JOBS: PerProcess<Mutex<Jobs>> = PerProcess::new();
     JOBS.get_or_init(Mutex::default).lock().unwrap_or_else(PoisonError::into_inner)
 }
 
