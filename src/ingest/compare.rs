@@ -41,14 +41,14 @@ pub(super) fn compare(recorded: &SourceFile, now: &SourceFile) -> Content {
         true => Content::Same,
         false => Content::Different,
     });
-    let has_stat = recorded.has_stat_of(now) && !now.is_replaced_index();
+    let has_stat = recorded.has_stat_of(now) && !now.is_replaced_index() && !now.is_undated();
     if has_stat && (recorded.path == now.path || recorded.id.and(now.id).is_some()) {
         return Content::Same;
     }
     recorded.digest.and_then(by_digest).or(by_crc).unwrap_or_else(|| match inode(recorded) {
         _ if !has_stat => Content::Unknown,
         Some(theirs) if inode(now) == Some(theirs) => Content::Same,
-        None if now.changed.1 != 0 && recorded.tail(1) == now.tail(1) => Content::Likely,
+        None if now.has_fine_time() && recorded.tail(1) == now.tail(1) => Content::Likely,
         _ => Content::Unknown,
     })
 }

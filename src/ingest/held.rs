@@ -184,7 +184,7 @@ impl<'a> Others<'a> {
             recorded.id.is_none()
                 && recorded.has_stat_of(file)
                 && recorded.tail(1) == file.tail(1)
-                && file.changed.1 != 0
+                && file.has_fine_time()
                 && !storage::exists(&recorded.path)
                 && compare(recorded, file) <= Content::Likely
         };

@@ -142,7 +142,22 @@ impl SourceFile {
 
     /// Whether it lies in an object store, and has its ETag in place of times.
     pub(crate) fn is_known_by_tag(&self) -> bool {
+        self.is_object() && self.changed.1 != 0
+    }
+
+    /// Whether its server gives neither an ETag nor a time, so that only its bytes show a change.
+    pub(crate) fn is_undated(&self) -> bool {
+        self.is_object() && self.changed.1 == 0 && self.pinned.is_none()
+    }
+
+    fn is_object(&self) -> bool {
         self.modified == self.changed && self.changed.0 == 0 && storage::is_url(&self.path)
+    }
+
+    /// Whether another file is unlikely to have its `changed`. A web server's ETag is often made of
+    /// a size and whole seconds.
+    pub(crate) fn has_fine_time(&self) -> bool {
+        self.changed.1 != 0 && !["http:", "https:"].iter().any(|it| self.path.starts_with(it))
     }
 
     /// Whether it is an open dataset's earlier index, which no other process can find.

@@ -249,6 +249,7 @@ pub(crate) struct Stat {
     /// newest file.
     pub(crate) modified: (i64, i64),
     /// Differs after any write, even one that restores `modified`. Locally it is the inode's ctime.
+    /// An object has a hash of its ETag for nanoseconds, or 0 if its server tells of no change.
     pub(crate) changed: (i64, i64),
     /// Its device and its number there. They tell files apart now, and may be another's later.
     pub(crate) inode: Option<(u64, u64)>,

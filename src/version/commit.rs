@@ -149,7 +149,15 @@ impl Lock {
             let put = self.folder.put(file, &sealed::seal(Sealed::Provenance, &copy)?);
             put.map_err(|error| self.explain(error))?;
         }
-        self.replace_index(bytes)?;
+        self.replace_index(bytes).inspect_err(|error| {
+            // `repair` would take the copy of an index that lost a race for the current one's.
+            if matches!(error, Error::Cache { .. })
+                && Digest::of(bytes) != identity
+                && self.folder.index_file().is_ok_and(|it| it.as_deref() != Some(bytes))
+            {
+                let _ = self.remove(&self.folder.path_of(CacheFile::Provenance(Digest::of(bytes))));
+            }
+        })?;
         // Among amended versions only the current one keeps a copy, so `repair` knows which it is.
         if let Some(base) = self.base.as_deref().filter(|&base| base != bytes)
             && matches!(self.index(), Ok(Some(Index { identity: Some(_), .. })))

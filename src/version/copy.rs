@@ -35,7 +35,8 @@ const FETCHES: usize = 3;
 #[setters(strip_option)]
 #[non_exhaustive]
 pub struct CopyOptions {
-    /// Replace any other version that the destination holds, unless that would lose a tag.
+    /// Replace any other version that the destination holds, unless that would lose a tag, and any
+    /// damaged shard in a bucket.
     pub replace: bool,
     /// How many shards to copy at once: 4 by default.
     pub threads: Option<usize>,
@@ -111,7 +112,13 @@ fn copy_folder(from: &Folder, to: &Folder, options: &CopyOptions) -> Result<Copi
 
     let lock = Lock::acquire(to, progress)?;
     check_replaceable(&lock, &version, options.replace)?;
-    let transfer = Transfer { from: &version.folder, to: &to.listed()?, owners, progress };
+    let transfer = Transfer {
+        from: &version.folder,
+        to: &to.listed()?,
+        owners,
+        replaces: options.replace,
+        progress,
+    };
     progress.begin("copying", shards.iter().map(|file| transfer.owners[file].1.bytes).sum());
     let run = || {
         let mut outcomes = threads::overlap_map(&others, |&file| transfer.small_file(file))?;
@@ -172,6 +179,8 @@ struct Transfer<'a> {
     to: &'a Folder,
     /// The table and the entry that name each shard and sidecar.
     owners: HashMap<CacheFile, (Arc<Index>, ShardEntry)>,
+    /// Whether the shards that a bucket has already are checked too.
+    replaces: bool,
     progress: &'a Progress,
 }
 
@@ -200,7 +209,9 @@ impl Transfer<'_> {
 
     /// Copies a file that is no shard, through memory.
     fn small_file(&self, file: CacheFile) -> Result<Outcome> {
-        if self.to.read(file, u64::MAX)?.is_some_and(|bytes| self.is_sound(file, &bytes)) {
+        let held = self.to.read(file, u64::MAX)?.filter(|bytes| self.is_sound(file, bytes));
+        // A provenance keeps its name when the same rows come from other sources.
+        if held.is_some() && !matches!(file, CacheFile::Provenance(_)) {
             return Ok(Outcome::Skipped);
         }
         let is_checksum = matches!(file, CacheFile::Checksum(_));
@@ -212,6 +223,7 @@ impl Transfer<'_> {
                 bytes => bytes?,
             };
             match bytes {
+                Some(_) if bytes == held => return Ok(Outcome::Skipped),
                 None if is_record => return Ok(Outcome::Absent),
                 None => return Err(self.damage(file, "it is missing")),
                 Some(bytes) if self.is_sound(file, &bytes) => {
@@ -231,7 +243,7 @@ impl Transfer<'_> {
         let (entry, path) = (&self.owners[&file].1, self.to.path_of(file));
         // An object appears whole or not at all, and reading it would cost as much as sending it.
         if self.to.stat(file).is_some_and(|stat| stat.size == entry.bytes)
-            && (self.to.is_remote() || pass(self.to, file, entry, |_| Ok(()))?)
+            && ((self.to.is_remote() && !self.replaces) || pass(self.to, file, entry, |_| Ok(()))?)
         {
             return self.progress.advance(entry.bytes).map(|()| Outcome::Skipped);
         }

@@ -497,3 +497,49 @@ def test_azure_takes_sources_commits_copies_and_gc(container):
     assert rowmap.gc(url, grace=0).files > 0
     rowmap.copy(url, f"{url}2")
     assert numbers(rowmap.open(f"{url}2")) == list(range(10))
+
+
+# What must not be taken for something else
+
+
+def test_repair_never_restores_an_index_that_lost_its_race(bucket):
+    url = f"{bucket.url}/cache"
+
+    def append_meanwhile(batch):
+        rowmap.ingest(array("b.npy", 4), url, append=True)
+        return {"extra": np.zeros(len(batch["data"]))}
+
+    with pytest.raises(rowmap.CacheError, match="changed by another program"):
+        rowmap.ingest(array("a.npy", 5), url).add_columns(append_meanwhile)
+    bucket.delete("cache/rowmap.index")
+    with pytest.raises(rowmap.CacheError, match="nothing says which"):
+        rowmap.repair(url)
+
+
+def test_a_web_source_with_no_tag_and_no_time_is_compared_by_its_bytes(bucket, minio, proxy):
+    def without_validators(request):
+        reply = request.forward()
+        reply.headers = {
+            name: value
+            for name, value in reply.headers.items()
+            if name.lower() not in ("etag", "last-modified")
+        }
+        return reply
+
+    minio.make_public(bucket.name)
+    proxy.inject(without_validators)
+    for start in 1, 5:
+        bucket.put("a.csv", csv(start, start + 2))
+        ds = rowmap.ingest(f"{proxy.endpoint}/{bucket.name}/a.csv", "cache", label="label")
+        assert numbers(ds) == [start, start + 1]
+
+
+def test_a_replacing_copy_brings_the_new_provenance_and_mends_a_shard(bucket, command):
+    url = f"{bucket.url}/cache"
+    Path("old.csv").write_bytes(csv(0, 5))
+    Path("new.csv").write_bytes(csv(0, 5).replace(b"\n", b"\r\n"))
+    rowmap.copy(rowmap.ingest("old.csv", "cache"), url)
+    [shard] = bucket.keys("cache/shards/")
+    bucket.put(shard, bucket.get(shard)[::-1])
+    rowmap.copy(rowmap.ingest("new.csv", "cache"), url, replace=True)
+    assert "new.csv" in command("info", url) and rowmap.verify(url).ok

@@ -46,6 +46,9 @@ pub(super) struct Revision {
 }
 
 impl Revision {
+    /// The tag of a file whose server sends no time either.
+    pub(super) const UNDATED: &str = "W/0";
+
     /// With no ETag, as some web servers send, the tag is the time.
     pub(super) fn of(about: &ObjectMeta) -> Self {
         let time = || format!("W/{}", about.last_modified.timestamp());

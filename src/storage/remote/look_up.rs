@@ -56,7 +56,8 @@ impl Found {
             Self::Missing => return Err(missing()),
             Self::Refused(why) => return Err(refusal(why)),
         };
-        let changed = (0, (Digest::of(tag.unwrap_or("").as_bytes()).number() >> 65) as i64);
+        let number = |tag: &str| (Digest::of(tag.as_bytes()).number() >> 65) as i64;
+        let changed = (0, tag.filter(|&tag| tag != Revision::UNDATED).map_or(0, number));
         let (size, modified) = (size as u64, (*seconds, 0));
         Ok(Stat { kind, size, modified, changed, inode: None, created: None, crc: None })
     }
