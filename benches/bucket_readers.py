@@ -23,7 +23,7 @@ import numpy as np
 BATCH = 256
 CORES = len(os.sched_getaffinity(0))
 #: A reader is stopped this long after its first batch. The rest is reckoned at its latest rate.
-SECONDS = 8.0
+SECONDS = 5.0
 COUNTS = {"large": 20_000, "small": 1_000_000}
 
 #: Opens a dataset, and gives the labels of one epoch's batches.
@@ -102,6 +102,9 @@ def collate(batch: list[Any]) -> tuple[Any, Any]:
 def read_litdata(url: str, local: str, workers: int) -> Epoch:
     import litdata
 
+    # Its fastest downloader has no other way to take an endpoint without TLS.
+    litdata.streaming.downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
+
     def epoch() -> Iterator[Any]:
         dataset = litdata.StreamingDataset(url, cache_dir=local, shuffle=True, max_pre_download=16)
         options = {"batch_size": BATCH, "num_workers": workers, "collate_fn": collate}
@@ -179,8 +182,8 @@ READERS: dict[str, tuple[str, Callable[..., Epoch]]] = {
     "rowmap, no local copy": ("rowmap", functools.partial(read_rowmap, local_size=0)),
     "LitData": ("litdata", functools.partial(read_litdata, workers=0)),
     "LitData with workers": ("litdata", functools.partial(read_litdata, workers=CORES)),
-    "Streaming": ("streaming", functools.partial(read_streaming, workers=0)),
-    "Streaming with workers": ("streaming", functools.partial(read_streaming, workers=CORES)),
+    # Without workers it took twice as long on large rows.
+    "Streaming": ("streaming", functools.partial(read_streaming, workers=CORES)),
     "Lance": ("lance", functools.partial(read_lance, shuffles_rows=True)),
     "Lance, batches of neighbours": ("lance", functools.partial(read_lance, shuffles_rows=False)),
 }

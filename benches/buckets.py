@@ -22,7 +22,19 @@ from pathlib import Path
 from typing import Any
 
 from bucket_readers import BATCH, COUNTS, READERS
-from harness import DATA, bytes_in, drain, figure, files, made, main, race, ratio, report
+from harness import (
+    DATA,
+    bytes_in,
+    drain,
+    figure,
+    files,
+    made,
+    main,
+    race,
+    ratio,
+    report,
+    take_memory_back,
+)
 
 import rowmap
 
@@ -96,14 +108,15 @@ def cold(name: str, bucket: Bucket, count: int, **options: Any) -> dict[str, flo
     reader = command(
         store, "read", name, f"{bucket.url}/{store}", local, count, json.dumps(options)
     )
+    take_memory_back()
     done = subprocess.run(reader, capture_output=True, text=True, start_new_session=True)
     shutil.rmtree(local)
     last = done.stdout.rstrip().rpartition("\n")[2]
-    assert last.startswith('{"first"'), done.stderr
+    assert last.startswith('{"first"'), done.stderr[-2000:]
     return json.loads(last)
 
 
-def download(bucket: Bucket, link: Link, cache: Path, connections: int) -> None:
+def download(bucket: Bucket, link: Link, cache: Path, connections: int) -> float:
     """Fetches rowmap's shards in ranges of 8 MiB, and keeps nothing."""
     step, own = 8 << 20, threading.local()
 
@@ -119,8 +132,11 @@ def download(bucket: Bucket, link: Link, cache: Path, connections: int) -> None:
             pass
 
     ranges = [(it, at) for it in files(cache / "shards") for at in range(0, bytes_in(it), step)]
+    take_memory_back()
+    start = time.perf_counter()
     with ThreadPoolExecutor(connections) as pool:
         drain(pool.map(get, *zip(*ranges, strict=True)))
+    return time.perf_counter() - start
 
 
 def w13(part: str, kind: str, rows: str, target: float) -> None:
@@ -134,6 +150,7 @@ def w13(part: str, kind: str, rows: str, target: float) -> None:
             found = cold(name, bucket, count)
             firsts[name].append(found["first"])
             counts[name] = link.take_counts()
+            print(f"{name}: {found}", flush=True)
             return found["epoch"]
 
         bare = {

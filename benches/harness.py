@@ -15,6 +15,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 #: Generated inputs and caches stay here between runs. It should be on a real disk.
 DATA = Path(os.environ.get("ROWMAP_BENCH_DATA", Path(__file__).parents[1] / "target/bench-data"))
 FASHION = Path(os.environ.get("ROWMAP_FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
@@ -66,6 +68,12 @@ def evict(*paths: str | os.PathLike[str]) -> None:
         with open(path, "rb") as file:
             os.fsync(file)
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def take_memory_back() -> None:
+    """A virtual machine hands memory that stays free back to its host, and taking it again
+    triples the time of any cold read. After this, no contender's time depends on who ran before."""
+    np.ones(3 << 30, np.uint8)
 
 
 def warm(*paths: str | os.PathLike[str], huge: bool = True) -> None:

@@ -31,6 +31,7 @@ from harness import (
     main,
     race,
     report,
+    take_memory_back,
     warm,
 )
 from inputs import W2_ROWS, floats, mapped, scattered
@@ -115,9 +116,7 @@ def limited_group() -> Iterator[Path]:
 
 def make_cold(path: Path) -> None:
     evict(path)
-    # A virtual machine hands memory that stays free back to its host, and taking it again
-    # triples the time of any cold read. So no contender's time depends on who ran before it.
-    np.ones(3 << 30, np.uint8)
+    take_memory_back()
 
 
 def cold_race(title: str, group: Path | None) -> None:

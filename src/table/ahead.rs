@@ -61,24 +61,27 @@ impl Table {
             let bit = row / 8..row / 8 + usize::from(place.has_nulls(column));
             [place.in_file(column, part, range), place.in_file(column, Part::Validity, bit)]
         };
+        let mut wanted = Vec::new();
         for &column in columns {
-            let unverified = |place: &Place<'_>| {
-                first_bytes(place, column)
-                    .map(|it| Some(it).filter(|it| !place.shard.bytes.is_verified(it)))
-            };
+            let is_new = |place: &Place<'_>| !place.shard.bytes.is_verified(&first_bytes(place, column)[0]);
             // Where these two have been read before, most others have.
-            let mut ends = places.first().into_iter().chain(places.last());
-            if ends.any(|place| unverified(place)[0].is_some()) {
+            if places.first().into_iter().chain(places.last()).any(is_new) {
                 for place in places {
                     let shard = &place.shard.bytes;
-                    for bytes in unverified(place).into_iter().flatten() {
-                        shard.file.hint(
-                            shard.byte_range(shard.blocks(&bytes)),
-                            Hint::Fetch(Urgency::Now),
-                        );
-                    }
+                    let new = first_bytes(place, column).into_iter().filter(|it| !shard.is_verified(it));
+                    wanted.extend(new.map(|bytes| (shard, shard.blocks(&bytes))));
                 }
             }
+        }
+        // Neighbours make one request.
+        wanted.sort_unstable_by_key(|(shard, blocks)| (std::ptr::from_ref(*shard), blocks.start));
+        wanted.dedup_by(|(shard, next), (last_shard, last)| {
+            let joins = std::ptr::eq(*shard, *last_shard) && next.start <= last.end;
+            last.end = if joins { last.end.max(next.end) } else { last.end };
+            joins
+        });
+        for (shard, blocks) in wanted {
+            shard.file.hint(shard.byte_range(blocks), Hint::Fetch(Urgency::Now));
         }
     }
 

@@ -277,9 +277,13 @@ def test_programs_maps_columns_and_tags_write_to_a_bucket(bucket, proxy, monkeyp
     assert not proxy.asked("tmp")
     ds = rowmap.ingest({"data": np.arange(50, 60)}, url, append=True, **options)
     for workers in 0, 2:
+        # Workers are spawned if polars has been imported, and then need keys of their own.
+        if workers:
+            monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET_KEY)
         function, cache = (lambda batch: {"data": 2 * batch["data"]}), f"{url}{workers}"
         doubled = ds.map(function, cache, workers=workers, batch_size=16, key="k", **options)
         assert numbers(doubled) == list(range(0, 120, 2))
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     ds = ds.add_columns(lambda batch: {"next": batch["data"] + 1}, key="k")
     ds.tag("v1")
     assert list(ds.drop_columns("next").columns) == ["data"]
