@@ -8,7 +8,6 @@ import functools
 import http.client
 import json
 import os
-import shutil
 import socket
 import statistics
 import subprocess
@@ -104,16 +103,21 @@ def serving(kind: str, stores: set[str]) -> Iterator[tuple[Bucket, Link]]:
 
 def cold(name: str, bucket: Bucket, count: int, **options: Any) -> dict[str, float]:
     """The seconds to a new process's first batch and to its last, with nothing local."""
-    store, local = READERS[name][0], tempfile.mkdtemp(dir=DATA)
-    reader = command(
-        store, "read", name, f"{bucket.url}/{store}", local, count, json.dumps(options)
-    )
-    take_memory_back()
-    done = subprocess.run(reader, capture_output=True, text=True, start_new_session=True)
-    shutil.rmtree(local)
-    last = done.stdout.rstrip().rpartition("\n")[2]
-    assert last.startswith('{"first"'), done.stderr[-2000:]
-    return json.loads(last)
+    store = READERS[name][0]
+    # Streaming's workers now and then fail to find a sample in its shard.
+    for _ in range(3 if store == "streaming" else 1):
+        with tempfile.TemporaryDirectory(dir=DATA) as local:
+            arguments = name, f"{bucket.url}/{store}", local, count, json.dumps(options)
+            take_memory_back()
+            done = subprocess.run(
+                command(store, "read", *arguments),
+                capture_output=True,
+                text=True,
+                start_new_session=True,
+            )
+        if (last := done.stdout.rstrip().rpartition("\n")[2]).startswith('{"first"'):
+            return json.loads(last)
+    raise RuntimeError(done.stderr[-2000:])
 
 
 def download(bucket: Bucket, link: Link, cache: Path, connections: int) -> float:
