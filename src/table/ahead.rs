@@ -63,12 +63,14 @@ impl Table {
         };
         let mut wanted = Vec::new();
         for &column in columns {
-            let is_new = |place: &Place<'_>| !place.shard.bytes.is_verified(&first_bytes(place, column)[0]);
+            let is_new =
+                |place: &Place<'_>| !place.shard.bytes.is_verified(&first_bytes(place, column)[0]);
             // Where these two have been read before, most others have.
             if places.first().into_iter().chain(places.last()).any(is_new) {
                 for place in places {
                     let shard = &place.shard.bytes;
-                    let new = first_bytes(place, column).into_iter().filter(|it| !shard.is_verified(it));
+                    let new =
+                        first_bytes(place, column).into_iter().filter(|it| !shard.is_verified(it));
                     wanted.extend(new.map(|bytes| (shard, shard.blocks(&bytes))));
                 }
             }

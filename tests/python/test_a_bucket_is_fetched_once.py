@@ -323,7 +323,9 @@ def test_a_mixture_whose_source_ends_in_every_batch_goes_on(large, minio):
 
     def batches(first, second):
         sources = {"many": first.select("row"), "few": second.select("row").subset(slice(0, 10))}
-        loader = rowmap.Mixture(sources, {"many": 1, "few": 1}).loader(32, shuffle="block", threads=4)
+        loader = rowmap.Mixture(sources, {"many": 1, "few": 1}).loader(
+            32, shuffle="block", threads=4
+        )
         return [it["row"].tolist() for it in itertools.islice(loader, 10)]
 
     expected = batches(*(it.local for it in caches))

@@ -13,7 +13,7 @@ use crate::load::{LoaderOptions, Shuffle};
 use crate::order::{BlockOrder, Blocks};
 use crate::progress::Progress;
 use crate::schema::{Column, DType, Kind};
-use crate::storage::memory::{Event, take_events};
+use crate::storage::memory::{Event, make_cold, take_events};
 use crate::storage::{Folder, Hint};
 use crate::table::OpenOptions;
 use crate::table::write::ShardWriter;
@@ -37,8 +37,20 @@ fn write(name: &str) -> PathBuf {
     write_as(name, Column::tensor("data", DType::U32, &[WIDTH]))
 }
 
+/// The same, as if on a disk.
+fn write_cold(name: &str) -> PathBuf {
+    let column = Column::tensor("data", DType::U32, &[WIDTH]);
+    let shard = write_at(&Path::new("memory://prefetch").join(name), column);
+    make_cold(&shard);
+    shard
+}
+
 fn write_as(name: &str, column: Column) -> PathBuf {
-    let folder = Folder::new(&Path::new("remote://prefetch").join(name)).unwrap();
+    write_at(&Path::new("remote://prefetch").join(name), column)
+}
+
+fn write_at(cache: &Path, column: Column) -> PathBuf {
+    let folder = Folder::new(cache).unwrap();
     let ends = (0..=ROWS as i64).map(|row| row * WIDTH as i64);
     let offsets = (column.kind == Kind::Ragged).then(|| ends.collect());
     let columns = vec![column];
@@ -106,16 +118,24 @@ fn assert_covers(bytes: usize, runs: &[usize]) {
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "only Linux says how much memory is spare")]
 fn held_windows_read_each_run_once_and_leave_the_map_alone() {
-    let shard = write("held");
+    let shard = write_cold("held");
     for ranks in [1, 4] {
         let events = epoch(&shard, OpenOptions::default(), SHORT, ranks).unwrap();
-        let ((long, short), (reads, bytes)) = (runs(ranks), total!(events, DirectRead));
+        let ((long, _), (reads, bytes)) = (runs(ranks), total!(events, DirectRead));
         assert!(long.len() as u64 >= 31 / ranks);
         assert_eq!(reads, long.len());
         assert_covers(bytes, &long);
-        assert_covers(total!(events, Fetch).1, &short);
         assert_eq!(total!(events, Read), (0, 0));
     }
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "only Linux says how much memory is spare")]
+fn remote_runs_are_held_however_short() {
+    let events = epoch(&write("held"), OpenOptions::default(), SHORT, 1).unwrap();
+    let (long, short) = runs(1);
+    assert_covers(total!(events, DirectRead).1, &[long, short].concat());
+    assert_eq!([total!(events, Fetch), total!(events, Read)], [(0, 0); 2]);
 }
 
 #[test]
@@ -175,11 +195,15 @@ fn without_room_to_hold_them_windows_pass_through_the_map() {
 }
 
 #[test]
+fn remote_rows_that_fit_are_fetched_once_and_without_the_pages_around_them() {
+    let events = epoch(&write("fits"), OpenOptions::default(), AMPLE, 1).unwrap();
+    assert_covers(total!(events, Fetch).1, &[ALL_BYTES]);
+    assert!(!events.contains(&Event::Hint(0..crate::storage::HUGE_PAGE, Hint::ReadHugePages)));
+}
+
+#[test]
 fn rows_that_fit_are_read_in_whole_huge_pages_and_kept() {
-    let shard = write("fits");
-    let size = crate::storage::at(&shard).unwrap().stat(&shard).unwrap().size as usize;
-    let events = epoch(&shard, OpenOptions::default(), AMPLE, 1).unwrap();
-    assert_eq!(total!(events, Fetch).1, size);
+    let events = epoch(&write_cold("fits"), OpenOptions::default(), AMPLE, 1).unwrap();
     let first_page = Event::Hint(0..crate::storage::HUGE_PAGE, Hint::ReadHugePages);
     assert!(events.contains(&first_page));
     assert_eq!([total!(events, DirectRead), total!(events, Hint, Hint::Evict)], [(0, 0); 2]);

@@ -34,6 +34,7 @@ pub(super) struct Object {
     events: Mutex<Vec<Event>>,
     garbles: AtomicBool,
     pub(super) times_out: AtomicBool,
+    pub(super) is_cold: AtomicBool,
 }
 
 impl Object {
@@ -49,6 +50,7 @@ impl Object {
             events: Mutex::default(),
             garbles: false.into(),
             times_out: false.into(),
+            is_cold: false.into(),
         })
     }
 
@@ -165,7 +167,8 @@ impl File for OpenObject {
     }
 
     fn is_resident(&self, at: usize) -> Option<bool> {
-        Some(self.local_copy.as_ref().is_none_or(|(_, present)| present.lock().unwrap()[at / PAGE]))
+        let is_present = |(_, present): &(_, Mutex<Vec<bool>>)| present.lock().unwrap()[at / PAGE];
+        Some(!self.object.is_cold.load(Relaxed) && self.local_copy.as_ref().is_none_or(is_present))
     }
 
     fn hint(&self, range: Range<usize>, hint: Hint) {

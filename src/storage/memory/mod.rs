@@ -58,6 +58,11 @@ pub(crate) fn time_out(path: &Path) {
     object(path).unwrap().times_out.store(true, Relaxed);
 }
 
+/// Makes this file say that none of it is in the page cache.
+pub(crate) fn make_cold(path: &Path) {
+    object(path).unwrap().is_cold.store(true, Relaxed);
+}
+
 /// Makes the files at and below `path` older than the grace period.
 pub(crate) fn age(path: &Path) {
     for (_, object) in below(path) {
