@@ -158,6 +158,8 @@ fn make_parts(
         next_row += spans.iter().filter_map(|span| spool.and(span.rows)).sum::<u64>();
         let table_rows = table_rows.get(first_row as usize..next_row as usize).unwrap_or_default();
         let key = match table_rows {
+            // Nothing says that an earlier run read the same bytes.
+            _ if spans.iter().any(|it| it.file.is_undated()) => digest(&crate::random::unique())?,
             [] => digest(&(common, first_row, &spans))?,
             rows => digest(&(common, rows, &spans))?,
         };

@@ -92,7 +92,8 @@ def test_a_lasting_fault_is_an_error_and_is_not_remembered(small, proxy, fault, 
     with fails_naming(small.url, "503" * (fault == "503")):
         ds = small.open(**options)
         ds.take([300])
-    assert len(proxy.requests) < 30
+    # The three columns fail side by side, and halving a range takes the most tries.
+    assert len(proxy.requests) < 60
     proxy.release()
     small.assert_epoch(small.open(**options) if ds is None else ds)
 

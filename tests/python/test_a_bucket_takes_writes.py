@@ -542,8 +542,8 @@ def test_a_replacing_copy_brings_the_new_provenance_and_mends_a_shard(bucket, co
     url = f"{bucket.url}/cache"
     Path("old.csv").write_bytes(csv(0, 5))
     Path("new.csv").write_bytes(csv(0, 5).replace(b"\n", b"\r\n"))
-    rowmap.copy(rowmap.ingest("old.csv", "cache"), url)
+    rowmap.copy(rowmap.ingest("old.csv", "cache", label="label"), url)
     [shard] = bucket.keys("cache/shards/")
     bucket.put(shard, bucket.get(shard)[::-1])
-    rowmap.copy(rowmap.ingest("new.csv", "cache"), url, replace=True)
+    rowmap.copy(rowmap.ingest("new.csv", "cache", label="label"), url, replace=True)
     assert "new.csv" in command("info", url) and rowmap.verify(url).ok
