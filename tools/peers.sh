@@ -1,4 +1,4 @@
-# Sourced by .ci/run and benches/run, from the repository's root: installs what rowmap is compared with.
+# Installs what rowmap is tested and compared with. Source it from the repository's root.
 
 [ -x .venv/bin/pip ] || python3 -m venv .venv
 .venv/bin/pip install --quiet uv
@@ -17,6 +17,11 @@ own_environment() {
   .venv/bin/uv pip install --quiet --python "target/$1" "${@:2}"
 }
 
+# Installs conda-forge's packages in target/NAME.
+conda_environment() {
+  micromamba create --quiet --yes --prefix "$PWD/target/$1" --override-channels -c conda-forge "${@:2}"
+}
+
 install_mxnet() {
   apt_install libquadmath0 libgomp1
   own_environment mxnet 'mxnet==1.9.1' 'numpy<1.24' 'opencv-python-headless<4.10'
@@ -25,8 +30,7 @@ install_mxnet() {
 
 # Installs the servers that the tests of object stores start. It needs micromamba and npm.
 install_object_stores() {
-  [ -x target/minio/bin/minio ] ||
-    micromamba create --quiet --yes --prefix "$PWD/target/minio" --override-channels -c conda-forge minio-server
+  [ -x target/minio/bin/minio ] || conda_environment minio minio-server
   [ -x target/azurite/node_modules/.bin/azurite-blob ] ||
     npm install --silent --no-audit --no-fund --ignore-scripts --prefix target/azurite azurite@3.35.0
 }

@@ -92,7 +92,8 @@ impl Job {
         let shim = folder.path().join("shim.c");
         fs::write(&shim, include_str!("shim.c")).unwrap();
         let flags = ["-shared", "-fPIC", "-U_FORTIFY_SOURCE", "-o", "shim.so", "shim.c"];
-        succeed(Command::new("cc").args(flags).current_dir(&folder));
+        let compiler = std::env::var_os("TARGET_CC").unwrap_or("cc".into());
+        succeed(Command::new(compiler).args(flags).current_dir(&folder));
 
         let (before, after, tidied) = Default::default();
         let (arguments, damaged, calls) = Default::default();
