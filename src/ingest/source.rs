@@ -43,7 +43,10 @@ impl Source {
         let applies = |name: &str| join::applies(name, format, options);
         if let Some(name) = options.given().keys().find(|name| !applies(name)) {
             let (flag, path) = (IngestOptions::flag(name), files[0].path.display());
-            let advice = if name == "row" { "; for plain text, give --format text" } else { "" };
+            let advice = match &name[..] {
+                "row" => "; for plain text, give --format text",
+                _ => "; leave it out, or give --format if the file is something else",
+            };
             return Err(Error::usage(format!(
                 "{flag} does not apply to {path}, which is read as {}{advice}",
                 format.name()
