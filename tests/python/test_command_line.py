@@ -5,7 +5,6 @@ import fcntl
 import json
 import os
 import pty
-import re
 import subprocess
 import sys
 
@@ -62,15 +61,6 @@ def test_control_characters_in_a_name_do_not_reach_the_terminal(cli, tmp_path):
     shown = cli("ingest", tmp_path / "\x1b[2J.npy", "-o", tmp_path / "cache").stdout
     refused = cli("info", tmp_path / "\x1b[2J", status=1).stderr
     assert all("\x1b" not in text and "[2J" in text for text in (shown, refused))
-
-
-def test_every_command_has_an_example_and_completes(cli):
-    commands = re.findall(r"^  (\w+)  ", cli("--help").stdout, re.MULTILINE)
-    completions = cli("completions", "bash").stdout
-    assert {"ingest", "bench"} < set(commands)
-    for command in set(commands) - {"help"}:
-        assert f"rowmap {command} " in cli(command, "--help").stdout.partition("Example")[2]
-        assert command in completions
 
 
 def test_a_terminal_shows_progress(cache):

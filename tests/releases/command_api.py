@@ -61,13 +61,15 @@ VALUES = {
 }
 
 
+def subcommands():
+    return re.findall(r"^  (\w\S*)", command("-h")[1].partition("\nOptions:")[0], re.MULTILINE)
+
+
 def listing():
     """One fact a line. An addition only adds lines."""
-    commands = command("-h")[1].partition("Commands:\n")[2].partition("\n\n")[0]
-    names = [it for it in re.findall(r"^  (\S+)", commands, re.MULTILINE) if it != "help"]
-    facts = [*help_facts("rowmap", command("-h")[1])]
-    for name in names:
-        facts += help_facts(f"rowmap {name}", command(name, "-h")[1])
+    facts = [*help_facts("rowmap", command("--help")[1])]
+    for name in subcommands():
+        facts += help_facts(f"rowmap {name}", command(name, "--help")[1])
     for flag, values in VALUES.items():
         # A value is parsed before a later --help is obeyed.
         taken = [it for it in values.split() if command(*flag.split(), it, "--help")[0] == 0]
@@ -81,7 +83,7 @@ def help_facts(name, text):
     flags, count = [it for it in needed if it[:2] == "--"], sum(it[0] == "<" for it in needed)
     yield f"{name} needs {count} arguments and the flags ({' '.join(flags)})"
     place = 0
-    for entry in re.findall(r"^ {2,6}[-<\[].*(?:\n {7,}.*)*", text, re.MULTILINE):
+    for entry in re.findall(r"^ {2,6}[-<\[].*(?:\n+ {7,}.*)*", text, re.MULTILINE):
         head, *rest = re.split(r"\s{2,}", entry.strip(), maxsplit=1)
         if spellings := re.findall(r"(?:^|, )(-[-\w]+)", head):
             subject = f"{name} {spellings[-1]}"

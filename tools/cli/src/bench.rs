@@ -2,27 +2,33 @@
 
 use rowmap::{BenchOptions, Shuffle};
 
-use crate::cache::Cache;
+use crate::cache::Rows;
+use crate::help::examples;
 use crate::output::{self, Result, Style};
 
 /// Measure how fast a cache delivers batches on this machine
+///
+/// It times the first epoch, which checks what it reads, and then later ones. No transform runs.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  rowmap bench train.rowmap --batch-size 1024")]
+#[command(after_help = examples(&[
+    ("Shuffled batches of 1024 rows", "rowmap bench train.rowmap --batch-size 1024"),
+    ("The order for data larger than memory", "rowmap bench train.rowmap --shuffle block"),
+]))]
 pub(crate) struct Args {
-    #[command(flatten)]
-    cache: Cache,
     /// Rows in a batch
-    #[arg(long, default_value_t = BenchOptions::default().batch_size)]
+    #[arg(long, value_name = "N", default_value_t = BenchOptions::default().batch_size)]
     batch_size: usize,
     /// off, whole, block or sticky
-    #[arg(long, default_value_t = BenchOptions::default().shuffle)]
+    #[arg(long, value_name = "ORDER", default_value_t = BenchOptions::default().shuffle)]
     shuffle: Shuffle,
+    /// The time limit of each measurement
+    #[arg(long, value_name = "S", default_value_t = BenchOptions::default().seconds)]
+    seconds: f64,
+    #[command(flatten)]
+    rows: Rows,
     /// Threads that make batches [default: one a core]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
-    /// How long each of the two measurements may take
-    #[arg(long, default_value_t = BenchOptions::default().seconds)]
-    seconds: f64,
     #[command(flatten)]
     style: Style,
 }
@@ -33,7 +39,7 @@ pub(crate) fn run(args: Args) -> Result {
         .shuffle(args.shuffle)
         .seconds(args.seconds);
     options.threads = args.threads;
-    let bench = args.cache.open()?.bench(&options)?;
+    let bench = args.rows.open()?.bench(&options)?;
     output::warn(&bench.warnings);
     args.style.report(&bench)
 }

@@ -2,19 +2,25 @@
 
 use rowmap::{ChecksumOptions, printable};
 
-use crate::cache::Cache;
+use crate::cache::Rows;
+use crate::help::examples;
 use crate::output::{self, Failure, Result, Style};
 
-/// Print a digest of a cache's rows that does not depend on how they are stored
+/// Print a digest of a cache's rows, however they are stored
+///
+/// It covers the values, their order, and the columns' names, types and classes. --json adds a
+/// digest for each column.
 #[derive(clap::Args)]
-#[command(after_help = "--json adds a digest for each column.\n\n\
-                        Example:\n  rowmap checksum train.rowmap")]
+#[command(after_help = examples(&[
+    ("One digest of all the rows", "rowmap checksum train.rowmap"),
+    ("Also one for each column", "rowmap checksum train.rowmap --json"),
+]))]
 pub(crate) struct Args {
-    #[command(flatten)]
-    cache: Cache,
     /// Exit with status 1 unless the digest is this
     #[arg(long, value_name = "DIGEST", value_parser = digest)]
     expect: Option<String>,
+    #[command(flatten)]
+    rows: Rows,
     /// How many threads to use [default: one a core]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
@@ -31,12 +37,12 @@ fn digest(text: &str) -> std::result::Result<String, &'static str> {
 pub(crate) fn run(args: Args) -> Result {
     let mut options = ChecksumOptions::default();
     options.threads = args.threads;
-    let dataset = args.cache.open()?;
+    let dataset = args.rows.open()?;
     let found = crate::run_job(&options.progress, || dataset.checksum(&options))?;
     let printed = if args.style.json {
         output::print_json(&found)
     } else {
-        output::print(format!("{found}  {}", printable(args.cache.cache.display())))
+        output::print(format!("{found}  {}", printable(args.rows.of.cache.display())))
     };
     match args.expect {
         Some(expected) if expected != found.digest => {

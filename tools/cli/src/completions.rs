@@ -2,11 +2,16 @@
 
 use clap::CommandFactory;
 
+use crate::help::examples;
 use crate::output::{self, Result};
 
-/// Print a script that completes commands and flags in a shell
+/// Print a script that completes commands and flags
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  source <(rowmap completions bash)")]
+#[command(after_help = examples(&[
+    ("In ~/.bashrc", "source <(rowmap completions bash)"),
+    ("In ~/.zshrc, after compinit", "source <(rowmap completions zsh)"),
+    ("In ~/.config/fish/config.fish", "rowmap completions fish | source"),
+]))]
 pub(crate) struct Args {
     /// The shell
     shell: clap_complete::Shell,

@@ -4,32 +4,33 @@ use std::path::PathBuf;
 
 use rowmap::DiffOptions;
 
-use crate::cache::Cache;
+use crate::cache::Reading;
+use crate::help::examples;
 use crate::output::{Failure, Result, Style};
-use crate::rows;
 
-/// Say which columns and rows of two caches differ, however they are stored
+const TAGS: &str = "Tags";
+
+/// Say which columns and rows of two caches differ
+///
+/// Columns are matched by name, and rows by number, however they are stored. The exit status is 0
+/// if the caches are equal, 1 if they differ, and 2 on any trouble.
 #[derive(clap::Args)]
-#[command(after_help = "Columns are matched by name, and rows by number.\n\n\
-                        Exit status: 0 if they are equal, 1 if they differ, 2 on any trouble.\n\n\
-                        Examples:\n  rowmap diff monday.rowmap tuesday.rowmap\n  \
-                        rowmap diff train.rowmap --a-tag v1")]
+#[command(after_help = examples(&[
+    ("Compare two caches", "rowmap diff monday.rowmap tuesday.rowmap"),
+    ("Compare a tag with the current version", "rowmap diff train.rowmap --a-tag v1"),
+]))]
 pub(crate) struct Args {
     /// One cache's folder or URL
     a: PathBuf,
-    /// The other's [default: the same, if one side has a tag of its own]
+    /// The other's [default: the same, with --a-tag or --b-tag]
     #[arg(required_unless_present_any = ["a_tag", "b_tag"])]
     b: Option<PathBuf>,
-    /// Read the rows that this tag names, in both caches
-    #[arg(long, value_name = "NAME")]
-    tag: Option<String>,
-    /// Read this tag of A [default: --tag, or the current version]
-    #[arg(long, value_name = "NAME")]
-    a_tag: Option<String>,
-    /// Read this tag of B [default: --tag, or the current version]
-    #[arg(long, value_name = "NAME")]
-    b_tag: Option<String>,
-    /// The most ranges of rows to list, overall and for each column [default: 10]
+    /// Compare only these columns
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    select: Vec<String>,
+    /// The most ranges of rows to list [default: 10]
+    ///
+    /// It holds for the list of all rows that differ, and for that of each column.
     #[arg(long, value_name = "N")]
     max_ranges: Option<usize>,
     /// How many threads to use [default: one a core]
@@ -37,6 +38,17 @@ pub(crate) struct Args {
     threads: Option<usize>,
     #[command(flatten)]
     style: Style,
+    /// Read this tag of both caches
+    #[arg(long, value_name = "NAME", help_heading = TAGS)]
+    tag: Option<String>,
+    /// Read this tag of A
+    #[arg(long, value_name = "NAME", help_heading = TAGS)]
+    a_tag: Option<String>,
+    /// Read this tag of B
+    #[arg(long, value_name = "NAME", help_heading = TAGS)]
+    b_tag: Option<String>,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 pub(crate) fn run(args: Args) -> Result {
@@ -53,8 +65,9 @@ fn are_equal(args: Args) -> Result<bool> {
     let mut options = DiffOptions::default();
     options.max_ranges = args.max_ranges.unwrap_or(options.max_ranges);
     options.threads = args.threads;
+    let reading = args.reading.once();
     let open = |cache: &PathBuf, tag: Option<String>| {
-        rows::open(&Cache { cache: cache.clone(), tag: tag.or_else(|| args.tag.clone()) })
+        reading.open(cache, tag.as_ref().or(args.tag.as_ref()), &args.select)
     };
     let a = open(&args.a, args.a_tag)?;
     let b = open(args.b.as_ref().unwrap_or(&args.a), args.b_tag)?;

@@ -4,11 +4,17 @@ use std::path::PathBuf;
 
 use rowmap::DropColumnsOptions;
 
+use crate::help::examples;
 use crate::output::{Result, Style};
 
-/// Remove columns that a program added to a cache; `rowmap gc` then frees their space
+/// Remove columns that a program added to a cache
+///
+/// `rowmap gc` then frees their space. A column that was ingested cannot be removed.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  rowmap drop-columns photos.rowmap embedding")]
+#[command(after_help = examples(&[(
+    "Remove a column, and free its space",
+    "rowmap drop-columns photos.rowmap embedding && rowmap gc photos.rowmap",
+)]))]
 pub(crate) struct Args {
     /// The cache's folder or URL
     cache: PathBuf,

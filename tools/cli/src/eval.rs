@@ -12,8 +12,9 @@ use rowmap::metric::{
 use rowmap::{Dataset, EvalOptions, printable};
 use serde_json::{Map, json};
 
-use crate::cache::Cache;
-use crate::output::{self, Result, Style};
+use crate::cache::Reading;
+use crate::help::examples;
+use crate::output::{self, Failure, Result, Style};
 
 const METRICS: &str = "accuracy, topK-accuracy, cross-entropy, binary-cross-entropy, perplexity, \
     mse, mae, r2, l1-norm, l2-norm (or norm), precision, recall, f1, iou, confusion-matrix, auc, \
@@ -23,64 +24,100 @@ const SCORES: [&str; 3] = ["precision", "recall", "f1"];
 /// A larger matrix is only given as JSON.
 const SHOWN_CLASSES: usize = 32;
 
-/// Score one cache's column against another's
+const PREDICTIONS: &str = "The predictions";
+const CLASSES: &str = "Classes";
+const LOSSES: &str = "Cross-entropy";
+const LEFT_OUT: &str = "What to leave out";
+const TAGS: &str = "Tags";
+
+/// Score one cache's predictions against another's labels
+///
+/// Rows are matched by number, and both sides may be columns of one cache.
 #[derive(clap::Args)]
-#[command(allow_negative_numbers = true, after_help = format!(
-    "Metrics: {METRICS}\n\nExample:\n  \
-    rowmap eval logits.rowmap test.rowmap:label --metric accuracy,cross-entropy --logits"
-))]
+#[command(allow_negative_numbers = true, after_help = examples(&[
+    ("The accuracy of a cache of scores", "rowmap eval logits.rowmap test.rowmap:label"),
+    (
+        "Several metrics at once",
+        "rowmap eval logits.rowmap test.rowmap --metric f1,cross-entropy --logits",
+    ),
+    (
+        "The AUC of each class",
+        "rowmap eval logits.rowmap test.rowmap --metric auc --logits --per-class",
+    ),
+]))]
 pub(crate) struct Args {
     /// CACHE[:COLUMN]; by default its only column, or `data`
     predictions: PathBuf,
-    /// CACHE[:COLUMN]; by default its only column, or `label`. A norm needs none
+    /// CACHE[:COLUMN]; by default its only column, or `label`
+    ///
+    /// A norm needs no labels.
     labels: Option<PathBuf>,
-    /// Read the rows that this tag names, in both caches
-    #[arg(long, value_name = "NAME")]
-    tag: Option<String>,
-    /// The same, for the predictions alone
-    #[arg(long, value_name = "NAME")]
-    predictions_tag: Option<String>,
-    /// The same, for the labels alone
-    #[arg(long, value_name = "NAME", requires = "labels")]
-    labels_tag: Option<String>,
     /// The metrics to compute
     #[arg(long, value_name = "NAME,...", value_delimiter = ',', default_value = "accuracy")]
+    #[arg(long_help = format!("The metrics to compute\n\nAny of {METRICS}."))]
     metric: Vec<String>,
-    /// The predictions are logits, not probabilities
-    #[arg(long)]
-    logits: bool,
-    /// The axis of the classes or outputs, where rows are axis 0 [default: the last]
-    #[arg(long)]
-    axis: Option<isize>,
-    /// Take each prediction alone, as class 1 if it is at least this
-    #[arg(long)]
-    threshold: Option<f64>,
-    /// The classes of a confusion matrix [default: those of the scores, or the largest id plus one]
-    #[arg(long, value_name = "N")]
-    num_classes: Option<usize>,
-    /// How the classes are joined: macro, micro, weighted or binary [default: macro]
-    #[arg(long)]
-    average: Option<Average>,
-    /// Also print iou, auc and average-precision for each class, and r2 for each output
-    #[arg(long)]
-    per_class: bool,
-    /// The base of a cross-entropy's logarithm [default: e]
-    #[arg(long)]
-    base: Option<f64>,
-    /// Add this to each probability before its logarithm
-    #[arg(long)]
-    epsilon: Option<f64>,
-    /// Leave out labels equal to this [default: -100, but none for mse, mae and r2]
-    #[arg(long, value_name = "LABEL")]
-    ignore_index: Option<i64>,
-    /// Leave out labels that are not at least this
-    #[arg(long, value_name = "LABEL")]
-    ignore_below: Option<f64>,
     /// How many threads to use [default: one a core]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
     #[command(flatten)]
     style: Style,
+
+    /// They are logits, not probabilities
+    #[arg(long, help_heading = PREDICTIONS)]
+    logits: bool,
+    /// The axis of the classes or outputs [default: the last]
+    ///
+    /// The rows are axis 0.
+    #[arg(long, value_name = "N", help_heading = PREDICTIONS)]
+    axis: Option<isize>,
+    /// Take each alone, as class 1 if it is at least this
+    #[arg(long, value_name = "X", help_heading = PREDICTIONS)]
+    threshold: Option<f64>,
+
+    /// How many classes a confusion matrix or iou has
+    ///
+    /// By default they are those of the scores, or the largest id plus one.
+    #[arg(long, value_name = "N", help_heading = CLASSES)]
+    num_classes: Option<usize>,
+    /// macro, micro, weighted or binary [default: macro]
+    #[arg(long, value_name = "HOW", help_heading = CLASSES)]
+    average: Option<Average>,
+    /// Also print each class's iou, auc and average-precision
+    ///
+    /// For r2, it prints each output's.
+    #[arg(long, help_heading = CLASSES)]
+    per_class: bool,
+
+    /// The base of the logarithm [default: e]
+    #[arg(long, value_name = "X", help_heading = LOSSES)]
+    base: Option<f64>,
+    /// Add this to each probability before its logarithm
+    #[arg(long, value_name = "X", help_heading = LOSSES)]
+    epsilon: Option<f64>,
+
+    /// Labels equal to this
+    ///
+    /// By default it is -100, but mse, mae and r2 leave out none.
+    #[arg(long, value_name = "LABEL", help_heading = LEFT_OUT)]
+    ignore_index: Option<i64>,
+    /// Labels that are not at least this
+    #[arg(long, value_name = "LABEL", help_heading = LEFT_OUT)]
+    ignore_below: Option<f64>,
+    /// The last N rows, such as a last batch's filler
+    #[arg(long, value_name = "N", help_heading = LEFT_OUT)]
+    pad: Option<usize>,
+
+    /// Read this tag of both caches
+    #[arg(long, value_name = "NAME", help_heading = TAGS)]
+    tag: Option<String>,
+    /// Read this tag of the predictions
+    #[arg(long, value_name = "NAME", help_heading = TAGS)]
+    predictions_tag: Option<String>,
+    /// Read this tag of the labels
+    #[arg(long, value_name = "NAME", requires = "labels", help_heading = TAGS)]
+    labels_tag: Option<String>,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 impl Args {
@@ -162,8 +199,8 @@ impl Args {
 }
 
 /// Opens `CACHE[:COLUMN]`, where either part may hold colons of its own.
-fn open(side: &Path, tag: Option<&String>) -> Result<Dataset> {
-    let open = |cache: PathBuf| Cache { cache, tag: tag.cloned() }.open();
+fn open(side: &Path, tag: Option<&String>, reading: &Reading) -> Result<Dataset> {
+    let open = |cache: PathBuf| reading.open(&cache, tag, &[]);
     if let Some(url) = side.to_str().filter(|it| rowmap::is_url(it)) {
         // The column begins at the first colon of the last part, unless a slash ends the URL.
         let name = url.rfind('/').map_or(url.len(), |at| at + 1);
@@ -186,10 +223,17 @@ pub(crate) fn run(args: Args) -> Result {
     // The names that are printed, which have underscores, are taken too.
     let names = Vec::from_iter(args.metric.iter().map(|name| name.trim().replace('_', "-")));
     let mut metrics = args.metrics(&names)?;
-    let predictions = open(&args.predictions, args.predictions_tag.as_ref().or(args.tag.as_ref()))?;
-    let labels_tag = args.labels_tag.as_ref().or(args.tag.as_ref());
-    let labels = args.labels.as_deref().map(|side| open(side, labels_tag)).transpose()?;
+    let read = |side: &Path, tag: &Option<String>| {
+        open(side, tag.as_ref().or(args.tag.as_ref()), &args.reading)
+    };
+    let predictions = read(&args.predictions, &args.predictions_tag)?;
+    let labels = args.labels.as_deref().map(|side| read(side, &args.labels_tag)).transpose()?;
+    if let Some(name) = names.iter().find(|name| labels.is_none() && !name.ends_with("norm")) {
+        let problem = format!("{name} needs labels; give CACHE[:COLUMN] as a second argument");
+        return Err(Failure::Usage(problem));
+    }
     let mut options = EvalOptions::default();
+    options.pad = args.pad.unwrap_or(options.pad);
     options.threads = args.threads;
     let (scores, truth) = ((&predictions).into(), labels.as_ref().map(Into::into));
     let job = || {
@@ -218,7 +262,8 @@ pub(crate) fn run(args: Args) -> Result {
     if args.style.json {
         let mut all = Map::from_iter(values.into_iter().map(|(name, x)| (name, output::float(x))));
         for (name, each) in per_class {
-            all.insert(format!("{name}_per_class"), each.into_iter().map(output::float).collect());
+            let unit = if name == "r2" { "output" } else { "class" };
+            all.insert(format!("{name}_per_{unit}"), each.into_iter().map(output::float).collect());
         }
         if let Some(confusion) = confusion {
             // Each count is a number in a row, a JSON value, and some text.

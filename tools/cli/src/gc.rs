@@ -4,19 +4,28 @@ use std::path::PathBuf;
 
 use rowmap::GcOptions;
 
+use crate::help::examples;
 use crate::output::{self, Result, Style};
 
-/// Remove a cache's earlier versions that have no tag, and what unfinished ingests left
+/// Remove earlier versions that have no tag, and unfinished files
+///
+/// Let jobs that still read an earlier version finish first.
 #[derive(clap::Args)]
-#[command(after_help = "Let jobs that still read an earlier version finish first.\n\n\
-                        Example:\n  rowmap gc train.rowmap")]
+#[command(after_help = examples(&[
+    ("See how much it would free", "rowmap gc train.rowmap --dry-run"),
+    ("Free it", "rowmap gc train.rowmap"),
+    ("In a bucket, where no job runs over 12 hours", "rowmap gc s3://bucket/train --grace 12h"),
+]))]
 pub(crate) struct Args {
     /// The cache's folder or URL
     cache: PathBuf,
     /// Count what would be removed, and remove nothing
     #[arg(long)]
     dry_run: bool,
-    /// For a URL: spare what may have been in use within this time, such as 12h or 0 [default: 3d]
+    /// For a URL, spare files used this recently [default: 3d]
+    ///
+    /// A bucket has no locks, so gc spares whatever a reader or a writer may have used within this
+    /// time. Give it as 0, 90s, 12h or 3d.
     #[arg(long, value_name = "TIME")]
     grace: Option<String>,
     #[command(flatten)]

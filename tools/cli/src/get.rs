@@ -5,18 +5,25 @@ use std::path::PathBuf;
 use rowmap::{Count, GetOptions, printable};
 use serde_json::json;
 
+use crate::help::examples;
 use crate::output::{self, Result, Style};
 
-/// Download a well-known dataset, and ingest it as DIR/train and DIR/test
+/// Download MNIST, Fashion-MNIST or CIFAR, and ingest it
+///
+/// It makes the caches DIR/train and DIR/test. A second run only opens them.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  rowmap get fashion-mnist -o fashion")]
+#[command(after_help = examples(&[
+    ("Make fashion/train and fashion/test", "rowmap get fashion-mnist -o fashion"),
+]))]
 pub(crate) struct Args {
     /// mnist, fashion-mnist, cifar10 or cifar100
     name: String,
-    /// The folder for the two caches and the downloaded files [default: NAME]
+    /// The folder for the caches and downloads [default: NAME]
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
-    /// Download from this folder of a server instead; the digests are still checked
+    /// Download from this folder of a server instead
+    ///
+    /// The files' digests are still checked.
     #[arg(long, value_name = "URL")]
     mirror: Option<String>,
     #[command(flatten)]

@@ -12,6 +12,7 @@ mod export;
 mod gc;
 mod get;
 mod head;
+mod help;
 mod info;
 mod ingest;
 mod output;
@@ -22,12 +23,13 @@ mod signals;
 mod stats;
 mod storage;
 mod tags;
+mod values;
 mod verify;
 mod watch;
 
 use std::ffi::OsString;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 use output::Failure;
 use signals::run_job;
 #[doc(hidden)]
@@ -36,14 +38,13 @@ pub use watch::{BAR_DELAY, TerminalBar, supervise, watch};
 /// A memory-mapped columnar dataset cache for machine learning.
 #[derive(Parser)]
 #[command(name = "rowmap", bin_name = "rowmap", version, max_term_width = 100)]
-#[command(after_help = "A cache or a source may be a URL: s3://, gs://, az:// or, for reading, \
-                        http(s)://.\n\n\
-                        Exit status: 0 on success, 1 on bad data, 2 on bad usage.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// A setting for the URLs, such as anon=true; repeatable [default: from the environment]
-    #[arg(long, global = true, value_name = "NAME=VALUE", display_order = 900)]
+    /// How to reach the stores of the command's URLs, such as anon=true, profile=NAME or
+    /// endpoint_url=URL; repeat it for several [default: from the environment]
+    #[arg(long, global = true, value_name = "NAME=VALUE")]
+    #[arg(hide_short_help = true, help_heading = help::URLS)]
     storage_option: Vec<String>,
 }
 
@@ -72,7 +73,8 @@ enum Command {
 /// Runs the command with these arguments, the first of which is its name. Returns the exit status.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let arguments = Vec::from_iter(arguments);
-    let Cli { command, storage_option } = match Cli::try_parse_from(&arguments) {
+    let matches = help::with_groups(Cli::command()).try_get_matches_from(&arguments);
+    let Cli { command, storage_option } = match matches.and_then(|it| Cli::from_arg_matches(&it)) {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();

@@ -2,11 +2,15 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
 use rowmap::{Error, is_unprintable, printable};
 use serde::Serialize;
 
 pub(crate) type Result<T = ()> = std::result::Result<T, Failure>;
+
+/// The way out of damage.
+const REPAIR: &str = "`rowmap repair` rebuilds a damaged cache from its sources";
 
 pub(crate) enum Failure {
     /// Exit status 1.
@@ -37,11 +41,22 @@ impl Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        match error {
+        match &error {
             Error::Usage { .. } | Error::NoColumn { .. } => Self::Usage(error.to_string()),
+            Error::Corrupt(_) => Self::Data(format!("{error}; {REPAIR}")),
+            Error::Cache { path, .. } => Self::Data(match cache_within(path) {
+                Some(cache) => format!("{error} (it holds caches, such as {})", cache.display()),
+                None => error.to_string(),
+            }),
             _ => Self::Data(error.to_string()),
         }
     }
+}
+
+/// A cache among the first entries of a folder, which may have been meant in its place.
+fn cache_within(folder: &Path) -> Option<PathBuf> {
+    let entries = folder.read_dir().ok()?.flatten().take(100).map(|entry| entry.path());
+    entries.filter(|path| path.is_dir() && rowmap::open(path).is_ok()).max()
 }
 
 /// The command's only I/O of its own is to stdout.

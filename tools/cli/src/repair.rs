@@ -2,17 +2,23 @@
 
 use std::path::PathBuf;
 
-use rowmap::RepairOptions;
+use rowmap::{Error, RepairOptions};
 
-use crate::output::{self, Result, Style};
+use crate::help::examples;
+use crate::output::{self, Failure, Result, Style};
 
-/// Rebuild a cache's damaged or missing shards from their sources, unless those have changed
+/// Rebuild damaged or missing shards from their sources
+///
+/// A shard is kept only if it is the original, byte for byte. If a source is gone or gives other
+/// rows, nothing changes.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  rowmap repair train.rowmap")]
+#[command(after_help = examples(&[("Mend what `verify` found", "rowmap repair train.rowmap")]))]
 pub(crate) struct Args {
     /// The cache's folder or URL
     cache: PathBuf,
-    /// Make null the rows of added columns whose shards are damaged, which no source can rebuild
+    /// Make the damaged rows of added columns null
+    ///
+    /// A program computed them, so no source can rebuild them.
     #[arg(long)]
     discard: bool,
     /// How many threads to use [default: one a core]
@@ -25,7 +31,12 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args) -> Result {
     let mut options = RepairOptions::default().discard(args.discard);
     options.threads = args.threads;
-    let done = crate::run_job(&options.progress, || rowmap::repair(&args.cache, &options))?;
+    let done =
+        match crate::run_job(&options.progress, || Ok(rowmap::repair(&args.cache, &options)))? {
+            // Any other command would advise a repair.
+            Err(error @ Error::Corrupt(_)) => return Err(Failure::Data(error.to_string())),
+            done => done?,
+        };
     output::warn(&done.warnings);
     args.style.report(&done)
 }

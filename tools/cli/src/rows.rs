@@ -5,12 +5,9 @@ use std::ops::Range;
 
 use comfy_table::{Table, presets};
 use rowmap::half::{bf16, f16};
-use rowmap::{
-    Column, Count, DType, Dataset, Element, Item, Kind, OpenOptions, Tensor, Value, printable,
-};
+use rowmap::{Column, Count, DType, Dataset, Element, Item, Kind, Tensor, Value, printable};
 use serde_json::Value as Json;
 
-use crate::cache::Cache;
 use crate::output::{self, Failure, Result, Style, float};
 
 /// A cell of the table is cut after this many characters.
@@ -21,12 +18,6 @@ const CELL_ELEMENTS: usize = 4 * (CELL_WIDTH + 2);
 const PAGE_ROWS: u64 = 10_000;
 /// Whole rows are read about this many bytes at a time.
 const READ_BYTES: u64 = 8 << 20;
-/// Each row is read once, so few decoded ones are worth keeping.
-const CACHE_BYTES: u64 = 64 << 20;
-
-pub(crate) fn open(cache: &Cache) -> Result<Dataset> {
-    cache.open_with(OpenOptions::default().cache_size(CACHE_BYTES))
-}
 
 /// Shows `n` rows, or all if there are fewer. `rows_at` says which stand at some of the positions.
 pub(crate) fn show(

@@ -3,28 +3,42 @@
 use rowmap::{Stats, StatsOptions};
 use serde_json::{Value, json};
 
-use crate::cache::Cache;
+use crate::cache::Rows;
+use crate::help::examples;
 use crate::output::{self, Result, Style};
 
-/// Show each column's range, mean, deviation, quantiles, NaNs, class counts and odd rows
+/// Show each column's range, mean, classes and suspect rows
+///
+/// It also gives the deviation, and counts NaNs and infinities. A row is suspect if it is null,
+/// blank, out of range or an image that cannot be decoded.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  rowmap stats train.rowmap --select data --range 0,1")]
+#[command(after_help = examples(&[
+    ("Describe every column", "rowmap stats train.rowmap"),
+    ("Find values outside 0 to 1", "rowmap stats train.rowmap --select data --range 0,1"),
+    (
+        "Add quartiles and histograms",
+        "rowmap stats train.rowmap --quantiles 0.25,0.5,0.75 --bins 20",
+    ),
+]))]
 pub(crate) struct Args {
-    #[command(flatten)]
-    cache: Cache,
-    /// The columns to read [default: all]
-    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
-    select: Vec<String>,
-    /// Count the rows with a value outside this [default: any finite number, or any named class]
+    /// Count the rows with a value outside this
+    ///
+    /// By default it is any finite number, or any id that has a class name.
     #[arg(long, value_name = "LOW,HIGH", value_parser = range, allow_hyphen_values = true)]
     range: Option<(f64, f64)>,
-    /// Also find these exact quantiles, in further passes [with no list: 0.01,0.25,0.5,0.75,0.99]
+    /// Also find these quantiles, from 0 to 1
+    ///
+    /// They are exact, and take further passes. With no list they are 0.01,0.25,0.5,0.75,0.99.
     #[arg(long, value_name = "Q,...", value_delimiter = ',', num_args = 0..=1)]
     #[arg(default_missing_values = ["0.01", "0.25", "0.5", "0.75", "0.99"])]
     quantiles: Vec<f64>,
-    /// Also count each channel's values into a histogram of this many bins, in a further pass
+    /// Also make histograms with this many bins
+    ///
+    /// There is one for each channel, and they take a further pass.
     #[arg(long, value_name = "N")]
     bins: Option<usize>,
+    #[command(flatten)]
+    rows: Rows,
     /// How many threads to use [default: one a core]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
@@ -48,10 +62,7 @@ fn to_json(stats: &Stats) -> Value {
 }
 
 pub(crate) fn run(args: Args) -> Result {
-    let mut dataset = args.cache.open()?;
-    if !args.select.is_empty() {
-        dataset = dataset.select(&args.select)?;
-    }
+    let dataset = args.rows.open()?;
     let mut options = StatsOptions::default();
     (options.range, options.threads) = (args.range, args.threads);
     (options.quantiles, options.bins) = (args.quantiles, args.bins);

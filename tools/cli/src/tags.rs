@@ -5,14 +5,22 @@ use std::path::PathBuf;
 use rowmap::TagOptions;
 
 use crate::cache::Cache;
+use crate::help::examples;
 use crate::output::{self, Result, Style};
 
-/// List, add or delete a cache's tags: names for rows that later ingests and gc leave alone
+/// List, add or delete tags: lasting names for a cache's rows
+///
+/// Later ingests and `rowmap gc` leave a tag's rows alone. Commands that read a cache take --tag.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
-  rowmap tags train.rowmap --add v1
-  rowmap head train.rowmap --tag v1
-  rowmap tags train.rowmap --delete v1 && rowmap gc train.rowmap")]
+#[command(after_help = examples(&[
+    ("Name the current version", "rowmap tags train.rowmap --add v1"),
+    ("List the tags", "rowmap tags train.rowmap"),
+    ("Read one", "rowmap head train.rowmap --tag v1"),
+    (
+        "Delete it, and free what only it kept",
+        "rowmap tags train.rowmap --delete v1 && rowmap gc train.rowmap",
+    ),
+]))]
 pub(crate) struct Args {
     /// The cache's folder or URL
     cache: PathBuf,
@@ -25,7 +33,7 @@ pub(crate) struct Args {
     /// With --add, move the name if it stands for other rows
     #[arg(long, requires = "add")]
     replace: bool,
-    /// Delete this tag. `rowmap gc` then frees what only it kept
+    /// Delete this tag
     #[arg(long, value_name = "NAME", conflicts_with_all = ["add", "tag", "replace"])]
     delete: Option<String>,
     #[command(flatten)]

@@ -3,16 +3,23 @@
 use rowmap::{Access, VerifyOptions};
 
 use crate::cache::Cache;
+use crate::help::examples;
 use crate::output::{self, Failure, Result, Style};
 
-/// Check every byte of a cache, and name the files, columns and rows that are damaged
+/// Check every byte of a cache, and name what is damaged
+///
+/// It names the files, columns and rows, and exits with 1 if there are any. Without --tag, it
+/// checks the current version and all that the tags keep.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  rowmap verify train.rowmap || rowmap repair train.rowmap")]
+#[command(after_help = examples(&[
+    ("Check, and mend if need be", "rowmap verify train.rowmap || rowmap repair train.rowmap"),
+    ("Check one on a disk that may be failing", "rowmap verify train.rowmap --access pread"),
+]))]
 pub(crate) struct Args {
     #[command(flatten)]
     cache: Cache,
-    /// mmap (the default), or pread for a disk that may be failing
-    #[arg(long)]
+    /// mmap, or pread for a disk that may fail [default: mmap]
+    #[arg(long, value_name = "MODE")]
     access: Option<Access>,
     /// How many threads to use [default: one a core]
     #[arg(long, value_name = "N")]
