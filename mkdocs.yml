@@ -116,6 +116,7 @@ nav:
       - gpu.md
       - metrics.md
   - Operate:
+      - command.md
       - scaling.md
       - object-stores.md
       - object-stores-writing.md
