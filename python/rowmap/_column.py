@@ -202,7 +202,7 @@ class Column:
             return NotImplemented
         if isinstance(options.get("where"), Column):
             options["where"] = np.asarray(options["where"])
-        if ufunc in COMPARISONS and method == "__call__":
+        if ufunc in COMPARISONS and method == "__call__" and all(it is not None for it in inputs):
             mask = _mask(COMPARISONS[ufunc], *inputs)
             return np.logical_and(mask, True, **options) if options else mask
         arrays = [np.asarray(it) if isinstance(it, Column) else it for it in inputs]
@@ -230,10 +230,10 @@ class Column:
     __hash__ = object.__hash__
 
     def __bool__(self) -> bool:
-        raise UsageError(
-            f"the column {self.name!r} is neither true nor false; compare it, and join masks with "
-            "& and |, or test len(column) or `column is not None`"
-        )
+        """Whether it has rows, as in release 1. That is seldom what `and`, `or` or `not` meant."""
+        problem = f"the column {self.name!r} is true if it has rows, whatever their values"
+        warn([f"{problem}; compare it, and join masks with & and |, or test len(column)"])
+        return len(self) > 0
 
     def __repr__(self) -> str:
         element = "" if self.kind in ("text", "bytes") else f" of {self.dtype}"
@@ -250,6 +250,8 @@ class Column:
 
 
 def _mask(comparison: Comparison, left: Any, right: Any) -> Array:
+    if right is None:
+        warn(["a column is never None; ds[:].nulls has each nullable column's mask"])
     if not (is_operand(left) and is_operand(right)):
         return NotImplemented  # type: ignore[no-any-return]
     return compare(comparison, _operand(left), _operand(right))

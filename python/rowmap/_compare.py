@@ -76,13 +76,11 @@ def column_operand(
 
 def is_operand(side: Any) -> bool:
     """Whether a comparison with it can be meant row by row. Any other object is just unequal."""
-    return side is None or isinstance(side, Number | Sequence | Set) or hasattr(side, "__array__")
+    return isinstance(side, Number | Sequence | Set) or hasattr(side, "__array__")
 
 
 def value_operand(value: Any) -> Operand:
     label = f"{value!r:.40}"
-    if value is None:
-        raise UsageError("a null compares as false; ds[:].nulls has each nullable column's mask")
     if isinstance(value, Number):
         return Operand(label, "numbers", value)
     if isinstance(value, Set):

@@ -103,9 +103,7 @@ def test_bf16_and_sparse_columns(cache):
         ('ds["n"] == [1, 2]', r"shape \(4,\) with .* shape \(2,\)"),
         ('ds["n"] == [1, "a", 2, 3]', "numbers, text or bytes"),
         ('ds["n"] == {1, 2}', "set"),
-        ('ds["holes"] != None', "nulls"),
         ('ds["tokens"] == 1', "lengths"),
-        ('ds[ds["flag"] and ds["flag"]]', "neither true nor false"),
         ("ds[True]", "one bool"),
         ("ds[np.False_]", "one bool"),
         ('ds["n"][False]', "one bool"),
@@ -114,6 +112,18 @@ def test_bf16_and_sparse_columns(cache):
 def test_slips_are_errors(ds, slip, message):
     with pytest.raises(rowmap.UsageError, match=message):
         eval(slip)
+
+
+def test_a_column_is_true_and_is_not_none_as_in_release_1(ds):
+    for view, truth in (ds, True), (ds.subset([]), False):
+        with pytest.warns(rowmap.RowmapWarning, match="true if it has rows.*& and"):
+            assert bool(view["flag"]) is truth
+    with pytest.warns(rowmap.RowmapWarning, match="never None.*nulls") as heard:
+        assert (ds["holes"] == None, None != ds["holes"]) == (False, True)  # noqa: E711, SIM300
+        with pytest.raises(rowmap.UsageError, match="one bool"):
+            ds[ds["holes"] != None]  # noqa: E711
+    assert len(heard) == 3
+    assert rows(np.equal(ds["text"], None)) == [1]
 
 
 def test_a_column_is_still_a_key_and_an_argument_of_numpy(ds):
