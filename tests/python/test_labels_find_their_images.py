@@ -98,6 +98,33 @@ def test_a_field_that_nearly_is_the_stems_gets_a_warning(images):
     labels = table("id,y\n", "p{0},{0}", [3, 10, 1, 22])
     assert '--on "id"' in ingest(images, labels=labels)[1]
     assert '1 key has no file: "p22"' in refusal(images, labels=labels, on="id")
+    # Row for row, these keys are taken for labels. The error must still point to the join.
+    labels = table("code,y\n", "p{0},{0}", [3, 10, 1, 22])
+    assert '--on "code"' in refusal(images, labels=labels)
+
+
+@pytest.mark.parametrize("key", ["id", "code"])
+@pytest.mark.parametrize(
+    ("order", "fault", "joined"),
+    [
+        ([3, 10, 1], '1 file has no key: "p2.png"', [1, 10, 3]),
+        ([*ORDER, 22], '1 key has no file: "p22"', SORTED),
+    ],
+)
+def test_stems_are_keys_where_the_counts_rule_out_row_for_row(images, key, order, fault, joined):
+    labels = table(f"{key},y\n", "p{0},{0}", order)
+    assert fault in refusal(images, labels=labels)
+    ds, warned = ingest(images, labels=labels, on_error="skip")
+    assert column(ds, "label") == shades(ds) == joined and "1 bad row" in warned
+
+
+def test_numbers_that_are_only_some_of_the_stems_need_a_keys_name():
+    for number in ORDER:
+        write(f"img/{number}.png", plain(number))
+    labels = table("age,y\n", "{0},{0}", [3, 10, 1])
+    assert "row for row" in refusal("img", labels=labels, on_error="skip")
+    ds, _ = ingest("img", labels=table("id,y\n", "{0},{0}", [3, 10, 1]), on_error="skip")
+    assert column(ds, "label") == shades(ds) == [1, 10, 3]
 
 
 @pytest.mark.parametrize(
@@ -108,11 +135,18 @@ def test_a_field_that_nearly_is_the_stems_gets_a_warning(images):
         ("", "p{0},c{0}", {}),
         ("", "p{0}.png c{0}", {}),
         ("id,breed\n", "p{0},c{0}", {}),
+        ("id,breed\n", "p{0},c{0}", {"on": "id"}),
     ],
 )
 def test_keys_show_the_form_of_a_table_that_is_all_text(images, header, row, options):
     ds = quietly(images, labels=table(header, row), **options)
     assert [ds.classes[it] for it in ds["label"]] == [f"c{it}" for it in SORTED]
+
+
+def test_a_fields_name_in_an_option_confirms_a_header_and_its_index_does_not():
+    labels = table("text,kind\n", "a{0},c{0}")
+    assert len(quietly(labels, label="Kind")) == len(ORDER)
+    assert "taken to name the fields" in ingest(labels, label=1)[1]
 
 
 @pytest.mark.parametrize("row", ["/elsewhere/train/p{0}.png,{0}", "p{0}.jpg,{0}"])

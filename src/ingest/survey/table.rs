@@ -35,19 +35,17 @@ impl Surveyed {
             has_fields && (table.options.label_shape.is_none() || table.options.label.is_some());
 
         let files = Vec::from_iter(source.files.iter().chain(held.iter().copied()));
-        let mut keys = None;
+        let (mut keys, mut key_warning) = (None, None);
         if table.options.on.is_some() {
             keys = Some(Keys::read(table.format, &table.files, &table.options)?);
         } else if source.format == FormatId::Images {
-            let warning;
-            (keys, warning) = Keys::detect(
+            (keys, key_warning) = Keys::detect(
                 table.format,
                 &table.files,
                 &table.options,
                 &files,
                 source.files.len(),
             )?;
-            survey.warnings.extend(warning);
         }
         if let Some(keys) = &keys {
             table.options.on = Some(keys.field.clone());
@@ -59,8 +57,12 @@ impl Surveyed {
             like.columns.retain(|column| column.name == "label");
         }
         let purpose = if has_fields { Purpose::Joined } else { Purpose::Rows };
-        let (their_recipe, mut theirs) = table.survey(&like, !has_fields, purpose)?;
-        let spool = Spool::write(cache, &their_recipe, &theirs.spans, has_fields, progress)?;
+        let noted = |error| with_notes(error, key_warning.as_slice());
+        let (their_recipe, mut theirs) =
+            table.survey(&like, !has_fields, purpose).map_err(noted)?;
+        let spool = Spool::write(cache, &their_recipe, &theirs.spans, has_fields, progress)
+            .map_err(noted)?;
+        survey.warnings.extend(key_warning);
         survey.warnings.append(&mut theirs.warnings);
 
         let mut rows = Vec::new();

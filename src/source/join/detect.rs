@@ -45,7 +45,9 @@ fn counts_rows(values: &[Option<String>]) -> bool {
 
 impl Keys {
     /// The field, other than the label, whose values have the files' extensions or are exactly
-    /// their stems; and a warning if one nearly is, or several are. Only the first `wanted` files need a key.
+    /// their stems; and a warning if one nearly is, or several are. One that nearly is also serves
+    /// if the table has too many or too few rows to go row for row. Only the first `wanted` files
+    /// need a key.
     pub(crate) fn detect(
         format: FormatId,
         tables: &[SourceFile],
@@ -136,14 +138,16 @@ impl Keys {
                 && named == good_rows
                 && unnamed <= values.len() - good_rows;
             let has_names = by_extension && named * 2 > wanted;
-            candidates.push(Candidate {
-                at,
-                fit: Fit { is_key: by_extension || is_exact, has_names, named },
-                has_key_name: fields::is_key_name(&fields[at])
-                    && !fields[at].eq_ignore_ascii_case("index"),
-                counts_rows: counts_rows(values),
-                found: matches.files,
-            });
+            let has_key_name =
+                fields::is_key_name(&fields[at]) && !fields[at].eq_ignore_ascii_case("index");
+            let counts_rows = counts_rows(values);
+            // Numbers may be stems by chance, so they need a key's name.
+            let is_only_way = values.len() != wanted
+                && named * 2 > wanted.min(values.len())
+                && (has_key_name || !most(values, |it| it.parse::<f64>().is_ok()));
+            let fit = Fit { is_key: by_extension || is_exact || is_only_way, has_names, named };
+            let found = matches.files;
+            candidates.push(Candidate { at, fit, has_key_name, counts_rows, found });
         }
         let rank = |it: &&Candidate| (it.fit, it.has_key_name, !it.counts_rows, Reverse(it.at));
         match candidates.iter().max_by_key(rank) {

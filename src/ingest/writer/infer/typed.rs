@@ -131,7 +131,8 @@ impl TypedColumn {
                     .map(|axes| String::from_iter(axes.iter().map(|it| format!(", {it}"))));
                 return Err(Misfit::Shape(format!(
                     "its shape is ({length}{ours}), but the first row's is (n{first}), and only \
-                     the first axis may vary"
+                     the first axis may vary; if these are images, resize them, or give the bytes \
+                     of their files"
                 )));
             }
             self.lengths = match self.lengths {

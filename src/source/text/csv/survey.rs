@@ -14,7 +14,7 @@ use super::usage::{self, Field, Usage};
 use super::{advice, dialect};
 use crate::error::{Count, Result};
 use crate::source::classes::MAX_CLASSES;
-use crate::source::fields::range_ends;
+use crate::source::fields::{find, range_ends};
 use crate::source::partitions::Partitions;
 use crate::source::shape::check_label_shape;
 use crate::source::text::cells::Cells;
@@ -95,8 +95,10 @@ fn survey_table<'a>(
     let doubt = header.is_none().then(|| usage::label_warning(request, &fields, least)).flatten();
     let ColumnPlan { columns, runs, least, mut choices, warnings: more, coded } =
         ColumnPlan::new(request, fields, classes, least)?;
-    let is_confirmed =
-        header.is_some_and(|names| had_header == Some(true) && is_known(request, names));
+    let is_confirmed = header.is_some_and(|names| {
+        (had_header == Some(true) && is_known(request, names))
+            || (!first.has_row_names && is_named_by_option(request, names))
+    });
     let header_warnings =
         first.warning.filter(|_| !is_confirmed).into_iter().chain(keys).chain(doubt);
     let header_warnings =
@@ -147,6 +149,15 @@ fn is_known(request: &Request<'_>, names: &[String]) -> bool {
         earlier.map(String::as_str).chain(choices.get("label").and_then(|it| it.as_str()));
     let earlier = HashSet::<_>::from_iter(earlier.map(str::to_lowercase));
     request.as_labels || names.iter().any(|name| earlier.contains(&name.to_lowercase()))
+}
+
+/// Whether an option gives a field by one of a header's names, and not by what could be an index.
+fn is_named_by_option(request: &Request<'_>, names: &[String]) -> bool {
+    let options = request.options;
+    let single = [&options.label, &options.on, &options.files].into_iter().flatten();
+    let lists = [&options.keep, &options.drop, &options.categorical].into_iter().flatten();
+    let mut by_name = single.chain(lists).filter(|it| it.trim().parse::<isize>().is_err());
+    by_name.any(|wanted| find(names, wanted).is_ok())
 }
 
 /// Whether empty fields after the first `filled` must be ignored: an option counts fields from the
