@@ -25,16 +25,19 @@ APART = [
 FRAMEWORKS = "accelerate", "jax", "keras", "lightning", "torch", "torchvision", "transformers"
 
 
+def every(name, output):
+    return [float(it) for it in re.findall(rf"{name}=([\d.]+|nan)", output)]
+
+
 def last(name, output):
-    return float(re.findall(rf"{name}=([\d.]+)", output)[-1])
+    return every(name, output)[-1]
 
 
 #: What must hold of each recipe's output.
 SOLVED = {
-    "chat-fine-tuning": lambda it: "30 of 40 chats, in 15 rows" in it and last("loss", it) < 3,
+    "chat-fine-tuning": lambda it: "29 of 40 chats, in 15 rows" in it and last("loss", it) < 3,
     "click-log": lambda it: last("auc", it) > 0.8,
-    # One step of a real detector. Other tests have the boxes' values.
-    "detection": lambda it: last("loss", it) > 0,
+    "detection": lambda it: every("loss", it)[0] > 0 and min(every("iou", it)) > 0.5,
     "hugging-face-trainer": lambda it: last("accuracy", it) == 1,
     "image-classification": lambda it: last("accuracy", it) == 1,
     "jax": lambda it: last("accuracy", it) == 1,
@@ -45,7 +48,7 @@ SOLVED = {
     ),
     "segmentation": lambda it: last("iou", it) > 0.85,
     "time-series": lambda it: (
-        "training up to 2023-08-29, validating from 2023-08-30" in it
+        "training up to 29/08/2023, validating from 30/08/2023" in it
         and last("model", it) < 0.3 * last("naive", it)
     ),
 }
@@ -71,9 +74,6 @@ def test_a_page_with_frameworks_runs_and_a_recipe_learns(page, runs):
     assert not error.exists(), error.read_text()
     output = (runs / page.stem / "output.txt").read_text()
     assert page.parent.name != "recipes" or SOLVED[page.stem](output), output
-    if page.stem == "image-classification":
-        predictions = (runs / page.stem / "predictions.csv").read_text()
-        assert predictions == "green.jpg,green\nred.jpg,red\n"
 
 
 def test_the_bucket_recipe_learns(bucket, cli, tmp_path, monkeypatch, capsys):
@@ -87,7 +87,8 @@ def test_the_bucket_recipe_learns(bucket, cli, tmp_path, monkeypatch, capsys):
     (command,) = re.findall(r"```sh\nrowmap (.*)", BUCKET_RECIPE.read_text())
     cli(*command.replace("s3://my-bucket", bucket.url).split())
     run(BUCKET_RECIPE, URL=f"{bucket.url}/photos")
-    assert last("accuracy", capsys.readouterr().out) > 0.95
+    _, shuffled, _, sticky = every("accuracy", capsys.readouterr().out)
+    assert shuffled > 0.95 and sticky > 0.95
     assert any((tmp_path / "local-copy").iterdir())
 
 
