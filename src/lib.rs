@@ -75,8 +75,9 @@ pub use format::StoreKind;
 pub use ingest::{AddColumns, MapOutput, RowBuilder, WithColumns};
 #[cfg(feature = "ingest")]
 pub use ingest::{
-    AddColumnsOptions, Cell, DropColumnsOptions, Ingest, Ingested, Map, MapOptions, MapPart, Part,
-    RepairOptions, Repaired, Rows, SkippedRow, Status, Writer, ingest, ingest_tag, repair,
+    AddColumnsOptions, AddedColumns, Cell, DropColumnsOptions, Ingest, Ingested, Map, MapOptions,
+    MapPart, Part, RepairOptions, Repaired, Rows, SkippedRow, Status, Writer, ingest, ingest_tag,
+    repair,
 };
 pub use load::{Applied, Lender, PackOptions, TooLong, WindowOptions, cu_seqlens};
 pub use load::{
@@ -93,8 +94,8 @@ pub use load::{Job, Runner, Task, TensorReader};
 pub use memory::require as require_memory;
 #[cfg(feature = "ingest")]
 pub use ops::{
-    AddedInfo, ExportFormat, ExportOptions, Info, IngestInfo, SheetOptions, TagInfo, TagOptions,
-    Tags, delete_tag, tags,
+    AddedInfo, DeleteTagOptions, ExportFormat, ExportOptions, Info, IngestInfo, SheetOptions,
+    TagInfo, TagOptions, Tags, delete_tag, tags,
 };
 #[cfg(feature = "arrow")]
 pub use ops::{ArrowOptions, ArrowStream};
@@ -115,7 +116,9 @@ pub use schema::{Column, DType, Element, Kind, Layout, Member, NestedType, TimeU
 pub use schema::{Names, SharedColumn};
 #[cfg(feature = "ingest")]
 pub use source::{IngestOptions, IngestSource, OnError, Quote, TextRow};
-pub use storage::{StorageOptions, StorageScope, is_url};
+#[doc(hidden)]
+pub use storage::is_url;
+pub use storage::{StorageOptions, StorageScope};
 pub use table::{Access, OpenOptions};
 #[doc(hidden)]
 pub use value::nested::{Container, NestedBuilder, RawItem};

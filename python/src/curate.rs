@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use numpy::PyArray1;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use rowmap::{Progress, TagOptions, UniqueOptions};
+use rowmap::{DeleteTagOptions, TagOptions, UniqueOptions};
 
 use crate::call::{Report, interruptible, options, report, run_with_progress};
 use crate::dataset::Dataset;
@@ -59,8 +59,9 @@ fn tags(py: Python<'_>, cache: PathBuf) -> Result<Vec<Report<'_>>> {
 /// Returns the warnings.
 #[pyfunction]
 fn delete_tag(py: Python<'_>, cache: PathBuf, name: &str) -> Result<Vec<String>> {
-    let progress = &Progress::default();
-    Ok(run_with_progress(py, progress, || rowmap::delete_tag(cache, name, progress))?.warnings)
+    let options = DeleteTagOptions::default();
+    let delete = || rowmap::delete_tag(cache, name, &options);
+    Ok(run_with_progress(py, &options.progress, delete)?.warnings)
 }
 
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

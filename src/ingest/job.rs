@@ -1,6 +1,7 @@
 //! One ingest, from the test for freshness to the commit.
 
 use std::collections::{BTreeSet, HashMap};
+use std::fmt;
 use std::path::Path;
 
 use super::clock::wait_for_clock_tick;
@@ -41,7 +42,7 @@ pub fn ingest(
 }
 
 /// What an ingest did.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Ingested {
     /// The cache, opened.
@@ -88,6 +89,12 @@ struct Planned {
     archives: ArchiveScope,
     /// Last, so that it outlives the plan's temporary files.
     lock: Lock,
+}
+
+impl fmt::Debug for Ingest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ingest").finish_non_exhaustive()
+    }
 }
 
 impl Ingest {

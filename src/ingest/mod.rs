@@ -33,7 +33,7 @@ mod twins;
 mod work;
 mod writer;
 
-pub use added::{AddColumns, AddColumnsOptions, DropColumnsOptions, WithColumns};
+pub use added::{AddColumns, AddColumnsOptions, AddedColumns, DropColumnsOptions, WithColumns};
 pub use job::{Ingest, Ingested, ingest};
 pub use map::{Map, MapOptions, MapOutput, MapPart};
 pub use part::Part;

@@ -11,6 +11,7 @@ mod spool;
 mod stream;
 
 use std::collections::HashSet;
+use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -87,6 +88,12 @@ impl Target {
             Lookup::Fresh(ingest) => Self::Fresh(ingest),
             Lookup::Write(_) => Self::Spool(Box::new(Spool::new(lock)?)),
         })
+    }
+}
+
+impl fmt::Debug for Writer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Writer").finish_non_exhaustive()
     }
 }
 

@@ -1,5 +1,6 @@
 //! A caller's function over a loader's batches, and filler for the rows that it fails on.
 
+use std::fmt;
 use std::sync::Arc;
 
 use super::Batch;
@@ -161,6 +162,12 @@ impl<T> Applied<T> {
     /// Whether a mixture's loader has been given other weights or another place.
     pub fn is_stale(&self) -> bool {
         self.0.is_stale()
+    }
+}
+
+impl<T> fmt::Debug for Applied<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Applied").finish_non_exhaustive()
     }
 }
 

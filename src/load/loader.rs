@@ -1,5 +1,6 @@
 //! The loader: epochs of batches, and a place in them that can be saved.
 
+use std::fmt;
 use std::sync::Arc;
 
 use super::apply::{Applied, Runner, Task};
@@ -37,6 +38,11 @@ impl Dataset {
 }
 
 impl Loader {
+    /// The dataset that it draws from.
+    pub fn dataset(&self) -> &Dataset {
+        &self.plan.dataset
+    }
+
     /// The number of batches in a full epoch. It is the same on every rank, except with
     /// [`Last::Exact`](crate::Last::Exact) or a batch sampler. If that has no count, this is 0.
     pub fn len(&self) -> u64 {
@@ -201,6 +207,15 @@ impl Loader {
     }
 }
 
+impl fmt::Debug for Loader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Loader")
+            .field("batch_size", &self.batch_size())
+            .field("epoch", &self.epoch())
+            .finish_non_exhaustive()
+    }
+}
+
 impl IntoIterator for &Loader {
     type Item = Result<Batch>;
     type IntoIter = Batches;
@@ -213,6 +228,12 @@ impl IntoIterator for &Loader {
 /// One pass of a [`Loader`]. It ends after an error, but for Ctrl-C in Python. In a forked child it
 /// carries on by itself.
 pub struct Batches(LazyPass<Batch>);
+
+impl fmt::Debug for Batches {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batches").finish_non_exhaustive()
+    }
+}
 
 struct LazyPass<T> {
     /// It shares its cursor with the loader that made this pass.

@@ -44,7 +44,7 @@ pub use info::{AddedInfo, Info, IngestInfo};
 pub use sheet::SheetOptions;
 pub use stats::{ClassCount, FlaggedRows, Histogram, Quantile, Stats, StatsOptions};
 #[cfg(feature = "ingest")]
-pub use tags::{TagInfo, TagOptions, Tags, delete_tag, tags};
+pub use tags::{DeleteTagOptions, TagInfo, TagOptions, Tags, delete_tag, tags};
 pub use verify::{Verification, VerifyOptions, verify};
 
 /// The runs of these rows that are not null.

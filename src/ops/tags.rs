@@ -31,6 +31,14 @@ pub struct TagOptions {
     pub progress: Progress,
 }
 
+/// The options of [`delete_tag`].
+#[derive(Clone, Debug, Default, Setters)]
+#[non_exhaustive]
+pub struct DeleteTagOptions {
+    /// A handle through which to cancel the wait for another writer.
+    pub progress: Progress,
+}
+
 /// A cache's tags. It prints as `rowmap tags` does.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -81,12 +89,12 @@ pub fn tags(cache: impl AsRef<Path>) -> Result<Tags> {
     Ok(Tags::of(&version, None))
 }
 
-/// Deletes a tag, and returns the others. It waits for any writer, unless `progress` is cancelled.
+/// Deletes a tag, and returns the others. It waits for any other writer.
 ///
 /// What only this tag kept stays until [`gc`](crate::gc).
-pub fn delete_tag(cache: impl AsRef<Path>, name: &str, progress: &Progress) -> Result<Tags> {
+pub fn delete_tag(cache: impl AsRef<Path>, name: &str, options: &DeleteTagOptions) -> Result<Tags> {
     let folder = Folder::new(cache.as_ref())?;
-    let amending = Amending::begin(&folder, &OpenOptions::default(), progress)?;
+    let amending = Amending::begin(&folder, &OpenOptions::default(), &options.progress)?;
     find_tag(&folder, &amending.current.index, name)?;
     let mut amendments = amending.current.index.amendments.clone();
     amendments.tags.retain(|tag| tag.name != name);

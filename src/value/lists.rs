@@ -122,6 +122,7 @@ impl Sparse {
     }
 
     /// The rows as one dense array of rows × width.
+    #[doc(alias = "toarray")]
     pub fn to_dense(&self) -> Result<Tensor<'static>> {
         let (dtype, size) = (self.data.dtype(), self.data.dtype().size());
         let row_bytes = self.width.saturating_mul(size);

@@ -31,7 +31,7 @@ struct Home {
 /// let column = dataset.column("cat")?;
 /// assert_eq!(column.cardinalities(), [3, 3]);
 /// let sites = column.vocabulary(0)?;
-/// assert_eq!(sites.ids(["news", "shop"]), [2, 0]);
+/// assert_eq!(sites.encode(["news", "shop"]), [2, 0]);
 /// assert_eq!(sites.value(1)?, Some("blog"));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
@@ -57,7 +57,7 @@ impl Vocabulary {
     }
 
     /// The [`id`](Self::id) of each value.
-    pub fn ids(&self, values: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<i32> {
+    pub fn encode(&self, values: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<i32> {
         values.into_iter().map(|value| self.id(value.as_ref())).collect()
     }
 
@@ -81,7 +81,7 @@ impl Vocabulary {
     }
 
     /// The [`value`](Self::value) of each id.
-    pub fn values(
+    pub fn decode(
         &self,
         ids: impl IntoIterator<Item = impl Into<i64>>,
     ) -> Result<Vec<Option<&str>>> {

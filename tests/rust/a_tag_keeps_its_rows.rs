@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use rowmap::{
-    Batch, Error, GcOptions, IngestOptions, OpenOptions, Progress, Result, TagOptions,
-    UniqueOptions, VerifyOptions,
+    Batch, Error, GcOptions, IngestOptions, OpenOptions, Result, TagOptions, UniqueOptions,
+    VerifyOptions,
 };
 
 use crate::forge::files;
@@ -36,7 +36,7 @@ fn until_it_is_deleted() -> Result<()> {
     let (cache, rows) = tagged(folder.path())?;
     assert_eq!(read(&cache)?, rows);
     assert_eq!(rowmap::tags(&cache)?.tags[0].rows, 4);
-    assert!(rowmap::delete_tag(&cache, "first", &Progress::default())?.tags.is_empty());
+    assert!(rowmap::delete_tag(&cache, "first", &Default::default())?.tags.is_empty());
     assert!(matches!(read(&cache), Err(Error::Cache { .. })));
     Ok(())
 }

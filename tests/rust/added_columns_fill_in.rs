@@ -17,22 +17,27 @@ fn from_a_closure_and_from_values() -> Result<()> {
     };
     let options = AddColumnsOptions::default().key("half").batch_size(2).threads(1);
     let options = options.transform("x", [Transform::Cast(DType::F32)]);
-    let view = dataset.subset([3, 1])?.add_columns(halve, &options)?;
+    let view = dataset.subset([3, 1])?.add_columns(halve, &options)?.dataset;
     assert_eq!(view.head(2)?.view::<f32>("half")?.as_slice(), Some(&[6.5, 5.5][..]));
     let rows = rowmap::open(folder.path())?.head(5)?;
     assert_eq!(rows.nulls("half")?, Some(&[true, false, true, false, true][..]));
 
-    let whole = dataset.add_columns(halve, &options)?.add_columns(halve, &options)?;
+    let fresh = dataset.add_columns(halve, &options)?.dataset.add_columns(halve, &options)?;
+    assert!(fresh.warnings.is_empty());
+    let whole = fresh.dataset;
     assert_eq!(*seen.lock().unwrap(), [0, 1, 0, 2, 4]);
     assert_eq!(
         whole.head(5)?.view::<f32>("half")?.as_slice(),
         Some(&[5.0, 5.5, 6.0, 6.5, 7.0][..])
     );
 
+    let again = dataset.add_columns(halve, &options.key("another"))?;
+    assert_eq!(again.warnings, [r#""half" was replaced, since it was made with the key "half""#]);
+
     let options = AddColumnsOptions::default().key("names");
     whole.range(1..3)?.add_values([("name", Rows::text(["b", "c"]))], &options)?;
     let whole = whole.add_values([("name", Rows::text(["a", "?", "?", "d", "e"]))], &options)?;
-    let whole = whole.drop_columns(&["half"], &Default::default())?;
+    let whole = whole.dataset.drop_columns(&["half"], &Default::default())?;
     assert_eq!(Vec::from_iter(whole.columns().iter().map(|it| &it.name)), ["x", "name"]);
     let rows = whole.head(5)?;
     let Value::Text(names) = rows.get("name")? else { panic!("it is not text") };

@@ -16,6 +16,16 @@ use crate::version::RowNumbers;
 const PIECE_BYTES: usize = 32 << 20;
 const SAMPLED_ROWS: u64 = 256;
 
+/// What [`Dataset::add_columns`] and [`Dataset::add_values`] give.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AddedColumns {
+    /// The dataset or view that they were called on, with the columns.
+    pub dataset: Dataset,
+    /// What the user should know, such as that the columns were stale and have been replaced.
+    pub warnings: Vec<String>,
+}
+
 impl Dataset {
     /// Runs a function over the batches of these rows, and adds its results to their cache as new
     /// columns. Returns this dataset or view with them. No shard of the cache is rewritten.
@@ -34,7 +44,7 @@ impl Dataset {
     /// # let points = rowmap::ingest([csv], folder.path().join("points"), &Default::default())?;
     ///
     /// let sum = |batch: Batch| Ok([("sum", batch.view::<f32>("data")?.sum_axis(Axis(1)))]);
-    /// let points = points.add_columns(sum, &AddColumnsOptions::default().key("sum"))?;
+    /// let points = points.add_columns(sum, &AddColumnsOptions::default().key("sum"))?.dataset;
     /// assert_eq!(points.head(2)?.view::<f32>("sum")?[1], 7.0);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
@@ -42,13 +52,14 @@ impl Dataset {
         &self,
         function: impl Fn(Batch) -> Result<C, FunctionError> + Sync,
         options: &AddColumnsOptions,
-    ) -> Result<Self>
+    ) -> Result<AddedColumns>
     where
         C: IntoIterator<Item = (N, R)>,
         N: AsRef<str>,
         R: Into<Rows<'static>>,
     {
         let job = AddColumns::plan(self, options)?;
+        let stale = job.stale();
         if let Some((columns, missing)) = job.input() {
             let (view, transforms) = (self.select(columns)?, options.transforms.clone());
             let loader =
@@ -69,7 +80,7 @@ impl Dataset {
                 MapOutput::new(&rows, columns)
             })?;
         }
-        job.commit().and_then(|done| self.on_version(&done.cache, &done.names))
+        self.added_columns_of(job.commit()?, stale)
     }
 
     /// As [`Self::add_columns`], for columns that are given whole, with a value for each row.
@@ -77,7 +88,7 @@ impl Dataset {
         &self,
         columns: impl IntoIterator<Item = (N, R)>,
         options: &AddColumnsOptions,
-    ) -> Result<Self> {
+    ) -> Result<AddedColumns> {
         let columns = Vec::from_iter(columns.into_iter().map(|(name, rows)| (name, rows.into())));
         if let Some((name, rows)) = columns.iter().find(|(_, rows)| rows.len() as u64 != self.len())
         {
@@ -90,7 +101,12 @@ impl Dataset {
         let piece = &mut |rows: Range<u64>| {
             MapOutput::sliced(&columns, rows.start as usize..rows.end as usize)
         };
-        self.add_pieces(piece, options).and_then(|done| self.on_version(&done.cache, &done.names))
+        self.added_columns_of(self.add_pieces(piece, options)?, None)
+    }
+
+    fn added_columns_of(&self, done: WithColumns, stale: Option<String>) -> Result<AddedColumns> {
+        let dataset = self.on_version(&done.cache, &done.names)?;
+        Ok(AddedColumns { dataset, warnings: stale.into_iter().chain(done.warnings).collect() })
     }
 
     /// As [`Self::add_values`], where `piece` gives those of any range of rows, on this thread.

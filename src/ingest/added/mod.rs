@@ -9,6 +9,7 @@ mod options;
 mod recipe;
 mod request;
 
+pub use add::AddedColumns;
 pub use drop::DropColumnsOptions;
 pub use job::{AddColumns, WithColumns};
 pub(super) use kept::kept_groups;

@@ -1,5 +1,6 @@
 //! One map into a cache of its own, from the test for freshness to the commit.
 
+use std::fmt;
 use std::path::Path;
 
 use serde_json::json;
@@ -65,6 +66,12 @@ impl Dataset {
 /// [`Dataset::map`] in steps, so that its parts can run elsewhere. It holds the cache's lock until
 /// it is committed or dropped.
 pub struct Map(State);
+
+impl fmt::Debug for Map {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Map").field("stale", &self.stale()).finish_non_exhaustive()
+    }
+}
 
 enum State {
     Fresh(Box<Version>),

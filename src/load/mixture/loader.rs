@@ -1,5 +1,6 @@
 //! A mixture's loader: one stream without end, and a place in it that can be saved.
 
+use std::fmt;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
@@ -180,6 +181,15 @@ impl MixtureLoader {
 
     fn pass<T: Send + 'static>(&self, maker: Maker<T>) -> MixturePass<T> {
         MixturePass::new(self.plan.clone(), self.place.clone(), maker)
+    }
+}
+
+impl fmt::Debug for MixtureLoader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MixtureLoader")
+            .field("mixture", self.mixture())
+            .field("batch_size", &self.batch_size())
+            .finish_non_exhaustive()
     }
 }
 

@@ -1,5 +1,6 @@
 //! A pass over a mixture's stream.
 
+use std::fmt;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
@@ -34,6 +35,12 @@ impl MixtureBatches {
     /// It says whether they were delivered.
     pub fn deliver(&mut self) -> bool {
         self.0.deliver_all_but(0)
+    }
+}
+
+impl fmt::Debug for MixtureBatches {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MixtureBatches").finish_non_exhaustive()
     }
 }
 

@@ -23,7 +23,7 @@ pub struct MixtureState {
     /// As text, since not every JSON reader keeps 64 bits.
     seed: String,
     /// Each source by its name, and those that earlier runs had.
-    pub sources: SourceStates,
+    pub sources: BTreeMap<String, SourceState>,
 }
 
 pub(super) type SourceStates = BTreeMap<String, SourceState>;

@@ -2,6 +2,7 @@
 
 mod arrays;
 
+use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -101,6 +102,12 @@ impl ArrowStream {
             arrays.push(converter.array(value, nulls.as_deref(), rows.start)?);
         }
         Ok(arrays)
+    }
+}
+
+impl fmt::Debug for ArrowStream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ArrowStream").field("schema", &self.schema).finish_non_exhaustive()
     }
 }
 

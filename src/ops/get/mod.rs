@@ -38,7 +38,7 @@ pub struct GetOptions {
 }
 
 /// What [`get`] gives.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Splits {
     /// The training rows.

@@ -48,7 +48,10 @@ pub(crate) fn run(Args { cache, add, tag, replace, delete, style }: Args) -> Res
             let dataset = Cache { cache, tag }.open()?;
             crate::run_job(progress, || dataset.tag(&name, &options))?
         }
-        (_, Some(name)) => crate::run_job(progress, || rowmap::delete_tag(cache, &name, progress))?,
+        (_, Some(name)) => {
+            let options = rowmap::DeleteTagOptions::default();
+            crate::run_job(&options.progress, || rowmap::delete_tag(cache, &name, &options))?
+        }
         _ => rowmap::tags(cache)?,
     };
     output::warn(&tags.warnings);
