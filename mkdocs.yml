@@ -134,6 +134,7 @@ nav:
       - rowmap.metrics: api/metrics.md
       - rowmap.ray: api/ray.md
       - rowmap.mxnet: api/mxnet.md
+  - Rust: rust.md
   - Project:
       - CHANGELOG.md
       - compatibility.md

@@ -35,7 +35,7 @@ from ._integrity import checksum, copy, diff, gc, repair, verify
 from ._loader import Loader
 from ._mixture import Drawn, Mixture, MixtureLoader
 from ._native import __version__
-from ._report import Report
+from ._report import Bench, Copied, Diff, Freed, Info, Repaired, Report, TagInfo, Verification
 from ._segments import cu_seqlens
 from ._stats import ClassCount, FlaggedRows, Histogram, Stats
 from ._tags import delete_tag, tags
@@ -44,17 +44,22 @@ from ._values import Ragged, Sparse
 __all__ = [
     "ArrowStream",
     "Batch",
+    "Bench",
     "CacheError",
     "Checksum",
     "ClassCount",
     "Column",
+    "Copied",
     "CorruptError",
     "Dataset",
+    "Diff",
     "Drawn",
     "Error",
     "FileError",
     "FlaggedRows",
+    "Freed",
     "Histogram",
+    "Info",
     "Loader",
     "MismatchError",
     "Mixture",
@@ -64,13 +69,16 @@ __all__ = [
     "OptionError",
     "OutOfRangeError",
     "Ragged",
+    "Repaired",
     "Report",
     "RowError",
     "RowmapWarning",
     "SourceError",
     "Sparse",
     "Stats",
+    "TagInfo",
     "UsageError",
+    "Verification",
     "__version__",
     "bfloat16",
     "checksum",

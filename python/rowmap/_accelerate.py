@@ -86,14 +86,14 @@ class Prepared:
             return {}
         if "max_tokens" in given:
             tokens = given["max_tokens"] // (world_size if self._splits_batches else 1)
-            return {"gathered": True, "max_tokens": tokens}
+            return {"_gathered": True, "max_tokens": tokens}
         size = given["batch_size"]
         if self._splits_batches and size % world_size:
             raise UsageError(
                 f"split_batches needs a batch_size that {world_size} ranks divide, not {size}"
             )
         return {
-            "gathered": True,
+            "_gathered": True,
             "batch_size": size // world_size if self._splits_batches else size,
         }
 

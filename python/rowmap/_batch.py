@@ -43,7 +43,7 @@ class Batch(dict[str, Any]):
     pad: int
     nulls: dict[str, Array]
     rng: np.random.Generator
-    _filler: Any
+    _filler: Array
 
     def __init__(self, columns: Any = None, /, **more: Any) -> None:
         if columns is not None or more:
@@ -53,13 +53,13 @@ class Batch(dict[str, Any]):
                 self._follow(source)
 
     @property
-    def filler(self) -> Any:
+    def filler(self) -> Array:
         """A mask that is true for the last `pad` rows. Compiled code can weigh rows by it."""
         if "pad" not in (known := attributes(self)) and "_filler" in known:
             return self._filler
         return self._mask_last(self.pad)
 
-    def _mask_last(self, count: int) -> Any:
+    def _mask_last(self, count: int) -> Array:
         rows = len(self.indices)
         return np.arange(rows) >= rows - count
 
@@ -78,10 +78,12 @@ class Batch(dict[str, Any]):
     def __repr__(self) -> str:
         return describe_batch(self, attributes(self))
 
-    def keys(self) -> Any:
+    def keys(self) -> KeysView[str]:  # type: ignore[override]
+        """The columns' names."""
         return _Keys(self)
 
-    def items(self) -> Any:
+    def items(self) -> ItemsView[str, Any]:  # type: ignore[override]
+        """Each column's name and values."""
         return _Items(self)
 
     def _follow(self, source: Batch) -> None:

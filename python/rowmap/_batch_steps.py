@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ._errors import NoColumnError, OptionError, RowError
 
 #: The labels' column by name, or a function that returns it from a batch.
 LabelsGetter = str | Callable[[Batch], Any]
+_Batch = TypeVar("_Batch", bound=Batch)
 
 
 class _Mix:
@@ -32,7 +33,7 @@ class _Mix:
         shown = ", ".join(f"{name}={it!r}" for name, it in self._arguments.items())
         return f"{type(self).__name__}({shown})"
 
-    def __call__(self, batch: Batch) -> Batch:
+    def __call__(self, batch: _Batch) -> _Batch:
         """A batch with the two columns mixed. It draws from `batch.rng`."""
         if not isinstance(batch, Batch):
             raise OptionError(f"give {self!r} as a loader's apply, or call it on the batch there")

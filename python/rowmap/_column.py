@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol, overload
 
 import numpy as np
 
@@ -59,10 +59,10 @@ class Column:
         schema = dataset._native.column(name)
         self._parent = dataset
         self.name = name
-        self.kind: str = schema["kind"]
+        self.kind: Literal["tensor", "ragged", "sparse", "text", "bytes", "nested"] = schema["kind"]
         self.dtype = NUMPY[schema["dtype"]]
         self.row_shape: tuple[int, ...] = tuple(schema["shape"])
-        self.layout: str | None = schema["layout"]
+        self.layout: Literal["chw", "hwc"] | None = schema["layout"]
         self.image: bool = schema["image"]
         self.nullable: bool = schema["nullable"]
 
@@ -84,6 +84,14 @@ class Column:
         """
         return _native.cardinalities(self._parent._native, self.name)
 
+    @overload
+    def encode(self, values: str | int | None, field: str | int | None = None) -> int: ...
+    @overload
+    def encode(
+        self, values: list[Any] | tuple[Any, ...] | Array, field: str | int | None = None
+    ) -> Array: ...
+    @overload
+    def encode(self, values: object, field: str | int | None = None) -> Any: ...
     def encode(self, values: Any, field: str | int | None = None) -> Any:
         """The int32 ids that ingest gives these values: 0 if missing, rare or unseen.
 
@@ -99,6 +107,10 @@ class Column:
         ids = _native.encode(self._parent._native, self.name, fields, flat)
         return ids.reshape(given.shape) if given.ndim else int(ids[0])
 
+    @overload
+    def decode(self, ids: int | np.integer[Any], field: str | int | None = None) -> str | None: ...
+    @overload
+    def decode(self, ids: object, field: str | int | None = None) -> Any: ...
     def decode(self, ids: Any, field: str | int | None = None) -> Any:
         """The text that each id stands for, or `None` for 0, in lists of the same shape.
 

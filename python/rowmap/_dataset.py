@@ -6,7 +6,7 @@ import operator
 import pathlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 import numpy as np
 
@@ -26,11 +26,13 @@ from ._options import (
     MapOptions,
     OpenOptions,
     Path,
+    PlainLoaderOptions,
     Shuffle,
     native_options,
+    refuse_unknown,
 )
 from ._recipe import Recipe
-from ._report import Report
+from ._report import Bench, Info, Verification
 from ._stats import Stats, StatsByColumn, StatsOptions, column_stats
 from ._verify import verify_cache
 from ._view_options import Names, sort_keys, view_options
@@ -39,6 +41,8 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from .transforms import Transform
+
+_Result = TypeVar("_Result")
 
 _ITERATION_BYTES = 1 << 20
 _ROW_NUMBERS = frozenset({int, np.int64, np.int32})
@@ -107,7 +111,7 @@ class Dataset:
     @overload
     def __getitem__(self, key: str) -> Column: ...
     @overload
-    def __getitem__(self, key: int) -> dict[str, Any]: ...
+    def __getitem__(self, key: int | np.integer[Any]) -> dict[str, Any]: ...
     @overload
     def __getitem__(self, key: slice | Sequence[int] | Array | Column) -> Batch: ...
     def __getitem__(self, key: Any) -> Any:
@@ -178,7 +182,7 @@ class Dataset:
         rows = self._row_numbers(indices)
         if transforms is None:
             return self._native.take(rows, True)
-        loader = Loader(self, transforms=transforms, seed=seed, threads=1)
+        loader: Loader = Loader(self, transforms=transforms, seed=seed, threads=1)
         return loader._native.take(self._native, rows, 0)
 
     def head(self, n: int = 10) -> Batch:
@@ -206,14 +210,30 @@ class Dataset:
         options = dict(n=n, seed=seed, column=column, transforms=transforms)
         _native.contact_sheet(self._native, png, native_options(options))
 
-    def loader(self, batch_size: int = ONE_ROW, **options: Unpack[LoaderOptions]) -> Loader:
+    @overload
+    def loader(
+        self,
+        batch_size: int = ONE_ROW,
+        *,
+        apply: Callable[[Batch], _Result],
+        **options: Unpack[PlainLoaderOptions],
+    ) -> Loader[_Result, Dataset]: ...
+    @overload
+    def loader(
+        self, batch_size: int = ONE_ROW, **options: Unpack[LoaderOptions]
+    ) -> Loader[Batch, Dataset]: ...
+    def loader(
+        self, batch_size: int = ONE_ROW, **options: Unpack[LoaderOptions]
+    ) -> Loader[Any, Dataset]:
         """A loader over these rows.
 
         Args:
             batch_size: Rows in a batch, on each rank.
             shuffle: `False`, `True` for the whole dataset, or `"block"` for data larger than
-                memory (with `block_rows` and `window`). `"sticky"` is a block order in which each
-                rank keeps its rows from epoch to epoch.
+                memory. `"sticky"` is a block order in which each rank keeps its rows from epoch to
+                epoch.
+            block_rows, window: For a block order, the rows in a block, and how many blocks are
+                drawn from at once.
             seed: Keys the order and every random transform. Give all ranks the same one.
             last: `"keep"` a short last batch, `"drop"` it, or `"pad"` it with counted filler.
                 `"exact"` uses no filler, for evaluation: ranks may differ by a row and a step.
@@ -499,9 +519,9 @@ class Dataset:
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.arrow_stream().__arrow_c_stream__(requested_schema)
 
-    def info(self) -> Report:
+    def info(self) -> Info:
         """Describes the cache: its shards and sources, what ingest chose, and if it is fresh."""
-        return Report(*self._native.info())
+        return Info(*self._native.info())
 
     @overload
     def stats(self, column: str, **options: Unpack[StatsOptions]) -> Stats: ...
@@ -524,7 +544,7 @@ class Dataset:
 
     def verify(
         self, *, threads: int | None = None, access: Literal["mmap", "pread"] | None = None
-    ) -> Report:
+    ) -> Verification:
         """Checks every byte of the cache, and raises `CorruptError` if any is damaged."""
         return verify_cache(self._native, native_options(dict(threads=threads, access=access)))
 
@@ -539,10 +559,10 @@ class Dataset:
         shuffle: Shuffle | None = None,
         threads: int | None = None,
         seconds: float | None = None,
-    ) -> Report:
+    ) -> Bench:
         """Draws batches for a short while, and says how fast they came."""
         options = dict(batch_size=batch_size, shuffle=shuffle, threads=threads, seconds=seconds)
-        return Report(*self._native.bench(native_options(options)))
+        return Bench(*self._native.bench(native_options(options)))
 
 
 def _row(batch: Batch, slot: int) -> dict[str, Any]:
@@ -616,6 +636,7 @@ def open(cache: Path, **options: Unpack[OpenOptions]) -> Dataset:
         storage_options: For a URL, how to reach its store, such as `{"endpoint_url": ...}`. What
             they leave out comes from the environment. Keys among them are never pickled.
     """
+    refuse_unknown(options, OpenOptions)
     return Dataset(_native.Dataset.open(cache, native_options(options)))
 
 

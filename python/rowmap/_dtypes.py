@@ -11,8 +11,8 @@ from ._errors import OptionError, OutOfRangeError, counted
 
 Array = NDArray[Any]
 
-#: NumPy has no bf16, so such an array holds the bits in one field, which no arithmetic accepts.
 bfloat16: np.dtype[Any] = np.dtype([("bfloat16", "<u2")])
+"""NumPy has no bf16, so such an array holds the bits in one field, which no arithmetic accepts."""
 
 NUMPY: dict[str, np.dtype[Any]] = {
     "f32": np.dtype("f4"),

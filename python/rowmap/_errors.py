@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType
 
-from ._report import Report
+from ._report import Verification
 
 
 class Error(Exception):
@@ -62,7 +62,7 @@ class CorruptError(Error):
     When `verify` raises it, `report` is the whole report.
     """
 
-    report: Report | None = None
+    report: Verification | None = None
     #: A URL is text.
     path: Path | str
     column: str | None

@@ -10,7 +10,7 @@ from ._checksum import Checksum, dataset_checksum
 from ._dataset import Dataset
 from ._errors import warn
 from ._options import Path, native_options
-from ._report import Report
+from ._report import Copied, Diff, Freed, Repaired, Verification
 from ._storage import StorageOptions, StorageScope
 from ._verify import verify_cache
 
@@ -25,7 +25,7 @@ def verify(
     access: Literal["mmap", "pread"] | None = None,
     tag: str | None = None,
     storage_options: StorageOptions | None = None,
-) -> Report:
+) -> Verification:
     """Checks every byte of a cache and its tags, or of one `tag`.
 
     Use `access="pread"` on a disk that may be failing.
@@ -44,7 +44,7 @@ def repair(
     threads: int | None = None,
     discard: bool = False,
     storage_options: StorageOptions | None = None,
-) -> Report:
+) -> Repaired:
     """Rebuilds a cache's damaged or missing shards from their sources, unless those have changed.
 
     A dataset that has already read a damaged shard must be opened again.
@@ -55,7 +55,7 @@ def repair(
     """
     options = native_options(dict(threads=threads, discard=discard))
     with StorageScope(storage_options, cache):
-        report = Report(*_native.repair(cache, options))
+        report = Repaired(*_native.repair(cache, options))
     warn(report.warnings)
     return report
 
@@ -67,7 +67,7 @@ def copy(
     replace: bool = False,
     threads: int | None = None,
     storage_options: StorageOptions | None = None,
-) -> Report:
+) -> Copied:
     """Copies a cache's current version and its tags, from a folder or a URL to another.
 
     Each file is checked as it passes. A call that was stopped goes on from the files that it
@@ -79,7 +79,7 @@ def copy(
     """
     options = native_options(dict(replace=replace, threads=threads))
     with StorageScope(storage_options, source, destination):
-        report = Report(*_native.copy(source, destination, options))
+        report = Copied(*_native.copy(source, destination, options))
     warn(report.warnings)
     return report
 
@@ -90,7 +90,7 @@ def gc(
     dry_run: bool = False,
     grace: float | str | timedelta | None = None,
     storage_options: StorageOptions | None = None,
-) -> Report:
+) -> Freed:
     """Removes a cache's earlier versions that have no tag, and what unfinished ingests left.
 
     A dataset that is still on an earlier version loses the shards that it has not yet read.
@@ -100,7 +100,7 @@ def gc(
             or text such as `"12h"`. It is 3 days by default.
     """
     with StorageScope(storage_options, cache):
-        report = Report(*_native.gc(cache, native_options(dict(dry_run=dry_run, grace=grace))))
+        report = Freed(*_native.gc(cache, native_options(dict(dry_run=dry_run, grace=grace))))
     warn(report.warnings)
     return report
 
@@ -122,7 +122,7 @@ def diff(
     max_ranges: int | None = None,
     threads: int | None = None,
     storage_options: StorageOptions | None = None,
-) -> Report:
+) -> Diff:
     """Which columns and rows of two caches or views differ. The report's `equal` says if none do.
 
     Columns are matched by name, and rows by number. Rows of equal shards are not read.
@@ -131,7 +131,7 @@ def diff(
         max_ranges: The most ranges of rows to list, overall and for each column; 10 by default.
     """
     options = native_options(dict(max_ranges=max_ranges, threads=threads))
-    return Report(*_native.diff(_opened(a, storage_options), _opened(b, storage_options), options))
+    return Diff(*_native.diff(_opened(a, storage_options), _opened(b, storage_options), options))
 
 
 def _opened(cache: Path | Dataset, storage_options: StorageOptions | None) -> _native.Dataset:

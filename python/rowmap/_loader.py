@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any, Protocol
+from types import GenericAlias
+from typing import TYPE_CHECKING, Any, Generic, Protocol
 
 import numpy as np
 
@@ -14,9 +15,20 @@ from ._batch import Batch
 from ._describe import describe_options
 from ._dtypes import Array, as_array
 from ._errors import OptionError, UsageError, counted, warn
-from ._options import ONE_ROW, native_options, with_batch_size
+from ._options import ONE_ROW, LoaderOptions, loader_keywords, with_batch_size
 from ._sampler import Sampler
 from ._transform import refuse_if_blind_to_arrays
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    #: What a loader yields, and what it draws from.
+    Item = TypeVar("Item", covariant=True, default=Batch)
+    Source = TypeVar("Source", covariant=True, default=Any)
+else:
+    from typing import TypeVar
+
+    Item, Source = TypeVar("Item"), TypeVar("Source")
 
 
 class _Rows(Protocol):
@@ -27,20 +39,28 @@ class _Rows(Protocol):
     def __len__(self) -> int: ...
 
 
-class Loader:
+class Loader(Generic[Item, Source]):
     """Draws batches in an order that is a pure function of its options and the epoch.
 
     Delivering an epoch's last batch moves it to the next epoch. A pass that is left early does
     not, and the next pass starts that epoch again. `Dataset.loader` makes one.
 
+    In an annotation, `Loader` yields a `Batch`, and `Loader[T]` has an `apply` that returns a `T`.
+
     Attributes:
         dataset: The `Dataset` that it draws from.
     """
 
+    dataset: Source
+
+    if not TYPE_CHECKING:
+        # Before Python 3.13, `Generic` would insist on both parameters.
+        __class_getitem__ = classmethod(GenericAlias)
+
     def __init__(self, dataset: _Rows, batch_size: int = ONE_ROW, **options: Any) -> None:
-        self.dataset: Any = dataset
+        self.dataset = dataset  # type: ignore[assignment]
         self._options = with_batch_size(batch_size, options)
-        keywords = native_options(self._options)
+        keywords = loader_keywords(self._options, LoaderOptions)
         self._apply, self._workers = take_options(keywords)
         weights = keywords.pop("weights", None)
         source = keywords.pop("batch_sampler", None)
@@ -68,9 +88,9 @@ class Loader:
     def __bool__(self) -> bool:
         return len(self) > 0 if self._sampler is None else self._sampler.count() != 0
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Item]:
         """A pass, which takes its epoch and position at its first `next`."""
-        return self._batches()
+        return self._batches()  # type: ignore[return-value]
 
     def _batches(
         self, convert: Callable[[Batch], Batch] | None = None
@@ -150,7 +170,7 @@ class Loader:
         place = f"epoch {self.epoch}"
         if position := self._native.state()["position"]:
             place += f" at position {position}"
-        rows = counted(len(self.dataset), "row")
+        rows = counted(len(self.dataset), "row")  # type: ignore[arg-type]
         return [f"{batches} from {rows}", *describe_options(options), place]
 
 

@@ -15,7 +15,7 @@ from ._batch import Batch
 from ._column_dict import GivenColumn, flatten, row_count
 from ._errors import Error, OptionError, UsageError, add_note, warn
 from ._fingerprint import fingerprint
-from ._options import MapOptions, Path, native_options
+from ._options import MapOptions, Path, native_options, refuse_unknown
 from ._pieces import Piece, members, plain_value
 from ._storage import StorageScope
 from ._values import Ragged, Sparse
@@ -173,9 +173,7 @@ def function_options(function: BatchFunction, options: Mapping[str, Any]) -> dic
     """The options for the native module, with the function's fingerprint."""
     if not callable(function):
         raise OptionError(f"give a function that takes a batch, not {type(function).__name__}")
-    if unknown := options.keys() - MapOptions.__optional_keys__:
-        known = ", ".join(sorted(MapOptions.__optional_keys__))
-        raise OptionError(f"{min(unknown)}: there is no such option; there are {known}")
+    refuse_unknown(options, MapOptions)
     rest = {name: value for name, value in options.items() if name != "storage_options"}
     return {**native_options(rest), "fingerprint": fingerprint(function)}
 

@@ -107,7 +107,7 @@ class BuiltIn(Metric):
     def add(self, predictions: Array, labels: Any) -> None:
         _native.update_metrics([self._state], *_native_arguments(predictions, labels, 0))
 
-    def compute(self) -> Any:
+    def compute(self) -> float:
         return self._prepared().values()[0][1]
 
     def _prepared(self) -> _native.MetricState:
@@ -180,6 +180,7 @@ class Collection(Metric):
         self.update(predictions, labels)
 
     def compute(self) -> dict[str, float]:
+        """Every member's values, by name."""
         return self.values()
 
     def values(self) -> dict[str, float]:

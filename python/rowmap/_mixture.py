@@ -2,32 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from numbers import Real
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 
 from . import _native
 from ._apply import take_options
+from ._batch import Batch
 from ._dataset import Dataset
 from ._describe import describe_options
 from ._dtypes import Array
 from ._errors import MismatchError, OptionError, UsageError, warn
-from ._loader import Loader
-from ._options import MixtureOptions, native_options
+from ._loader import Item, Loader
+from ._options import MixtureOptions, PlainMixtureOptions, loader_keywords
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+_Result = TypeVar("_Result")
 
 _SHOWN_SOURCES = 8
 
 
 class Drawn(NamedTuple):
-    """How much one source of a mixture has given, to all ranks together."""
+    """How much one source of a mixture has given, to all ranks together.
+
+    Attributes:
+        rows: The number of rows.
+        epochs: That number, over the source's length.
+    """
 
     rows: int
-    #: The rows, over the source's length.
     epochs: float
 
 
@@ -56,7 +63,17 @@ class Mixture:
         self.sources: Mapping[str, Dataset] = MappingProxyType(dict(sources))
         self.weights: Mapping[str, float] = MappingProxyType(dict(pairs))
 
-    def loader(self, batch_size: int = 1, **options: Unpack[MixtureOptions]) -> MixtureLoader:
+    @overload
+    def loader(
+        self,
+        batch_size: int = 1,
+        *,
+        apply: Callable[[Batch], _Result],
+        **options: Unpack[PlainMixtureOptions],
+    ) -> MixtureLoader[_Result]: ...
+    @overload
+    def loader(self, batch_size: int = 1, **options: Unpack[MixtureOptions]) -> MixtureLoader: ...
+    def loader(self, batch_size: int = 1, **options: Unpack[MixtureOptions]) -> MixtureLoader[Any]:
         """A loader without end.
 
         Args:
@@ -81,7 +98,7 @@ class Mixture:
         return repr(self._native)
 
 
-class MixtureLoader(Loader):
+class MixtureLoader(Loader[Item, Mixture]):
     """Draws batches from a mixture without end. `Mixture.loader` makes one.
 
     Every pass goes on after the last batch that was delivered. The stream has no epochs of its
@@ -91,25 +108,25 @@ class MixtureLoader(Loader):
         dataset: The mixture that it draws from.
     """
 
-    dataset: Mixture
     _native: _native.MixtureLoader  # type: ignore[assignment]
 
     def __init__(self, mixture: Mixture, batch_size: int = 1, **options: Any) -> None:
         self.dataset, self._sampler = mixture, None
         self._options = {"batch_size": batch_size, **options}
-        keywords = native_options(self._options)
-        self._apply, self._workers = take_options(keywords)
-        weights = keywords.pop("weights", None)
-        if keywords.pop("epochs", None) is not None or "last" in keywords:
+        given = {name: value for name, value in self._options.items() if value is not None}
+        if "epochs" in given or "last" in given:
             raise OptionError(
                 "a mixture streams without end, so leave out epochs and last; stop after a number "
                 "of steps, or use rowmap.mix for a dataset of fixed length"
             )
-        if "group_by_length" in keywords or "max_tokens" in keywords:
+        if "group_by_length" in given or "max_tokens" in given:
             raise OptionError(
                 "a mixture cannot group by length; give group_by_length and max_tokens to the "
                 "loader of a rowmap.mix, whose weights are fixed, or mix packed datasets"
             )
+        keywords = loader_keywords(given, MixtureOptions)
+        self._apply, self._workers = take_options(keywords)
+        weights = keywords.pop("weights", None)
         self._native = _native.MixtureLoader(mixture._native, keywords)
         if weights is not None:
             self._native.set_weights(_weight_pairs(weights))

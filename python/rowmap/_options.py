@@ -13,6 +13,8 @@ from ._errors import OptionError, UsageError
 from ._transform import specs
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from .transforms import Transform
 
 Path = str | os.PathLike[str]
@@ -84,7 +86,9 @@ class MapOptions(TypedDict, total=False):
     storage_options: Mapping[str, Any] | None
 
 
-class LoaderOptions(TypedDict, total=False):
+class PlainLoaderOptions(TypedDict, total=False):
+    """All but `apply`, which decides the type of what a loader yields."""
+
     shuffle: Shuffle
     seed: int
     last: Literal["keep", "drop", "pad", "exact"]
@@ -93,20 +97,23 @@ class LoaderOptions(TypedDict, total=False):
     epochs: int | None
     block_rows: int | None
     window: int | None
-    weights: Any
+    weights: ArrayLike | None
     balance: str | None
     group_by_length: str | None
     max_tokens: int | None
     batch_sampler: Iterable[Any] | None
     transforms: Mapping[str, Transform | Sequence[Transform]] | None
-    apply: Callable[[Any], Any] | None
     workers: int
     on_error: Literal["fail", "pad"]
     threads: int | None
     prefetch: int | None
 
 
-class MixtureOptions(TypedDict, total=False):
+class LoaderOptions(PlainLoaderOptions, total=False):
+    apply: Callable[[Any], Any] | None
+
+
+class PlainMixtureOptions(TypedDict, total=False):
     shuffle: Shuffle
     seed: int
     rank: int
@@ -115,11 +122,32 @@ class MixtureOptions(TypedDict, total=False):
     window: int | None
     weights: Mapping[str, float] | None
     transforms: Mapping[str, Transform | Sequence[Transform]] | None
-    apply: Callable[[Any], Any] | None
     workers: int
     on_error: Literal["fail", "pad"]
     threads: int | None
     prefetch: int | None
+
+
+class MixtureOptions(PlainMixtureOptions, total=False):
+    apply: Callable[[Any], Any] | None
+
+
+def refuse_unknown(options: Mapping[str, Any], known: Any) -> None:
+    """Fails on an option that is not `None`, and that the `TypedDict` `known` lacks."""
+    names = known.__optional_keys__
+    if unknown := [it for it in options.keys() - names if options[it] is not None]:
+        listed = ", ".join(sorted(names))
+        raise OptionError(f"{min(unknown)}: there is no such option; there are {listed}")
+
+
+#: The native loader's options that are no keywords of a caller's. `rowmap.torch` gives them.
+_PRIVATE = {"_defer_scaling": "defer_scaling", "_gathered": "gathered", "_worker": "worker"}
+
+
+def loader_keywords(options: Mapping[str, Any], known: Any) -> dict[str, Any]:
+    """A loader's `native_options`, with `batch_size` and those of the `TypedDict` `known`."""
+    refuse_unknown({it: options[it] for it in options.keys() - {"batch_size", *_PRIVATE}}, known)
+    return native_options({_PRIVATE.get(name, name): value for name, value in options.items()})
 
 
 class _Default(int):

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, overload
 
 from . import _native
-from ._dtypes import as_array
+from ._dtypes import Array, as_array
 from ._errors import UsageError
 
 #: The label that torch's cross-entropy, and so transformers, leaves out.
 _IGNORED = -100
 
 
+@overload
+def cu_seqlens(segment_ids: Array) -> Array: ...
+@overload
+def cu_seqlens(segment_ids: object) -> Any: ...
 def cu_seqlens(segment_ids: Any) -> Any:
     """The cumulative lengths that variable-length attention takes, as i32.
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from . import _native
 from ._errors import warn
 from ._options import Path
-from ._report import Report
+from ._report import TagInfo
 from ._storage import StorageOptions, StorageScope
 
 
-def tags(cache: Path, *, storage_options: StorageOptions | None = None) -> dict[str, Report]:
+def tags(cache: Path, *, storage_options: StorageOptions | None = None) -> dict[str, TagInfo]:
     """A cache's tags by name, each with its `rows`, `selection`, `version` and `current`."""
     with StorageScope(storage_options, cache):
-        return {fields["name"]: Report(fields, text) for fields, text in _native.tags(cache)}
+        return {fields["name"]: TagInfo(fields, text) for fields, text in _native.tags(cache)}
 
 
 def delete_tag(cache: Path, name: str, *, storage_options: StorageOptions | None = None) -> None:

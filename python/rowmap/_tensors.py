@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, ItemsView, Iterator, KeysView
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -76,6 +76,7 @@ def _tensor_when_read(name: str) -> Any:
     slot = vars(Batch)[name]
 
     def read(batch: Batch) -> Any:
+        """As a `rowmap.Batch` has it, in a tensor on the CPU."""
         rows = slot.__get__(batch)
         return torch.as_tensor(rows, device="cpu") if isinstance(rows, np.ndarray | list) else rows
 
@@ -83,11 +84,18 @@ def _tensor_when_read(name: str) -> Any:
 
 
 class TensorBatch(Batch):
-    """A batch of tensors."""
+    """A `rowmap.Batch` of tensors, as `Loader` yields it. Its attributes hold tensors too."""
 
     __slots__ = ()
     indices: torch.Tensor = _tensor_when_read("indices")
     source: torch.Tensor = _tensor_when_read("source")
+    nulls: dict[str, torch.Tensor]
+
+    if TYPE_CHECKING:
+
+        @property
+        def filler(self) -> torch.Tensor:
+            """A mask that is true for the last `pad` rows, on the batch's device."""
 
     def to(self, *args: Any, **options: Any) -> TensorBatch:
         """The same batch, moved or cast. It takes what `Tensor.to` takes.
@@ -106,10 +114,10 @@ class TensorBatch(Batch):
         return moved
 
     # `torch.compile` can trace a dict's own views, but not the record of a walk.
-    def keys(self) -> Any:
+    def keys(self) -> KeysView[str]:  # type: ignore[override]
         return dict.keys(self) if torch.compiler.is_compiling() else super().keys()
 
-    def items(self) -> Any:
+    def items(self) -> ItemsView[str, Any]:  # type: ignore[override]
         return dict.items(self) if torch.compiler.is_compiling() else super().items()
 
     def _mask_last(self, count: int) -> torch.Tensor:

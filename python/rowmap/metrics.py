@@ -15,7 +15,7 @@ They share these options:
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, overload
 
 import numpy as np
 
@@ -91,21 +91,34 @@ class ConfusionMatrix(BuiltIn):
             "ConfusionMatrix", num_classes=num_classes, axis=axis, threshold=threshold, **ignore
         )
 
-    def compute(self) -> Array:
+    def compute(self) -> Array:  # type: ignore[override]
         """The counts, with a row for each label and a column for each predicted class."""
         return self._prepared().matrix().view(np.int64)
 
     def values(self) -> dict[str, float]:
+        """The macro precision, recall and F1, by name."""
         return dict(self._prepared().values())
 
+    @overload
+    def precision(self, average: _Mean = "macro") -> float: ...
+    @overload
+    def precision(self, average: None) -> Array: ...
     def precision(self, average: _Average = "macro") -> Any:
         """The share of a class's predictions that were right."""
         return self._score("precision", average)
 
+    @overload
+    def recall(self, average: _Mean = "macro") -> float: ...
+    @overload
+    def recall(self, average: None) -> Array: ...
     def recall(self, average: _Average = "macro") -> Any:
         """The share of a class's labels that were predicted."""
         return self._score("recall", average)
 
+    @overload
+    def f1(self, average: _Mean = "macro") -> float: ...
+    @overload
+    def f1(self, average: None) -> Array: ...
     def f1(self, average: _Average = "macro") -> Any:
         """The harmonic mean of a class's precision and recall."""
         return self._score("f1", average)

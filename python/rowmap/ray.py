@@ -19,7 +19,7 @@ from ._dataset import Dataset
 from ._errors import Error, MismatchError, UsageError, counted, warn
 from ._ingest import source_paths
 from ._map import BatchFunction, Part, PartTask, Plan, map_dataset
-from ._options import IngestOptions, MapOptions, Path, native_options
+from ._options import IngestOptions, MapOptions, Path, native_options, refuse_unknown
 from ._storage import StorageOptions, StorageScope, ingest_scope
 from ._workers import Failure
 
@@ -52,6 +52,7 @@ def ingest(
     """
     if (files := source_paths(source)) is None:
         raise UsageError("Ray's workers read from files; give rows in memory to rowmap.ingest")
+    refuse_unknown(options, IngestOptions)
     rest = dict(options)
     with (
         ingest_scope(rest, cache, *files) as storage,
@@ -188,6 +189,7 @@ def read(
 
     Args:
         dataset: A dataset, a view, or a cache's folder.
+        storage_options: For a URL, as for `rowmap.open`.
         options: Those of `ray.data.read_datasource`, such as `override_num_blocks`.
     """
     # Ray Data takes seconds to import, which the workers of an ingest should not pay.

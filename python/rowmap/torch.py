@@ -10,8 +10,8 @@ import itertools
 import multiprocessing.context
 import os
 import sys
-from collections.abc import Collection, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import torch
 import torch.distributed as distributed
@@ -22,22 +22,38 @@ from ._batch import Batch
 from ._data_loader import DataLoaderParts, Sampler
 from ._dtypes import Array
 from ._errors import MismatchError, UsageError, warn
+from ._loader import Source
 from ._map_style import Dataset
 from ._options import ONE_ROW, with_batch_size
 from ._segments import causal_lm_inputs
-from ._tensors import Ragged, tensors
+from ._tensors import Ragged, TensorBatch, tensors
 
 if TYPE_CHECKING:
+    import typing_extensions
     from typing_extensions import Unpack
 
-    from ._options import LoaderOptions
+    from ._options import LoaderOptions, MixtureOptions, PlainLoaderOptions
 
-__all__ = ["Dataset", "Loader", "MixtureLoader", "Ragged", "causal_lm_inputs", "merge_metrics"]
+    _Item = typing_extensions.TypeVar("_Item", covariant=True, default=TensorBatch)
+else:
+    _Item = TypeVar("_Item")
+
+__all__ = [
+    "Dataset",
+    "Loader",
+    "MixtureLoader",
+    "Ragged",
+    "TensorBatch",
+    "causal_lm_inputs",
+    "merge_metrics",
+]
 
 _Metrics = TypeVar("_Metrics")
+_Result = TypeVar("_Result")
+_Rows = TypeVar("_Rows", _dataset.Dataset, _mixture.Mixture)
 
 
-class Loader(_loader.Loader, AccelerateHooks, DataLoaderParts):
+class Loader(_loader.Loader[_Item, Source], AccelerateHooks, DataLoaderParts):
     """A `rowmap.Loader` whose batches hold tensors, over the same memory.
 
     Ragged columns come as `Ragged`, sparse ones as CSR tensors, and text and bytes as lists.
@@ -59,13 +75,44 @@ class Loader(_loader.Loader, AccelerateHooks, DataLoaderParts):
         device, rank, world_size, threads: What was given, or chosen when it was last used.
     """
 
+    @overload
     def __init__(
-        self,
-        dataset: _dataset.Dataset | _mixture.Mixture,
+        self: Loader[_Result, _Rows],
+        dataset: _Rows,
         batch_size: int = ONE_ROW,
         *,
-        device: Any = None,
-        group: Any = None,
+        device: torch.device | str | int | None = None,
+        group: distributed.ProcessGroup | None = None,
+        apply: Callable[[TensorBatch], _Result],
+        **options: Unpack[PlainLoaderOptions],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Loader[TensorBatch, _Rows],
+        dataset: _Rows,
+        batch_size: int = ONE_ROW,
+        *,
+        device: torch.device | str | int | None = None,
+        group: distributed.ProcessGroup | None = None,
+        **options: Unpack[LoaderOptions],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Loader[Any, _mixture.Mixture],
+        dataset: _mixture.Mixture,
+        batch_size: int = ONE_ROW,
+        *,
+        device: torch.device | str | int | None = None,
+        group: distributed.ProcessGroup | None = None,
+        **options: Unpack[MixtureOptions],
+    ) -> None: ...
+    def __init__(  # type: ignore[misc]
+        self,
+        dataset: Any,
+        batch_size: int = ONE_ROW,
+        *,
+        device: torch.device | str | int | None = None,
+        group: distributed.ProcessGroup | None = None,
         **options: Unpack[LoaderOptions],
     ) -> None:
         if isinstance(dataset, _mixture.Mixture) and not isinstance(self, MixtureLoader):
@@ -128,7 +175,7 @@ class Loader(_loader.Loader, AccelerateHooks, DataLoaderParts):
             world_size = (self._given | share).get("world_size", 1)
             share |= self._prepared.options(self._given, world_size)
         if (worker := _ranks.iterating_worker()) and self._divides_among_workers():
-            share["worker"] = worker.id, worker.num_workers
+            share["_worker"] = worker.id, worker.num_workers
         return share
 
     def _target(self) -> torch.device | None:
@@ -137,7 +184,7 @@ class Loader(_loader.Loader, AccelerateHooks, DataLoaderParts):
     def _scales_on_device(self) -> bool:
         if self._is_sampled and self._share is not None:
             # Making the native loader again would lose the sampler's place.
-            return "defer_scaling" in self._share
+            return "_defer_scaling" in self._share
         if "transforms" not in self._given or "apply" in self._given:
             return False
         return (device := self._target()) is not None and device.type in _device.SCALING_DEVICES
@@ -146,7 +193,7 @@ class Loader(_loader.Loader, AccelerateHooks, DataLoaderParts):
         """Makes the native loader again, at the same place, if its share has changed."""
         share = self._current_share()
         if self._scales_on_device():
-            share["defer_scaling"] = True
+            share["_defer_scaling"] = True
         if share == self._share:
             return
         state = None
@@ -156,7 +203,7 @@ class Loader(_loader.Loader, AccelerateHooks, DataLoaderParts):
         options = self._given | share
         if "threads" not in options:
             options["threads"] = _ranks.default_threads()
-        super().__init__(self.dataset, **options)
+        super().__init__(self.dataset, **options)  # type: ignore[arg-type]
         self._share, self._options = share, self._asked
         if state is not None:
             self._native.load_state(state)
@@ -186,12 +233,12 @@ class Loader(_loader.Loader, AccelerateHooks, DataLoaderParts):
         kind = "MixtureLoader" if isinstance(self, MixtureLoader) else "Loader"
         return f"rowmap.torch.{kind}({', '.join(self._phrases(self._given | ranks))})"
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[_Item]:
         """A pass, which takes its epoch, position and ranks at its first `next`."""
         self._notice_trainer(sys._getframe(1))
         return itertools.chain.from_iterable(map(Loader._begin_pass, [self]))
 
-    def _begin_pass(self) -> Iterator[Batch]:
+    def _begin_pass(self) -> Iterator[Any]:
         self._update_share()
         warn(self._share_warnings())
         device, scalings = self._target() or torch.device("cpu"), self._native.scalings()
@@ -274,7 +321,7 @@ class Loader(_loader.Loader, AccelerateHooks, DataLoaderParts):
         other = type(self).__new__(type(self))
         other.__dict__.update(self.__dict__ | other.__dict__)
         options = {name: it for name, it in self._asked.items() if name not in without}
-        Loader.__init__(other, self.dataset, **(options | changes))
+        Loader.__init__(other, self.dataset, **(options | changes))  # type: ignore[call-overload]
         return other  # type: ignore[no-any-return]
 
     def _sampled_by(self, batch_sampler: Any) -> Loader:
@@ -301,7 +348,7 @@ class Loader(_loader.Loader, AccelerateHooks, DataLoaderParts):
             self._was_spawned = True
 
 
-class MixtureLoader(Loader, _mixture.MixtureLoader):
+class MixtureLoader(Loader[_Item, _mixture.Mixture], _mixture.MixtureLoader[_Item]):
     """The `Loader` of a `rowmap.Mixture`, with the methods of a `rowmap.MixtureLoader`."""
 
     #: Whether it stands where an earlier run stopped.
@@ -318,7 +365,7 @@ class MixtureLoader(Loader, _mixture.MixtureLoader):
     def _current_share(self) -> dict[str, Any]:
         share = super()._current_share()
         # There is never any filler at the end of a step, for a gather to cut off.
-        share.pop("gathered", None)
+        share.pop("_gathered", None)
         return share
 
     def __len__(self) -> int:
@@ -345,6 +392,7 @@ class MixtureLoader(Loader, _mixture.MixtureLoader):
         return False
 
     def set_weights(self, weights: Mapping[str, float]) -> None:
+        """Changes the weights from the next undelivered batch on. All ranks must call it."""
         before = self.weights
         super().set_weights(weights)
         if self._is_in_trainer and not self._is_saved and self.weights != before:
@@ -352,14 +400,17 @@ class MixtureLoader(Loader, _mixture.MixtureLoader):
             warn([f"{problem}; save loader.state_dict() with each checkpoint, and load it"])
 
     def state_dict(self) -> dict[str, Any]:
+        """The place after the last delivered batch: small, JSON-safe, and alike on all ranks."""
         self._is_saved = True
         return super().state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Resumes at a saved place. The weights stay this loader's."""
         super().load_state_dict(state)
         self._is_resumed, self._is_saved = state["position"] > 0, True
 
     def sources_at(self, step: int) -> Array:
+        """The `source` of the batch whose `indices` `rows_at` gives."""
         self._update_share()
         return super().sources_at(step)
 
@@ -373,7 +424,7 @@ class MixtureLoader(Loader, _mixture.MixtureLoader):
         self._is_resumed = True
 
 
-def merge_metrics(metrics: _Metrics, group: Any = None) -> _Metrics:
+def merge_metrics(metrics: _Metrics, group: distributed.ProcessGroup | None = None) -> _Metrics:
     """A metric, or a list or dict of them, merged over all ranks. Every rank must call it.
 
     Every rank gets the same result, as new metrics. Those given are unchanged, so a second call

@@ -368,7 +368,7 @@ def test_mistakes_are_named(mixed, numbers, tmp_path):
         ("leave out epochs and last", lambda: mixed().loader(4, last="drop")),
         ("loader of a rowmap.mix", lambda: mixed().loader(4, group_by_length="x")),
         ("loader of a rowmap.mix", lambda: mixed().loader(max_tokens=99)),
-        ("unknown field `balance`", lambda: mixed().loader(4, balance="x")),
+        ("balance: there is no such option", lambda: mixed().loader(4, balance="x")),
         ("at least 1", lambda: mixed().loader(0)),
         ("below world_size", lambda: mixed().loader(4, rank=1)),
         ("lower batch_size", lambda: next(iter(mixed().loader(2**38)))),

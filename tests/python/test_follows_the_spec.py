@@ -52,7 +52,7 @@ def test_both_readers_give_each_rank_the_same_batches(from_arrays, vector):
 def test_gathered_steps_are_dealt_in_runs(from_arrays):
     ds, (vector,) = counting(from_arrays, 10), re.findall(r"the stored order is `(.*)`", SPEC)
     for rank, text in enumerate(vector.split("; ")):
-        options = dict(rank=rank, world_size=3, gathered=True)
+        options = dict(rank=rank, world_size=3, _gathered=True)
         rows = [[int(it) % 10 for it in batch.split()] for batch in text.split(",")]
         assert [batch.indices.tolist() for batch in ds.loader(2, **options)] == rows
         order = next(iter(ds.loader(10, shuffle=True))).indices

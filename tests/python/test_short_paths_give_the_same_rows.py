@@ -162,7 +162,7 @@ def test_the_copy_is_left_out_if_all_workers_together_have_no_room(cache):
     columns = scalars(3000)
     ds = rowmap.ingest(columns, cache)
     options = dict(shuffle=True, threads=1, epochs=None)
-    passes = [iter(ds.loader(1000, worker=(0, workers), **options)) for workers in (2, 2**32)]
+    passes = [iter(ds.loader(1000, _worker=(0, workers), **options)) for workers in (2, 2**32)]
     assert [len(list(itertools.islice(it, 5))) for it in passes] == [5, 5]
     overwrite(cache, columns["x0"][:64].tobytes(), np.full(64, -1, "f4").tobytes())
     assert [next(it)["x0"].min() == -1 for it in passes] == [False, True]

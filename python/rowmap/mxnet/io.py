@@ -71,10 +71,12 @@ class DataDesc(tuple[str, tuple[int, ...]]):
 
     @property
     def name(self) -> str:
+        """The first of the pair."""
         return self[0]
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The second, which begins with the batch size."""
         return self[1]
 
 
