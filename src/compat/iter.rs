@@ -1,5 +1,7 @@
 //! MXNet's way of iterating: explicit resets, full batches, and padding that carries over.
 
+use std::fmt;
+
 use super::Stream;
 use crate::error::{Error, Result};
 use crate::transform::Transform;
@@ -235,6 +237,12 @@ impl DataIter {
             None => Tensor::from(&vec![0u8; desc.shape[0]][..]).cast(desc.dtype).map(Value::Tensor),
         });
         Ok(DataBatch { data: vec![data?], label: vec![label?], pad, index })
+    }
+}
+
+impl fmt::Debug for DataIter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DataIter").field("batch_size", &self.batch_size()).finish_non_exhaustive()
     }
 }
 

@@ -17,7 +17,7 @@ macro_rules! all_are {
 }
 
 all_are!(Sized: Applied<Batch>, Batches, Error, Ingest, Lender, Loader, Map, MixtureBatches,
-    MixtureLoader, Writer, metric::Collection);
+    MixtureLoader, Writer, compat::DataIter, metric::Collection);
 all_are!(Clone: AddedColumns, ArrowStream, Batch, Cell, Copied, Dataset, Diff, Drawn, Info, Ingested,
     IngestSource, MapPart, Mixture, MixtureState, Nested, NestedType, Rows<'static>, Stats,
     StorageOptions, StorageScope, Tags, Vocabulary, metric::Auc, metric::AveragePrecision,
