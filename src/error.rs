@@ -39,7 +39,7 @@ pub enum Error {
         problem: String,
     },
     /// A cache's bytes are not the ones that were written.
-    #[error("{}", printable(.0))]
+    #[error("{}; `rowmap repair` rebuilds a damaged cache from its sources", printable(.0))]
     Corrupt(Box<Damage>),
     /// A folder is no cache, or not one that this version or this command can use.
     #[error("{}: {}", printable(path.display()), printable(problem))]

@@ -72,12 +72,15 @@ thread_local!(static FORCED: std::cell::Cell<Option<Level>> = const { std::cell:
 #[cfg(test)]
 pub(crate) fn at_every_level(mut test: impl FnMut()) {
     let best = Level::new();
-    let mut levels = vec![Level::baseline(), best];
-    #[cfg(target_arch = "x86_64")]
-    levels.extend(
-        best.as_sse4_2().map(Level::Sse4_2).into_iter().chain(best.as_avx2().map(Level::Avx2)),
-    );
-    for level in levels {
+    let levels = [
+        Some(Level::baseline()),
+        #[cfg(target_arch = "x86_64")]
+        best.as_sse4_2().map(Level::Sse4_2),
+        #[cfg(target_arch = "x86_64")]
+        best.as_avx2().map(Level::Avx2),
+        Some(best),
+    ];
+    for level in levels.into_iter().flatten() {
         FORCED.set(Some(level));
         test();
     }

@@ -64,7 +64,9 @@ pub struct Bench {
 impl Dataset {
     /// Draws batches for a short while, and says how fast they came.
     pub fn bench(&self, options: &BenchOptions) -> Result<Bench> {
-        let limit = Duration::try_from_secs_f64(options.seconds).map_err(Error::usage)?;
+        let limit = Duration::try_from_secs_f64(options.seconds).map_err(|_| {
+            Error::usage(format!("seconds must be 0 or more, and finite, not {}", options.seconds))
+        })?;
         if self.is_empty() {
             return Err(Error::usage("a dataset with no rows has no speed to measure"));
         }

@@ -9,9 +9,6 @@ use serde::Serialize;
 
 pub(crate) type Result<T = ()> = std::result::Result<T, Failure>;
 
-/// The way out of damage.
-const REPAIR: &str = "`rowmap repair` rebuilds a damaged cache from its sources";
-
 pub(crate) enum Failure {
     /// Exit status 1.
     Data(String),
@@ -43,7 +40,6 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match &error {
             Error::Usage { .. } | Error::NoColumn { .. } => Self::Usage(error.to_string()),
-            Error::Corrupt(_) => Self::Data(format!("{error}; {REPAIR}")),
             Error::Cache { path, .. } => Self::Data(match cache_within(path) {
                 Some(cache) => format!("{error} (it holds caches, such as {})", cache.display()),
                 None => error.to_string(),
