@@ -603,7 +603,10 @@ def _split_part(dataset: Dataset, number: int, *arguments: Any) -> Dataset:
 
 
 def _flatten_names(columns: tuple[str | Iterable[str], ...]) -> list[str]:
-    return [name for it in columns for name in ([it] if isinstance(it, str) else it)]
+    names = [name for it in columns for name in ([it] if isinstance(it, str) else it)]
+    if others := [it for it in names if not isinstance(it, str)]:
+        raise OptionError(f"give columns' names, not {others[0]!r}; to pick rows, use subset")
+    return names
 
 
 def _flatten_datasets(datasets: tuple[Dataset | Iterable[Dataset], ...]) -> list[Dataset]:

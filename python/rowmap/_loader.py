@@ -58,6 +58,11 @@ class Loader(Generic[Item, Source]):
         __class_getitem__ = classmethod(GenericAlias)
 
     def __init__(self, dataset: _Rows, batch_size: int = ONE_ROW, **options: Any) -> None:
+        if not hasattr(dataset, "_native"):
+            raise OptionError(
+                f"dataset: give what rowmap.ingest or rowmap.open returns, not "
+                f"{type(dataset).__name__}; ingest takes files, arrays or an iterable of dicts"
+            )
         self.dataset = dataset  # type: ignore[assignment]
         self._options = with_batch_size(batch_size, options)
         keywords = loader_keywords(self._options, LoaderOptions)

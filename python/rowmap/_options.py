@@ -144,8 +144,25 @@ def refuse_unknown(options: Mapping[str, Any], known: Any) -> None:
 _PRIVATE = {"_defer_scaling": "defer_scaling", "_gathered": "gathered", "_worker": "worker"}
 
 
+#: What takes the place of each of a `DataLoader`'s arguments.
+_FROM_DATA_LOADER = {
+    "collate_fn": "give apply= a function of the whole batch",
+    "drop_last": 'give last="drop"',
+    "generator": "give seed=",
+    "num_workers": "leave it out, since threads make the batches; workers= is for slow Python code",
+    "persistent_workers": "leave it out",
+    "pin_memory": "give rowmap.torch.Loader a device=",
+    "prefetch_factor": "give prefetch= a number of batches",
+    "sampler": "give shuffle=, weights= or batch_sampler=; rowmap.torch.Loader finds its own rank",
+    "worker_init_fn": "leave it out, since workers are seeded for each batch",
+}
+
+
 def loader_keywords(options: Mapping[str, Any], known: Any) -> dict[str, Any]:
     """A loader's `native_options`, with `batch_size` and those of the `TypedDict` `known`."""
+    for name, advice in _FROM_DATA_LOADER.items():
+        if options.get(name) is not None:
+            raise OptionError(f"{name}: that is an argument of torch's DataLoader; {advice}")
     refuse_unknown({it: options[it] for it in options.keys() - {"batch_size", *_PRIVATE}}, known)
     return native_options({_PRIVATE.get(name, name): value for name, value in options.items()})
 

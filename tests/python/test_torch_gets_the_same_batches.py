@@ -38,6 +38,15 @@ def ds(tmp_path_factory):
     return rowmap.zip(listed, half, sparse.select("data").rename("data", "sparse"))
 
 
+def test_habits_from_other_libraries_are_shown_the_way(ds):
+    with pytest.raises(rowmap.OptionError, match=r'drop_last: .*give last="drop"'):
+        rowmap.torch.Loader(ds, 4, drop_last=True)
+    with pytest.raises(rowmap.OptionError, match=r"rowmap\.ingest .* not TensorDataset"):
+        rowmap.torch.Loader(torch.utils.data.TensorDataset(torch.zeros(4)), 4)
+    with pytest.raises(rowmap.OptionError, match="not 0; to pick rows, use subset"):
+        ds.select(range(3))
+
+
 def check(batch, rows):
     rows = list(rows)
     assert batch["n"].tolist() == rows and batch["text"] == list(map(str, rows))
