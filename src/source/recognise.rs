@@ -157,7 +157,7 @@ pub(crate) fn choose(
     let counted = || listed.iter().filter(|file| file.standing != Standing::Unlisted);
     let warning = counted().find(|file| !is_wanted(file)).map(|file| {
         let passed = and_more(&file.path, counted().count() - files.len());
-        format!("passed over as holding no {} rows: {passed}", format.name())
+        format!("passed over as holding no rows in the format {}: {passed}", format.name())
     });
     Ok((format, files, warning))
 }

@@ -174,6 +174,40 @@ def test_sort_orders_every_kind_of_value(cache):
             assert rows(ds.sort(name, **options)) == [spec.sort(values.to_pylist(), **options)]
 
 
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%d.%m.%Y %H:%M:%S",
+        "%-m/%-d/%Y",
+        "%m/%d/%y",
+        "%d-%b-%y",
+        "%B %-d, %Y",
+        "%Y/%-m/%-d",
+        "%Y-%b-%d",
+        "%Y-%m-%d %-H:%M",
+        "%Y-%m-%d %I:%M %p",
+    ],
+)
+def test_dates_that_would_not_sort_by_time_are_refused(cache, spelling):
+    times = [datetime(2023, 9, 28) + timedelta(hours=7 * it) for it in range(400)]
+    ds = rowmap.ingest({"day": [it.strftime(spelling) for it in times] + [None, ""]}, cache)
+    assert sorted(ds["day"][:400]) != list(ds["day"][:400])
+    with pytest.raises(rowmap.UsageError, match='"day" holds dates as text.*parse them'):
+        ds.sort("day")
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["2024-10-01", "2024-03-09 09:00:00.5+01:00", "2024-03-09T10:00", "2024/03/09"],
+        ["1.2.10", "1.10.11"],
+        ["9/3/2024", "a note"],
+    ],
+)
+def test_other_text_sorts_by_its_bytes(cache, texts):
+    assert list(rowmap.ingest({"text": texts}, cache).sort("text")["text"]) == sorted(texts)
+
+
 def test_sort_takes_several_columns(ds):
     assert rows(ds.sort("label", "text")) == [np.lexsort([GROUPS, LABELS]).tolist()]
     mixed = ds.sort(["label", "g", "row"], reverse=[False, True, True])

@@ -33,7 +33,7 @@ impl Groups {
                 })?;
             }
         }
-        let mut rows = dataset.entries(group, false, NullPlacement::AtStart)?;
+        let (mut rows, _) = dataset.entries(group, false, NullPlacement::AtStart)?;
         sort_in_steps(&mut rows)?;
         Ok(Self { rows, class_of, class_rows })
     }

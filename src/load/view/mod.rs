@@ -4,6 +4,7 @@ mod best_fit;
 mod classes;
 mod columns;
 mod concat;
+mod dates;
 mod flatten;
 mod folds;
 mod groups;

@@ -3,6 +3,7 @@
 use derive_setters::Setters;
 use serde::{Deserialize, Serialize};
 
+use super::dates;
 use super::keys::{Dictionary, Key, REMEDY};
 use crate::error::{Count, Error, Result, require};
 use crate::load::Dataset;
@@ -59,7 +60,8 @@ impl Dataset {
     /// A view of the rows in rising order of the first column, then of the second, and so on. Rows
     /// that are equal in all keep their order, also in reverse.
     ///
-    /// Numbers and times sort by value, classes by id, and text and bytes by their bytes.
+    /// Numbers and times sort by value, classes by id, and text and bytes by their bytes. Text
+    /// that spells dates in a way that does not sort by time, as `9/3/2024` does, is an error.
     pub fn sort(&self, columns: &[impl AsRef<str>], options: &SortOptions) -> Result<Self> {
         let SortOptions { reverse, null_placement } = options;
         require(!columns.is_empty(), "name at least one column to sort by")?;
@@ -79,7 +81,9 @@ impl Dataset {
         let mut order: Option<Vec<Entry>> = None;
         for (at, name) in columns.iter().enumerate().rev() {
             let reverse = reverse.get(at).or(reverse.first()) == Some(&true);
-            let mut entries = self.entries(name.as_ref(), reverse, *null_placement)?;
+            let (mut entries, texts) = self.entries(name.as_ref(), reverse, *null_placement)?;
+            dates::check_sortable(name.as_ref(), texts.entries().map(|(text, _)| text))?;
+            drop(texts);
             let Some(before) = &mut order else {
                 sort_in_steps(&mut entries)?;
                 order = Some(entries);
@@ -102,13 +106,13 @@ impl Dataset {
         self.subset(order.unwrap_or_default().into_iter().map(Entry::position))
     }
 
-    /// Each row's value in a column, with the row's number as its position.
+    /// Each row's value in a column, with the row's number as its position; and its distinct texts.
     pub(super) fn entries(
         &self,
         column: &str,
         reverse: bool,
         nulls: NullPlacement,
-    ) -> Result<Vec<Entry>> {
+    ) -> Result<(Vec<Entry>, Dictionary)> {
         const PRESENT: u128 = 1 << 64;
         let present = |rank: u64| PRESENT | u128::from(if reverse { !rank } else { rank });
         let missing = if nulls == NullPlacement::AtStart { 0 } else { 2 * PRESENT };
@@ -141,7 +145,7 @@ impl Dataset {
                 }
             })?;
         }
-        Ok(entries)
+        Ok((entries, texts))
     }
 }
 
