@@ -34,6 +34,7 @@ mod many_shards_stay_within_limits;
 mod metrics_compose;
 mod metrics_match_worked_examples;
 mod nested_rows_come_back;
+mod orders_follow_the_spec;
 mod packing_keeps_every_token;
 mod public_types_have_the_usual_traits;
 mod text_options_have_setters;
