@@ -22,8 +22,8 @@ import numpy as np
 # Before a fork the latest hook runs first, and this module's calls may need a `Lambda` to end.
 from . import _lambda, _native  # noqa: F401
 from ._batch import Batch
-from ._errors import Error, OptionError, UsageError, add_note
-from ._workers import Failure, Pool, Worker, WorkerDied, seed_globals, worker_count
+from ._errors import Error, UsageError, add_note
+from ._workers import Failure, Pool, Worker, WorkerDied, seed_globals
 
 #: How many results the thread, or each worker, has ready or in hand, unless `prefetch` says.
 _USUAL_AHEAD = 2
@@ -33,19 +33,6 @@ _MOST_AHEAD = 8
 _FORK_WAIT_SECONDS = 10
 
 NativeLoader = _native.Loader | _native.MixtureLoader
-
-
-def take_options(keywords: dict[str, Any]) -> tuple[Callable[[Any], Any] | None, int]:
-    """Takes `apply` and `workers` out of a loader's options."""
-    function = keywords.pop("apply", None)
-    if isinstance(function, type) and function.__module__.startswith("rowmap"):
-        raise OptionError(f"apply: give {function.__name__}(...), and not the class")
-    if function is not None and not callable(function):
-        raise OptionError(
-            f"apply: give a function that takes a batch, not {type(function).__name__}; a "
-            "column's steps go in transforms"
-        )
-    return function, worker_count(keywords.pop("workers", 0))
 
 
 @dataclasses.dataclass

@@ -10,17 +10,18 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol
 import numpy as np
 
 from . import _native
-from ._apply import AppliedBatches, BatchTask, take_options
 from ._batch import Batch
 from ._describe import describe_options
 from ._dtypes import Array, as_array
 from ._errors import OptionError, UsageError, counted, warn
-from ._options import ONE_ROW, LoaderOptions, loader_keywords, with_batch_size
+from ._options import ONE_ROW, LoaderOptions, loader_keywords, take_apply, with_batch_size
 from ._sampler import Sampler
 from ._transform import refuse_if_blind_to_arrays
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
+
+    from ._apply import AppliedBatches
 
     #: What a loader yields, and what it draws from.
     Item = TypeVar("Item", covariant=True, default=Batch)
@@ -66,7 +67,7 @@ class Loader(Generic[Item, Source]):
         self.dataset = dataset  # type: ignore[assignment]
         self._options = with_batch_size(batch_size, options)
         keywords = loader_keywords(self._options, LoaderOptions)
-        self._apply, self._workers = take_options(keywords)
+        self._apply, self._workers = take_apply(keywords)
         weights = keywords.pop("weights", None)
         source = keywords.pop("batch_sampler", None)
         self._sampler = None if source is None else Sampler(source, len(dataset))
@@ -106,6 +107,9 @@ class Loader(Generic[Item, Source]):
         """
         if self._apply is None and not self._workers:
             return self._native.__iter__()
+        # Threads and processes would add a third to the time of `import rowmap`.
+        from ._apply import AppliedBatches, BatchTask
+
         if convert is None:
             refuse_if_blind_to_arrays(self._apply, "apply", "rowmap.torch.Loader gives it tensors")
         task = BatchTask(self._native.runner(), self._remake, convert, self._apply)

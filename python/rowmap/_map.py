@@ -15,11 +15,10 @@ from ._batch import Batch
 from ._column_dict import GivenColumn, flatten, row_count
 from ._errors import Error, OptionError, UsageError, add_note, warn
 from ._fingerprint import fingerprint
-from ._options import MapOptions, Path, native_options, refuse_unknown
+from ._options import MapOptions, Path, native_options, refuse_unknown, worker_count
 from ._pieces import Piece, members, plain_value
 from ._storage import StorageScope
 from ._values import Ragged, Sparse
-from ._workers import Pool, WorkerDied, seed_globals, worker_count
 
 BatchFunction = Callable[[Batch], Any]
 #: A part as text, with the start and the end of its rows.
@@ -64,6 +63,8 @@ class PartTask:
             digest = hashlib.sha256(ascii((self.key, start)).encode()).digest()
             seed = int.from_bytes(digest[:7], "little")
             if self.is_worker:
+                from ._workers import seed_globals
+
                 # For a `Lambda` among the transforms, whose draws differ from the function's.
                 seed_globals(seed ^ 1)
             batch = self.read(start, end)
@@ -149,6 +150,8 @@ def on_processes(workers: int) -> Runner:
             task.run(parts, progress.advance, plan.collect)
 
     def run_in_workers(plan: Plan, parts: list[Part], task: PartTask) -> None:
+        from ._workers import Pool, WorkerDied
+
         count, progress = min(workers, len(parts)), plan.progress()
         pool = Pool(dataclasses.replace(task, is_worker=True), count)
         try:

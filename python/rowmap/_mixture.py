@@ -9,14 +9,13 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 
 from . import _native
-from ._apply import take_options
 from ._batch import Batch
 from ._dataset import Dataset
 from ._describe import describe_options
 from ._dtypes import Array
 from ._errors import MismatchError, OptionError, UsageError, warn
 from ._loader import Item, Loader
-from ._options import MixtureOptions, PlainMixtureOptions, loader_keywords
+from ._options import MixtureOptions, PlainMixtureOptions, loader_keywords, take_apply
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -125,7 +124,7 @@ class MixtureLoader(Loader[Item, Mixture]):
                 "loader of a rowmap.mix, whose weights are fixed, or mix packed datasets"
             )
         keywords = loader_keywords(given, MixtureOptions)
-        self._apply, self._workers = take_options(keywords)
+        self._apply, self._workers = take_apply(keywords)
         weights = keywords.pop("weights", None)
         self._native = _native.MixtureLoader(mixture._native, keywords)
         if weights is not None:

@@ -174,6 +174,26 @@ class _Default(int):
 ONE_ROW = _Default(1)
 
 
+def worker_count(workers: Any) -> int:
+    """The option `workers`, once it is checked."""
+    if isinstance(workers, bool) or not hasattr(workers, "__index__") or workers < 0:
+        raise OptionError(f"workers: give a number of processes, or 0 for none, not {workers!r}")
+    return operator.index(workers)
+
+
+def take_apply(keywords: dict[str, Any]) -> tuple[Callable[[Any], Any] | None, int]:
+    """Takes `apply` and `workers` out of a loader's options."""
+    function = keywords.pop("apply", None)
+    if isinstance(function, type) and function.__module__.startswith("rowmap"):
+        raise OptionError(f"apply: give {function.__name__}(...), and not the class")
+    if function is not None and not callable(function):
+        raise OptionError(
+            f"apply: give a function that takes a batch, not {type(function).__name__}; a "
+            "column's steps go in transforms"
+        )
+    return function, worker_count(keywords.pop("workers", 0))
+
+
 def with_batch_size(batch_size: int | None, options: Mapping[str, Any]) -> dict[str, Any]:
     """A loader's options, whose `batch_size` is `None` under `max_tokens`."""
     has_budget = options.get("max_tokens") is not None

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from datetime import date, datetime, timedelta, timezone, tzinfo
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from ._errors import UsageError
 
@@ -17,6 +16,8 @@ def _zone(name: str) -> tzinfo:
     if offset := re.fullmatch(r"([+-])(\d\d):?(\d\d)?", name):
         delta = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
         return timezone(-delta if offset[1] == "-" else delta)
+    from zoneinfo import ZoneInfo
+
     return timezone.utc if name == "UTC" else ZoneInfo(name)
 
 

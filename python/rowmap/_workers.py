@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import multiprocessing
-import operator
 import os
 import pickle
 import random
@@ -26,7 +25,7 @@ import numpy as np
 
 from . import _native
 from ._channel import Channel, cloudpickle, unpickle
-from ._errors import Error, OptionError, UsageError, add_note
+from ._errors import Error, UsageError, add_note
 from ._imports import when_imported
 
 #: It takes an item, and a function through which it may report its progress.
@@ -101,13 +100,6 @@ def _try_pickle(it: Any) -> bytes:
         with contextlib.suppress(Exception):
             return bytes(pickler.dumps(it))
     return b""
-
-
-def worker_count(workers: Any) -> int:
-    """The option `workers`, once it is checked."""
-    if isinstance(workers, bool) or not hasattr(workers, "__index__") or workers < 0:
-        raise OptionError(f"workers: give a number of processes, or 0 for none, not {workers!r}")
-    return operator.index(workers)
 
 
 def seed_globals(seed: int) -> None:

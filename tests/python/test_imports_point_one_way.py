@@ -6,6 +6,8 @@ crate counts, in unit tests too, and leads through re-exports to the file that d
 """
 
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -26,6 +28,13 @@ def write(folder, files):
 def test_the_python_package_has_no_cycle():
     cycle = find_cycle(python_graph(ROOT / "python"))
     assert not cycle, " imports ".join(cycle)
+
+
+def test_importing_rowmap_leaves_the_slow_modules_for_later():
+    script = "import sys, numpy; old = {*sys.modules}; import rowmap; print(*{*sys.modules} - old)"
+    added = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert "rowmap._dataset" in added
+    assert not added & {"concurrent", "logging", "multiprocessing", "subprocess", "zoneinfo"}
 
 
 def test_the_modules_that_the_native_module_imports_exist():
