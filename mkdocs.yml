@@ -53,6 +53,7 @@ plugins:
 
 nav:
   - Home: index.md
+  - installing.md
   - Recipes:
       - Overview: recipes/README.md
       - Image classification: recipes/image-classification.md
