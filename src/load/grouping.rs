@@ -26,7 +26,7 @@ impl Grouping {
         let budget = budget(options, mode)?;
         let Some(name) = &options.group_by_length else { return Ok(None) };
         let column = dataset.column_with_lengths(name)?;
-        let what = format_args!("the lengths of {}", Count(dataset.rows, "row"));
+        let what = format!("the lengths of {}", Count(dataset.rows, "row"));
         let remedy = "group a smaller dataset, and give its loader epochs";
         let mut lengths: Vec<u32> = memory::list(dataset.rows, what, remedy)?;
         let mut hasher = blake3::Hasher::new();

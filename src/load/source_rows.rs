@@ -23,7 +23,7 @@ impl Dataset {
     /// As [`Self::source_rows`] for some of the rows, which are in range. Errors name the `job`.
     pub(crate) fn source_rows_in(&self, rows: Range<u64>, job: &str) -> Result<Vec<u64>> {
         let count = rows.end.saturating_sub(rows.start);
-        let what = format_args!("the numbers of {}", Count(count, "row"));
+        let what = format!("the numbers of {}", Count(count, "row"));
         let mut numbers = memory::list(count, what, "work on a subset at a time")?;
         self.trace(rows, job, |some| numbers.extend(some))?;
         Ok(numbers)

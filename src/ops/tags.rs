@@ -179,7 +179,7 @@ impl Dataset {
     }
 
     fn list_of_rows(&self, entry_bytes: usize) -> Result<Vec<u8>> {
-        let what = format_args!("a tag's list of {}", Count(self.len(), "row"));
+        let what = format!("a tag's list of {}", Count(self.len(), "row"));
         let mut bytes = memory::list(self.len() * entry_bytes as u64, what, "tag fewer")?;
         for rows in self.source_rows_by_step() {
             rows?.iter().for_each(|row| bytes.extend_from_slice(&row.to_le_bytes()[..entry_bytes]));

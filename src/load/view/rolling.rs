@@ -153,7 +153,7 @@ impl WindowStarts {
                 ends.len()
             )));
         }
-        let what = format_args!("the windows of {} series", ends.len());
+        let what = format!("the windows of {} series", ends.len());
         memory::require(16 * ends.len() as u64, what, "work on a subset at a time")?;
         let series = series.filter(|&(_, rows)| rows >= length);
         let windows = Locator::new(series.clone().map(|(_, rows)| (rows - length) / stride + 1));

@@ -287,7 +287,7 @@ fn undelivered(pool: &Pool, cut: &Cut) -> Result<Vec<u64>> {
 }
 
 fn require_room(rows: u64) -> Result<()> {
-    let what = format_args!("sorting {} by length", Count(rows, "row"));
+    let what = format!("sorting {} by length", Count(rows, "row"));
     memory::require(rows.saturating_mul(BYTES_A_ROW), what, "make the batches smaller")
 }
 
