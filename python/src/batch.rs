@@ -27,9 +27,8 @@ fn list<'py, T: IntoPyObject<'py>>(
 ) -> Result<Bound<'py, PyAny>> {
     /// A pointer to an object, and the least that such an object takes.
     const OBJECT_BYTES: usize = 56;
-    let what = format_args!("a list of {} rows", rows.len());
     let bytes = (bytes + rows.len() * OBJECT_BYTES) as u64;
-    rowmap::require_memory(bytes, what, READ_FEWER)?;
+    rowmap::require_memory(bytes, format_args!("a list of {} rows", rows.len()), READ_FEWER)?;
     let list = PyList::empty(py);
     for (at, row) in rows.enumerate() {
         list.append(Some(row?).filter(|_| !nulls.is_some_and(|nulls| nulls[at])))?;

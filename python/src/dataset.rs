@@ -20,8 +20,9 @@ type NamedPlace<'a> = (String, &'a [String]);
 impl Dataset {
     pub(crate) fn row_numbers(&self, indices: &PyReadonlyArray1<'_, i64>) -> Result<Vec<u64>> {
         let (py, indices) = (indices.py(), indices.as_array());
-        let what = format_args!("a list of {} rows", indices.len());
-        rowmap::require_memory((indices.len() as u64).saturating_mul(8), what, "give fewer rows")?;
+        let count = indices.len() as u64;
+        let what = format_args!("a list of {count} rows");
+        rowmap::require_memory(count.saturating_mul(8), what, "give fewer rows")?;
         let mut rows = Vec::with_capacity(indices.len());
         for &index in indices {
             rows.push(self.0.row_number(index)?);
