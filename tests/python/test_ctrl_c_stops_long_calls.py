@@ -104,7 +104,8 @@ def test_a_pass_that_was_stopped_goes_on_with_the_same_batch(cache, threads):
     ds = rowmap.ingest({"data": np.zeros((10**5, 2, 2), "u1")}, cache)
     slow = {"data": [T.Resize(128), T.ColorJitter(0.5), T.Resize(2)]}
     lists = [[0], range(1, 10**5), [0]]
-    loader = ds.loader(batch_sampler=lists, transforms=slow, threads=threads)
+    # With more ahead, the consumer may make the long batch itself while it waits for the first.
+    loader = ds.loader(batch_sampler=lists, transforms=slow, threads=threads, prefetch=1)
     batches = iter(loader)
     assert next(batches).indices.tolist() == [0]
     for _ in range(2):

@@ -63,7 +63,8 @@ def test_a_read_raises_what_verify_reports_and_other_rows_stay_readable(from_arr
     assert np.array_equal(dataset.take(others)["data"], DATA[others])
     assert np.array_equal(dataset["label"], np.arange(4000))
 
-    assert cli("verify", cache, status=1).stdout == f"{found}\n"
+    damage, way_out = str(found).rsplit("; ", 1)
+    assert cli("verify", cache, status=1).stdout == f"{damage}\n" and "rowmap repair" in way_out
     assert json.loads(cli("verify", cache, "--json", status=1).stdout) == found.report
     assert cli("repair", cache).stdout == f"{cache}: rebuilt 1 shard\n"
     assert "is intact" in cli("verify", cache, "--access", "pread").stdout

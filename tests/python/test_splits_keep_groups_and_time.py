@@ -202,6 +202,7 @@ def test_dates_that_would_not_sort_by_time_are_refused(cache, spelling):
         ["2024-10-01", "2024-03-09 09:00:00.5+01:00", "2024-03-09T10:00", "2024/03/09"],
         ["1.2.10", "1.10.11"],
         ["9/3/2024", "a note"],
+        ["marker 2 10", "marker 10 11"],
     ],
 )
 def test_other_text_sorts_by_its_bytes(cache, texts):

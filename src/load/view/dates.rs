@@ -2,8 +2,8 @@
 
 use crate::error::{Error, Result};
 
-const MONTHS: [&str; 12] =
-    ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
+const MONTHS: &str =
+    "january february march april may june july august september october november december";
 
 /// Refuses to sort a column whose texts are all dates, if any would be out of its place in time.
 pub(super) fn check_sortable<'a>(
@@ -42,7 +42,8 @@ fn sorts_by_time(text: &str) -> Option<bool> {
     let is_day = |word: &str| word.len() <= 2 && within(word, 1..=31);
     let is_year = |word: &str| within(word, 1000..=2999);
     let is_month_name = |word: &str| {
-        word.get(..3).is_some_and(|start| MONTHS.iter().any(|it| it.eq_ignore_ascii_case(start)))
+        let mut starts = MONTHS.split(' ').filter_map(|month| month.get(..word.len()));
+        word.len() >= 3 && starts.any(|start| start.eq_ignore_ascii_case(word))
     };
 
     if is_year(first) && (within(second, 1..=12) || is_month_name(second)) && is_day(third) {
