@@ -6,7 +6,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from . import _frameworks, metrics, mxnet, transforms
+from . import _frameworks, metrics, transforms
 from ._arrow_stream import ArrowStream
 from ._batch import Batch
 from ._checksum import Checksum
@@ -102,15 +102,19 @@ __all__ = [
     "zip",
 ]
 
+# To keep this import quick, the modules for workers, `map` and a program's rows are imported by the
+# calls that use them.
+
 _frameworks.register()
 
 if TYPE_CHECKING:
+    from . import mxnet
     from . import ray as ray
     from . import torch as torch
 else:
 
     def __getattr__(name: str) -> object:
-        """`rowmap.torch` and `rowmap.ray` import their frameworks when they are first used."""
-        if name in ("ray", "torch"):
+        """These are imported when they are first used, and with them Ray or torch."""
+        if name in ("mxnet", "ray", "torch"):
             return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

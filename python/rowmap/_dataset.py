@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import pathlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
@@ -11,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 import numpy as np
 
 from . import _native
-from ._added import add_columns
 from ._arrow_stream import ArrowStream
 from ._batch import Batch
 from ._checksum import Checksum, dataset_checksum
@@ -19,7 +17,6 @@ from ._column import Column
 from ._dtypes import Array, as_array, as_row_numbers
 from ._errors import OptionError, OutOfRangeError, UsageError, counted, warn
 from ._loader import Loader
-from ._map import BatchFunction, map_dataset, on_processes
 from ._options import (
     ONE_ROW,
     LoaderOptions,
@@ -38,8 +35,11 @@ from ._verify import verify_cache
 from ._view_options import Names, sort_keys, view_options
 
 if TYPE_CHECKING:
+    import pathlib
+
     from typing_extensions import Unpack
 
+    from ._map import BatchFunction
     from .transforms import Transform
 
 _Result = TypeVar("_Result")
@@ -440,6 +440,8 @@ class Dataset:
             batch_size: The rows in a batch: 1,024 by default.
             store, shard_size, storage_options: As for `ingest`.
         """
+        from ._map import map_dataset, on_processes
+
         return Dataset(map_dataset(self, function, cache, options, on_processes(workers)))
 
     def add_columns(
@@ -464,6 +466,8 @@ class Dataset:
             batch_size, workers: As for `map`.
             transforms: A loader's, which are applied before the function sees a batch.
         """
+        from ._added import add_columns
+
         options = dict(key=key, batch_size=batch_size, transforms=transforms)
         cache, names = add_columns(self, columns, workers, options)
         return _on_version(self, Dataset(cache), names)

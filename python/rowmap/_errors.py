@@ -5,10 +5,13 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Iterable
-from pathlib import Path
 from types import FrameType
+from typing import TYPE_CHECKING
 
 from ._report import Verification
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 
 class Error(Exception):

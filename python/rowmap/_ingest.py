@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
-from . import _native, _program
+from . import _native
 from ._dataset import Dataset, is_whole
 from ._errors import warn
 from ._options import IngestOptions, Path, native_options, native_source, refuse_unknown
@@ -96,6 +96,8 @@ def ingest(source: Any, cache: Path, **options: Unpack[IngestOptions]) -> Datase
         if files is not None:
             native, warnings = _native.Ingest(files, cache, native_options(rest)).commit()
         else:
+            from . import _program
+
             native, warnings = _program.ingest(source, cache, native_options(rest))
     warn(warnings)
     return Dataset(native)

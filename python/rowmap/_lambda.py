@@ -13,7 +13,6 @@ import numpy as np
 from . import _native
 from ._dtypes import as_array, bfloat16
 from ._errors import OptionError
-from ._fingerprint import fingerprint
 from ._transform import AS_LAMBDA, Transform, refuse_if_blind_to_arrays
 
 atexit.register(_native.end_lambda_calls)
@@ -48,6 +47,8 @@ class Lambda(Transform):
 
     @property
     def _spec(self) -> Any:
+        from ._fingerprint import fingerprint
+
         function, random, ragged = self._arguments.values()
         if random:
             # A loader's thread must not be importing it when the program forks.

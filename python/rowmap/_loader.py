@@ -107,7 +107,6 @@ class Loader(Generic[Item, Source]):
         """
         if self._apply is None and not self._workers:
             return self._native.__iter__()
-        # Threads and processes would add a third to the time of `import rowmap`.
         from ._apply import AppliedBatches, BatchTask
 
         if convert is None:

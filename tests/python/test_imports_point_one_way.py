@@ -34,7 +34,8 @@ def test_importing_rowmap_leaves_the_slow_modules_for_later():
     script = "import sys, numpy; old = {*sys.modules}; import rowmap; print(*{*sys.modules} - old)"
     added = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "rowmap._dataset" in added
-    assert not added & {"concurrent", "logging", "multiprocessing", "subprocess", "zoneinfo"}
+    slow = "concurrent decimal hashlib logging multiprocessing pathlib subprocess zoneinfo"
+    assert not added & set(slow.split())
 
 
 def test_the_modules_that_the_native_module_imports_exist():
