@@ -5,11 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ._errors import OptionError, OutOfRangeError, counted
 
-Array = NDArray[Any]
+Array = np.ndarray[Any, np.dtype[Any]]
 
 bfloat16: np.dtype[Any] = np.dtype([("bfloat16", "<u2")])
 """NumPy has no bf16, so such an array holds the bits in one field, which no arithmetic accepts."""

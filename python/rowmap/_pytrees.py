@@ -8,7 +8,6 @@ along it.
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
@@ -129,6 +128,8 @@ def register_with_jax(kinds: Iterable[type] = (Batch, Ragged, Sparse)) -> None:
 
 def register_with_torch(kinds: Iterable[type] = (Batch, Ragged, Sparse)) -> None:
     """Torch passes the registration on to its optree-backed pytrees."""
+    import json
+
     from torch.utils import _pytree
 
     flatten, flatten_with_keys = _flatteners(_take_apart, _pytree.MappingKey, _pytree.GetAttrKey)

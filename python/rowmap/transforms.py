@@ -9,10 +9,9 @@ or `(height, width)`. Those that move or recolour pixels come before any arithme
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ._batch_steps import CutMix, MixUp
 from ._dtypes import as_fill, dtype_name
@@ -41,6 +40,9 @@ from ._recipes import (
     TrivialAugmentWide,
 )
 from ._transform import Floats, ImageTransform, Ints, Name, NoArguments, Transform, flat_list
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 __all__ = [
     "AutoAugment",
