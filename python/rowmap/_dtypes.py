@@ -8,7 +8,7 @@ import numpy as np
 
 from ._errors import OptionError, OutOfRangeError, counted
 
-Array = np.ndarray[Any, np.dtype[Any]]
+Array = np.ndarray[tuple[Any, ...], np.dtype[Any]]
 
 bfloat16: np.dtype[Any] = np.dtype([("bfloat16", "<u2")])
 """NumPy has no bf16, so such an array holds the bits in one field, which no arithmetic accepts."""
