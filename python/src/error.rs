@@ -75,11 +75,13 @@ fn raise(
     ))
 }
 
-/// A URL stays text, since `pathlib` would drop one of its slashes.
+/// A URL stays text, since `pathlib` would drop one of its slashes. So does a path if `pathlib`
+/// cannot be imported: the error may be that the process can open no more files.
 fn place<'py>(py: Python<'py>, path: &Path) -> PyResult<Bound<'py, PyAny>> {
+    let text = || path.as_os_str().into_bound_py_any(py);
     match rowmap::is_url(path) {
-        true => path.as_os_str().into_bound_py_any(py),
-        false => path.into_bound_py_any(py),
+        true => text(),
+        false => path.into_bound_py_any(py).or_else(|_| text()),
     }
 }
 

@@ -120,6 +120,7 @@ def test_files_take_no_key_but_an_open_dataset_does(cache, tmp_path):
 
 RANK = """
 import os, sys, rowmap
+import rowmap._program  # The other user may not be able to read Python's own files.
 def rows():
     print("made", flush=True)
     yield {"x": int(sys.stdin.readline())}

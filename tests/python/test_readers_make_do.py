@@ -3,6 +3,8 @@
 import errno
 import os
 import resource
+import subprocess
+import sys
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -104,6 +106,23 @@ def ingest_with_few_descriptors():
 
 def test_many_threads_ingest_many_files_with_few_descriptors(tmp_path):
     run(ingest_with_few_descriptors, tmp_path)
+
+
+NO_DESCRIPTORS = """
+import errno, resource, sys, rowmap
+sys.modules.pop("pathlib", None)
+resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+try:
+    rowmap.open(sys.argv[1])
+except rowmap.FileError as error:
+    print(errno.errorcode[error.errno], error.path)
+"""
+
+
+def test_the_want_of_a_descriptor_can_be_raised_without_one(from_arrays):
+    cache = from_arrays(np.zeros((3, 2))).path
+    said = subprocess.check_output([sys.executable, "-c", NO_DESCRIPTORS, cache], text=True)
+    assert said.startswith(f"EMFILE {cache}")
 
 
 def private_mib():
