@@ -77,7 +77,8 @@ def test_a_small_take_is_that_of_a_list_in_every_view(from_arrays):
     views = [ds, ds.subset(slice(50, 800)), ds.split([0.7, 0.3])[1], ds.select("label", "data")]
     for view in views:
         draws = rng.integers(0, len(view), (70, 9))
-        assert sum(view._rows.take(rows) is not None for rows in draws[:10]) >= 1
+        # The short path declines for as long as a sample is due, which the public call then takes.
+        assert any(view.take(rows) and view._rows.take(rows) for rows in draws[:10])
         for rows in [*draws, draws[:, 0], draws[0].astype("i4"), -1 - draws[0], draws[0, :0]]:
             ours, theirs = view.take(rows), view.take(rows.tolist())
             assert_same(ours, theirs)
