@@ -79,6 +79,8 @@ def table(head: list[str], rows: list[list[str]]) -> list[str]:
 
 def updated(head: list[str], rows: list[list[str]], earlier: str) -> list[str]:
     """A table of these rows, and of the others that an earlier text has under the same head."""
+    if len({row[0] for row in rows}) < len(rows):
+        raise ValueError(f"a row would replace another of its title: {[row[0] for row in rows]}")
     body = earlier.partition("| " + " | ".join(head) + " |\n")[2].partition("\n\n")[0]
     kept = [line[2:-2].split(" | ") for line in body.splitlines()[1:]]
     return table(head, list({row[0]: row for row in [*kept, *rows]}.values()))

@@ -195,7 +195,7 @@ def mixture() -> None:
                 "one source": lambda it=one: drain(it),
             }
             title = f"W10: batches of {size} {name} from a mixture of 100 sources"
-            title = "The same on 1 thread" if threads else title
+            title = f"The same {name} on 1 thread" if threads else title
             report(title, race(contenders, rounds=5), count=len(single), target=0.8)
 
 

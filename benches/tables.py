@@ -121,7 +121,7 @@ def chat(rows: int = CHATS) -> None:
         in_memory = {it: seconds[it] for it in ("rowmap", "pyarrow take, in memory")}
         del seconds["pyarrow take, in memory"]
         report(title, seconds, count=rows, target=3)
-        report("The same beside one Arrow table in memory", in_memory, count=rows)
+        report(f"The same {size} beside one Arrow table in memory", in_memory, count=rows)
 
 
 def write_keyed_images(folder: Path) -> None:
