@@ -114,9 +114,10 @@ def chart(page: str) -> None:
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "rowmap", "font.size": 9})
     _, axes = plt.subplots(figsize=(10, 0.3 * len(shown) + 1), layout="constrained")
     shown.sort(key=lambda row: value_of(row[0]))
-    for at, (title, _, fastest, ratio, target, others) in enumerate(shown):
+    for at, (title, ours, fastest, ratio, target, others) in enumerate(shown):
         (peer, _, rate), reached = fastest.rpartition(": "), value_of(ratio)
         limits = [value_of(it) / value_of(rate) for it in re.findall(r"limit, .*?: (\S+)", others)]
+        limits = [1 / it for it in limits] if ours.endswith(" ms") else limits
         axes.barh(title.replace("`", ""), reached - 1, left=1, color="#5b9bd5")
         axes.plot(value_of(target), at, "k|", markersize=14, label="target")
         axes.plot(limits, [at] * len(limits), "D", color="#c55a11", label="limit")
@@ -124,7 +125,7 @@ def chart(page: str) -> None:
         axes.text(end * 1.03, at, f"  {ratio} {peer}", va="center")
     handles, labels = axes.get_legend_handles_labels()
     axes.legend(handles[:2], labels[:2], loc="upper right")
-    axes.set(xscale="log", xlim=(0.6, 250), xlabel="rowmap's speed over the fastest peer's")
+    axes.set(xscale="log", xlim=(0.6, 1500), xlabel="rowmap's speed over the fastest peer's")
     axes.set_xticks([1, 2, 3, 5, 10, 20, 50], ["1×", "2×", "3×", "5×", "10×", "20×", "50×"])
     axes.invert_yaxis()
     plt.savefig(PAGE.with_suffix(".svg"), metadata={"Date": None, "Creator": None})
