@@ -66,3 +66,5 @@ for batch in islice(loader, max(args.steps - step, 0)):
         partial.replace(args.checkpoint)
         print(f"step {step}, epoch {loader.epoch}: loss={loss.item():.4f}", flush=True)
 dist.destroy_process_group()
+# Gloo's threads abort the process if they free a tensor while Python is shutting down.
+os._exit(0)

@@ -70,5 +70,7 @@ with torch.no_grad():
         accuracy.update(model(batch["data"]), batch["label"], pad=batch.pad)
 accuracy = rowmap.torch.merge_metrics(accuracy)
 if loader.rank == 0:
-    print(f"step {step}, epoch {loader.epoch}: {accuracy} on {accuracy.count} images")
+    print(f"step {step}, epoch {loader.epoch}: {accuracy} on {accuracy.count} images", flush=True)
 dist.destroy_process_group()
+# Gloo's threads abort the process if they free a tensor while Python is shutting down.
+os._exit(0)

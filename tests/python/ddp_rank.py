@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from isolation import leave
 
 import rowmap
 from rowmap import metrics
@@ -68,8 +69,7 @@ def main(folder, steps):
         report["validation"].append(values(rowmap.torch.merge_metrics(own, pair)))
 
     (folder / f"{rank}-of-{ranks}.json").write_text(json.dumps(report))
-    dist.barrier()
-    dist.destroy_process_group()
+    leave()
 
 
 if __name__ == "__main__":

@@ -49,3 +49,13 @@ def torchrun(ranks, *arguments, cwd=None):
     launch = f"-m torch.distributed.run --nproc-per-node={ranks} --rdzv-backend=static"
     address = "--master-addr=127.0.0.1", "--master-port=29500"
     return python(*launch.split(), *address, *arguments, cwd=cwd, GLOO_SOCKET_IFNAME="lo")
+
+
+def leave():
+    """Ends a rank once every rank is done."""
+    import torch.distributed as dist
+
+    dist.barrier()
+    dist.destroy_process_group()
+    # Gloo's threads abort the process if they free a tensor while Python is shutting down.
+    os._exit(0)

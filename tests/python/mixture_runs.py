@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 import trainer_runs as runs
+from isolation import leave
 
 import rowmap
 
@@ -142,6 +143,4 @@ if __name__ == "__main__":
         for name, (run, options, _) in RUNS.items()
     }
     Path(folder, f"{os.environ['RANK']}.json").write_text(json.dumps(report))
-    # Gloo's threads abort a process that exits while they still hold a collective's tensors.
-    torch.distributed.barrier()
-    torch.distributed.destroy_process_group()
+    leave()

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from isolation import leave
 from torch.utils.data import DataLoader, IterableDataset
 
 import rowmap
@@ -385,6 +386,4 @@ if __name__ == "__main__":
     Path(folder, f"{os.environ['RANK']}-of-{os.environ['WORLD_SIZE']}.json").write_text(
         json.dumps(report)
     )
-    # Gloo's threads abort a process that exits while they still hold a collective's tensors.
-    torch.distributed.barrier()
-    torch.distributed.destroy_process_group()
+    leave()
