@@ -51,7 +51,8 @@ def assert_held(counted, blocks, block_bytes, direct_reads):
     """
     if not direct_reads:
         pytest.skip("this file system has no direct reads")
-    assert 0.9 <= counted.bytes / (blocks * block_bytes) <= 1.1
+    # A block that has reached the page cache is not read, and the last window may be on its way.
+    assert 0.75 <= counted.bytes / (blocks * block_bytes) <= 1.1
 
 
 def larger_than_memory(cache, **options):
