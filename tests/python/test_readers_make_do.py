@@ -3,7 +3,6 @@
 import errno
 import os
 import resource
-import subprocess
 import sys
 import threading
 import warnings
@@ -108,21 +107,19 @@ def test_many_threads_ingest_many_files_with_few_descriptors(tmp_path):
     run(ingest_with_few_descriptors, tmp_path)
 
 
-NO_DESCRIPTORS = """
-import errno, resource, sys, rowmap
-sys.modules.pop("pathlib", None)
-resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
-try:
-    rowmap.open(sys.argv[1])
-except rowmap.FileError as error:
-    print(errno.errorcode[error.errno], error.path)
-"""
+def open_with_no_descriptors():
+    del sys.modules["pathlib"]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+    leave_descriptors(0)
+    with pytest.raises(rowmap.FileError) as raised:
+        rowmap.open("cache")
+    assert raised.value.errno == errno.EMFILE
+    assert raised.value.path.startswith(os.path.abspath("cache"))
 
 
-def test_the_want_of_a_descriptor_can_be_raised_without_one(from_arrays):
-    cache = from_arrays(np.zeros((3, 2))).path
-    said = subprocess.check_output([sys.executable, "-c", NO_DESCRIPTORS, cache], text=True)
-    assert said.startswith(f"EMFILE {cache}")
+def test_the_want_of_a_descriptor_can_be_raised_without_one(tmp_path):
+    rowmap.ingest({"data": np.zeros((3, 2))}, tmp_path / "cache")
+    run(open_with_no_descriptors, tmp_path)
 
 
 def private_mib():
