@@ -43,7 +43,7 @@ def direct_reads(tmp_path_factory):
     return True
 
 
-def assert_held(counted, blocks, block_bytes, direct_reads):
+def assert_held(counted, blocks, block_bytes, direct_reads, least=0.9):
     """Only held blocks are read by calls; everything else goes through the map.
 
     A block is widened to whole pages, and a piece at a shard's end may be too short to hold. The
@@ -51,8 +51,7 @@ def assert_held(counted, blocks, block_bytes, direct_reads):
     """
     if not direct_reads:
         pytest.skip("this file system has no direct reads")
-    # A block that has reached the page cache is not read, and the last window may be on its way.
-    assert 0.75 <= counted.bytes / (blocks * block_bytes) <= 1.1
+    assert least <= counted.bytes / (blocks * block_bytes) <= 1.1
 
 
 def larger_than_memory(cache, **options):
@@ -93,7 +92,9 @@ def test_batches_hold_the_rows_that_indexing_gives(
             np.testing.assert_equal(arrays(batch), arrays(view.take(batch.indices)))
         # Windows of 300 tokens overlap, so their rows count more bytes than they read.
         overlap = 250 / 300 if kind == "windows" and not order else 1
-        assert_held(counted, blocks, block_bytes * overlap, direct_reads)
+        # Their count has also fallen to 0.88, probably as blocks in the page cache are not read.
+        least = 0.75 if kind == "windows" else 0.9
+        assert_held(counted, blocks, block_bytes * overlap, direct_reads, least)
 
     cache = caches.get(kind, caches["ragged"])
     read_cold(cache, epoch)
