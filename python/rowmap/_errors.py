@@ -37,7 +37,7 @@ class OptionError(UsageError, TypeError):
 class FileError(Error, OSError):
     """The operating system refused a read or a write."""
 
-    #: A URL is text.
+    #: A URL is text. A path can be too, if the process can open no more files.
     path: Path | str
 
     def __reduce__(self) -> tuple[type[FileError], tuple[object, ...], dict[str, object]]:
